@@ -1,0 +1,41 @@
+# Each target does all of its own set-up, into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: study test lint constraints
+
+# With a GPU, add the CuPy that fits the driver, and NVIDIA's tools. With none, the recording needs neither.
+study: .venv/.installed
+	@extra=$$($(BIN)/python -c 'from gpuwhy.toolchain.doctor import cuda_extra; print(cuda_extra() or "")') && \
+	if [ -n "$$extra" ]; then $(MAKE) --no-print-directory .venv/.$$extra && $(BIN)/gpuwhy tools install; fi
+	$(BIN)/snakemake --cores 1
+
+# The tests run the real nsys, ncu and compilers, none of which needs a GPU for that.
+test: lint
+	$(BIN)/gpuwhy tools install nsys ncu cuobjdump nvdisasm nvcc
+	$(BIN)/pytest --numprocesses 2
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/snakefmt --check Snakefile workflow/rules
+	$(BIN)/lint-imports
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "gpuwhy needs Python 3.11 or later; try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	@touch $@
+
+.venv/.dev .venv/.cuda12 .venv/.cuda13: .venv/.%: .venv/.installed
+	$(PIP) --editable '.[$*]'
+	@touch $@
+
+# Pin the dependencies again, for every supported Python. It needs uv. NVIDIA's libraries are left to the extras,
+# since CUDA 12 and 13 share some of their names.
+constraints:
+	printf 'cupy-cuda12x\ncupy-cuda13x\n' | uv pip compile --quiet --universal --python-version 3.11 --no-header \
+		--no-annotate --extra dev pyproject.toml - | grep -v '^nvidia-cuda-' >constraints.txt

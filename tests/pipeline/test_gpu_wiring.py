@@ -1,0 +1,146 @@
+"""The GPU stages' place in the workflow. The GPU and its profilers are synthetic stand-ins; the compiler is real."""
+
+import shutil
+
+import pytest
+from support import synthetic
+from support.project import PUBLISHING, Project
+from support.synthetic import US, Program
+
+STUDY = """\
+name: demo
+build: {cuda: [k.cu]}
+timing: {processes: 2}
+variants:
+  baseline: {command: [sh, work.sh, a]}
+  other:    {command: [sh, work.sh, b]}
+gate: {compare: stdout}
+claims:
+  - {id: first, mechanism: Words., treatment: other, least_saving: 0.5, predict: [{measure: copy.count, change: same}]}
+"""
+KERNEL = 'extern "C" __global__ void heavy(float* x) { x[threadIdx.x] += 1; }\n'
+VARIANTS = ("baseline", "other")
+
+
+def each(*stages):
+    return {(stage, variant) for stage in stages for variant in VARIANTS}
+
+
+def make(folder, kernels=True):
+    program = Program()
+    program.api("cudaGetDevice_v3020")
+    for _ in range(4 * kernels):
+        program.kernel("heavy", 900 * US)
+        program.kernel("light", 10 * US)
+    project = Project(folder)
+    project.use_synthetic_gpu(synthetic.write(folder.parent / f"{folder.name}.sqlite", program))
+    project.write("study.yaml", STUDY)
+    project.write("k.cu", KERNEL)
+    project.write("work.sh", "echo 42\n")
+    return project
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    project = make(tmp_path_factory.mktemp("gpu") / "study")
+    project.run()
+    return project
+
+
+@pytest.fixture
+def project(finished, tmp_path):
+    shutil.copytree(finished.folder, tmp_path / "moved")
+    moved = Project(tmp_path / "moved")
+    moved.env = dict(finished.env)
+    return moved
+
+
+def test_refused_counters_are_a_stated_limit_with_a_remedy(finished):
+    limits = " ".join(finished.json("claims.json")["limits"])
+    assert "no counters for heavy" in limits
+    assert "NVreg_RestrictProfilingToAdminUsers=0" in limits
+    finished.gpuwhy("verify", finished.results)
+
+
+def test_ncu_is_never_allowed_to_lock_the_clocks(finished):
+    commands = [
+        " ".join(job["commands"][0]) for job in finished.json("manifest.json")["jobs"] if job["stage"] == "profile"
+    ]
+    assert len(commands) == 2
+    assert all("--clock-control none" in command and "--kernel-name heavy" in command for command in commands)
+
+
+def test_a_second_run_does_nothing_even_in_another_folder(project):
+    assert project.jobs_run_by(project.run) == set()
+
+
+def test_a_changed_claim_measures_only_the_evidence_that_it_newly_needs(project):
+    project.edit("study.yaml", "least_saving: 0.5", "least_saving: 0.4")
+    assert project.jobs_run_by(project.run) == PUBLISHING
+
+    project.edit("study.yaml", "measure: copy.count", "measure: kernel.mean_ns, name: light")
+    assert project.jobs_run_by(project.run) == {("select", None)} | each("profile") | PUBLISHING
+    assert len(list(project.results.glob("live/profile/*-heavy-*/attempt-*"))) == 2
+    assert len(list(project.results.glob("live/profile/*-light-*/attempt-*"))) == 2
+
+
+def test_a_changed_kernel_source_measures_everything_again(project):
+    project.edit("k.cu", "+= 1", "+= 2")
+    once = {(stage, None) for stage in ("build", "sass", "timing", "select")}
+    assert project.jobs_run_by(project.run) >= once | each("gate", "capture", "stats", "profile") | PUBLISHING
+
+
+def test_a_changed_driver_measures_again(project):
+    project.env["SYNTHETIC_DRIVER"] = "2.0"
+    assert project.jobs_run_by(lambda: project.run("gate")) == {("build", None)} | each("gate")
+
+
+def test_rerunning_one_variants_capture_redoes_what_follows_from_it(project):
+    ran = project.jobs_run_by(lambda: project.run("--rerun", "capture", "--variant", "other"))
+    assert ran == {("capture", "other"), ("stats", "other"), ("select", None), ("profile", "other")} | PUBLISHING
+
+
+def test_rerunning_the_profile_stage_leaves_the_captures(project):
+    assert (
+        project.jobs_run_by(lambda: project.snakemake("--cores", "1", "-R", "profile")) == each("profile") | PUBLISHING
+    )
+    ran = project.jobs_run_by(lambda: project.run("--rerun", "profile", "--variant", "other"))
+    assert ran == {("profile", "other")} | PUBLISHING
+
+
+def test_with_no_gpu_earlier_evidence_is_used_and_never_measured_again(project):
+    project.env["CUDA_VISIBLE_DEVICES"] = ""
+    assert project.jobs_run_by(project.run) <= {("select", None)} | PUBLISHING
+    assert "measured live on Synthetic GPU" in (project.results / "report.md").read_text()
+    assert "a GPU is needed" in project.run("--rerun", "timing", status=2).stderr
+
+
+def test_an_archive_is_a_recording_while_its_keys_match(project):
+    project.gpuwhy("archive", project.results, "-o", "results/recorded/demo.tar.xz")
+    shutil.rmtree(project.results)
+    project.env["CUDA_VISIBLE_DEVICES"] = ""
+    project.edit("study.yaml", "measure: copy.count", "measure: kernel.mean_ns, name: light")
+    assert "recorded on Synthetic GPU" in project.run().stdout
+    assert "no counters for light: it was not profiled, and a GPU is needed" in str(project.json("claims.json"))
+    project.gpuwhy("verify", project.results)
+
+    project.edit("work.sh", "42", "43")
+    assert "a GPU is needed" in project.run(status=2).stderr
+
+
+def test_an_empty_capture_is_an_error(tmp_path):
+    project = make(tmp_path / "empty", kernels=False)
+    assert "is empty: it has no kernel" in project.run("capture", status=2).stderr
+
+
+def test_a_failed_gate_is_neither_captured_nor_profiled(project):
+    project.write("work.sh", '[ "$1" = a ] && echo 42 || echo 41\n')
+    project.run(status=1)
+    jobs = [
+        (job["stage"], job["variant"])
+        for job in project.json("manifest.json")["jobs"]
+        if job["commands"] and "variant" in job
+    ]
+    assert ("profile", "baseline") in jobs
+    assert not {("capture", "other"), ("profile", "other")} & set(jobs)
+    assert project.json("claims.json")["claims"][0]["verdict"] == "inconclusive"

@@ -1,0 +1,3 @@
+from gpuwhy.cli.main import main
+
+raise SystemExit(main())

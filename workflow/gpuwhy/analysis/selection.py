@@ -1,0 +1,103 @@
+"""Pick the launches that ncu profiles, and say why."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuwhy.analysis.spans import Spans
+from gpuwhy.collect.target import Target
+from gpuwhy.formats.nsys_sqlite import Launch
+from gpuwhy.study.model import Study, Subject
+from gpuwhy.units import percent
+
+LEAST_SHARE = 0.2  # of a capture's kernel time: below this, even a perfect kernel would gain little
+_COLLECTIVES = ("nccl", "nvshmem")  # replaying one hangs its peers
+
+
+@dataclass(frozen=True)
+class Captured:
+    subject: Subject
+    launches: Sequence[Launch]
+    windows: Spans
+
+
+@dataclass(frozen=True)
+class Selection:
+    targets: list[tuple[Target, str]]  # each with the reason that it was picked
+    notes: list[str]
+
+
+def select(study: Study, captures: Sequence[Captured]) -> Selection:
+    """A kernel that is picked in one variant, or named, is profiled in every compared variant that launches it."""
+    groups: dict[tuple[str, str], list[Captured]] = defaultdict(list)
+    for captured in captures:
+        groups[study.root(captured.subject).variant, captured.subject.case].append(captured)
+    targets, notes = [], []
+    for (_, case), group in groups.items():
+        times = [_time_by_shape(captured) for captured in group]
+        reasons = _named(study, case, {captured.subject.variant for captured in group})
+        if study.profile.kernels is None:
+            for captured, time in zip(group, times, strict=True):
+                reasons = _heaviest(captured, time, study.profile.most) | reasons
+        for name, reason in reasons.items():
+            if name.lower().startswith(_COLLECTIVES):
+                notes.append(f"{name} is not profiled: replaying a collective would hang its peers.")
+                continue
+            found = [_target(captured, time, name) for captured, time in zip(group, times, strict=True)]
+            targets += [(target, reason) for target in found if target]
+    launched = {launch.name for captured in captures for launch in captured.launches}
+    absent = [name for name in study.profile.kernels or () if captures and name not in launched]
+    return Selection(targets, [*notes, *(f'No capture has a kernel called "{name}" to profile.' for name in absent)])
+
+
+Shape = tuple[str, str, tuple[int, ...], tuple[int, ...]]
+
+
+def _shape(launch: Launch) -> Shape:
+    return launch.name, launch.mangled, launch.grid, launch.block
+
+
+def _time_by_shape(captured: Captured) -> Counter[Shape]:
+    time: Counter[Shape] = Counter()
+    inside = captured.windows.holds(np.array([launch.start for launch in captured.launches], np.int64))
+    for launch, counts in zip(captured.launches, inside, strict=True):
+        if counts:
+            time[_shape(launch)] += launch.end - launch.start
+    return time
+
+
+def _named(study: Study, case: str, variants: set[str]) -> dict[str, str]:
+    reasons = {
+        prediction.name: f'claim "{claim.id}" names it'
+        for claim in study.claims
+        if claim.case == case and claim.baseline in variants and study.profile.most
+        for prediction in claim.predictions
+        if prediction.name and prediction.measure.startswith("kernel.")
+    }
+    return reasons | dict.fromkeys(study.profile.kernels or (), "the study file names it")
+
+
+def _heaviest(captured: Captured, time: Mapping[Shape, int], most: int) -> dict[str, str]:
+    by_name: Counter[str] = Counter()
+    for shape, duration_ns in time.items():
+        by_name[shape[0]] += duration_ns
+    total = max(by_name.total(), 1)
+    return {
+        name: f"it takes {percent(duration_ns / total)} of all kernel time in {captured.subject.label}"
+        for rank, (name, duration_ns) in enumerate(by_name.most_common(most))
+        if rank == 0 or duration_ns >= LEAST_SHARE * total
+    }
+
+
+def _target(captured: Captured, time: Counter[Shape], name: str) -> Target | None:
+    """The middle launch, in the first repetition, of the shape that takes most of that kernel's time."""
+    shape = next((shape for shape, _ in time.most_common() if shape[0] == name), None)
+    if shape is None:
+        return None
+    same_kernel = [launch for launch in captured.launches if launch.mangled == shape[1]]
+    repetition = captured.windows.position(np.array([launch.start for launch in same_kernel], np.int64))
+    matching = [i for i, launch in enumerate(same_kernel) if _shape(launch) == shape and repetition[i] >= 0]
+    earliest = [i for i in matching if repetition[i] == repetition[matching[0]]]
+    return Target(captured.subject.variant, captured.subject.case, *shape, skip=earliest[len(earliest) // 2])

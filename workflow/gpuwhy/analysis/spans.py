@@ -1,0 +1,54 @@
+"""Arithmetic on sets of time intervals."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from gpuwhy.formats.trace import Flags, Ints
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Disjoint intervals, in order."""
+
+    start: Ints
+    end: Ints
+
+    @classmethod
+    def union(cls, start: Ints, end: Ints) -> Self:
+        order = np.argsort(start, kind="stable")
+        start, reach = start[order], np.maximum.accumulate(np.maximum(start, end)[order])
+        opens = np.ones(len(start), bool)
+        opens[1:] = start[1:] > reach[:-1]
+        return cls(start[opens], reach[np.roll(opens, -1)])
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    @property
+    def total(self) -> int:
+        return int((self.end - self.start).sum())
+
+    def before(self, times: Ints) -> Ints:
+        """How much of these spans lies before each time."""
+        if not len(self):
+            return np.zeros(len(times), np.int64)
+        lengths = self.end - self.start
+        last = np.maximum(np.searchsorted(self.start, times, "right") - 1, 0)
+        covered: Ints = (np.cumsum(lengths) - lengths)[last] + np.clip(times - self.start[last], 0, lengths[last])
+        return covered
+
+    def overlap(self, start: Ints, end: Ints) -> Ints:
+        """How much of these spans lies inside each of some intervals."""
+        return self.before(end) - self.before(start)
+
+    def position(self, times: Ints) -> Ints:
+        """The span that holds each time, or -1."""
+        if not len(self):
+            return np.full(len(times), -1, np.int64)
+        last = np.searchsorted(self.start, times, "right") - 1
+        return np.where((last >= 0) & (times <= self.end[last]), last, -1)
+
+    def holds(self, times: Ints) -> Flags:
+        return self.position(times) >= 0

@@ -1,0 +1,1 @@
+"""Manifests: write, verify and archive them."""

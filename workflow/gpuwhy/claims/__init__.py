@@ -1,0 +1,1 @@
+"""Findings and timings in, verdicts out."""

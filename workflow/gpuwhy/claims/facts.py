@@ -1,0 +1,59 @@
+"""What the evidence says of each subject, gathered in one place."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpuwhy.evidence.record import Evidence
+from gpuwhy.study.model import Subject
+
+REPETITIONS = "repetitions.json"
+Json = dict[str, Any]
+
+
+@dataclass
+class Facts:
+    """A failed gate, in whichever stage, empties the figures: nothing downstream can report them."""
+
+    subject: Subject
+    gate: Json = field(default_factory=dict)
+    processes: list[Json] = field(default_factory=list)  # timed, one a block
+    capture: Json | None = None
+    repetitions: Json | None = None
+    profiles: list[Json] = field(default_factory=list)
+    sass: Json | None = None
+    evidence: list[Evidence] = field(default_factory=list)
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.gate["status"] == "failed")
+
+    def of_stage(self, stage: str) -> list[Evidence]:
+        return [evidence for evidence in self.evidence if evidence.stage == stage]
+
+
+def gather(subject: Subject, evidence: Iterable[Evidence]) -> Facts:
+    facts = Facts(subject, evidence=list(evidence))
+    faults: list[tuple[str, str | None]] = []
+    for item in facts.evidence:
+        match item.stage:
+            case "gate":
+                facts.gate = item.json("gate.json")
+            case "timing":
+                blocks = [item.json(name) for name in item.names if name.startswith("block-")]
+                facts.processes = [p for block in blocks for p in block["processes"] if p["variant"] == subject.variant]
+                faults += [(item.stage, timed["fault"]) for timed in facts.processes]
+            case "capture":
+                captured = item.json("capture.json")
+                facts.capture = captured if captured["status"] == "captured" else None
+                faults.append((item.stage, captured["fault"]))
+            case "stats" if REPETITIONS in item.names:
+                facts.repetitions = item.json(REPETITIONS)
+            case "profile":
+                facts.profiles.append(profiled := item.json("profile.json"))
+                faults.append((item.stage, profiled["fault"]))
+            case "sass":
+                facts.sass = item.json("sass.json")
+    if fault := next((f"in the {stage} stage, {text}" for stage, text in faults if text), None):
+        facts.gate |= {"status": "failed", "detail": fault}
+    return Facts(subject, facts.gate, evidence=facts.evidence) if facts.failed else facts

@@ -1,0 +1,76 @@
+"""The whole of claims.json."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from gpuwhy.claims import limits, timings
+from gpuwhy.claims.facts import Facts, Json
+from gpuwhy.claims.verdicts import judge
+from gpuwhy.statistics.intervals import CONFIDENCE
+from gpuwhy.study.model import Study
+
+SCHEMA_VERSION = 1
+CLAIMS = "claims.json"
+
+
+def outcome(study: Study, subjects: Sequence[Facts], origin: str, notes: Sequence[str]) -> Json:
+    at: dict[str, dict[str, Facts]] = defaultdict(dict)
+    for facts in subjects:
+        at[facts.subject.case][facts.subject.variant] = facts
+    comparisons = [
+        timings.compare(facts, at[facts.subject.case][facts.subject.baseline], study.margin)
+        for facts in subjects
+        if facts.subject.baseline is not None
+    ]
+    claims = []
+    for claim in study.claims:
+        involved = dict.fromkeys([claim.baseline, claim.treatment, *(rival.control for rival in claim.rivals)])
+        own_limits = _limits([at[claim.case][variant] for variant in involved])
+        claims.append(asdict(judge(claim, at[claim.case], study.margin)) | {"limits": own_limits})
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "study": study.name,
+        "evidence": provenance(subjects, origin),
+        "confidence": CONFIDENCE,
+        "margin": study.margin,
+        "gates": [gate_row(facts) for facts in subjects],
+        "timings": [asdict(figures) for figures in map(timings.timed, subjects) if figures],
+        "comparisons": [asdict(comparison) for comparison in comparisons if comparison],
+        "claims": claims,
+        "limits": [*_limits(subjects), *notes],
+    }
+
+
+def gate_row(facts: Facts) -> Json:
+    status, detail, reference = (facts.gate[name] for name in ("status", "detail", "reference"))
+    subject = facts.subject
+    return {
+        "variant": subject.variant,
+        "case": subject.case,
+        "status": status,
+        "detail": detail or "",
+        "reference": reference,
+    }
+
+
+def provenance(subjects: Sequence[Facts], origin: str) -> Json:
+    """Whose evidence this is: recorded or live, on what, and when."""
+    records = [item.record for facts in subjects for item in facts.evidence if "machine" in item.record]
+    measured = [record for record in records if record["stage"] not in ("build", "sass")] or records
+    devices = sorted({(record["machine"]["gpu"] or {}).get("name") or record["machine"]["cpu"] for record in measured})
+    days = sorted({record["finished"][:10] for record in measured})
+    when = days[0] if len(days) == 1 else f"{days[0]} to {days[-1]}"
+    verb = "recorded" if origin == "recorded" else "measured live"
+    statement = f"Evidence {verb} on {' and '.join(devices)}, {when}."
+    return {"origin": origin, "devices": devices, "date": days[-1], "statement": statement}
+
+
+def _limits(subjects: Sequence[Facts]) -> list[str]:
+    holders: dict[str, list[str]] = defaultdict(list)
+    for facts in subjects:
+        for limit in limits.of_subject(facts):
+            holders[limit].append(facts.subject.label)
+    return [
+        limit if len(names) == len(subjects) else f"{', '.join(names)}: {limit}" for limit, names in holders.items()
+    ]

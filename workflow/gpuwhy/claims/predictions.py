@@ -1,0 +1,91 @@
+"""Test one predicted change of one measure, between two variants."""
+
+import math
+from dataclasses import dataclass, replace
+from statistics import median
+from typing import Literal
+
+from gpuwhy.claims.facts import Facts
+from gpuwhy.claims.measures import MEASURES, Missing, Values
+from gpuwhy.errors import suggest
+from gpuwhy.statistics.intervals import Ratio, unpaired_ratio
+from gpuwhy.study.model import Prediction
+
+# A capture is one process, and its durations differ by about this much from the next process's. Its own
+# repetitions can't show that, so a captured duration contradicts a prediction only with this much to spare.
+BETWEEN_PROCESSES = 0.15
+
+Outcome = Literal["holds", "contradicted", "undecided"]
+
+
+@dataclass(frozen=True)
+class Tested:
+    measure: str
+    name: str | None
+    change: str
+    by: float | None
+    within: float | None
+    unit: str
+    outcome: Outcome = "undecided"
+    before: float | None = None  # medians, for one repetition
+    after: float | None = None
+    ci_low: float | None = None  # of after over before; None where that is infinite
+    ci_high: float | None = None
+    limit: str | None = None
+
+
+def evaluate(prediction: Prediction, baseline: Facts, variant: Facts, margin: float) -> Tested:
+    measure, name = MEASURES[prediction.measure], prediction.name
+    within = (prediction.within or margin) if prediction.change == "same" else None
+    untested = Tested(prediction.measure, name, prediction.change, prediction.by, within, measure.unit)
+    if baseline.failed or variant.failed:
+        return replace(untested, limit="a gate failed")
+    try:
+        old, new = measure.values(baseline, name), measure.values(variant, name)
+    except Missing as missing:
+        old, new, untested = [], [], replace(untested, limit=str(missing))
+    known = dict.fromkeys([*measure.names(baseline), *measure.names(variant)])
+    if name is not None and name not in known and (known or old):
+        return replace(untested, limit=f'neither variant has "{name}"; {suggest(name, list(known)[:12])}')
+    if not old or not new:
+        return untested
+
+    is_duration = measure.unit == "ns"
+    slack = 1 + BETWEEN_PROCESSES if is_duration and measure.stage == "capture" else 1.0
+    ratio = _ratio(new, old, slack)
+    return replace(
+        untested,
+        outcome=_outcome(prediction, ratio, slack, within or (margin if is_duration else 0.0)),
+        before=median(old),
+        after=median(new),
+        ci_low=ratio.low if math.isfinite(ratio.low) else None,
+        ci_high=ratio.high if math.isfinite(ratio.high) else None,
+    )
+
+
+def _ratio(new: Values, old: Values, slack: float) -> Ratio:
+    def divide(a: float, b: float) -> float:
+        return a / b if b else math.inf if a else 1.0
+
+    repeated = min(len(new), len(old)) > 1
+    if repeated and min(*new, *old) > 0 and (len(set(new)) > 1 or len(set(old)) > 1):
+        return unpaired_ratio(new, old)
+    # Exact counts, zeros or a single repetition: the interval is the range of what was seen.
+    spread = 1.0 if repeated else slack
+    low, high = divide(min(new), max(old)) / spread, divide(max(new), min(old)) * spread
+    return Ratio(divide(median(new), median(old)), low, high)
+
+
+def _outcome(prediction: Prediction, ratio: Ratio, slack: float, margin: float) -> Outcome:
+    lowest, highest = ratio.low / slack, ratio.high * slack
+    by = None if prediction.by is None else prediction.by - 1e-9  # so that exactly `by` holds, despite rounding
+    if prediction.change == "same":
+        holds = 1 - margin <= ratio.low and ratio.high <= 1 + margin
+        contradicted = lowest > 1 + margin or highest < 1 - margin
+    elif prediction.change == "down":
+        holds = ratio.high <= 1 - by if by else ratio.high < 1 - margin
+        contradicted = lowest > 1 - by if by else lowest >= 1
+    else:
+        holds = ratio.low >= 1 + by if by else ratio.low > 1 + margin
+        contradicted = highest < 1 + by if by else highest <= 1
+    return "holds" if holds else "contradicted" if contradicted else "undecided"

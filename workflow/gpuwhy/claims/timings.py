@@ -1,0 +1,91 @@
+"""Figures and comparisons from the timed processes. A fresh process is the unit of replication."""
+
+from dataclasses import dataclass
+from statistics import median
+
+from gpuwhy.claims.facts import Facts
+from gpuwhy.statistics import intervals
+
+
+@dataclass(frozen=True)
+class Timed:
+    variant: str
+    case: str
+    boundary: str
+    wall_ns: float  # the median of the processes' medians
+    gpu_ns: float | None  # likewise, between CUDA events
+    process_medians_ns: list[float]
+    repetitions: int  # in each process
+    counters: dict[str, float]
+    outliers: list[int]  # blocks, counted from 1
+    harness: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    variant: str
+    baseline: str
+    case: str
+    ratio: float
+    ci_low: float
+    ci_high: float
+    verdict: intervals.Verdict
+    processes: int
+    notes: list[str]
+
+
+def process_medians(facts: Facts, name: str = "wall_ns") -> list[float] | None:
+    values = [[repetition[name] for repetition in timed["repetitions"]] for timed in facts.processes]
+    return [median(each) for each in values] if values and all(None not in each for each in values) else None
+
+
+def counter_medians(facts: Facts) -> dict[str, list[float]]:
+    processes = [[repetition["counters"] for repetition in timed["repetitions"]] for timed in facts.processes]
+    names = sorted({name for repetitions in processes for counters in repetitions for name in counters})
+    return {name: [median(counters.get(name, 0) for counters in each) for each in processes] for name in names}
+
+
+def timed(facts: Facts) -> Timed | None:
+    if (wall := process_medians(facts)) is None:
+        return None
+    on_gpu = process_medians(facts, "gpu_ns")
+    return Timed(
+        variant=facts.subject.variant,
+        case=facts.subject.case,
+        boundary=facts.subject.boundary.name,
+        wall_ns=median(wall),
+        gpu_ns=median(on_gpu) if on_gpu else None,
+        process_medians_ns=wall,
+        repetitions=len(facts.processes[0]["repetitions"]),
+        counters={name: median(values) for name, values in counter_medians(facts).items()},
+        outliers=[position + 1 for position in intervals.outliers(wall)],
+        harness=facts.gate["harness"],
+    )
+
+
+def compare(variant: Facts, baseline: Facts, margin: float) -> Comparison | None:
+    new, old = timed(variant), timed(baseline)
+    if new is None or old is None:
+        return None
+    ratio = intervals.paired_ratio(new.process_medians_ns, old.process_medians_ns)
+    notes = [
+        f"The work differs: {name} is {new.counters.get(name, 0):g} against {old.counters.get(name, 0):g}."
+        for name in sorted(new.counters | old.counters)
+        if new.counters.get(name, 0) != old.counters.get(name, 0)
+    ]
+    if variant.subject.boundary != baseline.subject.boundary:
+        notes.append(f'The boundaries differ: "{new.boundary}" against "{old.boundary}".')
+    if new.harness != old.harness:
+        notes.append("One is timed by its harness, and the other as a whole process.")
+    notes += [f"{each.subject.variant} has no gate." for each in (variant, baseline) if each.gate["status"] == "none"]
+    return Comparison(
+        variant=new.variant,
+        baseline=old.variant,
+        case=new.case,
+        ratio=ratio.value,
+        ci_low=ratio.low,
+        ci_high=ratio.high,
+        verdict=intervals.verdict(ratio, margin),
+        processes=len(new.process_medians_ns),
+        notes=notes,
+    )

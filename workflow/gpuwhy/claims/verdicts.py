@@ -1,0 +1,138 @@
+"""A claim's verdict, by the rules of evidence."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from gpuwhy.claims import predictions, timings
+from gpuwhy.claims.facts import Facts
+from gpuwhy.claims.predictions import Tested
+from gpuwhy.study.model import Claim, Rival
+from gpuwhy.units import counted, percent
+
+LEAST_PREDICTIONS = 3
+
+Verdict = Literal["supported", "refuted", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Challenge:
+    id: str
+    mechanism: str | None
+    control: str
+    moves: Tested
+    ratio: float | None  # the control's time over the baseline's
+    largest_effect: float | None  # the top of the interval of 1 - shorter time / longer time
+    rejected: bool
+
+
+@dataclass(frozen=True)
+class Judged:
+    id: str
+    verdict: Verdict
+    reasons: list[str]
+    mechanism: str
+    cause: str | None
+    treatment: str
+    baseline: str
+    case: str
+    least_saving: float
+    predicted_saving: float | None
+    measured_saving: float | None
+    saving_ci_low: float | None
+    saving_ci_high: float | None
+    predictions: list[Tested]
+    rivals: list[Challenge]
+    evidence: list[str]  # the record of each job that the verdict rests on
+
+
+def judge(claim: Claim, variants: Mapping[str, Facts], margin: float) -> Judged:
+    """`variants` holds the facts of each variant at the claim's case."""
+    baseline, treatment = variants[claim.baseline], variants[claim.treatment]
+    involved = [baseline, treatment, *(variants[rival.control] for rival in claim.rivals)]
+    comparison = timings.compare(treatment, baseline, margin)
+    tested = [predictions.evaluate(prediction, baseline, treatment, margin) for prediction in claim.predict]
+    rivals = [_challenge(rival, claim, baseline, variants[rival.control], margin) for rival in claim.rivals]
+    verdict, reasons = _decide(claim, involved, comparison, tested, rivals)
+    return Judged(
+        id=claim.id,
+        verdict=verdict,
+        reasons=reasons,
+        mechanism=claim.mechanism,
+        cause=claim.cause,
+        treatment=claim.treatment,
+        baseline=claim.baseline,
+        case=claim.case,
+        least_saving=claim.least_saving,
+        predicted_saving=None,
+        measured_saving=1 - comparison.ratio if comparison else None,
+        saving_ci_low=1 - comparison.ci_high if comparison else None,
+        saving_ci_high=1 - comparison.ci_low if comparison else None,
+        predictions=tested,
+        rivals=rivals,
+        evidence=sorted({evidence.record_path for facts in involved for evidence in facts.evidence}),
+    )
+
+
+def _challenge(rival: Rival, claim: Claim, baseline: Facts, control: Facts, margin: float) -> Challenge:
+    moves = predictions.evaluate(rival.moves, baseline, control, margin)
+    comparison = timings.compare(control, baseline, margin)
+    # A control may add to the rival's mechanism or take from it, so an effect in either direction counts.
+    effect = max(1 - comparison.ci_low, 1 - 1 / comparison.ci_high) if comparison else None
+    rejected = moves.outcome == "holds" and effect is not None and effect < claim.least_saving
+    ratio = comparison.ratio if comparison else None
+    return Challenge(rival.id, rival.mechanism, rival.control, moves, ratio, effect, rejected)
+
+
+def _described(tested: Tested) -> str:
+    return f"{tested.measure} of {tested.name}" if tested.name else tested.measure
+
+
+def _decide(
+    claim: Claim,
+    involved: list[Facts],
+    comparison: timings.Comparison | None,
+    tested: list[Tested],
+    rivals: list[Challenge],
+) -> tuple[Verdict, list[str]]:
+    failed = [f"The gate of {facts.subject.variant} failed; mend it first." for facts in involved if facts.failed]
+    if comparison is None:
+        return "inconclusive", failed
+    low, high, least = 1 - comparison.ci_high, 1 - comparison.ci_low, percent(claim.least_saving)
+
+    against = [f"The prediction for {_described(t)} is contradicted." for t in tested if t.outcome == "contradicted"]
+    if high < claim.least_saving:
+        against.insert(
+            0, f"The treatment saves at most {percent(high)} of the baseline's time; the claim needs {least}."
+        )
+    if against:
+        return "refuted", against
+
+    held = sum(t.outcome == "holds" for t in tested)
+    ungated = [facts.subject.variant for facts in involved if facts.gate["status"] == "none"]
+    lacking = failed + [f"{variant} has no gate; give it one." for variant in ungated]
+    if low <= claim.least_saving:
+        lacking.append(f"The saving's interval includes {least}; raise `timing.processes` to narrow it.")
+    if held < LEAST_PREDICTIONS:
+        lacking.append(f"Of the {LEAST_PREDICTIONS} predictions that must hold, {held} did; predict more measures.")
+        lacking += [f"{_described(t)} was not tested: {t.limit}" for t in tested if t.limit]
+    if not rivals:
+        lacking.append("No rival was tested; add one, with its control.")
+    elif not any(rival.rejected for rival in rivals):
+        lacking += [_why_standing(rival, least) for rival in rivals]
+    if lacking:
+        return "inconclusive", lacking
+    return "supported", [
+        f"The treatment saves at least {percent(low)} of the baseline's time; the claim needs {least}.",
+        f"{held} of {counted(len(tested), 'prediction')} hold, and none is contradicted.",
+        *(f'The rival "{rival.id}" is {"rejected" if rival.rejected else "not rejected"}.' for rival in rivals),
+    ]
+
+
+def _why_standing(rival: Challenge, least: str) -> str:
+    if rival.moves.outcome != "holds" or rival.largest_effect is None:
+        return f'The control of the rival "{rival.id}" was not seen to move {_described(rival.moves)}; make it do so.'
+    return (
+        f'The control of the rival "{rival.id}" may change the time by {percent(rival.largest_effect)}, which is not '
+        f"below {least}; time more processes, or accept that the rival matters."
+    )

@@ -1,0 +1,1 @@
+"""The gpuwhy command: thin fronts over the package's functions."""

@@ -1,0 +1,40 @@
+"""`gpuwhy doctor` and `gpuwhy tools install`."""
+
+import argparse
+from dataclasses import asdict
+
+from gpuwhy import files
+from gpuwhy.errors import DONE, GpuwhyError, suggest
+from gpuwhy.toolchain import install, tools
+from gpuwhy.toolchain.doctor import checks
+
+SCHEMA_VERSION = 1
+
+
+def doctor(arguments: argparse.Namespace) -> int:
+    if arguments.json:
+        print(
+            files.to_json({"schema_version": SCHEMA_VERSION, "checks": [asdict(check) for check in checks()]}), end=""
+        )
+        return DONE
+    for check in checks():
+        print(f"{'ok' if check.works else 'NO':4}{check.name:11}{check.detail}")
+        if check.remedy:
+            print(f"{'':15}remedy: {check.remedy}")
+    return DONE
+
+
+def tools_command(arguments: argparse.Namespace) -> int:
+    names = arguments.names or install.DEFAULT
+    if unknown := next((name for name in names if name not in install.PACKAGES), None):
+        raise GpuwhyError(f'there is no tool "{unknown}"; {suggest(unknown, install.PACKAGES)}')
+    if missing := install.missing(names):
+        print(
+            f"Fetching {', '.join(missing)} from conda-forge into {tools.prefix()}, under NVIDIA's licence.", flush=True
+        )
+        install.install(missing)
+    for name in names:
+        if (tool := tools.find(name)) is None:
+            raise GpuwhyError(f"{name} was installed into {tools.prefix()}, but does not run on this machine")
+        print(f"{name} {tool.version}: {tool.path}")
+    return DONE

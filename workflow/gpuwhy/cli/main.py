@@ -1,0 +1,77 @@
+"""The command line. Each command's module is imported only when that command runs, so `--help` is quick."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuwhy import __version__
+from gpuwhy.errors import BAD_INPUT, DONE, GpuwhyError
+from gpuwhy.pipeline.messages import say_error
+from gpuwhy.pipeline.stages import STAGES
+
+INTERRUPTED = 130
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="gpuwhy", description="Say why a GPU program is slow, and prove it.")
+    top.add_argument("--version", action="version", version=f"gpuwhy {__version__}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, handler: str, summary: str, json: bool = False) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added.set_defaults(handler=handler)
+        if json:
+            added.add_argument("--json", action="store_true", help="print JSON, and nothing else")
+        return added
+
+    run = command(
+        "run", "run:run", "Run a study into ./results/NAME. Other options and a stage's name go to Snakemake."
+    )
+    run.add_argument("study", metavar="STUDY", help="a study file, or a shipped study's name")
+    run.add_argument(
+        "--rerun", metavar="STAGE", choices=STAGES, help=f"redo one stage and what follows it: {', '.join(STAGES)}"
+    )
+    run.add_argument("--variant", help="with --rerun: only this variant's jobs")
+    run.add_argument("--snakemake-log", action="store_true", help="show Snakemake's own log")
+
+    verify = command("verify", "audit:verify_command", "Check results or an archive against the manifest.", json=True)
+    verify.add_argument("path", metavar="PATH", type=Path, help="results/NAME, or an archive")
+
+    archive = command("archive", "audit:archive_command", "Verify a study's results, and pack them into one file.")
+    archive.add_argument("folder", metavar="DIR", type=Path)
+    archive.add_argument("-o", "--output", metavar="FILE.tar.xz", type=Path, required=True)
+    archive.add_argument(
+        "--with-private",
+        action="store_true",
+        help="also pack binaries and NVIDIA's reports, which hold the environment",
+    )
+
+    command("doctor", "machine:doctor", "Say what works on this machine, what doesn't, and the remedy.", json=True)
+    tools = command("tools", "machine:tools_command", "Fetch NVIDIA's tools, with no root.")
+    tools.add_argument("action", choices=["install"])
+    tools.add_argument("names", metavar="TOOL", nargs="*", help="default: nsys, ncu, cuobjdump, nvdisasm; also nvcc")
+    return top
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    top = parser()
+    arguments, extra = top.parse_known_args(argv)
+    if extra and arguments.command != "run":
+        top.error(f"unrecognized arguments: {' '.join(extra)}")
+    arguments.extra = extra
+    module, function = arguments.handler.split(":")
+    try:
+        status: int = getattr(importlib.import_module(f"gpuwhy.cli.{module}"), function)(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return DONE
+    except (GpuwhyError, OSError) as error:
+        say_error(error)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return status

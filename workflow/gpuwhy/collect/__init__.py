@@ -1,0 +1,1 @@
+"""The stages that write raw evidence."""

@@ -1,0 +1,78 @@
+"""The build stage: compile the study's CUDA sources, or run its build command, and keep the binaries."""
+
+import os
+import shutil
+from pathlib import Path
+
+from gpuwhy import bundled
+from gpuwhy.collect.context import Context
+from gpuwhy.errors import GpuwhyError
+from gpuwhy.study.model import Build, Subject
+from gpuwhy.toolchain import gpu, nvrtc, process, tools
+
+HARNESS_INCLUDE = bundled.PACKAGE / "harness" / "include"
+
+
+def build(context: Context, subject: Subject) -> None:
+    settings, compiler, flags = subject.build, None, []
+    if settings and settings.command:
+        _run_command(context, subject, settings)
+        context.attempt.tools |= {tool.name: tool.version for tool in [tools.find("nvcc")] if tool}
+    elif settings:
+        present = gpu.find()
+        arch = settings.arch or (present and present.arch)
+        if not arch:
+            raise GpuwhyError(f"{context.study.path}: there is no GPU to compile for; set `arch` in the build")
+        needs_nvcc = settings.compiler == "nvcc" or settings.executable
+        compiler = "nvcc" if needs_nvcc or (settings.compiler == "auto" and tools.find("nvcc")) else "nvrtc"
+        flags = (_nvcc if compiler == "nvcc" else _nvrtc)(context, subject, settings, arch)
+    cleaned = [context.attempt.scrubber.text(flag) for flag in flags]
+    version = context.attempt.tools.get(compiler or "")
+    context.attempt.write_json("build.json", {"compiler": compiler, "version": version, "flags": cleaned})
+
+
+def _run(context: Context, subject: Subject, argv: list[str], env: dict[str, str]) -> None:
+    finished = process.run(argv, cwd=context.folder, env=os.environ | env, timeout_s=context.study.timeout_s)
+    context.attempt.ran(argv, finished.text)
+    if finished.fault:
+        raise GpuwhyError(f'{context.study.path}: the build of "{subject.variant}" {finished.fault}')
+
+
+def _run_command(context: Context, subject: Subject, settings: Build) -> None:
+    # An output left by another variant's build would look up to date to make, whatever the flags are now.
+    outputs = [context.folder / name for name in settings.outputs]
+    for output in filter(Path.is_file, outputs):
+        shutil.move(output, context.attempt.private(f"replaced/{output.name}"))
+    _run(context, subject, list(settings.command), {"GPUWHY_INCLUDE": str(HARNESS_INCLUDE), **subject.env})
+    for output in outputs:
+        if not output.is_file():
+            raise GpuwhyError(f"{context.study.path}: the build command did not write {output.name}; check `outputs`")
+        shutil.copy(output, context.attempt.private(f"bin/{output.name}"))
+
+
+def _nvcc(context: Context, subject: Subject, settings: Build, arch: str) -> list[str]:
+    found = tools.find("nvcc")
+    if found is None:
+        raise GpuwhyError(f"{context.study.path}: this build needs nvcc; run `gpuwhy tools install nvcc`")
+    context.attempt.tools["nvcc"] = found.version
+    flags = ["-O3", "-lineinfo", f"-arch={arch}", "-Xptxas=-v", f"-I{HARNESS_INCLUDE}", *settings.flags]
+    targets = {f"{Path(source).stem}.cubin": ["-cubin", source] for source in settings.cuda}
+    for name, inputs in ({settings.executable: list(settings.cuda)} if settings.executable else targets).items():
+        output = context.attempt.private(f"bin/{name}").absolute()
+        _run(context, subject, [str(found.path), *inputs, *flags, "-o", str(output)], {})
+    return flags
+
+
+def _nvrtc(context: Context, subject: Subject, settings: Build, arch: str) -> list[str]:
+    flags = ["-lineinfo", f"-arch={arch}", *settings.flags]  # NVRTC optimises unless it is told not to
+    # It has no working folder of its own, so a relative include folder is made absolute.
+    options = [f"-I{context.folder / flag[2:]}" if flag.startswith("-I") else flag for flag in flags]
+    for source in settings.cuda:
+        cubin, log = nvrtc.compile_cubin(context.folder / source, options)
+        context.attempt.ran(["nvrtc", source, *flags], log)
+        if not cubin:
+            errors = [line for line in log.splitlines() if "error" in line][:3]
+            raise GpuwhyError(f'{context.study.path}: the build of "{subject.variant}" failed: {" ".join(errors)}')
+        context.attempt.private(f"bin/{Path(source).stem}.cubin").write_bytes(cubin)
+    context.attempt.tools["nvrtc"] = nvrtc.version() or "unknown"
+    return flags

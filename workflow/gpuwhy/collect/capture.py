@@ -1,0 +1,79 @@
+"""The capture stage: an nsys trace of warmed repetitions."""
+
+from gpuwhy.collect.clean_export import clean_export
+from gpuwhy.collect.context import Context, Gated
+from gpuwhy.collect.gate import recheck
+from gpuwhy.collect.launch import environment, launch
+from gpuwhy.errors import GpuwhyError
+from gpuwhy.formats import nsys_sqlite
+from gpuwhy.study.model import Study
+from gpuwhy.toolchain import nsys, tools
+
+EXPORT = "trace.sqlite"
+_EVENT_TRACE_SINCE = (2025, 1)  # from here on, nsys records which event a wait is for only when it is asked to
+
+
+def uses_profiler_range(study: Study, gated: Gated) -> bool:
+    """Whether the program marks its own steady part, with cudaProfilerStart and cudaProfilerStop."""
+    return study.capture.range == "profiler-api" if study.capture.range else gated.has_harness
+
+
+def capture(context: Context, gated: Gated) -> None:
+    study, attempt = context.study, context.attempt
+    if gated.failed:
+        attempt.write_json("capture.json", {"status": "skipped", "fault": None})
+        return
+    tool = tools.require("nsys", "capture a timeline")
+    attempt.tools["nsys"] = tool.version
+    report, ranged = attempt.private("trace.nsys-rep").absolute(), uses_profiler_range(study, gated)
+    # nsys expands % in its output's name, so it writes into the scratch folder.
+    written = context.scratch / report.name
+    profiler = [
+        *(str(tool.path), "profile", f"--trace={','.join(dict.fromkeys(('cuda', 'nvtx', *study.capture.trace)))}"),
+        *("--sample=none", "--cpuctxsw=none", f"--cuda-graph-trace={study.capture.graphs}"),
+        # By default the end of the range kills the program, and its closing gate would never run.
+        *(("--capture-range=cudaProfilerApi", "--capture-range-end=stop") if ranged else ()),
+        *(["--cuda-event-trace=true"] if tuple(map(int, tool.version.split("."))) >= _EVENT_TRACE_SINCE else ()),
+    ]
+    replaced = {option.partition("=")[0] for option in study.capture.options}
+    profiler = [word for word in profiler if word.partition("=")[0] not in replaced]
+    run = launch(
+        context,
+        gated,
+        "capture",
+        warmups=study.timing.warmups,
+        repetitions=study.capture.repetitions,
+        profiler=[*profiler, *study.capture.options, f"--output={written}"],
+        env=nsys.environment(environment(study, gated.subject)),
+    )
+    where = f'{study.path}: the capture of "{gated.subject.label}"'
+    if run.fault:
+        raise GpuwhyError(f"{where} failed: under nsys, {run.fault}")
+    if not written.is_file():
+        cause = "the program never called cudaProfilerStart; call it, or set `capture: {range: process}`"
+        if written.with_suffix(".qdstrm").exists():
+            cause = nsys.LIBDW_HINT
+        raise GpuwhyError(
+            f"{where} is empty: {cause if ranged or cause == nsys.LIBDW_HINT else 'nsys wrote no report'}"
+        )
+
+    export = context.scratch / "export.sqlite"
+    attempt.ran(nsys.export(written, export))
+    report.write_bytes(written.read_bytes())
+    clean_export(export, attempt.folder / EXPORT, attempt.scrubber.symbol)
+    if nsys_sqlite.read(attempt.folder / EXPORT).work.num_rows == 0:
+        raise GpuwhyError(
+            f"{where} is empty: it has no kernel, copy or graph. If the program uses no GPU, set `device: cpu`. "
+            f"If it does, check that nsys {tool.version} is as new as the driver, and that no other profiler runs."
+        )
+    repetitions = run.report.repetitions if run.report else []
+    attempt.write_json(
+        "capture.json",
+        {
+            "status": "captured",
+            "fault": recheck(context, gated, run),
+            "warmed": ranged,
+            "repetitions": len(repetitions) or 1,
+            "counters": [repetition.counters for repetition in repetitions],
+        },
+    )

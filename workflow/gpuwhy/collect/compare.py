@@ -1,0 +1,126 @@
+"""Compare an output with its reference. Each function returns what is wrong, where and by how much, or None."""
+
+import io
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuwhy.study.model import Gate
+from gpuwhy.units import percent, shortened
+
+_NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|\b(?:nan|inf(?:inity)?)\b)", re.IGNORECASE)
+_NAN = re.compile(r"\b(?:nan|NaN|NAN)\b")
+_NPY = b"\x93NUMPY"
+
+
+def named_arrays(found: Mapping[str, NDArray[Any]], expected: Mapping[str, NDArray[Any]], gate: Gate) -> str | None:
+    if not expected:
+        return "the reference is empty, so there is nothing to check"
+    if set(found) != set(expected):
+        return f"the result has {sorted(found)}, but the reference has {sorted(expected)}"
+    return next(filter(None, (arrays(found[name], expected[name], gate, name) for name in expected)), None)
+
+
+def arrays(found: NDArray[Any], expected: NDArray[Any], gate: Gate, name: str) -> str | None:
+    if found.shape != expected.shape:
+        return f"{name} has shape {found.shape}, but the reference has {expected.shape}"
+    if expected.size == 0:
+        return f"{name} is empty, so there is nothing to check"
+
+    def place(flat: int) -> str:
+        return name + (str([int(i) for i in np.unravel_index(flat, found.shape)]) if found.ndim else "")
+
+    for array, whose in ((found, ""), (expected, "the reference's ")):
+        if (nans := np.flatnonzero(array != array)).size:
+            return f"{whose}{place(int(nans[0]))} is NaN or was never written ({nans.size:,} of {array.size:,} values)"
+
+    a, b = found.ravel(), expected.ravel()
+    rtol, atol = gate.rtol or 0.0, gate.atol or 0.0
+    wide = np.complex128 if np.iscomplexobj(a) or np.iscomplexobj(b) else np.float64
+    with np.errstate(invalid="ignore", over="ignore"):
+        error, allowed = np.abs(a.astype(wide) - b.astype(wide)), atol + rtol * np.abs(b.astype(wide))
+        # With no tolerance, equality decides: a double can't tell large integers apart.
+        tolerated = np.isfinite(error) & (error <= allowed) & bool(rtol or atol)
+        wrong = np.flatnonzero((a != b) & ~tolerated)
+        if wrong.size <= gate.mismatch_share * a.size:
+            return None
+        worst = int(wrong[np.argmax(np.nan_to_num(error[wrong] - allowed[wrong], nan=np.inf))])
+    return (
+        f"{place(worst)} is {a[worst]}, but the reference has {b[worst]}: off by {error[worst]:.3g}, where "
+        f"rtol {rtol:g} and atol {atol:g} allow {allowed[worst]:.3g}; {_share(wrong.size, a.size, 'values', gate)}"
+    )
+
+
+def outputs(found: bytes, expected: bytes, gate: Gate, name: str) -> str | None:
+    """Compare what a command printed or wrote: a NumPy file, raw numbers, text, or failing those, bytes."""
+    if not expected.strip():
+        return f"the reference's {name} is empty, so there is nothing to check"
+    if not found:
+        return f"{name} is empty"
+    if gate.dtype or expected.startswith(_NPY):
+        try:
+            a, b = (
+                np.frombuffer(data, gate.dtype) if gate.dtype else np.load(io.BytesIO(data), allow_pickle=False)
+                for data in (found, expected)
+            )
+            return arrays(a, b, gate, name)
+        except (ValueError, EOFError, TypeError) as error:
+            return f"{name} can't be read as {gate.dtype or 'a NumPy array of numbers'}: {error}"
+    if b"\0" in expected:
+        if gate.rtol or gate.atol:
+            return f"{name} is binary; give the gate a `dtype`, so that rtol and atol can apply"
+        return arrays(np.frombuffer(found, np.uint8), np.frombuffer(expected, np.uint8), gate, f"{name}'s bytes")
+    a_text, b_text = (data.decode("utf-8-sig", "backslashreplace").replace("\r\n", "\n") for data in (found, expected))
+    if gate.pattern:
+        return _matched_numbers(a_text, b_text, gate, name)
+    return _text(a_text, b_text, gate, name)
+
+
+def _numbers(text: str) -> NDArray[Any]:
+    words = _NUMBER.findall(text)
+    exact = all(word.lstrip("+-").isdigit() and len(word) < 1000 for word in words)
+    return np.array([int(word) for word in words], object) if exact else np.array([float(word) for word in words])
+
+
+def _matched_numbers(found: str, expected: str, gate: Gate, name: str) -> str | None:
+    def matched(text: str) -> NDArray[Any]:
+        matches = re.finditer(gate.pattern or "", text, re.MULTILINE)
+        return _numbers(" ".join(part for match in matches for part in match.groups() or [match[0]] if part))
+
+    a, b = matched(found), matched(expected)
+    if a.size != b.size or b.size == 0:
+        return f"the pattern matches {a.size} numbers in {name}, and {b.size} in the reference"
+    return arrays(a, b, gate, f"{name}'s matched number")
+
+
+def _text(found: str, expected: str, gate: Gate, name: str) -> str | None:
+    if nan := _NAN.search(found):
+        line = found.count("\n", 0, nan.start()) + 1
+        return f"{name} has NaN on line {line}"
+    numeric = gate.rtol is not None or gate.atol is not None
+    a, b = (text.rstrip("\n").split("\n") for text in (found, expected))
+
+    def wording(line: str) -> object:
+        return _NUMBER.sub("#", line).split() if numeric else line
+
+    wrong = [i for i, (x, y) in enumerate(zip(a, b, strict=False)) if wording(x) != wording(y)]
+    if len(a) != len(b) and not wrong:
+        return f"{name} has {len(a):,} lines, but the reference has {len(b):,}"
+    if len(a) != len(b) or len(wrong) > (0 if numeric else gate.mismatch_share * len(b)):
+        i = wrong[0]
+        start = max(0, next((k for k, (x, y) in enumerate(zip(a[i], b[i], strict=False)) if x != y), 0) - 40)
+        return (
+            f'line {i + 1} of {name} is "{shortened(a[i][start:], 100)}", but the reference has '
+            f'"{shortened(b[i][start:], 100)}"; {_share(len(wrong), len(b), "lines", gate)}'
+        )
+    if numeric and _NUMBER.search(expected):
+        return arrays(_numbers(found), _numbers(expected), gate, f"{name}'s number")
+    return None
+
+
+def _share(wrong: int, total: int, unit: str, gate: Gate) -> str:
+    allowed = f", and {percent(gate.mismatch_share)} may" if gate.mismatch_share else ""
+    return f"{wrong:,} of {total:,} {unit} differ{allowed}"

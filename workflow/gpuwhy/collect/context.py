@@ -1,0 +1,64 @@
+"""What every collecting stage needs to know."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwhy.evidence.attempt import Attempt
+from gpuwhy.evidence.record import Evidence
+from gpuwhy.study.model import Argv, Study, Subject
+
+
+@dataclass(frozen=True)
+class Built:
+    """A subject with its finished build."""
+
+    subject: Subject
+    build: Evidence
+
+
+@dataclass(frozen=True)
+class Gated(Built):
+    """A subject with its finished build and gate."""
+
+    gate: Evidence
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.gate.json("gate.json")["status"] == "failed")
+
+    @property
+    def has_harness(self) -> bool:
+        """Whether the program times its own repetitions. If not, one process is one repetition."""
+        return bool(self.gate.json("gate.json")["harness"])
+
+
+@dataclass(frozen=True)
+class Context:
+    study: Study
+    attempt: Attempt
+    scratch: Path  # deleted when the job ends
+
+    @property
+    def folder(self) -> Path:
+        return self.study.folder.absolute()
+
+    def build_folder(self, built: Built) -> Path:
+        """The folder of the kept binaries, each checked against its checksum."""
+        for name in binaries(built.build):
+            built.build.path(name)
+        return (self.attempt.results / built.build.folder / "bin").absolute()
+
+    def with_kept_binaries(self, argv: Sequence[str], built: Built) -> Argv:
+        """Point a command at the kept binaries: the files in the study's folder may be another variant's by now."""
+        kept, build = self.build_folder(built), built.subject.build
+        made = {os.path.normpath(name) for name in (*build.outputs, build.executable) if name} if build else set()
+        return tuple(
+            str(kept / Path(word).name) if os.path.normpath(word) in made else word.replace("{build}", str(kept))
+            for word in argv
+        )
+
+
+def binaries(build: Evidence) -> list[str]:
+    return [name for name in build.names if name.startswith("bin/")]

@@ -1,0 +1,117 @@
+"""The gate stage, and the check that every later measurement repeats."""
+
+import shutil
+from pathlib import Path
+
+from gpuwhy.collect import compare
+from gpuwhy.collect.context import Built, Context, Gated
+from gpuwhy.collect.launch import Run, environment, launch, output_file, set_aside_output
+from gpuwhy.harness import arrays, protocol
+from gpuwhy.study.model import Gate
+from gpuwhy.toolchain import process
+
+REFERENCE = "reference"
+_NO_RESULT = "the workload's result() returned nothing"
+
+
+def gate(context: Context, built: Built, baseline: Built) -> None:
+    """Write the verdict and succeed: a wrong answer is a result, not an error of the job.
+
+    `baseline` supplies the reference where the study gives no independent one.
+    """
+    settings = built.subject.gate
+    set_aside_output(context, built.subject)
+    kept, source, fault = context.attempt.private(REFERENCE), "none", None
+    if settings and settings.compare in ("checker", "harness"):
+        source = settings.compare
+    elif settings:
+        source, fault = _make_reference(context, built, baseline, settings, kept)
+
+    run = None
+    if fault is None:
+        run = launch(context, built, "gate")
+        fault = check(context, built, run, kept)
+    context.attempt.write_json(
+        "gate.json",
+        {
+            "status": "failed" if fault else "passed" if settings else "none",
+            "detail": fault and context.attempt.scrubber.text(fault),
+            "reference": source,
+            "harness": run is not None and run.report is not None,
+        },
+    )
+
+
+def _make_reference(
+    context: Context, built: Built, baseline: Built, settings: Gate, kept: Path
+) -> tuple[str, str | None]:
+    """Keep the reference. Returns where it came from, and what went wrong."""
+    if settings.expected:
+        shutil.copyfile(context.folder / settings.expected, kept)
+        return "expected", None
+    if built.subject.workload:
+        source, run, name = "workload", launch(context, built, "reference"), protocol.REFERENCE
+        if run.fault is None and not (run.folder / name).exists():
+            source, run, name = "baseline", launch(context, baseline, "gate"), protocol.BEFORE
+        if run.fault or not (run.folder / name).exists():
+            return source, f"there is no reference: {run.fault or _NO_RESULT}"
+        shutil.move(run.folder / name, kept)
+        return source, None
+
+    source, maker = ("command", built) if settings.reference else ("baseline", baseline)
+    set_aside_output(context, maker.subject)
+    run = launch(context, maker, "gate", argv=context.with_kept_binaries(settings.reference, built))
+    written = output_file(context, maker.subject)
+    if run.fault or (written and not written.is_file()):
+        return source, f"there is no reference from the {source}: {run.fault or 'it did not write the gated file'}"
+    kept.write_bytes(written.read_bytes() if written else run.stdout)
+    return source, None
+
+
+def recheck(context: Context, gated: Gated, run: Run) -> str | None:
+    """Check a measured process against the reference that the gate stage kept. The fault is cleaned."""
+    reference = gated.gate.path(REFERENCE) if REFERENCE in gated.gate.names else context.scratch / REFERENCE
+    fault = check(context, gated, run, reference)
+    if fault is None and gated.has_harness != (run.report is not None):
+        fault = f"the program wrote ${protocol.REPORT} in some runs and not in others"
+    return fault and context.attempt.scrubber.text(fault)
+
+
+def check(context: Context, built: Built, run: Run, reference: Path) -> str | None:
+    """What is wrong with a run's output, or None."""
+    settings = built.subject.gate
+    if run.fault:
+        return run.fault
+    if run.report and run.report.gate and not run.report.gate[0]:
+        return f"the program's own check failed: {run.report.gate[1]}"
+    if settings is None:
+        return None
+    written = output_file(context, built.subject)
+    if written and not written.is_file():
+        return f"the program did not write {settings.file}"
+
+    match settings.compare:
+        case "harness":
+            return None if run.report and run.report.gate else f'the program wrote no "gate" to ${protocol.REPORT}'
+        case "checker":
+            return _run_checker(context, built, run, settings)
+        case "result":
+            expected = arrays.load(reference)
+            for name, when in ((protocol.BEFORE, "before"), (protocol.AFTER, "after")):
+                if not (run.folder / name).exists():
+                    return _NO_RESULT
+                if fault := compare.named_arrays(arrays.load(run.folder / name), expected, settings):
+                    return f"{when} the repetitions, {fault}"
+            return None
+    found = written.read_bytes() if written else run.stdout
+    return compare.outputs(found, reference.read_bytes(), settings, settings.file or "the output")
+
+
+def _run_checker(context: Context, built: Built, run: Run, settings: Gate) -> str | None:
+    stdout = run.folder / "stdout"
+    stdout.write_bytes(run.stdout)
+    argv = [word.replace("{stdout}", str(stdout)) for word in context.with_kept_binaries(settings.checker, built)]
+    env = environment(context.study, built.subject)
+    finished = process.run(argv, cwd=context.folder, env=env, timeout_s=context.study.timeout_s, stdin=stdout)
+    context.attempt.ran(settings.checker, finished.text)
+    return finished.fault and f"the checker {finished.fault}"

@@ -1,0 +1,110 @@
+"""Run a subject in a fresh process, perhaps under a profiler."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwhy import bundled
+from gpuwhy.collect.context import Built, Context
+from gpuwhy.errors import GpuwhyError
+from gpuwhy.formats import harness_json
+from gpuwhy.harness import protocol
+from gpuwhy.study.model import Argv, Study, Subject
+from gpuwhy.toolchain import machine, process
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# A profiler prints to the program's standard output, so the shell sends the program's own elsewhere.
+_REDIRECT = ("sh", "-c", 'out=$1; shift; exec "$@" >"$out"', "sh")
+
+
+@dataclass(frozen=True)
+class Run:
+    finished: process.Finished
+    folder: Path  # this process's own files
+    stdout: bytes
+    report: harness_json.Report | None
+    fault: str | None
+
+
+def pinned_cpus(study: Study) -> list[int] | None:
+    """The last CPUs, since the first one takes most interrupts."""
+    return process.allowed_cpus()[-study.cpus :] if study.cpus else None
+
+
+def environment(study: Study, subject: Subject) -> dict[str, str]:
+    threads = dict.fromkeys(THREAD_VARIABLES, str(study.threads)) if study.threads else {}
+    # NVML numbers GPUs by bus, so CUDA must too, or the record would describe another card.
+    order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if study.device == "cuda" else {}
+    return {**order, **os.environ, **threads, **subject.env}
+
+
+def command(context: Context, built: Built) -> Argv:
+    subject = built.subject
+    if subject.workload:
+        return (machine.executable(subject), str(bundled.PACKAGE / "harness" / "launch.py"), *subject.workload)
+    return context.with_kept_binaries(subject.command, built)
+
+
+def launch(
+    context: Context,
+    built: Built,
+    mode: str,
+    *,
+    warmups: int = 0,
+    repetitions: int = 1,
+    argv: Sequence[str] = (),
+    profiler: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+) -> Run:
+    """Run the subject, or `argv` in its place. The file that its gate checks is removed first, so it can't be stale."""
+    study, subject = context.study, built.subject
+    folder = Path(tempfile.mkdtemp(dir=context.scratch))
+    report, stdout = folder / "report.json", folder / "stdout"
+    told = {
+        protocol.MODE: mode,
+        protocol.WARMUPS: str(warmups),
+        protocol.REPETITIONS: str(repetitions),
+        protocol.PARAMS: json.dumps(subject.params),
+        protocol.BUILD: str(context.build_folder(built)),
+        protocol.DEVICE: study.device,
+        protocol.REPORT: str(report),
+    }
+    if written := output_file(context, subject):
+        written.unlink(missing_ok=True)
+    program = list(argv or command(context, built))
+    finished = process.run(
+        [*profiler, *_REDIRECT, str(stdout), *program] if profiler else program,
+        cwd=context.folder,
+        env={**(env or environment(study, subject)), **told},
+        timeout_s=study.timeout_s,
+        cpus=pinned_cpus(study),
+    )
+    printed = stdout.read_bytes() if stdout.exists() else b""
+    context.attempt.ran([*profiler, *program], printed.decode(errors="replace") + finished.text)
+
+    fault, content = finished.fault and f"the program {finished.fault}", None
+    if fault is None and report.exists():
+        try:
+            content = harness_json.read(report)
+        except ValueError as error:
+            fault = f"the JSON that the program wrote to ${protocol.REPORT} is not valid: {error}"
+    return Run(finished, folder, printed if profiler else finished.stdout, content, fault)
+
+
+def output_file(context: Context, subject: Subject) -> Path | None:
+    if not (subject.gate and subject.gate.file):
+        return None
+    path = context.folder / subject.gate.file
+    if path.is_dir():
+        raise GpuwhyError(f"{context.study.path}: the gate's `file` is a folder; name one file, or use a `checker`")
+    return path
+
+
+def set_aside_output(context: Context, subject: Subject) -> None:
+    """Keep what the gate's file held before this study ran, since each run removes it."""
+    if (path := output_file(context, subject)) and path.is_file():
+        shutil.move(path, context.attempt.private(f"replaced/{path.name}"))

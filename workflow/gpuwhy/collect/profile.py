@@ -1,0 +1,59 @@
+"""The profile stage: ncu's counters for one launch, after warm-up."""
+
+import shutil
+
+from gpuwhy.collect.capture import uses_profiler_range
+from gpuwhy.collect.context import Context, Gated
+from gpuwhy.collect.gate import recheck
+from gpuwhy.collect.launch import Run, launch
+from gpuwhy.collect.target import Target
+from gpuwhy.formats import ncu_rep
+from gpuwhy.toolchain import tools
+from gpuwhy.toolchain.doctor import COUNTERS_REMEDY
+
+EXTRACT = "kernels.json"
+_REFUSED = f"this user may not read the GPU's counters (ERR_NVGPUCTRPERM). To allow it, {COUNTERS_REMEDY}"
+
+
+def profile(context: Context, gated: Gated, target: Target) -> None:
+    """Counters that can't be had are a limit of the study, not an error."""
+    attempt, fault = context.attempt, None
+    limit: str | None = f"ncu was not found; {tools.INSTALL_HINT}"
+    if tool := tools.find("ncu"):
+        attempt.tools["ncu"] = tool.version
+        written = context.scratch / "profile.ncu-rep"
+        profiler = [
+            # ncu's default would lock the clocks, and flush the caches that were warm when the kernel was timed.
+            *(str(tool.path), "--clock-control", "none", "--cache-control", "none", "--set", "full"),
+            *("--profile-from-start", "off" if uses_profiler_range(context.study, gated) else "on"),
+            *("--target-processes", "all", "--kernel-name-base", "mangled", "--kernel-name", target.mangled),
+            *("--launch-skip", str(target.skip), "--launch-count", "1", "--export", str(written)),
+        ]
+        run = launch(context, gated, "profile", warmups=context.study.timing.warmups, profiler=profiler)
+        limit = _why_no_report(run) if run.fault or not written.is_file() else None
+        if limit is None:
+            fault = recheck(context, gated, run)
+            kernels = ncu_rep.extract(written, attempt.scrubber.symbol)
+            attempt.write_json(EXTRACT, {"kernels": kernels})
+            shutil.move(written, attempt.private(written.name))
+            limit = _other_launch(kernels, target)
+    about = {"name": target.name, "mangled": target.mangled, "grid": target.grid, "block": target.block}
+    attempt.write_json("profile.json", {**about, "limit": limit and attempt.scrubber.text(limit), "fault": fault})
+
+
+def _why_no_report(run: Run) -> str:
+    text = run.finished.text + run.stdout.decode(errors="replace")
+    if "ERR_NVGPUCTRPERM" in text:
+        return _REFUSED
+    said = [line.split("==")[-1].strip() for line in text.splitlines() if line.startswith(("==ERROR==", "==WARNING=="))]
+    return f'ncu said "{said[0]}"' if said else f"under ncu, {run.fault or 'the kernel was not launched'}"
+
+
+def _other_launch(kernels: list[dict[str, dict[str, dict[str, int]]]], target: Target) -> str | None:
+    if not kernels:
+        return "under ncu, the kernel was not launched"
+    metrics = kernels[0]["metrics"]
+    shape = [tuple(metrics[f"launch__{part}_dim_{axis}"]["value"] for axis in "xyz") for part in ("grid", "block")]
+    if shape != [target.grid, target.block]:
+        return f"ncu met a launch of grid {shape[0]} and block {shape[1]}, which is not the one captured"
+    return None

@@ -1,0 +1,20 @@
+"""The error that users see, and the exit statuses of the public contract."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+DONE = 0
+FAILED = 1
+BAD_INPUT = 2
+
+
+class GpuwhyError(Exception):
+    """A fault that the user can mend. Its text names the file, the cause and the remedy."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of an error about an unknown name: the nearest known one, or else all of them."""
+    names = list(known)
+    if close := get_close_matches(word, names, n=1):
+        return f'did you mean "{close[0]}"?'
+    return f"choose from: {', '.join(names)}" if names else "none is defined"

@@ -1,0 +1,1 @@
+"""Keys, attempts and per-job records."""

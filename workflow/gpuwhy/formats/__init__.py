@@ -1,0 +1,1 @@
+"""One reader a file format. All version quirks end here."""

@@ -1,0 +1,262 @@
+"""Read an Nsight Systems SQLite export, of any version since 2020."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from gpuwhy.errors import GpuwhyError
+from gpuwhy.formats import trace
+from gpuwhy.formats.sqlite import Database
+from gpuwhy.formats.trace import UNKNOWN, Direction, Ints, Strings, Style, Trace, Wait, Work
+
+CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
+KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
+COPIES = "CUPTI_ACTIVITY_KIND_MEMCPY"
+MEMSETS = "CUPTI_ACTIVITY_KIND_MEMSET"
+GRAPHS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
+WAITS = "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION"
+EVENTS = "CUPTI_ACTIVITY_KIND_CUDA_EVENT"
+OVERHEADS = ("PROFILER_OVERHEAD", "CUPTI_ACTIVITY_KIND_OVERHEAD")
+NVTX = "NVTX_EVENTS"
+OS_CALLS = "OSRT_API"
+STREAMS = "TARGET_INFO_CUDA_STREAM"
+VERSIONS = ("META_DATA_EXPORT", "EXPORT_META_DATA")
+
+_PID_BITS = 24  # a global id holds the thread in its low 24 bits, and the process in the next 24
+_NO_ID = 0xFFFFFFFF
+_PAGEABLE = 0
+_DOMAIN_CREATE = 75
+_STYLES = {59: Style.PUSH_POP, 70: Style.PUSH_POP, 60: Style.START_END, 71: Style.START_END}
+# By CUPTI's copy kind. Old exports lack the table that names these.
+_COPY_KINDS = (
+    ("Unknown", Direction.NONE),
+    ("Host-to-Device", Direction.TO_DEVICE),
+    ("Device-to-Host", Direction.TO_HOST),
+    ("Host-to-Array", Direction.TO_DEVICE),
+    ("Array-to-Host", Direction.TO_HOST),
+    ("Array-to-Array", Direction.ON_DEVICE),
+    ("Array-to-Device", Direction.ON_DEVICE),
+    ("Device-to-Array", Direction.ON_DEVICE),
+    ("Device-to-Device", Direction.ON_DEVICE),
+    ("Host-to-Host", Direction.NONE),
+    ("Peer-to-Peer", Direction.ON_DEVICE),
+    ("Unified Host-to-Device", Direction.TO_DEVICE),
+    ("Unified Device-to-Host", Direction.TO_HOST),
+    ("Unified Device-to-Device", Direction.ON_DEVICE),
+)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A kernel launch, with what ncu needs to find it again."""
+
+    start: int
+    end: int
+    name: str
+    mangled: str
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+
+
+def open_export(path: Path) -> Database:
+    database = Database(path)
+    if not database.has("StringIds", "id", "value"):
+        raise GpuwhyError(f"{path}: a SQLite file, but no Nsight Systems export; make one with `nsys export -t sqlite`")
+    return database
+
+
+def read(path: Path) -> Trace:
+    reader = _Reader(open_export(path))
+    # The two large tables are read side by side: the driver lets go of the interpreter's lock.
+    with ThreadPoolExecutor(1) as pool:
+        calls = pool.submit(reader.calls)
+        work, ranges, samples, (waits, records) = reader.work(), reader.ranges(), reader.samples(), reader.waits()
+    return Trace(
+        source=reader.source(),
+        gpus=reader.gpus(),
+        strings=reader.strings.all(),
+        calls=calls.result(),
+        work=work,
+        ranges=ranges,
+        waits=waits,
+        records=records,
+        streams=reader.streams(),
+        samples=samples,
+    )
+
+
+def read_launches(path: Path) -> list[Launch]:
+    """Every kernel launch, in the order in which the host made them."""
+    database = open_export(path)
+    if not database.has(KERNELS):
+        return []
+    rows = database.rows(
+        f"SELECT start, end, s.value, m.value, gridX, gridY, gridZ, blockX, blockY, blockZ FROM {KERNELS} "
+        "JOIN StringIds s ON s.id = shortName "
+        f"JOIN StringIds m ON m.id = {database.optional(KERNELS, 'mangledName', 'shortName')} "
+        "ORDER BY globalPid, correlationId, start"
+    )
+    return [Launch(row[0], row[1], row[2], row[3], row[4:7], row[7:10]) for row in rows]
+
+
+def _process(global_ids: Ints) -> Ints:
+    return (global_ids >> _PID_BITS) & ((1 << _PID_BITS) - 1)
+
+
+def _host_ids(global_ids: Ints) -> dict[str, Ints]:
+    return {"process": _process(global_ids), "thread": global_ids & ((1 << _PID_BITS) - 1)}
+
+
+class _Reader:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.strings = Strings()
+        named = database.rows("SELECT id, CAST(value AS TEXT) FROM StringIds WHERE typeof(id) = 'integer' ORDER BY id")
+        self._ids = np.array([row[0] for row in named] + [np.iinfo(np.int64).max], np.int64)
+        self._positions = np.array([self.strings[row[1] or ""] for row in named] + [0], np.int64)
+
+    def _names(self, ids: Ints) -> Ints:
+        found = np.searchsorted(self._ids, ids)
+        return np.where(self._ids[found] == ids, self._positions[found], 0)
+
+    def source(self) -> str:
+        for name in filter(self.database.has, VERSIONS):
+            for (version,) in self.database.rows(f"SELECT value FROM {name} WHERE name = 'EXPORT_PRODUCT_VERSION'"):
+                return f"Nsight Systems {version}"
+        return "Nsight Systems"
+
+    def gpus(self) -> tuple[str, ...]:
+        if not self.database.has("TARGET_INFO_GPU", "name"):
+            return ()
+        return tuple(str(name) for (name,) in self.database.rows("SELECT DISTINCT name FROM TARGET_INFO_GPU") if name)
+
+    def calls(self) -> pa.Table:
+        read = self.database.integers(
+            CALLS, start="start", end="end", ids="globalTid", correlation="correlationId", name="nameId"
+        )
+        return trace.table(trace.CALLS, read | _host_ids(read.pop("ids")) | {"name": self._names(read["name"])})
+
+    def _work(self, table: str, **extra: str) -> dict[str, Ints]:
+        read = self.database.integers(
+            table,
+            start="start",
+            end="end",
+            process="globalPid",
+            device="deviceId",
+            stream="streamId",
+            correlation="correlationId",
+            **extra,
+        )
+        return read | {"process": _process(read["process"])}
+
+    def work(self) -> pa.Table:
+        kernels = self._work(KERNELS, name="demangledName")
+        source, target = (self.database.optional(COPIES, name, UNKNOWN) for name in ("srcKind", "dstKind"))
+        copies = self._work(COPIES, bytes="bytes", kind="copyKind", pageable=f"{_PAGEABLE} IN ({source}, {target})")
+        kinds = np.where((copies["kind"] >= 0) & (copies["kind"] < len(_COPY_KINDS)), copies["kind"], 0)
+        copies["name"] = np.array([self.strings[f"[CUDA memcpy {label}]"] for label, _ in _COPY_KINDS])[kinds]
+        copies["direction"] = np.array([direction for _, direction in _COPY_KINDS])[kinds]
+        parts = [
+            {**kernels, "kind": Work.KERNEL, "name": self._names(kernels["name"])},
+            {**copies, "kind": Work.COPY},
+            {**self._work(MEMSETS, bytes="bytes"), "kind": Work.MEMSET, "name": self.strings["[CUDA memset]"]},
+            {**self._work(GRAPHS), "kind": Work.GRAPH, "name": self.strings["[CUDA graph]"]},
+        ]
+        return pa.concat_tables(trace.table(trace.WORK, part) for part in parts).combine_chunks()
+
+    def ranges(self) -> pa.Table:
+        parts = [self._nvtx()]
+        for table, style in ((OS_CALLS, Style.OS_CALL), *((table, Style.ONE_OFF) for table in OVERHEADS)):
+            read = self.database.integers(table, start="start", end="end", ids="globalTid", name="nameId")
+            named = {**read, **_host_ids(read["ids"]), "name": self._names(read["name"]), "style": style}
+            parts.append(trace.table(trace.RANGES, named))
+        return pa.concat_tables(parts).combine_chunks()
+
+    def _nvtx(self) -> pa.Table:
+        database = self.database
+        if not database.has(NVTX):
+            return trace.table(trace.RANGES)
+        registered = "(SELECT value FROM StringIds WHERE id = textId)" if database.has(NVTX, "textId") else "NULL"
+        text = f"CAST(coalesce({registered}, text, '') AS TEXT)"
+        domain = database.optional(NVTX, "domainId", 0)
+        mask = (1 << _PID_BITS) - 1
+        created = f"SELECT (globalTid >> {_PID_BITS}) & {mask}, {domain}, {text} FROM {NVTX}"
+        domains = {
+            row[:2]: self.strings[row[2]] for row in database.rows(f"{created} WHERE eventType = {_DOMAIN_CREATE}")
+        }
+
+        # As nsys does, close a range that was still open at the last NVTX time stamp.
+        last = f"(SELECT max(max(start), coalesce(max(end), 0)) FROM {NVTX})"
+        where = f"eventType IN {tuple(_STYLES)} ORDER BY rowid"
+        read = database.integers(
+            NVTX, where, start="start", end=f"coalesce(end, {last})", ids="globalTid", kind="eventType", domain=domain
+        )
+        ids = _host_ids(read["ids"])
+        keys = zip(ids["process"].tolist(), read["domain"].tolist(), strict=True)
+        columns = {
+            "name": [self.strings[name] for (name,) in database.rows(f"SELECT {text} FROM {NVTX} WHERE {where}")],
+            "domain": [domains.get(key, 0) for key in keys],
+            "style": [_STYLES[kind] for kind in read["kind"].tolist()],
+        }
+        return trace.table(trace.RANGES, {**read, **ids, **columns})
+
+    def waits(self) -> tuple[pa.Table, pa.Table]:
+        """Each wait, joined to the record of its event; and those records."""
+
+        def rows(table: str, **extra: str) -> dict[str, Ints]:
+            read = self.database.integers(
+                table,
+                process="globalPid",
+                correlation="correlationId",
+                device="deviceId",
+                stream="streamId",
+                event=self.database.optional(table, "eventId", _NO_ID),
+                sync=self.database.optional(table, "eventSyncId", 0),
+                **extra,
+            )
+            stream = np.where(read["stream"] == _NO_ID, UNKNOWN, read["stream"])
+            return read | {"process": _process(read["process"]), "stream": stream}
+
+        waits, records = rows(WAITS, kind="syncType"), rows(EVENTS)
+        return trace.table(trace.WAITS, waits | {"record": _join(waits, records)}), trace.table(trace.RECORDS, records)
+
+    def streams(self) -> pa.Table:
+        flagged = self.database.integers(
+            STREAMS, process="processId", stream="streamId", kind=self.database.optional(STREAMS, "flag", 0)
+        )
+        return trace.table(trace.STREAMS, flagged)
+
+    def samples(self) -> pa.Table:
+        chains, events = "SAMPLING_CALLCHAINS", "COMPOSITE_EVENTS"
+        if not (self.database.has(chains, "symbol", "stackDepth") and self.database.has(events)):
+            return trace.table(trace.SAMPLES)
+        where = "stackDepth = 0"
+        leaves = self.database.integers(chains, where, id="id", name="symbol")
+        taken = self.database.integers(events, id="id", time="start", ids="globalTid")
+        _, in_leaves, in_taken = np.intersect1d(leaves["id"], taken["id"], return_indices=True)
+        names = self._names(leaves["name"][in_leaves])
+        columns = {"time": taken["time"][in_taken], "name": names, **_host_ids(taken["ids"][in_taken])}
+        return trace.table(trace.SAMPLES, columns)
+
+
+def _join(waits: dict[str, Ints], records: dict[str, Ints]) -> Ints:
+    """For each wait on an event, the correlation id of that event's last record before it.
+
+    New exports number each record (`sync`), and old ones leave it 0, so one key serves both.
+    """
+    on_event = np.flatnonzero(np.isin(waits["kind"], (Wait.EVENT, Wait.STREAM_ON_EVENT)))
+    joined = np.full(len(waits["kind"]), UNKNOWN, np.int64)
+    if not len(on_event) or not len(records["sync"]):
+        return joined
+    both = {name: np.concatenate([records[name], waits[name][on_event]]) for name in records}
+    order = np.lexsort((both["correlation"], both["sync"], both["event"], both["process"]))
+    is_record = order < len(records["sync"])
+    latest = np.maximum.accumulate(np.where(is_record, np.arange(len(order)), -1))
+    found = ~is_record & (latest >= 0)
+    for name in ("process", "event", "sync"):
+        found &= both[name][order] == both[name][order[latest]]
+    joined[on_event[order[found] - len(records["sync"])]] = both["correlation"][order[latest[found]]]
+    return joined

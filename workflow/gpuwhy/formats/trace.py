@@ -1,0 +1,111 @@
+"""A timeline as Arrow tables, whichever profiler wrote it.
+
+Times are integer nanoseconds. A `name` or `detail` is a position in `Trace.strings`, where 0 is the
+empty string. A correlation id joins a host call to its GPU work, within one process only.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+UNKNOWN = -1
+
+
+class Work(IntEnum):
+    KERNEL = 0
+    COPY = 1
+    MEMSET = 2
+    GRAPH = 3  # a CUDA graph traced whole
+
+
+class Direction(IntEnum):
+    NONE = 0
+    TO_DEVICE = 1
+    TO_HOST = 2
+    ON_DEVICE = 3
+
+
+class Style(IntEnum):
+    PUSH_POP = 0
+    START_END = 1
+    OPERATOR = 2  # a framework's operator; `detail` holds its shapes
+    PYTHON = 3
+    OS_CALL = 4
+    ONE_OFF = 5  # the profiler's own work, or module loading that it reported
+
+
+class Wait(IntEnum):
+    EVENT = 1  # the host waits for an event
+    STREAM_ON_EVENT = 2
+    STREAM = 3
+    DEVICE = 4
+
+
+class Stream(IntEnum):
+    BLOCKING = 1  # takes turns with the default stream
+    NON_BLOCKING = 2
+    DEFAULT = 3
+
+
+def _schema(*names: str) -> pa.Schema:
+    return pa.schema([(name, pa.int64()) for name in names])
+
+
+CALLS = _schema("start", "end", "process", "thread", "correlation", "name")
+WORK = _schema(
+    "start", "end", "process", "device", "stream", "correlation", "name", "kind", "bytes", "direction", "pageable"
+)
+RANGES = _schema("start", "end", "process", "thread", "name", "domain", "style", "detail")
+# `record` is the correlation id of the call that recorded the event, where the trace says so.
+WAITS = _schema("process", "correlation", "kind", "device", "stream", "record")
+RECORDS = _schema("process", "correlation", "stream")
+STREAMS = _schema("process", "stream", "kind")
+SAMPLES = _schema("time", "process", "thread", "name")  # CPU samples, by their innermost function
+
+
+@dataclass(frozen=True)
+class Trace:
+    source: str  # the profiler, in words
+    gpus: tuple[str, ...]
+    strings: list[str]
+    calls: pa.Table
+    work: pa.Table
+    ranges: pa.Table
+    waits: pa.Table
+    records: pa.Table
+    streams: pa.Table
+    samples: pa.Table
+    limits: tuple[str, ...] = ()
+
+
+def table(schema: pa.Schema, columns: Mapping[str, Any] | None = None) -> pa.Table:
+    """A table of that schema. A single number stands for a whole column, and a column left out is zeros."""
+    given = {name: np.asarray(values, np.int64) for name, values in (columns or {}).items()}
+    rows = max((len(values) for values in given.values() if values.ndim), default=0)
+    arrays = [np.ascontiguousarray(np.broadcast_to(given.get(name, np.int64(0)), rows)) for name in schema.names]
+    return pa.table(arrays, schema=schema)
+
+
+def column(source: pa.Table, name: str) -> Ints:
+    values: Ints = source[name].to_numpy()
+    return values
+
+
+class Strings:
+    """Builds `Trace.strings`, with each text once."""
+
+    def __init__(self) -> None:
+        self._positions = {"": 0}
+
+    def __getitem__(self, text: str) -> int:
+        return self._positions.setdefault(text, len(self._positions))
+
+    def all(self) -> list[str]:
+        return list(self._positions)

@@ -1,0 +1,60 @@
+"""The few driver calls that the harness needs, so that it works with any GPU library."""
+
+from __future__ import annotations
+
+import ctypes
+
+
+class Cpu:
+    """The device of a cpu study: nothing to wait for, time or profile."""
+
+    def synchronize(self) -> None: ...
+    def mark_start(self, stream: int) -> None: ...
+    def mark_end(self, stream: int) -> None: ...
+    def start_profiler(self) -> None: ...
+    def stop_profiler(self) -> None: ...
+
+    def elapsed_ns(self) -> int | None:
+        return None
+
+
+class Cuda(Cpu):
+    """The calling thread's CUDA context, or the first GPU's primary context where it has none."""
+
+    def __init__(self) -> None:
+        self._driver = ctypes.CDLL("libcuda.so.1")
+        self._call("cuInit", 0)
+        context = ctypes.c_void_p()
+        self._call("cuCtxGetCurrent", ctypes.byref(context))
+        if not context:
+            self._call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
+            self._call("cuCtxSetCurrent", context)
+        self._start, self._end = ctypes.c_void_p(), ctypes.c_void_p()
+        for event in (self._start, self._end):
+            self._call("cuEventCreate", ctypes.byref(event), 0)
+
+    def _call(self, function: str, *arguments: object) -> None:
+        if status := getattr(self._driver, function)(*arguments):
+            text = ctypes.c_char_p()
+            self._driver.cuGetErrorString(status, ctypes.byref(text))
+            raise RuntimeError(f"{function} failed with CUDA error {status}: {(text.value or b'unknown').decode()}")
+
+    def synchronize(self) -> None:
+        self._call("cuCtxSynchronize")
+
+    def mark_start(self, stream: int) -> None:
+        self._call("cuEventRecord", self._start, ctypes.c_void_p(stream))
+
+    def mark_end(self, stream: int) -> None:
+        self._call("cuEventRecord", self._end, ctypes.c_void_p(stream))
+
+    def start_profiler(self) -> None:
+        self._call("cuProfilerStart")
+
+    def stop_profiler(self) -> None:
+        self._call("cuProfilerStop")
+
+    def elapsed_ns(self) -> int | None:
+        milliseconds = ctypes.c_float()
+        self._call("cuEventElapsedTime", ctypes.byref(milliseconds), self._start, self._end)
+        return round(milliseconds.value * 1e6)

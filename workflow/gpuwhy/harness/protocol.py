@@ -1,0 +1,18 @@
+"""What gpuwhy and a measured process tell each other. `docs/protocol.md` describes it for other languages."""
+
+VERSION = 1
+
+# Environment variables, set for every measured process.
+MODE = "GPUWHY_MODE"  # gate, timing, capture, profile or reference
+WARMUPS = "GPUWHY_WARMUPS"
+REPETITIONS = "GPUWHY_REPETITIONS"
+PARAMS = "GPUWHY_PARAMS"  # a JSON object
+BUILD = "GPUWHY_BUILD"  # the folder of the kept binaries
+DEVICE = "GPUWHY_DEVICE"
+REPORT = "GPUWHY_REPORT"  # where the process writes its JSON
+
+# The NVTX range around each measured repetition.
+REPETITION_RANGE = "gpuwhy-repetition"
+
+# A Python workload's results, saved beside its JSON for the gate.
+BEFORE, AFTER, REFERENCE = "before.npz", "after.npz", "reference.npz"

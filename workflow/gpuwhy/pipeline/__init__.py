@@ -1,0 +1,1 @@
+"""The jobs of a study, as Snakemake sees and runs them."""

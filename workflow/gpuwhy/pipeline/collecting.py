@@ -1,0 +1,94 @@
+"""Run a job that writes raw evidence on this machine."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from gpuwhy import files
+from gpuwhy.collect.context import Built, Context, Gated
+from gpuwhy.errors import GpuwhyError
+from gpuwhy.evidence import record
+from gpuwhy.evidence.attempt import Attempt
+from gpuwhy.pipeline.plan import Job, Plan
+from gpuwhy.pipeline.situation import WRITTEN
+from gpuwhy.pipeline.stages import WITHOUT_GPU
+from gpuwhy.study import sources
+from gpuwhy.study.model import Subject
+
+
+def collect(plan: Plan, job: Job) -> None:
+    situation, study = plan.situation, plan.study
+    needs_gpu = study.device == "cuda" and job.stage not in WITHOUT_GPU
+    if situation.machine is None or (needs_gpu and not situation.machine["gpu"]):
+        raise GpuwhyError(f"{study.path}: a GPU is needed to run the {job.stage} stage, and none was found")
+    situation.restore_thread_settings()
+    about = {**job.about, "machine": situation.machine}
+    if job.stage == "gate":
+        about["program"] = situation.programs[study.subjects.index(job.subjects[0])]
+    used = sorted({name for subject in job.subjects for name in plan.job(_keeper(job), subject).sources})
+
+    with (
+        tempfile.TemporaryDirectory(prefix="gpuwhy-") as scratch,
+        Attempt(plan.results, plan.path(job), about, plan.scrubber(scratch=Path(scratch))) as attempt,
+    ):
+        _check_unchanged(plan, used)
+        attempt.keep_sources(record.LIVE, study.folder, [(name, situation.checksums[name]) for name in job.sources])
+        absent = _named_but_absent(plan, job)
+        _run_stage(plan, job, Context(study, attempt, Path(scratch)))
+        _note_written(plan, absent - _named_but_absent(plan, job))
+        _check_unchanged(plan, used)
+
+
+def _keeper(job: Job) -> str:
+    """The stage whose job lists the sources that this one depends on."""
+    return "build" if job.stage in ("build", "sass") else "gate"
+
+
+def _run_stage(plan: Plan, job: Job, context: Context) -> None:
+    def built(subject: Subject) -> Built:
+        return Built(subject, context.attempt.evidence(plan.path(plan.job("build", subject))))
+
+    def gated(subject: Subject) -> Gated:
+        return Gated(subject, built(subject).build, context.attempt.evidence(plan.path(plan.job("gate", subject))))
+
+    from gpuwhy.collect import build, capture, gate, profile, sass, timing
+
+    subject = job.subjects[0]
+    match job.stage:
+        case "build":
+            build.build(context, subject)
+        case "gate":
+            gate.gate(context, built(subject), built(plan.baseline(subject)))
+        case "timing":
+            timing.timing(context, [gated(each) for each in job.subjects])
+        case "capture":
+            capture.capture(context, gated(subject))
+        case "profile" if job.target:
+            context.attempt.evidence(plan.path(job.needs[0])).path(capture.EXPORT)  # the launch was picked from it
+            profile.profile(context, gated(subject), job.target)
+        case "sass":
+            sass.sass(context, built(subject).build)
+
+
+def _check_unchanged(plan: Plan, names: list[str]) -> None:
+    """Evidence is filed under its sources' checksums, so it must be of those very bytes."""
+    for name in names:
+        path = plan.study.folder / name
+        if not path.is_file() or files.sha256(path) != plan.situation.checksums[name]:
+            raise GpuwhyError(
+                f"{path} changed while the study ran. If you edited it, run the study again. "
+                "If the program writes it, list it under `outputs:` in the study file."
+            )
+
+
+def _named_but_absent(plan: Plan, job: Job) -> set[str]:
+    commands = [each.command for s in job.subjects if job.stage == "gate" for each in (s, plan.baseline(s))]
+    named = {os.path.normpath(word) for command in commands for word in sources.candidates(command) if word}
+    return {name for name in named if not sources.is_file(plan.study.folder / name)}
+
+
+def _note_written(plan: Plan, names: set[str]) -> None:
+    """A file that a command names is a source, unless the command made it."""
+    if names:
+        path = plan.results / WRITTEN
+        files.write_json(path, sorted(names | set(files.read_json(path) if path.exists() else ())))

@@ -1,0 +1,52 @@
+"""The end of every target: say what was found, and fail if a gate did.
+
+It leaves its receipt only when the gates pass, so a failed study exits 1 on every run.
+"""
+
+from pathlib import Path
+
+from gpuwhy import files
+from gpuwhy.errors import DONE, FAILED
+from gpuwhy.evidence.record import Evidence, Reads
+from gpuwhy.pipeline import messages, stages
+from gpuwhy.pipeline.plan import DERIVED, Job, Plan
+from gpuwhy.report import wording
+
+
+def conclusion_path(plan: Plan, stage: str) -> Path:
+    return plan.results / DERIVED / "conclusion" / plan.manifest.key / f"{stage}.json"
+
+
+def conclude(plan: Plan, stage: str) -> int:
+    if stage in stages.PUBLISHED:
+        outcome = files.read_json(plan.results / "claims.json")
+        gates = outcome["gates"]
+        print(wording.terminal(outcome))
+        print(f"Written: {plan.results / ('claims.json' if stage == 'claims' else 'report.html')}")
+    else:
+        gates = _conclude_early(plan, stage)
+    failed = [gate for gate in gates if gate["status"] == "failed"]
+    for gate in failed:
+        messages.say(wording.gate_failure(gate), messages.FAILED)
+    if not failed:
+        files.write_json(conclusion_path(plan, stage), {"stage": stage})
+    return FAILED if failed else DONE
+
+
+def _conclude_early(plan: Plan, stage: str) -> list[wording.Json]:
+    from gpuwhy.claims.facts import gather
+    from gpuwhy.claims.outcome import gate_row
+
+    if stage == "profile":
+        plan.add_profiles()
+    reads, jobs = Reads(plan.results), plan.at(stage)
+    reached: set[Job] = set()
+    pending = list(jobs)
+    while pending:
+        if (job := pending.pop()) not in reached:
+            reached.add(job)
+            pending += job.needs
+    evidence = {job: Evidence(reads, plan.path(job)) for job in reached}
+    print("\n".join(f"Written: {plan.results / evidence[job].folder}" for job in jobs) or f"There is no {stage} job.")
+    gated = [subject for subject in plan.study.subjects if plan.job("gate", subject) in reached]
+    return [gate_row(gather(s, (evidence[job] for job in plan.of(s) if job in reached))) for s in gated]

@@ -1,0 +1,74 @@
+"""Run one job: `python -m gpuwhy.pipeline.job SITUATION RECEIPT`. Snakemake's rules all call this."""
+
+import importlib
+import signal
+import sys
+from pathlib import Path
+
+from gpuwhy.errors import BAD_INPUT, DONE, GpuwhyError
+from gpuwhy.evidence import record
+from gpuwhy.evidence.attempt import Attempt
+from gpuwhy.pipeline import messages
+from gpuwhy.pipeline.conclude import conclude
+from gpuwhy.pipeline.plan import Job, Plan
+from gpuwhy.pipeline.recording import Recording, is_whole
+from gpuwhy.pipeline.situation import Situation
+from gpuwhy.pipeline.stages import PUBLISHED
+from gpuwhy.study import model
+
+INTERRUPTED = 130
+
+
+def main(situation_file: str, receipt: str) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the measured process is stopped too
+    try:
+        plan = Plan(Situation.load(Path(situation_file)))
+        relative = Path(receipt).relative_to(plan.results)
+        if relative.parts[1] == "conclusion":
+            return conclude(plan, relative.stem)
+        if relative.as_posix() not in plan.jobs:
+            plan.add_profiles()
+        run(plan, plan.jobs[relative.as_posix()])
+    except (GpuwhyError, OSError) as error:
+        messages.say_error(error)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return DONE
+
+
+def run(plan: Plan, job: Job) -> None:
+    replayed = job.is_raw and plan.situation.recording
+    messages.say(" ".join(filter(None, [job.stage, _label(job), "(recorded)" if replayed else ""])))
+    if replayed:
+        _replay(plan, job)
+    # The stages' own modules are imported only now: most jobs need few of them, and some are slow to import.
+    elif job.is_raw:
+        from gpuwhy.pipeline.collecting import collect
+
+        collect(plan, job)
+    else:
+        runner = importlib.import_module(f"gpuwhy.pipeline.{'publishing' if job.stage in PUBLISHED else 'deriving'}")
+
+        with Attempt(plan.results, plan.path(job), job.about, plan.scrubber()) as attempt:
+            attempt.ran(["gpuwhy", "run", plan.study.path.name, job.stage])
+            runner.STAGES[job.stage](plan, job, attempt)
+
+
+def _label(job: Job) -> str:
+    label = job.subjects[0].label if len(job.subjects) == 1 else ""
+    if job.stage == "timing" and len(job.subjects) > 1:
+        label = model.label(f"{len(job.subjects)} variants", job.subjects[0].case)
+    return f"{label}: {job.target.name}" if job.target else label
+
+
+def _replay(plan: Plan, job: Job) -> None:
+    situation = plan.situation
+    attempt = plan.path(job).parent / situation.available[job.name]
+    if not is_whole(attempt, plan.results / situation.root):
+        Recording(Path(situation.recording or "")).unpack(plan.results / situation.root)
+    record.write_receipt(plan.path(job), job.stage, attempt)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

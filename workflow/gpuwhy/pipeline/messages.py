@@ -1,0 +1,17 @@
+"""gpuwhy's own lines on standard error. Their prefixes let `gpuwhy run` tell them from Snakemake's."""
+
+import sys
+
+SAYS = "gpuwhy: "
+ERROR = f"{SAYS}error: "
+FAILED = f"{SAYS}failed: "
+
+
+def say(text: str, prefix: str = SAYS) -> None:
+    first, *rest = text.splitlines() or [""]
+    print("\n".join([prefix + first, *(f"{SAYS}  {line}" for line in rest)]), file=sys.stderr, flush=True)
+
+
+def say_error(error: Exception) -> None:
+    named = isinstance(error, OSError) and error.filename
+    say(f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and named else str(error), ERROR)

@@ -1,0 +1,70 @@
+"""Decide where a run's raw evidence comes from: this machine, an earlier run's results, or a recording."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from gpuwhy import bundled, files
+from gpuwhy.errors import GpuwhyError
+from gpuwhy.evidence import record
+from gpuwhy.pipeline.plan import Plan
+from gpuwhy.pipeline.recording import Recording
+from gpuwhy.pipeline.situation import Situation
+from gpuwhy.toolchain import machine, nsys, tools
+
+CHOICES = ("auto", "live", "recorded")
+_DIGEST_DIGITS = 8
+
+
+def choose(base: Situation, wanted: str, needs_gpu: bool) -> tuple[Plan, str]:
+    """The plan, and a sentence that says whose evidence it uses."""
+    study, results = base.study, Path(base.results)
+    here = machine.describe(study.device)
+    if wanted != "recorded" and (here.gpu or study.device == "cpu"):
+        return _measure(base, here), f"measuring live on {here.gpu.name if here.gpu else here.cpu}"
+
+    if wanted != "recorded":
+        receipts = sorted((results / record.LIVE).glob("*/*/done-*.json"), key=lambda path: path.stat().st_mtime)
+        available = {f"{path.parent.parent.name}/{path.parent.name}": path.name for path in receipts}
+        plan = Plan(replace(base, available=available))
+        if not _lacking(plan):
+            return plan, "there is no GPU here, so this uses the evidence that was measured earlier"
+
+    why_not = "`evidence: live` rules out a recording"
+    if wanted != "live":
+        why_not = "there is no recording of it"
+        for folder in (bundled.RECORDINGS, results.parent / "recorded"):
+            if (path := folder / f"{study.name}.tar.xz").is_file():
+                recording = Recording(path)
+                root = f"recorded/{files.sha256(path)[:_DIGEST_DIGITS]}"
+                plan = Plan(replace(base, available=recording.attempts(), recording=str(path), root=root))
+                if not (lacking := _lacking(plan)):
+                    evidence = recording.manifest["evidence"]
+                    return (
+                        plan,
+                        f"replaying evidence recorded on {' and '.join(evidence['devices'])}, {evidence['date']}",
+                    )
+                why_not = f"its recording is of other sources or settings (first at the {lacking[0]} stage)"
+
+    if wanted == "recorded":
+        raise GpuwhyError(f"{study.path}: can't use `evidence: recorded`: {why_not}")
+    if not needs_gpu:
+        return _measure(base, here), "there is no GPU here, but building and disassembling need none"
+    raise GpuwhyError(
+        f"{study.path}: a GPU is needed to measure this study: none was found, and {why_not}.\n"
+        "Run it on a machine with an NVIDIA GPU (`gpuwhy doctor` checks one), or set `device: cpu` if it uses none."
+    )
+
+
+def _measure(base: Situation, here: machine.Machine) -> Plan:
+    study = base.study
+    if here.gpu:
+        tools.require("nsys", "capture a timeline")
+        if nsys.lacks_libdw():
+            raise GpuwhyError(nsys.LIBDW_HINT)
+    programs = [machine.program(study, subject) for subject in study.subjects]
+    return Plan(replace(base, machine=asdict(here), programs=[asdict(p) if p else None for p in programs]))
+
+
+def _lacking(plan: Plan) -> list[str]:
+    """The stages of the measuring jobs that the available evidence does not cover."""
+    return [job.stage for job in plan.jobs.values() if job.is_raw and job.name not in plan.situation.available]

@@ -1,0 +1,86 @@
+"""Run a job that writes the results folder's top-level files."""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+
+from gpuwhy import files
+from gpuwhy.audit import manifest as manifests
+from gpuwhy.claims.facts import Facts, Json, gather
+from gpuwhy.claims.outcome import CLAIMS, outcome
+from gpuwhy.evidence.attempt import Attempt, source_path
+from gpuwhy.pipeline import stages
+from gpuwhy.pipeline.plan import DERIVED, DONE, SELECTION, Job, Plan
+
+
+def _withdraw(plan: Plan, stage: str) -> None:
+    """Top-level files have fixed paths. Before a stage writes its own, all that described the old ones must go."""
+    order = list(stages.PUBLISHED)
+    for later in order[order.index(stage) :]:
+        for receipt in (plan.results / DERIVED / later).glob(f"*/{DONE}"):
+            receipt.unlink()
+        for name in stages.PUBLISHED[later]:
+            (plan.results / name).unlink(missing_ok=True)
+
+
+def _facts(plan: Plan, attempt: Attempt) -> list[Facts]:
+    plan.add_profiles()
+    evidence = {job: attempt.evidence(plan.path(job)) for job in plan.jobs.values() if job.subjects}
+    in_order = sorted(evidence, key=lambda job: stages.STAGES.index(job.stage))
+    rank = {job: position for position, job in enumerate(in_order)}
+    return [gather(s, [evidence[job] for job in sorted(plan.of(s), key=rank.__getitem__)]) for s in plan.study.subjects]
+
+
+def _selection(plan: Plan, attempt: Attempt) -> Json:
+    picked: Json = attempt.evidence(plan.path(plan.select)).json(SELECTION) if plan.select else plan.selection()
+    return picked
+
+
+def claims(plan: Plan, job: Job, attempt: Attempt) -> None:
+    text = attempt.scrubber.without_secrets(plan.situation.study_text).encode()
+    kept = source_path(DERIVED, plan.study.path.name, sha256 := hashlib.sha256(text).hexdigest())
+    files.write_bytes(plan.results / kept, text)
+    attempt.reads.checked(kept, sha256, job.stage)
+    content = outcome(plan.study, _facts(plan, attempt), plan.situation.origin, _selection(plan, attempt)["notes"])
+    _withdraw(plan, job.stage)
+    attempt.publish(CLAIMS, files.to_json(content))
+
+
+def report(plan: Plan, job: Job, attempt: Attempt) -> None:
+    from gpuwhy.report import blocks, html, markdown, study_report
+
+    judged = attempt.evidence(plan.path(plan.claims)).json(CLAIMS)
+    reasons = {
+        (entry["target"]["variant"], entry["target"]["case"], entry["target"]["name"]): entry["reason"]
+        for entry in _selection(plan, attempt)["targets"]
+    }
+    content = list(study_report.compose(plan.study, judged, _facts(plan, attempt), reasons))
+    for figure in blocks.figures(content):
+        files.write_text(attempt.folder / f"{figure.name}.svg", figure.svg)
+    page = html.render(f"{plan.study.name}: gpuwhy report", content)
+    text = markdown.render(content, attempt.folder.relative_to(plan.results).as_posix())
+    _withdraw(plan, job.stage)
+    attempt.publish("report.html", attempt.scrubber.without_secrets(page))
+    attempt.publish("report.md", attempt.scrubber.without_secrets(text))
+
+
+def manifest(plan: Plan, job: Job, attempt: Attempt) -> None:
+    plan.add_profiles()
+    listed = sorted(
+        (each for each in plan.jobs.values() if each is not job), key=lambda j: stages.STAGES.index(j.stage)
+    )
+    evidence = [attempt.evidence(plan.path(each)) for each in listed]
+    judged = attempt.evidence(plan.path(plan.claims)).json(CLAIMS)
+    content = manifests.compose(plan.results, evidence, judged, plan.situation.root)
+    _withdraw(plan, job.stage)
+    attempt.publish(manifests.MANIFEST, manifests.sealed(content))
+
+    # Derived files can be made again, so only the current ones stay. Raw evidence is never removed.
+    current = {attempt.folder, *(plan.results / item.folder for item in evidence)}
+    parents = {folder.parent for folder in current}
+    for folder in list((plan.results / DERIVED).glob("*/*/attempt-*")):
+        if folder not in current:
+            shutil.rmtree(folder if folder.parent in parents else folder.parent, ignore_errors=True)
+
+
+STAGES: dict[str, Callable[[Plan, Job, Attempt], None]] = {"claims": claims, "report": report, "manifest": manifest}

@@ -1,0 +1,97 @@
+"""Everything that decides a run's jobs, fixed once when the run starts."""
+
+import os
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from gpuwhy import files
+from gpuwhy.errors import GpuwhyError
+from gpuwhy.evidence import keys, record
+from gpuwhy.study import sources
+from gpuwhy.study.model import Study
+from gpuwhy.study.resolve import resolve
+
+# Snakemake sets these to a job's `threads`. The measured program must get the user's own values.
+THREAD_VARIABLES = tuple(
+    f"{name}_THREADS" for name in ("OMP_NUM", "GOTO_NUM", "OPENBLAS_NUM", "MKL_NUM", "VECLIB_MAXIMUM", "NUMEXPR_NUM")
+)
+WRITTEN = ".written.json"  # files that a command names, and that the program was seen to create
+_STAGE_LAYERS = {
+    "analysis": ("study", "statistics", "formats", "analysis", "pipeline"),
+    "claims": ("claims",),
+    "report": ("report",),
+    "audit": ("audit",),
+}
+
+
+@dataclass(frozen=True)
+class Situation:
+    """Saved as JSON for the jobs, so that they agree with Snakemake even if a file is edited during the run."""
+
+    study_path: str
+    study_text: str
+    study_data: dict[str, Any]
+    results: str
+    build_sources: list[list[str]]  # these two, and `programs`, follow the order of the study's subjects
+    run_sources: list[list[str]]
+    checksums: dict[str, str]
+    code: dict[str, str]
+    thread_settings: dict[str, str]
+    # Where this machine measures:
+    machine: dict[str, Any] | None = None
+    programs: list[dict[str, Any] | None] = field(default_factory=list)
+    # Where it doesn't: the receipt (live) or the attempt (recorded) that each job's folder has.
+    available: dict[str, str] = field(default_factory=dict)
+    recording: str | None = None
+    root: str = record.LIVE
+
+    @classmethod
+    def of(cls, study: Study, text: str, results: Path) -> Self:
+        written = set(files.read_json(results / WRITTEN)) if (results / WRITTEN).exists() else set()
+        # Subjects that differ in parameters alone have the same sources, and a sweep has many.
+        found: dict[str, tuple[list[str], list[str]]] = {}
+        of_subjects = []
+        for subject in study.subjects:
+            key = keys.digest(keys.picked(subject.written, "command", "workload", "sources", "build", "gate"))
+            if key not in found:
+                run = [name for name in sources.of_run(study, subject) if name not in written]
+                found[key] = sources.of_build(study, subject), run
+            of_subjects.append(found[key])
+        names = sorted({name for build, run in found.values() for name in (*build, *run)})
+        return cls(
+            study_path=str(study.path),
+            study_text=text,
+            study_data=dict(study.written),
+            results=str(results),
+            build_sources=[build for build, _ in of_subjects],
+            run_sources=[run for _, run in of_subjects],
+            checksums={name: files.sha256(study.folder / name) for name in names},
+            code={name: keys.code_key(*layers) for name, layers in _STAGE_LAYERS.items()},
+            thread_settings={name: os.environ[name] for name in THREAD_VARIABLES if name in os.environ},
+        )
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(**files.read_json(path))
+
+    @cached_property
+    def study(self) -> Study:
+        return resolve(self.study_data, Path(self.study_path), lambda _, message: GpuwhyError(message))
+
+    @property
+    def origin(self) -> str:
+        return "recorded" if self.recording else "live"
+
+    @cached_property
+    def path(self) -> Path:
+        return Path(self.results) / ".situations" / f"{keys.digest(asdict(self))}.json"
+
+    def save(self) -> None:
+        files.write_json(self.path, asdict(self))
+
+    def restore_thread_settings(self) -> None:
+        for name in THREAD_VARIABLES:
+            os.environ.pop(name, None)
+        os.environ.update(self.thread_settings)

@@ -1,0 +1,149 @@
+"""What the Snakefile asks of the package: paths, inputs and commands. The rule files hold no logic."""
+
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from gpuwhy.claims.check import check_claims
+from gpuwhy.errors import BAD_INPUT, GpuwhyError, suggest
+from gpuwhy.pipeline import origin, stages
+from gpuwhy.pipeline.conclude import conclusion_path
+from gpuwhy.pipeline.messages import say, say_error
+from gpuwhy.pipeline.plan import DERIVED, Job, Plan
+from gpuwhy.pipeline.situation import Situation
+from gpuwhy.study import document
+from gpuwhy.study.locate import locate
+from gpuwhy.study.resolve import resolve
+
+_CONFIG_KEYS = ("study", "results", "evidence", "rerun", "variant")
+
+
+def start(config: Mapping[str, Any], workflow: Any, checkpoints: Any) -> "StudyWorkflow":
+    """Plan the run. Snakemake would wrap an exception in a traceback and exit 1, so bad input ends here."""
+    try:
+        # The targets are not known until the Snakefile has been read, so the command line stands in for them.
+        plan, whose = plan_study(config, needs_gpu=not set(sys.argv) & set(stages.WITHOUT_GPU))
+        reruns = _reruns(plan, config.get("rerun"), config.get("variant"))
+    except (GpuwhyError, OSError) as error:
+        say_error(error)
+        raise SystemExit(BAD_INPUT) from None
+    say(f"{plan.study.name}: {whose}")
+    return StudyWorkflow(plan, reruns, workflow, checkpoints)
+
+
+def plan_study(config: Mapping[str, Any], needs_gpu: bool = True) -> tuple[Plan, str]:
+    if unknown := next((key for key in config if key not in _CONFIG_KEYS), None):
+        raise GpuwhyError(f'unknown config key "{unknown}"; {suggest(unknown, _CONFIG_KEYS)}')
+    if (wanted := str(config["evidence"])) not in origin.CHOICES:
+        raise GpuwhyError(f'`evidence` can\'t be "{wanted}"; {suggest(wanted, origin.CHOICES)}')
+    if set("{}") & set(results := str(config["results"])):
+        raise GpuwhyError(f"{results}: Snakemake reads braces in a path as wildcards; choose another results folder")
+    read = document.read(locate(str(config["study"])))
+    study = resolve(read.data, read.path, read.error)
+    check_claims(study, read.error)
+    return origin.choose(Situation.of(study, read.text, Path(results) / study.name), wanted, needs_gpu)
+
+
+def _reruns(plan: Plan, stage: str | None, variant: str | None) -> list[str]:
+    """What `gpuwhy run --rerun` forces: a stage, or the receipts of one variant's jobs in it."""
+    if stage is None:
+        return []
+    if stage not in stages.STAGES:
+        raise GpuwhyError(f'there is no stage "{stage}"; {suggest(stage, stages.STAGES)}')
+    if plan.situation.machine is None and not plan.situation.recording and stage in stages.COLLECTING:
+        raise GpuwhyError(f"{plan.study.path}: a GPU is needed to rerun the {stage} stage, and none was found")
+    if variant is None:
+        return [stage]
+    if variant not in plan.study.variants:
+        raise GpuwhyError(
+            f'{plan.study.path}: variant "{variant}" is not defined; {suggest(variant, plan.study.variants)}'
+        )
+    plan.add_profiles()
+    jobs = [job for job in plan.at(stage) if not job.subjects or any(s.variant == variant for s in job.subjects)]
+    return [str(plan.path(job)) for job in jobs]
+
+
+class StudyWorkflow:
+    def __init__(self, plan: Plan, reruns: list[str], workflow: Any, checkpoints: Any) -> None:
+        self._plan, self._reruns, self._workflow, self._checkpoints = plan, reruns, workflow, checkpoints
+        self._begun = False
+        self.results = plan.results.as_posix()
+        # -P keeps a file in the user's folder from being imported in the place of a library.
+        self.job_command = shlex.join([sys.executable, "-P", "-m", "gpuwhy.pipeline.job", str(plan.situation.path)])
+
+    def raw(self, stage: str) -> str:
+        return f"{self.results}/{self._plan.situation.root}/{stage}/{{job}}/{{done}}.json"
+
+    def derived(self, stage: str) -> str:
+        return f"{self.results}/{DERIVED}/{stage}/{{job}}/{{done}}.json"
+
+    def only(self, stage: str) -> str:
+        """The receipt of a stage that has one job."""
+        return next(iter(self._paths(self._plan.at(stage))), f"{self.results}/{DERIVED}/{stage}/unused")
+
+    def published(self, stage: str) -> list[str]:
+        return [f"{self.results}/{name}" for name in stages.PUBLISHED[stage]]
+
+    def conclusion(self, stage: str) -> str:
+        return conclusion_path(self._plan, stage).as_posix()
+
+    def target(self, stage: str | None = None) -> Callable[[Any], list[str]]:
+        """The input function of a stage's target, or of the default one."""
+
+        def inputs(_: Any) -> list[str]:
+            self._begin()
+            settings = self._workflow.dag_settings
+            # -R makes a rule a target too. Concluding there would end a failed study before its report is written.
+            only_forced = stage in settings.forcerun and stage not in settings.targets
+            return [] if only_forced else [self.conclusion(stage or stages.STAGES[-1])]
+
+        return inputs
+
+    def _begin(self) -> None:
+        """What must wait until Snakemake builds its graph, since only then are its options known."""
+        if self._begun:
+            return
+        self._begun, dag = True, self._workflow.dag
+        # `-R timing` means the rule that does the timing, and not just the target that waits for it.
+        for name in [*self._reruns, *(rule.name for rule in dag.forcerules)]:
+            if name in stages.RULES:
+                dag.forcerules.add(self._workflow.get_rule(stages.RULES[name]))
+            else:
+                dag.forcefiles.add(name)
+        if not self._workflow.dryrun:
+            self._plan.situation.save()
+
+    def needs(self, stage: str) -> Callable[[Any], list[str]]:
+        """The input function of a stage's rule."""
+
+        def inputs(wildcards: Any) -> list[str]:
+            self._begin()
+            plan = self._plan
+            if not wildcards:
+                jobs = [need for job in plan.at(stage) for need in job.needs]
+                return self._paths([*jobs, *self._profiles()] if stage == "claims" else jobs)
+            ending = f"{stage}/{wildcards.job}/{wildcards.done}.json"
+            if stage == "profile" and f"{plan.situation.root}/{ending}" not in plan.jobs:
+                plan.add_profiles()
+            job = plan.jobs.get(f"{plan.situation.root}/{ending}") or plan.jobs[f"{DERIVED}/{ending}"]
+            return self._paths(job.needs)
+
+        return inputs
+
+    def concluded(self, wildcards: Any) -> list[str]:
+        """The inputs of a target: its stage's receipts, and the top-level files that it and earlier stages publish."""
+        stage = wildcards.stage
+        jobs = self._profiles() if stage == "profile" else self._plan.at(stage)
+        so_far = stages.STAGES[: stages.STAGES.index(stage) + 1]
+        return [*self._paths(jobs), *(p for name in stages.PUBLISHED if name in so_far for p in self.published(name))]
+
+    def _profiles(self) -> list[Job]:
+        if self._plan.select is None:
+            return []
+        getattr(self._checkpoints, stages.RULES["select"]).get()  # raises until the checkpoint has run
+        return self._plan.add_profiles()
+
+    def _paths(self, jobs: Iterable[Job]) -> list[str]:
+        return [self._plan.path(job).as_posix() for job in jobs]

@@ -1,0 +1,163 @@
+"""One claim's part of the report."""
+
+from collections.abc import Iterator, Mapping
+
+from gpuwhy import units
+from gpuwhy.claims.facts import Facts, Json
+from gpuwhy.claims.predictions import BETWEEN_PROCESSES
+from gpuwhy.report import wording
+from gpuwhy.report.blocks import (
+    Block,
+    Bullets,
+    Code,
+    Heading,
+    Link,
+    Paragraph,
+    Span,
+    Table,
+    Terms,
+    Text,
+    Verdict,
+    joined,
+    with_code,
+)
+from gpuwhy.study.model import DEFAULT_CASE, Subject
+
+_FORMATS = {"ns": units.duration, "bytes": units.size, "count": units.number}
+# The file of each stage that a reader wants first. A job's record leads to the rest.
+_FIRST_FILE = {
+    "gate": "gate.json",
+    "capture": "trace.sqlite",
+    "stats": "repetitions.json",
+    "profile": "kernels.json",
+    "sass": "sass.json",
+}
+
+
+def claim_section(claim: Json, anchor: str, outcome: Json, variants: Mapping[str, Facts]) -> Iterator[Block]:
+    baseline, treatment = variants[claim["baseline"]].subject, variants[claim["treatment"]].subject
+    yield Heading(2, [f"Claim: {claim['id']} ", Verdict(claim["verdict"])], anchor)
+    yield Bullets([with_code(reason) for reason in claim["reasons"]])
+    yield Terms(
+        [
+            ("Mechanism", claim["mechanism"]),
+            ("Workload", workload(baseline)),
+            ("Boundary", _boundaries(baseline, treatment)),
+            ("Baseline", _variant(baseline)),
+            ("Treatment", _variant(treatment)),
+            ("End-to-end effect", _effect(claim, outcome)),
+        ]
+    )
+    if claim["predictions"]:
+        yield Heading(3, "Kernel and subsystem results")
+        yield Table(
+            ["Measure, for one repetition", "Prediction", ">Baseline", ">Treatment", "Outcome"],
+            [[_measure(p), _change(p), *_amounts(p), _outcome(p)] for p in claim["predictions"]],
+        )
+    if claim["rivals"]:
+        yield Heading(3, "Rivals")
+        yield Table(
+            ["Rival", "Control", "What the control moved", ">Effect on time, at most", "Outcome"],
+            [_rival(rival) for rival in claim["rivals"]],
+        )
+        yield Paragraph("The effect on time is 1 − shorter time / longer time, of control and baseline.", "note")
+
+    yield Heading(3, "Limits")
+    limits = [*claim["limits"], "The verdict is for this workload, at these parameters, on this machine."]
+    if variants[claim["baseline"]].capture and any(p["unit"] == "ns" for p in claim["predictions"]):
+        limits.append(
+            "Captured durations come from one traced process a variant, and tracing slows the host. They show the "
+            f"mechanism, are no score, and contradict a prediction only with {BETWEEN_PROCESSES:.0%} to spare."
+        )
+    yield Bullets([with_code(limit) for limit in limits])
+    yield Heading(3, "Evidence")
+    involved = dict.fromkeys([claim["baseline"], claim["treatment"], *(rival["control"] for rival in claim["rivals"])])
+    yield Terms([(name, evidence_links(variants[name])) for name in involved])
+
+
+def workload(subject: Subject) -> list[Span]:
+    program = ":".join(subject.workload).rpartition("/")[2] if subject.workload else " ".join(subject.command)
+    params = ", ".join(f"{name} = {value}" for name, value in subject.params.items())
+    case = "" if subject.case == DEFAULT_CASE else f" (case {subject.case})"
+    return [Code(program), f", with {params}{case}" if params else ""]
+
+
+def boundary(subject: Subject) -> str:
+    given = subject.boundary
+    parts = [
+        f"{word} {text.rstrip('.')}."
+        for word, text in (("Includes", given.includes), ("Excludes", given.excludes))
+        if text
+    ]
+    return f"“{given.name}”. {' '.join(parts) or 'One repetition of the workload; the study says no more.'}"
+
+
+def evidence_links(facts: Facts) -> list[Span]:
+    links: list[Span] = []
+    for item in facts.evidence:
+        name = _FIRST_FILE.get(item.stage)
+        kernel = f" of {item.json('profile.json')['name']}" if item.stage == "profile" else ""
+        links.append(
+            Link(item.stage + kernel, item.relative(name) if name in item.names and name else item.record_path)
+        )
+    return joined(links)
+
+
+def _boundaries(baseline: Subject, treatment: Subject) -> str:
+    if baseline.boundary == treatment.boundary:
+        return boundary(baseline)
+    return f"They differ. Baseline: {boundary(baseline)} Treatment: {boundary(treatment)}"
+
+
+def _variant(subject: Subject) -> Text:
+    return [Code(subject.variant), f": {subject.description}" if subject.description else ""]
+
+
+def _effect(claim: Json, outcome: Json) -> str:
+    if claim["measured_saving"] is None:
+        return "Not reported, since a gate failed."
+    times = {
+        row["variant"]: units.duration(row["wall_ns"]) for row in outcome["timings"] if row["case"] == claim["case"]
+    }
+    compared = next(
+        c for c in outcome["comparisons"] if (c["variant"], c["case"]) == (claim["treatment"], claim["case"])
+    )
+    sentences = [
+        f"From {times[claim['baseline']]} to {times[claim['treatment']]} a repetition, with no profiler.",
+        f"The saving is {wording.saving(claim)} of the baseline's time.",
+    ]
+    if claim["predicted_saving"] is not None:
+        sentences.append(
+            f"From the baseline's evidence alone, {units.percent(claim['predicted_saving'])} was predicted."
+        )
+    return " ".join([*sentences, *compared["notes"]])
+
+
+def _measure(tested: Json) -> list[Span]:
+    measure = Code(tested["measure"])
+    return [measure, " of ", Code(tested["name"])] if tested["name"] else [measure]
+
+
+def _change(tested: Json) -> str:
+    if tested["change"] == "same":
+        return f"same, within {tested['within'] * 100:g}%"
+    return f"{tested['change']}, by {tested['by'] * 100:g}% or more" if tested["by"] else str(tested["change"])
+
+
+def _amounts(tested: Json) -> list[str]:
+    return ["–" if tested[side] is None else _FORMATS[tested["unit"]](tested[side]) for side in ("before", "after")]
+
+
+def _outcome(tested: Json) -> Text:
+    return [Verdict(tested["outcome"]), *(with_code(f" {tested['limit']}") if tested["limit"] else [])]
+
+
+def _rival(rival: Json) -> list[Text]:
+    moves = rival["moves"]
+    return [
+        [Code(rival["id"]), f": {rival['mechanism']}" if rival["mechanism"] else ""],
+        Code(rival["control"]),
+        [*_measure(moves), f": {moves['limit'] or ' → '.join(_amounts(moves))}"],
+        "–" if rival["largest_effect"] is None else units.percent(rival["largest_effect"]),
+        Verdict("rejected" if rival["rejected"] else "not rejected"),
+    ]

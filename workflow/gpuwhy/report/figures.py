@@ -1,0 +1,78 @@
+"""The report's figures, as SVG text that is the same for the same data."""
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, PercentFormatter
+
+from gpuwhy.claims.facts import Json
+from gpuwhy.units import duration, shortened
+
+INK, SOFT, BLUE, PALE = "#1c2430", "#596577", "#1d5bb8", "#c9d9f2"
+VERDICT_COLOURS = {"supported": "#1a7f41", "refuted": "#b3382c", "inconclusive": "#a87800"}
+WIDTH_IN = 9.6
+
+
+@contextmanager
+def canvas(height_in: float) -> Iterator[Axes]:
+    style = {"svg.hashsalt": "gpuwhy", "text.parse_math": False, "font.size": 10, "axes.edgecolor": SOFT}
+    with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type, unused-ignore]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        axes = Figure(figsize=(WIDTH_IN, height_in), layout="constrained").subplots()
+        axes.spines[["top", "right", "left"]].set_visible(False)
+        axes.tick_params(axis="y", length=0)
+        yield axes
+
+
+def svg(axes: Axes) -> str:
+    text = io.StringIO()
+    assert isinstance(axes.figure, Figure)
+    axes.figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
+    return text.getvalue()
+
+
+def label_rows(axes: Axes, labels: Sequence[str]) -> None:
+    printable = ["".join(c if c.isprintable() else " " for c in shortened(label, 36)) for label in labels]
+    axes.set_yticks(range(len(labels)), printable)
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+
+
+def time_axis(axes: Axes, label: str) -> None:
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda ns, _: duration(ns) if ns else "0"))
+    axes.set_xlabel(label)
+
+
+def timings(rows: Sequence[Json]) -> str:
+    with canvas(0.8 + 0.36 * len(rows)) as axes:
+        for y, row in enumerate(rows):
+            axes.barh(y, row["wall_ns"], height=0.6, color=PALE)
+            axes.plot(row["process_medians_ns"], [y] * len(row["process_medians_ns"]), "o", color=BLUE, ms=4, alpha=0.7)
+        label_rows(axes, [row["variant"] for row in rows])
+        time_axis(axes, "wall time of one repetition")
+        return svg(axes)
+
+
+def savings(claims: Sequence[Json]) -> str:
+    with canvas(1.15 + 0.36 * len(claims)) as axes:
+        axes.axvline(0, color=SOFT, lw=0.6)
+        for y, claim in enumerate(claims):
+            colour = VERDICT_COLOURS[claim["verdict"]]
+            axes.plot([claim["saving_ci_low"], claim["saving_ci_high"]], [y, y], color=colour, lw=3, alpha=0.5)
+            axes.plot(claim["measured_saving"], y, "o", color=colour)
+            axes.plot(claim["least_saving"], y, "|", color=INK, ms=16)
+            if claim["predicted_saving"] is not None:
+                axes.plot(claim["predicted_saving"], y, "D", color=BLUE, mfc="none", ms=8)
+        axes.plot([], [], "o-", color=SOFT, label="measured, with its interval")
+        if any(claim["predicted_saving"] is not None for claim in claims):
+            axes.plot([], [], "D", color=BLUE, mfc="none", label="predicted")
+        axes.plot([], [], "|", color=INK, ms=12, label="least that the claim needs")
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+        label_rows(axes, [claim["id"] for claim in claims])
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.set_xlabel("saving: 1 − treatment's time / baseline's time")
+        return svg(axes)

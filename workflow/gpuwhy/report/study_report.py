@@ -1,0 +1,187 @@
+"""A study's report, with the answer first."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from gpuwhy import units
+from gpuwhy.claims.facts import Facts, Json
+from gpuwhy.report import figures, mechanism_section, wording
+from gpuwhy.report.blocks import (
+    Block,
+    Bullets,
+    Code,
+    Figure,
+    Heading,
+    Link,
+    Paragraph,
+    Strong,
+    Table,
+    Terms,
+    Text,
+    Verdict,
+    with_code,
+)
+from gpuwhy.report.claim_section import boundary, claim_section, evidence_links, workload
+from gpuwhy.study.model import DEFAULT_CASE, Study
+
+MOST_TIMING_FIGURES = 8  # a long sweep reads better as a table
+_REFERENCES = {
+    "workload": "the workload's own reference",
+    "command": "the reference command",
+    "expected": "the expected file",
+    "baseline": "the baseline's output",
+    "checker": "the study's checker",
+    "harness": "the program's own check",
+    "none": "nothing",
+}
+
+
+def compose(
+    study: Study, outcome: Json, subjects: Sequence[Facts], reasons: Mapping[tuple[str, str, str], str]
+) -> Iterator[Block]:
+    yield Heading(1, study.question or study.name)
+    replayed = " Nothing was measured for this report: it was derived afresh from that recording."
+    recorded = outcome["evidence"]["origin"] == "recorded"
+    yield Paragraph([Strong(study.name), f". {outcome['evidence']['statement']}{replayed * recorded}"], "banner")
+    yield from _answer(outcome)
+    for number, claim in enumerate(outcome["claims"], 1):
+        variants = {facts.subject.variant: facts for facts in subjects if facts.subject.case == claim["case"]}
+        yield from claim_section(claim, f"claim-{number}", outcome, variants)
+    yield from _timing(study, outcome)
+    yield from mechanism_section.captures(subjects)
+    yield from mechanism_section.kernels(subjects, reasons)
+    yield from _gates(subjects)
+    if outcome["limits"]:
+        yield Heading(2, "Limits")
+        yield Bullets([with_code(limit) for limit in outcome["limits"]])
+    yield from _provenance(subjects)
+
+
+def _answer(outcome: Json) -> Iterator[Block]:
+    for gate in outcome["gates"]:
+        if gate["status"] == "failed":
+            failure = wording.gate_failure(gate)
+            yield Paragraph([Verdict("failed"), f" T{failure[1:]}. No figure of this variant is reported."], "lead")
+    for number, claim in enumerate(outcome["claims"], 1):
+        predicted = (
+            "" if claim["predicted_saving"] is None else f"; {units.percent(claim['predicted_saving'])} was predicted"
+        )
+        effect = f" saves {wording.saving(claim)} of the time of {claim['baseline']}{predicted}. "
+        yield Paragraph(
+            [
+                *(Verdict(claim["verdict"]), " ", Strong(claim["mechanism"]), " ", Code(claim["treatment"])),
+                " was not compared. " if claim["measured_saving"] is None else effect,
+                Link(f"Claim: {claim['id']}", f"#claim-{number}"),
+            ],
+            "lead",
+        )
+    if measured := [claim for claim in outcome["claims"] if claim["measured_saving"] is not None]:
+        caption = (
+            f"Each treatment's saving, timed with no profiler. Intervals are at {units.percent(outcome['confidence'])}."
+        )
+        yield Figure("savings", figures.savings(measured), caption)
+    if not outcome["claims"]:
+        for row in outcome["comparisons"]:
+            sentence = f" takes {wording.ratio(row)} of the time of {row['baseline']}. {' '.join(row['notes'])}"
+            yield Paragraph([Verdict(row["verdict"]), " ", Strong(wording.subject(row)), sentence], "lead")
+        for row in [] if outcome["comparisons"] else outcome["timings"]:
+            yield Paragraph([Strong(wording.subject(row)), f" takes {units.duration(row['wall_ns'])}."], "lead")
+
+
+def _timing(study: Study, outcome: Json) -> Iterator[Block]:
+    if not (timings := outcome["timings"]):
+        return
+    yield Heading(2, "Timing")
+    first = study.subject(timings[0]["variant"], timings[0]["case"])
+    boundaries = dict.fromkeys(boundary(subject) for subject in study.subjects)
+    yield Terms([("Workload", workload(first)), *(("Boundary", text) for text in boundaries)])
+    compared = {(row["variant"], row["case"]): row for row in outcome["comparisons"]}
+    events, counted = (any(row[name] for row in timings) for name in ("gpu_ns", "counters"))
+    rows = []
+    for row in timings:
+        comparison = compared.get((row["variant"], row["case"]))
+        cells: list[Text] = [Code(wording.subject(row)), units.duration(row["wall_ns"])]
+        cells += [units.duration(row["gpu_ns"]) if row["gpu_ns"] else "–"] * events
+        cells += [", ".join(f"{name} {units.number(value)}" for name, value in row["counters"].items())] * counted
+        if comparison:
+            against = f" against {comparison['baseline']}. {' '.join(comparison['notes'])}"
+            cells += [wording.ratio(comparison), [Verdict(comparison["verdict"]), against.rstrip(". ")]]
+        rows.append(cells if comparison else [*cells, "–", ""])
+    headers = ["Variant", ">Wall time", *[">CUDA-event time"] * events, *["Work"] * counted]
+    yield Table([*headers, ">Time / baseline's time", "Verdict"], rows)
+    yield Paragraph(
+        f"Each time is the median over {len(timings[0]['process_medians_ns'])} fresh processes of each one's median. "
+        "The variants alternate in seeded blocks. A ratio is the geometric mean of the blocks' ratios, with its "
+        f"{units.percent(outcome['confidence'])} interval; “same” means that the interval is within "
+        f"{units.percent(outcome['margin'])} of 1.",
+        "note",
+    )
+    for number, case in enumerate(study.cases if len(study.cases) <= MOST_TIMING_FIGURES else (), 1):
+        if of_case := [row for row in timings if row["case"] == case]:
+            where = "" if case == DEFAULT_CASE else f"Case {case}. "
+            caption = f"{where}Each dot is one process's median, and each bar the median of the dots."
+            yield Figure(f"timing-{number}", figures.timings(of_case), caption)
+
+
+def _gates(subjects: Sequence[Facts]) -> Iterator[Block]:
+    def rule(facts: Facts) -> str:
+        gate = facts.subject.gate
+        if gate is None or gate.compare in ("checker", "harness"):
+            return "–"
+        tolerance = f"rtol {gate.rtol or 0:g}, atol {gate.atol or 0:g}" if gate.rtol or gate.atol else "exact"
+        return tolerance + (
+            f"; {units.percent(gate.mismatch_share)} of values may differ" if gate.mismatch_share else ""
+        )
+
+    yield Heading(2, "Gates and evidence")
+    yield Table(
+        ["Variant", "Gate", "Checked against", "Tolerance", "Evidence"],
+        [
+            [
+                Code(f.subject.label),
+                Verdict(f.gate["status"]),
+                _REFERENCES[f.gate["reference"]],
+                rule(f),
+                evidence_links(f),
+            ]
+            for f in subjects
+        ],
+    )
+
+
+def _provenance(subjects: Sequence[Facts]) -> Iterator[Block]:
+    records = [item.record for facts in subjects for item in facts.evidence if "machine" in item.record]
+    machines = [record["machine"] for record in records]
+    processes = [timed for facts in subjects for timed in facts.processes]
+    states = [timed["gpu_after"] for timed in processes if timed["gpu_after"]]
+    builds = [item.json("build.json") for facts in subjects for item in facts.of_stage("build")]
+
+    def spread(values: Sequence[int | None], unit: str) -> list[str]:
+        known = sorted({value for value in values if value is not None})
+        return [f"{known[0]}{f' to {known[-1]}' * (len(known) > 1)} {unit}"] if known else []
+
+    terms = {
+        "GPU": [f"{m['gpu']['name']}, {m['gpu']['arch']}, driver {m['gpu']['driver']}" for m in machines if m["gpu"]],
+        "Clocks": [
+            *spread([state["sm_mhz"] for state in states], "MHz (SM)"),
+            *spread([state["memory_mhz"] for state in states], "MHz (memory), read after each timed process"),
+        ],
+        "Host": [
+            *(f"{machine['cpu']}, {machine['system']}" for machine in machines),
+            *spread([len(timed["cpus"]) for timed in processes], "CPUs allowed"),
+            *spread([timed["threads"] for timed in processes], "threads a process"),
+        ],
+        "Build": [" ".join([build["compiler"], *build["flags"]]) for build in builds if build["compiler"]],
+        "Tools": [f"{name} {version}" for record in records for name, version in record["tools"].items()],
+    }
+    yield Heading(2, "Machine and provenance")
+    yield Terms([(term, "; ".join(dict.fromkeys(values))) for term, values in terms.items() if values])
+    yield Paragraph(
+        [
+            *(
+                Link("claims.json", "claims.json"),
+                " holds the verdicts as data. ",
+                Link("manifest.json", "manifest.json"),
+            ),
+            *(" holds each file's SHA-256, inputs and commands; check it with ", Code("gpuwhy verify"), "."),
+        ]
+    )

@@ -1,0 +1,165 @@
+"""Read a study file as YAML 1.2, check it against the schema, and remember the line of each value."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jsonschema import Draft202012Validator, ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from gpuwhy import bundled
+from gpuwhy.errors import GpuwhyError, suggest
+from gpuwhy.study.model import Where
+
+MOST_BYTES = 1 << 20
+MOST_VALUES = 200_000  # aliases can make a small file expand without end
+_KINDS = {"object": "a mapping", "array": "a list", "string": "text", "integer": "a whole number", "number": "a number"}
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    text: str
+    data: dict[str, Any]
+    lines: Mapping[Where, int]
+
+    def error(self, where: Where, message: str) -> GpuwhyError:
+        while where and where not in self.lines:
+            where = where[:-1]
+        return GpuwhyError(f"{self.path}:{self.lines.get(where, 1)}: {message}")
+
+
+def read(path: Path) -> Document:
+    text = _text(path)
+    schema = json.loads((bundled.SCHEMAS / "study.schema.json").read_text())
+    reader = _Reader(path, schema)
+    try:
+        root = reader.yaml.compose(text)
+        data = None if root is None else reader.value(root, schema, ())
+    except MarkedYAMLError as error:
+        raise _syntax_error(path, text, error) from None
+    except YAMLError as error:
+        raise GpuwhyError(f"{path}: not YAML: {str(error).splitlines()[0]}") from None
+    except RecursionError:
+        raise GpuwhyError(f"{path}: nested too deeply, or an alias refers to itself") from None
+    if not isinstance(data, dict):
+        raise GpuwhyError(f"{path}:1: a study is a mapping with at least `name` and `variants`")
+    document = Document(path, text, data, reader.lines)
+    # An unknown key is often the cause of a missing one, so it goes first.
+    faults = sorted(Draft202012Validator(schema).iter_errors(data), key=lambda e: e.validator != "additionalProperties")
+    if faults:
+        raise document.error(*_explain(faults[0]))
+    return document
+
+
+def _text(path: Path) -> str:
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(MOST_BYTES + 1)
+        if len(content) > MOST_BYTES:
+            raise GpuwhyError(f"{path}: over {MOST_BYTES:,} bytes, which is too large for a study file")
+        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise GpuwhyError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise GpuwhyError(f"{path}:{line}: not UTF-8 text; save the file as UTF-8") from None
+
+
+class _Reader:
+    """Turns YAML nodes into values. Where the schema wants text, `12.10` and `true` stay as they were typed."""
+
+    def __init__(self, path: Path, schema: dict[str, Any]) -> None:
+        self.path, self.definitions = path, schema["$defs"]
+        self.yaml = YAML(typ="safe", pure=True)
+        self.lines: dict[Where, int] = {}
+
+    def value(self, node: Node, schema: dict[str, Any], where: Where) -> Any:
+        self.lines.setdefault(where, node.start_mark.line + 1)
+        if len(self.lines) > MOST_VALUES:
+            raise self._error(node, f"the file expands to over {MOST_VALUES:,} values")
+        if "$ref" in schema:
+            schema = self.definitions[schema["$ref"].rpartition("/")[2]]
+        if isinstance(node, SequenceNode):
+            return [self.value(item, schema.get("items", {}), (*where, i)) for i, item in enumerate(node.value)]
+        if isinstance(node, MappingNode):
+            mapping = {}
+            for name, (key, item) in self._entries(node).items():
+                self.lines[(*where, name)] = key.start_mark.line + 1
+                inner = schema.get("properties", {}).get(name) or schema.get("additionalProperties") or {}
+                mapping[name] = self.value(item, inner, (*where, name))
+            return mapping
+        return self._scalar(node, "string" in schema.get("type", ()))
+
+    def _entries(self, node: MappingNode) -> dict[str, tuple[Node, Node]]:
+        merged: dict[str, tuple[Node, Node]] = {}
+        own: dict[str, tuple[Node, Node]] = {}
+        for key, item in node.value:
+            if not isinstance(key, ScalarNode):
+                raise self._error(key, "a key must be text; put quotes around a value that starts with {")
+            if str(key.tag).endswith(":merge"):
+                for source in item.value if isinstance(item, SequenceNode) else [item]:
+                    if not isinstance(source, MappingNode):
+                        raise self._error(key, "<< merges mappings only")
+                    merged = self._entries(source) | merged
+            elif key.value in own:
+                first = own[key.value][0].start_mark.line + 1
+                raise self._error(key, f'"{key.value}" is already given on line {first}; remove or rename one')
+            else:
+                own[key.value] = (key, item)
+        return merged | own
+
+    def _scalar(self, node: Node, wants_text: bool) -> Any:
+        kind = str(node.tag).rpartition(":")[2]
+        if "\0" in node.value:
+            raise self._error(node, "text can't hold a NUL character")
+        if kind not in ("null", "bool", "int", "float") or (wants_text and node.value):
+            return node.value
+        try:
+            value = self.yaml.constructor.construct_object(node)
+        except (ValueError, KeyError):
+            raise self._error(node, f'"{node.value}" is not a valid {kind}') from None
+        if isinstance(value, float) and not math.isfinite(value):
+            raise self._error(node, f"{node.value} is not a finite number")
+        return value
+
+    def _error(self, node: Node, message: str) -> GpuwhyError:
+        return GpuwhyError(f"{self.path}:{node.start_mark.line + 1}: {message}")
+
+
+def _syntax_error(path: Path, text: str, error: MarkedYAMLError) -> GpuwhyError:
+    mark = error.problem_mark or error.context_mark
+    if text[mark.index : mark.index + 1] == "\t":
+        return GpuwhyError(f"{path}:{mark.line + 1}: YAML allows no tab here; use spaces")
+    context = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
+    return GpuwhyError(f"{path}:{mark.line + 1}: not valid YAML: {error.problem}{context}")
+
+
+def _explain(error: ValidationError) -> tuple[Where, str]:
+    where: Where = tuple(error.absolute_path)
+    name = ".".join(map(str, where)) or "the study"
+    schema: Any = error.schema
+    found: Any = error.instance
+    rule: Any = error.validator_value
+    match error.validator:
+        case "additionalProperties":
+            key = next(key for key in found if key not in schema["properties"])
+            return (*where, key), f'unknown key "{key}" in {name}; {suggest(key, schema["properties"])}'
+        case "required":
+            return where, f'{name} needs the key "{next(key for key in rule if key not in found)}"'
+        case "enum":
+            return where, f'{name} can\'t be "{found}"; {suggest(str(found), rule)}'
+        case "type":
+            kinds = [_KINDS.get(kind, "empty") for kind in ([rule] if isinstance(rule, str) else rule)]
+            shown = "empty" if found is None else json.dumps(found, ensure_ascii=False)[:60]
+            return where, f"{name} must be {' or '.join(kinds)}, but is {shown}"
+        case "pattern" if "description" in schema:
+            return where, f'{name} must be {schema["description"]}, but is "{found}"'
+        case "exclusiveMaximum" if rule == 1:
+            return where, f"{name} is a share below 1, but is {found}; write 20% as 0.2"
+    return where, f"{name}: {error.message}"

@@ -1,0 +1,174 @@
+"""A study as typed objects. `config/README.md` says what each setting means."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+Where = tuple[str | int, ...]  # the place of a value in the study file
+Argv = tuple[str, ...]
+Change = Literal["up", "down", "same"]
+
+DEFAULT_CASE = "default"
+DEFAULT_MARGIN = 0.02
+DEFAULT_TIMEOUT_S = 600.0
+
+
+@dataclass(frozen=True)
+class Build:
+    cuda: tuple[str, ...] = ()
+    executable: str | None = None
+    compiler: str = "auto"
+    arch: str | None = None
+    flags: tuple[str, ...] = ()
+    command: Argv = ()
+    outputs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Gate:
+    compare: str
+    file: str | None = None
+    pattern: str | None = None
+    dtype: str | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    mismatch_share: float = 0.0
+    reference: Argv = ()
+    expected: str | None = None
+    checker: Argv = ()
+
+
+@dataclass(frozen=True)
+class Boundary:
+    name: str = "default"
+    includes: str | None = None
+    excludes: str | None = None
+
+
+@dataclass(frozen=True)
+class Timing:
+    processes: int = 8
+    warmups: int = 3
+    repetitions: int = 10
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Capture:
+    repetitions: int = 5
+    trace: tuple[str, ...] = ()
+    range: str | None = None
+    graphs: str = "node"
+    options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Profile:
+    kernels: tuple[str, ...] | None = None
+    most: int = 3
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One variant at one case: the thing that is run."""
+
+    variant: str
+    case: str
+    baseline: str | None
+    description: str | None
+    command: Argv
+    workload: tuple[str, str] | None  # file and class
+    interpreter: str | None
+    params: Mapping[str, Any]
+    env: Mapping[str, str]
+    sources: tuple[str, ...]
+    outputs: tuple[str, ...]
+    build: Build | None
+    gate: Gate | None
+    boundary: Boundary
+    written: Mapping[str, Any]  # the settings that a measurement depends on, with no default filled in
+
+    @property
+    def label(self) -> str:
+        return label(self.variant, self.case)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    measure: str
+    change: Change
+    name: str | None = None
+    by: float | None = None
+    within: float | None = None
+    where: Where = field(default=(), compare=False)
+
+
+@dataclass(frozen=True)
+class Rival:
+    id: str
+    control: str
+    moves: Prediction
+    mechanism: str | None = None
+
+
+@dataclass(frozen=True)
+class Claim:
+    id: str
+    mechanism: str
+    treatment: str
+    baseline: str
+    case: str
+    least_saving: float
+    cause: str | None
+    predict: tuple[Prediction, ...]
+    rivals: tuple[Rival, ...]
+
+    @property
+    def predictions(self) -> tuple[Prediction, ...]:
+        """The claim's own predictions, and what its rivals' controls must move."""
+        return (*self.predict, *(rival.moves for rival in self.rivals))
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    path: Path
+    question: str | None
+    device: str
+    margin: float
+    timeout_s: float
+    cpus: int | None
+    threads: int | None
+    timing: Timing
+    capture: Capture
+    profile: Profile
+    subjects: tuple[Subject, ...]
+    claims: tuple[Claim, ...]
+    written: Mapping[str, Any]
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @property
+    def cases(self) -> list[str]:
+        return list(dict.fromkeys(subject.case for subject in self.subjects))
+
+    @property
+    def variants(self) -> list[str]:
+        return list(dict.fromkeys(subject.variant for subject in self.subjects))
+
+    def at(self, case: str) -> list[Subject]:
+        return [subject for subject in self.subjects if subject.case == case]
+
+    def subject(self, variant: str, case: str) -> Subject:
+        return next(subject for subject in self.at(case) if subject.variant == variant)
+
+    def root(self, subject: Subject) -> Subject:
+        """The end of a subject's chain of baselines. Subjects with one root are compared with each other."""
+        return subject if subject.baseline is None else self.root(self.subject(subject.baseline, subject.case))
+
+
+def label(variant: str, case: str) -> str:
+    return variant if case == DEFAULT_CASE else f"{variant} ({case})"

@@ -1,0 +1,277 @@
+"""Turn a study file's checked values into a Study: inherit settings, expand cases, follow names."""
+
+import itertools
+import json
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from gpuwhy.errors import GpuwhyError, suggest
+from gpuwhy.study import model
+from gpuwhy.study.model import Argv, Where
+
+Fault = Callable[[Where, str], GpuwhyError]
+
+MOST_SUBJECTS = 10_000
+_MERGED = ("params", "env", "build", "gate")  # a variant changes single keys of these, and replaces the rest whole
+_MEASURED = ("command", "workload", "interpreter", "params", "env", "sources", "outputs", "build", "gate")
+_SHELL_OPERATORS = {"|", "||", "&&", ";", "<", ">", ">>", "2>", "2>&1", "&"}
+
+
+def resolve(data: Mapping[str, Any], path: Path, fault: Fault) -> model.Study:
+    if data["name"] == "recorded":
+        raise fault(("name",), "results/recorded holds the recordings; give the study another name")
+    subjects = tuple(subject for name in data["variants"] for subject in _subjects(data, name, fault))
+    _check_baselines(subjects, fault)
+    claims = [_claim(claim, ("claims", i), subjects, fault) for i, claim in enumerate(data.get("claims", ()))]
+    for i, claim in enumerate(claims):
+        if any(claim.id == other.id for other in claims[:i]):
+            raise fault(("claims", i, "id"), f'two claims have the id "{claim.id}"; rename one')
+    return model.Study(
+        name=data["name"],
+        path=path,
+        question=data.get("question"),
+        device=data.get("device", "cuda"),
+        margin=data.get("margin", model.DEFAULT_MARGIN),
+        timeout_s=data.get("timeout_s", model.DEFAULT_TIMEOUT_S),
+        cpus=_whole(data.get("cpus")),
+        threads=_whole(data.get("threads")),
+        timing=model.Timing(**_fields(data.get("timing", {}))),
+        capture=model.Capture(**_fields(data.get("capture", {}))),
+        profile=model.Profile(**_fields(data.get("profile", {}))),
+        subjects=subjects,
+        claims=tuple(claims),
+        written=data,
+    )
+
+
+def _whole(value: Any) -> Any:
+    """JSON Schema takes 1e3 as an integer, and so must we."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _fields(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else _whole(value) for key, value in settings.items()}
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _case_label(point: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={_text(value)}" for key, value in sorted(point.items())) or model.DEFAULT_CASE
+
+
+def _fill(value: Any, params: Mapping[str, Any]) -> Any:
+    """Put parameters in the place of `{name}`. Other braces are the user's own, and stay."""
+    if isinstance(value, str):
+        return re.sub(r"\{([\w-]+)\}", lambda m: _text(params[m[1]]) if m[1] in params else m[0], value)
+    if isinstance(value, list):
+        return [_fill(item, params) for item in value]
+    if isinstance(value, dict):
+        return {key: item if key == "pattern" else _fill(item, params) for key, item in value.items()}
+    return value
+
+
+def _argv(command: str | list[str], where: Where, fault: Fault) -> list[str]:
+    if isinstance(command, list):
+        return command
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise fault(where, f"can't split this command into words: {error}") from None
+    if not words:
+        raise fault(where, "the command is empty")
+    if operator := next((word for word in command.split() if word in _SHELL_OPERATORS and word in words), None):
+        raise fault(where, f'commands run with no shell, so "{operator}" has no effect; write [sh, -c, "..."]')
+    return words
+
+
+def _subjects(data: Mapping[str, Any], name: str, fault: Fault) -> list[model.Subject]:
+    own = data["variants"][name] or {}
+
+    def where(key: str, *inner: str) -> Where:
+        in_variant = key in own and (not inner or inner[0] in own[key])
+        return ("variants", name, key, *inner) if in_variant or key not in data else (key, *inner)
+
+    settings: dict[str, Any] = {key: own.get(key, data.get(key)) for key in _MEASURED if key in own or key in data}
+    settings |= {key: data.get(key, {}) | own.get(key, {}) for key in _MERGED if key in settings}
+    for given, other in (("command", "workload"), ("workload", "command")):
+        if given in own and other not in own:
+            settings.pop(other, None)
+    if ("command" in settings) == ("workload" in settings):
+        raise fault(("variants", name), f'variant "{name}" needs exactly one of `command` and `workload`')
+    if "command" in settings:
+        settings["command"] = _argv(settings["command"], where("command"), fault)
+    for key, inner in (("build", "command"), ("gate", "reference"), ("gate", "checker")):
+        if inner in settings.get(key, {}):
+            settings[key][inner] = _argv(settings[key][inner], where(key, inner), fault)
+
+    first = next(iter(data["variants"]))
+    baseline = own.get("baseline", first)
+    if baseline not in data["variants"]:
+        raise fault(where("baseline"), f'variant "{baseline}" is not defined; {suggest(baseline, data["variants"])}')
+
+    subjects = []
+    for case, point in _cases(own.get("cases", data.get("cases")), where("cases"), fault).items():
+        params = data.get("params", {}) | point | own.get("params", {})
+        written = _fill({key: value for key, value in settings.items() if key != "params"}, params) | {"params": params}
+        file, _, class_name = written.get("workload", "").rpartition(":")
+        subjects.append(
+            model.Subject(
+                variant=name,
+                case=case,
+                baseline=None if baseline == name else baseline,
+                description=own.get("description"),
+                command=tuple(written.get("command", ())),
+                workload=(file, class_name) if file else None,
+                interpreter=written.get("interpreter"),
+                params=params,
+                env=written.get("env", {}),
+                sources=tuple(written.get("sources", ())),
+                outputs=tuple(written.get("outputs", ())),
+                build=_build(written, where("build"), fault),
+                gate=_gate(written, where("gate"), fault),
+                boundary=model.Boundary(**own.get("boundary", data.get("boundary", {}))),
+                written=written,
+            )
+        )
+    return subjects
+
+
+def _cases(cases: Any, where: Where, fault: Fault) -> dict[str, dict[str, Any]]:
+    points = cases or [{}]
+    if isinstance(cases, dict):
+        product = itertools.islice(itertools.product(*cases.values()), MOST_SUBJECTS + 1)
+        points = [dict(zip(cases, values, strict=True)) for values in product]
+    if len(points) > MOST_SUBJECTS:
+        raise fault(where, f"these cases make over {MOST_SUBJECTS:,} points; list the ones that you need")
+    labelled = {_case_label(point): point for point in points}
+    if len(labelled) < len(points):
+        raise fault(where, "a case is listed twice; remove one")
+    return labelled
+
+
+def _build(written: Mapping[str, Any], where: Where, fault: Fault) -> model.Build | None:
+    if "build" not in written:
+        return None
+    build = model.Build(**_fields(written["build"]))
+    if bool(build.cuda) == bool(build.command):
+        raise fault(where, "a build needs exactly one of `cuda` (sources to compile) and `command`")
+    allowed = ("command", "outputs") if build.command else ("cuda", "executable", "compiler", "arch", "flags")
+    if stray := next((key for key in written["build"] if key not in allowed), None):
+        raise fault((*where, stray), f"`{stray}` has no effect in a build with `{allowed[0]}`; remove it")
+    if build.command and not build.outputs:
+        raise fault(where, "list the files that the build command makes under `outputs`, so that they are kept")
+    if build.executable and build.compiler == "nvrtc":
+        raise fault(where, "NVRTC makes cubins only; use `compiler: nvcc` for an executable")
+    names = [Path(name).name for name in build.outputs] + [Path(n).stem for n in build.cuda if not build.executable]
+    if len(set(names)) < len(names):
+        raise fault(where, "two of the build's outputs would have the same file name; rename one")
+    return build
+
+
+def _gate(written: Mapping[str, Any], where: Where, fault: Fault) -> model.Gate | None:
+    if "gate" not in written:
+        return None
+    given = written["gate"]
+    implied = next(
+        (key for key in ("checker", "file") if key in given), "result" if "workload" in written else "stdout"
+    )
+    compare = given.get("compare", implied)
+    numbers = ("rtol", "atol", "mismatch_share")
+    allowed: Argv = {
+        "result": numbers,
+        "stdout": (*numbers, "pattern", "reference", "expected"),
+        "file": (*numbers, "pattern", "reference", "expected", "file", "dtype"),
+        "checker": ("checker", "file"),
+        "harness": (),
+    }[compare]
+    if stray := next((key for key in given if key not in (*allowed, "compare")), None):
+        raise fault((*where, stray), f"`{stray}` has no effect with `compare: {compare}`; remove it")
+    if compare in ("file", "checker") and compare not in given:
+        raise fault(where, f"`compare: {compare}` needs the key `{compare}`")
+    if (compare == "result") != ("workload" in written):
+        raise fault(where, "a Python workload's gate is `compare: result`, and a command's gate is any other kind")
+    if "reference" in given and "expected" in given:
+        raise fault(where, "give one of `reference` (a command) and `expected` (a file), not both")
+    if "expected" in given and Path(given["expected"]) == Path(given.get("file", "")):
+        raise fault(where, "`expected` and `file` are the same file, so this gate could never fail")
+    try:
+        re.compile(given.get("pattern", ""))
+    except re.error as error:
+        raise fault((*where, "pattern"), f"the pattern is not a regular expression: {error}") from None
+    return model.Gate(**_fields(given) | {"compare": compare})
+
+
+def _check_baselines(subjects: tuple[model.Subject, ...], fault: Fault) -> None:
+    baselines = {(subject.variant, subject.case): subject.baseline for subject in subjects}
+    for (variant, case), baseline in baselines.items():
+        where, chain = ("variants", variant, "baseline"), [variant]
+        while baseline is not None:
+            if baseline in chain:
+                raise fault(where, f"the baselines form a loop: {' → '.join([*chain, baseline])}")
+            if (baseline, case) not in baselines:
+                raise fault(
+                    ("variants", chain[-1], "cases"),
+                    f'"{chain[-1]}" runs at case {case}, but its baseline "{baseline}" does not; '
+                    f"add the case there, or let it stand alone with `baseline: {chain[-1]}`",
+                )
+            chain.append(baseline)
+            baseline = baselines[baseline, case]
+
+
+def _prediction(given: Mapping[str, Any], where: Where, fault: Fault) -> model.Prediction:
+    prediction = model.Prediction(**given, where=where)
+    stray = "by" if prediction.change == "same" else "within"
+    if stray in given:
+        raise fault((*where, stray), f"`{stray}` has no effect with `change: {prediction.change}`; remove it")
+    if prediction.change == "down" and (prediction.by or 0) > 1:
+        raise fault((*where, "by"), "nothing goes down by more than 1 (all of it); write 50% as 0.5")
+    return prediction
+
+
+def _claim(given: Mapping[str, Any], where: Where, subjects: tuple[model.Subject, ...], fault: Fault) -> model.Claim:
+    def cases_of(variant: str, place: Where) -> dict[str, model.Subject]:
+        if found := {subject.case: subject for subject in subjects if subject.variant == variant}:
+            return found
+        names = dict.fromkeys(subject.variant for subject in subjects)
+        raise fault(place, f'variant "{variant}" is not defined; {suggest(variant, names)}')
+
+    treated = cases_of(given["treatment"], (*where, "treatment"))
+    if "case" not in given and len(treated) > 1:
+        raise fault(where, f"the treatment runs at several cases, so the claim needs `case`: {'; '.join(treated)}")
+    case = _case_label(given["case"]) if "case" in given else next(iter(treated))
+    if case not in treated:
+        raise fault((*where, "case"), f"the treatment does not run at case {case}; {suggest(case, treated)}")
+    if (baseline := treated[case].baseline) is None:
+        raise fault((*where, "treatment"), f'"{given["treatment"]}" is a baseline; name the variant that has the fix')
+
+    predict = [_prediction(p, (*where, "predict", i), fault) for i, p in enumerate(given.get("predict", ()))]
+    for i, prediction in enumerate(predict):
+        if any((prediction.measure, prediction.name) == (other.measure, other.name) for other in predict[:i]):
+            raise fault(prediction.where, "this measure is predicted twice, and would count twice; remove one")
+    rivals = []
+    for i, rival in enumerate(given.get("rivals", ())):
+        place: Where = (*where, "rivals", i)
+        if case not in cases_of(rival["control"], (*place, "control")):
+            raise fault((*place, "control"), f'the control "{rival["control"]}" does not run at case {case}')
+        if rival["control"] in (baseline, given["treatment"]):
+            raise fault((*place, "control"), "a control is a variant other than the claim's baseline and treatment")
+        moves = _prediction(rival["moves"], (*place, "moves"), fault)
+        if moves.change == "same":
+            raise fault(moves.where, "a control must move the rival's mechanism; use `up` or `down`")
+        rivals.append(model.Rival(rival["id"], rival["control"], moves, rival.get("mechanism")))
+    return model.Claim(
+        id=given["id"],
+        mechanism=given["mechanism"],
+        treatment=given["treatment"],
+        baseline=baseline,
+        case=case,
+        least_saving=given["least_saving"],
+        cause=given.get("cause"),
+        predict=tuple(predict),
+        rivals=tuple(rivals),
+    )

@@ -1,0 +1,1 @@
+"""Find, install and fingerprint NVIDIA's tools; run one child process safely."""

@@ -1,0 +1,97 @@
+"""What NVML says of the GPU. It is only ever read: gpuwhy changes no clock or setting."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import pynvml
+
+# The reasons for a lower clock that bear on a measurement. An idle GPU's low clock does not.
+_THROTTLES = {
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x20: "thermal",
+    0x40: "hardware thermal",
+    0x80: "power brake",
+}
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    driver: str
+    cuda: str  # the newest CUDA version that the driver runs
+    arch: str
+
+
+@dataclass(frozen=True)
+class State:
+    sm_mhz: int | None
+    memory_mhz: int | None
+    temperature_c: int | None
+    throttled: tuple[str, ...]
+    other_processes: int | None
+
+
+@cache
+def _handle() -> Any:
+    """The GPU that CUDA calls device 0, or None."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+    try:
+        pynvml.nvmlInit()
+        if visible.startswith(("GPU-", "MIG-")):
+            handle = pynvml.nvmlDeviceGetHandleByUUID(visible)
+            is_slice = visible.startswith("MIG-")
+            return pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle) if is_slice else handle
+        return pynvml.nvmlDeviceGetHandleByIndex(int(visible)) if visible.isdigit() else None
+    except pynvml.NVMLError:
+        return None
+
+
+def find() -> Gpu | None:
+    if (handle := _handle()) is None:
+        return None
+    cuda = pynvml.nvmlSystemGetCudaDriverVersion()
+    major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+    return Gpu(
+        name=pynvml.nvmlDeviceGetName(handle),
+        driver=pynvml.nvmlSystemGetDriverVersion(),
+        cuda=f"{cuda // 1000}.{cuda % 1000 // 10}",
+        arch=f"sm_{major}{minor}",
+    )
+
+
+def state() -> State | None:
+    """The clocks now. Call it when no process of ours is on the GPU, so that any process found is another's."""
+    if (handle := _handle()) is None:
+        return None
+
+    def ask(query: Callable[..., Any], *arguments: int) -> Any:
+        try:
+            return query(handle, *arguments)
+        except pynvml.NVMLError:
+            return None
+
+    reasons = ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons) or 0
+    tenants = ask(pynvml.nvmlDeviceGetComputeRunningProcesses)
+    return State(
+        sm_mhz=ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
+        memory_mhz=ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM),
+        temperature_c=ask(pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU),
+        throttled=tuple(name for bit, name in _THROTTLES.items() if reasons & bit),
+        other_processes=None if tenants is None else len(tenants),
+    )
+
+
+def throttled_ns() -> dict[str, int]:
+    """The GPU's running totals of throttled time. Their growth shows throttling that a reading between runs misses."""
+    totals = {}
+    for name, policy in (("power cap", pynvml.NVML_PERF_POLICY_POWER), ("thermal", pynvml.NVML_PERF_POLICY_THERMAL)):
+        try:
+            if (handle := _handle()) is not None:
+                totals[name] = int(pynvml.nvmlDeviceGetViolationStatus(handle, policy).violationTime)
+        except pynvml.NVMLError:
+            continue
+    return totals

@@ -1,0 +1,77 @@
+"""The fingerprint of a machine and of the program that runs on it. Neither holds a name or a path of the machine."""
+
+import hashlib
+import os
+import platform
+import re
+import shutil
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from gpuwhy import files
+from gpuwhy.errors import GpuwhyError
+from gpuwhy.study.model import Study, Subject
+from gpuwhy.toolchain import gpu, process, tools
+
+_ASK_PYTHON = "import sys; print('\\n'.join([sys.executable] + sys.path))"
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpu: str
+    system: str
+    gpu: gpu.Gpu | None
+    tools: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Program:
+    """An installed executable, and for a Python, its packages."""
+
+    name: str
+    sha256: str
+    packages_sha256: str | None
+
+
+def describe(device: str) -> Machine:
+    found = gpu.find() if device == "cuda" else None
+    return Machine(_cpu(), f"{platform.system()} {platform.machine()}", found, tools.versions() if found else {})
+
+
+def _cpu() -> str:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"^model name\s*:\s*(.+)$", info.read_text() if info.exists() else "", re.MULTILINE)
+    return model[1] if model else platform.machine()
+
+
+def executable(subject: Subject) -> str:
+    return (subject.interpreter or sys.executable) if subject.workload else subject.command[0]
+
+
+def program(study: Study, subject: Subject) -> Program | None:
+    """None where the executable is the study's own build, whose sources are in the key."""
+    name, build = executable(subject), subject.build
+    built = [*build.outputs, build.executable or ""] if build else []
+    if name.startswith("{build}") or os.path.normpath(name) in map(os.path.normpath, built):
+        return None
+    found = shutil.which(study.folder.absolute() / name if "/" in name else name, path=subject.env.get("PATH"))
+    if found is None:
+        remedy = "make it executable" if (study.folder / name).is_file() and "/" in name else "check its name and PATH"
+        raise GpuwhyError(f'{study.path}: variant "{subject.variant}" runs "{name}", which can\'t be run; {remedy}')
+    return _program(Path(found), study.folder)
+
+
+@cache
+def _program(path: Path, folder: Path) -> Program:
+    if not re.fullmatch(r"python[\d.]*", path.name):
+        return Program(path.name, files.sha256(path), None)
+    # The path may be a shim, so ask the interpreter itself.
+    answer = process.run([str(path), "-c", _ASK_PYTHON], cwd=folder, timeout_s=60)
+    if answer.fault:
+        raise GpuwhyError(f"{path} {answer.fault}")
+    real, *entries = os.fsdecode(answer.stdout).splitlines()
+    packages = {found.name for entry in entries if entry for found in Path(entry).glob("*.dist-info")}
+    listing = "\n".join(sorted(name for name in packages if not name.startswith("gpuwhy-")))
+    return Program("python", files.sha256(Path(real)), hashlib.sha256(listing.encode()).hexdigest())

@@ -1,0 +1,109 @@
+"""Run one child process: no shell, a time limit, and none of its children left behind."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwhy.errors import GpuwhyError
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int
+    stdout: bytes
+    stderr: bytes
+    wall_ns: int
+    cpu_ns: int
+    stopped_after_s: float | None  # the time limit, where it was reached
+
+    @property
+    def text(self) -> str:
+        return (self.stdout + self.stderr).decode(errors="replace")
+
+    @property
+    def fault(self) -> str | None:
+        """How the process went wrong, with its last words; None if it didn't."""
+        if self.stopped_after_s is not None:
+            return f"was stopped at its time limit of {self.stopped_after_s:g} s (`timeout_s`)"
+        if self.status == 0:
+            return None
+        ended = f"exited with status {self.status}"
+        if self.status < 0:
+            ended = f"was killed by signal {-self.status} ({signal.strsignal(-self.status)})"
+        lines = (self.stderr.strip() or self.stdout.strip()).decode(errors="replace").splitlines()
+        # A Python traceback ends with its cause, and a compiler's output starts with it.
+        telling = [line for line in lines if "error:" in line or "error :" in line][:3] or lines[-1:]
+        return ": ".join([ended, *(line.strip()[:300] for line in telling)])
+
+
+def run(
+    argv: Sequence[str],
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout_s: float = 600,
+    cpus: Sequence[int] | None = None,
+    stdin: Path = Path(os.devnull),
+) -> Finished:
+    """Output goes to files, since a pipe's reader would compete with the process being timed."""
+    with stdin.open("rb") as source, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        try:
+            with _pinned(cpus):
+                start_ns = time.perf_counter_ns()
+                child = subprocess.Popen(
+                    argv, cwd=cwd, env=env, stdin=source, stdout=stdout, stderr=stderr, process_group=0
+                )
+        except OSError as error:
+            raise GpuwhyError(f"can't start {argv[0]}: {error.strerror}") from None
+        expired = threading.Event()
+
+        def stop() -> None:
+            expired.set()
+            _kill_group(child.pid)
+
+        # Popen.wait polls when it is given a time limit, which would round the wall time up.
+        timer = threading.Timer(timeout_s, stop)
+        timer.start()
+        try:
+            _, status, usage = os.wait4(child.pid, 0)
+            wall_ns = time.perf_counter_ns() - start_ns
+        finally:
+            timer.cancel()
+            _kill_group(child.pid)
+        child.returncode = os.waitstatus_to_exitcode(status)
+        stdout.seek(0)
+        stderr.seek(0)
+        cpu_ns = round((usage.ru_utime + usage.ru_stime) * 1e9)
+        limit = timeout_s if expired.is_set() else None
+        return Finished(child.returncode, stdout.read(), stderr.read(), wall_ns, cpu_ns, limit)
+
+
+def allowed_cpus() -> list[int]:
+    return sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(os.cpu_count() or 1))
+
+
+@contextmanager
+def _pinned(cpus: Sequence[int] | None) -> Iterator[None]:
+    """A child inherits the affinity of the thread that starts it."""
+    if cpus is None or sys.platform != "linux":
+        yield
+        return
+    before = allowed_cpus()
+    os.sched_setaffinity(0, cpus)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+def _kill_group(leader: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)

@@ -1,0 +1,32 @@
+"""Quantities as people read them."""
+
+
+def number(value: float) -> str:
+    """Three significant digits, and whole numbers in full."""
+    return f"{value:,.0f}" if abs(value) >= 100 or value == int(value) else f"{value:.3g}"
+
+
+def duration(ns: float) -> str:
+    for unit, size in (("s", 1e9), ("ms", 1e6), ("µs", 1e3)):
+        if abs(ns) >= size:
+            return f"{number(ns / size)} {unit}"
+    return f"{number(ns)} ns"
+
+
+def size(count: float) -> str:
+    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if abs(count) >= scale:
+            return f"{number(count / scale)} {unit}"
+    return f"{number(count)} B"
+
+
+def percent(share: float) -> str:
+    return f"{round(share * 100, 1) + 0.0:.1f}%".replace("-", "−")
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def shortened(name: str, width: int = 60) -> str:
+    return name if len(name) <= width else name[: width - 1] + "…"

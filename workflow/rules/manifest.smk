@@ -1,0 +1,11 @@
+rule write_manifest:
+    """List every source and output, with its checksum and its inputs."""
+    input:
+        study.needs("manifest"),
+    output:
+        receipt=study.only("manifest"),
+        published=study.published("manifest"),
+    resources:
+        machine=1,
+    shell:
+        "{RUN_JOB} {output.receipt:q}"

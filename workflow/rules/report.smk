@@ -1,0 +1,11 @@
+rule write_report:
+    """Write the report, as HTML and as Markdown."""
+    input:
+        study.needs("report"),
+    output:
+        receipt=study.only("report"),
+        published=study.published("report"),
+    resources:
+        machine=1,
+    shell:
+        "{RUN_JOB} {output.receipt:q}"

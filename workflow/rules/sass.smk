@@ -1,0 +1,10 @@
+rule disassemble_binaries:
+    """List the kept binaries' SASS, with source lines, registers and spills."""
+    input:
+        study.needs("sass"),
+    output:
+        receipt=study.raw("sass"),
+    resources:
+        machine=1,
+    shell:
+        "{RUN_JOB} {output.receipt:q}"

@@ -1,0 +1,10 @@
+rule summarise_capture:
+    """Write the nsys summary tables of one capture."""
+    input:
+        study.needs("stats"),
+    output:
+        receipt=study.derived("stats"),
+    resources:
+        machine=1,
+    shell:
+        "{RUN_JOB} {output.receipt:q}"
