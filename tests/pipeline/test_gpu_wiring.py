@@ -30,7 +30,7 @@ def make(folder, kernels=True):
     program = Program()
     program.api("cudaGetDevice_v3020")
     for _ in range(4 * kernels):
-        program.kernel("heavy", 900 * US)
+        program.kernel("heavy", 900 * US, grid=12288, block=256)
         program.kernel("light", 10 * US)
     project = Project(folder)
     project.use_synthetic_gpu(synthetic.write(folder.parent / f"{folder.name}.sqlite", program))
@@ -70,6 +70,15 @@ def test_ncu_is_never_allowed_to_lock_the_clocks(finished):
     assert all("--clock-control none" in command and "--kernel-name heavy" in command for command in commands)
 
 
+def test_a_real_ncu_report_is_extracted_and_shown(project, ncu_sample):
+    project.env["SYNTHETIC_PROFILE"] = str(ncu_sample)
+    project.run("--rerun", "profile")
+    assert "no counters" not in str(project.json("claims.json")["limits"])
+    assert "| [heavy](live/profile/" in (project.results / "report.md").read_text()
+    private = [a["path"] for a in project.json("manifest.json")["artifacts"] if a["private"]]
+    assert sum(path.endswith("profile.ncu-rep") for path in private) == 2
+
+
 def test_a_second_run_does_nothing_even_in_another_folder(project):
     assert project.jobs_run_by(project.run) == set()
 
@@ -87,7 +96,9 @@ def test_a_changed_claim_measures_only_the_evidence_that_it_newly_needs(project)
 def test_a_changed_kernel_source_measures_everything_again(project):
     project.edit("k.cu", "+= 1", "+= 2")
     once = {(stage, None) for stage in ("build", "sass", "timing", "select")}
-    assert project.jobs_run_by(project.run) >= once | each("gate", "capture", "stats", "profile") | PUBLISHING
+    assert (
+        project.jobs_run_by(project.run) >= once | each("gate", "capture", "stats", "diagnose", "profile") | PUBLISHING
+    )
 
 
 def test_a_changed_driver_measures_again(project):
@@ -97,7 +108,15 @@ def test_a_changed_driver_measures_again(project):
 
 def test_rerunning_one_variants_capture_redoes_what_follows_from_it(project):
     ran = project.jobs_run_by(lambda: project.run("--rerun", "capture", "--variant", "other"))
-    assert ran == {("capture", "other"), ("stats", "other"), ("select", None), ("profile", "other")} | PUBLISHING
+    assert (
+        ran
+        == {(stage, "other") for stage in ("capture", "stats", "diagnose", "profile")} | {("select", None)} | PUBLISHING
+    )
+
+
+def test_rerunning_the_timing_diagnoses_again_and_profiles_nothing(project):
+    ran = project.jobs_run_by(lambda: project.run("--rerun", "timing"))
+    assert ran == {("timing", None), ("select", None)} | each("diagnose") | PUBLISHING
 
 
 def test_rerunning_the_profile_stage_leaves_the_captures(project):

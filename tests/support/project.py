@@ -67,7 +67,7 @@ class Project:
         return json.loads((self.results / name).read_text())
 
     def attempts(self):
-        return {path for path in self.results.glob("*/*/*/attempt-*")}
+        return set(self.results.glob("*/*/*/attempt-*"))
 
     def jobs_run_by(self, action):
         """The (stage, variant) of each job that an action ran, read from the records that it left."""

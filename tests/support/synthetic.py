@@ -73,9 +73,9 @@ class Program:
         with self.call(name, duration):
             pass
 
-    def kernel(self, name, duration, stream=NULL_STREAM, grid=1, call_ns=CALL):
+    def kernel(self, name, duration, stream=NULL_STREAM, grid=1, block=32, call_ns=CALL):
         with self.call("cudaLaunchKernel_v7000", call_ns):
-            self._work("KERNEL", stream, duration, name, name, name, grid, 1, 1, 32, 1, 1)
+            self._work("KERNEL", stream, duration, name, name, name, grid, 1, 1, block, 1, 1)
 
     def graph(self, kernels, stream=NULL_STREAM, whole=False):
         with self.call("cudaGraphLaunch_v10000"):

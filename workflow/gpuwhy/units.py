@@ -28,5 +28,11 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def printable(text: str) -> str:
+    """A name from a trace may hold control characters, which a terminal would obey."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def shortened(name: str, width: int = 60) -> str:
+    name = printable(name)
     return name if len(name) <= width else name[: width - 1] + "…"

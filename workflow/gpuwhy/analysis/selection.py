@@ -8,12 +8,12 @@ import numpy as np
 
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.collect.target import Target
+from gpuwhy.formats.names import is_collective
 from gpuwhy.formats.nsys_sqlite import Launch
 from gpuwhy.study.model import Study, Subject
 from gpuwhy.units import percent
 
 LEAST_SHARE = 0.2  # of a capture's kernel time: below this, even a perfect kernel would gain little
-_COLLECTIVES = ("nccl", "nvshmem")  # replaying one hangs its peers
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Captured:
     subject: Subject
     launches: Sequence[Launch]
     windows: Spans
+    next_scope: str  # the timeline's
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,10 @@ def select(study: Study, captures: Sequence[Captured]) -> Selection:
         reasons = _named(study, case, {captured.subject.variant for captured in group})
         if study.profile.kernels is None:
             for captured, time in zip(group, times, strict=True):
-                reasons = _heaviest(captured, time, study.profile.most) | reasons
+                if captured.next_scope == "kernel":
+                    reasons = _heaviest(captured, time, study.profile.most) | reasons
         for name, reason in reasons.items():
-            if name.lower().startswith(_COLLECTIVES):
+            if is_collective(name):
                 notes.append(f"{name} is not profiled: replaying a collective would hang its peers.")
                 continue
             found = [_target(captured, time, name) for captured, time in zip(group, times, strict=True)]
@@ -85,7 +87,7 @@ def _heaviest(captured: Captured, time: Mapping[Shape, int], most: int) -> dict[
         by_name[shape[0]] += duration_ns
     total = max(by_name.total(), 1)
     return {
-        name: f"it takes {percent(duration_ns / total)} of all kernel time in {captured.subject.label}"
+        name: f"kernels bound {captured.subject.label}, and it takes {percent(duration_ns / total)} of their time"
         for rank, (name, duration_ns) in enumerate(by_name.most_common(most))
         if rank == 0 or duration_ns >= LEAST_SHARE * total
     }

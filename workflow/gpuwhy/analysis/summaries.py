@@ -1,7 +1,5 @@
 """The summary tables of `nsys stats`, under nsys's report and column names."""
 
-import csv
-import io
 from collections.abc import Callable
 
 import numpy as np
@@ -32,21 +30,6 @@ def nvtx_sum(trace: Trace) -> pa.Table:
 
 def nvtx_pushpop_sum(trace: Trace) -> pa.Table:
     return _range_sum(trace, (Style.PUSH_POP,)).drop_columns("Style")
-
-
-REPORTS: dict[str, Callable[[Trace], pa.Table]] = {
-    report.__name__: report
-    for report in (cuda_api_sum, cuda_gpu_kern_sum, cuda_gpu_mem_time_sum, nvtx_sum, nvtx_pushpop_sum)
-}
-
-
-def to_csv(table: pa.Table) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(table.column_names)
-    for row in zip(*table.to_pydict().values(), strict=True):
-        writer.writerow(f"{value:.1f}" if isinstance(value, float) else value for value in row)
-    return text.getvalue()
 
 
 def _durations(table: pa.Table) -> Ints:

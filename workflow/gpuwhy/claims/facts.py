@@ -8,6 +8,8 @@ from gpuwhy.evidence.record import Evidence
 from gpuwhy.study.model import Subject
 
 REPETITIONS = "repetitions.json"
+DIAGNOSIS = "diagnosis.json"
+VIEW = "view.json"
 Json = dict[str, Any]
 
 
@@ -20,6 +22,7 @@ class Facts:
     processes: list[Json] = field(default_factory=list)  # timed, one a block
     capture: Json | None = None
     repetitions: Json | None = None
+    diagnosis: Json | None = None
     profiles: list[Json] = field(default_factory=list)
     sass: Json | None = None
     evidence: list[Evidence] = field(default_factory=list)
@@ -49,6 +52,8 @@ def gather(subject: Subject, evidence: Iterable[Evidence]) -> Facts:
                 faults.append((item.stage, captured["fault"]))
             case "stats" if REPETITIONS in item.names:
                 facts.repetitions = item.json(REPETITIONS)
+            case "diagnose" if DIAGNOSIS in item.names:
+                facts.diagnosis = item.json(DIAGNOSIS)
             case "profile":
                 facts.profiles.append(profiled := item.json("profile.json"))
                 faults.append((item.stage, profiled["fault"]))

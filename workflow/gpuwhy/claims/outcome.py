@@ -37,8 +37,19 @@ def outcome(study: Study, subjects: Sequence[Facts], origin: str, notes: Sequenc
         "gates": [gate_row(facts) for facts in subjects],
         "timings": [asdict(figures) for figures in map(timings.timed, subjects) if figures],
         "comparisons": [asdict(comparison) for comparison in comparisons if comparison],
+        "diagnoses": [_diagnosis_row(facts, facts.diagnosis) for facts in subjects if facts.diagnosis],
         "claims": claims,
         "limits": [*_limits(subjects), *notes],
+    }
+
+
+def _diagnosis_row(facts: Facts, diagnosis: Json) -> Json:
+    findings = [{name: finding[name] for name in ("cause", "saving")} for finding in diagnosis["findings"]]
+    return {
+        "variant": facts.subject.variant,
+        "case": facts.subject.case,
+        "next_scope": diagnosis["next_scope"],
+        "findings": findings,
     }
 
 

@@ -64,7 +64,7 @@ def judge(claim: Claim, variants: Mapping[str, Facts], margin: float) -> Judged:
         baseline=claim.baseline,
         case=claim.case,
         least_saving=claim.least_saving,
-        predicted_saving=None,
+        predicted_saving=_predicted_saving(claim, baseline),
         measured_saving=1 - comparison.ratio if comparison else None,
         saving_ci_low=1 - comparison.ci_high if comparison else None,
         saving_ci_high=1 - comparison.ci_low if comparison else None,
@@ -72,6 +72,14 @@ def judge(claim: Claim, variants: Mapping[str, Facts], margin: float) -> Judged:
         rivals=rivals,
         evidence=sorted({evidence.record_path for facts in involved for evidence in facts.evidence}),
     )
+
+
+def _predicted_saving(claim: Claim, baseline: Facts) -> float | None:
+    """From the baseline's evidence alone. A cause that its trace does not have saves nothing."""
+    if claim.cause is None or baseline.diagnosis is None:
+        return None
+    predicted = [*baseline.diagnosis["findings"], *baseline.diagnosis["negligible"]]
+    return next((float(finding["saving"]) for finding in predicted if finding["cause"] == claim.cause), 0.0)
 
 
 def _challenge(rival: Rival, claim: Claim, baseline: Facts, control: Facts, margin: float) -> Challenge:

@@ -37,6 +37,27 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--variant", help="with --rerun: only this variant's jobs")
     run.add_argument("--snakemake-log", action="store_true", help="show Snakemake's own log")
 
+    trace = "an Nsight Systems report or SQLite export, or a PyTorch profiler trace"
+    diagnose = command(
+        "diagnose", "traces:diagnose", "Name the causes in a trace, and predict each fix's saving.", json=True
+    )
+    diagnose.add_argument("file", metavar="FILE", type=Path, help=trace)
+    diagnose.add_argument(
+        "--range", metavar="NAME", help="diagnose all instances of this range (default: the span of GPU work)"
+    )
+    diagnose.add_argument(
+        "--against", metavar="OLD", type=Path, help="split the change since this trace by cause, range and kernel"
+    )
+    diagnose.add_argument("--html", metavar="FILE", type=Path, help="write a page, with an annotated timeline")
+    diagnose.add_argument(
+        "--perfetto", metavar="FILE.json", type=Path, help="write the trace and its critical path for Perfetto"
+    )
+
+    stats = command("stats", "traces:stats", "Print the tables of `nsys stats`, without nsys.", json=True)
+    stats.add_argument("file", metavar="FILE", type=Path, help=trace)
+    stats.add_argument("--report", "-r", metavar="NAME", action="append", help="such as cuda_api_sum (default: all)")
+    stats.add_argument("--format", "-f", choices=["table", "csv", "json"], default="table")
+
     verify = command("verify", "audit:verify_command", "Check results or an archive against the manifest.", json=True)
     verify.add_argument("path", metavar="PATH", type=Path, help="results/NAME, or an archive")
 

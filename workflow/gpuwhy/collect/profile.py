@@ -1,6 +1,7 @@
 """The profile stage: ncu's counters for one launch, after warm-up."""
 
 import shutil
+from pathlib import Path
 
 from gpuwhy.collect.capture import uses_profiler_range
 from gpuwhy.collect.context import Context, Gated
@@ -33,9 +34,10 @@ def profile(context: Context, gated: Gated, target: Target) -> None:
         limit = _why_no_report(run) if run.fault or not written.is_file() else None
         if limit is None:
             fault = recheck(context, gated, run)
-            kernels = ncu_rep.extract(written, attempt.scrubber.symbol)
+            kernels = ncu_rep.extract(
+                Path(shutil.move(written, attempt.private(written.name))), attempt.scrubber.symbol
+            )
             attempt.write_json(EXTRACT, {"kernels": kernels})
-            shutil.move(written, attempt.private(written.name))
             limit = _other_launch(kernels, target)
     about = {"name": target.name, "mangled": target.mangled, "grid": target.grid, "block": target.block}
     attempt.write_json("profile.json", {**about, "limit": limit and attempt.scrubber.text(limit), "fault": fault})
@@ -45,7 +47,7 @@ def _why_no_report(run: Run) -> str:
     text = run.finished.text + run.stdout.decode(errors="replace")
     if "ERR_NVGPUCTRPERM" in text:
         return _REFUSED
-    said = [line.split("==")[-1].strip() for line in text.splitlines() if line.startswith(("==ERROR==", "==WARNING=="))]
+    said = [line.split("==")[-1].strip() for line in text.splitlines() if line.startswith("==ERROR==")]
     return f'ncu said "{said[0]}"' if said else f"under ncu, {run.fault or 'the kernel was not launched'}"
 
 

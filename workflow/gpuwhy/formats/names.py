@@ -27,3 +27,8 @@ def kernel_name(name: str) -> str:
         depth -= character == ">" and depth > 0
     words = "".join(kept).split()
     return (words[-1].rpartition("::")[2] if words else "") or name
+
+
+def is_collective(name: str) -> bool:
+    """Whether a kernel belongs to a library of collectives, and so waits for its peers on other GPUs."""
+    return kernel_name(name).lower().startswith(("nccl", "rccl", "nvshmem"))

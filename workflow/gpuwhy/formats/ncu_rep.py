@@ -1,6 +1,7 @@
 """Extract an Nsight Compute report into plain JSON, so that no later stage needs NVIDIA's software."""
 
 import importlib
+import json
 import math
 import sys
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.toolchain import tools
+from gpuwhy.toolchain import process, tools
 
 # These describe the machine and its wiring, not the kernel.
 _PRIVATE = ("numa__", "nvlink__", "c2clink__", "device__attribute_pci_", "device__attribute_gpu_pci_")
@@ -24,14 +25,25 @@ def _reader() -> Any:
     try:
         return importlib.import_module("ncu_report")
     except ImportError as error:
-        raise GpuwhyError(f"NVIDIA's ncu_report module can't be loaded ({error}); {tools.INSTALL_HINT}") from None
+        raise SystemExit(f"ncu_report can't be loaded ({error}); {tools.INSTALL_HINT}") from None
 
 
 def extract(path: Path, clean: Callable[[str], str]) -> list[dict[str, Any]]:
-    """One entry a profiled launch. `clean` is applied to every text."""
-    report = _reader().load_report(str(path))
+    """One entry a profiled launch. `clean` is applied to every text.
+
+    NVIDIA's reader crashes in a process that has loaded Arrow, so it gets a process of its own.
+    """
+    finished = process.run([sys.executable, "-P", "-m", __name__, str(path)])
+    if finished.fault:
+        raise GpuwhyError(f"{path.name}: NVIDIA's report reader {finished.fault}")
+    launches: list[dict[str, Any]] = _plain(json.loads(finished.stdout), clean)
+    return launches
+
+
+def _launches(path: str) -> list[dict[str, Any]]:
+    report = _reader().load_report(path)
     spans = [report.range_by_idx(i) for i in range(report.num_ranges())]
-    return [_plain(_launch(span.action_by_idx(i)), clean) for span in spans for i in range(span.num_actions())]
+    return [_launch(span.action_by_idx(i)) for span in spans for i in range(span.num_actions())]
 
 
 def _launch(action: Any) -> dict[str, Any]:
@@ -76,8 +88,8 @@ def _launch(action: Any) -> dict[str, Any]:
 
 
 def _is_address(action: Any, key: object) -> bool:
-    """Instances are also keyed by opcode, block size and so on."""
-    return isinstance(key, int) and action.sass_by_pc(key).strip() not in ("", "N/A")
+    """Instances are also keyed by opcode, block size and so on. The reader takes 0 as the first instruction."""
+    return isinstance(key, int) and key > 0 and action.sass_by_pc(key).strip() not in ("", "N/A")
 
 
 def _plain(value: Any, clean: Callable[[str], str]) -> Any:
@@ -89,3 +101,7 @@ def _plain(value: Any, clean: Callable[[str], str]) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if value is None or isinstance(value, int) else clean(str(value))
+
+
+if __name__ == "__main__":
+    json.dump(_launches(sys.argv[1]), sys.stdout, default=str)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import trace
 from gpuwhy.formats.sqlite import Database
-from gpuwhy.formats.trace import UNKNOWN, Direction, Ints, Strings, Style, Trace, Wait, Work
+from gpuwhy.formats.trace import FULL, UNKNOWN, Direction, Ints, Strings, Style, Trace, Wait, Work
 
 CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
@@ -24,6 +24,8 @@ NVTX = "NVTX_EVENTS"
 OS_CALLS = "OSRT_API"
 STREAMS = "TARGET_INFO_CUDA_STREAM"
 VERSIONS = ("META_DATA_EXPORT", "EXPORT_META_DATA")
+
+MOST_EVENTS = 60_000_000  # a diagnosis takes about 400 bytes of memory for each
 
 _PID_BITS = 24  # a global id holds the thread in its low 24 bits, and the process in the next 24
 _NO_ID = 0xFFFFFFFF
@@ -69,7 +71,13 @@ def open_export(path: Path) -> Database:
 
 
 def read(path: Path) -> Trace:
-    reader = _Reader(open_export(path))
+    database = open_export(path)
+    large = filter(database.has, (CALLS, KERNELS, COPIES, MEMSETS, NVTX, OS_CALLS))
+    if sum(database.rows(f"SELECT coalesce(max(rowid), 0) FROM {table}")[0][0] for table in large) > MOST_EVENTS:
+        raise GpuwhyError(
+            f"{path}: over {MOST_EVENTS:,} events, the most that gpuwhy reads; export part of it with --times"
+        )
+    reader = _Reader(database)
     # The two large tables are read side by side: the driver lets go of the interpreter's lock.
     with ThreadPoolExecutor(1) as pool:
         calls = pool.submit(reader.calls)
@@ -154,6 +162,8 @@ class _Reader:
 
     def work(self) -> pa.Table:
         kernels = self._work(KERNELS, name="demangledName")
+        on_one_stream = len(kernels["stream"]) == 0 or np.ptp(kernels["stream"]) == 0
+        kernels["fill"] = np.full(len(kernels["stream"]), FULL) if on_one_stream else self._fill()
         source, target = (self.database.optional(COPIES, name, UNKNOWN) for name in ("srcKind", "dstKind"))
         copies = self._work(COPIES, bytes="bytes", kind="copyKind", pageable=f"{_PAGEABLE} IN ({source}, {target})")
         kinds = np.where((copies["kind"] >= 0) & (copies["kind"] < len(_COPY_KINDS)), copies["kind"], 0)
@@ -166,6 +176,28 @@ class _Reader:
             {**self._work(GRAPHS), "kind": Work.GRAPH, "name": self.strings["[CUDA graph]"]},
         ]
         return pa.concat_tables(trace.table(trace.WORK, part) for part in parts).combine_chunks()
+
+    def _fill(self) -> Ints:
+        def known(table: str, *columns: str, joined: str = " * ") -> str:
+            return joined.join(self.database.optional(table, name, 0) for name in columns)
+
+        launches = self.database.integers(
+            KERNELS,
+            blocks=known(KERNELS, "gridX", "gridY", "gridZ"),
+            threads=known(KERNELS, "blockX", "blockY", "blockZ"),
+            registers=known(KERNELS, "registersPerThread"),
+            shared_bytes=known(KERNELS, "staticSharedMemory", "dynamicSharedMemory", joined=" + "),
+        )
+        table, names = "TARGET_INFO_GPU", ["smCount", "maxWarpsPerSm", "maxRegistersPerSm", "maxShmemPerSm"]
+        if not self.database.has(table, names[0]):
+            table = "TARGET_INFO_CUDA_GPU"
+            names = [
+                "numMultiprocessors",
+                *(f"max{n}PerMultiprocessor" for n in ("Warps", "Registers", "SharedMemory")),
+            ]
+        sms, warps, registers, shared = (known(table, name) for name in names)
+        gpus = self.database.integers(table, sms=sms, threads=f"32 * {warps}", registers=registers, shared_bytes=shared)
+        return trace.fill(**launches, gpu={name: int(values.max(initial=0)) for name, values in gpus.items()})
 
     def ranges(self) -> pa.Table:
         parts = [self._nvtx()]

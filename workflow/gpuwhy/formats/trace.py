@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+Ints = NDArray[np.signedinteger[Any]]
 Flags = NDArray[np.bool_]
 UNKNOWN = -1
+FULL = 1_000_000
 
 
 class Work(IntEnum):
@@ -59,8 +60,20 @@ def _schema(*names: str) -> pa.Schema:
 
 
 CALLS = _schema("start", "end", "process", "thread", "correlation", "name")
+# `fill` is the part of the GPU that a kernel's blocks can hold at once, out of FULL. It is read only where it matters.
 WORK = _schema(
-    "start", "end", "process", "device", "stream", "correlation", "name", "kind", "bytes", "direction", "pageable"
+    "start",
+    "end",
+    "process",
+    "device",
+    "stream",
+    "correlation",
+    "name",
+    "kind",
+    "bytes",
+    "direction",
+    "pageable",
+    "fill",
 )
 RANGES = _schema("start", "end", "process", "thread", "name", "domain", "style", "detail")
 # `record` is the correlation id of the call that recorded the event, where the trace says so.
@@ -82,7 +95,6 @@ class Trace:
     records: pa.Table
     streams: pa.Table
     samples: pa.Table
-    limits: tuple[str, ...] = ()
 
 
 def table(schema: pa.Schema, columns: Mapping[str, Any] | None = None) -> pa.Table:
@@ -96,6 +108,20 @@ def table(schema: pa.Schema, columns: Mapping[str, Any] | None = None) -> pa.Tab
 def column(source: pa.Table, name: str) -> Ints:
     values: Ints = source[name].to_numpy()
     return values
+
+
+def fill(blocks: Ints, threads: Ints, registers: Ints, shared_bytes: Ints, gpu: Mapping[str, int]) -> Ints:
+    """How much of the GPU a launch holds, by the resource that it runs out of first. Unknown counts as all."""
+    if not gpu.get("sms"):
+        return np.full(len(blocks), FULL, np.int64)
+    warps = np.maximum(-(-threads // 32), 1)
+    limits = [
+        (gpu.get("threads") or 2048) // (32 * warps),
+        (gpu.get("registers") or 65536) // np.maximum(registers * 32 * warps, 1),
+        (gpu.get("shared_bytes") or 65536) // np.maximum(shared_bytes, 1),
+    ]
+    resident = np.clip(np.minimum.reduce(limits), 1, 32) * gpu["sms"]
+    return np.where(blocks > 0, np.minimum(blocks, resident) * FULL // resident, FULL)
 
 
 class Strings:

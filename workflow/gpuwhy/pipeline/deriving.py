@@ -1,18 +1,24 @@
 """Run a job that derives tables and findings from raw evidence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
 from gpuwhy import files
-from gpuwhy.analysis import repetitions, selection, summaries
-from gpuwhy.claims.facts import REPETITIONS
+from gpuwhy.analysis import repetitions, selection
+from gpuwhy.analysis.reports import REPORTS
+from gpuwhy.analysis.timeline import view
+from gpuwhy.analysis.timeline.diagnosis import examine
+from gpuwhy.claims import timings
+from gpuwhy.claims.facts import DIAGNOSIS, REPETITIONS, VIEW, gather
 from gpuwhy.collect.capture import EXPORT
 from gpuwhy.collect.target import Target
 from gpuwhy.evidence.attempt import Attempt
 from gpuwhy.formats import nsys_sqlite
+from gpuwhy.harness.protocol import REPETITION_RANGE
 from gpuwhy.pipeline.plan import SELECTION, Job, Plan
 from gpuwhy.pipeline.recording import Recording
+from gpuwhy.report.tables import to_csv
 from gpuwhy.study.model import Subject
 
 
@@ -29,20 +35,40 @@ def stats(plan: Plan, job: Job, attempt: Attempt) -> None:
     if (export := _export(plan, job.subjects[0], attempt)) is None:
         return
     trace = nsys_sqlite.read(export)
-    for name, report in summaries.REPORTS.items():
+    for name, report in REPORTS.items():
         table = report(trace)
-        files.write_text(attempt.folder / f"{name}.csv", summaries.to_csv(table))
+        files.write_text(attempt.folder / f"{name}.csv", to_csv(table))
         pq.write_table(table, attempt.folder / f"{name}.parquet")
     attempt.write_json(REPETITIONS, repetitions.per_repetition(trace))
 
 
+def diagnose(plan: Plan, job: Job, attempt: Attempt) -> None:
+    """Reads this subject's own capture and timing, and nothing of the variant that has the fix."""
+    (subject,) = job.subjects
+    facts = gather(subject, [attempt.evidence(plan.path(plan.job(stage, subject))) for stage in ("gate", "timing")])
+    if facts.failed or (export := _export(plan, subject, attempt)) is None:
+        return
+    trace, timed = nsys_sqlite.read(export), timings.timed(facts)
+    # With no marked repetition, the timing is of a whole process, and says nothing of the window's untraced length.
+    if len(repetitions.marked(trace)):
+        examined = examine(trace, REPETITION_RANGE, timed.wall_ns if timed and timed.harness else None)
+    else:
+        examined = examine(trace)
+    attempt.write_json(DIAGNOSIS, examined.diagnosis.to_json())
+    if drawn := view.of(examined):
+        attempt.write_json(VIEW, asdict(drawn))
+
+
+def _captured(plan: Plan, attempt: Attempt) -> Iterator[selection.Captured]:
+    for subject in plan.study.subjects:
+        diagnosed = attempt.evidence(plan.path(plan.job("diagnose", subject)))
+        if DIAGNOSIS in diagnosed.names and (export := _export(plan, subject, attempt)):
+            windows, scope = repetitions.windows(nsys_sqlite.read(export)), diagnosed.json(DIAGNOSIS)["next_scope"]
+            yield selection.Captured(subject, nsys_sqlite.read_launches(export), windows, scope)
+
+
 def select(plan: Plan, job: Job, attempt: Attempt) -> None:
-    captures = [
-        selection.Captured(subject, nsys_sqlite.read_launches(export), repetitions.windows(nsys_sqlite.read(export)))
-        for subject in plan.study.subjects
-        if (export := _export(plan, subject, attempt))
-    ]
-    picked = selection.select(plan.study, captures)
+    picked = selection.select(plan.study, list(_captured(plan, attempt)))
     targets, notes = picked.targets, picked.notes
     if (situation := plan.situation).machine is None:
         if situation.recording:
@@ -63,4 +89,4 @@ def select(plan: Plan, job: Job, attempt: Attempt) -> None:
     attempt.write_json(SELECTION, {"targets": entries, "notes": notes})
 
 
-STAGES: dict[str, Callable[[Plan, Job, Attempt], None]] = {"stats": stats, "select": select}
+STAGES: dict[str, Callable[[Plan, Job, Attempt], None]] = {"stats": stats, "diagnose": diagnose, "select": select}

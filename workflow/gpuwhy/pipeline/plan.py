@@ -63,7 +63,7 @@ class Plan:
         self.select = self._plan_selection()
 
         analysed = list(self.jobs.values())
-        self.claims = self._derived("claims", "study", situation.study_text, analysed, code="claims")
+        self.claims = self._derived("claims", "study", situation.study_text, analysed)
         self.report = self._derived("report", "study", None, [self.claims], code="report")
         self.manifest = self._derived("manifest", "study", None, [self.report], code="audit")
 
@@ -186,7 +186,8 @@ class Plan:
             gate = self.job("gate", subject)
             settings = gate.key, written.get("capture"), keys.picked(written.get("timing", {}), "warmups")
             capture = self._raw("capture", subject.label, settings, [gate], [subject])
-            self._derived("stats", subject.label, None, [capture], subject)
+            stats = self._derived("stats", subject.label, None, [capture], subject)
+            self._derived("diagnose", subject.label, None, [stats, self.job("timing", subject)], subject)
         for build in self.at("build"):
             if build.subjects[0].build:
                 label = build.name.removeprefix("build/").removesuffix(f"-{build.key}")
@@ -198,4 +199,4 @@ class Plan:
         named = [(c.id, c.case, c.baseline, p.measure, p.name) for c in self.study.claims for p in c.predictions]
         baselines = [subject.baseline for subject in self.study.subjects]
         settings = self.study.written.get("profile"), named, baselines, self.situation.available
-        return self._derived("select", "study", settings, self.at("stats"))
+        return self._derived("select", "study", settings, self.at("diagnose"))

@@ -19,8 +19,7 @@ THREAD_VARIABLES = tuple(
 )
 WRITTEN = ".written.json"  # files that a command names, and that the program was seen to create
 _STAGE_LAYERS = {
-    "analysis": ("study", "statistics", "formats", "analysis", "pipeline"),
-    "claims": ("claims",),
+    "analysis": ("study", "statistics", "formats", "analysis", "claims", "pipeline"),
     "report": ("report",),
     "audit": ("audit",),
 }

@@ -7,6 +7,7 @@ RULES = {
     "timing": "time_case",
     "capture": "capture_timeline",
     "stats": "summarise_capture",
+    "diagnose": "diagnose_capture",
     "select": "select_launches",
     "profile": "profile_launch",
     "sass": "disassemble_binaries",

@@ -29,6 +29,7 @@ _FIRST_FILE = {
     "gate": "gate.json",
     "capture": "trace.sqlite",
     "stats": "repetitions.json",
+    "diagnose": "diagnosis.json",
     "profile": "kernels.json",
     "sass": "sass.json",
 }

@@ -20,7 +20,13 @@ WIDTH_IN = 9.6
 
 @contextmanager
 def canvas(height_in: float) -> Iterator[Axes]:
-    style = {"svg.hashsalt": "gpuwhy", "text.parse_math": False, "font.size": 10, "axes.edgecolor": SOFT}
+    style = {
+        "svg.hashsalt": "gpuwhy",
+        "svg.fonttype": "none",
+        "text.parse_math": False,
+        "font.size": 10,
+        "axes.edgecolor": SOFT,
+    }
     with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type, unused-ignore]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         axes = Figure(figsize=(WIDTH_IN, height_in), layout="constrained").subplots()
@@ -37,8 +43,7 @@ def svg(axes: Axes) -> str:
 
 
 def label_rows(axes: Axes, labels: Sequence[str]) -> None:
-    printable = ["".join(c if c.isprintable() else " " for c in shortened(label, 36)) for label in labels]
-    axes.set_yticks(range(len(labels)), printable)
+    axes.set_yticks(range(len(labels)), [shortened(label, 36) for label in labels])
     axes.set_ylim(len(labels) - 0.4, -0.6)
 
 

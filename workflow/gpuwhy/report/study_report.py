@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from gpuwhy import units
-from gpuwhy.claims.facts import Facts, Json
-from gpuwhy.report import figures, mechanism_section, wording
+from gpuwhy.claims.facts import VIEW, Facts, Json
+from gpuwhy.report import diagnosis_section, figures, mechanism_section, wording
 from gpuwhy.report.blocks import (
     Block,
     Bullets,
     Code,
     Figure,
+    Folded,
     Heading,
     Link,
     Paragraph,
@@ -23,7 +24,7 @@ from gpuwhy.report.blocks import (
 from gpuwhy.report.claim_section import boundary, claim_section, evidence_links, workload
 from gpuwhy.study.model import DEFAULT_CASE, Study
 
-MOST_TIMING_FIGURES = 8  # a long sweep reads better as a table
+MOST_FIGURES = 8  # a long sweep reads better as a table
 _REFERENCES = {
     "workload": "the workload's own reference",
     "command": "the reference command",
@@ -46,6 +47,7 @@ def compose(
     for number, claim in enumerate(outcome["claims"], 1):
         variants = {facts.subject.variant: facts for facts in subjects if facts.subject.case == claim["case"]}
         yield from claim_section(claim, f"claim-{number}", outcome, variants)
+    yield from _timelines(subjects)
     yield from _timing(study, outcome)
     yield from mechanism_section.captures(subjects)
     yield from mechanism_section.kernels(subjects, reasons)
@@ -83,8 +85,33 @@ def _answer(outcome: Json) -> Iterator[Block]:
         for row in outcome["comparisons"]:
             sentence = f" takes {wording.ratio(row)} of the time of {row['baseline']}. {' '.join(row['notes'])}"
             yield Paragraph([Verdict(row["verdict"]), " ", Strong(wording.subject(row)), sentence], "lead")
+        for row in outcome["diagnoses"][:1]:
+            causes = [f"{f['cause']} would save {units.percent(f['saving'])}" for f in row["findings"]]
+            found = f": removing {'; '.join(causes)}" if causes else ": no fix on the timeline saves much"
+            yield Paragraph([Strong(wording.subject(row)), f"{found}. Next scope: {row['next_scope']}."], "lead")
         for row in [] if outcome["comparisons"] else outcome["timings"]:
             yield Paragraph([Strong(wording.subject(row)), f" takes {units.duration(row['wall_ns'])}."], "lead")
+
+
+def _timelines(subjects: Sequence[Facts]) -> Iterator[Block]:
+    """In a large study only baselines are drawn, since it is a baseline's trace that predicts a fix."""
+    diagnosed = [(facts, facts.diagnosis) for facts in subjects if facts.diagnosis]
+    if not diagnosed:
+        return
+    yield Heading(2, "What the timeline shows")
+    baselines = {(facts.subject.baseline, facts.subject.case) for facts in subjects}
+    for number, (facts, diagnosis) in enumerate(diagnosed, 1):
+        subject, (evidence,) = facts.subject, facts.of_stage("diagnose")
+        drawn = (
+            subject.baseline is None or (subject.variant, subject.case) in baselines or len(diagnosed) <= MOST_FIGURES
+        )
+        view = evidence.json(VIEW) if drawn and VIEW in evidence.names else None
+        blocks = list(diagnosis_section.section(diagnosis, view, f"timeline-{number}"))
+        if number == 1:
+            yield from (Heading(3, subject.label), *blocks)
+        else:
+            top = [f"{f['cause']} {units.percent(f['saving'])}" for f in diagnosis["findings"][:1]]
+            yield Folded(f"{subject.label}: {', '.join([*top, 'next scope ' + diagnosis['next_scope']])}", blocks)
 
 
 def _timing(study: Study, outcome: Json) -> Iterator[Block]:
@@ -115,7 +142,7 @@ def _timing(study: Study, outcome: Json) -> Iterator[Block]:
         f"{units.percent(outcome['margin'])} of 1.",
         "note",
     )
-    for number, case in enumerate(study.cases if len(study.cases) <= MOST_TIMING_FIGURES else (), 1):
+    for number, case in enumerate(study.cases if len(study.cases) <= MOST_FIGURES else (), 1):
         if of_case := [row for row in timings if row["case"] == case]:
             where = "" if case == DEFAULT_CASE else f"Case {case}. "
             caption = f"{where}Each dot is one process's median, and each bar the median of the dots."

@@ -39,9 +39,12 @@ def environment(base: Mapping[str, str]) -> dict[str, str]:
 
 
 def export(report: Path, sqlite: Path) -> list[str]:
-    """Export a report, and return the command that did it."""
+    """Export a report into a scratch folder, and return the command that did it."""
     tool = tools.require("nsys", f"open {report.name}")
-    argv = [str(tool.path), "export", "--type=sqlite", "--force-overwrite=true", f"--output={sqlite}", str(report)]
+    # nsys goes by the file's ending, and may write beside its input, so it is given a link in the output's folder.
+    link = sqlite.with_name("input.nsys-rep")
+    link.symlink_to(report.resolve())
+    argv = [str(tool.path), "export", "--type=sqlite", "--force-overwrite=true", f"--output={sqlite}", str(link)]
     finished = process.run(argv, env=environment(os.environ), timeout_s=3600)
     if finished.fault or not sqlite.is_file():
         raise GpuwhyError(

@@ -1,0 +1,32 @@
+import lzma
+
+import pytest
+from gpuwhy.toolchain import tools
+from support.project import SHARED_TRACES
+
+
+@pytest.fixture(scope="session")
+def ncu_sample():
+    """One of the reports that come with Nsight Compute: one launch, of 12,288 blocks of 256 threads."""
+    name = "extras/samples/uncoalescedGlobalAccesses/addConstDouble.ncu-rep"
+    found = [home / name for home in tools.nsight_compute_homes() if (home / name).exists()]
+    assert found, "run `gpuwhy tools install ncu`"
+    return found[0]
+
+
+@pytest.fixture(scope="session")
+def real_trace(tmp_path_factory):
+    """Gives the path of a real profiler file, unpacked. These files are not part of the repository."""
+    if not SHARED_TRACES.is_dir():
+        pytest.skip("the collection of real traces is not beside this checkout")
+    folder = tmp_path_factory.mktemp("traces")
+
+    def find(name):
+        if (SHARED_TRACES / name).exists():
+            return SHARED_TRACES / name
+        unpacked = folder / name.replace("/", "-")
+        if not unpacked.exists():
+            unpacked.write_bytes(lzma.decompress((SHARED_TRACES / f"{name}.xz").read_bytes()))
+        return unpacked
+
+    return find

@@ -1,0 +1,213 @@
+"""Split the change in time between two traces by cause, by range and by kernel."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuwhy.analysis.enclosing import NVTX, Enclosing, places, range_name, unnumbered
+from gpuwhy.analysis.ordering import pick
+from gpuwhy.analysis.timeline.diagnosis import Examined
+from gpuwhy.errors import GpuwhyError
+from gpuwhy.formats.names import kernel_name
+from gpuwhy.formats.trace import UNKNOWN, Ints, Style, Work
+
+OUTSIDE = "(in no range)"
+CONTEXT = 3  # launches on each side of a kernel's first use that are aligned with the other trace's
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    old_ns: float
+    new_ns: float
+    change_ns: float
+
+
+@dataclass(frozen=True)
+class KernelChange:
+    old: list[str]
+    new: list[str]
+    matched_by: str | None  # name, operator, range or order; None where the other trace has no counterpart
+    old_count: float
+    new_count: float
+    old_ns: float
+    new_ns: float
+    change_ns: float
+
+
+@dataclass(frozen=True)
+class Against:
+    per: str  # what each figure is for: "instance" of the range, or "window"
+    old_ns: float
+    new_ns: float
+    change_ns: float
+    by_cause: list[Change]  # of the critical path: these add up to the change
+    by_range: list[Change]  # likewise, by the innermost NVTX range
+    by_kernel: list[KernelChange]  # of GPU time, which may overlap or be hidden, so these need not add up
+    unmatched: list[KernelChange]
+    limits: list[str]
+
+
+class _Launch(NamedTuple):
+    name: str
+    range: str
+    operator: str
+
+
+def against(new: Examined, old: Examined) -> Against:
+    sides = _Side(old, "old"), _Side(new, "new")
+    kernels = sorted(_kernel_changes(*sides), key=lambda row: (-abs(row.change_ns), row.old, row.new))
+    limits = []
+    if new.diagnosis.source != old.diagnosis.source or new.diagnosis.gpus != old.diagnosis.gpus:
+        limits.append("The traces are from different profilers or GPUs, which is itself a cause of change.")
+    repeats = [each.diagnosis.steady.repeats for each in (old, new) if each.diagnosis.steady]
+    if new.diagnosis.range is None and len(set(repeats)) > 1:
+        limits.append(
+            f"The old trace repeats {repeats[0]} times and the new {repeats[1]}; --range compares one instance."
+        )
+    old_ns, new_ns = (side.examined.diagnosis.window_ns / side.instances for side in sides)
+    return Against(
+        per="window" if new.diagnosis.range is None else "instance",
+        old_ns=old_ns,
+        new_ns=new_ns,
+        change_ns=new_ns - old_ns,
+        by_cause=_changes(*(side.each(side.examined.diagnosis.critical_path) for side in sides)),
+        by_range=_changes(*(side.each(side.path_by_range()) for side in sides)),
+        by_kernel=[row for row in kernels if row.matched_by],
+        unmatched=[row for row in kernels if not row.matched_by],
+        limits=limits,
+    )
+
+
+def _changes(old: Mapping[str, float], new: Mapping[str, float]) -> list[Change]:
+    rows = [Change(n, old.get(n, 0), new.get(n, 0), new.get(n, 0) - old.get(n, 0)) for n in {*old, *new}]
+    return sorted((row for row in rows if row.old_ns or row.new_ns), key=lambda row: (-abs(row.change_ns), row.name))
+
+
+class _Side:
+    def __init__(self, examined: Examined, which: str) -> None:
+        if examined.graph is None or examined.path is None:
+            raise GpuwhyError(f"the {which} trace has no GPU work, so there is nothing to compare")
+        self.examined, self.graph, self.path, self.model = examined, examined.graph, examined.path, examined.graph.model
+        self.trace, self.instances = self.model.trace, max(examined.diagnosis.instances, 1)
+        self.nvtx = Enclosing(self.trace, NVTX)
+
+        works = self.model.events.works
+        rows = np.flatnonzero(self.model.work_inside & np.isin(works.kind, (Work.KERNEL, Work.GRAPH)))
+        self.rows = rows[np.argsort(self.model.events.launched_at[rows], kind="stable")]
+        ids, first, which_id = np.unique(works.name[self.rows], return_index=True, return_inverse=True)
+        self.names = [self.trace.strings[i] for i in ids]
+        self.count = self.each(dict(zip(self.names, np.bincount(which_id).tolist(), strict=True)))
+        totals = np.bincount(which_id, (works.end - works.start)[self.rows])
+        self.time = self.each(dict(zip(self.names, totals.tolist(), strict=True)))
+        self.first_use = dict(zip(self.names, first.tolist(), strict=True))
+
+    def each(self, totals: Mapping[str, float]) -> dict[str, float]:
+        return {name: total / self.instances for name, total in totals.items()}
+
+    def _around(self, ranges: Enclosing, call: Ints, time: Ints) -> Ints:
+        calls = self.model.events.calls
+        return ranges.innermost(
+            pick(calls.process, call, UNKNOWN), pick(calls.thread, call, UNKNOWN), time + self.model.window.origin
+        )
+
+    def path_by_range(self) -> dict[str, int]:
+        """Host time belongs to the range that it is in, and GPU time to the range that launched it."""
+        path, events = self.path, self.model.events
+        work = np.where(
+            (path.node >= self.graph.first_work) & (path.node < self.graph.finish),
+            path.node - self.graph.first_work,
+            UNKNOWN,
+        )
+        call = np.where(path.node < self.graph.first_work, path.node, pick(events.works.launch, work, UNKNOWN))
+        time = np.where(work >= 0, pick(events.calls.start, call, 0), (path.start + path.end) // 2)
+        code, names = places(self.trace, self._around(self.nvtx, call, time))
+        return {name or OUTSIDE: int(total) for name, total in zip(names, np.bincount(code, path.inside), strict=False)}
+
+    def launches(self, around: Iterable[int]) -> list[_Launch]:
+        """The launches near some positions, in order."""
+        near = sorted({i for at in around for i in range(at - CONTEXT, at + CONTEXT + 1) if 0 <= i < len(self.rows)})
+        works, rows = self.model.events.works, self.rows[near]
+        call = works.launch[rows]
+        time = pick(self.model.events.calls.start, call, 0)
+        contexts = [self._around(ranges, call, time) for ranges in (self.nvtx, Enclosing(self.trace, [Style.OPERATOR]))]
+        return [
+            _Launch(
+                self.trace.strings[works.name[row]],
+                *(unnumbered(range_name(self.trace, int(found[i])) or "") for found in contexts),
+            )
+            for i, row in enumerate(rows)
+        ]
+
+
+def _kernel_changes(old: _Side, new: _Side) -> Iterator[KernelChange]:
+    def change(olds: list[str], news: list[str], matched_by: str | None) -> KernelChange:
+        old_ns, new_ns = sum(old.time[n] for n in olds), sum(new.time[n] for n in news)
+        counts = sum(old.count[n] for n in olds), sum(new.count[n] for n in news)
+        return KernelChange(olds, news, matched_by, *counts, old_ns, new_ns, new_ns - old_ns)
+
+    gone, come = set(old.names) - set(new.names), set(new.names) - set(old.names)
+    yield from (change([name], [name], "name") for name in set(old.names) - gone)
+    # Each kernel's first use, with its neighbours, stands for all its uses.
+    before, after = (side.launches(side.first_use.values()) for side in (old, new)) if gone and come else ([], [])
+    for matched_by, olds, news in _candidates(before, after, old.model.window.name):
+        olds, news = [n for n in dict.fromkeys(olds) if n in gone], [n for n in dict.fromkeys(news) if n in come]
+        if olds and news:
+            gone, come = gone - set(olds), come - set(news)
+            yield change(olds, news, matched_by)
+    yield from (change([name], [], None) for name in gone)
+    yield from (change([], [name], None) for name in come)
+
+
+def _candidates(
+    old: list[_Launch], new: list[_Launch], window: str | None
+) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Sets of kernels that may stand for each other, the best grounds first."""
+    by_function = [_grouped(side, lambda launch: kernel_name(launch.name)) for side in (old, new)]
+    for function in (function for function in by_function[0] if function in by_function[1]):
+        yield "name", *([launch.name for launch in side[function]] for side in by_function)  # type: ignore[misc]
+
+    for grounds, key in (("operator", lambda x: x.operator and (x.range, x.operator)), ("range", lambda x: x.range)):
+        olds, news = _grouped(old, key), _grouped(new, key)
+        for context in olds:
+            # A range around everything says nothing about which kernel is which.
+            if context in news and context != window and (len(olds) > 1 or len(news) > 1 or grounds == "operator"):
+                yield from ((grounds, *_names(a, b)) for a, b, _ in _replaced(olds[context], news[context]))
+
+    ranges = [{launch.range for launch in side} for side in (old, new)]
+    for olds_, news_, anchored in _replaced(old, new):
+        # Kernels in two different ranges that both traces have are not each other's.
+        kept = [{launch.range for launch in block} & ranges[0] & ranges[1] for block in (olds_, news_)]
+        if anchored and (not kept[0] or not kept[1] or kept[0] & kept[1]):
+            yield "order", *_names(olds_, news_)
+
+
+def _names(old: list[_Launch], new: list[_Launch]) -> tuple[list[str], list[str]]:
+    return [launch.name for launch in old], [launch.name for launch in new]
+
+
+def _grouped(launches: list[_Launch], key: Callable[[_Launch], object]) -> dict[object, list[_Launch]]:
+    groups = defaultdict(list)
+    for launch in launches:
+        if context := key(launch):
+            groups[context].append(launch)
+    return groups
+
+
+def _replaced(old: list[_Launch], new: list[_Launch]) -> Iterator[tuple[list[_Launch], list[_Launch], bool]]:
+    """Runs that take each other's place, and whether anything but their position says so."""
+    a, b = _names(old, new)
+    steps = SequenceMatcher(None, a, b, autojunk=False).get_opcodes()
+    for tag, i, j, k, m in steps:
+        if tag != "replace":
+            continue
+        olds, news = list(dict.fromkeys(a[i:j])), list(dict.fromkeys(b[k:m]))
+        if len(olds) == len(news):  # renamed one for one
+            for x, y in zip(olds, news, strict=True):
+                yield [old[a.index(x, i)]], [new[b.index(y, k)]], True
+        else:
+            yield old[i:j], new[k:m], len(steps) > 1 or len(news) == 1

@@ -1,0 +1,64 @@
+"""Copies to or from pageable memory go through a staging buffer, slowly, and hold up the host."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from gpuwhy.analysis.timeline.causes.cause import Predicted
+from gpuwhy.analysis.timeline.graph import Graph
+from gpuwhy.analysis.timeline.model import USUAL_QUEUE_NS, Costs
+from gpuwhy.analysis.timeline.roles import Role
+from gpuwhy.formats.trace import Direction, Trace, column
+from gpuwhy.units import counted, size
+
+SCOPE = "transfer"
+FIX = "Pin the host memory (cudaMallocHost, or pin_memory), and copy asynchronously."
+
+COPY_LATENCY_NS = 2_000
+TELLING_BYTES = 4 << 20  # a pinned copy this large shows the link's rate
+# Gigabytes a second, which is bytes a nanosecond: about three quarters of the rate of each family's link to its host.
+_LINKS = (
+    (r"\bG[HB][23]00", 300),
+    (r"\b(H[128]00|H20|B[123]00|RTX 50\d\d)|Blackwell", 48),
+    (r"\b(T4|V100|P100|P40|K80|RTX 20\d\d|GTX)", 12),
+)
+_PCIE_4 = 24
+
+
+def pinned_rate(trace: Trace) -> tuple[float, str]:
+    """The rate that a pinned copy would reach, and where that figure is from."""
+    count, start, end = (column(trace.work, name) for name in ("bytes", "start", "end"))
+    rows = np.isin(column(trace.work, "direction"), (Direction.TO_DEVICE, Direction.TO_HOST))
+    rows &= (column(trace.work, "pageable") == 0) & (count >= TELLING_BYTES) & (end > start)
+    if rows.any():
+        return float(np.median(count[rows] / (end - start)[rows])), "as this trace's pinned copies do"
+    rate = next((rate for pattern, rate in _LINKS if re.search(pattern, " ".join(trace.gpus))), _PCIE_4)
+    return rate, "assumed from the GPU's model" if trace.gpus else "assumed for PCIe 4"
+
+
+def predict(graph: Graph, costs: Costs) -> Predicted | None:
+    model = graph.model
+    calls, works = model.events.calls, model.events.works
+    copies = model.staged & model.work_inside
+    if not copies.any():
+        return None
+    rate, source = pinned_rate(model.trace)
+    callers = model.calls_of(copies)
+    fixed = replace(
+        costs,
+        waits=costs.waits & ~(callers & ~calls.has_role(Role.BLOCKING_COPY)),
+        own=np.where(callers, model.usual_call_ns, costs.own),
+        submit=np.where(copies, np.minimum(costs.submit, model.usual_submit_ns), costs.submit),
+        queue=np.where(copies, np.minimum(costs.queue, USUAL_QUEUE_NS), costs.queue),
+        duration=np.where(
+            copies, np.minimum(costs.duration, COPY_LATENCY_NS + (works.bytes / rate).astype(np.int64)), costs.duration
+        ),
+    )
+    total = int(works.bytes[copies].sum())
+    seen = total / max(int(costs.duration[copies].sum()), 1)
+    summary = (
+        f"{size(total)} move in {counted(int(copies.sum()), 'pageable copy', 'pageable copies')}, at {seen:.1f} GB/s. "
+        f"Pinned, they would reach {rate:.0f} GB/s ({source})."
+    )
+    return Predicted(graph.replay(fixed).saved_ns, summary)

@@ -1,0 +1,27 @@
+"""Work on different streams takes turns, through events or the default stream."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpuwhy.analysis.timeline.causes.cause import Predicted
+from gpuwhy.analysis.timeline.dependencies import Link
+from gpuwhy.analysis.timeline.graph import Graph
+from gpuwhy.analysis.timeline.model import NEVER, Costs
+from gpuwhy.units import counted
+
+SCOPE = "host"
+FIX = "If the work is independent (a trace can't show that), drop the waits and keep it off the default stream."
+
+_WAYS = {Link.EVENT: "on an event", Link.DEFAULT_STREAM: "because of the default stream"}
+
+
+def predict(graph: Graph, costs: Costs) -> Predicted | None:
+    links = graph.model.links
+    dropped = (links.link != Link.RESOURCE) & graph.model.work_inside[links.waiter]
+    if not dropped.any():
+        return None
+    counts = {way: len(np.unique(links.waiter[dropped & (links.link == link)])) for link, way in _WAYS.items()}
+    waits = " and ".join(f"{counted(count, 'time')} {way}" for way, count in counts.items() if count)
+    saved_ns = graph.replay(replace(costs, link_lag=np.where(dropped, NEVER, costs.link_lag))).saved_ns
+    return Predicted(saved_ns, f"A stream waits for another {waits}.")

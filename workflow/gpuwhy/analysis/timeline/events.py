@@ -1,0 +1,188 @@
+"""The window's host calls and GPU work, each in order, and joined to each other."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import numpy as np
+
+from gpuwhy.analysis import ordering
+from gpuwhy.analysis.ordering import changes, pick
+from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS, Role, role
+from gpuwhy.analysis.timeline.window import Window
+from gpuwhy.formats.trace import UNKNOWN, Flags, Ints, Trace, column
+
+LEAST_POLLS = 3  # queries in a row that make a wait
+HANDOVER_NS = 50_000  # a thread that is silent for this long may be waiting for another
+
+
+@dataclass(frozen=True)
+class _Columns:
+    start: Ints
+    end: Ints
+    process: Ints
+    correlation: Ints
+    name: Ints
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def take(self, rows: Ints | Flags) -> Self:
+        return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)})
+
+
+@dataclass(frozen=True)
+class Calls(_Columns):
+    """By thread, then time. None overlaps the next on its thread."""
+
+    thread: Ints
+    role: Ints
+
+    def has_role(self, *roles: Role) -> Flags:
+        wanted = np.zeros(len(Role), bool)
+        wanted[list(roles)] = True
+        return wanted[self.role]
+
+
+@dataclass(frozen=True)
+class Works(_Columns):
+    """By stream, then time."""
+
+    device: Ints
+    stream: Ints
+    kind: Ints
+    bytes: Ints
+    direction: Ints
+    pageable: Ints
+    fill: Ints
+    lane: Ints  # a code for process, device and stream
+    launch: Ints  # the call that made it, or UNKNOWN
+
+
+@dataclass(frozen=True)
+class Events:
+    calls: Calls
+    works: Works
+    before_call: Ints  # the call that each call follows, or UNKNOWN
+    before_work: Ints  # likewise in a stream
+    launched_at: Ints  # when each work's call began; it never falls within a stream
+
+
+def gather(trace: Trace, window: Window) -> Events:
+    every_call = _calls(trace, window)
+    calls, outer = _outermost(every_call)
+    works = _works(trace, window)
+    made_by = ordering.matching((every_call.process,), every_call.correlation, (works.process,), works.correlation)
+    launch = np.where(works.correlation > 0, pick(outer, made_by, UNKNOWN), UNKNOWN)
+
+    # A thread that launches nothing and waits for nothing, such as a watchdog, holds nobody up.
+    thread = ordering.codes(calls.process, calls.thread)
+    drives = np.zeros(int(thread.max(initial=0)) + 1, bool)
+    drives[thread[launch[launch >= 0]]] = True
+    drives[thread[calls.has_role(Role.MARK, *SYNCS, *ALLOCATIONS)]] = True
+    calls, repeated_poll = _merge_polls(calls, thread)
+    kept = drives[thread] & ~repeated_poll & (calls.start <= window.end)
+    kept &= (calls.end > 0) | calls.has_role(Role.MARK) & (calls.end == 0)
+    launch = pick(np.where(kept, np.cumsum(kept) - 1, UNKNOWN), launch, UNKNOWN)
+    issued = pick(calls.start, pick(outer, made_by, UNKNOWN), works.start)
+    calls = calls if kept.all() else calls.take(kept)
+    calls = replace(calls, start=np.maximum(calls.start, 0), end=np.minimum(calls.end, window.end))
+
+    wanted = (works.end > 0) & (np.minimum(issued, works.start) <= window.end)
+    works = replace(works, launch=launch, start=np.maximum(works.start, 0))
+    works = works if wanted.all() else works.take(wanted)
+    issued = np.clip(np.minimum(issued[wanted], works.start), -1, window.end)
+    shift = works.lane * (window.end + 2)
+    return Events(
+        calls=calls,
+        works=works,
+        before_call=_predecessors(calls, thread[kept]),
+        before_work=np.where(changes(works.lane), UNKNOWN, np.arange(len(works)) - 1),
+        launched_at=np.maximum.accumulate(issued + shift) - shift,
+    )
+
+
+def _calls(trace: Trace, window: Window) -> Calls:
+    read = {name: column(trace.calls, name) for name in trace.calls.column_names}
+    roles = np.zeros(len(trace.strings), np.int8)
+    for name in np.flatnonzero(np.bincount(read["name"], minlength=1)):
+        roles[name] = role(trace.strings[name])
+    read["role"] = roles[read["name"]]
+    if count := 2 * len(window.instances):
+        marks = {name: np.tile(column(trace.ranges, name)[window.instances], 2) for name in ("process", "thread")}
+        times = np.concatenate([column(trace.ranges, edge)[window.instances] for edge in ("start", "end")])
+        marks |= {"start": times, "end": times, "role": np.full(count, Role.MARK, np.int8)}
+        read = {
+            name: np.concatenate([values, marks.get(name, np.zeros(count, np.int64))]) for name, values in read.items()
+        }
+    read["end"] = np.maximum(read["start"], read["end"]) - window.origin
+    read["start"] = read["start"] - window.origin
+    calls = Calls(**read)
+    thread = ordering.codes(calls.process, calls.thread)
+    # At the same start a mark goes first, and then the longer call, which holds the other.
+    rows = ordering.order(thread, calls.start, calls.role != Role.MARK, -calls.end, calls.correlation, calls.role)
+    return calls if _is_identity(rows) else calls.take(rows)
+
+
+def _is_identity(rows: Ints) -> bool:
+    return bool((rows[1:] > rows[:-1]).all())
+
+
+def _outermost(calls: Calls) -> tuple[Calls, Ints]:
+    """One call can be two nested rows, the runtime's and the driver's. Returns the outer rows, and each row's own."""
+    both = ordering.paired(
+        np.tile(ordering.codes(calls.process, calls.thread), 2), np.concatenate([calls.start, calls.end])
+    )
+    start, reach = both[: len(calls)], np.maximum.accumulate(both[len(calls) :])
+    covered = np.zeros(len(calls), np.int64)  # by earlier calls, from this one's start on
+    covered[1:] = np.maximum(reach[:-1] - start[1:], 0)
+    if not covered.any():
+        return calls, np.arange(len(calls))
+    outer = (covered == 0) | (covered < calls.end - calls.start) | calls.has_role(Role.MARK)
+    moved = calls.start + covered
+    return replace(calls, start=moved, end=np.maximum(calls.end, moved)).take(outer), np.cumsum(outer) - 1
+
+
+def _merge_polls(calls: Calls, thread: Ints) -> tuple[Calls, Flags]:
+    """A loop that asks whether the GPU has finished is one wait. Returns the calls, and the rows that it absorbs."""
+    is_query, absorbed = calls.has_role(Role.QUERY), np.zeros(len(calls), bool)
+    if not is_query.any():
+        return calls, absorbed
+    first = np.flatnonzero(changes(thread * 2 + is_query))
+    lengths = np.diff(first, append=len(calls))
+    loops = is_query[first] & (lengths >= LEAST_POLLS)
+    absorbed = np.repeat(loops, lengths)
+    absorbed[first[loops]] = False
+    end, roles = calls.end.copy(), calls.role.copy()
+    end[first[loops]], roles[first[loops]] = calls.end[(first + lengths - 1)[loops]], Role.EVENT_SYNC
+    return replace(calls, end=end, role=roles), absorbed
+
+
+def _works(trace: Trace, window: Window) -> Works:
+    read = {name: column(trace.work, name) for name in trace.work.column_names}
+    read["end"] = np.maximum(read["start"], read["end"]) - window.origin
+    read["start"] = read["start"] - window.origin
+    lane = ordering.codes(read["process"], read["device"], read["stream"])
+    works = Works(**read, lane=lane, launch=lane)
+    rows = ordering.order(lane, works.start, works.end, works.correlation, works.kind)
+    return works if _is_identity(rows) else works.take(rows)
+
+
+def _predecessors(calls: Calls, thread: Ints) -> Ints:
+    """The call before each on its thread, or on the thread that handed over to it.
+
+    A trace has no record of one thread waiting for another, as a training step waits for its backward pass. Where one
+    falls silent just as another that was silent starts, the second is taken to follow the first.
+    """
+    before = np.where(changes(thread), UNKNOWN, np.arange(len(calls)) - 1)
+    if not len(calls) or thread[0] == thread[-1]:
+        return before
+    never = np.iinfo(np.int64).max // 2
+    silence = calls.start - pick(calls.end, before, -never)
+    silence_after = np.append(silence[1:], never)
+    rows = ordering.order(ordering.codes(calls.process), calls.start)
+    giver, taker = rows[:-1], rows[1:]
+    hands_over = (calls.process[giver] == calls.process[taker]) & (thread[giver] != thread[taker])
+    hands_over &= (silence[taker] > HANDOVER_NS) & (silence_after[giver] > HANDOVER_NS)
+    hands_over &= (calls.end[giver] < calls.start[taker]) & (calls.end[giver] > calls.start[taker] - silence[taker])
+    before[taker[hands_over]] = giver[hands_over]
+    return before

@@ -1,0 +1,112 @@
+"""Replay each cause's fix, and rank what it saves."""
+
+import importlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuwhy.analysis.ordering import pick
+from gpuwhy.analysis.timeline import causes
+from gpuwhy.analysis.timeline.graph import Graph
+from gpuwhy.analysis.timeline.model import Costs, Model
+from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS
+from gpuwhy.formats.trace import Flags, Ints
+
+CAUSES = {name: importlib.import_module(f"{causes.__name__}.{name}") for name in causes.NAMES}
+
+# Tracing has been seen to double the host's cost of a launch, and a little more.
+LEAST_HOST_SCALE = 0.3
+# It also lengthens GPU-bound work by up to this share. That much says nothing of the host's cost.
+GPU_INFLATION = 0.03
+# The part of each kernel that is scaled too: an empty one takes 1.15 µs in a traced graph, and 0.97 µs untraced (H100).
+KERNEL_TRACING_NS = 600
+SEARCH_STEPS = 7
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    saving: float
+    saved_ns: int  # the saving's numerator
+    scope: str
+    summary: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Correction:
+    untraced_ns: int  # what the window takes with no profiler
+    host_scale: float  # applied to the host's cost of each call, to match that
+    window_ns: int  # the replay's length with that scale
+
+
+def predict_all(graph: Graph, profiler_ns: int, untraced_ns: int | None) -> tuple[list[Finding], Correction | None]:
+    """Every cause that the trace has, however little its fix saves, the largest saving first.
+
+    Both replays leave out the one-off costs, so that no fix gets the credit for hiding one. A saving is a share of the
+    window less `profiler_ns`, the profiler's own time in it; or, given untraced timing, of the corrected window.
+    """
+    window_ns, costs = graph.model.window.spans.total, _recurring(graph.model)
+    already_ns = 0 if costs is graph.model.costs else graph.replay(costs).saved_ns
+    correction, whole_ns = None, window_ns - profiler_ns
+    if untraced_ns is not None:
+        scale = _host_scale(graph, costs, already_ns, untraced_ns)
+        costs = _scaled(graph.model, costs, scale)
+        already_ns = graph.replay(costs).saved_ns
+        whole_ns = window_ns - already_ns
+        correction = Correction(untraced_ns, scale, whole_ns)
+    findings = []
+    for name, cause in CAUSES.items():
+        if predicted := cause.predict(graph, costs):
+            saved_ns = max(min(predicted.saved_ns - already_ns, whole_ns), 0)
+            saving = saved_ns / max(whole_ns, 1)
+            findings.append(Finding(name, saving, saved_ns, cause.SCOPE, predicted.summary, cause.FIX))
+    return sorted(findings, key=lambda finding: -finding.saving), correction
+
+
+def _recurring(model: Model) -> Costs:
+    costs, once = model.costs, model.one_offs
+    if not (once.in_call.any() or once.in_gap.any()):
+        return costs
+    in_call = np.where(model.call_inside, once.in_call, 0)
+    sooner = costs.submit - pick(in_call, model.events.works.launch, 0)
+    return replace(
+        costs,
+        fixed_gap=costs.fixed_gap - np.where(model.call_inside, once.in_gap, 0),
+        fixed_own=costs.fixed_own - in_call,
+        submit=np.maximum(sooner, np.minimum(costs.submit, model.usual_submit_ns)),
+    )
+
+
+def _scaled(model: Model, costs: Costs, scale: float) -> Costs:
+    """The costs that tracing adds to: dispatch, and the time in calls that neither wait nor allocate."""
+    traced = model.call_inside & ~model.events.calls.has_role(*ALLOCATIONS, *SYNCS) & ~model.blocks
+
+    def scaled(values: Ints, rows: Flags, most: int | None = None) -> Ints:
+        # What a slow call takes beyond a usual one is its real work.
+        part = np.clip(values, 0, most)
+        return values - np.where(rows, part * (1 - scale), 0).astype(np.int64)
+
+    return replace(
+        costs,
+        dispatch=scaled(costs.dispatch, model.call_inside),
+        own=scaled(costs.own, traced, 4 * model.usual_call_ns),
+        duration=scaled(costs.duration, model.work_inside, KERNEL_TRACING_NS),
+        submit=scaled(costs.submit, model.work_inside, model.usual_call_ns),
+    )
+
+
+def _host_scale(graph: Graph, costs: Costs, already_ns: int, untraced_ns: int) -> float:
+    def saved_ns(scale: float) -> int:
+        return graph.replay(_scaled(graph.model, costs, scale)).saved_ns - already_ns
+
+    excess_ns = graph.model.window.spans.total - already_ns - untraced_ns
+    if excess_ns <= GPU_INFLATION * untraced_ns:
+        return 1.0
+    low, high = LEAST_HOST_SCALE, 1.0
+    # Where the host's costs can't explain it all, take the scale that explains nearly as much as any can.
+    wanted_ns = min(excess_ns, 0.9 * saved_ns(low))
+    for _ in range(SEARCH_STEPS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if saved_ns(middle) >= wanted_ns else (low, middle)
+    return low

@@ -1,0 +1,211 @@
+"""Group the gaps and serialisations that repeat, however short each one is."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpuwhy.analysis import ordering
+from gpuwhy.analysis.enclosing import NVTX, Enclosing, places, range_name, unnumbered
+from gpuwhy.analysis.ordering import pick
+from gpuwhy.analysis.timeline.dependencies import Link
+from gpuwhy.analysis.timeline.graph import Graph
+from gpuwhy.analysis.timeline.path import CriticalPath, Part
+from gpuwhy.formats.names import call_name, kernel_name
+from gpuwhy.formats.trace import UNKNOWN, Ints, Style, column
+
+LEAST_COUNT = 3
+MOST_GROUPS = 100
+EXAMPLES = 16  # of a group, looked at to say what fills its gaps
+
+
+@dataclass(frozen=True)
+class Group:
+    kind: str  # gap or serialisation
+    cause: str
+    producer: str
+    consumer: str
+    dependency: str
+    range: str | None  # the innermost NVTX range around the consumer's launch
+    operator: str | None
+    filled_by: str | None
+    count: int
+    added_ns: int  # to the critical path
+
+
+def find(graph: Graph, path: CriticalPath, serialised_ns: int) -> tuple[list[Group], int]:
+    """The groups that add most, and how many there are in all. `serialised_ns` is what freeing the streams saves."""
+    grouper = _Grouper(graph, path)
+    found = [group for device in sorted({lane.device for lane in graph.model.lanes}) for group in grouper.gaps(device)]
+    found += grouper.serialisations(serialised_ns)
+    found.sort(
+        key=lambda g: (-g.added_ns, g.cause, g.producer, g.consumer, g.dependency, g.range or "", g.operator or "")
+    )
+    return found[:MOST_GROUPS], grouper.total
+
+
+class _Grouper:
+    def __init__(self, graph: Graph, path: CriticalPath) -> None:
+        self.graph, self.path, self.trace = graph, path, graph.model.trace
+        self.calls, self.works = graph.model.events.calls, graph.model.events.works
+        self.origin, self.total = graph.model.window.origin, 0
+        self.nvtx, self.operators = Enclosing(self.trace, NVTX), Enclosing(self.trace, [Style.OPERATOR])
+
+    @cached_property
+    def _fillers(self) -> list[tuple[str, Enclosing]]:
+        kinds = (("Python", Style.PYTHON), ("OS call", Style.OS_CALL), ("operator", Style.OPERATOR))
+        return [*((kind, Enclosing(self.trace, [style])) for kind, style in kinds), ("range", self.nvtx)]
+
+    def gaps(self, device: int) -> list[Group]:
+        works, path = self.works, self.path
+        rows = np.flatnonzero(works.device == device)
+        rows = rows[np.argsort(works.start[rows], kind="stable")]
+        reach = np.maximum.accumulate(works.end[rows])
+        latest = np.maximum.accumulate(np.where(works.end[rows] == reach, np.arange(len(rows)), 0))
+        idle = np.flatnonzero(works.start[rows[1:]] > reach[:-1])
+        producer, consumer, start = rows[latest[idle]], rows[idle + 1], reach[idle]
+        end = works.start[consumer]
+
+        # Host pieces of the path count for the GPU whose work they lead to.
+        is_work = (path.node >= self.graph.first_work) & (path.node < self.graph.finish)
+        ours = path.part >= Part.host_work
+        if any(lane.device != device for lane in self.graph.model.lanes) and is_work.any():
+            on_gpu = np.flatnonzero(is_work)
+            following = on_gpu[np.minimum(np.searchsorted(on_gpu, np.arange(len(is_work))), len(on_gpu) - 1)]
+            ours &= works.device[path.node[following] - self.graph.first_work] == device
+        first = np.minimum(np.searchsorted(path.end, start, "right"), len(path.end) - 1)
+        last = np.minimum(np.searchsorted(path.end, end, "left"), len(path.end) - 1)
+        added, most, cause = np.zeros(len(idle), np.int64), np.zeros(len(idle), np.int64), np.zeros(len(idle), np.int64)
+        waited = np.zeros(len(idle), bool)
+        for part in np.flatnonzero(np.bincount(path.part[ours], minlength=1)):
+            lengths = np.where(ours & (path.part == part), path.inside, 0)
+            before = np.cumsum(lengths)
+            amount = before[last] - before[first] + lengths[first]
+            amount -= np.minimum(start - path.start[first], lengths[first]) + np.clip(
+                path.end[last] - end, 0, lengths[last]
+            )
+            amount = np.maximum(amount, 0)
+            cause, most = np.where(amount > most, part, cause), np.maximum(most, amount)
+            added += amount * (part != Part.one_off)
+            waited |= (amount > 0) & (part == Part.blocking_sync)
+        # After a wait the GPU idles until the next launch. That is the wait's doing, not the launch's.
+        cause = np.where(waited & (cause == Part.launch_overhead), Part.blocking_sync, cause)
+        counts = (added > 0) & (cause != Part.one_off) & (cause != Part.stream_dependency)
+        return self._grouped("gap", *(values[counts] for values in (cause, producer, consumer, added, first, last)))
+
+    def serialisations(self, saved_ns: int) -> list[Group]:
+        links, works = self.graph.model.links, self.works
+        taken = self.path.links[links.link[self.path.links] != Link.RESOURCE]
+        taken = taken[self.graph.model.work_inside[links.waiter[taken]]]
+        producer, consumer = links.awaited[taken], links.waiter[taken]
+        # Each could overlap the other for the shorter one's length. The replay's saving is shared out by that.
+        overlap = np.minimum(*((works.end - works.start)[rows] for rows in (producer, consumer))) + 1
+        added = (overlap * (saved_ns / max(int(overlap.sum()), 1))).astype(np.int64)
+        cause = np.full(len(taken), Part.stream_dependency)
+        return self._grouped("serialisation", cause, producer, consumer, added, links.link[taken], links.link[taken])
+
+    def _grouped(
+        self, kind: str, cause: Ints, producer: Ints, consumer: Ints, added: Ints, first: Ints, last: Ints
+    ) -> list[Group]:
+        """For a gap, `first` and `last` are its pieces of the path. For a serialisation, both are its link."""
+        calls, works, trace = self.calls, self.works, self.trace
+        if len(consumer) < LEAST_COUNT:
+            return []
+        launch = works.launch[consumer]
+        where = (
+            pick(calls.process, launch, UNKNOWN),
+            pick(calls.thread, launch, UNKNOWN),
+            pick(calls.start, launch, 0) + self.origin,
+        )
+        ranges, operators = self.nvtx.innermost(*where), self.operators.innermost(*where)
+        # Kernels are grouped by the name that a reader sees, whatever their template arguments.
+        used = np.flatnonzero(np.bincount(works.name, minlength=1))
+        short = np.zeros(len(trace.strings), np.int64)
+        short[used] = np.unique([kernel_name(trace.strings[name]) for name in used], return_inverse=True)[1]
+        key = ordering.codes(cause, short[works.name[producer]], short[works.name[consumer]])
+        contexts = [places(trace, rows)[0] for rows in (ranges, operators)]
+        key = ordering.codes(ordering.codes(key, *contexts), works.stream[producer], works.stream[consumer])
+        _, key = np.unique(key, return_inverse=True) if key.max(initial=0) > len(key) else (None, key)
+        counts, totals = np.bincount(key), np.bincount(key, added)
+        repeated = np.flatnonzero(counts >= LEAST_COUNT)
+        self.total += len(repeated)
+        least = np.sort(totals[repeated])[::-1][:MOST_GROUPS].min(initial=np.inf)
+
+        groups = []
+        for code in repeated[totals[repeated] >= least]:
+            members = np.flatnonzero(key == code)
+            one, examples = members[0], members[:: -(-len(members) // EXAMPLES)]
+            streams = works.stream[producer[one]], works.stream[consumer[one]]
+            if kind == "gap" and cause[one] == Part.launch_overhead and launch[one] >= 0:
+                by = call_name(trace.strings[calls.name[launch[one]]])
+                dependency, filler = f"stream {streams[1]} waits for a launch by {by}", None
+            elif kind == "gap":
+                dependency, filler = self._explain_gaps(Part(cause[one]), first[examples], last[examples], streams[1])
+            else:
+                way = "an event" if first[one] == Link.EVENT else "the default stream's rule"
+                dependency, filler = f"stream {streams[1]} waits for stream {streams[0]}, through {way}", None
+            groups.append(
+                Group(
+                    kind=kind,
+                    cause=Part(cause[one]).name,
+                    producer=kernel_name(trace.strings[works.name[producer[one]]]),
+                    consumer=kernel_name(trace.strings[works.name[consumer[one]]]),
+                    dependency=dependency,
+                    range=self._shared_name(ranges[examples]),
+                    operator=self._shared_name(operators[examples]),
+                    filled_by=filler,
+                    count=len(members),
+                    added_ns=int(added[members].sum()),
+                )
+            )
+        return groups
+
+    def _shared_name(self, rows: Ints) -> str | None:
+        """What some ranges are all called: with its shapes and numbers where they agree on those."""
+        for with_shapes in (True, False):
+            if len(names := {range_name(self.trace, int(row), with_shapes) for row in rows}) == 1:
+                return names.pop()
+        return unnumbered(range_name(self.trace, int(rows[0])) or "")
+
+    def _commonest_name(self, rows: Ints) -> str | None:
+        code = places(self.trace, rows)[0]
+        return self._shared_name(rows[code == np.bincount(code).argmax()])
+
+    def _explain_gaps(self, cause: Part, first: Ints, last: Ints, stream: int) -> tuple[str, str | None]:
+        """The dependency, and what the host was doing, in the longest piece of that cause in each gap."""
+        path, calls = self.path, self.calls
+        lengths = [
+            np.where(path.part[a : b + 1] == cause, path.inside[a : b + 1], 0) for a, b in zip(first, last, strict=True)
+        ]
+        pieces = first + np.array([int(each.argmax()) for each in lengths])
+        pieces = pieces[path.node[pieces] < self.graph.first_work]
+        if not len(pieces):
+            return f"the order of stream {stream}", None
+        call = path.node[pieces]
+        name = call_name(_commonest([self.trace.strings[name] for name in calls.name[call]]))
+        if cause != Part.host_work:
+            return f"the host waits in {name}", None
+
+        process, thread = calls.process[call], calls.thread[call]
+        start, end = path.start[pieces] + self.origin, path.end[pieces] + self.origin
+        quarter, fillers = (end - start) // 4, list[str]()
+        for kind, ranges in self._fillers:
+            rows = ranges.innermost(process, thread, start + quarter, end - quarter)
+            if 2 * np.count_nonzero(rows >= 0) >= len(rows) and not (fillers and kind == "range"):
+                fillers.append(
+                    f"{kind} {_commonest([range_name(self.trace, int(row)) or '' for row in rows[rows >= 0]])}"
+                )
+        time, threads, names = (column(self.trace.samples, part) for part in ("time", "thread", "name"))
+        sampled = [
+            n
+            for a, b, t in zip(start, end, thread, strict=True)
+            for n in names[(time >= a) & (time < b) & (threads == t)]
+        ]
+        if sampled:
+            fillers.append(f"CPU samples in {_commonest([self.trace.strings[name] for name in sampled])}")
+        return f"host thread {int(thread[0])} works before {name or 'the range ends'}", "; ".join(fillers) or None
+
+
+def _commonest(names: list[str]) -> str:
+    return min(Counter(names).items(), key=lambda item: (-item[1], item[0]))[0]

@@ -1,0 +1,216 @@
+"""A trace as a cost model: what each call and each piece of work costs by itself, apart from what it waits for.
+
+A call ends at    max(the call before it + its gap, the work that it waits for) + its own time.
+Work ends at      max(its call's start + submit, the work before it + queue, other streams' work + lag) + its duration.
+
+Of the terms in a max, the one that decided the trace has its observed lag, and the others have a usual lag, never more
+than what was observed. So the unchanged model gives back the trace exactly, and a changed one meets the next limit.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpuwhy.analysis import ordering
+from gpuwhy.analysis.enclosing import NVTX
+from gpuwhy.analysis.ordering import pick, typical
+from gpuwhy.analysis.timeline import dependencies, one_offs
+from gpuwhy.analysis.timeline.dependencies import STAGED_BYTES, Edges, Link
+from gpuwhy.analysis.timeline.events import Events, gather
+from gpuwhy.analysis.timeline.roles import Role
+from gpuwhy.analysis.timeline.window import Window
+from gpuwhy.formats.trace import UNKNOWN, Flags, Ints, Style, Trace, column
+
+NEVER = -(2**60)  # as a lag: this edge does not hold anything up
+
+# What a trace with no example of its own is given.
+USUAL_CALL_NS = 4_000
+USUAL_QUEUE_NS = 1_200
+USUAL_LATENCY_NS = 2_000  # from the end of a launch to the start of its work, on an idle GPU
+USUAL_LINK_NS = 2_000
+
+# A gap before a call is dispatch (the language and framework on their way to it) up to a limit, and host work beyond.
+MOST_DISPATCH_NS = 30_000  # a traced Python framework's usual gap is below this
+LEAST_HOST_WORK_NS = 20_000
+HOST_WORK_FACTOR = 5  # times the usual gap before a launch
+LEAST_NAMED_WORK_NS = 5_000  # a range or an OS call this long, with no CUDA call in it, is host work at any size
+
+
+@dataclass(frozen=True)
+class Costs:
+    """A fix is a copy of this with some columns replaced."""
+
+    # For each call. Its gap is the sum of the first three, and its own time the sum of the last two.
+    fixed_gap: Ints  # one-off, or outside the window
+    host_work: Ints
+    dispatch: Ints
+    fixed_own: Ints
+    own: Ints
+    waits: Flags  # whether it waits for GPU work
+    # For each piece of work.
+    submit: Ints
+    queue: Ints
+    duration: Ints
+    # For each edge between streams, and between ranks.
+    link_lag: Ints
+    peer_lag: Ints
+
+
+@dataclass(frozen=True)
+class Model:
+    trace: Trace
+    window: Window
+    events: Events
+    lanes: list[dependencies.Lane]
+    host_waits: Edges
+    links: Edges
+    peers: Edges
+    lone_collectives: int
+    costs: Costs
+    one_offs: one_offs.OneOffs
+    call_inside: Flags  # a fix applies only to what is in the window
+    work_inside: Flags
+    blocks: Flags  # the calls that choose to wait for the GPU
+    usual_call_ns: int
+    usual_gap_ns: int
+    usual_submit_ns: int
+
+    @cached_property
+    def launches(self) -> Flags:
+        """The calls that put work on the GPU."""
+        return self.calls_of(np.ones(len(self.events.works), bool))
+
+    @cached_property
+    def staged(self) -> Flags:
+        """The pageable copies that are large enough for pinning to matter."""
+        return (self.events.works.pageable > 0) & (self.events.works.bytes > STAGED_BYTES)
+
+    def calls_of(self, work: Flags) -> Flags:
+        chosen, launch = np.zeros(len(self.events.calls), bool), self.events.works.launch
+        chosen[launch[work & (launch >= 0)]] = True
+        return chosen
+
+    def work_of(self, calls: Flags) -> Flags:
+        return pick(calls, self.events.works.launch, 0).astype(bool)  # type: ignore[arg-type]
+
+
+def build(trace: Trace, window: Window) -> Model:
+    events = gather(trace, window)
+    calls, works = events.calls, events.works
+    lanes = dependencies.lanes(trace, events)
+    waits, links = dependencies.host_waits(trace, events, lanes), dependencies.stream_waits(trace, events, lanes)
+    peers, lone_collectives = dependencies.collectives(trace, events)
+
+    gap = calls.start - pick(calls.end, events.before_call, 0)
+    free_at = calls.start.copy()
+    np.maximum.at(free_at, waits.waiter, works.end[waits.awaited])
+    own = calls.end - free_at
+    waiting, blocks = np.zeros(len(calls), bool), np.zeros(len(calls), bool)
+    waiting[waits.waiter] = True
+    blocks[waits.waiter[waits.link != Link.RESOURCE]] = True
+    launchers = works.launch[works.launch >= 0]
+    usual_call_ns = typical(own[launchers[~waiting[launchers]]], USUAL_CALL_NS)
+
+    whole = len(window.spans) == 1
+    call_inside = np.ones(len(calls), bool) if whole else window.spans.holds(calls.start)
+    gap_inside = gap if whole else window.spans.overlap(calls.start - gap, calls.start)
+    once = one_offs.find(trace, window, events, gap_inside, own)
+    variable_gap = gap_inside - once.in_gap
+    usual_gap_ns = _usual_gap(variable_gap, launchers)
+    host_work = _host_work(trace, window, events, variable_gap, usual_gap_ns)
+    submit, queue, link_lag, usual_submit_ns = _lags(events, links, waiting, usual_call_ns)
+
+    duration = works.end - works.start
+    duration[peers.waiter] = works.end[peers.waiter] - works.start[peers.awaited]
+    costs = Costs(
+        fixed_gap=gap - variable_gap,
+        host_work=host_work,
+        dispatch=variable_gap - host_work,
+        fixed_own=once.in_call,
+        own=own - once.in_call,
+        waits=waiting,
+        submit=submit,
+        queue=queue,
+        duration=duration,
+        link_lag=link_lag,
+        peer_lag=works.end[peers.waiter] - works.end[peers.awaited],
+    )
+    work_inside = np.ones(len(works), bool) if whole else window.spans.holds(np.maximum(events.launched_at, 0))
+    return Model(
+        trace=trace,
+        window=window,
+        events=events,
+        lanes=lanes,
+        host_waits=waits,
+        links=links,
+        peers=peers,
+        lone_collectives=lone_collectives,
+        costs=costs,
+        one_offs=once,
+        call_inside=call_inside,
+        work_inside=work_inside,
+        blocks=blocks,
+        usual_call_ns=usual_call_ns,
+        usual_gap_ns=usual_gap_ns,
+        usual_submit_ns=usual_submit_ns,
+    )
+
+
+def _usual_gap(gap: Ints, launchers: Ints) -> int:
+    """The host's usual time outside CUDA from one launch to the next, or 0 where that is too long for dispatch."""
+    launches = np.zeros(len(gap), bool)
+    launches[launchers] = True
+    between = np.diff(np.cumsum(gap)[launches])
+    short = between[between <= MOST_DISPATCH_NS]
+    return typical(short, 0) if 4 * len(short) >= len(between) else 0
+
+
+def _host_work(trace: Trace, window: Window, events: Events, gap: Ints, usual: int) -> Ints:
+    """The part of each gap that is the program's own work."""
+    calls = events.calls
+    host_work = np.where(gap > max(LEAST_HOST_WORK_NS, HOST_WORK_FACTOR * usual), gap - usual, 0)
+
+    style, start, end = (column(trace.ranges, name) for name in ("style", "start", "end"))
+    rows = np.flatnonzero(np.isin(style, (*NVTX, Style.OS_CALL)) & (end - start >= LEAST_NAMED_WORK_NS))
+    names = column(trace.ranges, "name")[rows]
+    # A framework that marks its operators with NVTX marks its dispatch, not the program's work.
+    rows = rows[~np.isin(names, [name for name in np.unique(names) if "::" in trace.strings[name]])]
+    start, end = start[rows] - window.origin, end[rows] - window.origin
+    threads = tuple(column(trace.ranges, name)[rows] for name in ("process", "thread"))
+    following = ordering.last_at_or_before((calls.process, calls.thread), -calls.start, threads, -end)
+    empty = (following >= 0) & (pick(calls.end, pick(events.before_call, following, UNKNOWN), 0) <= start)
+    np.maximum.at(host_work, following[empty], np.minimum((end - start)[empty], gap[following[empty]]))
+    return host_work
+
+
+def _lags(events: Events, links: Edges, waiting: Flags, usual_call_ns: int) -> tuple[Ints, Ints, Ints, int]:
+    """Each piece of work's lag behind its call, its stream and other streams; and the usual lag behind a call."""
+    calls, works = events.calls, events.works
+    called, queued = works.launch >= 0, events.before_work >= 0
+    begun = pick(calls.start, works.launch, 0)
+    after_stream = pick(works.end, events.before_work, NEVER)
+    after_links = np.full(len(works), NEVER)
+    np.maximum.at(after_links, links.waiter, works.end[links.awaited])
+    ready = np.maximum(after_stream, after_links)
+
+    # A call that waits, or launches a whole graph, has handed its work over long before it returns.
+    lingers = pick(waiting | calls.has_role(Role.GRAPH_LAUNCH), works.launch, 0) > 0  # type: ignore[arg-type]
+    in_call = np.where(lingers, usual_call_ns, pick(calls.end, works.launch, 0) - begun)
+    idle = called & (begun > ready)
+    latency = max(typical((works.start - begun - in_call)[idle & ~lingers], USUAL_LATENCY_NS), -usual_call_ns)
+    backed_up = queued & (after_stream >= after_links) & (begun + in_call + max(latency, 0) < after_stream)
+    usual_queue = max(typical((works.start - after_stream)[backed_up], USUAL_QUEUE_NS), 0)
+
+    by_call = np.where(called, begun + in_call + latency > ready + usual_queue, ready == NEVER)
+    by_call &= (works.start >= begun) | (ready == NEVER)
+    by_stream = ~by_call & (after_stream >= after_links)
+    submit, queue = works.start - begun, works.start - after_stream
+    link_lag = works.start[links.waiter] - works.end[links.awaited]
+    by_link = ~(by_call | by_stream)[links.waiter] & (works.end[links.awaited] == after_links[links.waiter])
+    return (
+        np.where(by_call, submit, np.where(called, np.minimum(submit, in_call + latency), NEVER)),
+        np.where(by_stream, queue, np.where(queued, np.minimum(queue, usual_queue), NEVER)),
+        np.where(by_link, link_lag, np.minimum(link_lag, USUAL_LINK_NS)),
+        usual_call_ns + latency,
+    )

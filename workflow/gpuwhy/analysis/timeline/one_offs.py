@@ -1,0 +1,121 @@
+"""Costs that a program pays once: module loading, JIT, first calls, set-up, and the profiler's own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuwhy.analysis import ordering
+from gpuwhy.analysis.spans import Spans
+from gpuwhy.analysis.timeline.dependencies import STAGED_BYTES
+from gpuwhy.analysis.timeline.events import Events
+from gpuwhy.analysis.timeline.roles import ALLOCATIONS, Role
+from gpuwhy.analysis.timeline.window import Window
+from gpuwhy.formats.names import call_name, kernel_name
+from gpuwhy.formats.trace import Flags, Ints, Style, Trace, column
+
+SLOW_NS = 100_000  # a first call that is quicker than this loaded nothing
+SLOW_FACTOR = 10  # times the usual call of its kind
+LEAST_REPEATS = 3
+LOOK_AHEAD = 8  # calls between a JIT compilation and the loading or launch of its result
+
+PROFILER = "the profiler's own work, and rare stalls in a call"
+
+
+@dataclass(frozen=True)
+class OneOffs:
+    in_call: Ints  # the part of each call's own time that is paid once
+    in_gap: Ints  # likewise, of the gap before it
+    names: dict[tuple[int, bool], str]  # by call, and whether in its gap; the rest is PROFILER's
+
+
+def find(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints) -> OneOffs:
+    calls, works = events.calls, events.works
+    found = OneOffs(np.zeros(len(calls), np.int64), np.zeros(len(calls), np.int64), {})
+    _profiler(trace, window, events, gap, own, found)
+
+    def in_call(rows: Ints, amounts: Ints, what: str, kernels: Ints | None = None) -> None:
+        found.in_call[rows] = np.maximum(found.in_call[rows], amounts)
+        for i, row in enumerate(rows.tolist()):
+            name = (
+                call_name(trace.strings[calls.name[row]]) if kernels is None else kernel_name(trace.strings[kernels[i]])
+            )
+            found.names[row, False] = f"{what} {name}"
+
+    # A call that is far slower than others of its name, and is so less than three times, is a first use or a stall.
+    long_calls = np.flatnonzero((own > SLOW_NS) & ~_copies_much(events))
+    for name in np.unique(calls.name[long_calls]):
+        rows, namesakes = long_calls[calls.name[long_calls] == name], np.sort(own[calls.name == name])
+        if len(namesakes) < LEAST_REPEATS and calls.role[rows[0]] in ALLOCATIONS:
+            continue  # nothing to compare it with, and an allocation may well take this long each time
+        usual = max(int(namesakes[(len(namesakes) - 1) // 2]), 0) if len(namesakes) > 1 else 0
+        as_slow = len(namesakes) - np.searchsorted(namesakes, own[rows] // 3)
+        rows = rows[(own[rows] > SLOW_FACTOR * usual) & (as_slow < LEAST_REPEATS)]
+        first = np.isin(rows, _firsts(calls.process, calls.name, calls.start))
+        in_call(rows[first], own[rows[first]] - usual, "the first call of")
+        found.in_call[rows[~first]] = own[rows[~first]] - usual  # the profiler stalls so when its buffer is full
+
+    first_works = _firsts(works.process, works.name, events.launched_at)
+    first_works = first_works[(works.launch[first_works] >= 0) & (works.bytes[first_works] == 0)]
+    launches = works.launch[first_works]
+    usual = ordering.typical(own[works.launch[works.launch >= 0]], 0)
+    slow = own[launches] > max(SLOW_NS, SLOW_FACTOR * usual)
+    in_call(launches[slow], own[launches[slow]] - usual, "the first launch of", works.name[first_works[slow]])
+
+    # With no range to say what matters, memory that is not freed again and again is the program's set-up.
+    set_up = calls.has_role(Role.SET_UP)
+    frees = [name for name in np.unique(calls.name[calls.has_role(*ALLOCATIONS)]) if _frees(trace.strings[name])]
+    if window.name is None and np.isin(calls.name, frees).sum() < LEAST_REPEATS - 1:
+        set_up = set_up | calls.has_role(*ALLOCATIONS)
+    in_call(np.flatnonzero(set_up), own[set_up], "set-up in")
+
+    # A long gap that does not recur, and leads to a module's loading or a kernel's first launch, is a first use.
+    leads = calls.has_role(Role.SET_UP)
+    leads[launches if window.name is None else launches[slow]] = True
+    if window.name is None:
+        leads |= set_up
+    long = np.flatnonzero(gap - found.in_gap > SLOW_NS)
+    ahead = np.concatenate([[0], np.cumsum(leads)])
+    is_lead = ahead[np.minimum(long + LOOK_AHEAD, len(calls))] > ahead[long]
+    others = np.sort(gap[long[~is_lead]])
+    recurs = len(others) - np.searchsorted(others, gap[long] // 4) >= LEAST_REPEATS - 1
+    if window.name is not None or ahead[-1] * LOOK_AHEAD > len(calls):
+        # In a short trace every gap is near a first launch, so such gaps must be allowed to vouch for each other.
+        every = np.sort(gap[long])
+        recurs |= np.searchsorted(every, gap[long] * 1.25) - np.searchsorted(every, gap[long] * 0.8) >= LEAST_REPEATS
+    for row in long[is_lead & ~recurs].tolist():
+        found.in_gap[row] = gap[row]
+        found.names[row, True] = "host work before a first use (JIT, or a library's set-up)"
+    return found
+
+
+def _frees(name: str) -> bool:
+    return any(word in name for word in ("Free", "Release", "Unmap", "Unregister"))
+
+
+def _copies_much(events: Events) -> Flags:
+    """A copy's call is as long as its bytes make it, first or not."""
+    copies = np.zeros(len(events.calls), bool)
+    copies[events.works.launch[(events.works.launch >= 0) & (events.works.bytes > STAGED_BYTES)]] = True
+    return copies
+
+
+def _firsts(process: Ints, name: Ints, time: Ints) -> Ints:
+    """The earliest row of each name in each process."""
+    group = ordering.codes(process) * (int(name.max(initial=0)) + 1) + name
+    earliest = np.full(int(group.max(initial=0)) + 1, np.iinfo(np.int64).max)
+    np.minimum.at(earliest, group, time)
+    rows = np.flatnonzero(time == earliest[group])
+    return np.sort(rows[np.unique(group[rows], return_index=True)[1]])
+
+
+def _profiler(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints, found: OneOffs) -> None:
+    """The time that the profiler says it took, on each thread. PyTorch's names no thread, so it counts for all."""
+    calls = events.calls
+    rows = column(trace.ranges, "style") == Style.ONE_OFF
+    process, thread, start, end = (column(trace.ranges, name)[rows] for name in ("process", "thread", "start", "end"))
+    for ids in sorted(set(zip(process.tolist(), thread.tolist(), strict=True))):
+        ours = (process == ids[0]) & (thread == ids[1])
+        spans = Spans.union(start[ours] - window.origin, end[ours] - window.origin)
+        hit = np.flatnonzero(((calls.process == ids[0]) & (calls.thread == ids[1])) | (ids[0] < 0))
+        found.in_call[hit] = spans.overlap(calls.end[hit] - np.maximum(own[hit], 0), calls.end[hit])
+        found.in_gap[hit] = spans.overlap(calls.start[hit] - gap[hit], calls.start[hit])

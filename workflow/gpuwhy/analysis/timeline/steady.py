@@ -1,0 +1,58 @@
+"""Find the part of a trace that repeats."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuwhy.analysis import ordering
+from gpuwhy.analysis.timeline.events import Events
+from gpuwhy.formats.trace import Flags, Ints
+
+LEAST_PERIODS = 3
+MOST_CANDIDATES = 12
+NEARLY_AS_LONG = 0.9  # a shorter period is preferred unless a longer one covers clearly more
+
+
+@dataclass(frozen=True)
+class Steady:
+    start_ns: int
+    end_ns: int
+    repeats: int
+    period_ns: int  # the median
+    operations: int  # kernels and copies in one period
+
+
+def find(events: Events, within: Flags | None = None) -> tuple[Steady, Ints] | None:
+    """The longest stretch in which the busiest GPU's work repeats by name, and when each of its periods starts."""
+    works = events.works
+    rows = np.arange(len(works)) if within is None else np.flatnonzero(within)
+    if len(rows) < LEAST_PERIODS:
+        return None
+    rank = ordering.codes(works.process[rows], works.device[rows])
+    rows = rows[rank == np.bincount(rank).argmax()]
+    rows = rows[np.argsort(events.launched_at[rows], kind="stable")]
+    names = works.name[rows]
+
+    # A period is the usual distance between two uses of some name. The rarer names give the longer periods.
+    counts = np.bincount(names)
+    _, first_use = np.unique(names, return_index=True)
+    by_count = {int(counts[name]): name for name in names[np.sort(first_use)[::-1]] if counts[name] >= LEAST_PERIODS}
+    periods = {
+        ordering.typical(np.diff(np.flatnonzero(names == by_count[n])), 1) for n in sorted(by_count)[:MOST_CANDIDATES]
+    }
+    best = (0, 0, 0)
+    for period in sorted(periods):
+        breaks = np.concatenate([[-1], np.flatnonzero(names[:-period] != names[period:]), [len(names) - period]])
+        longest = int(np.diff(breaks).argmax())
+        repeats = (int(breaks[longest + 1] - breaks[longest]) - 1 + period) // period
+        if repeats >= LEAST_PERIODS and repeats * period * NEARLY_AS_LONG > best[1] * best[2]:
+            best = (int(breaks[longest]) + 1, period, repeats)
+    first, period, repeats = best
+    if not repeats:
+        return None
+    covered = rows[first : first + period * repeats]
+    starts = works.start[covered[::period]]
+    steady = Steady(
+        int(starts[0]), int(works.end[covered].max()), repeats, ordering.typical(np.diff(starts), 0), period
+    )
+    return steady, starts

@@ -1,0 +1,167 @@
+"""One repetition of a timeline, small enough to draw."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuwhy.analysis import ordering
+from gpuwhy.analysis.enclosing import NVTX
+from gpuwhy.analysis.timeline import steady
+from gpuwhy.analysis.timeline.diagnosis import Examined
+from gpuwhy.analysis.timeline.graph import Graph
+from gpuwhy.analysis.timeline.path import CriticalPath, Part
+from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS, Role
+from gpuwhy.analysis.timeline.window import Window
+from gpuwhy.formats.names import call_name, kernel_name
+from gpuwhy.formats.trace import Flags, Ints, Work, column
+from gpuwhy.units import counted
+
+MOST_OPERATIONS = 16  # more would be too thin to label
+MOST_PERIODS = 6
+MOST_LANES = 6  # of threads, and of streams
+PIXELS = 900  # neighbours closer than one of these are drawn as one
+RANGE_DEPTH = 2
+
+
+@dataclass(frozen=True)
+class Bar:
+    start_ns: int
+    end_ns: int
+    part: str  # one of Part, or "range"
+    label: str
+    critical: bool = False
+
+
+@dataclass(frozen=True)
+class Lane:
+    name: str
+    bars: list[Bar]
+
+
+@dataclass(frozen=True)
+class View:
+    what: str
+    duration_ns: int
+    lanes: list[Lane]
+
+
+def _repetition(window: Window) -> tuple[int, int, str]:
+    """The instance of median length, or else the whole window."""
+    if window.name is not None:
+        middle = np.argsort(window.spans.end - window.spans.start, kind="stable")[len(window.spans) // 2]
+        what = f'instance {middle + 1} of {len(window.spans)} of "{window.name}"'
+        return int(window.spans.start[middle]), int(window.spans.end[middle]), what
+    return 0, window.end, "the whole window"
+
+
+def of(examined: Examined) -> View | None:
+    graph, path = examined.graph, examined.path
+    if graph is None or path is None or not len(graph.model.events.works):
+        return None
+    events = graph.model.events
+    start, end, whole = _repetition(graph.model.window)
+    what = whole
+    # Too much to read: zoom in on a few periods of what repeats in it, and again while that helps.
+    while (shown := (events.works.start >= start) & (events.works.start < end)).sum() > 2 * MOST_OPERATIONS:
+        if (repeating := steady.find(events, shown)) is None:
+            break
+        part, starts = repeating
+        steps = min(max(MOST_OPERATIONS // part.operations, 1), MOST_PERIODS, len(starts) - 1)
+        first = (len(starts) - steps - 1) // 2
+        start, end = int(starts[first]), int(starts[first + steps])
+        what = f"{counted(steps, 'period')} from the middle of {whole}"
+    if end <= start:
+        return None
+    drawer = _Drawer(graph, path, start, end)
+    lanes = [*drawer.ranges(), *drawer.threads(), *drawer.streams(), drawer.critical()]
+    return View(what, end - start, [lane for lane in lanes if lane.bars])
+
+
+class _Drawer:
+    def __init__(self, graph: Graph, path: CriticalPath, start: int, end: int) -> None:
+        self.graph, self.path, self.start, self.end = graph, path, start, end
+        self.model, self.strings = graph.model, graph.model.trace.strings
+        self.on_path = np.zeros(graph.nodes, bool)
+        self.on_path[path.node[~path.in_gap]] = True
+
+    def _shown(self, start: Ints, end: Ints) -> Flags:
+        return (end > self.start) & (start < self.end)
+
+    def _lane(self, name: str, bars: Iterator[Bar]) -> Lane:
+        pixel, merged = (self.end - self.start) / PIXELS, list[Bar]()
+        for bar in bars:
+            start, end = max(bar.start_ns, self.start) - self.start, min(bar.end_ns, self.end) - self.start
+            last = merged[-1] if merged else None
+            thin = last is not None and start - last.end_ns < pixel and end - start < 3 * pixel
+            if (
+                last
+                and thin
+                and ((last.part, last.critical) == (bar.part, bar.critical) or end - last.start_ns < pixel)
+            ):
+                label = last.label if last.label == bar.label else ""
+                merged[-1] = Bar(last.start_ns, max(end, last.end_ns), last.part, label, last.critical)
+            else:
+                merged.append(Bar(start, end, bar.part, bar.label, bar.critical))
+        return Lane(name, merged)
+
+    def _busiest(self, lane: Ints, shown: Flags) -> Iterator[Ints]:
+        counts = np.bincount(lane[shown], minlength=1)
+        for code in sorted(np.argsort(-counts, kind="stable")[:MOST_LANES]):
+            if counts[code]:
+                yield np.flatnonzero(shown & (lane == code))
+
+    def ranges(self) -> Iterator[Lane]:
+        table, origin = self.model.trace.ranges, self.model.window.origin
+        start, end = column(table, "start") - origin, column(table, "end") - origin
+        shown = self._shown(start, end) & np.isin(column(table, "style"), NVTX)
+        shown &= (start > self.start) | (end < self.end)
+        thread, names = ordering.codes(column(table, "process"), column(table, "thread")), column(table, "name")
+        for rows in list(self._busiest(thread, shown))[:1]:
+            levels: list[list[Bar]] = [[] for _ in range(RANGE_DEPTH)]
+            for row in sorted(rows.tolist(), key=lambda row: (start[row], -end[row])):
+                if free := [level for level in levels if not level or level[-1].end_ns <= start[row]]:
+                    free[0].append(Bar(int(start[row]), int(end[row]), "range", self.strings[names[row]]))
+            yield from (self._lane("ranges" if depth == 0 else "", iter(level)) for depth, level in enumerate(levels))
+
+    def threads(self) -> Iterator[Lane]:
+        calls = self.model.events.calls
+        part = np.where(calls.has_role(*SYNCS) | self.model.blocks, Part.blocking_sync, Part.launch_overhead)
+        part[calls.has_role(*ALLOCATIONS)] = Part.allocation
+        part[self.model.calls_of(self.model.staged)] = Part.pageable_copy
+        shown = self._shown(calls.start, calls.end) & ~calls.has_role(Role.MARK)
+        for rows in self._busiest(ordering.codes(calls.process, calls.thread), shown):
+            bars = (
+                Bar(int(calls.start[i]), int(calls.end[i]), Part(part[i]).name, call_name(self.strings[calls.name[i]]))
+                for i in rows
+            )
+            yield self._lane(f"thread {calls.thread[rows[0]]}", bars)
+
+    def streams(self) -> Iterator[Lane]:
+        works = self.model.events.works
+        part = np.where(np.isin(works.kind, (Work.COPY, Work.MEMSET)), Part.transfer, Part.kernel)
+        part[self.model.staged] = Part.pageable_copy
+        critical = self.on_path[self.graph.first_work :]
+        for rows in self._busiest(works.lane, self._shown(works.start, works.end)):
+            bars = (
+                Bar(
+                    int(works.start[i]),
+                    int(works.end[i]),
+                    Part(part[i]).name,
+                    kernel_name(self.strings[works.name[i]]),
+                    bool(critical[i]),
+                )
+                for i in rows
+            )
+            yield self._lane(f"GPU {works.device[rows[0]]}, stream {works.stream[rows[0]]}", bars)
+
+    def critical(self) -> Lane:
+        path = self.path
+        rows = np.flatnonzero(self._shown(path.start, path.end))
+        first = rows[ordering.changes(path.part[rows])]
+        ends = [*path.start[first[1:]].tolist(), *path.end[rows[-1:]].tolist()]
+        names = [Part(part).name for part in path.part[first]]
+        return self._lane(
+            "critical path",
+            (Bar(int(path.start[i]), end, name, name) for i, end, name in zip(first, ends, names, strict=True)),
+        )

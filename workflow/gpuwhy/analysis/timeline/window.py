@@ -1,0 +1,65 @@
+"""The stretch of a trace that a diagnosis is about."""
+
+from collections import Counter
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+import numpy as np
+
+from gpuwhy.analysis.spans import Spans
+from gpuwhy.errors import GpuwhyError
+from gpuwhy.formats.trace import Ints, Style, Trace, column
+from gpuwhy.units import shortened
+
+RANGES_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Window:
+    """Every time in an analysis is counted from `origin`, which is where the window starts in the trace."""
+
+    name: str | None
+    origin: int
+    spans: Spans
+    instances: Ints  # rows of `trace.ranges`
+
+    @property
+    def end(self) -> int:
+        return int(self.spans.end[-1])
+
+
+def choose(trace: Trace, name: str | None) -> Window | None:
+    """All instances of a range, or else the span of GPU work. None where there is neither."""
+    rows = np.zeros(0, np.int64)
+    if name is not None:
+        rows = _instances(trace, name)
+        start, end = column(trace.ranges, "start")[rows], column(trace.ranges, "end")[rows]
+    elif trace.work.num_rows:
+        start, end = column(trace.work, "start").min(keepdims=True), column(trace.work, "end").max(keepdims=True)
+    else:
+        return None
+    origin = int(start.min())
+    return Window(name, origin, Spans.union(start - origin, end - origin), rows)
+
+
+def _instances(trace: Trace, name: str) -> Ints:
+    """The name may be bare, or `domain:name` as nsys prints it."""
+    style, names, domains = (column(trace.ranges, part) for part in ("style", "name", "domain"))
+    usable = np.isin(style, (Style.PUSH_POP, Style.START_END, Style.OPERATOR, Style.PYTHON))
+    positions = {text: position for position, text in enumerate(trace.strings)}
+    domain, colon, bare = name.partition(":")
+    found = names == positions.get(name, -1)
+    if colon and not (usable & found).any():
+        found = (names == positions.get(bare, -1)) & (domains == positions.get(domain, -1))
+    if (usable & found).any():
+        return np.flatnonzero(usable & found)
+
+    marked = np.isin(style, (Style.PUSH_POP, Style.START_END))
+    known = [trace.strings[position] for position, _ in Counter(names[marked].tolist()).most_common()]
+    if not known:
+        raise GpuwhyError(f'there is no range "{name}": the trace has no ranges at all; leave out --range')
+    listed = list(dict.fromkeys([*get_close_matches(name, known[:5000], n=3), *known]))[:RANGES_LISTED]
+    more = (
+        f", and {len(known) - len(listed):,} more (`gpuwhy stats --report nvtx_sum`)" if known[RANGES_LISTED:] else ""
+    )
+    raise GpuwhyError(f'there is no range "{name}". The ranges are: {", ".join(map(shortened, listed))}{more}')

@@ -1,0 +1,76 @@
+"""`gpuwhy diagnose` and `gpuwhy stats`: for a trace that the user already has."""
+
+import argparse
+import sys
+import threading
+from dataclasses import asdict
+from pathlib import Path
+
+from gpuwhy import files
+from gpuwhy.analysis.timeline import loops
+from gpuwhy.analysis.timeline.diagnosis import Examined, examine
+from gpuwhy.errors import DONE, GpuwhyError, suggest
+from gpuwhy.formats import any_trace
+from gpuwhy.report import diagnosis_text
+
+COMPILED_FROM_BYTES = 8 << 20  # a trace this large is likely to need the compiled loops
+SCHEMA_VERSION = 1
+
+
+def _examine(path: Path, range_name: str | None) -> Examined:
+    if path.is_file() and path.stat().st_size >= COMPILED_FROM_BYTES:
+        threading.Thread(target=loops.warm_up).start()
+    trace = any_trace.read(path)
+    try:
+        return examine(trace, range_name)
+    except GpuwhyError as error:
+        raise GpuwhyError(f"{path}: {error}") from None
+
+
+def diagnose(arguments: argparse.Namespace) -> int:
+    traces = [path for path in (arguments.file, arguments.against) if path and path.exists()]
+    for output in filter(None, (arguments.html, arguments.perfetto)):
+        if output.exists() and any(map(output.samefile, traces)):
+            raise GpuwhyError(f"{output}: this is the trace itself; give the output another name")
+    examined = _examine(arguments.file, arguments.range)
+    content = examined.diagnosis.to_json()
+    if arguments.against:
+        from gpuwhy.analysis.timeline.against import against
+
+        content["against"] = asdict(against(examined, _examine(arguments.against, arguments.range)))
+    if arguments.html:
+        from gpuwhy.analysis.timeline import view
+        from gpuwhy.report import diagnosis_section, html
+
+        drawn = view.of(examined)
+        blocks = list(diagnosis_section.page(arguments.file.name, content, asdict(drawn) if drawn else None))
+        files.write_text(arguments.html, html.render(f"{arguments.file.name}: gpuwhy diagnosis", blocks))
+    if arguments.perfetto:
+        from gpuwhy.report import perfetto
+
+        perfetto.write(examined, arguments.perfetto)
+    print(files.to_json(content).rstrip() if arguments.json else diagnosis_text.terminal(arguments.file.name, content))
+    return DONE
+
+
+def stats(arguments: argparse.Namespace) -> int:
+    from gpuwhy.analysis.reports import REPORTS
+    from gpuwhy.report import tables
+
+    names = [name for given in arguments.report or REPORTS for name in given.split(",")]
+    if unknown := next((name for name in names if name not in REPORTS), None):
+        raise GpuwhyError(f'there is no report "{unknown}"; {suggest(unknown, REPORTS)}')
+    form = "json" if arguments.json else arguments.format
+    if form == "csv" and len(names) > 1:
+        raise GpuwhyError(f"a CSV file holds one table; name one with --report: {', '.join(REPORTS)}")
+    trace = any_trace.read(arguments.file)
+    made = {name: REPORTS[name](trace) for name in names}
+    if form == "json":
+        reports = {name: table.to_pylist() for name, table in made.items()}
+        print(files.to_json({"schema_version": SCHEMA_VERSION, "reports": reports}), end="")
+        return DONE
+    for name, table in made.items():
+        if not table.num_rows:
+            print(f"{arguments.file}: the trace has no data for {name}", file=sys.stderr)
+        print(tables.to_csv(table) if form == "csv" else f"{name}\n{tables.to_text(table)}\n", end="")
+    return DONE

@@ -1,0 +1,95 @@
+"""A diagnosis as part of a page: in a study's report, or by itself."""
+
+from collections.abc import Iterator
+
+from gpuwhy.claims.facts import Json
+from gpuwhy.report import diagnosis_text as text
+from gpuwhy.report.blocks import Block, Bullets, Code, Figure, Heading, Paragraph, Strong, Table, Terms, Text
+from gpuwhy.report.mechanism_section import short
+from gpuwhy.report.timeline_figure import timeline
+from gpuwhy.units import duration, percent
+
+GROUPS_SHOWN = 6
+CHANGES_SHOWN = 12
+
+
+def page(name: str, diagnosis: Json, view: Json | None) -> Iterator[Block]:
+    yield Heading(1, f"Why {name} is slow")
+    yield Paragraph(f"Diagnosed from a trace by {', on '.join([diagnosis['source'], *diagnosis['gpus']])}.", "banner")
+    if "against" in diagnosis:
+        yield from _against(diagnosis["against"])
+        yield Heading(2, "The new trace")
+    yield from section(diagnosis, view, "timeline")
+
+
+def section(diagnosis: Json, view: Json | None, figure_name: str) -> Iterator[Block]:
+    yield Paragraph([Strong(f"Next scope: {diagnosis['next_scope']}."), f" {diagnosis['next_scope_reason']}"], "lead")
+    if findings := diagnosis["findings"]:
+        yield Table(
+            ["Cause", ">Predicted saving", "In the trace", "Usual fix"],
+            [[Code(f["cause"]), percent(f["saving"]), f["summary"], f["fix"]] for f in findings],
+        )
+        note = f"Each saving is of {text.saving_base(diagnosis)}, from a replay with that one fix. They do not add up."
+        yield Paragraph(note, "note")
+    if view:
+        yield Figure(
+            figure_name, timeline(view), f"Shown: {view['what']}. The last row gives each moment to one cause."
+        )
+    if diagnosis["window_ns"]:
+        yield Terms([(term, value) for term, value in _facts(diagnosis).items() if value])
+    if groups := diagnosis["groups"][:GROUPS_SHOWN]:
+        yield Table(
+            ["What repeats", "After, and before", "Dependency", "In", ">Count", ">Added to the path"],
+            [
+                [
+                    [f"{g['kind']}: ", Code(g["cause"])],
+                    [short(g["producer"]), " → ", short(g["consumer"])],
+                    "; ".join(filter(None, [g["dependency"], g["filled_by"]])),
+                    short(text.context(g)) if text.context(g) else "–",
+                    f"{g['count']:,}",
+                    duration(g["added_ns"]),
+                ]
+                for g in groups
+            ],
+        )
+        if diagnosis["group_count"] > len(groups):
+            yield Paragraph(f"The largest {len(groups)} of {diagnosis['group_count']:,} groups.", "note")
+    if diagnosis["limits"]:
+        yield Bullets([f"Limit: {limit}" for limit in diagnosis["limits"]])
+
+
+def _facts(diagnosis: Json) -> dict[str, str | None]:
+    corrected = diagnosis["tracing_correction"]
+    return {
+        "Window": text.window(diagnosis),
+        "Critical path": f"Of the window: {text.critical_path(diagnosis)}.",
+        "Steady part": text.steady(diagnosis),
+        "Tracing": corrected
+        and f"With no profiler the same work takes {duration(corrected['untraced_ns'])}. "
+        f"To match that, the replays scale the host's cost of each call by {corrected['host_scale']:.2f}.",
+        "One-off costs": "; ".join(
+            f"{duration(o['duration_ns'])}, {o['name']}" for o in diagnosis["one_offs"][:GROUPS_SHOWN]
+        ),
+        "Present, but cheap": ", ".join(f"{f['cause']} ({percent(f['saving'])})" for f in diagnosis["negligible"]),
+    }
+
+
+def _against(against: Json) -> Iterator[Block]:
+    def times(change: Json) -> list[Text]:
+        return [duration(change["old_ns"]), duration(change["new_ns"]), text.signed(change["change_ns"])]
+
+    what = "One instance" if against["per"] == "instance" else "The window"
+    yield Paragraph([Strong("{} went from {} to {} ({}).".format(what, *times(against)))], "lead")
+    columns = [">Old", ">New", ">Change"]
+    for key, title in (("by_cause", "Cause, on the critical path"), ("by_range", "Range, on the critical path")):
+        yield Table([title, *columns], [[short(c["name"]), *times(c)] for c in against[key][:CHANGES_SHOWN]])
+    rows = [*against["by_kernel"][:CHANGES_SHOWN], *against["unmatched"][:CHANGES_SHOWN]]
+    yield Table(
+        ["Old kernel", "New kernel", "Matched by", ">Old GPU time", ">New GPU time", ">Change"],
+        [
+            [Code(text.kernels(c["old"])), Code(text.kernels(c["new"])), c["matched_by"] or "no match", *times(c)]
+            for c in rows
+        ],
+    )
+    if against["limits"]:
+        yield Bullets([f"Limit: {limit}" for limit in against["limits"]])
