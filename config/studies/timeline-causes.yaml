@@ -27,6 +27,7 @@ variants:
     baseline: host-work
     cases: &host-work
       - &host-work-large {size: large, steps: 20, host_us: 300, kernel_us: 50}
+      - &host-work-limited {size: limited, steps: 20, host_us: 400, kernel_us: 260}
       - &host-work-decoy {size: decoy, steps: 20, host_us: 100, kernel_us: 400}
   host-work-fixed:
     description: Does no work between launches.
@@ -40,6 +41,7 @@ variants:
     baseline: blocking-sync
     cases: &blocking-sync
       - &blocking-sync-large {size: large, steps: 100, kernel_us: 1, host_us: 0}
+      - &blocking-sync-limited {size: limited, steps: 40, kernel_us: 110, host_us: 45}
       - &blocking-sync-decoy {size: decoy, steps: 5, kernel_us: 2000, host_us: 0}
   blocking-sync-fixed:
     description: Reads it back once.
@@ -53,6 +55,7 @@ variants:
     baseline: allocation
     cases: &allocation
       - &allocation-large {size: large, steps: 10, bytes: 67108864, kernel_us: 20}
+      - &allocation-limited {size: limited, steps: 10, bytes: 8388608, kernel_us: 300}
       - &allocation-decoy {size: decoy, steps: 3, bytes: 4096, kernel_us: 8000}
   allocation-fixed:
     description: Allocates it once.
@@ -66,6 +69,7 @@ variants:
     baseline: launch-overhead
     cases: &launch-overhead
       - &launch-overhead-large {size: large, steps: 400, kernel_us: 0, last_us: 0}
+      - &launch-overhead-limited {size: limited, steps: 300, kernel_us: 0, last_us: 900}
       - &launch-overhead-decoy {size: decoy, steps: 50, kernel_us: 150, last_us: 150}
   launch-overhead-fixed:
     description: Launches them as one graph.
@@ -79,6 +83,7 @@ variants:
     baseline: pageable-copy
     cases: &pageable-copy
       - &pageable-copy-large {size: large, steps: 5, bytes: 33554432, kernel_us: 20}
+      - &pageable-copy-limited {size: limited, steps: 8, bytes: 8388608, kernel_us: 1200}
       - &pageable-copy-decoy {size: decoy, steps: 20, bytes: 4096, kernel_us: 300}
   pageable-copy-fixed:
     description: Uploads from pinned memory.
@@ -92,6 +97,7 @@ variants:
     baseline: stream-dependency
     cases: &stream-dependency
       - &stream-dependency-large {size: large, steps: 10, lanes: 4, events: 1, kernel_us: 200, first_us: 200, fill_gpu: 0}
+      - &stream-dependency-limited {size: limited, steps: 15, lanes: 2, events: 0, kernel_us: 300, first_us: 120, fill_gpu: 0}
       - &stream-dependency-decoy {size: decoy, steps: 10, lanes: 2, events: 1, kernel_us: 400, first_us: 400, fill_gpu: 1}
   stream-dependency-fixed:
     description: Lets them run together.
@@ -111,6 +117,7 @@ claims:
       - {measure: range.total_ns, name: prepare, change: down}
       - {measure: gpu.idle_ns, change: down}
       - {measure: kernel.count, change: same}
+  - {<<: *host-work-claim, id: host-work-limited, case: *host-work-limited}
   - {<<: *host-work-claim, id: host-work-decoy, case: *host-work-decoy}
   - &blocking-sync-claim
     id: blocking-sync-large
@@ -123,6 +130,7 @@ claims:
       - {measure: api.calls, name: cudaStreamSynchronize, change: down}
       - {measure: gpu.idle_ns, change: down}
       - {measure: kernel.count, change: same}
+  - {<<: *blocking-sync-claim, id: blocking-sync-limited, case: *blocking-sync-limited}
   - {<<: *blocking-sync-claim, id: blocking-sync-decoy, case: *blocking-sync-decoy}
   - &allocation-claim
     id: allocation-large
@@ -135,6 +143,7 @@ claims:
       - {measure: api.calls, name: cudaFree, change: down}
       - {measure: gpu.idle_ns, change: down}
       - {measure: kernel.count, change: same}
+  - {<<: *allocation-claim, id: allocation-limited, case: *allocation-limited}
   - {<<: *allocation-claim, id: allocation-decoy, case: *allocation-decoy}
   - &launch-overhead-claim
     id: launch-overhead-large
@@ -147,6 +156,7 @@ claims:
       - {measure: api.calls, name: cudaLaunchKernel, change: down}
       - {measure: gpu.idle_ns, change: down}
       - {measure: kernel.count, change: same}
+  - {<<: *launch-overhead-claim, id: launch-overhead-limited, case: *launch-overhead-limited}
   - {<<: *launch-overhead-claim, id: launch-overhead-decoy, case: *launch-overhead-decoy}
   - &pageable-copy-claim
     id: pageable-copy-large
@@ -159,6 +169,7 @@ claims:
       - {measure: copy.total_ns, change: down}
       - {measure: copy.bytes, change: same}
       - {measure: kernel.count, change: same}
+  - {<<: *pageable-copy-claim, id: pageable-copy-limited, case: *pageable-copy-limited}
   - {<<: *pageable-copy-claim, id: pageable-copy-decoy, case: *pageable-copy-decoy}
   - &stream-dependency-claim
     id: stream-dependency-large
@@ -171,4 +182,5 @@ claims:
       - {measure: gpu.busy_ns, change: down}
       - {measure: kernel.total_ns, change: same, within: 0.1}
       - {measure: kernel.count, change: same}
+  - {<<: *stream-dependency-claim, id: stream-dependency-limited, case: *stream-dependency-limited}
   - {<<: *stream-dependency-claim, id: stream-dependency-decoy, case: *stream-dependency-decoy}
