@@ -43,6 +43,10 @@ for stage in STAGES:
             study.target(stage),
 
 
+onerror:
+    study.exit_on_bad_input()
+
+
 include: "workflow/rules/build.smk"
 include: "workflow/rules/gate.smk"
 include: "workflow/rules/timing.smk"

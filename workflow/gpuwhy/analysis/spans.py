@@ -48,7 +48,7 @@ class Spans:
         if not len(self):
             return np.full(len(times), -1, np.int64)
         last = np.searchsorted(self.start, times, "right") - 1
-        return np.where((last >= 0) & (times <= self.end[last]), last, -1)
+        return np.where((last >= 0) & (times < self.end[last]), last, -1)
 
     def holds(self, times: Ints) -> Flags:
         return self.position(times) >= 0

@@ -59,7 +59,9 @@ def _idle(facts: Facts, _: str | None) -> Values:
 
 
 def _counter(facts: Facts, name: str | None) -> Values:
-    return timings.counter_medians(facts).get(name or "", [0.0] * len(facts.processes))
+    if (values := timings.counter_medians(facts).get(name or "")) is None:
+        raise Missing(f'{facts.subject.variant} does not report the counter "{name}"; count 0 if it is zero')
+    return values
 
 
 def _event_time(facts: Facts, _: str | None) -> Values:

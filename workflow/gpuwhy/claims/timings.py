@@ -63,6 +63,12 @@ def timed(facts: Facts) -> Timed | None:
     )
 
 
+def _built_alike(*pair: Facts) -> bool:
+    builds = {item.folder: item.record["outputs"] for facts in pair for item in facts.of_stage("build")}
+    made = [{out["sha256"] for name, out in outputs.items() if name.startswith("bin/")} for outputs in builds.values()]
+    return len(made) == 2 and bool(made[0]) and made[0] == made[1]
+
+
 def compare(variant: Facts, baseline: Facts, margin: float) -> Comparison | None:
     new, old = timed(variant), timed(baseline)
     if new is None or old is None:
@@ -77,6 +83,8 @@ def compare(variant: Facts, baseline: Facts, margin: float) -> Comparison | None
         notes.append(f'The boundaries differ: "{new.boundary}" against "{old.boundary}".')
     if new.harness != old.harness:
         notes.append("One is timed by its harness, and the other as a whole process.")
+    if _built_alike(variant, baseline):
+        notes.append("The two builds have different settings, yet gave the same bytes.")
     notes += [f"{each.subject.variant} has no gate." for each in (variant, baseline) if each.gate["status"] == "none"]
     return Comparison(
         variant=new.variant,

@@ -39,11 +39,16 @@ def _run(context: Context, subject: Subject, argv: list[str], env: dict[str, str
 
 
 def _run_command(context: Context, subject: Subject, settings: Build) -> None:
-    # An output left by another variant's build would look up to date to make, whatever the flags are now.
+    # What another variant's build left would look up to date, whatever the flags are now. B makes make remake it all.
     outputs = [context.folder / name for name in settings.outputs]
     for output in filter(Path.is_file, outputs):
         shutil.move(output, context.attempt.private(f"replaced/{output.name}"))
-    _run(context, subject, list(settings.command), {"GPUWHY_INCLUDE": str(HARNESS_INCLUDE), **subject.env})
+    _run(
+        context,
+        subject,
+        list(settings.command),
+        {"MAKEFLAGS": "B", "GPUWHY_INCLUDE": str(HARNESS_INCLUDE), **subject.env},
+    )
     for output in outputs:
         if not output.is_file():
             raise GpuwhyError(f"{context.study.path}: the build command did not write {output.name}; check `outputs`")

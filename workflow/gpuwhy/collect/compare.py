@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from gpuwhy.study.model import Gate
 from gpuwhy.units import percent, shortened
 
-_NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|\b(?:nan|inf(?:inity)?)\b)", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?|\b(?:nan|inf(?:inity)?)\b)", re.IGNORECASE)
 _NAN = re.compile(r"\b(?:nan|NaN|NAN)\b")
 _NPY = b"\x93NUMPY"
 
@@ -80,26 +81,29 @@ def outputs(found: bytes, expected: bytes, gate: Gate, name: str) -> str | None:
 
 
 def _numbers(text: str) -> NDArray[Any]:
-    words = _NUMBER.findall(text)
-    exact = all(word.lstrip("+-").isdigit() and len(word) < 1000 for word in words)
-    return np.array([int(word) for word in words], object) if exact else np.array([float(word) for word in words])
+    """As decimals, so that equality is exact for any number of digits."""
+    return np.array([Decimal(word) for word in _NUMBER.findall(text)], object)
 
 
 def _matched_numbers(found: str, expected: str, gate: Gate, name: str) -> str | None:
-    def matched(text: str) -> NDArray[Any]:
+    def matched(text: str) -> list[str]:
         matches = re.finditer(gate.pattern or "", text, re.MULTILINE)
-        return _numbers(" ".join(part for match in matches for part in match.groups() or [match[0]] if part))
+        return [part for match in matches for part in match.groups() or [match[0]] if part]
 
     a, b = matched(found), matched(expected)
-    if a.size != b.size or b.size == 0:
-        return f"the pattern matches {a.size} numbers in {name}, and {b.size} in the reference"
-    return arrays(a, b, gate, f"{name}'s matched number")
+    if len(a) != len(b) or not b:
+        return f"the pattern matches {len(a)} values in {name}, and {len(b)} in the reference"
+    for x, y in zip(a, b, strict=True):
+        if _NUMBER.sub("#", x).split() != _NUMBER.sub("#", y).split():
+            return f'the pattern matches "{shortened(x)}" in {name}, but "{shortened(y)}" in the reference'
+    numbers = _numbers(" ".join(a)), _numbers(" ".join(b))
+    return arrays(*numbers, gate, f"{name}'s matched number") if numbers[1].size else None
 
 
 def _text(found: str, expected: str, gate: Gate, name: str) -> str | None:
     if nan := _NAN.search(found):
         line = found.count("\n", 0, nan.start()) + 1
-        return f"{name} has NaN on line {line}"
+        return f"{name} has NaN on line {line}; if that is no result, give the gate a `pattern` for what is"
     numeric = gate.rtol is not None or gate.atol is not None
     a, b = (text.rstrip("\n").split("\n") for text in (found, expected))
 

@@ -1,10 +1,12 @@
 """What every collecting stage needs to know."""
 
 import os
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuwhy import files
 from gpuwhy.evidence.attempt import Attempt
 from gpuwhy.evidence.record import Evidence
 from gpuwhy.study.model import Argv, Study, Subject
@@ -49,6 +51,13 @@ class Context:
         for name in binaries(built.build):
             built.build.path(name)
         return (self.attempt.results / built.build.folder / "bin").absolute()
+
+    def restore_outputs(self, built: Built) -> None:
+        """Put this subject's build back where its build command left it, for a script that finds it there."""
+        build = built.subject.build
+        for name in build.outputs if build else ():
+            with files.replacing(self.folder / name) as partial:
+                shutil.copy(self.build_folder(built) / Path(name).name, partial)
 
     def with_kept_binaries(self, argv: Sequence[str], built: Built) -> Argv:
         """Point a command at the kept binaries: the files in the study's folder may be another variant's by now."""

@@ -60,7 +60,7 @@ def launch(
     profiler: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
 ) -> Run:
-    """Run the subject, or `argv` in its place. The file that its gate checks is removed first, so it can't be stale."""
+    """Run the subject, or `argv` in its place. The files that its gate checks are removed first, so none is stale."""
     study, subject = context.study, built.subject
     folder = Path(tempfile.mkdtemp(dir=context.scratch))
     report, stdout = folder / "report.json", folder / "stdout"
@@ -73,8 +73,9 @@ def launch(
         protocol.DEVICE: study.device,
         protocol.REPORT: str(report),
     }
-    if written := output_file(context, subject):
+    for written in _checked_files(context, subject):
         written.unlink(missing_ok=True)
+    context.restore_outputs(built)
     program = list(argv or command(context, built))
     finished = process.run(
         [*profiler, *_REDIRECT, str(stdout), *program] if profiler else program,
@@ -104,7 +105,14 @@ def output_file(context: Context, subject: Subject) -> Path | None:
     return path
 
 
+def _checked_files(context: Context, subject: Subject) -> list[Path]:
+    """A checker may read any of the files that the program writes."""
+    names = subject.outputs if subject.gate and subject.gate.checker else ()
+    paths = [output_file(context, subject), *(context.folder / name for name in names)]
+    return [path for path in paths if path and path.is_file()]
+
+
 def set_aside_output(context: Context, subject: Subject) -> None:
-    """Keep what the gate's file held before this study ran, since each run removes it."""
-    if (path := output_file(context, subject)) and path.is_file():
+    """Keep what the gated files held before this study ran, since each run removes them."""
+    for path in dict.fromkeys(_checked_files(context, subject)):
         shutil.move(path, context.attempt.private(f"replaced/{path.name}"))

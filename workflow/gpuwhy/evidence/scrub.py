@@ -12,7 +12,8 @@ from pathlib import Path
 from gpuwhy import bundled
 
 _SECRET_NAME = re.compile(
-    r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|AUTH|COOKIE|(?:^|_)(?:API)?KEY(?:$|_)", re.IGNORECASE
+    r"(?:TOKEN|SECRETS?|PASSW(?:OR)?D|PASSPHRASE|CREDENTIALS?|COOKIE|APIKEY|(?<![A-Z])(?:AUTH|KEY))(?![A-Z])",
+    re.IGNORECASE,
 )
 _SHORTEST_SECRET = 6  # a shorter value, such as "1" or "true", would match ordinary text
 _SHORTEST_DISTINCT_NAME = 6  # a user called "test" must not rename a range called "test"
@@ -43,14 +44,14 @@ class Scrubber:
         """For the names of kernels and ranges, and for instructions, which analysis must still recognise."""
         return self._without(text, _SHORTEST_DISTINCT_NAME)
 
-    def without_secrets(self, text: str) -> str:
-        """For what the user wrote, which otherwise stays as it is."""
-        return self._secret.sub("[secret]", text)
+    def written(self, text: str) -> str:
+        """For what the user wrote, in which a name is the user's own choice."""
+        text = self._secret.sub("<secret>", text)
+        text = self._place.sub(lambda match: self._places[match[0]], text)
+        return _ABSOLUTE.sub(_last_part, text)
 
     def _without(self, text: str, shortest_name: int) -> str:
-        text = self.without_secrets(text)
-        text = self._place.sub(lambda match: self._places[match[0]], text)
-        text = _ABSOLUTE.sub(_last_part, text)
+        text = self.written(text)
         for name, placeholder in self._names.items():
             if len(name) >= shortest_name and name in text:
                 text = re.sub(rf"(?<![\w<]){re.escape(name)}(?![\w>])", placeholder, text)

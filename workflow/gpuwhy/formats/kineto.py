@@ -57,7 +57,7 @@ _NO_STREAM = 0xFFFFFFFF
 # Two ways in which the profiler writes invalid JSON: the locale's decimal comma, and a Windows path's backslashes.
 _DECIMAL_COMMA = re.compile(r'("\s*:\s*-?\d+),(\d+)')
 _BACKSLASH = re.compile(r'\\(["\\]|u[0-9a-fA-F]{4})?')
-_PROFILER_STEP = re.compile(r"^ProfilerStep#\d+$")
+_LONG_AGO_NS = 10**12  # where all other times are past this, a time of 0 is a time that was not recorded
 
 
 def read(path: Path) -> Trace:
@@ -75,7 +75,7 @@ def read(path: Path) -> Trace:
         raise GpuwhyError(
             f"{path}: JSON, but with no PyTorch profiler events; write a trace with `profile.export_chrome_trace`"
         )
-    return reader.finish()
+    return reader.finish(path)
 
 
 def _parse(path: Path) -> Any:
@@ -138,7 +138,7 @@ class _Reader:
         category = str(event.get("cat", "")).lower()
         if category not in _CALLS and category not in _WORK and category not in _STYLES and category != "cuda_sync":
             return
-        args, name = event.get("args") or {}, str(event.get("name", ""))
+        args, name = event.get("args") or {}, str(event.get("name", "")).encode(errors="replace").decode()
         start = _whole(event["ts"], 1000)
         row = {"start": start, "end": _whole(start + max(_whole(event.get("dur", 0), 1000), 0))}
         process, thread = self._id(event.get("pid", 0)), self._id(event.get("tid", 0))
@@ -147,7 +147,6 @@ class _Reader:
             style = Style.PUSH_POP if category == "operator" and "::" not in name else _STYLES[category]
             shapes = args.get("Input Dims") or args.get("Input dims")
             row |= {"style": style, "detail": self.strings[str(shapes) if shapes else ""]}
-            name = _PROFILER_STEP.sub("ProfilerStep", name)  # so that --range can name every step
             self.rows["ranges"].append(row | {"process": process, "thread": thread, "name": self.strings[name]})
             return
         row["correlation"] = _whole(args.get("correlation", 0))
@@ -184,9 +183,23 @@ class _Reader:
         }
         self.rows["work"].append(row)
 
-    def finish(self) -> Trace:
+    def _drop_untimed(self) -> tuple[str, ...]:
+        timed = ("calls", "work", "ranges")
+        if min((row["start"] for name in timed for row in self.rows[name] if row["start"]), default=0) < _LONG_AGO_NS:
+            return ()
+        count = sum(row["start"] == 0 for name in timed for row in self.rows[name])
+        self.rows |= {name: [row for row in self.rows[name] if row["start"]] for name in timed}
+        return (f"The profiler gave no time to {count:,} of the events, which are left out.",) if count else ()
+
+    def finish(self, path: Path) -> Trace:
+        limits = self._drop_untimed()
         # A GPU event's pid is its device, so its process is that of the call that made it.
         owners = {call["correlation"]: call["process"] for call in self.rows["calls"]}
+        if any(call["correlation"] and owners[call["correlation"]] != call["process"] for call in self.rows["calls"]):
+            raise GpuwhyError(
+                f"{path}: several processes use the same correlation ids, so their GPU work can't be told apart; "
+                "diagnose each process's own trace, or capture them together with nsys"
+            )
         usual = min(owners.values(), default=0)
 
         def columns(name: str) -> dict[str, trace.Ints]:
@@ -216,4 +229,5 @@ class _Reader:
             records=table(trace.RECORDS, "records"),
             streams=trace.table(trace.STREAMS),
             samples=trace.table(trace.SAMPLES),
+            limits=limits,
         )

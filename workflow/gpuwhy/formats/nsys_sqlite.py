@@ -28,6 +28,7 @@ VERSIONS = ("META_DATA_EXPORT", "EXPORT_META_DATA")
 MOST_EVENTS = 60_000_000  # a diagnosis takes about 400 bytes of memory for each
 
 _PID_BITS = 24  # a global id holds the thread in its low 24 bits, and the process in the next 24
+_TIMED = "start IS NOT NULL AND end IS NOT NULL"
 _NO_ID = 0xFFFFFFFF
 _PAGEABLE = 0
 _DOMAIN_CREATE = 75
@@ -143,13 +144,14 @@ class _Reader:
 
     def calls(self) -> pa.Table:
         read = self.database.integers(
-            CALLS, start="start", end="end", ids="globalTid", correlation="correlationId", name="nameId"
+            CALLS, _TIMED, start="start", end="end", ids="globalTid", correlation="correlationId", name="nameId"
         )
         return trace.table(trace.CALLS, read | _host_ids(read.pop("ids")) | {"name": self._names(read["name"])})
 
     def _work(self, table: str, **extra: str) -> dict[str, Ints]:
         read = self.database.integers(
             table,
+            _TIMED,
             start="start",
             end="end",
             process="globalPid",
@@ -183,6 +185,7 @@ class _Reader:
 
         launches = self.database.integers(
             KERNELS,
+            _TIMED,
             blocks=known(KERNELS, "gridX", "gridY", "gridZ"),
             threads=known(KERNELS, "blockX", "blockY", "blockZ"),
             registers=known(KERNELS, "registersPerThread"),
@@ -202,7 +205,7 @@ class _Reader:
     def ranges(self) -> pa.Table:
         parts = [self._nvtx()]
         for table, style in ((OS_CALLS, Style.OS_CALL), *((table, Style.ONE_OFF) for table in OVERHEADS)):
-            read = self.database.integers(table, start="start", end="end", ids="globalTid", name="nameId")
+            read = self.database.integers(table, _TIMED, start="start", end="end", ids="globalTid", name="nameId")
             named = {**read, **_host_ids(read["ids"]), "name": self._names(read["name"]), "style": style}
             parts.append(trace.table(trace.RANGES, named))
         return pa.concat_tables(parts).combine_chunks()
@@ -222,9 +225,16 @@ class _Reader:
 
         # As nsys does, close a range that was still open at the last NVTX time stamp.
         last = f"(SELECT max(max(start), coalesce(max(end), 0)) FROM {NVTX})"
-        where = f"eventType IN {tuple(_STYLES)} ORDER BY rowid"
+        where = f"start IS NOT NULL AND eventType IN {tuple(_STYLES)} ORDER BY rowid"
         read = database.integers(
-            NVTX, where, start="start", end=f"coalesce(end, {last})", ids="globalTid", kind="eventType", domain=domain
+            NVTX,
+            where,
+            start="start",
+            end=f"coalesce(end, {last})",
+            ids="globalTid",
+            kind="eventType",
+            domain=domain,
+            unclosed="end IS NULL",
         )
         ids = _host_ids(read["ids"])
         keys = zip(ids["process"].tolist(), read["domain"].tolist(), strict=True)

@@ -75,7 +75,8 @@ WORK = _schema(
     "pageable",
     "fill",
 )
-RANGES = _schema("start", "end", "process", "thread", "name", "domain", "style", "detail")
+# A range that was never closed ends where nsys ends it: at the last NVTX time stamp.
+RANGES = _schema("start", "end", "process", "thread", "name", "domain", "style", "detail", "unclosed")
 # `record` is the correlation id of the call that recorded the event, where the trace says so.
 WAITS = _schema("process", "correlation", "kind", "device", "stream", "record")
 RECORDS = _schema("process", "correlation", "stream")
@@ -95,6 +96,7 @@ class Trace:
     records: pa.Table
     streams: pa.Table
     samples: pa.Table
+    limits: tuple[str, ...] = ()
 
 
 def table(schema: pa.Schema, columns: Mapping[str, Any] | None = None) -> pa.Table:

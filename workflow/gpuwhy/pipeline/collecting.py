@@ -33,9 +33,9 @@ def collect(plan: Plan, job: Job) -> None:
     ):
         _check_unchanged(plan, used)
         attempt.keep_sources(record.LIVE, study.folder, [(name, situation.checksums[name]) for name in job.sources])
-        absent = _named_but_absent(plan, job)
+        before = _named_files(plan, job)
         _run_stage(plan, job, Context(study, attempt, Path(scratch)))
-        _note_written(plan, absent - _named_but_absent(plan, job))
+        _note_written(plan, job, before, _named_files(plan, job))
         _check_unchanged(plan, used)
 
 
@@ -81,14 +81,22 @@ def _check_unchanged(plan: Plan, names: list[str]) -> None:
             )
 
 
-def _named_but_absent(plan: Plan, job: Job) -> set[str]:
-    commands = [each.command for s in job.subjects if job.stage == "gate" for each in (s, plan.baseline(s))]
+def _named_files(plan: Plan, job: Job) -> dict[str, int | None]:
+    """When each file that the job's commands name was last written, or None where there is no such file."""
+    commands = [each.command for s in job.subjects for each in (s, plan.baseline(s))]
     named = {os.path.normpath(word) for command in commands for word in sources.candidates(command) if word}
-    return {name for name in named if not sources.is_file(plan.study.folder / name)}
+    paths = {name: plan.study.folder / name for name in named}
+    return {name: path.stat().st_mtime_ns if sources.is_file(path) else None for name, path in paths.items()}
 
 
-def _note_written(plan: Plan, names: set[str]) -> None:
-    """A file that a command names is a source, unless the command made it."""
-    if names:
-        path = plan.results / WRITTEN
-        files.write_json(path, sorted(names | set(files.read_json(path) if path.exists() else ())))
+def _note_written(plan: Plan, job: Job, before: dict[str, int | None], after: dict[str, int | None]) -> None:
+    """A file that a command names is a source, unless the command made it, and goes on writing it when it is timed."""
+    path = plan.results / WRITTEN
+    noted = set(files.read_json(path) if path.exists() else ())
+    written = noted
+    if job.stage == "gate":
+        written = noted | {name for name in before if before[name] is None and after[name] is not None}
+    elif job.stage == "timing":
+        written = noted - {name for name in before if before[name] == after[name]}
+    if written != noted:
+        files.write_json(path, sorted(written))

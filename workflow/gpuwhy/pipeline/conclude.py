@@ -9,12 +9,23 @@ from gpuwhy import files
 from gpuwhy.errors import DONE, FAILED
 from gpuwhy.evidence.record import Evidence, Reads
 from gpuwhy.pipeline import messages, stages
-from gpuwhy.pipeline.plan import DERIVED, Job, Plan
+from gpuwhy.pipeline.plan import DERIVED, Plan
 from gpuwhy.report import wording
 
 
 def conclusion_path(plan: Plan, stage: str) -> Path:
     return plan.results / DERIVED / "conclusion" / plan.manifest.key / f"{stage}.json"
+
+
+def withdraw(plan: Plan, stage: str) -> None:
+    """Top-level files have fixed paths. Before a stage writes its own, all that described the old ones must go."""
+    order = list(stages.PUBLISHED)
+    for later in order[order.index(stage) :]:
+        derived = plan.results / DERIVED
+        for receipt in (*derived.glob(f"{later}/*/done.json"), *derived.glob(f"conclusion/*/{later}.json")):
+            receipt.unlink()
+        for name in stages.PUBLISHED[later]:
+            (plan.results / name).unlink(missing_ok=True)
 
 
 def conclude(plan: Plan, stage: str) -> int:
@@ -28,6 +39,8 @@ def conclude(plan: Plan, stage: str) -> int:
     failed = [gate for gate in gates if gate["status"] == "failed"]
     for gate in failed:
         messages.say(wording.gate_failure(gate), messages.FAILED)
+    if failed and stage not in stages.PUBLISHED and not plan.path(plan.claims).exists():
+        withdraw(plan, "claims")  # an older report would show a figure of a variant that is now wrong
     if not failed:
         files.write_json(conclusion_path(plan, stage), {"stage": stage})
     return FAILED if failed else DONE
@@ -40,12 +53,7 @@ def _conclude_early(plan: Plan, stage: str) -> list[wording.Json]:
     if stage == "profile":
         plan.add_profiles()
     reads, jobs = Reads(plan.results), plan.at(stage)
-    reached: set[Job] = set()
-    pending = list(jobs)
-    while pending:
-        if (job := pending.pop()) not in reached:
-            reached.add(job)
-            pending += job.needs
+    reached = set(plan.with_needs(jobs))
     evidence = {job: Evidence(reads, plan.path(job)) for job in reached}
     print("\n".join(f"Written: {plan.results / evidence[job].folder}" for job in jobs) or f"There is no {stage} job.")
     gated = [subject for subject in plan.study.subjects if plan.job("gate", subject) in reached]

@@ -21,8 +21,9 @@ INTERRUPTED = 130
 
 def main(situation_file: str, receipt: str) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the measured process is stopped too
+    situation = Situation.load(Path(situation_file))
     try:
-        plan = Plan(Situation.load(Path(situation_file)))
+        plan = Plan(situation)
         relative = Path(receipt).relative_to(plan.results)
         if relative.parts[1] == "conclusion":
             return conclude(plan, relative.stem)
@@ -31,6 +32,7 @@ def main(situation_file: str, receipt: str) -> int:
         run(plan, plan.jobs[relative.as_posix()])
     except (GpuwhyError, OSError) as error:
         messages.say_error(error)
+        situation.error_flag.touch()
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED

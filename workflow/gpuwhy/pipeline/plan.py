@@ -71,7 +71,12 @@ class Plan:
         return self.results / job.receipt
 
     def scrubber(self, **folders: Path) -> Scrubber:
-        env = [item for subject in self.study.subjects for item in subject.env.items()]
+        env = [
+            item
+            for s in self.study.subjects
+            for item in (*s.env.items(), *s.params.items())
+            if isinstance(item[1], str)
+        ]
         return Scrubber({"study": self.study.folder, "results": self.results, **folders}, env)
 
     def of(self, subject: Subject) -> list[Job]:
@@ -83,6 +88,15 @@ class Plan:
 
     def at(self, stage: str) -> list[Job]:
         return [job for job in self.jobs.values() if job.stage == stage]
+
+    def with_needs(self, jobs: Iterable[Job]) -> list[Job]:
+        """Some jobs, and all that they need."""
+        reached, pending = set(), list(jobs)
+        while pending:
+            if (job := pending.pop()) not in reached:
+                reached.add(job)
+                pending += job.needs
+        return [job for job in self.jobs.values() if job in reached]
 
     def baseline(self, subject: Subject) -> Subject:
         """The subject whose output may be this one's reference: its baseline, unless its gate has its own."""
@@ -160,7 +174,7 @@ class Plan:
             indices = [position[each.variant, each.case] for each in pair]
             builds = [self.job("build", each) for each in pair]
             settings = (
-                (subject.variant, subject.case, keys.picked(study.written, "device", "cpus", "threads")),
+                (subject.variant, subject.case, keys.picked(study.written, "device", "cpus", "threads", "timeout_s")),
                 [each.written for each in pair],
                 [self._hashed(situation.run_sources[i]) for i in indices],
                 [build.key for build in builds],

@@ -3,24 +3,18 @@
 import hashlib
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 
 from gpuwhy import files
 from gpuwhy.audit import manifest as manifests
 from gpuwhy.claims.facts import Facts, Json, gather
 from gpuwhy.claims.outcome import CLAIMS, outcome
 from gpuwhy.evidence.attempt import Attempt, source_path
+from gpuwhy.evidence.scrub import Scrubber
 from gpuwhy.pipeline import stages
-from gpuwhy.pipeline.plan import DERIVED, DONE, SELECTION, Job, Plan
-
-
-def _withdraw(plan: Plan, stage: str) -> None:
-    """Top-level files have fixed paths. Before a stage writes its own, all that described the old ones must go."""
-    order = list(stages.PUBLISHED)
-    for later in order[order.index(stage) :]:
-        for receipt in (plan.results / DERIVED / later).glob(f"*/{DONE}"):
-            receipt.unlink()
-        for name in stages.PUBLISHED[later]:
-            (plan.results / name).unlink(missing_ok=True)
+from gpuwhy.pipeline.conclude import withdraw
+from gpuwhy.pipeline.plan import DERIVED, SELECTION, Job, Plan
+from gpuwhy.study.model import Subject
 
 
 def _facts(plan: Plan, attempt: Attempt) -> list[Facts]:
@@ -37,13 +31,18 @@ def _selection(plan: Plan, attempt: Attempt) -> Json:
 
 
 def claims(plan: Plan, job: Job, attempt: Attempt) -> None:
-    text = attempt.scrubber.without_secrets(plan.situation.study_text).encode()
+    text = attempt.scrubber.written(plan.situation.study_text).encode()
     kept = source_path(DERIVED, plan.study.path.name, sha256 := hashlib.sha256(text).hexdigest())
     files.write_bytes(plan.results / kept, text)
     attempt.reads.checked(kept, sha256, job.stage)
     content = outcome(plan.study, _facts(plan, attempt), plan.situation.origin, _selection(plan, attempt)["notes"])
-    _withdraw(plan, job.stage)
+    withdraw(plan, job.stage)
     attempt.publish(CLAIMS, files.to_json(content))
+
+
+def _shown(subject: Subject, scrubber: Scrubber) -> Subject:
+    params = {name: scrubber.written(str(value)) for name, value in subject.params.items()}
+    return replace(subject, command=tuple(map(scrubber.written, subject.command)), params=params)
 
 
 def report(plan: Plan, job: Job, attempt: Attempt) -> None:
@@ -54,14 +53,15 @@ def report(plan: Plan, job: Job, attempt: Attempt) -> None:
         (entry["target"]["variant"], entry["target"]["case"], entry["target"]["name"]): entry["reason"]
         for entry in _selection(plan, attempt)["targets"]
     }
-    content = list(study_report.compose(plan.study, judged, _facts(plan, attempt), reasons))
+    subjects = [replace(facts, subject=_shown(facts.subject, attempt.scrubber)) for facts in _facts(plan, attempt)]
+    content = list(study_report.compose(plan.study, judged, subjects, reasons))
     for figure in blocks.figures(content):
         files.write_text(attempt.folder / f"{figure.name}.svg", figure.svg)
     page = html.render(f"{plan.study.name}: gpuwhy report", content)
     text = markdown.render(content, attempt.folder.relative_to(plan.results).as_posix())
-    _withdraw(plan, job.stage)
-    attempt.publish("report.html", attempt.scrubber.without_secrets(page))
-    attempt.publish("report.md", attempt.scrubber.without_secrets(text))
+    withdraw(plan, job.stage)
+    attempt.publish("report.html", page)
+    attempt.publish("report.md", text)
 
 
 def manifest(plan: Plan, job: Job, attempt: Attempt) -> None:
@@ -72,7 +72,7 @@ def manifest(plan: Plan, job: Job, attempt: Attempt) -> None:
     evidence = [attempt.evidence(plan.path(each)) for each in listed]
     judged = attempt.evidence(plan.path(plan.claims)).json(CLAIMS)
     content = manifests.compose(plan.results, evidence, judged, plan.situation.root)
-    _withdraw(plan, job.stage)
+    withdraw(plan, job.stage)
     attempt.publish(manifests.MANIFEST, manifests.sealed(content))
 
     # Derived files can be made again, so only the current ones stay. Raw evidence is never removed.

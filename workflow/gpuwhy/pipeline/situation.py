@@ -87,6 +87,11 @@ class Situation:
     def path(self) -> Path:
         return Path(self.results) / ".situations" / f"{keys.digest(asdict(self))}.json"
 
+    @property
+    def error_flag(self) -> Path:
+        """A job that meets bad input leaves this file, for the Snakefile to see."""
+        return self.path.with_suffix(".error")
+
     def save(self) -> None:
         files.write_json(self.path, asdict(self))
 

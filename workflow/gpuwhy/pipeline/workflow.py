@@ -97,7 +97,9 @@ class StudyWorkflow:
             settings = self._workflow.dag_settings
             # -R makes a rule a target too. Concluding there would end a failed study before its report is written.
             only_forced = stage in settings.forcerun and stage not in settings.targets
-            return [] if only_forced else [self.conclusion(stage or stages.STAGES[-1])]
+            # Snakemake looks no further than a file that exists, so what a target rests on is named here too.
+            named = stage or stages.STAGES[-1]
+            return [] if only_forced else [self.conclusion(named), *self._finished(named)]
 
         return inputs
 
@@ -114,6 +116,7 @@ class StudyWorkflow:
                 dag.forcefiles.add(name)
         if not self._workflow.dryrun:
             self._plan.situation.save()
+            self._plan.situation.error_flag.unlink(missing_ok=True)
 
     def needs(self, stage: str) -> Callable[[Any], list[str]]:
         """The input function of a stage's rule."""
@@ -133,11 +136,19 @@ class StudyWorkflow:
         return inputs
 
     def concluded(self, wildcards: Any) -> list[str]:
-        """The inputs of a target: its stage's receipts, and the top-level files that it and earlier stages publish."""
-        stage = wildcards.stage
-        jobs = self._profiles() if stage == "profile" else self._plan.at(stage)
-        so_far = stages.STAGES[: stages.STAGES.index(stage) + 1]
-        return [*self._paths(jobs), *(p for name in stages.PUBLISHED if name in so_far for p in self.published(name))]
+        return self._finished(wildcards.stage)
+
+    def exit_on_bad_input(self) -> None:
+        """Snakemake exits 1 whenever a job fails, and 1 means that a gate did."""
+        if self._plan.situation.error_flag.exists():
+            raise SystemExit(BAD_INPUT)
+
+    def _finished(self, stage: str) -> list[str]:
+        """The receipts of a stage and of all that it needs, and the top-level files that those jobs publish."""
+        profiles = self._profiles() if stage == "profile" or stage in stages.PUBLISHED else []
+        jobs = self._plan.with_needs([*self._plan.at(stage), *profiles])
+        published = [path for job in jobs if job.stage in stages.PUBLISHED for path in self.published(job.stage)]
+        return [*self._paths(jobs), *published]
 
     def _profiles(self) -> list[Job]:
         if self._plan.select is None:

@@ -48,7 +48,7 @@ def compose(
         variants = {facts.subject.variant: facts for facts in subjects if facts.subject.case == claim["case"]}
         yield from claim_section(claim, f"claim-{number}", outcome, variants)
     yield from _timelines(subjects)
-    yield from _timing(study, outcome)
+    yield from _timing(study, outcome, subjects[0])
     yield from mechanism_section.captures(subjects)
     yield from mechanism_section.kernels(subjects, reasons)
     yield from _gates(subjects)
@@ -114,13 +114,12 @@ def _timelines(subjects: Sequence[Facts]) -> Iterator[Block]:
             yield Folded(f"{subject.label}: {', '.join([*top, 'next scope ' + diagnosis['next_scope']])}", blocks)
 
 
-def _timing(study: Study, outcome: Json) -> Iterator[Block]:
+def _timing(study: Study, outcome: Json, first: Facts) -> Iterator[Block]:
     if not (timings := outcome["timings"]):
         return
     yield Heading(2, "Timing")
-    first = study.subject(timings[0]["variant"], timings[0]["case"])
     boundaries = dict.fromkeys(boundary(subject) for subject in study.subjects)
-    yield Terms([("Workload", workload(first)), *(("Boundary", text) for text in boundaries)])
+    yield Terms([("Workload", workload(first.subject)), *(("Boundary", text) for text in boundaries)])
     compared = {(row["variant"], row["case"]): row for row in outcome["comparisons"]}
     events, counted = (any(row[name] for row in timings) for name in ("gpu_ns", "counters"))
     rows = []

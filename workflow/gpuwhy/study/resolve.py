@@ -65,9 +65,9 @@ def _case_label(point: Mapping[str, Any]) -> str:
 
 
 def _fill(value: Any, params: Mapping[str, Any]) -> Any:
-    """Put parameters in the place of `{name}`. Other braces are the user's own, and stay."""
+    """Put parameters in the place of `{name}`. Other braces, and a shell's `${name}`, stay."""
     if isinstance(value, str):
-        return re.sub(r"\{([\w-]+)\}", lambda m: _text(params[m[1]]) if m[1] in params else m[0], value)
+        return re.sub(r"(?<!\$)\{([\w-]+)\}", lambda m: _text(params[m[1]]) if m[1] in params else m[0], value)
     if isinstance(value, list):
         return [_fill(item, params) for item in value]
     if isinstance(value, dict):

@@ -80,7 +80,10 @@ def _complete(study: Study, subject: Subject, named: list[str]) -> list[str]:
         name = os.path.normpath(pending.pop())
         if name not in found and name not in written:
             found.add(name)
-            pending += [str(Path(name).parent / used) for used in _used_by(study.folder / name)]
+            pending += [
+                str(Path(name).parent / used)
+                for used in _used_by(study.folder / name, 1 if name.startswith(("..", "/")) else len(Path(name).parts))
+            ]
     return sorted(found)
 
 
@@ -99,16 +102,20 @@ def _outputs(subject: Subject) -> Iterator[str]:
         yield subject.gate.file
 
 
-def _used_by(file: Path) -> list[str]:
-    """The neighbouring files that a C or Python source includes or imports."""
+def _used_by(file: Path, depth: int) -> list[str]:
+    """The neighbouring files that a C or Python source includes or imports.
+
+    An import may be from any folder between the file's and the study's, which is `depth` parts of its path away.
+    """
     names: list[str] = []
     if file.suffix in _C_FAMILY:
         names = [os.fsdecode(name) for name in _INCLUDE.findall(file.read_bytes())]
     elif file.suffix == ".py":
-        for module in _imports(file):
-            parts = module.split(".")
-            for depth in range(1, len(parts) + 1):
-                names += ["/".join(parts[:depth]) + ending for ending in (".py", "/__init__.py")]
+        modules = [module.split(".") for module in _imports(file)]
+        paths = {"/".join(parts[:length]) for parts in modules for length in range(1, len(parts) + 1)}
+        names = [
+            "../" * up + path + ending for up in range(depth) for path in paths for ending in (".py", "/__init__.py")
+        ]
     return [name for name in names if not name.startswith("/") and is_file(file.parent / name)]
 
 

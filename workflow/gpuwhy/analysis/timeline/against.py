@@ -93,7 +93,7 @@ class _Side:
         if examined.graph is None or examined.path is None:
             raise GpuwhyError(f"the {which} trace has no GPU work, so there is nothing to compare")
         self.examined, self.graph, self.path, self.model = examined, examined.graph, examined.path, examined.graph.model
-        self.trace, self.instances = self.model.trace, max(examined.diagnosis.instances, 1)
+        self.trace, self.instances = self.model.trace, self.model.window.repeats
         self.nvtx = Enclosing(self.trace, NVTX)
 
         works = self.model.events.works

@@ -17,6 +17,7 @@ SKEW_NS = 3_000  # between the host's clock and the GPU's
 STAGED_BYTES = 65_536  # the driver copies a pageable upload up to this size into its own buffer, and returns
 HELD_NS = 15_000  # work that starts this long after it could have was held up by something
 BLOCKED_KERNEL_NS = 30_000  # a launch that outlasts a kernel this long waited for it (CUDA_LAUNCH_BLOCKING)
+TOGETHER_NS = 50_000
 FULL_QUEUE = 500  # launches not yet run; the driver's queue holds about a thousand, and then a launch waits
 USUAL_DEFAULT_STREAM = 7  # where the trace does not say
 
@@ -203,11 +204,15 @@ def _in_order(events: Events, parts: list[tuple[Ints, Ints, int | Ints]]) -> Edg
 
 
 def _inferred(events: Events, known: Edges, told_to_wait: Flags) -> tuple[Ints, Ints, Ints]:
-    """Work that was held up, and then started just as other work ended, waited for that work."""
+    """Work that was held up, and then started just as other work ended, waited for that work.
+
+    Work with no launch follows whatever ended last, so that the critical path does not stop at it.
+    """
     calls, works = events.calls, events.works
     ready = pick(works.end, events.before_work, 0)
     ready = np.maximum(ready, np.minimum(pick(calls.end, works.launch, 0), events.launched_at + HELD_NS))
     np.maximum.at(ready, known.waiter, works.end[known.awaited])
+    ready = np.where(events.orphans, pick(works.end, events.before_work, 0), ready)
     held = np.flatnonzero(works.start - ready > np.where(told_to_wait, SKEW_NS, HELD_NS))
     # An event may join two GPUs of a process; a full GPU may be another process's doing.
     limit = np.minimum(works.start[held] + SKEW_NS // 3, works.end[held] - 1)
@@ -217,8 +222,12 @@ def _inferred(events: Events, known: Edges, told_to_wait: Flags) -> tuple[Ints, 
     )
     awaited = np.where(told_to_wait[held], by_event, by_device)
     ended = pick(works.end, awaited, 0)
-    just_ended = (ended > ready[held]) & (works.start[held] - ended < 2 * HELD_NS)
-    return held, np.where(just_ended, awaited, UNKNOWN), np.where(told_to_wait[held], Link.EVENT, Link.RESOURCE)
+    just_ended = (ended > ready[held]) & ((works.start[held] - ended < 2 * HELD_NS) | events.orphans[held])
+    return (
+        held,
+        np.where(just_ended, awaited, UNKNOWN),
+        np.where((told_to_wait & ~events.orphans)[held], Link.EVENT, Link.RESOURCE),
+    )
 
 
 def collectives(trace: Trace, events: Events) -> tuple[Edges, int]:
@@ -233,6 +242,12 @@ def collectives(trace: Trace, events: Events) -> tuple[Edges, int]:
     for row in rows.tolist():
         peers = groups[-1] if groups else []
         same = peers and works.name[row] == works.name[peers[0]] and works.start[row] < works.end[peers[0]]
+        # The ranks of one collective finish together, which tells two groups of ranks apart.
+        same = (
+            same
+            and works.end[row] - works.end[peers[0]]
+            <= TOGETHER_NS + (works.end[peers[0]] - works.start[[row, *peers]].max()) // 4
+        )
         if same and all((works.process[row], works.device[row]) != (works.process[p], works.device[p]) for p in peers):
             peers.append(row)
         else:

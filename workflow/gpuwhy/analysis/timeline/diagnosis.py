@@ -90,7 +90,7 @@ def examine(trace: Trace, range_name: str | None = None, untraced_ns: float | No
 
     once = _one_offs(graph, path)
     profiler_ns = sum(cost.duration_ns for cost in once if cost.name == PROFILER)
-    all_untraced_ns = None if untraced_ns is None else round(untraced_ns * len(spans))
+    all_untraced_ns = None if untraced_ns is None else round(untraced_ns * chosen.repeats)
     predicted, correction = predict_all(graph, profiler_ns, all_untraced_ns) if has_work else ([], None)
     recurring_ns = max(correction.window_ns if correction else spans.total - totals[Part.one_off.name], 1)
     findings = [finding for finding in predicted if finding.saved_ns >= LEAST_SAVING * recurring_ns]
@@ -103,7 +103,9 @@ def examine(trace: Trace, range_name: str | None = None, untraced_ns: float | No
 
     # A kernel counts where it runs in the window. With no range, that is all of them.
     start, end = (column(trace.work, edge) - chosen.origin for edge in ("start", "end"))
-    counts = (column(trace.work, "kind") == Work.KERNEL) & (spans.holds(start) | (spans.overlap(start, end) > 0))
+    counts = (column(trace.work, "kind") == Work.KERNEL) & (
+        (range_name is None) | spans.holds(start) | (spans.overlap(start, end) > 0)
+    )
     diagnosis = Diagnosis(
         source=trace.source,
         gpus=trace.gpus,
@@ -161,6 +163,7 @@ def _one_offs(graph: Graph, path: CriticalPath) -> list[OneOff]:
 def _limits(graph: Graph, totals: dict[str, int], correction: Correction | None, profiler_ns: int) -> Iterator[str]:
     built = graph.model
     works, spans = built.events.works, built.window.spans
+    yield from built.trace.limits
     if correction is None:
         yield (
             "Tracing slows each CUDA call, and there is no untraced timing to correct that by: "
@@ -179,6 +182,13 @@ def _limits(graph: Graph, totals: dict[str, int], correction: Correction | None,
         )
     if not built.trace.calls.num_rows:
         yield "The trace has no host calls, so it can't show what the GPU waited for."
+    elif orphans := int(built.events.orphans.sum()):
+        yield (
+            f"{counted(orphans, 'GPU operation')} came from an untraced call or a helper thread. "
+            "The replays take that work to be ready whenever its stream is."
+        )
+    if column(built.trace.ranges, "unclosed")[built.window.instances].any():
+        yield "An instance of the range was never closed, so it runs to the end of the trace."
     if built.lone_collectives:
         yield (
             f"The peers of {counted(built.lone_collectives, 'collective')} are not in this trace, so waiting "

@@ -1,6 +1,7 @@
 """The window's host calls and GPU work, each in order, and joined to each other."""
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.trace import UNKNOWN, Flags, Ints, Trace, column
 
 LEAST_POLLS = 3  # queries in a row that make a wait
+HELPER_SHARE = 0.2  # of the GPU time that its process's busiest thread launches
 HANDOVER_NS = 50_000  # a thread that is silent for this long may be waiting for another
 
 
@@ -66,6 +68,11 @@ class Events:
     before_work: Ints  # likewise in a stream
     launched_at: Ints  # when each work's call began; it never falls within a stream
 
+    @cached_property
+    def orphans(self) -> Flags:
+        """Work that was launched in the window, by no call that the graph has."""
+        return (self.works.launch < 0) & (self.launched_at > 0)
+
 
 def gather(trace: Trace, window: Window) -> Events:
     every_call = _calls(trace, window)
@@ -79,7 +86,8 @@ def gather(trace: Trace, window: Window) -> Events:
     drives = np.zeros(int(thread.max(initial=0)) + 1, bool)
     drives[thread[launch[launch >= 0]]] = True
     drives[thread[calls.has_role(Role.MARK, *SYNCS, *ALLOCATIONS)]] = True
-    calls, repeated_poll = _merge_polls(calls, thread)
+    drives[_helpers(calls, thread, launch, works)] = False
+    calls, repeated_poll = _merge_polls(calls, thread, works)
     kept = drives[thread] & ~repeated_poll & (calls.start <= window.end)
     kept &= (calls.end > 0) | calls.has_role(Role.MARK) & (calls.end == 0)
     launch = pick(np.where(kept, np.cumsum(kept) - 1, UNKNOWN), launch, UNKNOWN)
@@ -109,8 +117,7 @@ def _calls(trace: Trace, window: Window) -> Calls:
     read["role"] = roles[read["name"]]
     if count := 2 * len(window.instances):
         marks = {name: np.tile(column(trace.ranges, name)[window.instances], 2) for name in ("process", "thread")}
-        times = np.concatenate([column(trace.ranges, edge)[window.instances] for edge in ("start", "end")])
-        marks |= {"start": times, "end": times, "role": np.full(count, Role.MARK, np.int8)}
+        marks |= {"start": window.edges, "end": window.edges, "role": np.full(count, Role.MARK, np.int8)}
         read = {
             name: np.concatenate([values, marks.get(name, np.zeros(count, np.int64))]) for name, values in read.items()
         }
@@ -142,7 +149,30 @@ def _outermost(calls: Calls) -> tuple[Calls, Ints]:
     return replace(calls, start=moved, end=np.maximum(calls.end, moved)).take(outer), np.cumsum(outer) - 1
 
 
-def _merge_polls(calls: Calls, thread: Ints) -> tuple[Calls, Flags]:
+def _helpers(calls: Calls, thread: Ints, launch: Ints, works: Works) -> list[int]:
+    """Threads that do a little GPU work beside the main one. Their silences are idleness, not work to be replayed."""
+    if not len(calls) or thread[0] == thread[-1]:
+        return []
+    called = launch >= 0
+    gpu_ns = np.bincount(thread[launch[called]], (works.end - works.start)[called], int(thread[-1]) + 1)
+    first = np.flatnonzero(changes(thread))
+    rows = {int(thread[a]): slice(a, b) for a, b in zip(first, [*first[1:], len(calls)], strict=True)}
+    found = []
+    for code, own in rows.items():
+        siblings = [other for other in rows if calls.process[rows[other].start] == calls.process[own.start]]
+        main = max(siblings, key=gpu_ns.__getitem__)
+        if gpu_ns[code] >= HELPER_SHARE * gpu_ns[main] or (calls.role[own] == Role.MARK).any():
+            continue
+        # A thread that runs only while the main one is silent is taking turns with it, and stays.
+        start, end = calls.start[rows[main]], calls.end[rows[main]]
+        following = np.clip(np.searchsorted(start, calls.start[own]), 1, max(len(start) - 1, 1)) % len(start)
+        silent = (calls.start[own] >= end[following - 1]) & (calls.start[own] <= start[following])
+        if np.mean(silent & (start[following] - end[following - 1] > HANDOVER_NS)) < 0.5:
+            found.append(code)
+    return found
+
+
+def _merge_polls(calls: Calls, thread: Ints, works: Works) -> tuple[Calls, Flags]:
     """A loop that asks whether the GPU has finished is one wait. Returns the calls, and the rows that it absorbs."""
     is_query, absorbed = calls.has_role(Role.QUERY), np.zeros(len(calls), bool)
     if not is_query.any():
@@ -150,6 +180,8 @@ def _merge_polls(calls: Calls, thread: Ints) -> tuple[Calls, Flags]:
     first = np.flatnonzero(changes(thread * 2 + is_query))
     lengths = np.diff(first, append=len(calls))
     loops = is_query[first] & (lengths >= LEAST_POLLS)
+    ends = np.sort(works.end)  # it waited for something only if some work ended meanwhile
+    loops &= np.searchsorted(ends, calls.end[first + lengths - 1]) > np.searchsorted(ends, calls.start[first])
     absorbed = np.repeat(loops, lengths)
     absorbed[first[loops]] = False
     end, roles = calls.end.copy(), calls.role.copy()

@@ -8,7 +8,7 @@ import numpy as np
 from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.timeline import causes
 from gpuwhy.analysis.timeline.graph import Graph
-from gpuwhy.analysis.timeline.model import Costs, Model
+from gpuwhy.analysis.timeline.model import NEVER, USUAL_QUEUE_NS, Costs, Model
 from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS
 from gpuwhy.formats.trace import Flags, Ints
 
@@ -65,8 +65,9 @@ def predict_all(graph: Graph, profiler_ns: int, untraced_ns: int | None) -> tupl
 
 
 def _recurring(model: Model) -> Costs:
-    costs, once = model.costs, model.one_offs
-    if not (once.in_call.any() or once.in_gap.any()):
+    """The costs without the one-offs, and without the delays of work whose launch is unknown."""
+    costs, once, orphans = model.costs, model.one_offs, model.events.orphans
+    if not (once.in_call.any() or once.in_gap.any() or orphans.any()):
         return costs
     in_call = np.where(model.call_inside, once.in_call, 0)
     sooner = costs.submit - pick(in_call, model.events.works.launch, 0)
@@ -74,7 +75,9 @@ def _recurring(model: Model) -> Costs:
         costs,
         fixed_gap=costs.fixed_gap - np.where(model.call_inside, once.in_gap, 0),
         fixed_own=costs.fixed_own - in_call,
-        submit=np.maximum(sooner, np.minimum(costs.submit, model.usual_submit_ns)),
+        submit=np.where(orphans, NEVER, np.maximum(sooner, np.minimum(costs.submit, model.usual_submit_ns))),
+        queue=np.where(orphans, np.minimum(costs.queue, USUAL_QUEUE_NS), costs.queue),
+        link_lag=np.where(orphans[model.links.waiter], NEVER, costs.link_lag),
     )
 
 

@@ -9,7 +9,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from gpuwhy.analysis.ordering import changes, pick
+from gpuwhy.analysis.ordering import changes, codes, pick
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline import loops
 from gpuwhy.analysis.timeline.model import NEVER, Costs, Model
@@ -36,6 +36,30 @@ class Replay:
     saved_ns: int  # by how much the window shrinks
 
 
+def _ends_waiting(model: Model) -> bool:
+    """Whether a thread that has the range waits for the GPU after its last launch in it."""
+    calls = model.events.calls
+    thread = codes(calls.process, calls.thread)
+    ours = np.isin(thread, thread[calls.has_role(Role.MARK)]) & model.call_inside
+    return bool(calls.end[model.blocks & ours].max(initial=-1) > calls.start[model.launches & ours].max(initial=-1))
+
+
+def _finishing_work(model: Model, ends_waiting: bool) -> Ints:
+    """The work that the window's end waits for: the last of each stream.
+
+    A range ends when its thread gets there. If it ends with no wait, the work that it launched must be no later
+    than it was, or a fix would only move time out of the range.
+    """
+    calls, works, window = model.events.calls, model.events.works, model.window
+    rows = np.arange(len(works))
+    if window.name is not None:
+        owners = np.unique(calls.process[calls.has_role(Role.MARK)])
+        rows = rows[model.work_inside & np.isin(works.process, owners) & (works.launch >= 0)]
+        if ends_waiting:
+            rows = rows[works.end[rows] <= window.end]
+    return rows[np.roll(changes(works.lane[rows]), -1)]
+
+
 class Graph:
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -46,8 +70,8 @@ class Graph:
         self.nodes = self.finish + 2
         every_work = np.arange(base, self.finish)
 
-        # The window ends when its GPU work has, and with a range, when that range does on its thread.
-        last = np.flatnonzero(np.roll(changes(works.lane), -1))
+        self._ends_waiting = model.window.name is not None and _ends_waiting(model)
+        last = _finishing_work(model, self._ends_waiting)
         closing = np.flatnonzero(calls.has_role(Role.MARK) & (calls.end == model.window.end))
         self._finish_lag = np.concatenate([np.minimum(model.window.end - works.end[last], 0), np.zeros_like(closing)])
         finishers = np.concatenate([base + last, closing])
@@ -90,7 +114,20 @@ class Graph:
 
         time, via = loops.longest_paths(self.order, self.source, self.target, self._weight, self.nodes)
         saved = model.window.end - max(int(time[self.finish]), 0)
+        if len(model.window.spans) > 1:
+            # What runs between the instances may hide a gain, or make one, so each is measured by itself.
+            in_instances = model.window.spans.total - self._instances_ns(time)
+            saved = in_instances if self._ends_waiting else min(saved, in_instances)
         return Replay(time, via, saved - self._overload(costs, time[self.first_work : self.finish]))
+
+    def _instances_ns(self, time: Ints) -> int:
+        calls, spans = self.model.events.calls, self.model.window.spans
+        marks = np.flatnonzero(calls.has_role(Role.MARK))
+        span = np.searchsorted(spans.start, calls.end[marks], "right") - 1
+        first, last = np.full(len(spans), np.iinfo(np.int64).max), np.zeros(len(spans), np.int64)
+        np.minimum.at(first, span, time[marks])
+        np.maximum.at(last, span, time[marks])
+        return int(np.maximum(last - first, 0).sum())
 
     def _overload(self, costs: Costs, ends: Ints) -> int:
         """How much longer a replay really takes, where it overlaps more than a GPU can hold.

@@ -193,9 +193,7 @@ class _Grouper:
         for kind, ranges in self._fillers:
             rows = ranges.innermost(process, thread, start + quarter, end - quarter)
             if 2 * np.count_nonzero(rows >= 0) >= len(rows) and not (fillers and kind == "range"):
-                fillers.append(
-                    f"{kind} {_commonest([range_name(self.trace, int(row)) or '' for row in rows[rows >= 0]])}"
-                )
+                fillers.append(f"{kind} {self._commonest_name(rows[rows >= 0])}")
         time, threads, names = (column(self.trace.samples, part) for part in ("time", "thread", "name"))
         sampled = [
             n

@@ -113,7 +113,7 @@ def build(trace: Trace, window: Window) -> Model:
     usual_call_ns = typical(own[launchers[~waiting[launchers]]], USUAL_CALL_NS)
 
     whole = len(window.spans) == 1
-    call_inside = np.ones(len(calls), bool) if whole else window.spans.holds(calls.start)
+    call_inside = np.ones(len(calls), bool) if whole else window.spans.holds(calls.start) | calls.has_role(Role.MARK)
     gap_inside = gap if whole else window.spans.overlap(calls.start - gap, calls.start)
     once = one_offs.find(trace, window, events, gap_inside, own)
     variable_gap = gap_inside - once.in_gap

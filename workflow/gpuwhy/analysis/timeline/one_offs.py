@@ -50,8 +50,8 @@ def find(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints) -> 
         usual = max(int(namesakes[(len(namesakes) - 1) // 2]), 0) if len(namesakes) > 1 else 0
         as_slow = len(namesakes) - np.searchsorted(namesakes, own[rows] // 3)
         rows = rows[(own[rows] > SLOW_FACTOR * usual) & (as_slow < LEAST_REPEATS)]
-        first = np.isin(rows, _firsts(calls.process, calls.name, calls.start))
-        in_call(rows[first], own[rows[first]] - usual, "the first call of")
+        first = np.isin(rows, _firsts(calls.process, calls.name, calls.start)) | np.isin(calls.role[rows], ALLOCATIONS)
+        in_call(rows[first], own[rows[first]] - usual, "a first or rare slow call of")
         found.in_call[rows[~first]] = own[rows[~first]] - usual  # the profiler stalls so when its buffer is full
 
     first_works = _firsts(works.process, works.name, events.launched_at)
@@ -64,7 +64,7 @@ def find(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints) -> 
     # With no range to say what matters, memory that is not freed again and again is the program's set-up.
     set_up = calls.has_role(Role.SET_UP)
     frees = [name for name in np.unique(calls.name[calls.has_role(*ALLOCATIONS)]) if _frees(trace.strings[name])]
-    if window.name is None and np.isin(calls.name, frees).sum() < LEAST_REPEATS - 1:
+    if window.name is None and np.isin(calls.name, frees).sum() < LEAST_REPEATS - 1 and not _keeps_allocating(events):
         set_up = set_up | calls.has_role(*ALLOCATIONS)
     in_call(np.flatnonzero(set_up), own[set_up], "set-up in")
 
@@ -86,6 +86,14 @@ def find(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints) -> 
         found.in_gap[row] = gap[row]
         found.names[row, True] = "host work before a first use (JIT, or a library's set-up)"
     return found
+
+
+def _keeps_allocating(events: Events) -> bool:
+    """Whether each quarter of the launches has an allocation among them, which a warm-up does not."""
+    times = events.calls.start[events.calls.has_role(*ALLOCATIONS)]
+    if len(times) < LEAST_REPEATS or not len(events.works):
+        return False
+    return bool(np.histogram(times, np.quantile(events.launched_at, np.linspace(0, 1, 5)))[0].all())
 
 
 def _frees(name: str) -> bool:

@@ -6,6 +6,8 @@ from difflib import get_close_matches
 
 import numpy as np
 
+from gpuwhy.analysis import ordering
+from gpuwhy.analysis.enclosing import unnumbered
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.trace import Ints, Style, Trace, column
@@ -22,6 +24,8 @@ class Window:
     origin: int
     spans: Spans
     instances: Ints  # rows of `trace.ranges`
+    edges: Ints  # each instance's start, and then each one's end
+    repeats: int  # instances one after another: those of several ranks run side by side, and count once
 
     @property
     def end(self) -> int:
@@ -34,16 +38,21 @@ def choose(trace: Trace, name: str | None) -> Window | None:
     if name is not None:
         rows = _instances(trace, name)
         start, end = column(trace.ranges, "start")[rows], column(trace.ranges, "end")[rows]
+        last = max(int(column(table, "end").max(initial=end.max())) for table in (trace.calls, trace.work))
+        end = np.where(column(trace.ranges, "unclosed")[rows], last, end)
     elif trace.work.num_rows:
         start, end = column(trace.work, "start").min(keepdims=True), column(trace.work, "end").max(keepdims=True)
     else:
         return None
     origin = int(start.min())
-    return Window(name, origin, Spans.union(start - origin, end - origin), rows)
+    threads = ordering.codes(*(column(trace.ranges, ids)[rows] for ids in ("process", "thread")))
+    spans = Spans.union(start - origin, end - origin)
+    repeats = max(int(np.bincount(threads).max(initial=0)), len(spans))
+    return Window(name, origin, spans, rows, np.concatenate([start, end])[: 2 * len(rows)], repeats)
 
 
 def _instances(trace: Trace, name: str) -> Ints:
-    """The name may be bare, or `domain:name` as nsys prints it."""
+    """The name may be bare, `domain:name` as nsys prints it, or what numbered ranges share, as in ProfilerStep."""
     style, names, domains = (column(trace.ranges, part) for part in ("style", "name", "domain"))
     usable = np.isin(style, (Style.PUSH_POP, Style.START_END, Style.OPERATOR, Style.PYTHON))
     positions = {text: position for position, text in enumerate(trace.strings)}
@@ -51,6 +60,10 @@ def _instances(trace: Trace, name: str) -> Ints:
     found = names == positions.get(name, -1)
     if colon and not (usable & found).any():
         found = (names == positions.get(bare, -1)) & (domains == positions.get(domain, -1))
+    if not (usable & found).any():
+        found = np.isin(
+            names, [at for text, at in positions.items() if unnumbered(text).rstrip("# _-:") == name.rstrip("# ")]
+        )
     if (usable & found).any():
         return np.flatnonzero(usable & found)
 
