@@ -3,7 +3,7 @@
     python benchmarks/diagnose_speed.py [--kernels 1000000] [--rounds 3]
 
 The export is synthetic: a capture from the pagerank recording, repeated end to end, with calls added until there are
-two for each kernel. Each diagnosis is a fresh process with an empty Numba cache, so it compiles its loops too.
+two for each kernel. Each diagnosis is a fresh process with an empty cache, so it compiles its loops too.
 """
 
 import argparse
@@ -95,7 +95,7 @@ def main() -> int:
         print(", ".join(f"{count:,} {table}" for table, count in counts.items()))
 
         def diagnose(path: Path, kernels: int) -> tuple[float, int]:
-            env = {**os.environ, "NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=scratch)}
+            env = {**os.environ, "XDG_CACHE_HOME": tempfile.mkdtemp(dir=scratch)}
             return measure([sys.executable, "-m", "gpuwhy", "diagnose", str(path), "--json"], env, f": {kernels},")
 
         stats = [str(tool.path), "stats", "--report", REPORTS, "--format", "csv", str(large)]

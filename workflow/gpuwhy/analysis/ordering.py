@@ -7,13 +7,24 @@ from gpuwhy.formats.trace import UNKNOWN, Flags, Ints
 
 
 def codes(*columns: Ints) -> Ints:
-    """Small numbers from 0 that are equal where all the columns are, and ordered as the columns are."""
-    combined = np.zeros(len(columns[0]), np.int64)
+    """Numbers from 0 that are equal where all the columns are, and ordered as the columns are."""
+    combined = None
     for values in columns:
-        if len(values) and values.min() != values.max():
+        if not len(values) or (low := int(values.min())) == (high := int(values.max())):
+            continue
+        if high - low < len(values):
+            present = np.zeros(high - low + 1, bool)
+            present[shifted := values - low] = True
+            count, code = int(present.sum()), (np.cumsum(present) - 1)[shifted]
+        else:
             distinct = np.unique(values[changes(values)])
-            combined = combined * len(distinct) + np.searchsorted(distinct, values)
-    return combined
+            count, code = len(distinct), np.searchsorted(distinct, values)
+        combined = code if combined is None else combined * count + code
+    return np.zeros(len(columns[0]), np.int64) if combined is None else combined
+
+
+def is_sorted(values: Ints) -> bool:
+    return bool((values[1:] >= values[:-1]).all())
 
 
 def changes(values: Ints) -> Flags:
@@ -26,6 +37,8 @@ def changes(values: Ints) -> Flags:
 def paired(major: Ints, minor: Ints) -> Ints:
     """One column that sorts as two do. `major` holds codes."""
     if not len(minor):
+        return minor
+    if not major.any():
         return minor
     low = int(minor.min())
     width = int(minor.max()) - low + 1
@@ -51,6 +64,13 @@ def last_at_or_before(groups: tuple[Ints, ...], values: Ints, in_groups: tuple[I
     size = len(values)
     if not size or not len(limits):
         return np.full(len(limits), UNKNOWN, np.int64)
+    if all(
+        (ours == ours[0]).all() and (theirs == ours[0]).all() for ours, theirs in zip(groups, in_groups, strict=True)
+    ):
+        if is_sorted(values):
+            return np.searchsorted(values, limits, "right") - 1
+        rows = np.argsort(values, kind="stable")
+        return pick(rows, np.searchsorted(values[rows], limits, "right") - 1, UNKNOWN)
     group = codes(*(np.concatenate(pair) for pair in zip(groups, in_groups, strict=True)))
     key = paired(group, np.concatenate([values, limits]))
     rows = np.argsort(key[:size], kind="stable")
@@ -66,7 +86,9 @@ def matching(groups: tuple[Ints, ...], values: Ints, in_groups: tuple[Ints, ...]
 
 def pick(values: Ints, rows: Ints, otherwise: int | Ints) -> Ints:
     """`values[rows]`, with something else where the row is UNKNOWN."""
-    return np.where(rows >= 0, values[rows] if len(values) else 0, otherwise)
+    picked = values.take(rows) if len(values) else np.zeros(len(rows), values.dtype)
+    np.copyto(picked, otherwise, where=rows < 0, casting="unsafe")
+    return picked
 
 
 def typical(values: Ints, otherwise: int) -> int:

@@ -34,10 +34,15 @@ class Spans:
         """How much of these spans lies before each time."""
         if not len(self):
             return np.zeros(len(times), np.int64)
-        lengths = self.end - self.start
-        last = np.maximum(np.searchsorted(self.start, times, "right") - 1, 0)
-        covered: Ints = (np.cumsum(lengths) - lengths)[last] + np.clip(times - self.start[last], 0, lengths[last])
-        return covered
+        if len(self) == 1:
+            return np.clip(times - int(self.start[0]), 0, self.total)
+        # Interpolation is quick on times that are nearly in order, and with slopes of 0 and 1 it is exact.
+        edges, covered = np.empty(2 * len(self)), np.empty(2 * len(self))
+        edges[::2], edges[1::2] = self.start - self.start[0], self.end - self.start[0]
+        covered[1::2] = np.cumsum(self.end - self.start)
+        covered[0], covered[2::2] = 0, covered[1:-1:2]
+        before: Ints = np.interp(times - self.start[0], edges, covered).astype(np.int64)
+        return before
 
     def overlap(self, start: Ints, end: Ints) -> Ints:
         """How much of these spans lies inside each of some intervals."""

@@ -1,25 +1,30 @@
 """`gpuwhy diagnose` and `gpuwhy stats`: for a trace that the user already has."""
 
 import argparse
+import ctypes
 import sys
-import threading
 from dataclasses import asdict
 from pathlib import Path
 
 from gpuwhy import files
-from gpuwhy.analysis.timeline import loops
 from gpuwhy.analysis.timeline.diagnosis import Examined, examine
 from gpuwhy.errors import DONE, GpuwhyError, suggest
 from gpuwhy.formats import any_trace
 from gpuwhy.report import diagnosis_text
 
-COMPILED_FROM_BYTES = 8 << 20  # a trace this large is likely to need the compiled loops
 SCHEMA_VERSION = 1
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def _reuse_freed_memory() -> None:
+    """glibc hands each large array back to the kernel, and faulting the next one in takes a third of a diagnosis."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1), (_M_ARENA_MAX, 1)):
+            mallopt(option, value)
 
 
 def _examine(path: Path, range_name: str | None) -> Examined:
-    if path.is_file() and path.stat().st_size >= COMPILED_FROM_BYTES:
-        threading.Thread(target=loops.warm_up).start()
+    _reuse_freed_memory()
     trace = any_trace.read(path)
     try:
         return examine(trace, range_name)

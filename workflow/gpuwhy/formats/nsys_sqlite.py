@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import trace
-from gpuwhy.formats.sqlite import Database
+from gpuwhy.formats.sqlite import TIMED, Database
 from gpuwhy.formats.trace import FULL, UNKNOWN, Direction, Ints, Strings, Style, Trace, Wait, Work
 
 CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
@@ -28,8 +28,8 @@ VERSIONS = ("META_DATA_EXPORT", "EXPORT_META_DATA")
 MOST_EVENTS = 60_000_000  # a diagnosis takes about 400 bytes of memory for each
 
 _PID_BITS = 24  # a global id holds the thread in its low 24 bits, and the process in the next 24
-_TIMED = "start IS NOT NULL AND end IS NOT NULL"
 _NO_ID = 0xFFFFFFFF
+_OPEN = -(2**62)  # in the place of an end that is NULL
 _PAGEABLE = 0
 _DOMAIN_CREATE = 75
 _STYLES = {59: Style.PUSH_POP, 70: Style.PUSH_POP, 60: Style.START_END, 71: Style.START_END}
@@ -79,10 +79,12 @@ def read(path: Path) -> Trace:
             f"{path}: over {MOST_EVENTS:,} events, the most that gpuwhy reads; export part of it with --times"
         )
     reader = _Reader(database)
-    # The two large tables are read side by side: the driver lets go of the interpreter's lock.
+    # These two add no strings, so another thread can read them.
     with ThreadPoolExecutor(1) as pool:
         calls = pool.submit(reader.calls)
-        work, ranges, samples, (waits, records) = reader.work(), reader.ranges(), reader.samples(), reader.waits()
+        joined = pool.submit(reader.waits)
+        work, ranges, samples = reader.work(), reader.ranges(), reader.samples()
+    waits, records = joined.result()
     return Trace(
         source=reader.source(),
         gpus=reader.gpus(),
@@ -144,14 +146,14 @@ class _Reader:
 
     def calls(self) -> pa.Table:
         read = self.database.integers(
-            CALLS, _TIMED, start="start", end="end", ids="globalTid", correlation="correlationId", name="nameId"
+            CALLS, TIMED, start="start", end="end", ids="globalTid", correlation="correlationId", name="nameId"
         )
         return trace.table(trace.CALLS, read | _host_ids(read.pop("ids")) | {"name": self._names(read["name"])})
 
     def _work(self, table: str, **extra: str) -> dict[str, Ints]:
         read = self.database.integers(
             table,
-            _TIMED,
+            TIMED,
             start="start",
             end="end",
             process="globalPid",
@@ -164,8 +166,8 @@ class _Reader:
 
     def work(self) -> pa.Table:
         kernels = self._work(KERNELS, name="demangledName")
-        on_one_stream = len(kernels["stream"]) == 0 or np.ptp(kernels["stream"]) == 0
-        kernels["fill"] = np.full(len(kernels["stream"]), FULL) if on_one_stream else self._fill()
+        count = len(kernels["stream"])
+        kernels["fill"] = self._fill(count) if count and np.ptp(kernels["stream"]) else np.full(count, FULL)
         source, target = (self.database.optional(COPIES, name, UNKNOWN) for name in ("srcKind", "dstKind"))
         copies = self._work(COPIES, bytes="bytes", kind="copyKind", pageable=f"{_PAGEABLE} IN ({source}, {target})")
         kinds = np.where((copies["kind"] >= 0) & (copies["kind"] < len(_COPY_KINDS)), copies["kind"], 0)
@@ -177,20 +179,20 @@ class _Reader:
             {**self._work(MEMSETS, bytes="bytes"), "kind": Work.MEMSET, "name": self.strings["[CUDA memset]"]},
             {**self._work(GRAPHS), "kind": Work.GRAPH, "name": self.strings["[CUDA graph]"]},
         ]
-        return pa.concat_tables(trace.table(trace.WORK, part) for part in parts).combine_chunks()
+        return trace.stacked([trace.table(trace.WORK, part) for part in parts])
 
-    def _fill(self) -> Ints:
-        def known(table: str, *columns: str, joined: str = " * ") -> str:
-            return joined.join(self.database.optional(table, name, 0) for name in columns)
-
-        launches = self.database.integers(
-            KERNELS,
-            _TIMED,
-            blocks=known(KERNELS, "gridX", "gridY", "gridZ"),
-            threads=known(KERNELS, "blockX", "blockY", "blockZ"),
-            registers=known(KERNELS, "registersPerThread"),
-            shared_bytes=known(KERNELS, "staticSharedMemory", "dynamicSharedMemory", joined=" + "),
-        )
+    def _fill(self, kernels: int) -> Ints:
+        names = [f"{part}{axis}" for part in ("grid", "block") for axis in "XYZ"]
+        names += ["registersPerThread", "staticSharedMemory", "dynamicSharedMemory"]
+        if not (present := {name: name for name in names if self.database.has(KERNELS, name)}):
+            return np.full(kernels, FULL)
+        read = dict.fromkeys(names, np.zeros(kernels, np.int64)) | self.database.integers(KERNELS, TIMED, **present)
+        launches = {
+            "blocks": read["gridX"] * read["gridY"] * read["gridZ"],
+            "threads": read["blockX"] * read["blockY"] * read["blockZ"],
+            "registers": read["registersPerThread"],
+            "shared_bytes": read["staticSharedMemory"] + read["dynamicSharedMemory"],
+        }
         table, names = "TARGET_INFO_GPU", ["smCount", "maxWarpsPerSm", "maxRegistersPerSm", "maxShmemPerSm"]
         if not self.database.has(table, names[0]):
             table = "TARGET_INFO_CUDA_GPU"
@@ -198,52 +200,54 @@ class _Reader:
                 "numMultiprocessors",
                 *(f"max{n}PerMultiprocessor" for n in ("Warps", "Registers", "SharedMemory")),
             ]
-        sms, warps, registers, shared = (known(table, name) for name in names)
+        sms, warps, registers, shared = (self.database.optional(table, name, 0) for name in names)
         gpus = self.database.integers(table, sms=sms, threads=f"32 * {warps}", registers=registers, shared_bytes=shared)
         return trace.fill(**launches, gpu={name: int(values.max(initial=0)) for name, values in gpus.items()})
 
     def ranges(self) -> pa.Table:
         parts = [self._nvtx()]
         for table, style in ((OS_CALLS, Style.OS_CALL), *((table, Style.ONE_OFF) for table in OVERHEADS)):
-            read = self.database.integers(table, _TIMED, start="start", end="end", ids="globalTid", name="nameId")
+            read = self.database.integers(table, TIMED, start="start", end="end", ids="globalTid", name="nameId")
             named = {**read, **_host_ids(read["ids"]), "name": self._names(read["name"]), "style": style}
             parts.append(trace.table(trace.RANGES, named))
-        return pa.concat_tables(parts).combine_chunks()
+        return trace.stacked(parts)
 
     def _nvtx(self) -> pa.Table:
         database = self.database
         if not database.has(NVTX):
             return trace.table(trace.RANGES)
-        registered = "(SELECT value FROM StringIds WHERE id = textId)" if database.has(NVTX, "textId") else "NULL"
-        text = f"CAST(coalesce({registered}, text, '') AS TEXT)"
-        domain = database.optional(NVTX, "domainId", 0)
-        mask = (1 << _PID_BITS) - 1
-        created = f"SELECT (globalTid >> {_PID_BITS}) & {mask}, {domain}, {text} FROM {NVTX}"
-        domains = {
-            row[:2]: self.strings[row[2]] for row in database.rows(f"{created} WHERE eventType = {_DOMAIN_CREATE}")
-        }
-
-        # As nsys does, close a range that was still open at the last NVTX time stamp.
-        last = f"(SELECT max(max(start), coalesce(max(end), 0)) FROM {NVTX})"
-        where = f"start IS NOT NULL AND eventType IN {tuple(_STYLES)} ORDER BY rowid"
+        where = f"start IS NOT NULL AND eventType IN {(*_STYLES, _DOMAIN_CREATE)}"
+        text_id = database.optional(NVTX, "textId", UNKNOWN)
         read = database.integers(
             NVTX,
-            where,
+            f"{where} ORDER BY rowid",
             start="start",
-            end=f"coalesce(end, {last})",
+            end=f"coalesce(end, {_OPEN})",
             ids="globalTid",
             kind="eventType",
-            domain=domain,
-            unclosed="end IS NULL",
+            domain=database.optional(NVTX, "domainId", 0),
+            text=text_id,
         )
-        ids = _host_ids(read["ids"])
-        keys = zip(ids["process"].tolist(), read["domain"].tolist(), strict=True)
-        columns = {
-            "name": [self.strings[name] for (name,) in database.rows(f"SELECT {text} FROM {NVTX} WHERE {where}")],
-            "domain": [domains.get(key, 0) for key in keys],
-            "style": [_STYLES[kind] for kind in read["kind"].tolist()],
+        read |= _host_ids(read["ids"]) | {"name": self._names(read["text"]), "unclosed": read["end"] == _OPEN}
+        if (inline := read["text"] == UNKNOWN).any():
+            texts = database.rows(
+                f"SELECT CAST(text AS TEXT) FROM {NVTX} WHERE {where} AND {text_id} = {UNKNOWN} ORDER BY rowid"
+            )
+            read["name"][inline] = [self.strings[text or ""] for (text,) in texts]
+
+        is_range, domains = read["kind"] != _DOMAIN_CREATE, np.zeros(len(read["kind"]), np.int64)
+        for row in np.flatnonzero(~is_range):
+            domains[(read["process"] == read["process"][row]) & (read["domain"] == read["domain"][row])] = read["name"][
+                row
+            ]
+        if (read["unclosed"] & is_range).any():
+            ((last,),) = database.rows(f"SELECT max(max(start), coalesce(max(end), 0)) FROM {NVTX}")
+            read["end"] = np.where(read["unclosed"], last, read["end"])
+        read |= {
+            "domain": domains,
+            "style": np.select([read["kind"] == kind for kind in _STYLES], list(_STYLES.values())),
         }
-        return trace.table(trace.RANGES, {**read, **ids, **columns})
+        return trace.table(trace.RANGES, {name: values[is_range] for name, values in read.items()})
 
     def waits(self) -> tuple[pa.Table, pa.Table]:
         """Each wait, joined to the record of its event; and those records."""

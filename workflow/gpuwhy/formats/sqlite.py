@@ -11,7 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats.trace import Ints
+from gpuwhy.formats.sqlite_scan import scan
+from gpuwhy.formats.trace import Ints, integers
+
+SCANNED_FROM_ROWS = 50_000  # below this, SQL is quicker than compiling the scanner once
+TIMED = "start IS NOT NULL AND end IS NOT NULL"
 
 
 class Database:
@@ -47,6 +51,8 @@ class Database:
         """Columns of whole numbers, given as SQL expressions. NULL reads as 0, and an absent table as no rows."""
         if table not in self.tables:
             return {name: np.zeros(0, np.int64) for name in columns}
+        if where in ("1", TIMED) and (scanned := self._scanned(table, list(columns.values()))) is not None:
+            return dict(zip(columns, scanned, strict=True))
         query = f"SELECT {', '.join(columns.values())} FROM {table} WHERE {where}"
         try:
             with (
@@ -61,6 +67,17 @@ class Database:
         except (adbc_driver_manager.Error, pa.ArrowException, OSError) as error:
             raise self._damaged(error) from None
 
+    def _scanned(self, table: str, columns: list[str]) -> Ints | None:
+        """The scanner gives up at a NULL, so it needs no filter for rows that have no time."""
+        if not self.has(table, *columns) or len(set(columns)) < len(columns):
+            return None
+        ((rows, root, computed),) = self.rows(
+            f"SELECT (SELECT count(*) FROM {table}), rootpage, (SELECT max(hidden) FROM pragma_table_xinfo(name)) "
+            f"FROM sqlite_master WHERE type = 'table' AND name = '{table}'"
+        )
+        positions = [self.tables[table].index(column) for column in columns]
+        return None if computed or rows < SCANNED_FROM_ROWS else scan(self.path, root, positions, rows)
+
     def _damaged(self, error: Exception) -> GpuwhyError:
         cause = str(error).splitlines()[0][:200]
         return GpuwhyError(f"{self.path}: damaged or cut short ({cause}); copy or export it again")
@@ -68,5 +85,4 @@ class Database:
 
 def _as_integers(values: pa.ChunkedArray) -> Ints:
     whole = values if values.type == pa.int64() else values.cast(pa.int64())
-    array: Ints = (whole.fill_null(0) if whole.null_count else whole).to_numpy()
-    return array
+    return integers(whole.fill_null(0) if whole.null_count else whole)

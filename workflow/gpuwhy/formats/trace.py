@@ -4,7 +4,7 @@ Times are integer nanoseconds. A `name` or `detail` is a position in `Trace.stri
 empty string. A correlation id joins a host call to its GPU work, within one process only.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -103,13 +103,31 @@ def table(schema: pa.Schema, columns: Mapping[str, Any] | None = None) -> pa.Tab
     """A table of that schema. A single number stands for a whole column, and a column left out is zeros."""
     given = {name: np.asarray(values, np.int64) for name, values in (columns or {}).items()}
     rows = max((len(values) for values in given.values() if values.ndim), default=0)
-    arrays = [np.ascontiguousarray(np.broadcast_to(given.get(name, np.int64(0)), rows)) for name in schema.names]
-    return pa.table(arrays, schema=schema)
+    arrays = [_filled(given.get(name), rows) for name in schema.names]
+    wrapped = [pa.Array.from_buffers(pa.int64(), rows, [None, pa.py_buffer(array)]) for array in arrays]
+    return pa.Table.from_arrays(wrapped, schema=schema)
+
+
+def stacked(parts: Sequence[pa.Table]) -> pa.Table:
+    """Several tables as one, in one piece of memory a column, so that reading a column copies nothing."""
+    whole = pa.concat_tables(parts)
+    return table(whole.schema, {name: integers(whole[name]) for name in whole.column_names})
+
+
+def _filled(values: Ints | None, rows: int) -> Ints:
+    if values is None or values.ndim == 0:
+        return np.zeros(rows, np.int64) if not values else np.full(rows, values)
+    return np.ascontiguousarray(values)
 
 
 def column(source: pa.Table, name: str) -> Ints:
-    values: Ints = source[name].to_numpy()
-    return values
+    return integers(source[name])
+
+
+def integers(values: pa.ChunkedArray) -> Ints:
+    """A column of 64-bit integers with no nulls. Arrow's own conversions import pandas, which takes 0.3 s."""
+    chunks = [np.frombuffer(c.buffers()[1], np.int64, len(c), 8 * c.offset) for c in values.chunks if len(c)]
+    return chunks[0] if len(chunks) == 1 else np.concatenate([np.zeros(0, np.int64), *chunks])
 
 
 def fill(blocks: Ints, threads: Ints, registers: Ints, shared_bytes: Ints, gpu: Mapping[str, int]) -> Ints:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.ordering import pick
-from gpuwhy.analysis.timeline.events import Events
+from gpuwhy.analysis.timeline.events import Events, Works
 from gpuwhy.analysis.timeline.roles import SYNCS, Role
 from gpuwhy.formats.names import is_collective
 from gpuwhy.formats.trace import UNKNOWN, Direction, Flags, Ints, Stream, Trace, Wait, Work, column
@@ -230,13 +230,17 @@ def _inferred(events: Events, known: Edges, told_to_wait: Flags) -> tuple[Ints, 
     )
 
 
+def collective_rows(trace: Trace, works: Works) -> Flags:
+    named = np.zeros(len(trace.strings), bool)
+    named[works.name] = True
+    named[named] = [is_collective(trace.strings[name]) for name in np.flatnonzero(named)]
+    return named[works.name]
+
+
 def collectives(trace: Trace, events: Events) -> tuple[Edges, int]:
     """Each rank's kernel of a collective waits for the last rank's. Also returns how many have no peer in the trace."""
     works = events.works
-    names = [
-        name for name in np.flatnonzero(np.bincount(works.name, minlength=1)) if is_collective(trace.strings[name])
-    ]
-    rows = np.flatnonzero(np.isin(works.name, names))
+    rows = np.flatnonzero(collective_rows(trace, works))
     rows = rows[np.lexsort((works.lane[rows], works.end[rows], works.name[rows]))]
     groups: list[list[int]] = []
     for row in rows.tolist():

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline import groups, model, steady, window
 from gpuwhy.analysis.timeline.causes import blocking_sync
-from gpuwhy.analysis.timeline.findings import Correction, Finding, predict_all
+from gpuwhy.analysis.timeline.findings import Correction, Finding, replay_all
 from gpuwhy.analysis.timeline.graph import Graph
 from gpuwhy.analysis.timeline.groups import Group
 from gpuwhy.analysis.timeline.one_offs import PROFILER
@@ -82,21 +83,24 @@ def examine(trace: Trace, range_name: str | None = None, untraced_ns: float | No
 
     graph = Graph(model.build(trace, chosen))
     works, spans = graph.model.events.works, chosen.spans
-    path = critical_path(graph, graph.replay(graph.model.costs))
-    totals = path.totals()
-    busy = Spans.union(works.start, works.end)
-    busy_ns = int(spans.overlap(busy.start, busy.end).sum())
+    unchanged = graph.replay(graph.model.costs)
+    all_untraced_ns = None if untraced_ns is None else round(untraced_ns * chosen.repeats)
+    # The replays and the critical path need nothing of each other, and NumPy lets two threads run.
+    with ThreadPoolExecutor(1) as pool:
+        replays = pool.submit(replay_all, graph, all_untraced_ns)
+        busy, repeats = pool.submit(Spans.union, works.start, works.end), pool.submit(steady.find, graph.model.events)
+        path = critical_path(graph, unchanged)
+        grouped, group_count = groups.find(graph, path, lambda: replays.result().saved_ns(Part.stream_dependency.name))
+    totals, once, repeating = path.totals(), _one_offs(graph, path), repeats.result()
+    busy_ns = int(spans.overlap(busy.result().start, busy.result().end).sum())
     has_work = busy_ns > 0 or bool(graph.model.work_inside.any())
 
-    once = _one_offs(graph, path)
     profiler_ns = sum(cost.duration_ns for cost in once if cost.name == PROFILER)
-    all_untraced_ns = None if untraced_ns is None else round(untraced_ns * chosen.repeats)
-    predicted, correction = predict_all(graph, profiler_ns, all_untraced_ns) if has_work else ([], None)
+    correction = replays.result().correction
+    base_ns = correction.window_ns if correction else spans.total - profiler_ns
+    predicted = replays.result().findings(base_ns) if has_work else []
     recurring_ns = max(correction.window_ns if correction else spans.total - totals[Part.one_off.name], 1)
     findings = [finding for finding in predicted if finding.saved_ns >= LEAST_SAVING * recurring_ns]
-    serialised_ns = sum(f.saved_ns for f in predicted if f.cause == Part.stream_dependency.name)
-    grouped, group_count = groups.find(graph, path, serialised_ns) if has_work else ([], 0)
-    repeating = steady.find(graph.model.events)
     scope, reason = (
         _next_scope(findings, totals, recurring_ns) if has_work else (Diagnosis.next_scope, Diagnosis.next_scope_reason)
     )
@@ -113,7 +117,7 @@ def examine(trace: Trace, range_name: str | None = None, untraced_ns: float | No
         instances=len(chosen.instances),
         window_start_ns=chosen.origin,
         window_ns=spans.total,
-        saving_base_ns=correction.window_ns if correction else spans.total - profiler_ns,
+        saving_base_ns=base_ns,
         gpu_busy_ns=busy_ns,
         kernel_count=int(counts.sum()),
         next_scope=scope,

@@ -1,7 +1,7 @@
 """The window's host calls and GPU work, each in order, and joined to each other."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -29,7 +29,11 @@ class _Columns:
         return len(self.start)
 
     def take(self, rows: Ints | Flags) -> Self:
-        return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)})
+        """Rows that are one run, as they mostly are, share the columns' memory."""
+        chosen = np.flatnonzero(rows) if rows.dtype == bool else rows
+        is_run = len(chosen) and chosen[-1] - chosen[0] == len(chosen) - 1 and ordering.is_sorted(chosen)
+        index = slice(chosen[0], chosen[-1] + 1) if is_run else chosen
+        return replace(self, **{field.name: getattr(self, field.name)[index] for field in fields(self)})
 
 
 @dataclass(frozen=True)
@@ -40,9 +44,8 @@ class Calls(_Columns):
     role: Ints
 
     def has_role(self, *roles: Role) -> Flags:
-        wanted = np.zeros(len(Role), bool)
-        wanted[list(roles)] = True
-        return wanted[self.role]
+        found: Flags = reduce(np.logical_or, (self.role == int(each) for each in roles))
+        return found
 
 
 @dataclass(frozen=True)
@@ -90,14 +93,14 @@ def gather(trace: Trace, window: Window) -> Events:
     calls, repeated_poll = _merge_polls(calls, thread, works)
     kept = drives[thread] & ~repeated_poll & (calls.start <= window.end)
     kept &= (calls.end > 0) | calls.has_role(Role.MARK) & (calls.end == 0)
+    issued = pick(calls.start, launch, works.start)
     launch = pick(np.where(kept, np.cumsum(kept) - 1, UNKNOWN), launch, UNKNOWN)
-    issued = pick(calls.start, pick(outer, made_by, UNKNOWN), works.start)
-    calls = calls if kept.all() else calls.take(kept)
+    calls = calls.take(kept)
     calls = replace(calls, start=np.maximum(calls.start, 0), end=np.minimum(calls.end, window.end))
 
     wanted = (works.end > 0) & (np.minimum(issued, works.start) <= window.end)
     works = replace(works, launch=launch, start=np.maximum(works.start, 0))
-    works = works if wanted.all() else works.take(wanted)
+    works = works.take(wanted)
     issued = np.clip(np.minimum(issued[wanted], works.start), -1, window.end)
     shift = works.lane * (window.end + 2)
     return Events(
@@ -127,23 +130,18 @@ def _calls(trace: Trace, window: Window) -> Calls:
     thread = ordering.codes(calls.process, calls.thread)
     # At the same start a mark goes first, and then the longer call, which holds the other.
     rows = ordering.order(thread, calls.start, calls.role != Role.MARK, -calls.end, calls.correlation, calls.role)
-    return calls if _is_identity(rows) else calls.take(rows)
-
-
-def _is_identity(rows: Ints) -> bool:
-    return bool((rows[1:] > rows[:-1]).all())
+    return calls.take(rows)
 
 
 def _outermost(calls: Calls) -> tuple[Calls, Ints]:
     """One call can be two nested rows, the runtime's and the driver's. Returns the outer rows, and each row's own."""
-    both = ordering.paired(
-        np.tile(ordering.codes(calls.process, calls.thread), 2), np.concatenate([calls.start, calls.end])
-    )
+    thread = ordering.codes(calls.process, calls.thread)
+    if not ((calls.start[1:] < calls.end[:-1]) & (thread[1:] == thread[:-1])).any():
+        return calls, np.arange(len(calls))
+    both = ordering.paired(np.tile(thread, 2), np.concatenate([calls.start, calls.end]))
     start, reach = both[: len(calls)], np.maximum.accumulate(both[len(calls) :])
     covered = np.zeros(len(calls), np.int64)  # by earlier calls, from this one's start on
     covered[1:] = np.maximum(reach[:-1] - start[1:], 0)
-    if not covered.any():
-        return calls, np.arange(len(calls))
     outer = (covered == 0) | (covered < calls.end - calls.start) | calls.has_role(Role.MARK)
     moved = calls.start + covered
     return replace(calls, start=moved, end=np.maximum(calls.end, moved)).take(outer), np.cumsum(outer) - 1
@@ -196,7 +194,7 @@ def _works(trace: Trace, window: Window) -> Works:
     lane = ordering.codes(read["process"], read["device"], read["stream"])
     works = Works(**read, lane=lane, launch=lane)
     rows = ordering.order(lane, works.start, works.end, works.correlation, works.kind)
-    return works if _is_identity(rows) else works.take(rows)
+    return works.take(rows)
 
 
 def _predecessors(calls: Calls, thread: Ints) -> Ints:

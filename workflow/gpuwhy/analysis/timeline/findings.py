@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.timeline import causes
+from gpuwhy.analysis.timeline.causes.cause import Predicted
 from gpuwhy.analysis.timeline.graph import Graph
 from gpuwhy.analysis.timeline.model import NEVER, USUAL_QUEUE_NS, Costs, Model
 from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS
@@ -40,28 +41,38 @@ class Correction:
     window_ns: int  # the replay's length with that scale
 
 
-def predict_all(graph: Graph, profiler_ns: int, untraced_ns: int | None) -> tuple[list[Finding], Correction | None]:
-    """Every cause that the trace has, however little its fix saves, the largest saving first.
+@dataclass(frozen=True)
+class Replayed:
+    predicted: dict[str, Predicted]  # by cause, for each that the trace has
+    correction: Correction | None
 
-    Both replays leave out the one-off costs, so that no fix gets the credit for hiding one. A saving is a share of the
-    window less `profiler_ns`, the profiler's own time in it; or, given untraced timing, of the corrected window.
-    """
-    window_ns, costs = graph.model.window.spans.total, _recurring(graph.model)
+    def saved_ns(self, cause: str) -> int:
+        return self.predicted[cause].saved_ns if cause in self.predicted else 0
+
+    def findings(self, base_ns: int) -> list[Finding]:
+        """Each cause's saving as a share of `base_ns`, the largest first, however small."""
+        findings = []
+        for name, predicted in self.predicted.items():
+            saved_ns, cause = min(predicted.saved_ns, base_ns), CAUSES[name]
+            findings.append(
+                Finding(name, saved_ns / max(base_ns, 1), saved_ns, cause.SCOPE, predicted.summary, cause.FIX)
+            )
+        return sorted(findings, key=lambda finding: -finding.saving)
+
+
+def replay_all(graph: Graph, untraced_ns: int | None) -> Replayed:
+    """Replays with and without a fix both leave out the one-off costs, so that no fix is credited with hiding one."""
+    costs, correction = _recurring(graph.model), None
     already_ns = 0 if costs is graph.model.costs else graph.replay(costs).saved_ns
-    correction, whole_ns = None, window_ns - profiler_ns
     if untraced_ns is not None:
         scale = _host_scale(graph, costs, already_ns, untraced_ns)
         costs = _scaled(graph.model, costs, scale)
         already_ns = graph.replay(costs).saved_ns
-        whole_ns = window_ns - already_ns
-        correction = Correction(untraced_ns, scale, whole_ns)
-    findings = []
-    for name, cause in CAUSES.items():
-        if predicted := cause.predict(graph, costs):
-            saved_ns = max(min(predicted.saved_ns - already_ns, whole_ns), 0)
-            saving = saved_ns / max(whole_ns, 1)
-            findings.append(Finding(name, saving, saved_ns, cause.SCOPE, predicted.summary, cause.FIX))
-    return sorted(findings, key=lambda finding: -finding.saving), correction
+        correction = Correction(untraced_ns, scale, max(graph.model.window.spans.total - already_ns, 0))
+    found = {name: predicted for name, cause in CAUSES.items() if (predicted := cause.predict(graph, costs))}
+    return Replayed(
+        {name: replace(p, saved_ns=max(p.saved_ns - already_ns, 0)) for name, p in found.items()}, correction
+    )
 
 
 def _recurring(model: Model) -> Costs:

@@ -1,7 +1,7 @@
 """The dependency graph of a model, and its replay.
 
 A node is the end of a call or of a piece of work. The calls come first, then the work, then the window's end, and last
-its start. So UNKNOWN (-1), as a node, is the start.
+its start. An edge from UNKNOWN is from the start.
 """
 
 from dataclasses import dataclass
@@ -95,6 +95,7 @@ class Graph:
         moment[base + peers.waiter] = 3 * works.start[peers.awaited] + 2
         self.order = np.argsort(moment[target], kind="stable")
         self.source, self.target = source[self.order], target[self.order]
+        self.source[self.source == UNKNOWN] = self.nodes - 1
         self._weight = np.empty(len(self.order), np.int64)
 
     def replay(self, costs: Costs) -> Replay:

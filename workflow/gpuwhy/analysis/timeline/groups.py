@@ -1,6 +1,7 @@
 """Group the gaps and serialisations that repeat, however short each one is."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +10,7 @@ import numpy as np
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.enclosing import NVTX, Enclosing, places, range_name, unnumbered
 from gpuwhy.analysis.ordering import pick
+from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.dependencies import Link
 from gpuwhy.analysis.timeline.graph import Graph
 from gpuwhy.analysis.timeline.path import CriticalPath, Part
@@ -34,11 +36,14 @@ class Group:
     added_ns: int  # to the critical path
 
 
-def find(graph: Graph, path: CriticalPath, serialised_ns: int) -> tuple[list[Group], int]:
-    """The groups that add most, and how many there are in all. `serialised_ns` is what freeing the streams saves."""
+def find(graph: Graph, path: CriticalPath, serialised_ns: Callable[[], int]) -> tuple[list[Group], int]:
+    """The groups that add most, and how many there are in all.
+
+    `serialised_ns` gives what freeing the streams saves. It is called last, since another thread may be finding it.
+    """
     grouper = _Grouper(graph, path)
     found = [group for device in sorted({lane.device for lane in graph.model.lanes}) for group in grouper.gaps(device)]
-    found += grouper.serialisations(serialised_ns)
+    found += grouper.serialisations(serialised_ns())
     found.sort(
         key=lambda g: (-g.added_ns, g.cause, g.producer, g.consumer, g.dependency, g.range or "", g.operator or "")
     )
@@ -74,25 +79,23 @@ class _Grouper:
             on_gpu = np.flatnonzero(is_work)
             following = on_gpu[np.minimum(np.searchsorted(on_gpu, np.arange(len(is_work))), len(on_gpu) - 1)]
             ours &= works.device[path.node[following] - self.graph.first_work] == device
-        first = np.minimum(np.searchsorted(path.end, start, "right"), len(path.end) - 1)
-        last = np.minimum(np.searchsorted(path.end, end, "left"), len(path.end) - 1)
-        added, most, cause = np.zeros(len(idle), np.int64), np.zeros(len(idle), np.int64), np.zeros(len(idle), np.int64)
+        added, most, cause = (np.zeros(len(idle), np.int64) for _ in range(3))
         waited = np.zeros(len(idle), bool)
-        for part in np.flatnonzero(np.bincount(path.part[ours], minlength=1)):
-            lengths = np.where(ours & (path.part == part), path.inside, 0)
-            before = np.cumsum(lengths)
-            amount = before[last] - before[first] + lengths[first]
-            amount -= np.minimum(start - path.start[first], lengths[first]) + np.clip(
-                path.end[last] - end, 0, lengths[last]
-            )
-            amount = np.maximum(amount, 0)
+        ours &= path.inside > 0
+        for part in Part:
+            if not (pieces := ours & (path.part == part)).any():
+                continue
+            opens, closes = pieces.copy(), pieces.copy()
+            opens[1:] &= ~pieces[:-1]
+            closes[:-1] &= ~pieces[1:]
+            amount = Spans(path.start[opens], path.end[closes]).overlap(start, end)
             cause, most = np.where(amount > most, part, cause), np.maximum(most, amount)
             added += amount * (part != Part.one_off)
             waited |= (amount > 0) & (part == Part.blocking_sync)
         # After a wait the GPU idles until the next launch. That is the wait's doing, not the launch's.
         cause = np.where(waited & (cause == Part.launch_overhead), Part.blocking_sync, cause)
         counts = (added > 0) & (cause != Part.one_off) & (cause != Part.stream_dependency)
-        return self._grouped("gap", *(values[counts] for values in (cause, producer, consumer, added, first, last)))
+        return self._grouped("gap", *(values[counts] for values in (cause, producer, consumer, added, start, end)))
 
     def serialisations(self, saved_ns: int) -> list[Group]:
         links, works = self.graph.model.links, self.works
@@ -108,7 +111,7 @@ class _Grouper:
     def _grouped(
         self, kind: str, cause: Ints, producer: Ints, consumer: Ints, added: Ints, first: Ints, last: Ints
     ) -> list[Group]:
-        """For a gap, `first` and `last` are its pieces of the path. For a serialisation, both are its link."""
+        """For a gap, `first` and `last` are its start and end. For a serialisation, both are its link."""
         calls, works, trace = self.calls, self.works, self.trace
         if len(consumer) < LEAST_COUNT:
             return []
@@ -175,6 +178,10 @@ class _Grouper:
     def _explain_gaps(self, cause: Part, first: Ints, last: Ints, stream: int) -> tuple[str, str | None]:
         """The dependency, and what the host was doing, in the longest piece of that cause in each gap."""
         path, calls = self.path, self.calls
+        first, last = (
+            np.searchsorted(path.end, first, "right"),
+            np.minimum(np.searchsorted(path.end, last), len(path.end) - 1),
+        )
         lengths = [
             np.where(path.part[a : b + 1] == cause, path.inside[a : b + 1], 0) for a, b in zip(first, last, strict=True)
         ]

@@ -121,9 +121,12 @@ def _profiler(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints
     calls = events.calls
     rows = column(trace.ranges, "style") == Style.ONE_OFF
     process, thread, start, end = (column(trace.ranges, name)[rows] for name in ("process", "thread", "start", "end"))
+    longest_gap = gap.max(initial=0)
     for ids in sorted(set(zip(process.tolist(), thread.tolist(), strict=True))):
         ours = (process == ids[0]) & (thread == ids[1])
         spans = Spans.union(start[ours] - window.origin, end[ours] - window.origin)
-        hit = np.flatnonzero(((calls.process == ids[0]) & (calls.thread == ids[1])) | (ids[0] < 0))
+        near = (calls.end >= spans.start[0]) & (calls.start <= spans.end[-1] + longest_gap)
+        hit = np.flatnonzero(near)
+        hit = hit[(((calls.process[hit] == ids[0]) & (calls.thread[hit] == ids[1])) | (ids[0] < 0))]
         found.in_call[hit] = spans.overlap(calls.end[hit] - np.maximum(own[hit], 0), calls.end[hit])
         found.in_gap[hit] = spans.overlap(calls.start[hit] - gap[hit], calls.start[hit])

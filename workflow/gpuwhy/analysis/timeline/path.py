@@ -1,6 +1,5 @@
 """The critical path, with each nanosecond of it given to one cause."""
 
-import itertools
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -9,10 +8,10 @@ import numpy as np
 from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.timeline import loops
 from gpuwhy.analysis.timeline.causes.blocking_sync import readbacks
-from gpuwhy.analysis.timeline.dependencies import HELD_NS, Link
+from gpuwhy.analysis.timeline.dependencies import HELD_NS, Link, collective_rows
 from gpuwhy.analysis.timeline.graph import Family, Graph, Replay
+from gpuwhy.analysis.timeline.model import Model
 from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS
-from gpuwhy.formats.names import is_collective
 from gpuwhy.formats.trace import UNKNOWN, Flags, Ints, Work
 
 
@@ -55,63 +54,99 @@ def critical_path(graph: Graph, replay: Replay) -> CriticalPath:
     calls, works = model.events.calls, model.events.works
     positions = loops.path_to(graph.finish, graph.source, replay.via)
     edge, node = graph.order[positions], graph.target[positions]
-    family = np.searchsorted(graph.offsets, edge, "right") - 1
-    work = np.where((node >= graph.first_work) & (node < graph.finish), node - graph.first_work, UNKNOWN)
-    call = np.where(
-        family == Family.LAUNCH, pick(works.launch, work, UNKNOWN), np.where(family <= Family.THREAD, node, UNKNOWN)
-    )
-    has_gap = np.where(family == Family.WAIT, UNKNOWN, call)
-
-    call_part = np.full(len(calls), Part.launch_overhead, np.int8)
-    call_part[calls.has_role(*SYNCS) | model.blocks] = Part.blocking_sync
-    call_part[calls.has_role(*ALLOCATIONS)] = Part.allocation
-    slow_copy = model.staged
-    call_part[model.calls_of(slow_copy)] = Part.pageable_copy
-    work_part = np.where(np.isin(works.kind, (Work.COPY, Work.MEMSET)), Part.transfer, Part.kernel)
-    names = [n for n in np.flatnonzero(np.bincount(works.name, minlength=1)) if is_collective(model.trace.strings[n])]
-    work_part[np.isin(works.name, names)] = Part.transfer
-    work_part[readbacks(model)] = Part.blocking_sync
-    work_part[slow_copy] = Part.pageable_copy
-
+    family = np.repeat(np.arange(len(Family), dtype=np.int8), np.diff(graph.offsets))[edge]
     # Each edge is cut into pieces. Their ends are held within the edge, so that the pieces add up whatever the skew.
     end = np.clip(np.minimum.accumulate(replay.time[node][::-1])[::-1], 0, model.window.end)
-    start = np.concatenate([[0], end[:-1]])[: len(end)]
-    on_gpu = np.maximum(end - np.where(family == Family.PEER, end, pick(costs.duration, work, 0)), start)
-    cuts = [start]
-    for length in (
-        *(pick(part, has_gap, 0) for part in (costs.fixed_gap, costs.host_work, costs.dispatch)),
-        pick(costs.fixed_own, call, 0),
-    ):
-        cuts.append(np.minimum(cuts[-1] + length, on_gpu))
-    explained = np.where(family == Family.LAUNCH, pick(calls.end - calls.start, call, 0), 0) + HELD_NS
-    cuts += [np.where(work >= 0, np.minimum(cuts[-1] + explained, on_gpu), on_gpu), on_gpu, end]
+    cutter = _Cutter(end)
 
-    lag_part = pick(call_part, call, Part.launch_overhead)
+    on_gpu = np.flatnonzero((family > Family.THREAD) & (family < Family.FINISH))
+    work = node[on_gpu] - graph.first_work
+    in_collective = family[on_gpu] == Family.PEER
+    cutter.limit[on_gpu] -= np.where(in_collective, end[on_gpu], costs.duration[work])
+    call = np.where(family <= Family.THREAD, node, UNKNOWN)
+    call[on_gpu] = np.where(family[on_gpu] == Family.LAUNCH, works.launch[work], UNKNOWN)
+    owner = np.where(call >= 0, call, node)
+
+    called = np.flatnonzero(call >= 0)
+    call = call[called]
+    has_gap = family[called] != Family.WAIT
+    for cost, part in ((costs.fixed_gap, Part.one_off), (costs.host_work, Part.host_work)):
+        rows = np.flatnonzero((cost > 0)[call] & has_gap)
+        cutter.cut(called[rows], cost[call[rows]], part, in_gap=True)
+    # Dispatch needs a piece of its own only before a call of another part.
+    call_part = call_parts(model)[call]
+    stalled = (costs.fixed_own > 0)[call]
+    rows = np.flatnonzero(((call_part != Part.launch_overhead) | stalled) & has_gap)
+    cutter.cut(called[rows], costs.dispatch[call[rows]], Part.launch_overhead, in_gap=True)
+    cutter.cut(called[stalled], costs.fixed_own[call[stalled]], Part.one_off)
+
+    lag_part = np.full(len(edge), Part.launch_overhead, np.int8)
+    lag_part[called] = call_part
     links = edge[family == Family.LINK] - graph.offsets[Family.LINK]
-    lag_part[family == Family.LINK] = np.where(
-        model.links.link[links] == Link.RESOURCE, Part.launch_overhead, Part.stream_dependency
+    lag_part[np.flatnonzero(family == Family.LINK)[model.links.link[links] != Link.RESOURCE]] = Part.stream_dependency
+    lag_part[family == Family.FINISH] = Part.unexplained
+    explained = end.copy()
+    launch = np.where(family[on_gpu] == Family.LAUNCH, works.launch[work], UNKNOWN)
+    explained[on_gpu] = (
+        HELD_NS + pick(calls.end, launch, 0) - pick(calls.start, launch, 0) + pick(costs.dispatch, launch, 0)
     )
-    gpu_part = np.where(family == Family.PEER, Part.collective_wait, pick(work_part, work, Part.unexplained))
-    parts: list[Part | Ints] = [
-        Part.one_off,
-        Part.host_work,
-        Part.launch_overhead,
-        Part.one_off,
-        lag_part,
-        Part.unexplained,
-        gpu_part,
-    ]
+    cutter.cut(np.arange(len(edge)), explained, lag_part)
+    cutter.cut(on_gpu, end[on_gpu], Part.unexplained, of_work=True)
+    cutter.limit = end
+    cutter.cut(
+        on_gpu, end[on_gpu], np.where(in_collective, Part.collective_wait, work_parts(model)[work]), of_work=True
+    )
 
-    # Rows are edges and columns are pieces, so that flattening keeps the order of time.
-    kept = np.flatnonzero(np.stack([b > a for a, b in itertools.pairwise(cuts)], axis=1))
-    row, piece = np.divmod(kept, len(parts))
-    ends, part = np.empty(len(kept), np.int64), np.empty(len(kept), np.int8)
-    for column, value in enumerate(parts):
-        here = np.flatnonzero(piece == column)
-        ends[here] = cuts[column + 1][row[here]]
-        part[here] = value if isinstance(value, Part) else value[row[here]]
+    ends, parts, in_gap, nodes = cutter.pieces(owner, node)
     starts = np.concatenate([[0], ends[:-1]])[: len(ends)]
     spans = model.window.spans
     inside = ends - starts if len(spans) == 1 else spans.overlap(starts, ends)
-    owner = np.where((piece < 5) & (call[row] >= 0), call[row], node[row])
-    return CriticalPath(starts, ends, part, inside, owner, piece < 3, links)
+    return CriticalPath(starts, ends, parts, inside, nodes, in_gap, links)
+
+
+def call_parts(model: Model) -> Ints:
+    calls = model.events.calls
+    part = np.full(len(calls), Part.launch_overhead, np.int8)
+    part[calls.has_role(*SYNCS) | model.blocks] = Part.blocking_sync
+    part[calls.has_role(*ALLOCATIONS)] = Part.allocation
+    part[model.calls_of(model.staged)] = Part.pageable_copy
+    return part
+
+
+def work_parts(model: Model) -> Ints:
+    works = model.events.works
+    part = np.full(len(works), Part.kernel, np.int8)
+    part[(works.kind == Work.COPY) | (works.kind == Work.MEMSET) | collective_rows(model.trace, works)] = Part.transfer
+    part[readbacks(model)] = Part.blocking_sync
+    part[model.staged] = Part.pageable_copy
+    return part
+
+
+class _Cutter:
+    """Cuts pieces off the fronts of the path's edges. Most edges lack most kinds of piece, so a cut names its own."""
+
+    def __init__(self, end: Ints) -> None:
+        self.at = np.concatenate([[0], end[:-1]])[: len(end)]
+        self.limit = end.copy()
+        self._count = np.zeros(len(end), np.int8)
+        self._cuts: list[tuple[Ints, Ints, Ints, Part | Ints, bool, bool]] = []
+
+    def cut(self, edges: Ints, length: Ints, part: Part | Ints, in_gap: bool = False, of_work: bool = False) -> None:
+        at = self.at[edges]
+        until = np.minimum(at + length, self.limit[edges])
+        if not (real := until > at).all():
+            edges, until, part = edges[real], until[real], part if isinstance(part, Part) else part[real]
+        self._cuts.append((edges, self._count[edges], until, part, in_gap, of_work))
+        self.at[edges] = until
+        self._count[edges] += 1
+
+    def pieces(self, owner: Ints, node: Ints) -> tuple[Ints, Ints, Flags, Ints]:
+        first: Ints = np.cumsum(self._count) - self._count
+        ends, parts, gaps, nodes = (
+            np.zeros(int(self._count.sum()), kind) for kind in (np.int64, np.int8, bool, np.int64)
+        )
+        for edges, rank, until, part, in_gap, of_work in self._cuts:
+            places = first[edges] + rank
+            ends[places], parts[places], gaps[places] = until, part, in_gap
+            nodes[places] = (node if of_work else owner)[edges]
+        return ends, parts, gaps, nodes

@@ -10,11 +10,11 @@ from gpuwhy.analysis.enclosing import NVTX
 from gpuwhy.analysis.timeline import steady
 from gpuwhy.analysis.timeline.diagnosis import Examined
 from gpuwhy.analysis.timeline.graph import Graph
-from gpuwhy.analysis.timeline.path import CriticalPath, Part
-from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS, Role
+from gpuwhy.analysis.timeline.path import CriticalPath, Part, call_parts, work_parts
+from gpuwhy.analysis.timeline.roles import Role
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.names import call_name, kernel_name
-from gpuwhy.formats.trace import Flags, Ints, Work, column
+from gpuwhy.formats.trace import Flags, Ints, column
 from gpuwhy.units import counted
 
 MOST_OPERATIONS = 16  # more would be too thin to label
@@ -126,9 +126,7 @@ class _Drawer:
 
     def threads(self) -> Iterator[Lane]:
         calls = self.model.events.calls
-        part = np.where(calls.has_role(*SYNCS) | self.model.blocks, Part.blocking_sync, Part.launch_overhead)
-        part[calls.has_role(*ALLOCATIONS)] = Part.allocation
-        part[self.model.calls_of(self.model.staged)] = Part.pageable_copy
+        part = call_parts(self.model)
         shown = self._shown(calls.start, calls.end) & ~calls.has_role(Role.MARK)
         for rows in self._busiest(ordering.codes(calls.process, calls.thread), shown):
             bars = (
@@ -139,8 +137,7 @@ class _Drawer:
 
     def streams(self) -> Iterator[Lane]:
         works = self.model.events.works
-        part = np.where(np.isin(works.kind, (Work.COPY, Work.MEMSET)), Part.transfer, Part.kernel)
-        part[self.model.staged] = Part.pageable_copy
+        part = work_parts(self.model)
         critical = self.on_path[self.graph.first_work :]
         for rows in self._busiest(works.lane, self._shown(works.start, works.end)):
             bars = (
