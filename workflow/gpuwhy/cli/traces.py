@@ -3,8 +3,11 @@
 import argparse
 import ctypes
 import sys
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+
+import numpy as np
 
 from gpuwhy import files
 from gpuwhy.analysis.timeline.diagnosis import Examined, examine
@@ -21,6 +24,9 @@ def _reuse_freed_memory() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1), (_M_ARENA_MAX, 1)):
             mallopt(option, value)
+        # NumPy asks for huge pages on what it allocates. This is never touched, and the heap keeps that advice.
+        with suppress(MemoryError):
+            np.empty(2**31 - 2**26, np.uint8)
 
 
 def _examine(path: Path, range_name: str | None) -> Examined:

@@ -30,7 +30,7 @@ class _Columns:
 
     def take(self, rows: Ints | Flags) -> Self:
         """Rows that are one run, as they mostly are, share the columns' memory."""
-        chosen = np.flatnonzero(rows) if rows.dtype == bool else rows
+        chosen = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
         is_run = len(chosen) and chosen[-1] - chosen[0] == len(chosen) - 1 and ordering.is_sorted(chosen)
         index = slice(chosen[0], chosen[-1] + 1) if is_run else chosen
         return replace(self, **{field.name: getattr(self, field.name)[index] for field in fields(self)})

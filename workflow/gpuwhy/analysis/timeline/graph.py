@@ -88,12 +88,12 @@ class Graph:
             (finishers, np.full(len(finishers), self.finish)),
         ]
         self.offsets = np.cumsum([0, *(len(target) for _, target in families)])
-        source, target = (np.concatenate(part) for part in zip(*families, strict=True))
+        source, target = (np.concatenate(part, dtype=np.int32) for part in zip(*families, strict=True))
 
         # Every edge leads forward in these moments, so sorting by them respects the dependencies.
         moment = np.concatenate([3 * calls.end, 3 * works.start + 1, [np.iinfo(np.int64).max, -1]])
         moment[base + peers.waiter] = 3 * works.start[peers.awaited] + 2
-        self.order = np.argsort(moment[target], kind="stable")
+        self.order = np.argsort(moment[target], kind="stable").astype(np.int32)
         self.source, self.target = source[self.order], target[self.order]
         self.source[self.source == UNKNOWN] = self.nodes - 1
         self._weight = np.empty(len(self.order), np.int64)

@@ -82,13 +82,14 @@ class _Grouper:
         added, most, cause = (np.zeros(len(idle), np.int64) for _ in range(3))
         waited = np.zeros(len(idle), bool)
         ours &= path.inside > 0
+        edges = np.stack([start, end], axis=1).ravel()
         for part in Part:
             if not (pieces := ours & (path.part == part)).any():
                 continue
             opens, closes = pieces.copy(), pieces.copy()
             opens[1:] &= ~pieces[:-1]
             closes[:-1] &= ~pieces[1:]
-            amount = Spans(path.start[opens], path.end[closes]).overlap(start, end)
+            amount = np.diff(Spans(path.start[opens], path.end[closes]).before(edges))[::2]
             cause, most = np.where(amount > most, part, cause), np.maximum(most, amount)
             added += amount * (part != Part.one_off)
             waited |= (amount > 0) & (part == Part.blocking_sync)

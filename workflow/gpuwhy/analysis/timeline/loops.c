@@ -2,8 +2,8 @@
 
 #include <stdint.h>
 
-void relax(int64_t edges, const int64_t* order, const int64_t* source, const int64_t* target, const int64_t* weight,
-           int64_t* time, int64_t* via) {
+void relax(int64_t edges, const int32_t* order, const int32_t* source, const int32_t* target, const int64_t* weight,
+           int64_t* time, int32_t* via) {
   for (int64_t position = 0; position < edges; ++position) {
     const int64_t arrival = time[source[position]] + weight[order[position]];
     if (arrival > time[target[position]]) {
@@ -13,7 +13,7 @@ void relax(int64_t edges, const int64_t* order, const int64_t* source, const int
   }
 }
 
-int64_t walk_back(int64_t node, int64_t nodes, const int64_t* source, const int64_t* via, int64_t* path) {
+int64_t walk_back(int64_t node, int64_t nodes, const int32_t* source, const int32_t* via, int32_t* path) {
   int64_t length = 0;
   for (; length < nodes && via[node] >= 0; node = source[via[node]]) path[length++] = via[node];
   return length;

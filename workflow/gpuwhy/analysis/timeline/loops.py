@@ -15,8 +15,8 @@ def _compiled(edges: int) -> ctypes.CDLL | None:
     return native.load(Path(__file__).with_suffix(".c")) if edges >= COMPILED_FROM_EDGES else None
 
 
-def _pointers(*arrays: Ints) -> list[ctypes.c_void_p]:
-    assert all(array.dtype == np.int64 and array.flags.c_contiguous for array in arrays)
+def _pointers(kind: type, *arrays: Ints) -> list[ctypes.c_void_p]:
+    assert all(array.dtype == kind and array.flags.c_contiguous for array in arrays)
     return [ctypes.c_void_p(array.ctypes.data) for array in arrays]
 
 
@@ -25,10 +25,11 @@ def longest_paths(order: Ints, source: Ints, target: Ints, weight: Ints, nodes: 
 
     `source` and `target` are in an order that respects dependencies; `order` gives each one's place in `weight`.
     """
-    time, via = np.full(nodes, -1, np.int64), np.full(nodes, -1, np.int64)
+    time, via = np.full(nodes, -1, np.int64), np.full(nodes, -1, np.int32)
     time[-1] = 0
     if library := _compiled(len(order)):
-        library.relax(ctypes.c_int64(len(order)), *_pointers(order, source, target, weight, time, via))
+        edges = _pointers(np.int32, order, source, target)
+        library.relax(ctypes.c_int64(len(order)), *edges, *_pointers(np.int64, weight, time), *_pointers(np.int32, via))
         return time, via
     times, vias = time.data, via.data
     for position, (start, end, lag) in enumerate(zip(source.data, target.data, weight[order].data, strict=True)):
@@ -39,10 +40,12 @@ def longest_paths(order: Ints, source: Ints, target: Ints, weight: Ints, nodes: 
 
 def path_to(node: int, source: Ints, via: Ints) -> Ints:
     """The positions of the edges that lead to a node, earliest first."""
-    path, length = np.empty(len(via), np.int64), 0
+    path, length = np.empty(len(via), np.int32), 0
     if library := _compiled(len(source)):
         library.walk_back.restype = ctypes.c_int64
-        length = library.walk_back(ctypes.c_int64(node), ctypes.c_int64(len(via)), *_pointers(source, via, path))
+        length = library.walk_back(
+            ctypes.c_int64(node), ctypes.c_int64(len(via)), *_pointers(np.int32, source, via, path)
+        )
     else:
         while length < len(via) and via[node] >= 0:
             path[length], node, length = via[node], source[via[node]], length + 1

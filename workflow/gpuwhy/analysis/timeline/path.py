@@ -90,7 +90,7 @@ def critical_path(graph: Graph, replay: Replay) -> CriticalPath:
     explained[on_gpu] = (
         HELD_NS + pick(calls.end, launch, 0) - pick(calls.start, launch, 0) + pick(costs.dispatch, launch, 0)
     )
-    cutter.cut(np.arange(len(edge)), explained, lag_part)
+    cutter.cut(np.arange(len(edge), dtype=np.int32), explained, lag_part)
     cutter.cut(on_gpu, end[on_gpu], Part.unexplained, of_work=True)
     cutter.limit = end
     cutter.cut(
@@ -143,7 +143,7 @@ class _Cutter:
     def pieces(self, owner: Ints, node: Ints) -> tuple[Ints, Ints, Flags, Ints]:
         first: Ints = np.cumsum(self._count) - self._count
         ends, parts, gaps, nodes = (
-            np.zeros(int(self._count.sum()), kind) for kind in (np.int64, np.int8, bool, np.int64)
+            np.zeros(int(self._count.sum()), kind) for kind in (np.int64, np.int8, bool, np.int32)
         )
         for edges, rank, until, part, in_gap, of_work in self._cuts:
             places = first[edges] + rank
