@@ -23,6 +23,7 @@ TABLES = {
     "NVTX_EVENTS": "start, end, eventType, text, globalTid, textId, domainId",
     "OSRT_API": "start, end, globalTid, nameId",
     "TARGET_INFO_CUDA_STREAM": "streamId, processId, flag",
+    "TARGET_INFO_GPU": "smCount",
 }
 
 
@@ -38,7 +39,7 @@ class Program:
         self.pid, self.device = pid, device
         self.free = defaultdict(int)
         self.blocking = set()
-        self.rows = defaultdict(list)
+        self.rows = defaultdict(list, TARGET_INFO_GPU=[(100,)])
 
     @property
     def _tid(self):
@@ -149,7 +150,7 @@ def write(path, *programs, shift=0, shuffle=None):
 
             def stored(column, value):
                 if column in ("start", "end"):
-                    return value + shift
+                    return value and value + shift
                 return strings.setdefault(value, len(strings)) if isinstance(value, str) and column != "text" else value
 
             if rows:

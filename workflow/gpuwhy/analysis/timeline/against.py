@@ -13,7 +13,7 @@ from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.timeline.diagnosis import Examined
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.names import kernel_name
-from gpuwhy.formats.trace import UNKNOWN, Ints, Style, Work
+from gpuwhy.formats.trace import UNKNOWN, Ints, Style, Work, column
 
 OUTSIDE = "(in no range)"
 CONTEXT = 3  # launches on each side of a kernel's first use that are aligned with the other trace's
@@ -128,6 +128,9 @@ class _Side:
         code, names = places(self.trace, self._around(self.nvtx, call, time))
         return {name or OUTSIDE: int(total) for name, total in zip(names, np.bincount(code, path.inside), strict=False)}
 
+    def places(self) -> set[str]:
+        return set(places(self.trace, np.flatnonzero(np.isin(column(self.trace.ranges, "style"), NVTX)))[1]) - {""}
+
     def launches(self, around: Iterable[int]) -> list[_Launch]:
         """The launches near some positions, in order."""
         near = sorted({i for at in around for i in range(at - CONTEXT, at + CONTEXT + 1) if 0 <= i < len(self.rows)})
@@ -154,7 +157,7 @@ def _kernel_changes(old: _Side, new: _Side) -> Iterator[KernelChange]:
     yield from (change([name], [name], "name") for name in set(old.names) - gone)
     # Each kernel's first use, with its neighbours, stands for all its uses.
     before, after = (side.launches(side.first_use.values()) for side in (old, new)) if gone and come else ([], [])
-    for matched_by, olds, news in _candidates(before, after, old.model.window.name):
+    for matched_by, olds, news in _candidates(before, after, old.model.window.name, old.places() & new.places()):
         olds, news = [n for n in dict.fromkeys(olds) if n in gone], [n for n in dict.fromkeys(news) if n in come]
         if olds and news:
             gone, come = gone - set(olds), come - set(news)
@@ -164,7 +167,7 @@ def _kernel_changes(old: _Side, new: _Side) -> Iterator[KernelChange]:
 
 
 def _candidates(
-    old: list[_Launch], new: list[_Launch], window: str | None
+    old: list[_Launch], new: list[_Launch], window: str | None, shared_ranges: set[str]
 ) -> Iterator[tuple[str, list[str], list[str]]]:
     """Sets of kernels that may stand for each other, the best grounds first."""
     by_function = [_grouped(side, lambda launch: kernel_name(launch.name)) for side in (old, new)]
@@ -178,11 +181,10 @@ def _candidates(
             if context in news and context != window and (len(olds) > 1 or len(news) > 1 or grounds == "operator"):
                 yield from ((grounds, *_names(a, b)) for a, b, _ in _replaced(olds[context], news[context]))
 
-    ranges = [{launch.range for launch in side} for side in (old, new)]
     for olds_, news_, anchored in _replaced(old, new):
-        # Kernels in two different ranges that both traces have are not each other's.
-        kept = [{launch.range for launch in block} & ranges[0] & ranges[1] for block in (olds_, news_)]
-        if anchored and (not kept[0] or not kept[1] or kept[0] & kept[1]):
+        # A kernel did not move to another range if its own is in both traces, and nothing took its place there.
+        old_ranges, new_ranges = ({launch.range for launch in block} - {window} for block in (olds_, news_))
+        if anchored and (old_ranges & new_ranges or not (old_ranges | new_ranges) & shared_ranges):
             yield "order", *_names(olds_, news_)
 
 

@@ -137,7 +137,9 @@ def host_waits(trace: Trace, events: Events, streams: list[Lane]) -> Edges:
     blocks = (kind == Work.COPY) & (staged | (calls.role[call] == Role.BLOCKING_COPY))
     # Some traces do not say that memory is pageable, but a call that outlasts its long work has waited for it.
     outlasts = calls.end[call] >= works.end[own]
-    blocks |= outlasts & (works.end[own] - np.where(downloads, calls.start[call], works.start[own]) > BLOCKED_KERNEL_NS)
+    blocks |= outlasts & (
+        works.end[own] - np.where(kind == Work.COPY, calls.start[call], works.start[own]) > BLOCKED_KERNEL_NS
+    )
     blocks &= calls.role[call] != Role.GRAPH_LAUNCH
     edges = Edges.of([*parts, (call[blocks], own[blocks], Link.EVENT)])
     possible = works.start[edges.awaited] < calls.end[edges.waiter]

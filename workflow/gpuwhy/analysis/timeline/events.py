@@ -213,6 +213,7 @@ def _predecessors(calls: Calls, thread: Ints) -> Ints:
     giver, taker = rows[:-1], rows[1:]
     hands_over = (calls.process[giver] == calls.process[taker]) & (thread[giver] != thread[taker])
     hands_over &= (silence[taker] > HANDOVER_NS) & (silence_after[giver] > HANDOVER_NS)
-    hands_over &= (calls.end[giver] < calls.start[taker]) & (calls.end[giver] > calls.start[taker] - silence[taker])
+    hands_over &= (calls.end[giver] <= calls.start[taker]) & (calls.end[giver] < calls.end[taker])
+    hands_over &= calls.end[giver] > calls.start[taker] - silence[taker]
     before[taker[hands_over]] = giver[hands_over]
     return before

@@ -179,7 +179,7 @@ def _host_work(trace: Trace, window: Window, events: Events, gap: Ints, usual: i
     start, end = start[rows] - window.origin, end[rows] - window.origin
     threads = tuple(column(trace.ranges, name)[rows] for name in ("process", "thread"))
     following = ordering.last_at_or_before((calls.process, calls.thread), -calls.start, threads, -end)
-    empty = (following >= 0) & (pick(calls.end, pick(events.before_call, following, UNKNOWN), 0) <= start)
+    empty = (following >= 0) & (pick(calls.end, pick(events.before_call, following, UNKNOWN), NEVER) <= start)
     np.maximum.at(host_work, following[empty], np.minimum((end - start)[empty], gap[following[empty]]))
     return host_work
 

@@ -1,0 +1,83 @@
+"""The rules of evidence, on synthetic facts."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+from gpuwhy.claims.facts import Facts
+from gpuwhy.claims.predictions import evaluate
+from gpuwhy.claims.verdicts import judge
+from gpuwhy.study.model import Boundary, Claim, Prediction, Rival
+
+STEADY, NOISY = (1, 1.01, 0.99, 1, 1.005), (1, 1.6, 0.6, 1.3, 0.8)
+DOWN = tuple(Prediction("counter", "down", name) for name in "abc")
+CLAIM = Claim(
+    "c", "m", "fix", "base", "default", 0.2, None, DOWN, (Rival("r", "control", Prediction("counter", "up", "d")),)
+)
+
+
+def facts(name, wall_ns, noise=STEADY, gate="passed", **counters):
+    subject = SimpleNamespace(variant=name, case="default", boundary=Boundary())
+    processes = [{"repetitions": [{"wall_ns": wall_ns * k, "gpu_ns": None, "counters": counters}]} for k in noise]
+    return Facts(subject, {"status": gate, "harness": True}, [] if gate == "failed" else processes)
+
+
+def judged(claim=CLAIM, **changed):
+    variants = {
+        "base": facts("base", 100, (1,) * 5, a=9, b=9, c=9, d=1),
+        "fix": facts("fix", 50, a=1, b=1, c=1),
+        "control": facts("control", 101, d=5),
+    }
+    return judge(claim, variants | changed, 0.02)
+
+
+def test_a_claim_that_meets_every_rule_is_supported():
+    claim = judged()
+    assert claim.verdict == "supported"
+    assert claim.measured_saving == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("changed", "verdict", "reason"),
+    [
+        ({"fix": facts("fix", 95, a=1, b=1, c=1)}, "refuted", "saves at most"),
+        ({"fix": facts("fix", 50, a=1, b=1, c=9)}, "refuted", "counter of c is contradicted"),
+        ({"fix": facts("fix", 70, NOISY, a=1, b=1, c=1)}, "inconclusive", "raise `timing.processes`"),
+        ({"fix": facts("fix", 50, a=1, b=1)}, "inconclusive", 'does not report the counter "c"'),
+        ({"fix": facts("fix", 50, gate="failed")}, "inconclusive", "gate of fix failed"),
+        ({"fix": facts("fix", 50, gate="none", a=1, b=1, c=1)}, "inconclusive", "has no gate"),
+        ({"control": facts("control", 100, gate="failed")}, "inconclusive", "gate of control failed"),
+        ({"control": facts("control", 100, d=1)}, "inconclusive", "not seen to move"),
+        ({"control": facts("control", 150, d=5)}, "inconclusive", "may change the time"),
+        ({"control": facts("control", 60, d=5)}, "inconclusive", "may change the time"),
+        ({"claim": replace(CLAIM, rivals=())}, "inconclusive", "No rival"),
+        ({"claim": replace(CLAIM, predict=DOWN[:2])}, "inconclusive", "2 did"),
+    ],
+)
+def test_each_rule_can_stop_a_claim(changed, verdict, reason):
+    claim = judged(**changed)
+    assert claim.verdict == verdict
+    assert reason in " ".join(claim.reasons)
+
+
+def captured(total_ns, count=10, whole_graphs=False):
+    rows = {"k": {"count": [count] * 5, "total_ns": [total_ns * k for k in STEADY]}} if count else {}
+    return replace(facts("v", 1), repetitions={"window_ns": [1] * 5, "whole_graphs": whole_graphs, "kernel": rows})
+
+
+@pytest.mark.parametrize(
+    ("prediction", "after", "outcome"),
+    [
+        (Prediction("kernel.mean_ns", "same", "k"), captured(1000), "holds"),
+        (Prediction("kernel.mean_ns", "same", "k"), captured(1080), "undecided"),
+        (Prediction("kernel.mean_ns", "same", "k"), captured(1500), "contradicted"),
+        (Prediction("kernel.count", "down", "k", by=0.7), captured(1000, 3), "holds"),
+        (Prediction("kernel.count", "down", "k", by=0.7), captured(1000, 4), "contradicted"),
+        (Prediction("kernel.count", "down", "k"), captured(0, 0), "holds"),
+        (Prediction("kernel.count", "down", "k"), captured(0, 0, whole_graphs=True), "undecided"),
+        (Prediction("kernel.count", "same", "misspelt"), captured(1000), "undecided"),
+        (Prediction("kernel.count", "down"), facts("uncaptured", 1), "undecided"),
+    ],
+)
+def test_a_prediction_is_tested_on_captures_and_missing_evidence_is_no_zero(prediction, after, outcome):
+    assert evaluate(prediction, captured(1000), after, 0.02).outcome == outcome

@@ -1,0 +1,53 @@
+"""Real profiler files of many versions. The expected tables are what `nsys stats` printed for them."""
+
+import pytest
+from gpuwhy.analysis.reports import REPORTS
+from gpuwhy.analysis.timeline.diagnosis import examine
+from gpuwhy.formats import any_trace, sqlite
+from gpuwhy.report import diagnosis_text
+from gpuwhy.report.tables import to_csv
+from support.project import SHARED_TRACES
+
+EXPORTS = [f"nsys/{path.stem}" for path in sorted(SHARED_TRACES.glob("nsys/*.sqlite.xz"))]
+TRACES = [*EXPORTS, *(f"kineto/{path.name}" for path in sorted(SHARED_TRACES.glob("kineto/*.gz")))]
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_every_figure_equals_that_of_nsys_stats(real_trace, name):
+    trace = any_trace.read(real_trace(name))
+    for report, make in list(REPORTS.items())[:5]:
+        theirs = SHARED_TRACES / name.replace(".sqlite", f".{report}.csv")
+        if theirs.exists():
+            assert sorted(to_csv(make(trace)).splitlines()) == sorted(theirs.read_text().splitlines())
+        else:
+            assert make(trace).num_rows == 0
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_every_trace_gives_a_diagnosis_on_one_screen_or_a_stated_limit(real_trace, name):
+    examined = examine(any_trace.read(real_trace(name)))
+    diagnosis = examined.diagnosis
+    assert sum(diagnosis.critical_path.values()) == diagnosis.window_ns
+    assert len(diagnosis_text.terminal(name, diagnosis.to_json()).splitlines()) <= 36
+    if examined.graph:
+        assert examined.graph.replay(examined.graph.model.costs).saved_ns == 0
+    else:
+        assert (diagnosis.next_scope, "no kernels" in diagnosis.limits[0]) == ("none", True)
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_the_scanner_reads_what_sqlite_reads(real_trace, name, monkeypatch):
+    by_sql = any_trace.read(real_trace(name))
+    monkeypatch.setattr(sqlite, "SCANNED_FROM_ROWS", 1)
+    assert any_trace.read(real_trace(name)) == by_sql
+
+
+def test_an_amd_trace_has_its_known_span_and_busy_time(real_trace):
+    diagnosis = examine(any_trace.read(real_trace("kineto/mi300x-sglang-graph.json.gz"))).diagnosis
+    assert diagnosis.window_ns == 473_749_943
+    assert diagnosis.gpu_busy_ns == pytest.approx(9_772_929, abs=10)
+
+
+@pytest.mark.parametrize("name", ["nsys/h200-7b-generate.sqlite", "kineto/h200-7b-generate.json.gz"])
+def test_both_profilers_give_one_program_the_same_cause(real_trace, name):
+    assert examine(any_trace.read(real_trace(name))).diagnosis.findings[0].cause == "launch_overhead"

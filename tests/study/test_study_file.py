@@ -1,0 +1,116 @@
+import pytest
+from gpuwhy import bundled
+from gpuwhy.claims.check import check_claims
+from gpuwhy.errors import GpuwhyError
+from gpuwhy.study import document, sources
+from gpuwhy.study.resolve import resolve
+
+HEAD = "name: demo\ncommand: [run]\nvariants:\n  base:\n  fused:\n"
+CLAIM = HEAD + "claims:\n  - id: c\n    mechanism: m\n    least_saving: 0.1\n"
+
+
+def load(path, text=None):
+    if text is not None:
+        path = path / "study.yaml"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    read = document.read(path)
+    study = resolve(read.data, path, read.error)
+    check_claims(study, read.error)
+    return study
+
+
+@pytest.mark.parametrize("path", sorted(bundled.STUDIES.glob("*.yaml")), ids=lambda path: path.stem)
+def test_a_shipped_study_loads(path):
+    assert load(path).name == path.stem
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_values_mean_what_was_typed(tmp_path, encoding):
+    text = "name: demo\r\ngate: {rtol: 1e-8}\r\nvariants:\r\n"
+    text += "  no: {command: run 'a b' 007}\r\n  12.10: {command: [run, 1.50, true]}\r\n"
+    first, second = load(tmp_path, text.encode(encoding)).subjects
+    assert (first.variant, first.command, first.gate.rtol) == ("no", ("run", "a b", "007"), 1e-8)
+    assert (second.variant, second.command, second.baseline) == ("12.10", ("run", "1.50", "true"), "no")
+
+
+def test_cases_fill_commands_and_a_variant_has_the_last_word(tmp_path):
+    text = """\
+name: demo
+command: [run, "--n={n}", "{mode}", "${n} {print}"]
+params: {mode: slow}
+cases: {n: [1, 2]}
+variants: {base: , fast: {params: {mode: fast}, cases: [{n: 2}]}}
+"""
+    assert [(subject.label, subject.command[1:]) for subject in load(tmp_path, text).subjects] == [
+        ("base (n=1)", ("--n=1", "slow", "${n} {print}")),
+        ("base (n=2)", ("--n=2", "slow", "${n} {print}")),
+        ("fast (n=2)", ("--n=2", "fast", "${n} {print}")),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", ":1: a study is a mapping"),
+        (HEAD + "timming: {}", ':6: unknown key "timming" in the study; did you mean "timing"?'),
+        (HEAD + "name: again", ':6: "name" is already given on line 1'),
+        (HEAD + "gate:\n\tfile: x", ":7: YAML allows no tab"),
+        (HEAD + "device: gpu", ':6: device can\'t be "gpu"'),
+        (HEAD + "margin: 2", ":6: margin is a share below 1"),
+        (HEAD + "timing: {processes: many}", ":6: timing.processes must be a whole number"),
+        (HEAD + "gate: {rtol: .nan}", ":6: .nan is not a finite number"),
+        (HEAD + "gate: {pattern: '('}", ":6: the pattern is not a regular expression"),
+        (HEAD + "gate: {checker: c, rtol: 1}", ":6: `rtol` has no effect"),
+        (HEAD + "gate: {file: a, expected: ./a}", "could never fail"),
+        (HEAD + "params: &a {x: *a}", "refers to itself"),
+        (HEAD + "build: {command: make}", "under `outputs`"),
+        (HEAD + "  x: {command: a | b}", ':6: commands run with no shell, so "|"'),
+        (HEAD + "  x: {baseline: y}\n  y: {baseline: x}", "form a loop"),
+        (HEAD + "  x: {cases: {n: [1]}}", 'its baseline "base" does not'),
+        (HEAD.replace("demo", "../up"), ":1: name must be letters"),
+        (HEAD.replace("command: [run]", ""), "exactly one of `command` and `workload`"),
+        (CLAIM + "    treatment: fussed", ':10: variant "fussed" is not defined; did you mean "fused"?'),
+        (CLAIM + "    treatment: base", "is a baseline"),
+        (CLAIM + "    treatment: fused\n    cause: sync", ':11: there is no cause "sync"'),
+        (CLAIM + "    treatment: fused\n    predict: [{measure: api.call, change: up}]", 'did you mean "api.calls"?'),
+        (CLAIM + "    treatment: fused\n    predict: [&p {measure: api.calls, change: up}, *p]", "would count twice"),
+        ("name: d\xe9mo".encode("latin-1"), ":1: not UTF-8"),
+    ],
+)
+def test_an_error_names_the_line_and_the_cause(tmp_path, text, message):
+    with pytest.raises(GpuwhyError) as error:
+        load(tmp_path, text)
+    assert message in str(error.value)
+
+
+def test_sources_follow_imports_and_includes_but_not_outputs_or_the_study(tmp_path):
+    contents = {
+        "pkg/main.py": "import os\nfrom pkg import algo\nimport helper",
+        "pkg/algo.py": "",
+        "pkg/unused.py": "",
+        "helper.py": "",
+        "k.cu": '#include "k.cuh"\n#include <vector>',
+        "k.cuh": "",
+        "in.bin": "",
+        "out.txt": "",
+        "more.yaml": "",
+    }
+    (tmp_path / "pkg").mkdir()
+    for name, text in contents.items():
+        (tmp_path / name).write_text(text)
+    text = """\
+name: demo
+build: {cuda: [k.cu]}
+sources: ["*.yaml"]
+gate: {file: out.txt}
+variants: {a: {command: python -m pkg.main --data=in.bin out.txt}}
+"""
+    study = load(tmp_path, text)
+    assert sources.of_run(study, study.subjects[0]) == [
+        "helper.py",
+        "in.bin",
+        "more.yaml",
+        "pkg/algo.py",
+        "pkg/main.py",
+    ]
+    assert sources.of_build(study, study.subjects[0]) == ["k.cu", "k.cuh", "more.yaml"]
