@@ -63,11 +63,14 @@ def launch_overhead(p, fixed, kernel_us, last_us):
         p.kernel(*kernel)
 
 
-def pageable_copy(p, fixed, size, kernel_us):
+def pageable_copy(p, fixed, size, kernel_us, blocking=False):
     p.PINNED_RATE = 24  # what a trace that names no GPU is assumed to reach
     p.PAGEABLE_RATE = 5
     for _ in range(10):
-        p.copy(size, pageable=not fixed)
+        if blocking and not fixed:
+            p.upload(size)
+        else:
+            p.copy(size, pageable=not fixed, blocking=blocking)
         p.kernel("k", kernel_us * US)
 
 
@@ -114,6 +117,7 @@ def case(pattern, **settings):
         case(launch_overhead, kernel_us=1, last_us=1),
         case(launch_overhead, kernel_us=5, last_us=900),
         case(pageable_copy, size=16 * MB, kernel_us=20),
+        case(pageable_copy, size=MB, kernel_us=60, blocking=True),
         case(pageable_copy, size=4 * MB, kernel_us=1500),
         *(
             case(stream_dependency, other_us=us, through=t)
@@ -137,6 +141,7 @@ def test_the_planted_cause_ranks_first_with_its_true_saving(diagnose, pattern, w
         case(allocation, cost_us=20, kernel_us=8000),
         case(launch_overhead, kernel_us=100, last_us=100),
         case(pageable_copy, size=4096, kernel_us=900),
+        case(pageable_copy, size=4096, kernel_us=900, blocking=True),
         case(stream_dependency, other_us=300, through="event", grid=10_000),
     ],
 )

@@ -93,6 +93,12 @@ class Program:
             if blocking or pageable:
                 self._wait(self.free[stream])
 
+    def upload(self, size):
+        """cudaMemcpy from pageable memory: it waits for the stream, stages the bytes, and returns before they move."""
+        with self.call("cudaMemcpy_v3020"):
+            self.now = max(self.now, self._turn(NULL_STREAM)) + size // self.PAGEABLE_RATE
+            self._work("MEMCPY", NULL_STREAM, US + size // self.PINNED_RATE, size, 1, 0, 2)
+
     def _wait(self, until):
         self.now = max(self.now, until + self.WAKE)
 

@@ -157,35 +157,34 @@ def _kernel_changes(old: _Side, new: _Side) -> Iterator[KernelChange]:
     yield from (change([name], [name], "name") for name in set(old.names) - gone)
     # Each kernel's first use, with its neighbours, stands for all its uses.
     before, after = (side.launches(side.first_use.values()) for side in (old, new)) if gone and come else ([], [])
-    for matched_by, olds, news in _candidates(before, after, old.model.window.name, old.places() & new.places()):
-        olds, news = [n for n in dict.fromkeys(olds) if n in gone], [n for n in dict.fromkeys(news) if n in come]
-        if olds and news:
-            gone, come = gone - set(olds), come - set(news)
-            yield change(olds, news, matched_by)
+    shared_ranges = old.places() & new.places() - {old.model.window.name}
+    for matched_by, olds, news in _candidates(before, after, old.model.window.name):
+        olds, news = [x for x in olds if x.name in gone], [x for x in news if x.name in come]
+        # Order alone does not pair two kernels in different ranges, unless neither range is in the other trace.
+        old_ranges, new_ranges = {x.range for x in olds}, {x.range for x in news}
+        moved = not old_ranges & new_ranges and (old_ranges | new_ranges) & shared_ranges
+        if olds and news and not (matched_by == "order" and moved):
+            old_names, new_names = (list(dict.fromkeys(names)) for names in _names(olds, news))
+            gone, come = gone - set(old_names), come - set(new_names)
+            yield change(old_names, new_names, matched_by)
     yield from (change([name], [], None) for name in gone)
     yield from (change([], [name], None) for name in come)
 
 
 def _candidates(
-    old: list[_Launch], new: list[_Launch], window: str | None, shared_ranges: set[str]
-) -> Iterator[tuple[str, list[str], list[str]]]:
-    """Sets of kernels that may stand for each other, the best grounds first."""
-    by_function = [_grouped(side, lambda launch: kernel_name(launch.name)) for side in (old, new)]
-    for function in (function for function in by_function[0] if function in by_function[1]):
-        yield "name", *([launch.name for launch in side[function]] for side in by_function)  # type: ignore[misc]
+    old: list[_Launch], new: list[_Launch], window: str | None
+) -> Iterator[tuple[str, list[_Launch], list[_Launch]]]:
+    """Launches that may stand for each other, the best grounds first."""
+    olds, news = (_grouped(side, lambda launch: kernel_name(launch.name)) for side in (old, new))
+    yield from (("name", olds[function], news[function]) for function in olds if function in news)
 
     for grounds, key in (("operator", lambda x: x.operator and (x.range, x.operator)), ("range", lambda x: x.range)):
         olds, news = _grouped(old, key), _grouped(new, key)
         for context in olds:
             # A range around everything says nothing about which kernel is which.
             if context in news and context != window and (len(olds) > 1 or len(news) > 1 or grounds == "operator"):
-                yield from ((grounds, *_names(a, b)) for a, b, _ in _replaced(olds[context], news[context]))
-
-    for olds_, news_, anchored in _replaced(old, new):
-        # A kernel did not move to another range if its own is in both traces, and nothing took its place there.
-        old_ranges, new_ranges = ({launch.range for launch in block} - {window} for block in (olds_, news_))
-        if anchored and (old_ranges & new_ranges or not (old_ranges | new_ranges) & shared_ranges):
-            yield "order", *_names(olds_, news_)
+                yield from ((grounds, a, b) for a, b, _ in _replaced(olds[context], news[context]))
+    yield from (("order", a, b) for a, b, anchored in _replaced(old, new) if anchored)
 
 
 def _names(old: list[_Launch], new: list[_Launch]) -> tuple[list[str], list[str]]:

@@ -141,7 +141,10 @@ def host_waits(trace: Trace, events: Events, streams: list[Lane]) -> Edges:
         works.end[own] - np.where(kind == Work.COPY, calls.start[call], works.start[own]) > BLOCKED_KERNEL_NS
     )
     blocks &= calls.role[call] != Role.GRAPH_LAUNCH
-    edges = Edges.of([*parts, (call[blocks], own[blocks], Link.EVENT)])
+    # A blocking upload from pageable memory waits for its stream, stages the bytes, and may return before they move.
+    awaited = np.where(works.start[own] < calls.end[call], own, events.before_work[own])
+    blocks &= (awaited == own) | (pick(works.end, awaited, 0) <= calls.end[call])
+    edges = Edges.of([*parts, (call[blocks], awaited[blocks], Link.EVENT)])
     possible = works.start[edges.awaited] < calls.end[edges.waiter]
     return Edges(edges.waiter[possible], edges.awaited[possible], edges.link[possible])
 

@@ -173,6 +173,11 @@ def _limits(graph: Graph, totals: dict[str, int], correction: Correction | None,
             "Tracing slows each CUDA call, and there is no untraced timing to correct that by: "
             "savings on the host, launch_overhead's above all, may be overstated."
         )
+    elif correction.window_ns < 0.9 * correction.untraced_ns:
+        yield (
+            f"The traced process took {duration(correction.window_ns)} for what untraced ones take "
+            f"{duration(correction.untraced_ns)}. A cost varies between processes, so its saving may be understated."
+        )
     if correction is None and (once_ns := totals[Part.one_off.name] - profiler_ns) > 0.2 * spans.total:
         share = percent(once_ns / spans.total)
         yield f"One-off costs are {share} of the window, and shrink every saving; name the steady part with --range."

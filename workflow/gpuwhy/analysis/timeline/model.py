@@ -20,7 +20,7 @@ from gpuwhy.analysis.timeline.dependencies import STAGED_BYTES, Edges, Link
 from gpuwhy.analysis.timeline.events import Events, gather
 from gpuwhy.analysis.timeline.roles import Role
 from gpuwhy.analysis.timeline.window import Window
-from gpuwhy.formats.trace import UNKNOWN, Flags, Ints, Style, Trace, column
+from gpuwhy.formats.trace import UNKNOWN, Flags, Ints, Style, Trace, Work, column
 
 NEVER = -(2**60)  # as a lag: this edge does not hold anything up
 
@@ -110,7 +110,8 @@ def build(trace: Trace, window: Window) -> Model:
     waiting[waits.waiter] = True
     blocks[waits.waiter[waits.link != Link.RESOURCE]] = True
     launchers = works.launch[works.launch >= 0]
-    usual_call_ns = typical(own[launchers[~waiting[launchers]]], USUAL_CALL_NS)
+    plain = works.launch[(works.launch >= 0) & (works.kind != Work.COPY)]
+    usual_call_ns = typical(own[plain[~waiting[plain]]], USUAL_CALL_NS)
 
     whole = len(window.spans) == 1
     call_inside = np.ones(len(calls), bool) if whole else window.spans.holds(calls.start) | calls.has_role(Role.MARK)

@@ -85,11 +85,14 @@ def critical_path(graph: Graph, replay: Replay) -> CriticalPath:
     links = edge[family == Family.LINK] - graph.offsets[Family.LINK]
     lag_part[np.flatnonzero(family == Family.LINK)[model.links.link[links] != Link.RESOURCE]] = Part.stream_dependency
     lag_part[family == Family.FINISH] = Part.unexplained
+    staging = on_gpu[model.staged[work]]
+    lag_part[staging] = Part.pageable_copy
     explained = end.copy()
     launch = np.where(family[on_gpu] == Family.LAUNCH, works.launch[work], UNKNOWN)
     explained[on_gpu] = (
         HELD_NS + pick(calls.end, launch, 0) - pick(calls.start, launch, 0) + pick(costs.dispatch, launch, 0)
     )
+    explained[staging] = end[staging]
     cutter.cut(np.arange(len(edge), dtype=np.int32), explained, lag_part)
     cutter.cut(on_gpu, end[on_gpu], Part.unexplained, of_work=True)
     cutter.limit = end

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.timeline.causes.cause import Predicted
 from gpuwhy.analysis.timeline.graph import Graph
 from gpuwhy.analysis.timeline.model import USUAL_QUEUE_NS, Costs
@@ -44,19 +45,22 @@ def predict(graph: Graph, costs: Costs) -> Predicted | None:
     if not copies.any():
         return None
     rate, source = pinned_rate(model.trace)
-    callers = model.calls_of(copies)
+    callers, blocking = model.calls_of(copies), calls.has_role(Role.BLOCKING_COPY)
+    pinned = np.minimum(costs.duration, COPY_LATENCY_NS + (works.bytes / rate).astype(np.int64))
+    own = np.where(callers, model.usual_call_ns, costs.own)
+    # A blocking call that returned once its bytes were staged will now wait for them to move.
+    early = copies & model.work_of(blocking) & (works.start >= pick(calls.end, works.launch, 0))
+    own[works.launch[early]] += pinned[early]
     fixed = replace(
         costs,
-        waits=costs.waits & ~(callers & ~calls.has_role(Role.BLOCKING_COPY)),
-        own=np.where(callers, model.usual_call_ns, costs.own),
+        waits=costs.waits & ~(callers & ~blocking),
+        own=own,
         submit=np.where(copies, np.minimum(costs.submit, model.usual_submit_ns), costs.submit),
         queue=np.where(copies, np.minimum(costs.queue, USUAL_QUEUE_NS), costs.queue),
-        duration=np.where(
-            copies, np.minimum(costs.duration, COPY_LATENCY_NS + (works.bytes / rate).astype(np.int64)), costs.duration
-        ),
+        duration=np.where(copies, pinned, costs.duration),
     )
     total = int(works.bytes[copies].sum())
-    seen = total / max(int(costs.duration[copies].sum()), 1)
+    seen = total / max(int(costs.duration[copies].sum() + np.maximum(costs.own[callers], 0).sum()), 1)
     summary = (
         f"{size(total)} move in {counted(int(copies.sum()), 'pageable copy', 'pageable copies')}, at {seen:.1f} GB/s. "
         f"Pinned, they would reach {rate:.0f} GB/s ({source})."
