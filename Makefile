@@ -10,7 +10,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 study: .venv/.installed
 	@extra=$$($(BIN)/python -c 'from gpuwhy.toolchain.doctor import cuda_extra; print(cuda_extra() or "")') && \
 	if [ -n "$$extra" ]; then $(MAKE) --no-print-directory .venv/.$$extra && $(BIN)/gpuwhy tools install; fi
-	$(BIN)/snakemake --cores 1
+	$(BIN)/snakemake --cores 1 --quiet all
 
 # The tests run the real nsys, ncu and compilers, none of which needs a GPU for that.
 test: lint

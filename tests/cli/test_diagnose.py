@@ -38,6 +38,12 @@ def test_json_is_all_that_is_printed_and_the_users_folder_is_untouched(trace, tm
     assert (list(trace.parent.iterdir()), trace.read_bytes()) == ([trace], before)
 
 
+def test_an_ascii_terminal_gets_a_diagnosis(trace, tmp_path):
+    project = Project(tmp_path)
+    project.env["PYTHONIOENCODING"] = "ascii"
+    assert "host_work" in project.gpuwhy("diagnose", trace).stdout
+
+
 def test_the_page_has_a_timeline_and_keeps_names_as_text(gpuwhy, trace, tmp_path):
     assert "By cause" in gpuwhy("diagnose", trace, "--against", trace, "--html", tmp_path / "page.html").out
     page = (tmp_path / "page.html").read_text()

@@ -1,8 +1,9 @@
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gpuwhy.toolchain import process
+from gpuwhy.toolchain import native, process
 from support.project import Project
 
 
@@ -15,6 +16,13 @@ def test_a_time_limit_stops_the_children_too():
             return
         time.sleep(0.05)
     raise AssertionError("the child is still running")
+
+
+def test_two_threads_can_compile_one_library_at_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (source := tmp_path / "answer.c").write_text("int answer(void) { return 42; }")
+    with ThreadPoolExecutor(2) as pool:
+        assert [library.answer() for library in pool.map(native.load, [source] * 2)] == [42, 42]
 
 
 def test_doctor_gives_a_remedy_for_all_that_does_not_work(tmp_path):

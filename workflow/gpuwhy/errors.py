@@ -6,6 +6,7 @@ from difflib import get_close_matches
 DONE = 0
 FAILED = 1
 BAD_INPUT = 2
+INTERRUPTED = 130
 
 
 class GpuwhyError(Exception):

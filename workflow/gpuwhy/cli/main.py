@@ -8,11 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuwhy import __version__
-from gpuwhy.errors import BAD_INPUT, DONE, GpuwhyError
-from gpuwhy.pipeline.messages import say_error
+from gpuwhy.errors import BAD_INPUT, DONE, INTERRUPTED, GpuwhyError
+from gpuwhy.pipeline.messages import allow_any_locale, say_error
 from gpuwhy.pipeline.stages import STAGES
-
-INTERRUPTED = 130
 
 
 def parser() -> argparse.ArgumentParser:
@@ -78,6 +76,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    allow_any_locale()
     top = parser()
     arguments, extra = top.parse_known_args(argv)
     if extra and arguments.command != "run":

@@ -16,6 +16,7 @@ from gpuwhy.formats import any_trace
 from gpuwhy.report import diagnosis_text
 
 SCHEMA_VERSION = 1
+LARGE_BYTES = 32 << 20
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
@@ -30,7 +31,8 @@ def _reuse_freed_memory() -> None:
 
 
 def _examine(path: Path, range_name: str | None) -> Examined:
-    _reuse_freed_memory()
+    if path.is_file() and path.stat().st_size > LARGE_BYTES:
+        _reuse_freed_memory()
     trace = any_trace.read(path)
     try:
         return examine(trace, range_name)

@@ -5,7 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
-from gpuwhy.errors import BAD_INPUT, DONE, GpuwhyError
+from gpuwhy.errors import BAD_INPUT, DONE, INTERRUPTED, GpuwhyError
 from gpuwhy.evidence import record
 from gpuwhy.evidence.attempt import Attempt
 from gpuwhy.pipeline import messages
@@ -16,11 +16,10 @@ from gpuwhy.pipeline.situation import Situation
 from gpuwhy.pipeline.stages import PUBLISHED
 from gpuwhy.study import model
 
-INTERRUPTED = 130
-
 
 def main(situation_file: str, receipt: str) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the measured process is stopped too
+    messages.allow_any_locale()
     situation = Situation.load(Path(situation_file))
     try:
         plan = Plan(situation)

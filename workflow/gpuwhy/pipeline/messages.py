@@ -1,10 +1,17 @@
 """gpuwhy's own lines on standard error. Their prefixes let `gpuwhy run` tell them from Snakemake's."""
 
+import io
 import sys
 
 SAYS = "gpuwhy: "
 ERROR = f"{SAYS}error: "
 FAILED = f"{SAYS}failed: "
+
+
+def allow_any_locale() -> None:
+    """A terminal that lacks µ or a name's letters gets a question mark, not a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
 
 
 def say(text: str, prefix: str = SAYS) -> None:

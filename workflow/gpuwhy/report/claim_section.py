@@ -150,7 +150,10 @@ def _amounts(tested: Json) -> list[str]:
 
 
 def _outcome(tested: Json) -> Text:
-    return [Verdict(tested["outcome"]), *(with_code(f" {tested['limit']}") if tested["limit"] else [])]
+    why = tested["limit"]
+    if tested["outcome"] == "undecided" and None not in (tested["ci_low"], tested["ci_high"]):
+        why = f"the ratio may be {tested['ci_low']:.2f} to {tested['ci_high']:.2f}"
+    return [Verdict(tested["outcome"]), *(with_code(f" {why}") if why else [])]
 
 
 def _rival(rival: Json) -> list[Text]:

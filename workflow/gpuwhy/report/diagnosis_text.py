@@ -48,7 +48,7 @@ def context(group: Json) -> str:
 
 
 def kernels(names: list[str]) -> str:
-    return " + ".join(shortened(kernel_name(name), 40) for name in names) or "nothing"
+    return " + ".join(dict.fromkeys(shortened(kernel_name(name), 40) for name in names)) or "nothing"
 
 
 def signed(ns: float) -> str:

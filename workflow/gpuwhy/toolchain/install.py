@@ -14,7 +14,7 @@ PACKAGES = {
     "ncu": _NSIGHT,
     "cuobjdump": ("cuda-cuobjdump 13.0.*",),
     "nvdisasm": ("cuda-nvdisasm 13.0.*",),
-    "nvcc": ("cuda-nvcc-impl 13.0.*",),
+    "nvcc": ("cuda-nvcc-impl 13.0.*", "cuda-nvtx-dev 13.0.*"),
 }
 DEFAULT = ("nsys", "ncu", "cuobjdump", "nvdisasm")
 

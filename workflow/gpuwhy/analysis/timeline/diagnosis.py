@@ -193,7 +193,7 @@ def _limits(graph: Graph, totals: dict[str, int], correction: Correction | None,
         yield "The trace has no host calls, so it can't show what the GPU waited for."
     elif orphans := int(built.events.orphans.sum()):
         yield (
-            f"{counted(orphans, 'GPU operation')} came from an untraced call or a helper thread. "
+            f"{counted(orphans, 'GPU operation')} came from a helper thread, or from no call in the trace. "
             "The replays take that work to be ready whenever its stream is."
         )
     if column(built.trace.ranges, "unclosed")[built.window.instances].any():
@@ -209,5 +209,5 @@ def _limits(graph: Graph, totals: dict[str, int], correction: Correction | None,
         if within.sum() < 0.8 * launched.sum():
             late = duration(int(launched.sum() - within.sum()))
             yield f"{late} of the GPU work that the range launches runs outside it; name a range that waits for it."
-        if len(spans) > 1 and len(closing := blocking_sync.closers(built)) >= len(spans):
+        if correction is None and len(spans) > 1 and len(closing := blocking_sync.closers(built)) >= len(spans):
             yield f"The {counted(len(closing), 'wait')} that end the instances are kept; a wider range tests them."

@@ -84,6 +84,12 @@ def gather(trace: Trace, window: Window) -> Events:
     made_by = ordering.matching((every_call.process,), every_call.correlation, (works.process,), works.correlation)
     launch = np.where(works.correlation > 0, pick(outer, made_by, UNKNOWN), UNKNOWN)
 
+    # Where the clocks disagree so far that work starts before the call ahead of its launch ends, the link is no use.
+    launch[
+        (works.start < pick(calls.start, launch, 0))
+        & (works.start < pick(calls.end, np.maximum(launch - 1, UNKNOWN), 0))
+    ] = UNKNOWN
+
     # A thread that launches nothing and waits for nothing, such as a watchdog, holds nobody up.
     thread = ordering.codes(calls.process, calls.thread)
     drives = np.zeros(int(thread.max(initial=0)) + 1, bool)

@@ -57,7 +57,9 @@ def _finishing_work(model: Model, ends_waiting: bool) -> Ints:
         rows = rows[model.work_inside & np.isin(works.process, owners) & (works.launch >= 0)]
         if ends_waiting:
             rows = rows[works.end[rows] <= window.end]
-    return rows[np.roll(changes(works.lane[rows]), -1)]
+    # Work on one stream can overlap, as with a dependent launch, so the last to start may not be the last to end.
+    latest = rows[works.end[rows] == works.end[rows].max(initial=0)]
+    return np.union1d(rows[np.roll(changes(works.lane[rows]), -1)], latest)
 
 
 class Graph:

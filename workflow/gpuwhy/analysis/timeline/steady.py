@@ -23,7 +23,7 @@ class Steady:
 
 
 def find(events: Events, within: Flags | None = None) -> tuple[Steady, Ints] | None:
-    """The longest stretch in which the busiest GPU's work repeats by name, and when each of its periods starts."""
+    """The longest stretch in which the busiest GPU's work repeats by name and stream, and each period's start."""
     works = events.works
     rows = np.arange(len(works)) if within is None else np.flatnonzero(within)
     if len(rows) < LEAST_PERIODS:
@@ -31,7 +31,7 @@ def find(events: Events, within: Flags | None = None) -> tuple[Steady, Ints] | N
     rank = ordering.codes(works.process[rows], works.device[rows])
     rows = rows[rank == np.bincount(rank).argmax()]
     rows = rows[np.argsort(events.launched_at[rows], kind="stable")]
-    names = works.name[rows]
+    names = ordering.codes(works.name[rows], works.stream[rows])
 
     # A period is the usual distance between two uses of some name. The rarer names give the longer periods.
     counts = np.bincount(names)

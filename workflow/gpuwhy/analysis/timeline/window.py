@@ -14,6 +14,7 @@ from gpuwhy.formats.trace import Ints, Style, Trace, column
 from gpuwhy.units import shortened
 
 RANGES_LISTED = 20
+LONGEST_NS = 2**53  # up to here a double holds every nanosecond
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,9 @@ class Window:
 
 def choose(trace: Trace, name: str | None) -> Window | None:
     """All instances of a range, or else the span of GPU work. None where there is neither."""
+    times = [column(table, edge) for table in (trace.calls, trace.work) if table.num_rows for edge in ("start", "end")]
+    if times and max(int(t.max()) for t in times) - min(int(t.min()) for t in times) > LONGEST_NS:
+        raise GpuwhyError("its times are over 100 days apart, so some are not real; export it again")
     rows = np.zeros(0, np.int64)
     if name is not None:
         rows = _instances(trace, name)
