@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 from gpuwhy.analysis.timeline.diagnosis import examine
+from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import nsys_sqlite
 from support.synthetic import NULL_STREAM, US, Program, write
 
@@ -341,3 +342,11 @@ def test_cpu_samples_name_what_fills_a_gap(tmp_path):
     )
     database.close()
     assert examine(nsys_sqlite.read(path)).diagnosis.groups[0].filled_by == "CPU samples in tokenize"
+
+
+def test_times_that_cannot_be_real_are_refused(diagnose):
+    p = Program()
+    p.kernel("k", US)
+    p.rows["NVTX_EVENTS"].append((1, 2**62, 59, "endless", 100 << 24 | 1, None, 0))
+    with pytest.raises(GpuwhyError, match="100 days"):
+        diagnose(p, window="endless")

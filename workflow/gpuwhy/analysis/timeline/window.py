@@ -35,9 +35,6 @@ class Window:
 
 def choose(trace: Trace, name: str | None) -> Window | None:
     """All instances of a range, or else the span of GPU work. None where there is neither."""
-    times = [column(table, edge) for table in (trace.calls, trace.work) if table.num_rows for edge in ("start", "end")]
-    if times and max(int(t.max()) for t in times) - min(int(t.min()) for t in times) > LONGEST_NS:
-        raise GpuwhyError("its times are over 100 days apart, so some are not real; export it again")
     rows = np.zeros(0, np.int64)
     if name is not None:
         rows = _instances(trace, name)
@@ -48,6 +45,9 @@ def choose(trace: Trace, name: str | None) -> Window | None:
         start, end = column(trace.work, "start").min(keepdims=True), column(trace.work, "end").max(keepdims=True)
     else:
         return None
+    times = [column(table, edge) for table in (trace.calls, trace.work) if table.num_rows for edge in ("start", "end")]
+    if max(int(t.max()) for t in (*times, start, end)) - min(int(t.min()) for t in (*times, start, end)) > LONGEST_NS:
+        raise GpuwhyError("its times are over 100 days apart, so some are not real; export it again")
     origin = int(start.min())
     threads = ordering.codes(*(column(trace.ranges, ids)[rows] for ids in ("process", "thread")))
     spans = Spans.union(start - origin, end - origin)
