@@ -5,7 +5,6 @@ from pathlib import Path
 PACKAGE = Path(__file__).resolve().parent
 ROOT = PACKAGE / "bundle" if (PACKAGE / "bundle").is_dir() else PACKAGE.parents[1]
 SNAKEFILE = ROOT / "Snakefile"
-PROFILE = ROOT / "profiles" / "default"
 SCHEMAS = ROOT / "schemas"
 STUDIES = ROOT / "config" / "studies"
 RECORDINGS = ROOT / "results" / "recorded"

@@ -72,8 +72,7 @@ class _Exporter:
             return
         model, strings = graph.model, graph.model.trace.strings
         calls, works = model.events.calls, model.events.works
-        critical = np.zeros(graph.nodes, bool)
-        critical[path.node[~path.in_gap]] = True
+        critical = path.passes_through(graph)
 
         first = np.flatnonzero(ordering.changes(path.part))
         for start, end, part in zip(

@@ -204,8 +204,8 @@ def _limits(graph: Graph, totals: dict[str, int], correction: Correction | None,
             "can't be told from transfer; trace all ranks into one report."
         )
     if built.window.name is not None:
-        launched = (works.end - works.start)[built.work_inside & (built.events.launched_at >= 0)]
-        within = spans.overlap(works.start, works.end)[built.work_inside & (built.events.launched_at >= 0)]
+        ours = built.work_inside & (built.events.launched_at >= 0)
+        launched, within = (works.end - works.start)[ours], spans.overlap(works.start[ours], works.end[ours])
         if within.sum() < 0.8 * launched.sum():
             late = duration(int(launched.sum() - within.sum()))
             yield f"{late} of the GPU work that the range launches runs outside it; name a range that waits for it."

@@ -79,12 +79,12 @@ class Graph:
         finishers = np.concatenate([base + last, closing])
 
         # A launch edge leaves from the call before the launching one, since a call that waits ends after its work.
-        self._launch_from = pick(events.before_call, works.launch, UNKNOWN)
+        launch_from = pick(events.before_call, works.launch, UNKNOWN)
         families = [
             (base + waits.awaited, waits.waiter),
             (events.before_call, np.arange(base)),
             (base + links.awaited, base + links.waiter),
-            (self._launch_from, every_work),
+            (launch_from, every_work),
             (np.where(events.before_work >= 0, base + events.before_work, UNKNOWN), every_work),
             (base + peers.awaited, base + peers.waiter),
             (finishers, np.full(len(finishers), self.finish)),

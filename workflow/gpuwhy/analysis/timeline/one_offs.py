@@ -43,6 +43,7 @@ def find(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints) -> 
 
     # A call that is far slower than others of its name, and is so less than three times, is a first use or a stall.
     long_calls = np.flatnonzero((own > SLOW_NS) & ~_copies_much(events))
+    first_calls = _firsts(calls.process, calls.name, calls.start) if len(long_calls) else long_calls
     for name in np.unique(calls.name[long_calls]):
         rows, namesakes = long_calls[calls.name[long_calls] == name], np.sort(own[calls.name == name])
         if len(namesakes) < LEAST_REPEATS and calls.role[rows[0]] in ALLOCATIONS:
@@ -50,7 +51,7 @@ def find(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints) -> 
         usual = max(int(namesakes[(len(namesakes) - 1) // 2]), 0) if len(namesakes) > 1 else 0
         as_slow = len(namesakes) - np.searchsorted(namesakes, own[rows] // 3)
         rows = rows[(own[rows] > SLOW_FACTOR * usual) & (as_slow < LEAST_REPEATS)]
-        first = np.isin(rows, _firsts(calls.process, calls.name, calls.start)) | np.isin(calls.role[rows], ALLOCATIONS)
+        first = np.isin(rows, first_calls) | np.isin(calls.role[rows], ALLOCATIONS)
         in_call(rows[first], own[rows[first]] - usual, "a first or rare slow call of")
         found.in_call[rows[~first]] = own[rows[~first]] - usual  # the profiler stalls so when its buffer is full
 

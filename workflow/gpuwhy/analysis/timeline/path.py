@@ -43,6 +43,12 @@ class CriticalPath:
     in_gap: Flags  # whether the piece lies before that call, not in it
     links: Ints  # the edges between streams that the path takes
 
+    def passes_through(self, graph: Graph) -> Flags:
+        """For each of the graph's nodes, whether the path spends time in it."""
+        found = np.zeros(graph.nodes, bool)
+        found[self.node[~self.in_gap]] = True
+        return found
+
     def totals(self) -> dict[str, int]:
         sums = np.zeros(len(Part), np.int64)
         np.add.at(sums, self.part, self.inside)
@@ -64,7 +70,8 @@ def critical_path(graph: Graph, replay: Replay) -> CriticalPath:
     in_collective = family[on_gpu] == Family.PEER
     cutter.limit[on_gpu] -= np.where(in_collective, end[on_gpu], costs.duration[work])
     call = np.where(family <= Family.THREAD, node, UNKNOWN)
-    call[on_gpu] = np.where(family[on_gpu] == Family.LAUNCH, works.launch[work], UNKNOWN)
+    launch = np.where(family[on_gpu] == Family.LAUNCH, works.launch[work], UNKNOWN)
+    call[on_gpu] = launch
     owner = np.where(call >= 0, call, node)
 
     called = np.flatnonzero(call >= 0)
@@ -88,7 +95,6 @@ def critical_path(graph: Graph, replay: Replay) -> CriticalPath:
     staging = on_gpu[model.staged[work]]
     lag_part[staging] = Part.pageable_copy
     explained = end.copy()
-    launch = np.where(family[on_gpu] == Family.LAUNCH, works.launch[work], UNKNOWN)
     explained[on_gpu] = (
         HELD_NS + pick(calls.end, launch, 0) - pick(calls.start, launch, 0) + pick(costs.dispatch, launch, 0)
     )

@@ -82,8 +82,7 @@ class _Drawer:
     def __init__(self, graph: Graph, path: CriticalPath, start: int, end: int) -> None:
         self.graph, self.path, self.start, self.end = graph, path, start, end
         self.model, self.strings = graph.model, graph.model.trace.strings
-        self.on_path = np.zeros(graph.nodes, bool)
-        self.on_path[path.node[~path.in_gap]] = True
+        self.on_path = path.passes_through(graph)
 
     def _shown(self, start: Ints, end: Ints) -> Flags:
         return (end > self.start) & (start < self.end)
