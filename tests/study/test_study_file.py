@@ -2,6 +2,8 @@ import pytest
 from gpuwhy import bundled
 from gpuwhy.claims.check import check_claims
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.pipeline.plan import Plan
+from gpuwhy.pipeline.situation import Situation
 from gpuwhy.study import document, sources
 from gpuwhy.study.resolve import resolve
 
@@ -74,6 +76,8 @@ variants: {base: , fast: {params: {mode: fast}, cases: [{n: 2}]}}
         (CLAIM + "    treatment: fused\n    cause: sync", ':11: there is no cause "sync"'),
         (CLAIM + "    treatment: fused\n    predict: [{measure: api.call, change: up}]", 'did you mean "api.calls"?'),
         (CLAIM + "    treatment: fused\n    predict: [&p {measure: api.calls, change: up}, *p]", "would count twice"),
+        (HEAD + "rules: [absent.py]", ':6: "absent.py" is not a file'),
+        (HEAD + "rules: [rule.txt]", "must be FILE.py"),
         ("name: d\xe9mo".encode("latin-1"), ":1: not UTF-8"),
     ],
 )
@@ -114,3 +118,31 @@ variants: {a: {command: python -m pkg.main --data=in.bin out.txt}}
         "pkg/main.py",
     ]
     assert sources.of_build(study, study.subjects[0]) == ["k.cu", "k.cuh", "more.yaml"]
+
+
+def test_an_edited_rule_changes_its_checksum_and_no_measurements_key(tmp_path):
+    def situation(text):
+        return Situation.of(load(tmp_path, text), text, tmp_path / "results")
+
+    def measured(each):
+        return [job.key for job in Plan(each).jobs.values() if job.is_raw]
+
+    text = HEAD + "sources: ['*.py']\n"
+    (tmp_path / "work.py").write_text("")
+    without = situation(text)
+    (tmp_path / "rule.py").write_text("import work")
+    first = situation(text + "rules: [./rule.py]")
+    (tmp_path / "rule.py").write_text("import work  # edited")
+    second = situation(text + "rules: [./rule.py]")
+    assert first.study.rules == ("rule.py",)
+    assert list(first.rule_checksums) == ["rule.py", "work.py"]
+    assert first.rule_checksums != second.rule_checksums
+    assert measured(without) == measured(first) == measured(second)
+
+
+def test_predictions_of_two_metrics_are_two_predictions(tmp_path):
+    predict = ", ".join(f"{{measure: m, name: k, metric: {metric}, change: up}}" for metric in ("LDG", "STG"))
+    (tmp_path / "s.yaml").write_text(CLAIM + f"    treatment: fused\n    kernel: k\n    predict: [{predict}]")
+    read = document.read(tmp_path / "s.yaml")
+    (claim,) = resolve(read.data, read.path, read.error).claims
+    assert (claim.kernel, [prediction.metric for prediction in claim.predict]) == ("k", ["LDG", "STG"])

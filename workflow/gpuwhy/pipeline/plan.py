@@ -211,6 +211,7 @@ class Plan:
         if self.study.device != "cuda":
             return None
         named = [(c.id, c.case, c.baseline, p.measure, p.name) for c in self.study.claims for p in c.predictions]
+        kernels = [(c.id, c.case, c.baseline, c.kernel) for c in self.study.claims]
         baselines = [subject.baseline for subject in self.study.subjects]
-        settings = self.study.written.get("profile"), named, baselines, self.situation.available
+        settings = self.study.written.get("profile"), named, kernels, baselines, self.situation.available
         return self._derived("select", "study", settings, self.at("diagnose"))

@@ -38,6 +38,7 @@ class Situation:
     checksums: dict[str, str]
     code: dict[str, str]
     thread_settings: dict[str, str]
+    rule_checksums: dict[str, str] = field(default_factory=dict)  # for derived keys only
     # Where this machine measures:
     machine: dict[str, Any] | None = None
     programs: list[dict[str, Any] | None] = field(default_factory=list)
@@ -69,6 +70,7 @@ class Situation:
             checksums={name: files.sha256(study.folder / name) for name in names},
             code={name: keys.code_key(*layers) for name, layers in _STAGE_LAYERS.items()},
             thread_settings={name: os.environ[name] for name in THREAD_VARIABLES if name in os.environ},
+            rule_checksums={name: files.sha256(study.folder / name) for name in sources.of_rules(study)},
         )
 
     @classmethod

@@ -101,6 +101,7 @@ class Prediction:
     name: str | None = None
     by: float | None = None
     within: float | None = None
+    metric: str | None = None  # a raw ncu metric's name, or an opcode pattern
     where: Where = field(default=(), compare=False)
 
 
@@ -123,6 +124,7 @@ class Claim:
     cause: str | None
     predict: tuple[Prediction, ...]
     rivals: tuple[Rival, ...]
+    kernel: str | None = None  # the kernel that `cause` is about
 
     @property
     def predictions(self) -> tuple[Prediction, ...]:
@@ -146,6 +148,7 @@ class Study:
     subjects: tuple[Subject, ...]
     claims: tuple[Claim, ...]
     written: Mapping[str, Any]
+    rules: tuple[str, ...] = ()  # Python files, relative to the study file
 
     @property
     def folder(self) -> Path:

@@ -2,15 +2,17 @@
 
 import itertools
 import json
+import os
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.study import model
 from gpuwhy.study.model import Argv, Where
+from gpuwhy.study.sources import is_file
 
 Fault = Callable[[Where, str], GpuwhyError]
 
@@ -44,7 +46,18 @@ def resolve(data: Mapping[str, Any], path: Path, fault: Fault) -> model.Study:
         subjects=subjects,
         claims=tuple(claims),
         written=data,
+        rules=_rules(data.get("rules", ()), path.parent, fault),
     )
+
+
+def _rules(names: Sequence[str], folder: Path, fault: Fault) -> tuple[str, ...]:
+    rules = tuple(os.path.normpath(name) for name in names)
+    for i, name in enumerate(rules):
+        if not is_file(folder / name):
+            raise fault(("rules", i), f'"{name}" is not a file; paths are relative to the study file')
+        if name in rules[:i]:
+            raise fault(("rules", i), f'"{name}" is listed twice; remove one')
+    return rules
 
 
 def _whole(value: Any) -> Any:
@@ -250,8 +263,9 @@ def _claim(given: Mapping[str, Any], where: Where, subjects: tuple[model.Subject
         raise fault((*where, "treatment"), f'"{given["treatment"]}" is a baseline; name the variant that has the fix')
 
     predict = [_prediction(p, (*where, "predict", i), fault) for i, p in enumerate(given.get("predict", ()))]
+    measured = [(prediction.measure, prediction.name, prediction.metric) for prediction in predict]
     for i, prediction in enumerate(predict):
-        if any((prediction.measure, prediction.name) == (other.measure, other.name) for other in predict[:i]):
+        if measured[i] in measured[:i]:
             raise fault(prediction.where, "this measure is predicted twice, and would count twice; remove one")
     rivals = []
     for i, rival in enumerate(given.get("rivals", ())):
@@ -274,4 +288,5 @@ def _claim(given: Mapping[str, Any], where: Where, subjects: tuple[model.Subject
         cause=given.get("cause"),
         predict=tuple(predict),
         rivals=tuple(rivals),
+        kernel=given.get("kernel"),
     )

@@ -39,6 +39,11 @@ def of_run(study: Study, subject: Subject) -> list[str]:
     return _complete(study, subject, [*_required(study, required), *named])
 
 
+def of_rules(study: Study) -> list[str]:
+    """The study's own rules, and the neighbouring files that they import. No measurement depends on them."""
+    return _with_used(study, study.rules, set())
+
+
 def candidates(command: Argv) -> Iterator[str]:
     """Each word of a command that might be a path: arguments, values of `--option=value`, and words of `sh -c`."""
     for position, word in enumerate(command):
@@ -73,8 +78,12 @@ def _complete(study: Study, subject: Subject, named: list[str]) -> list[str]:
         matches = glob.glob(pattern, root_dir=study.folder, recursive=True)  # noqa: PTH207 (allows absolute patterns)
         if not (files := [name for name in matches if is_file(study.folder / name)]):
             raise GpuwhyError(f'{study.path}: no file matches "{pattern}" under `sources:`')
-        pending += [name for name in files if not _is_generated(study, name)]
-    written = {os.path.normpath(name) for other in study.subjects for name in _outputs(other)}
+        pending += [name for name in files if not _is_no_source(study, name)]
+    return _with_used(study, pending, {os.path.normpath(name) for other in study.subjects for name in _outputs(other)})
+
+
+def _with_used(study: Study, names: Iterable[str], written: set[str]) -> list[str]:
+    pending = list(names)
     found: set[str] = set()
     while pending:
         name = os.path.normpath(pending.pop())
@@ -87,11 +96,12 @@ def _complete(study: Study, subject: Subject, named: list[str]) -> list[str]:
     return sorted(found)
 
 
-def _is_generated(study: Study, name: str) -> bool:
-    """A wide glob also matches the study file, whose claims are no source, and what a run leaves behind."""
+def _is_no_source(study: Study, name: str) -> bool:
+    """A wide glob also matches the study file and its rules, which are analysis, and what a run leaves behind."""
     parts = Path(name).parts
     in_results = ("results", study.name) in zip(parts, parts[1:], strict=False)  # noqa: RUF007
-    return in_results or "__pycache__" in parts or (study.folder / name).samefile(study.path)
+    analysis = (study.path, *(study.folder / rule for rule in study.rules))
+    return in_results or "__pycache__" in parts or any(map((study.folder / name).samefile, analysis))
 
 
 def _outputs(subject: Subject) -> Iterator[str]:
