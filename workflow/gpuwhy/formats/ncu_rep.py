@@ -6,14 +6,57 @@ import math
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.formats.ncu_names import function_name
+from gpuwhy.formats.profile import Advice, Executed, Launch
 from gpuwhy.toolchain import process, tools
 
 # These describe the machine and its wiring, not the kernel.
 _PRIVATE = ("numa__", "nvlink__", "c2clink__", "device__attribute_pci_", "device__attribute_gpu_pci_")
 _TIME_SERIES = ("pmsampling:", "profiler__pmsampler", "warpsampling:")
+_SCOPES: dict[int, Literal["local", "global"]] = {1: "local", 2: "global"}
+
+
+def launches(extract: list[dict[str, Any]]) -> list[Launch]:
+    """The launches of a stored extract. This needs none of NVIDIA's software."""
+    return [_converted(entry) for entry in extract]
+
+
+def _converted(entry: dict[str, Any]) -> Launch:
+    metrics, kind = entry["metrics"], entry.get("kind", "kernel")
+    instances = {name: _numbers(metric["instances"]) for name, metric in metrics.items() if "instances" in metric}
+    members = metrics.get("launch__kernel_name", {}).get("instances", {}) if kind != "kernel" else {}
+    return Launch(
+        name=function_name(entry["demangled"]) if kind == "kernel" else entry["name"],
+        demangled=entry["demangled"],
+        mangled=entry["mangled"],
+        gpu=metrics.get("device__attribute_display_name", {}).get("value"),
+        kind=kind,
+        metrics=_numbers({name: metric["value"] for name, metric in metrics.items()}),
+        instances={name: parts for name, parts in instances.items() if parts},
+        members={key: function_name(name) for key, name in members.items() if name},
+        advice=tuple(_advice(rule) for rule in entry["rules"]),
+        instructions=tuple(
+            Executed(item["offset"], item["sass"], item["file"], item["line"], _numbers(item["counters"]))
+            for item in entry["instructions"]
+        ),
+        sources=entry.get("sources", {}),
+        settings=entry.get("settings", {}),
+    )
+
+
+def _numbers(values: dict[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in values.items() if isinstance(value, int | float)}
+
+
+def _advice(rule: dict[str, Any]) -> Advice:
+    estimate = rule.get("speedup_estimation", {})
+    scope, percent = _SCOPES.get(estimate.get("type")), estimate.get("speedup")
+    if scope is None or percent is None:
+        return Advice(rule["rule_identifier"])
+    return Advice(rule["rule_identifier"], scope, percent / 100)
 
 
 def _reader() -> Any:
