@@ -37,9 +37,12 @@ def parser() -> argparse.ArgumentParser:
 
     trace = "an Nsight Systems report or SQLite export, or a PyTorch profiler trace"
     diagnose = command(
-        "diagnose", "traces:diagnose", "Name the causes in a trace, and predict each fix's saving.", json=True
+        "diagnose",
+        "traces:diagnose",
+        "Name the causes in a trace or a kernel profile, and predict each fix's saving.",
+        json=True,
     )
-    diagnose.add_argument("file", metavar="FILE", type=Path, help=trace)
+    diagnose.add_argument("file", metavar="FILE", type=Path, help=f"{trace}; or an Nsight Compute report or CSV")
     diagnose.add_argument(
         "--range", metavar="NAME", help="diagnose all instances of this range (default: the span of GPU work)"
     )
@@ -49,6 +52,15 @@ def parser() -> argparse.ArgumentParser:
     diagnose.add_argument("--html", metavar="FILE", type=Path, help="write a page, with an annotated timeline")
     diagnose.add_argument(
         "--perfetto", metavar="FILE.json", type=Path, help="write the trace and its critical path for Perfetto"
+    )
+    diagnose.add_argument("--kernel", metavar="NAME", help="in a profile: only launches of this kernel")
+    diagnose.add_argument(
+        "--rule",
+        metavar="FILE.py",
+        type=Path,
+        action="append",
+        default=[],
+        help="in a profile: add a kernel rule of your own (repeatable)",
     )
 
     stats = command("stats", "traces:stats", "Print the tables of `nsys stats`, without nsys.", json=True)

@@ -1,7 +1,12 @@
-"""Read the resource figures that `cuobjdump --dump-resource-usage` prints, and count what `nvdisasm` lists."""
+"""Read SASS: its instructions and functions, and the figures that `cuobjdump --dump-resource-usage` prints."""
 
 import re
 from dataclasses import dataclass
+
+from gpuwhy.formats.sass_instruction import Instruction, Place, instruction
+from gpuwhy.formats.sass_listing import Function, functions, profiled
+
+__all__ = ["Function", "Instruction", "Kernel", "Place", "functions", "instruction", "kernels", "profiled"]
 
 _USAGE = re.compile(r"^\s*Function (\S+):\s*\n\s*(REG:.*)$", re.MULTILINE)
 _SECTION = re.compile(r"^\s*\.section\s+([^\s,]+)", re.MULTILINE)
@@ -24,12 +29,12 @@ def kernels(resource_usage: str, disassembly: str) -> list[Kernel]:
     code = dict(zip(parts[::2], parts[1::2], strict=True))
     found = []
     for name, line in _USAGE.findall(resource_usage):
-        usage = {key: int(value) for key, value in re.findall(r"(\w+):(\d+)", line)}
+        usage = {key: int(value) for key, value in re.findall(r"(\w+):(\d{1,18})", line)}
         opcodes = [opcode for opcode in _OPCODE.findall(code.get(f".text.{name}", "")) if opcode != "NOP"]
         found.append(
             Kernel(
                 mangled=name,
-                registers=usage["REG"],
+                registers=usage.get("REG", 0),
                 shared_bytes=usage.get("SHARED", 0),
                 stack_bytes=usage.get("STACK", 0) + usage.get("LOCAL", 0),
                 instructions=len(opcodes),
