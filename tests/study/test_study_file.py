@@ -76,6 +76,8 @@ variants: {base: , fast: {params: {mode: fast}, cases: [{n: 2}]}}
         (CLAIM + "    treatment: fused\n    cause: sync", ':11: there is no cause "sync"'),
         (CLAIM + "    treatment: fused\n    predict: [{measure: api.call, change: up}]", 'did you mean "api.calls"?'),
         (CLAIM + "    treatment: fused\n    predict: [&p {measure: api.calls, change: up}, *p]", "would count twice"),
+        (HEAD + "timing: {batch: 0}", ":6: timing.batch"),
+        (HEAD + "device: cpu\ntiming: {graph: true}", ":7: a cpu study has no CUDA graph"),
         (HEAD + "rules: [absent.py]", ':6: "absent.py" is not a file'),
         (HEAD + "rules: [rule.txt]", "must be FILE.py"),
         ("name: d\xe9mo".encode("latin-1"), ":1: not UTF-8"),

@@ -1,13 +1,23 @@
 """What the evidence can't show, or what may have disturbed it."""
 
+import math
 from collections.abc import Iterator
+from statistics import median
 
 from gpuwhy.claims import timings
 from gpuwhy.claims.facts import Facts
-from gpuwhy.units import duration
+from gpuwhy.units import duration, percent
 
 # Throttling for less than this share of a process's life can't move a median.
 LEAST_THROTTLED_SHARE = 0.01
+# From here up, the timer's own cost visibly pulls a ratio toward 1.
+MOST_FLOOR_SHARE = 0.1
+# A suggested batch brings the floor down to about this share.
+WANTED_FLOOR_SHARE = 0.01
+# One launch from Python costs up to about this much, so a longer kernel hides the next one's launch.
+SHORT_KERNEL_NS = 30_000
+# A GPU that is kept fed is busy for more of a batch than this.
+LEAST_BUSY_SHARE = 0.7
 
 
 def of_subject(facts: Facts) -> Iterator[str]:
@@ -21,6 +31,9 @@ def of_subject(facts: Facts) -> Iterator[str]:
     if not facts.gate["harness"]:
         yield "The program has no harness, so each timing is of a whole process, start-up included."
     yield from _of_timing(facts)
+    if figures := timings.timed(facts):
+        yield from _of_floor(figures)
+        yield from _of_launch_cost(facts, figures)
     if facts.capture and not facts.capture["warmed"]:
         yield "The capture covers the whole process, with its start-up and first calls."
     if facts.repetitions and facts.repetitions["whole_graphs"]:
@@ -47,3 +60,30 @@ def _of_timing(facts: Facts) -> Iterator[str]:
             f"{duration(figures.process_medians_ns[block - 1])} in block {block}" for block in figures.outliers
         )
         yield f"Outliers were kept: {far}, against a median of {duration(figures.wall_ns)}."
+
+
+def _of_floor(figures: timings.Timed) -> Iterator[str]:
+    if not figures.floor_ns or figures.floor_ns < MOST_FLOOR_SHARE * figures.repetition_ns:
+        return
+    # The work's own time is lost in the floor's noise below about a tenth of it.
+    work_ns = max(figures.repetition_ns - figures.floor_ns, figures.floor_ns / 10)
+    batch = 10 ** math.ceil(math.log10(figures.batch * figures.floor_ns / (WANTED_FLOOR_SHARE * work_ns)))
+    yield (
+        f"The time is near the timer's floor: an empty repetition takes {duration(figures.floor_ns)}, and this one "
+        f"{duration(figures.repetition_ns)}. Set `timing: {{batch: {batch}, graph: true}}`."
+    )
+
+
+def _of_launch_cost(facts: Facts, figures: timings.Timed) -> Iterator[str]:
+    """Tracing slows launches but hardly kernels, so the traced busy time is set against the untraced whole."""
+    if figures.batch == 1 or figures.graph or not facts.repetitions:
+        return
+    kernels = facts.repetitions["kernel"].values()
+    count, total_ns = (sum(sum(kernel[name]) for kernel in kernels) for name in ("count", "total_ns"))
+    busy_ns = median(facts.repetitions["busy_ns"])
+    if total_ns < SHORT_KERNEL_NS * count and busy_ns < LEAST_BUSY_SHARE * figures.repetition_ns:
+        yield (
+            f"The batch is still bound by launch cost: the GPU is busy for {duration(busy_ns)} of its "
+            f"{duration(figures.repetition_ns)} ({percent(busy_ns / figures.repetition_ns)}). "
+            "Set `timing: {graph: true}`."
+        )

@@ -19,6 +19,14 @@ class Timed:
     counters: dict[str, float]
     outliers: list[int]  # blocks, counted from 1
     harness: bool
+    batch: int = 1  # runs in a repetition; the times and counters above are for one run
+    graph: bool = False
+    floor_ns: float | None = None  # an empty repetition
+
+    @property
+    def repetition_ns(self) -> float:
+        """What the clock read, and what a capture's marked range covers: a whole batch."""
+        return self.wall_ns * self.batch
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ def timed(facts: Facts) -> Timed | None:
     if (wall := process_medians(facts)) is None:
         return None
     on_gpu = process_medians(facts, "gpu_ns")
+    floors_ns = [each["floor_ns"] for each in facts.processes if each.get("floor_ns")]
     return Timed(
         variant=facts.subject.variant,
         case=facts.subject.case,
@@ -60,6 +69,9 @@ def timed(facts: Facts) -> Timed | None:
         counters={name: median(values) for name, values in counter_medians(facts).items()},
         outliers=[position + 1 for position in intervals.outliers(wall)],
         harness=facts.gate["harness"],
+        batch=facts.processes[0].get("batch", 1),
+        graph=facts.processes[0].get("graph", False),
+        floor_ns=median(floors_ns) if floors_ns else None,
     )
 
 

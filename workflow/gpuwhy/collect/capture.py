@@ -74,6 +74,8 @@ def capture(context: Context, gated: Gated) -> None:
             "fault": recheck(context, gated, run),
             "warmed": ranged,
             "repetitions": len(repetitions) or 1,
+            "batch": study.timing.batch,
+            "graph": study.timing.graph,
             "counters": [repetition.counters for repetition in repetitions],
         },
     )

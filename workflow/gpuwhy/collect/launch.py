@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwhy import bundled
-from gpuwhy.collect.context import Built, Context
+from gpuwhy.collect import batching
+from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import harness_json
 from gpuwhy.harness import protocol
-from gpuwhy.study.model import Argv, Study, Subject
+from gpuwhy.study.model import Argv, Study, Subject, Timing
 from gpuwhy.toolchain import machine, process
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -28,6 +29,7 @@ class Run:
     stdout: bytes
     report: harness_json.Report | None
     fault: str | None
+    floor_ns: float | None
 
 
 def pinned_cpus(study: Study) -> list[int] | None:
@@ -65,6 +67,8 @@ def launch(
     folder = Path(tempfile.mkdtemp(dir=context.scratch))
     report, stdout = folder / "report.json", folder / "stdout"
     told = {
+        # The gate stage makes single runs, since its key holds no timing setting.
+        **batching.request(study.timing if isinstance(built, Gated) else Timing()),
         protocol.MODE: mode,
         protocol.WARMUPS: str(warmups),
         protocol.REPETITIONS: str(repetitions),
@@ -87,13 +91,15 @@ def launch(
     printed = stdout.read_bytes() if stdout.exists() else b""
     context.attempt.ran([*profiler, *program], printed.decode(errors="replace") + finished.text)
 
-    fault, content = finished.fault and f"the program {finished.fault}", None
+    fault, content, floor_ns = finished.fault and f"the program {finished.fault}", None, None
     if fault is None and report.exists():
         try:
-            content = harness_json.read(report)
+            content, floor_ns = harness_json.read(report), batching.floor_ns(report)
         except ValueError as error:
             fault = f"the JSON that the program wrote to ${protocol.REPORT} is not valid: {error}"
-    return Run(finished, folder, printed if profiler else finished.stdout, content, fault)
+    if isinstance(built, Gated) and fault is None and (content or not built.has_harness):
+        batching.confirm(study, subject, report)
+    return Run(finished, folder, printed if profiler else finished.stdout, content, fault, floor_ns)
 
 
 def output_file(context: Context, subject: Subject) -> Path | None:

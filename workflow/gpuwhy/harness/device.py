@@ -3,6 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
+from functools import partial
+
+_LEGACY_STREAMS = (0, 1)  # NULL and CU_STREAM_LEGACY
+_CAPTURE_THREAD_LOCAL = 1  # a library's other threads may go on calling CUDA
 
 
 class Cpu:
@@ -16,6 +21,10 @@ class Cpu:
 
     def elapsed_ns(self) -> int | None:
         return None
+
+    def graph(self, work: Callable[[], None], stream: int) -> Callable[[], None]:
+        """Capture what `work` queues on a stream, without running it. Returns the function that replays it."""
+        raise SystemExit("`timing.graph` needs `device: cuda`")
 
 
 class Cuda(Cpu):
@@ -58,3 +67,29 @@ class Cuda(Cpu):
         milliseconds = ctypes.c_float()
         self._call("cuEventElapsedTime", ctypes.byref(milliseconds), self._start, self._end)
         return round(milliseconds.value * 1e6)
+
+    def graph(self, work: Callable[[], None], stream: int) -> Callable[[], None]:
+        if stream in _LEGACY_STREAMS:
+            raise SystemExit(
+                "`timing.graph` can't capture the default stream; make a stream in setup(), "
+                "launch on it, and return its handle from stream()"
+            )
+        handle, graph, replay, nodes = ctypes.c_void_p(stream), ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_size_t()
+        self._call("cuStreamBeginCapture_v2", handle, _CAPTURE_THREAD_LOCAL)
+        try:
+            try:
+                work()
+            except Exception:
+                self._driver.cuStreamEndCapture(handle, ctypes.byref(graph))
+                raise
+            self._call("cuStreamEndCapture", handle, ctypes.byref(graph))
+        except Exception as error:
+            raise SystemExit(
+                "`timing.graph` can't capture run(), which must only queue work on stream(), with no wait or "
+                f"allocation: {' '.join(str(error).split())}"
+            ) from None
+        self._call("cuGraphGetNodes", graph, None, ctypes.byref(nodes))
+        if not nodes.value:
+            raise SystemExit("`timing.graph` captured nothing: run() must launch on the stream that stream() returns")
+        self._call("cuGraphInstantiateWithFlags", ctypes.byref(replay), graph, ctypes.c_ulonglong(0))
+        return partial(self._call, "cuGraphLaunch", replay, handle)

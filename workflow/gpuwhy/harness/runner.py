@@ -6,13 +6,11 @@ import importlib.util
 import json
 import os
 import sys
-import time
 from pathlib import Path
-from typing import Any
 
 from gpuwhy.harness import arrays, protocol
 from gpuwhy.harness.device import Cpu, Cuda
-from gpuwhy.harness.ranges import Range
+from gpuwhy.harness.repetition import Repetition, floor_ns
 from gpuwhy.harness.workload import Workload
 
 
@@ -24,22 +22,25 @@ def main(file: str, class_name: str) -> None:
         return
 
     workload.setup()
-    device = Cuda() if os.environ[protocol.DEVICE] == "cuda" else Cpu()
-    profiled = mode in ("capture", "profile")
-    _gated(workload, device, report.with_name(protocol.BEFORE))
-    warmups = [_repeat(workload, device, not profiled) for _ in range(int(os.environ[protocol.WARMUPS]))]
+    on_gpu, profiled = os.environ[protocol.DEVICE] == "cuda", mode in ("capture", "profile")
+    batch, graph = int(os.environ.get(protocol.BATCH, "1")), os.environ.get(protocol.GRAPH) == "1"
+    device = Cuda() if on_gpu else Cpu()
+    _gated(workload, device, report.with_name(protocol.BEFORE), graph=False)
+    repetition = Repetition(workload, device, batch, graph)
+    warmups = [repetition.measure(events=not profiled) for _ in range(int(os.environ[protocol.WARMUPS]))]
     if profiled:
         device.start_profiler()
-    repetitions = [_repeat(workload, device, not profiled) for _ in range(int(os.environ[protocol.REPETITIONS]))]
+    repetitions = [repetition.measure(events=not profiled) for _ in range(int(os.environ[protocol.REPETITIONS]))]
     if profiled:
         device.stop_profiler()
-    _gated(workload, device, report.with_name(protocol.AFTER))
+    floor = {"floor_ns": floor_ns(device, workload.stream())} if on_gpu and mode == "timing" else {}
+    _gated(workload, device, report.with_name(protocol.AFTER), graph)
 
     host: dict[str, object] = {}
     if sys.platform == "linux":
         host = {"cpus": sorted(os.sched_getaffinity(0)), "threads": len(list(Path("/proc/self/task").iterdir()))}
     content = {"protocol": protocol.VERSION, "warmups": warmups, "repetitions": repetitions, **host}
-    report.write_text(json.dumps(content, default=float))
+    report.write_text(json.dumps({**content, "batch": batch, "graph": graph, **floor}, default=float))
 
 
 def _load(file: Path, class_name: str) -> type[Workload]:
@@ -55,27 +56,11 @@ def _load(file: Path, class_name: str) -> type[Workload]:
     return found
 
 
-def _gated(workload: Workload, device: Cpu, path: Path) -> None:
+def _gated(workload: Workload, device: Cpu, path: Path, graph: bool) -> None:
+    """One run, since a batch may leave another result. Work that escaped a graph's capture is poisoned over."""
+    repetition = Repetition(workload, device, graph=graph)
     for array in workload.outputs():
         arrays.poison(array)
     device.synchronize()
-    _repeat(workload, device, events=False)
+    repetition.measure(events=False)
     arrays.save(workload.result(), path)
-
-
-def _repeat(workload: Workload, device: Cpu, events: bool) -> dict[str, Any]:
-    """One repetition. A profiled one records no CUDA events, which would show in its trace as the workload's."""
-    workload.reset()
-    workload.counters = {}
-    stream = workload.stream()
-    device.synchronize()
-    with Range(protocol.REPETITION_RANGE):
-        if events:
-            device.mark_start(stream)
-        start_ns = time.perf_counter_ns()
-        workload.run()
-        if events:
-            device.mark_end(stream)
-        device.synchronize()
-        wall_ns = time.perf_counter_ns() - start_ns
-    return {"wall_ns": wall_ns, "gpu_ns": device.elapsed_ns() if events else None, "counters": workload.counters}

@@ -24,7 +24,7 @@ class Workload:
         """Once a process, untimed."""
 
     def reset(self) -> None:
-        """Before each repetition, untimed."""
+        """Before each repetition, untimed. It is not called between the runs of a batch."""
 
     def run(self) -> None:
         """One repetition: the boundary. The harness waits for the GPU before it stops the clock."""
@@ -43,7 +43,7 @@ class Workload:
         return ()
 
     def stream(self) -> int:
-        """The handle of the CUDA stream on which a repetition ends, for CUDA-event timing."""
+        """The handle of the CUDA stream on which a repetition ends, for CUDA events and for `timing.graph`."""
         return 0
 
     def range(self, name: str) -> Range:

@@ -198,7 +198,11 @@ class Plan:
         written = self.study.written
         for subject in self.study.subjects:
             gate = self.job("gate", subject)
-            settings = gate.key, written.get("capture"), keys.picked(written.get("timing", {}), "warmups")
+            settings = (
+                gate.key,
+                written.get("capture"),
+                keys.picked(written.get("timing", {}), "warmups", "batch", "graph"),
+            )
             capture = self._raw("capture", subject.label, settings, [gate], [subject])
             stats = self._derived("stats", subject.label, None, [capture], subject)
             self._derived("diagnose", subject.label, None, [stats, self.job("timing", subject)], subject)

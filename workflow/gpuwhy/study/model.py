@@ -52,6 +52,8 @@ class Timing:
     warmups: int = 3
     repetitions: int = 10
     seed: int = 0
+    batch: int = 1  # runs in one repetition
+    graph: bool = False
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ _SHELL_OPERATORS = {"|", "||", "&&", ";", "<", ">", ">>", "2>", "2>&1", "&"}
 def resolve(data: Mapping[str, Any], path: Path, fault: Fault) -> model.Study:
     if data["name"] == "recorded":
         raise fault(("name",), "results/recorded holds the recordings; give the study another name")
+    if data.get("device") == "cpu" and data.get("timing", {}).get("graph"):
+        raise fault(("timing", "graph"), "a cpu study has no CUDA graph to replay; remove `graph`")
     subjects = tuple(subject for name in data["variants"] for subject in _subjects(data, name, fault))
     _check_baselines(subjects, fault)
     claims = [_claim(claim, ("claims", i), subjects, fault) for i, claim in enumerate(data.get("claims", ()))]

@@ -1,0 +1,111 @@
+"""Batches and graph replay, through the real harness on a stand-in driver."""
+
+import pytest
+from gpuwhy.claims import limits
+from gpuwhy.claims.facts import Facts
+from gpuwhy.errors import GpuwhyError
+
+WORKLOAD = """\
+import ctypes
+from gpuwhy.harness import Workload
+
+cuda = ctypes.CDLL("libcuda.so.1")
+
+class AddOne(Workload):
+    def reset(self):
+        print("total", cuda.get())
+        cuda.set(0)
+    def run(self):
+        for stream in self.params.get("launch_on", [7]):
+            cuda.add_one(ctypes.c_void_p(stream))
+        if self.params.get("waits") and cuda.cuCtxSynchronize():
+            raise RuntimeError("the library's\\nown words")
+        self.count("sums", 3)
+    def stream(self):
+        return self.params.get("stream", 7)
+    def result(self):
+        return cuda.get()
+    def reference(self):
+        return len(self.params.get("launch_on", [7]))
+"""
+
+
+def study(timing, variants="a: "):
+    settings = f"processes: 2, warmups: 0, repetitions: 2, {timing}"
+    return f"workload: w.py:AddOne\ngate: {{}}\ntiming: {{{settings}}}\nvariants: {{{variants}}}"
+
+
+@pytest.mark.parametrize("graph", ["false", "true"])
+def test_a_batch_is_timed_and_captured_whole_and_reported_and_gated_as_one_run(stand_ins, graph):
+    stand_ins.write("w.py", WORKLOAD)
+    stand_ins.measure(study(f"batch: 50, graph: {graph}"), "timing")
+    stand_ins.measure(study(f"batch: 50, graph: {graph}"), "capture")
+    (timed,) = stand_ins.evidence("timing/*/*/block-00001.json")[0]["processes"]
+    assert (timed["fault"], timed["batch"]) == (None, 50)
+    assert timed["floor_ns"] > 0
+    # The stand-in's events are always 1 ms apart.
+    assert [(each["gpu_ns"], each["counters"]) for each in timed["repetitions"]] == [(20_000, {"sums": 3})] * 2
+    for stage, repetitions in (("timing", 2 * 2), ("capture", 5)):
+        (log,) = stand_ins.results.glob(f"live/{stage}/*/*/log.txt")
+        assert log.read_text().count("total 50\n") == repetitions
+
+
+def test_another_batch_captures_again_and_keeps_the_gate(stand_ins):
+    stand_ins.write("w.py", WORKLOAD)
+    keys = []
+    for timing in ("batch: 2", "batch: 3", "batch: 3, graph: true"):
+        stand_ins.measure(study(timing), "build")
+        keys.append([stand_ins.plan.at(stage)[0].key for stage in ("gate", "capture")])
+    assert [len(set(each)) for each in zip(*keys, strict=True)] == [1, 3]
+
+
+def test_work_that_a_graph_cannot_hold_gets_no_figure(stand_ins):
+    stand_ins.write("w.py", WORKLOAD)
+    expected = {
+        "{stream: 0}": "can't capture the default stream",
+        "{launch_on: [0]}": "captured nothing",
+        "{waits: true}": "with no wait or allocation: the library's own words",
+        "{launch_on: [7, 0]}": "after the repetitions",
+    }
+    variants = ", ".join(f"v{i}: {{params: {params}}}" for i, params in enumerate(expected))
+    stand_ins.measure(study("graph: true", variants), "timing")
+    faults = {p["variant"]: p["fault"] for p in stand_ins.evidence("timing/*/*/block-00001.json")[0]["processes"]}
+    for i, words in enumerate(expected.values()):
+        assert words in faults[f"v{i}"]
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("true", "it has no harness"),
+        ("""echo '{"protocol": 1, "repetitions": [{"wall_ns": 5}]}' >$GPUWHY_REPORT""", 'does not confirm "batch"'),
+    ],
+)
+def test_a_program_that_ignores_the_batch_is_an_error(stand_ins, script, words):
+    stand_ins.write("w.sh", script)
+    with pytest.raises(GpuwhyError, match=f'"a" ignored `timing.batch`: .*{words}'):
+        stand_ins.measure("timing: {batch: 10}\nvariants: {a: {command: [sh, w.sh]}}", "timing")
+
+
+def limits_of(project, wall_ns, busy_ns=0, **timed):
+    project.measure("variants: {a: {command: [sh]}}", "build")
+    process = {"repetitions": [{"wall_ns": wall_ns, "gpu_ns": None, "counters": {}}], "throttled_ns": {}}
+    process |= {"gpu_before": None, "gpu_after": None, "process_wall_ns": 1e9, **timed}
+    kernel = {"count": [timed.get("batch", 1)], "total_ns": [busy_ns]}
+    traced = {"whole_graphs": False, "busy_ns": [busy_ns], "kernel": {"k": kernel}}
+    gate = {"status": "passed", "reference": "workload", "harness": True}
+    return " ".join(limits.of_subject(Facts(project.plan.study.subjects[0], gate, [process] * 2, repetitions=traced)))
+
+
+def test_a_time_near_the_floor_is_flagged_with_a_batch_that_clears_it(stand_ins):
+    flagged = limits_of(stand_ins, 8_000, floor_ns=6_000)
+    assert "an empty repetition takes 6 µs, and this one 8 µs. Set `timing: {batch: 1000, graph: true}`" in flagged
+    assert "floor" in limits_of(stand_ins, 5_000, floor_ns=6_000)
+    assert limits_of(stand_ins, 2_000, floor_ns=6_000, batch=1000, graph=True) == ""
+    assert limits_of(stand_ins, 8_000) == ""
+
+
+def test_a_batch_that_leaves_the_gpu_idle_between_short_kernels_is_flagged(stand_ins):
+    assert "busy for 200 µs of its 800 µs (25.0%)" in limits_of(stand_ins, 8_000, busy_ns=200_000, batch=100)
+    assert limits_of(stand_ins, 8_000, busy_ns=750_000, batch=100) == ""
+    assert limits_of(stand_ins, 800_000, busy_ns=20_000_000, batch=100) == ""
