@@ -1,22 +1,57 @@
 """Extract an Nsight Compute report into plain JSON, so that no later stage needs NVIDIA's software."""
 
-import importlib
 import json
-import math
+import shutil
 import sys
-from collections.abc import Callable
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.formats import ncu_container
 from gpuwhy.formats.ncu_names import function_name
 from gpuwhy.formats.profile import Advice, Executed, Launch
 from gpuwhy.toolchain import process, tools
 
-# These describe the machine and its wiring, not the kernel.
-_PRIVATE = ("numa__", "nvlink__", "c2clink__", "device__attribute_pci_", "device__attribute_gpu_pci_")
-_TIME_SERIES = ("pmsampling:", "profiler__pmsampler", "warpsampling:")
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _SCOPES: dict[int, Literal["local", "global"]] = {1: "local", 2: "global"}
+# A reader that takes longer has hung: a sound report takes under a second a megabyte.
+_BASE_LIMIT_S, _LIMIT_S_PER_BYTE = 60, 2e-5
+_AGAIN = "Copy it again, or profile again."
+
+
+def extract(path: Path, clean: Callable[[str], str] | None = None) -> list[dict[str, Any]]:
+    """One entry a profiled launch. `clean` is applied to every text; without it the extract is not fit to share."""
+    with tempfile.TemporaryDirectory(prefix="gpuwhy-") as scratch:
+        report, output = Path(scratch) / "profile.ncu-rep", Path(scratch) / "launches.jsonl"
+        try:
+            _place(path, report)
+            outline = ncu_container.outline(report)
+        except (ncu_container.DamagedError, OSError) as error:
+            raise GpuwhyError(f"{path}: {error}. {_AGAIN}") from None
+        _run_reader(path, report, output)
+        with output.open() as lines:
+            entries = [json.loads(line, parse_constant=lambda _: None) for line in lines]
+    whole = sum(bool(entry["demangled"] and entry["metrics"]) for entry in entries)
+    if whole < (expected := max(outline.launch_count, len(entries))):
+        raise GpuwhyError(f"{path}: the report is damaged: {whole} of its {expected} launches can be read. {_AGAIN}")
+    if clean:
+        remembering = cache(clean)
+        entries = [_cleaned_entry(entry, remembering) for entry in entries]
+    return [{**entry, "settings": outline.settings} for entry in entries]
+
+
+def is_packed_report(path: Path) -> bool:
+    """Whether this is a .ncu-repz: a report compressed with Zstandard."""
+    with path.open("rb") as stream:
+        if stream.read(len(_ZSTD_MAGIC)) != _ZSTD_MAGIC:
+            return False
+    with _unpacking(path) as source:
+        return bool(source.read(len(ncu_container.MAGIC)) == ncu_container.MAGIC)
 
 
 def launches(extract: list[dict[str, Any]]) -> list[Launch]:
@@ -59,92 +94,64 @@ def _advice(rule: dict[str, Any]) -> Advice:
     return Advice(rule["rule_identifier"], scope, percent / 100)
 
 
-def _reader() -> Any:
-    """NVIDIA's `ncu_report`, from beside the ncu that wrote the report where possible."""
-    for home in tools.nsight_compute_homes():
-        if (home / "extras" / "python" / "ncu_report.py").is_file():
-            sys.path.insert(0, str(home / "extras" / "python"))
-            break
-    try:
-        return importlib.import_module("ncu_report")
-    except ImportError as error:
-        raise SystemExit(f"ncu_report can't be loaded ({error}); {tools.INSTALL_HINT}") from None
+def _place(path: Path, report: Path) -> None:
+    """NVIDIA's reader goes by a file's extension, and only recent ones unpack a compressed report."""
+    if not is_packed_report(path):
+        report.symlink_to(path.absolute())
+        return
+    with _unpacking(path) as source, report.open("wb") as unpacked:
+        shutil.copyfileobj(source, unpacked)
 
 
-def extract(path: Path, clean: Callable[[str], str]) -> list[dict[str, Any]]:
-    """One entry a profiled launch. `clean` is applied to every text.
+def _unpacking(path: Path) -> Any:
+    import pyarrow  # slow to load, and seldom needed
 
-    NVIDIA's reader crashes in a process that has loaded Arrow, so it gets a process of its own.
-    """
-    finished = process.run([sys.executable, "-P", "-m", __name__, str(path)])
-    if finished.fault:
-        raise GpuwhyError(f"{path.name}: NVIDIA's report reader {finished.fault}")
-    launches: list[dict[str, Any]] = _plain(json.loads(finished.stdout), clean)
-    return launches
+    return pyarrow.input_stream(str(path), compression="zstd")
 
 
-def _launches(path: str) -> list[dict[str, Any]]:
-    report = _reader().load_report(path)
-    spans = [report.range_by_idx(i) for i in range(report.num_ranges())]
-    return [_launch(span.action_by_idx(i)) for span in spans for i in range(span.num_actions())]
+def _readers() -> Iterator[list[str]]:
+    """The child's last argument, for each copy of NVIDIA's reader: the package, then those that come with ncu."""
+    if find_spec("ncu_report"):
+        yield []
+    for folder in dict.fromkeys(home / "extras" / "python" for home in tools.nsight_compute_homes()):
+        if (folder / "ncu_report.py").is_file():
+            yield [str(folder)]
 
 
-def _launch(action: Any) -> dict[str, Any]:
-    metrics: dict[str, Any] = {}
-    by_address: dict[int, dict[str, Any]] = {}
-    for name in action.metric_names():
-        if name.startswith(_PRIVATE):
-            continue
-        metric = action.metric_by_name(name)
-        metrics[name] = {"value": metric.value(), "unit": metric.unit()}
-        if name.startswith(_TIME_SERIES) or "Triage" in name or not metric.has_correlation_ids():
-            continue
-        ids = metric.correlation_ids()
-        instances = {ids.value(i): metric.value(i) for i in range(metric.num_instances())}
-        if instances and all(_is_address(action, key) for key in instances):
-            for address, value in instances.items():
-                by_address.setdefault(address, {}).update({name: value} if value else {})
-        elif instances:
-            metrics[name]["instances"] = {str(key): value for key, value in instances.items()}
-
-    first = min(by_address, default=0)
-    instructions = []
-    for address, counters in sorted(by_address.items()):
-        source = action.source_info(address)
-        instructions.append(
-            {
-                "offset": address - first,
-                "sass": action.sass_by_pc(address).strip(),
-                "file": source and source.file_name(),
-                "line": source and source.line(),
-                "counters": counters,
-            }
+def _run_reader(path: Path, report: Path, output: Path) -> None:
+    argv = [sys.executable, "-P", "-m", "gpuwhy.formats.ncu_reader", str(report), str(output)]
+    limit_s = round(_BASE_LIMIT_S + report.stat().st_size * _LIMIT_S_PER_BYTE)
+    faults = []
+    for reader in _readers():
+        finished = process.run([*argv, *reader], timeout_s=limit_s)
+        if finished.fault is None:
+            return
+        faults.append(f"did not finish in {limit_s} s" if finished.stopped_after_s else finished.fault)
+    if not faults:
+        raise GpuwhyError(
+            f"{path}: NVIDIA's report reader was not found; run `pip install ncu-report`, or {tools.INSTALL_HINT}, "
+            "or give the output of `ncu --import REPORT --csv --page raw`"
         )
-    return {
-        "name": action.name(action.NameBase_FUNCTION),
-        "demangled": action.name(action.NameBase_DEMANGLED),
-        "mangled": action.name(action.NameBase_MANGLED),
-        "metrics": metrics,
-        "rules": list(action.rule_results_as_dicts()),
-        "instructions": instructions,
-    }
+    raise GpuwhyError(
+        f"{path}: the report is damaged, or newer than NVIDIA's reader, which {faults[0]}\n"
+        "Profile again, or run `pip install --upgrade ncu-report`."
+    )
 
 
-def _is_address(action: Any, key: object) -> bool:
-    """Instances are also keyed by opcode, block size and so on. The reader takes 0 as the first instruction."""
-    return isinstance(key, int) and key > 0 and action.sass_by_pc(key).strip() not in ("", "N/A")
+def _cleaned_entry(entry: dict[str, Any], clean: Callable[[str], str]) -> dict[str, Any]:
+    # Two files that are cleaned to one name could not be told apart, and would lend each other their lines.
+    files = {*entry["sources"], *(item["file"] for item in entry["instructions"] if item["file"])}
+    uses = Counter(map(clean, files))
+    sources = {clean(name): clean(text) for name, text in entry.pop("sources").items() if uses[clean(name)] == 1}
+    return {**_cleaned(entry, clean), "kind": entry["kind"], "sources": sources}
 
 
-def _plain(value: Any, clean: Callable[[str], str]) -> Any:
-    """The value with its texts cleaned, and nothing that JSON can't hold."""
+def _cleaned(value: Any, clean: Callable[[str], str], free_keys: bool = False) -> Any:
+    """Only the keys of instances come from the profiled program."""
     if isinstance(value, dict):
-        return {str(key): _plain(item, clean) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item, clean) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, int) else clean(str(value))
-
-
-if __name__ == "__main__":
-    json.dump(_launches(sys.argv[1]), sys.stdout, default=str)
+        return {
+            clean(key) if free_keys else key: _cleaned(item, clean, key == "instances") for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_cleaned(item, clean) for item in value]
+    return clean(value) if isinstance(value, str) else value

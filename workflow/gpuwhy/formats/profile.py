@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+# What a file can hold: a report has everything, a raw page every metric, and a details page only those with labels.
+Form = Literal["report", "raw", "details"]
+
 
 @dataclass(frozen=True)
 class Advice:
@@ -42,4 +45,5 @@ class Launch:
     advice: tuple[Advice, ...] = ()
     instructions: tuple[Executed, ...] = ()
     sources: Mapping[str, str] = field(default_factory=dict)  # the text of each file that the report holds
-    settings: Mapping[str, str] = field(default_factory=dict)  # ncu's, where known: cache_control, clock_control
+    settings: Mapping[str, str] = field(default_factory=dict)  # cache_control, clock_control, replay_mode, if known
+    form: Form = "report"
