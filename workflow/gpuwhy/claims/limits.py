@@ -6,7 +6,7 @@ from statistics import median
 
 from gpuwhy.claims import timings
 from gpuwhy.claims.facts import Facts
-from gpuwhy.units import duration, percent
+from gpuwhy.units import counted, duration, percent
 
 # Throttling for less than this share of a process's life can't move a median.
 LEAST_THROTTLED_SHARE = 0.01
@@ -34,6 +34,7 @@ def of_subject(facts: Facts) -> Iterator[str]:
     if figures := timings.timed(facts):
         yield from _of_floor(figures)
         yield from _of_launch_cost(facts, figures)
+    yield from _of_jit(facts)
     if facts.capture and not facts.capture["warmed"]:
         yield "The capture covers the whole process, with its start-up and first calls."
     if facts.repetitions and facts.repetitions["whole_graphs"]:
@@ -87,3 +88,16 @@ def _of_launch_cost(facts: Facts, figures: timings.Timed) -> Iterator[str]:
             f"{duration(figures.repetition_ns)} ({percent(busy_ns / figures.repetition_ns)}). "
             "Set `timing: {graph: true}`."
         )
+
+
+def _of_jit(facts: Facts) -> Iterator[str]:
+    if names := facts.gate.get("jit", {}).get("elsewhere"):
+        yield f"`env` sets {' and '.join(names)}, so nothing checks that each stage ran the same JIT code."
+    remedy = "Make the first run compile all that later ones need, from sources that don't change between processes."
+    if count := sum(bool(timed.get("compiled")) for timed in facts.processes):
+        yield (
+            f"{counted(count, 'timed process', 'timed processes')} of {len(facts.processes)} compiled or tuned code "
+            f"that the gate's cache lacks, so they may not all have run the same code. {remedy}"
+        )
+    if facts.capture and facts.capture.get("compiled"):
+        yield f"The captured process compiled or tuned code anew, so it may not show the timed code. {remedy}"

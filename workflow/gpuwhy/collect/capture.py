@@ -76,6 +76,8 @@ def capture(context: Context, gated: Gated) -> None:
             "repetitions": len(repetitions) or 1,
             "batch": study.timing.batch,
             "graph": study.timing.graph,
+            "compiled": [attempt.scrubber.symbol(name) for name in run.cache.compiled],
+            "loaded": [attempt.scrubber.symbol(name) for name in run.cache.loaded],
             "counters": [repetition.counters for repetition in repetitions],
         },
     )

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from gpuwhy.collect import compare
+from gpuwhy.collect import compare, jit
 from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.collect.launch import Run, environment, launch, output_file, set_aside_output
 from gpuwhy.harness import arrays, protocol
@@ -27,9 +27,15 @@ def gate(context: Context, built: Built, baseline: Built) -> None:
     elif settings:
         source, fault = _make_reference(context, built, baseline, settings, kept)
 
-    run = None
+    run, cached = None, {}
     if fault is None:
-        run = launch(context, built, "gate")
+        # Only this process fills the cache. One that makes a reference, perhaps as the baseline, never sees it.
+        with jit.working_copy(context, built) as cache:
+            env = environment(context.study, built.subject) | (cache.variables if cache else {})
+            run = launch(context, built, "gate", env=env)
+            if cache:
+                cache.keep(context)
+                cached = {"jit": {"files": len(cache.code()), "elsewhere": jit.elsewhere(built)}}
         fault = check(context, built, run, kept)
     context.attempt.write_json(
         "gate.json",
@@ -38,6 +44,7 @@ def gate(context: Context, built: Built, baseline: Built) -> None:
             "detail": fault and context.attempt.scrubber.text(fault),
             "reference": source,
             "harness": run is not None and run.report is not None,
+            **cached,
         },
     )
 

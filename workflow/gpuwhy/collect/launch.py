@@ -5,11 +5,12 @@ import os
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwhy import bundled
-from gpuwhy.collect import batching
+from gpuwhy.collect import batching, jit
 from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import harness_json
@@ -30,6 +31,7 @@ class Run:
     report: harness_json.Report | None
     fault: str | None
     floor_ns: float | None
+    cache: jit.Use
 
 
 def pinned_cpus(study: Study) -> list[int] | None:
@@ -81,13 +83,15 @@ def launch(
         written.unlink(missing_ok=True)
     context.restore_outputs(built)
     program = list(argv or command(context, built))
-    finished = process.run(
-        [*profiler, *_REDIRECT, str(stdout), *program] if profiler else program,
-        cwd=context.folder,
-        env={**(env or environment(study, subject)), **told},
-        timeout_s=study.timeout_s,
-        cpus=pinned_cpus(study),
-    )
+    with jit.working_copy(context, built) if isinstance(built, Gated) else nullcontext() as cache:
+        finished = process.run(
+            [*profiler, *_REDIRECT, str(stdout), *program] if profiler else program,
+            cwd=context.folder,
+            env={**(env or environment(study, subject)), **(cache.variables if cache else {}), **told},
+            timeout_s=study.timeout_s,
+            cpus=pinned_cpus(study),
+        )
+        used = cache.use() if cache else jit.Use()
     printed = stdout.read_bytes() if stdout.exists() else b""
     context.attempt.ran([*profiler, *program], printed.decode(errors="replace") + finished.text)
 
@@ -99,7 +103,7 @@ def launch(
             fault = f"the JSON that the program wrote to ${protocol.REPORT} is not valid: {error}"
     if isinstance(built, Gated) and fault is None and (content or not built.has_harness):
         batching.confirm(study, subject, report)
-    return Run(finished, folder, printed if profiler else finished.stdout, content, fault, floor_ns)
+    return Run(finished, folder, printed if profiler else finished.stdout, content, fault, floor_ns, used)
 
 
 def output_file(context: Context, subject: Subject) -> Path | None:

@@ -3,34 +3,41 @@
 import shutil
 from pathlib import Path
 
+from gpuwhy.collect import launched
 from gpuwhy.collect.capture import uses_profiler_range
 from gpuwhy.collect.context import Context, Gated
 from gpuwhy.collect.gate import recheck
 from gpuwhy.collect.launch import Run, launch
 from gpuwhy.collect.target import Target
 from gpuwhy.formats import ncu_rep
+from gpuwhy.formats.names import is_collective
 from gpuwhy.toolchain import tools
 from gpuwhy.toolchain.doctor import COUNTERS_REMEDY
 
 EXTRACT = "kernels.json"
+# ncu's default would lock the clocks, and flush the caches that were warm when the kernel was timed.
+_SETTINGS = {"clock_control": "none", "cache_control": "none", "replay_mode": "kernel", "set": "full"}
 _REFUSED = f"this user may not read the GPU's counters (ERR_NVGPUCTRPERM). To allow it, {COUNTERS_REMEDY}"
 
 
-def profile(context: Context, gated: Gated, target: Target) -> None:
-    """Counters that can't be had are a limit of the study, not an error."""
-    attempt, fault = context.attempt, None
+def profile(context: Context, gated: Gated, target: Target, export: Path) -> None:
+    """Counters that can't be had are a limit of the study, not an error. `export` is the target's capture."""
+    attempt, fault, compiled = context.attempt, None, []
     limit: str | None = f"ncu was not found; {tools.INSTALL_HINT}"
-    if tool := tools.find("ncu"):
+    if is_collective(target.name):
+        limit = "it is a collective, and replaying one would hang its peers"
+    elif tool := tools.find("ncu"):
         attempt.tools["ncu"] = tool.version
         written = context.scratch / "profile.ncu-rep"
         profiler = [
-            # ncu's default would lock the clocks, and flush the caches that were warm when the kernel was timed.
-            *(str(tool.path), "--clock-control", "none", "--cache-control", "none", "--set", "full"),
+            str(tool.path),
+            *(word for name, value in _SETTINGS.items() for word in (f"--{name.replace('_', '-')}", value)),
             *("--profile-from-start", "off" if uses_profiler_range(context.study, gated) else "on"),
             *("--target-processes", "all", "--kernel-name-base", "mangled", "--kernel-name", target.mangled),
             *("--launch-skip", str(target.skip), "--launch-count", "1", "--export", str(written)),
         ]
         run = launch(context, gated, "profile", warmups=context.study.timing.warmups, profiler=profiler)
+        compiled = [attempt.scrubber.symbol(name) for name in run.cache.compiled]
         limit = _why_no_report(run) if run.fault or not written.is_file() else None
         if limit is None:
             fault = recheck(context, gated, run)
@@ -38,9 +45,10 @@ def profile(context: Context, gated: Gated, target: Target) -> None:
                 Path(shutil.move(written, attempt.private(written.name))), attempt.scrubber.symbol
             )
             attempt.write_json(EXTRACT, {"kernels": kernels})
-            limit = _other_launch(kernels, target)
+            limit = _other_code(compiled) or _other_launch(kernels, target, export)
     about = {"name": target.name, "mangled": target.mangled, "grid": target.grid, "block": target.block}
-    attempt.write_json("profile.json", {**about, "limit": limit and attempt.scrubber.text(limit), "fault": fault})
+    outcome = {"compiled": compiled, "limit": limit and attempt.scrubber.text(limit), "fault": fault}
+    attempt.write_json("profile.json", {**about, "settings": _SETTINGS, **outcome})
 
 
 def _why_no_report(run: Run) -> str:
@@ -51,11 +59,21 @@ def _why_no_report(run: Run) -> str:
     return f'ncu said "{said[0]}"' if said else f"under ncu, {run.fault or 'the kernel was not launched'}"
 
 
-def _other_launch(kernels: list[dict[str, dict[str, dict[str, int]]]], target: Target) -> str | None:
+def _other_code(compiled: list[str]) -> str | None:
+    if not compiled:
+        return None
+    return f"under ncu, the program compiled or tuned {Path(compiled[0]).name} anew, so it did not run the timed code"
+
+
+def _other_launch(kernels: list[dict[str, dict[str, dict[str, int]]]], target: Target, export: Path) -> str | None:
     if not kernels:
         return "under ncu, the kernel was not launched"
     metrics = kernels[0]["metrics"]
     shape = [tuple(metrics[f"launch__{part}_dim_{axis}"]["value"] for axis in "xyz") for part in ("grid", "block")]
     if shape != [target.grid, target.block]:
         return f"ncu met a launch of grid {shape[0]} and block {shape[1]}, which is not the one captured"
+    for name, column, metric in launched.RESOURCES:
+        found, captured = metrics.get(metric, {}).get("value"), launched.amounts(export, target, column)
+        if found is not None and captured and found not in captured:
+            return f"ncu met a launch with {found:,.0f} {name}, and the captured one has {min(captured):,}"
     return None

@@ -54,6 +54,7 @@ def _time(context: Context, gated: Gated) -> dict[str, Any]:
         "batch": study.timing.batch,
         "graph": study.timing.graph,
         "floor_ns": run.floor_ns,
+        "compiled": [context.attempt.scrubber.symbol(name) for name in run.cache.compiled],
         "process_wall_ns": run.finished.wall_ns,
         "process_cpu_ns": run.finished.cpu_ns,
         "cpus": (report and report.cpus) or pinned_cpus(study) or process.allowed_cpus(),

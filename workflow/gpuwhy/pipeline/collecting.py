@@ -64,8 +64,8 @@ def _run_stage(plan: Plan, job: Job, context: Context) -> None:
         case "capture":
             capture.capture(context, gated(subject))
         case "profile" if job.target:
-            context.attempt.evidence(plan.path(job.needs[0])).path(capture.EXPORT)  # the launch was picked from it
-            profile.profile(context, gated(subject), job.target)
+            export = context.attempt.evidence(plan.path(job.needs[0])).path(capture.EXPORT)
+            profile.profile(context, gated(subject), job.target, export)
         case "sass":
             sass.sass(context, built(subject).build)
 
