@@ -1,0 +1,1 @@
+"""What the compiler made of a kernel: pure functions of its instructions."""

@@ -1,0 +1,28 @@
+"""The four questions, by name."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from gpuwhy.analysis.instructions.answer import Answer
+from gpuwhy.analysis.instructions.code import Code, Counters, prepare
+from gpuwhy.analysis.instructions.matrix_units import matrix_units
+from gpuwhy.analysis.instructions.spills import spills
+from gpuwhy.analysis.instructions.tail_control_flow import tail_control_flow
+from gpuwhy.analysis.instructions.vector_loads import vector_loads
+from gpuwhy.formats.profile import Executed
+from gpuwhy.formats.sass import Instruction, profiled
+
+QUESTIONS: Mapping[str, tuple[str, Callable[[Code], Answer]]] = {
+    "vector_loads": ("Are the loads vectorised?", vector_loads),
+    "spills": ("Does it spill?", spills),
+    "matrix_units": ("Does it use the matrix units?", matrix_units),
+    "tail_control_flow": ("Does the tail cost control flow?", tail_control_flow),
+}
+
+
+def answers(instructions: Sequence[Instruction], counters: Counters | None = None) -> dict[str, Answer]:
+    code = prepare(instructions, counters)
+    return {name: ask(code) for name, (_, ask) in QUESTIONS.items()}
+
+
+def answers_of_profile(executed: Sequence[Executed]) -> dict[str, Answer]:
+    return answers(profiled(executed), [each.counters for each in executed])
