@@ -20,6 +20,7 @@ _SCOPES: dict[str, Literal["local", "global"]] = {"local": "local", "global": "g
 # A value may have ncu's warning mark before it, and after it the count of its instances or the instances themselves.
 _VALUE = re.compile(r"(?:\(!\) *)?([^({%]*)%? *(?:\{[^{}]*\}|\((.*)\))?", re.DOTALL)
 _WHOLE_IN_BASE_UNITS = re.compile(r"gpu__time_duration\.sum|\w+_bytes\w*\.sum|launch__shared_mem_\w+")
+_BY_ADDRESS = re.compile(r"0x|\d[\d\W]{7,}: ")
 _SLOWEST_CLOCK_HZ = 1e6
 _OTHER_OUTPUT = {
     r'^"?(?:Address|Line No|#)"?[,;\t]"?(?:Address|Source)\b': (
@@ -163,7 +164,7 @@ def _looks_scaled(metric: str, value: float) -> bool:
 
 def _instances(cell: Cell, parts: str, by_launch: bool) -> dict[str, str]:
     """Instances printed with no keys can be told apart only in a graph or range, where they are its launches."""
-    if ncu_names.is_time_series(cell.metric) or parts.startswith("0x"):
+    if ncu_names.is_time_series(cell.metric) or _BY_ADDRESS.match(parts):
         return {}
     per_launch = by_launch and cell.metric.startswith(("launch__", "sm__maximum_", "smsp__maximum_"))
     return _listed(parts) if ": " in parts or (per_launch and "occupancy_per_" not in cell.metric) else {}

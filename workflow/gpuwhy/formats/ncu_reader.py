@@ -8,6 +8,7 @@ import json
 import re
 import sys
 from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,10 @@ from gpuwhy.formats.ncu_names import is_private, is_time_series
 _KINDS = {0: "kernel", 3: "graph"}  # by workload type; the others are ranges and command lists
 _LOWEST_ADDRESS = 1 << 20  # launch numbers, block sizes and shared-memory sizes are smaller
 _LABEL = re.compile(r"`\(.*\) (?=0x)")  # only newer readers put a label before a branch's target
+# An instruction's text takes 0.1 ms to get, so launches share a listing if their kernels agree in name, in every
+# address, and in this many instructions.
+_COMPARED_INSTRUCTIONS = 16
+_Listings = dict[tuple[object, ...], list[dict[str, Any]]]
 
 
 def main(report_path: str, output: str, folder: str | None = None) -> None:
@@ -23,15 +28,17 @@ def main(report_path: str, output: str, folder: str | None = None) -> None:
         sys.path.insert(0, folder)
     report = importlib.import_module("ncu_report").load_report(report_path)
     spans = [report.range_by_idx(i) for i in range(report.num_ranges())]
+    listings: _Listings = {}
     with Path(output).open("w") as stream:
         for span in spans:
             for i in range(span.num_actions()):
-                print(json.dumps(_launch(span.action_by_idx(i)), default=str), file=stream)
+                print(json.dumps(_launch(span.action_by_idx(i), listings), default=str), file=stream)
 
 
-def _launch(action: Any) -> dict[str, Any]:
+def _launch(action: Any, listings: _Listings) -> dict[str, Any]:
     metrics: dict[str, Any] = {}
     by_instruction: dict[str, Any] = {}
+    is_address = cache(partial(_is_address, action))
     for name in action.metric_names():
         if is_private(name):
             continue
@@ -40,7 +47,7 @@ def _launch(action: Any) -> dict[str, Any]:
         if is_time_series(name) or not metric.has_correlation_ids() or not (count := metric.num_instances()):
             continue
         key = _getter(metric.correlation_ids())
-        if _is_address(action, key(0)) or _is_address(action, key(count - 1)):
+        if is_address(key(0)) or is_address(key(count - 1)):
             by_instruction[name] = metric
         else:
             value = _getter(metric)
@@ -56,7 +63,7 @@ def _launch(action: Any) -> dict[str, Any]:
         "kind": _KINDS.get(workload, "range"),
         "metrics": metrics,
         "rules": list(rules),
-        "instructions": _instructions(action, by_instruction),
+        "instructions": _instructions(action, by_instruction, listings),
         "sources": {name: text for name, text in sources.items() if text},
     }
 
@@ -73,7 +80,7 @@ def _is_address(action: Any, key: object) -> bool:
     return isinstance(key, int) and key >= _LOWEST_ADDRESS and action.sass_by_pc(key).strip() not in ("", "N/A")
 
 
-def _instructions(action: Any, metrics: dict[str, Any]) -> list[dict[str, Any]]:
+def _instructions(action: Any, metrics: dict[str, Any], listings: _Listings) -> list[dict[str, Any]]:
     if not metrics:
         return []
     fullest = max(metrics.values(), key=lambda metric: metric.num_instances())
@@ -84,20 +91,22 @@ def _instructions(action: Any, metrics: dict[str, Any]) -> list[dict[str, Any]]:
         for i, value in enumerate(map(_getter(metric), range(metric.num_instances()))):
             if value:
                 counters.setdefault(address_of(i), {})[name] = value
-    first = min(counters)
-    instructions = []
-    for address in sorted(counters):
-        source = action.source_info(address)
-        instructions.append(
-            {
-                "offset": address - first,
-                "sass": _LABEL.sub("", action.sass_by_pc(address).strip()),
-                "file": source and source.file_name(),
-                "line": source and source.line(),
-                "counters": counters[address],
-            }
-        )
-    return instructions
+    addresses = tuple(sorted(counters))
+    spread = addresses[:: len(addresses) // _COMPARED_INSTRUCTIONS + 1]
+    kernel = (action.name(action.NameBase_MANGLED), addresses, *map(action.sass_by_pc, spread))
+    if kernel not in listings:
+        listings[kernel] = [_instruction(action, address, addresses[0]) for address in addresses]
+    return [{**item, "counters": counters[address]} for address, item in zip(addresses, listings[kernel], strict=True)]
+
+
+def _instruction(action: Any, address: int, first: int) -> dict[str, Any]:
+    source = action.source_info(address)
+    return {
+        "offset": address - first,
+        "sass": _LABEL.sub("", action.sass_by_pc(address).strip()),
+        "file": source and source.file_name(),
+        "line": source and source.line(),
+    }
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ def _converted(entry: dict[str, Any]) -> Launch:
         metrics=_numbers({name: metric["value"] for name, metric in metrics.items()}),
         instances={name: parts for name, parts in instances.items() if parts},
         members={key: function_name(name) for key, name in members.items() if name},
-        advice=tuple(_advice(rule) for rule in entry["rules"]),
+        advice=tuple(_advice(rule) for rule in entry["rules"] if not _is_only_a_table(rule)),
         instructions=tuple(
             Executed(item["offset"], item["sass"], item["file"], item["line"], _numbers(item["counters"]))
             for item in entry["instructions"]
@@ -84,6 +84,11 @@ def _converted(entry: dict[str, Any]) -> Launch:
 
 def _numbers(values: dict[str, Any]) -> dict[str, float]:
     return {name: value for name, value in values.items() if isinstance(value, int | float)}
+
+
+def _is_only_a_table(rule: dict[str, Any]) -> bool:
+    """ncu's pages do not count such a result."""
+    return "speedup_estimation" not in rule and not rule.get("rule_message", {}).get("message")
 
 
 def _advice(rule: dict[str, Any]) -> Advice:

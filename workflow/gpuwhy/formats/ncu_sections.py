@@ -7,6 +7,7 @@ from gpuwhy.formats.ncu_labels import BODIES, HEADERS
 from gpuwhy.formats.profile import Form
 
 _MOST_SECTIONS = 3  # past this, the full set is shorter to type
+_NO_LONGER_IN_A_SECTION = "smsp__sass_inst_executed_op_memory_"
 _PERCENT = r"\.avg\.pct_of_peak_sustained_"
 _SPACES = "(?:global|local)_op_(?:ld|st)"
 # Metrics that a section collects besides those with labels. Any other is asked for by name, which always works.
@@ -54,6 +55,8 @@ def option_for(metrics: Iterable[str], form: Form = "details") -> str:
 
 
 def _section(metric: str) -> str | None:
+    if metric.startswith(_NO_LONGER_IN_A_SECTION):
+        return None
     unlabelled = (section for section, pattern in _UNLABELLED.items() if re.fullmatch(pattern, metric))
     return _labelled(metric, HEADERS) or next(unlabelled, None) or _labelled(metric, BODIES)
 

@@ -132,6 +132,8 @@ def _rows(lines: list[str], header: _Header, end: int) -> Iterator[tuple[int, li
     index = header.index + 1
     while index < end:
         line, index = lines[index], index + 1
+        if id_at == 0 and not line.startswith('"') and (glued := starts.search(line)):
+            line = line[glued.start() :]
         number, cells = index, _split(line, header.delimiter)
         has_id = id_at is None or (id_at < len(cells) and _ID.fullmatch(cells[id_at]) is not None)
         ours = starts.match(line) is not None or (has_id and cells[process_at : process_at + 1] == [process])
@@ -147,6 +149,8 @@ def _rows(lines: list[str], header: _Header, end: int) -> Iterator[tuple[int, li
             yield number, cells
         elif header.layout == "raw" and process is None and _is_units(cells, name_at):
             yield number, cells + [""] * (len(keys) - len(cells))
+        elif ours and whole:
+            raise TableError(number, "the row names no kernel; save the CSV again from ncu")
         elif ours or (index == len(lines) and re.fullmatch(r'"\d*(?:",?(?:"\d*)?)?', line)):
             raise TableError(number, "the row is cut short; copy the file again, or delete that launch's rows")
 
