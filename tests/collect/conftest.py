@@ -18,7 +18,7 @@ class OnStandIns(projects.Project):
         self.write("study.yaml", "name: demo\n" + study)
         config = {"study": self.folder / "study.yaml", "results": self.folder / "results", "evidence": "live"}
         self.plan, _ = workflow.plan_study(config)
-        if stage in ("profile", "claims"):
+        if stage in ("profile", "claims", "report"):
             self._finish("select")
             self.plan.add_profiles()
             self._finish("profile")

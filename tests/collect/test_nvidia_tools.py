@@ -47,6 +47,7 @@ def test_sass_has_source_lines_registers_and_spills(tmp_path, settings):
     assert kernels["spilling"]["registers"] > kernels["lean"]["registers"] > 0
     listing = (folder / kernels["lean"]["listing"]).read_text()
     assert '"<study>/k.cu", line 5' in listing
+    assert ".entry spilling(" in (folder / kernels["spilling"]["ptx"]).read_text()
     (built,) = map(files.read_json, project.results.glob("live/build/*/*/build.json"))
     assert "-lineinfo" in built["flags"]
     assert built["version"][0].isdigit()

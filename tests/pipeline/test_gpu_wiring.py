@@ -108,10 +108,8 @@ def test_a_changed_driver_measures_again(project):
 
 def test_rerunning_one_variants_capture_redoes_what_follows_from_it(project):
     ran = project.jobs_run_by(lambda: project.run("--rerun", "capture", "--variant", "other"))
-    assert (
-        ran
-        == {(stage, "other") for stage in ("capture", "stats", "diagnose", "profile")} | {("select", None)} | PUBLISHING
-    )
+    shared = {("select", None), ("sass", None)}
+    assert ran == {(stage, "other") for stage in ("capture", "stats", "diagnose", "profile")} | shared | PUBLISHING
 
 
 def test_rerunning_the_timing_diagnoses_again_and_profiles_nothing(project):

@@ -44,6 +44,8 @@ def of_subject(facts: Facts) -> Iterator[str]:
             yield f"There are no counters for {profiled['name']}: {profiled['limit']}. Then rerun the profile stage."
     if facts.sass and facts.sass["limit"]:
         yield f"There is no SASS: {facts.sass['limit']}."
+    if facts.sass and (omitted := facts.sass.get("omitted")):
+        yield f"The SASS leaves out {counted(omitted, 'kernel')}: those that took the least time, or did not run."
 
 
 def _of_timing(facts: Facts) -> Iterator[str]:

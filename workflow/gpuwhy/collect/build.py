@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 from gpuwhy import bundled
@@ -64,7 +65,12 @@ def _nvcc(context: Context, subject: Subject, settings: Build, arch: str) -> lis
     targets = {f"{Path(source).stem}.cubin": ["-cubin", source] for source in settings.cuda}
     for name, inputs in ({settings.executable: list(settings.cuda)} if settings.executable else targets).items():
         output = context.attempt.private(f"bin/{name}").absolute()
-        _run(context, subject, [str(found.path), *inputs, *flags, "-o", str(output)], {})
+        # An executable holds its own PTX. A cubin's is among the compiler's intermediate files.
+        steps = Path(tempfile.mkdtemp(dir=context.scratch))
+        keep = [] if settings.executable else ["--keep", f"--keep-dir={steps}"]
+        _run(context, subject, [str(found.path), *inputs, *flags, *keep, "-o", str(output)], {})
+        if ptx := min(steps.glob("*.ptx"), default=None):
+            shutil.move(ptx, context.attempt.private(f"bin/{output.stem}.ptx"))
     return flags
 
 

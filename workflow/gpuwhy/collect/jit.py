@@ -42,8 +42,7 @@ class Cache:
     given: dict[str, str] = field(default_factory=dict)  # the checksum of each file of code, before the process ran
 
     def code(self) -> list[str]:
-        found = (path.relative_to(self.folder) for path in self.folder.rglob("*") if path.is_file())
-        return sorted(p.as_posix() for p in found if p.name.endswith(_CODE_ENDINGS) or p.parts[0] == "torch")
+        return code_in(self.folder)
 
     def keep(self, context: Context) -> None:
         """As one file, since a cache may have thousands."""
@@ -55,6 +54,11 @@ class Cache:
     def use(self) -> Use:
         loaded = [name for name in self.given if (path := self.folder / name).exists() and path.stat().st_atime > 0]
         return Use([name for name in self.code() if files.sha256(self.folder / name) != self.given.get(name)], loaded)
+
+
+def code_in(folder: Path) -> list[str]:
+    found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return sorted(path.as_posix() for path in found if path.name.endswith(_CODE_ENDINGS) or path.parts[0] == "torch")
 
 
 def elsewhere(built: Built) -> list[str]:

@@ -1,50 +1,84 @@
-"""The sass stage: the kept binaries' instructions, with source lines, registers and spills."""
+"""The sass stage: the instructions of built and JIT kernels, with source lines, registers, spills and PTX."""
 
-import tempfile
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict
-from pathlib import Path
+from functools import partial
+from typing import Any
 
-from gpuwhy.collect.context import Context, binaries
-from gpuwhy.errors import GpuwhyError
+from gpuwhy import files
+from gpuwhy.collect import cubins, ptx
+from gpuwhy.collect.context import Context
+from gpuwhy.collect.cubins import Captured, Cubin
+from gpuwhy.evidence.attempt import Attempt
 from gpuwhy.evidence.record import Evidence
 from gpuwhy.formats import sass as listing
-from gpuwhy.toolchain import process, tools
+from gpuwhy.toolchain import binaries, tools
 
-_EM_CUDA = (190).to_bytes(2, "little")  # a cubin's machine type, at byte 18 of its ELF header
-
-
-def sass(context: Context, build: Evidence) -> None:
-    attempt, kernels = context.attempt, []
-    absent = [name for name in ("cuobjdump", "nvdisasm") if tools.find(name) is None]
-    limit = f"{' and '.join(absent)} could not be found; {tools.INSTALL_HINT}" if absent else None
-    for name in [] if absent else binaries(build):
-        for cubin in _cubins(context, build.path(name).absolute()):
-            usage = _run(context, "cuobjdump", "--dump-resource-usage", str(cubin))
-            text = attempt.scrubber.symbol(_run(context, "nvdisasm", "--print-code", "--print-line-info", str(cubin)))
-            if found := listing.kernels(attempt.scrubber.symbol(usage), text):
-                file = f"{cubin.stem}.sass"
-                (attempt.folder / file).write_text(text, encoding="utf-8")
-                kernels += [{**asdict(kernel), "listing": file} for kernel in found]
-    if not kernels and limit is None:
-        limit = "the kept binaries hold no SASS: their kernels are compiled at run time, or are in a library"
-    attempt.write_json("sass.json", {"kernels": kernels, "limit": limit})
+# A program may link a library of thousands of kernels, and an archive should stay small.
+MOST_KERNELS = 100
+MOST_PTX_BYTES = 4 << 20  # of one file
+_BANNER = re.compile(r"^(?=//-{8,} )", re.MULTILINE)  # nvdisasm starts each section with one
+_CODE = re.compile(r"//-+ \.text\.(\S+)")
+_NO_SASS = (
+    "neither the build nor the JIT cache holds any: the kernels are in a library or a program that was built elsewhere"
+)
 
 
-def _cubins(context: Context, binary: Path) -> list[Path]:
-    with binary.open("rb") as stream:
-        if stream.read(20)[18:] == _EM_CUDA:
-            return [binary]
-    folder = Path(tempfile.mkdtemp(dir=context.scratch))
-    argv = [str(tools.require("cuobjdump", "read SASS").path), "--extract-elf", "all", str(binary)]
-    context.attempt.ran(argv, process.run(argv, cwd=folder).text)  # it fails on a file with no device code: no cubins
-    return sorted(folder.glob("*.cubin"))
+def sass(context: Context, build: Evidence, captures: Sequence[Captured]) -> None:
+    """`captures` are those of the build's subjects. With no GPU there are none, and only the build is listed."""
+    attempt = context.attempt
+    if absent := [name for name in ("cuobjdump", "nvdisasm") if tools.find(name) is None]:
+        limit = f"{' and '.join(absent)} could not be found; {tools.INSTALL_HINT}"
+        attempt.write_json("sass.json", {"kernels": [], "omitted": 0, "limit": limit})
+        return
+    found = [*cubins.of_build(context, build, partial(_log, attempt)), *cubins.of_jit(context, captures)]
+    time_ns = sum((captured.time_ns for captured in captures), Counter[str]())
+    ranked = sorted(((cubin, name) for cubin in found for name in cubin.functions), key=lambda pair: -time_ns[pair[1]])
+    kernels: list[dict[str, Any]] = []
+    for cubin in found:
+        if names := [name for holder, name in ranked[:MOST_KERNELS] if holder is cubin]:
+            kernels += _listed(attempt, cubin, names)
+    omitted = len(ranked[MOST_KERNELS:])
+    attempt.write_json("sass.json", {"kernels": kernels, "omitted": omitted, "limit": None if kernels else _NO_SASS})
 
 
-def _run(context: Context, name: str, *arguments: str) -> str:
-    tool = tools.require(name, "read SASS")
-    context.attempt.tools[name] = tool.version
-    finished = process.run([str(tool.path), *arguments])
-    context.attempt.ran([name, *arguments], finished.stderr.decode(errors="replace"))
-    if finished.fault:
-        raise GpuwhyError(f"{arguments[-1]}: {name} {tool.version} {finished.fault}; use one as new as the compiler")
-    return finished.stdout.decode(errors="replace")
+def _listed(attempt: Attempt, cubin: Cubin, names: Collection[str]) -> Iterator[dict[str, Any]]:
+    clean, log = attempt.scrubber.symbol, partial(_log, attempt)
+    text = clean(_only(names, binaries.listing(cubin.path, log)))
+    file = _write(attempt, f"{cubin.stem}.sass", text)
+    sources = [*(path.read_text(errors="replace") for path in cubin.ptx), ptx.embedded(cubin.path.read_bytes()) or ""]
+    sources = [source for source in sources if len(source) <= MOST_PTX_BYTES]
+    subjects = {clean(name): cubin.functions[name] for name in names}
+    for kernel in listing.kernels(clean(binaries.resource_usage(cubin.path, log)), text):
+        if kernel.mangled in subjects:
+            source = next((source for source in sources if ptx.defines(source, kernel.mangled)), None)
+            yield {
+                **asdict(kernel),
+                "listing": file,
+                "ptx": source and _write(attempt, f"{cubin.stem}.ptx", ptx.cleaned(source, clean)),
+                "subjects": subjects[kernel.mangled],
+            }
+
+
+def _only(names: Collection[str], text: str) -> str:
+    """The listing without the code of other functions."""
+    sections = [(_CODE.match(section), section) for section in _BANNER.split(text)]
+    return "".join(section for code, section in sections if code is None or code[1] in names)
+
+
+def _write(attempt: Attempt, name: str, text: str) -> str:
+    """Returns the file's name, which is numbered where other text already has the one asked for."""
+    stem, _, ending = name.rpartition(".")
+    content, copies = text.encode("utf-8", "backslashreplace"), 1
+    while (path := attempt.folder / name).exists() and path.read_bytes() != content:
+        copies += 1
+        name = f"{stem}-{copies}.{ending}"
+    files.write_bytes(path, content)
+    return name
+
+
+def _log(attempt: Attempt, tool: tools.Tool, arguments: Sequence[str], printed: str) -> None:
+    attempt.tools[tool.name] = tool.version
+    attempt.ran([tool.name, *arguments], printed)

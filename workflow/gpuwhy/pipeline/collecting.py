@@ -51,7 +51,7 @@ def _run_stage(plan: Plan, job: Job, context: Context) -> None:
     def gated(subject: Subject) -> Gated:
         return Gated(subject, built(subject).build, context.attempt.evidence(plan.path(plan.job("gate", subject))))
 
-    from gpuwhy.collect import build, capture, gate, profile, sass, timing
+    from gpuwhy.collect import build, capture, cubins, gate, profile, sass, timing
 
     subject = job.subjects[0]
     match job.stage:
@@ -67,7 +67,12 @@ def _run_stage(plan: Plan, job: Job, context: Context) -> None:
             export = context.attempt.evidence(plan.path(job.needs[0])).path(capture.EXPORT)
             profile.profile(context, gated(subject), job.target, export)
         case "sass":
-            sass.sass(context, built(subject).build)
+            captures = [
+                cubins.Captured.of(gated(need.subjects[0]), context.attempt.evidence(plan.path(need)))
+                for need in job.needs
+                if need.stage == "capture"
+            ]
+            sass.sass(context, built(subject).build, captures)
 
 
 def _check_unchanged(plan: Plan, names: list[str]) -> None:

@@ -47,6 +47,10 @@ class Job:
         }
 
 
+def _raw_name(stage: str, label: str, key: str) -> str:
+    return f"{stage}/{keys.slug(label)}-{key}"
+
+
 class Plan:
     def __init__(self, situation: Situation) -> None:
         self.situation, self.study, self.results = situation, situation.study, Path(situation.results)
@@ -142,7 +146,7 @@ class Plan:
     ) -> Job:
         situation = self.situation
         key = keys.measurement_key(stage, settings)
-        name = f"{stage}/{keys.slug(label)}-{key}"
+        name = _raw_name(stage, label, key)
         done = DONE
         if situation.machine:
             done = f"done-{keys.digest(situation.machine, programs, sorted(job.done for job in needs))}.json"
@@ -207,9 +211,22 @@ class Plan:
             stats = self._derived("stats", subject.label, None, [capture], subject)
             self._derived("diagnose", subject.label, None, [stats, self.job("timing", subject)], subject)
         for build in self.at("build"):
-            if build.subjects[0].build:
-                label = build.name.removeprefix("build/").removesuffix(f"-{build.key}")
-                self._raw("sass", label, build.key, [build], build.subjects)
+            self._plan_sass(build)
+
+    def _plan_sass(self, build: Job) -> None:
+        """One job lists a build with the JIT kernels that its subjects launched, or the build alone with no GPU."""
+        situation = self.situation
+        label = build.name.removeprefix("build/").removesuffix(f"-{build.key}")
+        captures = [self.job("capture", subject) for subject in build.subjects]
+        with_jit = build.key, sorted(capture.key for capture in captures)
+
+        def is_available(settings: object) -> bool:
+            return _raw_name("sass", label, keys.measurement_key("sass", settings)) in situation.available
+
+        if situation.machine["gpu"] if situation.machine else is_available(with_jit):
+            self._raw("sass", label, with_jit, [build, *captures], build.subjects)
+        elif build.subjects[0].build and (is_available(build.key) or not situation.recording):
+            self._raw("sass", label, build.key, [build], build.subjects)
 
     def _plan_selection(self) -> Job | None:
         if self.study.device != "cuda":
