@@ -132,3 +132,23 @@ KERNEL data_branch(const float* x, float* y, int n) {
     if (v > 0) y[i * 1024 + INDEX] = v;
   } while (++i < n);
 }
+
+KERNEL scalar_tail(const float* __restrict__ x, float* __restrict__ y, int n) {
+  int i = 4 * INDEX;
+  if (i + 3 < n) {
+    float4 v = *reinterpret_cast<const float4*>(x + i);
+    *reinterpret_cast<float4*>(y + i) = make_float4(2 * v.x, 2 * v.y, 2 * v.z, 2 * v.w);
+  } else {
+    for (; i < n; ++i) y[i] = 2 * x[i];
+  }
+}
+
+KERNEL block_sum(const float* x, float* y) {
+  __shared__ float part[256];
+  part[threadIdx.x] = x[INDEX];
+  for (int half = blockDim.x / 2; half; half /= 2) {
+    __syncthreads();
+    if (threadIdx.x < half) part[threadIdx.x] += part[threadIdx.x + half];
+  }
+  if (threadIdx.x < 2) y[2 * blockIdx.x + threadIdx.x] = part[0];
+}

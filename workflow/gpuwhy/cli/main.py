@@ -68,6 +68,23 @@ def parser() -> argparse.ArgumentParser:
     stats.add_argument("--report", "-r", metavar="NAME", action="append", help="such as cuda_api_sum (default: all)")
     stats.add_argument("--format", "-f", choices=["table", "csv", "json"], default="table")
 
+    sass = command(
+        "sass",
+        "instructions:sass",
+        "Say whether a kernel's loads are vectorised, it spills, it uses the matrix units, and what its tail costs.",
+        json=True,
+    )
+    sass.add_argument(
+        "file", metavar="FILE", type=Path, help="a cubin, executable, library, saved listing or Nsight Compute report"
+    )
+    sass.add_argument("--kernel", metavar="NAME", help="such as scale, scale<4> or a mangled name (default: all)")
+    sass.add_argument("--arch", metavar="sm_90", help="default: the newest that FILE holds")
+    sass.add_argument("--against", metavar="OLD", type=Path, help="compare with this file's code, by source line")
+    sass.add_argument("--against-kernel", metavar="NAME", help="compare with this kernel, of OLD or else of FILE")
+    sass.add_argument("--listing", action="store_true", help="also show each instruction, under its source line")
+    sass.add_argument("--ptx", action="store_true", help="also show the kernel's PTX")
+    sass.add_argument("--html", metavar="FILE", type=Path, help="write a page")
+
     verify = command("verify", "audit:verify_command", "Check results or an archive against the manifest.", json=True)
     verify.add_argument("path", metavar="PATH", type=Path, help="results/NAME, or an archive")
 

@@ -80,12 +80,30 @@ class Figure:
 
 
 @dataclass(frozen=True)
+class Listing:
+    text: str  # shown as it is, in a fixed-width font
+
+
+@dataclass(frozen=True)
+class Pane:
+    title: str
+    source: str | None
+    lines: Sequence[tuple[str, bool]]  # each line's text, and whether it differs from the other pane
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    headers: tuple[str, str]
+    rows: Sequence[tuple[Pane | None, Pane | None]]
+
+
+@dataclass(frozen=True)
 class Folded:
     summary: str
     blocks: Sequence["Block"]
 
 
-Block = Heading | Paragraph | Bullets | Terms | Table | Figure | Folded
+Block = Heading | Paragraph | Bullets | Terms | Table | Figure | Listing | SideBySide | Folded
 
 
 def figures(content: Sequence[Block]) -> Iterator[Figure]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from urllib.parse import quote
 
 from gpuwhy.report import blocks as b
+from gpuwhy.report.instructions_columns import columns
 
 # An underscore inside a word has no meaning in Markdown, and names are full of them.
 _SPECIAL = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
@@ -35,6 +36,12 @@ def _text(text: b.Text) -> str:
     return _LIST_MARK.sub(r"\1\\\2", "".join(map(_span, b.spans(text))).strip())
 
 
+def _fenced(text: str) -> str:
+    """The fence is longer than any run of backticks in the text, so the text can't close it."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text.rstrip()}\n{fence}"
+
+
 def _blocks(content: Sequence[b.Block], figure_folder: str) -> Iterator[str]:
     for block in content:
         match block:
@@ -54,6 +61,10 @@ def _blocks(content: Sequence[b.Block], figure_folder: str) -> Iterator[str]:
                 yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
             case b.Figure():
                 yield f"![{_escaped(block.name)}]({quote(figure_folder)}/{block.name}.svg)\n\n{_escaped(block.caption)}"
+            case b.Listing():
+                yield _fenced(block.text)
+            case b.SideBySide():
+                yield _fenced(columns(block))
             case b.Folded():
                 yield f"**{_escaped(block.summary)}**"
                 yield from _blocks(block.blocks, figure_folder)

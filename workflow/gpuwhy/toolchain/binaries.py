@@ -1,5 +1,6 @@
 """Get the device code out of a cubin, fatbin, object, executable, library or JIT cache file."""
 
+import shutil
 import struct
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -78,6 +79,18 @@ def listing(cubin: Path, log: Log | None = None) -> str:
 
 def resource_usage(cubin: Path, log: Log | None = None) -> str:
     return _output("cuobjdump", ["--dump-resource-usage"], cubin, log)
+
+
+def demangled(names: Sequence[str], scratch: Path) -> dict[str, str]:
+    """Where there is no c++filt, each name stays as it is."""
+    plain = list(names)
+    if any(name.startswith("_Z") for name in names) and (program := shutil.which("c++filt")):
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=scratch) as given:
+            given.write("".join(f"{name}\n" for name in names))
+            given.flush()
+            lines = process.run([program], stdin=Path(given.name)).stdout.decode(errors="replace").splitlines()
+        plain = lines if len(lines) == len(names) else plain
+    return dict(zip(names, plain, strict=True))
 
 
 def _output(name: str, options: list[str], cubin: Path, log: Log | None) -> str:

@@ -3,14 +3,15 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
 from typing import Literal, TypeVar
 
 from gpuwhy.analysis.instructions.code import prepare
 from gpuwhy.analysis.instructions.matrix_units import is_matrix
 from gpuwhy.analysis.instructions.pairing import pair, source_line
 from gpuwhy.formats.sass_instruction import JUMPS, Instruction
+from gpuwhy.formats.sass_listing import INSTRUCTION_BYTES
 
 FORMS_KEPT = 2  # a mnemonic with more forms of operands than this, as in an unrolled loop, becomes one run
 _NUMBERED = re.compile(r"\b(U?[RP]|S?B)\d+\b")
@@ -81,7 +82,7 @@ def compare(
     sources_after: Mapping[str, str] | None = None,
 ) -> Comparison:
     """Each side's sources map a file's path or name to its text. Give both where the file is the same."""
-    old, new = prepare(before).instructions, prepare(after).instructions
+    old, new = _comparable(before), _comparable(after)
     old_sources, new_sources = sources_before or {}, sources_after or {}
     rows = []
     by_line = all(any(each.place for each in side) for side in (old, new))
@@ -94,12 +95,31 @@ def compare(
             ]
             rows.append(_row(None, left[a] if a else [], right[b] if b else [], *where))
         if None in left or None in right:
-            rows.append(_row("No source line", left.get(None, []), right.get(None, [])))
+            rows.append(_row("Code with no source line", left.get(None, []), right.get(None, [])))
     else:
         kinds = _grouped(old, _kind), _grouped(new, _kind)
         present = [kind for kind in _KINDS if kind in kinds[0] or kind in kinds[1]]
         rows = [_row(kind, kinds[0].get(kind, []), kinds[1].get(kind, [])) for kind in present]
     return Comparison("line" if by_line else "kind", len(old), len(new), _mnemonics(old, new), tuple(rows))
+
+
+def _comparable(instructions: Sequence[Instruction]) -> list[Instruction]:
+    """With no return addresses, and with no line for the compiler's own subroutines, such as a slow division.
+
+    A profile puts those on the line of the kernel's closing brace.
+    """
+    code = list(prepare(instructions).instructions)
+    calls = [each for each in code if each.opcode == "CALL"]
+    returns = {hex(each.offset + INSTRUCTION_BYTES) for each in calls}
+    for i, each in enumerate(code):
+        if each.opcode == "MOV" and each.operands[-1:] and each.operands[-1] in returns:
+            code[i] = replace(each, operands=(*each.operands[:-1], "…"))
+    called = {each.target for each in calls}
+    starts = [i for i, each in enumerate(code) if i and each.offset in called and not code[i - 1].conditions]
+    for start, stop in reversed(list(pairwise([*starts, len(code)]))):
+        if len({each.place for each in code[start - 1 : stop]}) == 1:
+            code[start:stop] = [replace(each, file=None, line=None) for each in code[start:stop]]
+    return code
 
 
 def _grouped(code: Sequence[Instruction], key: Callable[[Instruction], Key]) -> dict[Key, list[Instruction]]:

@@ -1,7 +1,7 @@
-"""Find the code that handles what an unrolled or vectorised loop leaves over.
+"""Find the code that handles what unrolled or vectorised code leaves over.
 
-It is a loop, or a stretch that may be skipped, beside the main loop. It does a fraction of the same work, through the
-same pointers.
+It is a loop, or a stretch that may be skipped, beside the main code. It does the same work through the same pointers,
+but less of it at a time, or with narrower accesses.
 """
 
 import re
@@ -19,7 +19,7 @@ _ARITHMETIC = re.compile(r"([FDH])(?:ADD|MUL|FMA)2?|(MUFU|FMNMX|[HID]MMA)")
 class Remainder:
     instructions: Sequence[int]
     is_loop: bool
-    main: Loop
+    main: int  # the first instruction of the code that it completes
 
 
 @dataclass(frozen=True)
@@ -27,43 +27,59 @@ class _Work:
     moved: Counter[tuple[str, bool]]  # bytes a thread, by space and direction
     arithmetic: Counter[str]
     pointers: int
+    widest_bytes: int  # of its global accesses
 
-    def is_fraction_of(self, whole: "_Work") -> bool:
-        if self.moved.keys() != whole.moved.keys() or self.arithmetic.keys() != whole.arithmetic.keys():
+    @property
+    def is_vectorised(self) -> bool:
+        """Eight bytes may be one double or one pointer, unless the arithmetic is narrower."""
+        return self.widest_bytes > 8 or (self.widest_bytes == 8 and not self.arithmetic.keys().isdisjoint("FH"))
+
+    def completes(self, main: "_Work", main_is_loop: bool) -> bool:
+        if self.moved.keys() != main.moved.keys() or self.arithmetic.keys() != main.arithmetic.keys():
             return False
-        if self.pointers and whole.pointers and not self.pointers & whole.pointers:
+        if self.pointers and main.pointers and not self.pointers & main.pointers:
             return False
-        ratios = {whole.moved[key] / size for key, size in self.moved.items()}
-        ratios = ratios or {whole.arithmetic[key] / count for key, count in self.arithmetic.items()}
-        return len(ratios) == 1 and min(ratios) > 1
+        ratios = {main.moved[key] / size for key, size in self.moved.items()}
+        ratios = ratios or {main.arithmetic[key] / count for key, count in self.arithmetic.items()}
+        if len(ratios) != 1 or self.widest_bytes > main.widest_bytes:
+            return False
+        return self.widest_bytes < main.widest_bytes or (main_is_loop and min(ratios) > 1)
+
+
+@dataclass(frozen=True)
+class _Part:
+    instructions: Sequence[int]
+    within: Loop | None
+    is_loop: bool
+    work: _Work
 
 
 def find_remainders(flow: Flow, origins: Origins) -> list[Remainder]:
-    parents = {loop: flow.parent(loop) for loop in flow.loops}
-    works = {loop: _work(flow, origins, flow.inside(loop)) for loop in flow.loops}
-    largest_first = sorted(flow.loops, key=lambda loop: -len(flow.inside(loop)))
-    candidates = [(flow.inside(loop), parents[loop], True) for loop in largest_first]
-    candidates += [(stretch, flow.loop_of(stretch[0]), False) for stretch in _stretches(flow)] if flow.loops else []
+    def part(indices: Sequence[int], loop: Loop | None = None) -> _Part:
+        within = flow.parent(loop) if loop else flow.loop_of(indices[0])
+        return _Part(indices, within, loop is not None, _work(flow, origins, indices))
+
+    loops = sorted((part(flow.inside(loop), loop) for loop in flow.loops), key=lambda each: -len(each.instructions))
+    stretches = [part(stretch) for stretch in _stretches(flow)]
+    stretches = [each for each in stretches if each.work.moved or each.work.arithmetic.total() > 1]
+    mains = loops + [each for each in stretches if each.work.is_vectorised]
     found: list[Remainder] = []
     taken: set[int] = set()
-    for indices, parent, is_loop in candidates:
-        work = _work(flow, origins, indices)
-        if not taken.isdisjoint(indices) or not (is_loop or work.moved or work.arithmetic.total() > 1):
-            continue
-        for main in largest_first:
-            if parents[main] == parent and work.is_fraction_of(works[main]):
-                found.append(Remainder(indices, is_loop, main))
-                taken.update(indices)
-                break
+    for each in loops + stretches:
+        beside = (main for main in mains if main.within == each.within and taken.isdisjoint(each.instructions))
+        if main := next((main for main in beside if each.work.completes(main.work, main.is_loop)), None):
+            found.append(Remainder(each.instructions, each.is_loop, main.instructions[0]))
+            taken.update(each.instructions)
     return found
 
 
 def _stretches(flow: Flow) -> Iterator[list[int]]:
     """Blocks that a branch or an exit may skip, and then the instructions of one block that share a guard."""
-    for block in flow.blocks[1:]:
-        before = block.start - 1
-        if flow.leaves(before) and flow.code[before].conditions and flow.jumps.get(before, block.stop) >= block.stop:
-            yield [i for i in block if not flow.leaves(i)] or [block.start]
+    for block, sources in zip(flow.blocks, flow.predecessors, strict=True):
+        if len(sources) == 1 and flow.code[branch := flow.blocks[sources[0]][-1]].conditions:
+            ends_loop = flow.jumps.get(branch, branch + 1) <= branch
+            if flow.leaves(branch) and not ends_loop:
+                yield [i for i in block if not flow.leaves(i)] or [block.start]
     for block in flow.blocks:
         guarded = defaultdict(list)
         for i in block:
@@ -75,13 +91,14 @@ def _stretches(flow: Flow) -> Iterator[list[int]]:
 def _work(flow: Flow, origins: Origins, indices: Sequence[int]) -> _Work:
     moved: Counter[tuple[str, bool]] = Counter()
     arithmetic: Counter[str] = Counter()
-    pointers = 0
+    pointers = widest = 0
     for i in indices:
         each = flow.code[i]
         if each.space in ("global", "shared", "generic") and each.bytes_per_thread:
             moved[each.space, each.stores] += each.bytes_per_thread
+            widest = max(widest, each.bytes_per_thread * (each.space != "shared"))
             for operand in each.operands:
                 pointers |= origins.of(i, operand) & PARAMETERS if "[" in operand else 0
         elif (kind := _ARITHMETIC.fullmatch(each.opcode)) and "-RZ" not in each.operands[1:2]:  # that one is a move
             arithmetic[kind[1] or kind[2]] += 1
-    return _Work(moved, arithmetic, pointers)
+    return _Work(moved, arithmetic, pointers, widest)

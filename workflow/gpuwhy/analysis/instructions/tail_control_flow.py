@@ -49,7 +49,7 @@ def tail_control_flow(code: Code) -> Answer:
     parts = [
         counted(counts[key], noun) + where
         for key, noun, where in (
-            ("bounds_guards", "bounds guard", " paid once a thread"),
+            ("bounds_guards", "bounds guard", " outside any loop"),
             ("guards_in_loops", "bounds guard", " inside a loop"),
             ("remainder_loops", "remainder loop", ""),
             ("remainder_blocks", "remainder block", ""),
@@ -98,10 +98,10 @@ def _loop_tests(flow: Flow) -> Iterator[int]:
 
 
 def _selectors(code: Code) -> Iterator[int]:
-    """What chooses between a main loop and its remainders: the branch that may skip each."""
+    """What chooses between the main code and its remainders: the branch that may skip each."""
     flow = code.flow
     for remainder in code.remainders:
-        for start in (remainder.instructions[0], flow.blocks[remainder.main.header].start):
+        for start in (remainder.instructions[0], remainder.main):
             before = next((i for i in range(start - 1, -1, -1) if flow.leaves(i)), None)
             if before is not None and flow.code[before].conditions and flow.jumps.get(before, start + 1) > start:
                 yield before

@@ -41,6 +41,8 @@ def vector_loads(code: Code) -> Answer:
     sentence = f"{counted(len(loads), 'global load')}: {listed(parts)}."
     if len(widths) == 1 and not bulk:
         sentence = f"{counted(len(loads), 'global load')} of {min(widths)} bits."
+    elif not widths:
+        sentence = f"The tensor memory accelerator loads whole tiles, in {counted(len(bulk), 'instruction')}."
     if counts["async_copies"]:
         sentence += f" `LDGSTS` takes {counts['async_copies']:,} straight to shared memory."
     if bulk and (code.executed is None or code.ran(bulk)):
@@ -68,7 +70,8 @@ def _weights(code: Code, sizes: dict[int, int]) -> tuple[dict[int, float], str]:
     left_over = {i for remainder in code.remainders for i in remainder.instructions}
     if main := [i for i in sizes if code.flow.loop_of(i) and i not in left_over]:
         return {i: sizes[i] for i in main}, "in one pass of its main loops"
-    return dict(sizes), "in the listing"
+    main = [i for i in sizes if i not in left_over]
+    return {i: sizes[i] for i in main}, "outside its remainder code" if left_over else "in the listing"
 
 
 def _kind(code: Code, load: int, size: int) -> Kind:
