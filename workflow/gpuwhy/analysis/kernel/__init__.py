@@ -1,0 +1,1 @@
+"""Diagnose a kernel from its counters: what limits it, and what each fix would save."""

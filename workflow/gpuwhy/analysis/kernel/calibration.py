@@ -1,0 +1,191 @@
+"""Build a launch's Demand from its counters, so that it takes the time that the launch took."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from gpuwhy.analysis.kernel import metrics as m
+from gpuwhy.analysis.kernel import waits
+from gpuwhy.analysis.kernel.demand import BEST_OVERLAP, LATENCY, LOADED_LATENCY, UNITS, Demand
+from gpuwhy.analysis.kernel.kernel import Kernel
+
+# Without these no ceiling is known, and so no saving of the whole kernel.
+NEEDS = (m.DURATION, m.CYCLES, m.SM_CYCLES, m.SM_THROUGHPUT, m.MEMORY_THROUGHPUT)
+
+# Measured on an H100.
+BLOCK_START_CYCLES = 1.2  # for the whole GPU
+TURNAROUND_CYCLES = 400  # from a block's end to the start of the next in its place
+NEAR_TRIP_CYCLES = 25
+MOST_START_NS = 2_500
+
+USUAL_NEAR_CYCLES = 4  # of short-scoreboard stall an instruction, where the instructions are unknown
+USUAL_COMPUTE_CYCLES = 5  # an instruction, where the stall reasons are unknown
+# A unit this busy is what holds up a slow kernel. Scattered requests never get a memory near its peak.
+SATURATED, SATURATED_BY_SCATTER = 0.8, 0.55
+FEW_WARPS = 0.4  # of an SM's slots: with fewer, a scheduler now and then has no warp ready
+
+# These states are queues, or follow from other warps' delays. The rest would remain for a warp that ran alone.
+_QUEUES = frozenset(["not_selected", "math_pipe_throttle", "mio_throttle", "lg_throttle", "tex_throttle", "drain"])
+_MODELLED = frozenset(["long_scoreboard", "short_scoreboard", "barrier"])
+_PIPES = {
+    "issue": ("sm__issue_active", "sm__inst_issued", "smsp__issue_active"),
+    "fp64": ("sm__pipe_fp64_cycles_active", "sm__inst_executed_pipe_fp64"),
+    "fma": ("sm__pipe_fma_cycles_active", "sm__pipe_fmaheavy_cycles_active", "sm__inst_executed_pipe_fma"),
+    "alu": ("sm__pipe_alu_cycles_active", "sm__inst_executed_pipe_alu"),
+    "xu": ("sm__inst_executed_pipe_xu",),
+    "lsu": ("sm__inst_executed_pipe_lsu", "l1tex__lsuin_requests"),
+    "tensor": ("sm__pipe_tensor_cycles_active",),
+    "crossbar": ("l1tex__m_l1tex2xbar_req_cycles_active", "l1tex__m_xbar2l1tex_read_sectors"),
+    "l1": ("l1tex__data_pipe_lsu_wavefronts", "l1tex__lsu_writeback_active", "l1tex__data_pipe_tex_wavefronts"),
+}
+
+
+def is_possible(kernel: Kernel) -> bool:
+    return kernel.has(*NEEDS) and min(kernel[m.DURATION], kernel[m.CYCLES], kernel[m.SM_CYCLES]) > 0
+
+
+def cycle_ns(kernel: Kernel) -> float:
+    return kernel[m.DURATION] / kernel[m.CYCLES]
+
+
+def utilisation(kernel: Kernel) -> dict[str, float]:
+    """For each unit that the profile covers, its busy time at peak rate over the launch's duration."""
+    active = min(kernel[m.SM_CYCLES] / kernel[m.CYCLES], 1)
+
+    def of(*counters: str) -> float | None:
+        forms = ((m.ELAPSED, 1.0), (m.ACTIVE, active))
+        found = [(kernel.find(counter + ending), scale) for counter in counters for ending, scale in forms]
+        return max((value * scale / 100 for value, scale in found if value is not None), default=None)
+
+    found = {unit: of(*counters) for unit, counters in _PIPES.items()}
+    found |= {"dram": of("gpu__dram_throughput", "dram__throughput"), "l2": of("lts__throughput")}
+    shares = {unit: share for unit, share in found.items() if share is not None}
+    # ncu's summaries are the largest of many counters. What they have over the known ones is a unit of its own.
+    if (l1 := of("l1tex__throughput")) is not None and (l1 > SATURATED_BY_SCATTER or "l1" not in shares):
+        shares["l1"] = max(l1, shares.get("l1", 0)) if l1 > 2.2 * shares.get("crossbar", 0) else shares.get("l1", l1)
+    if not shares.keys() & {"dram", "l2", "l1"}:
+        shares["dram"] = kernel[m.MEMORY_THROUGHPUT] / 100
+    in_sm = max((share for unit, share in shares.items() if UNITS[unit].group == "compute" or unit == "lsu"), default=0)
+    if (whole := kernel[m.SM_THROUGHPUT] / 100) > 1.05 * in_sm:
+        shares["sm"] = whole
+    if kernel.has(m.GRID):
+        shares["blocks"] = kernel[m.GRID] * BLOCK_START_CYCLES / kernel[m.CYCLES]
+    return {unit: min(shares[unit], 1.0) for unit in UNITS if unit in shares}
+
+
+def calibrated(kernel: Kernel) -> Demand:
+    duration_ns, shares = kernel[m.DURATION], utilisation(kernel)
+    demand = Demand({unit: share * duration_ns for unit, share in shares.items()})
+    demand = _with_waits(kernel, _with_slots(kernel, demand), max(shares.get("dram", 0), shares.get("l2", 0)))
+    return _matched(kernel, demand)
+
+
+def _resident_warps(kernel: Kernel) -> float:
+    """On an SM, while it has any."""
+    return kernel.get("sm__warps_active.avg.per_cycle_active", kernel.get(m.ACHIEVED) / 100 * kernel.most_warps) or 1.0
+
+
+def _warp_ns(kernel: Kernel) -> float:
+    """The lives of all warps together."""
+    return _resident_warps(kernel) * kernel[m.SM_CYCLES] * cycle_ns(kernel) * (kernel.get(m.SMS) or 1)
+
+
+def _with_slots(kernel: Kernel, demand: Demand) -> Demand:
+    """Split the warp slots' empty time by its cause: idle SMs, the gaps between blocks, and unequal work."""
+    sms, grid, cycle = kernel.get(m.SMS) or 1, kernel.get(m.GRID), cycle_ns(kernel)
+    duration_ns, mean_ns = kernel[m.DURATION], kernel[m.SM_CYCLES] * cycle
+    used = min(grid / sms, 1) or 1
+    busiest_ns = kernel.get("sm__cycles_active.max") * cycle
+    start_ns = min(max(duration_ns - (busiest_ns or mean_ns / used), 0), MOST_START_NS, duration_ns / 2)
+    span_ns = duration_ns - start_ns
+
+    slots = kernel.theoretical_warps or _resident_warps(kernel)
+    slots = min(slots, max(kernel.warps / sms, kernel.block_warps)) if grid else slots
+    replaced = max(kernel.warps - slots * sms, 0)
+    turnaround_ns = replaced * TURNAROUND_CYCLES * cycle
+    if not busiest_ns:  # an SM of one block is idle between blocks, which is no imbalance
+        busiest_ns = span_ns - (turnaround_ns / slots / sms if slots <= kernel.block_warps else 0)
+    spread = min(mean_ns / max(busiest_ns, 1), 1)
+
+    warp_ns = _warp_ns(kernel)
+    empty_ns = max(slots * sms * spread * span_ns - warp_ns, 0)
+    turnaround_ns = min(turnaround_ns, empty_ns)
+    starved = demand.busy_ns.get("blocks", 0) > 0.8 * span_ns  # slots are empty because blocks can't start faster
+    fill = 1.0 if starved else warp_ns / (warp_ns + empty_ns - turnaround_ns)
+    return replace(
+        demand,
+        sms=sms,
+        slots=slots,
+        block_warps=kernel.block_warps,
+        spread=spread,
+        schedulers=min(kernel.get("smsp__cycles_active.avg") / kernel[m.SM_CYCLES], 1) or 1,
+        fill=fill,
+        turnaround_ns=turnaround_ns,
+        start_ns=start_ns,
+    )
+
+
+def _with_waits(kernel: Kernel, demand: Demand, load: float) -> Demand:
+    """Take the queues out of the warps' stalls."""
+    stalls, warp_ns, cycle = kernel.stalls, _warp_ns(kernel), cycle_ns(kernel)
+    loads = waits.loads(kernel, "global", "local")
+    if not stalls.get("selected"):
+        compute_ns = min(kernel.get(m.INSTRUCTIONS) * USUAL_COMPUTE_CYCLES * cycle, warp_ns)
+        return replace(demand, compute_ns=compute_ns, trips=kernel.warps or 1, l2_share=1, dram_share=1, exposed=0.01)
+
+    each_ns = warp_ns / sum(stalls.values())
+    own = sum(cycles for reason, cycles in stalls.items() if reason not in _QUEUES | _MODELLED)
+    near_ns = USUAL_NEAR_CYCLES * each_ns
+    if kernel.steps:
+        near_ns = sum(count for _, count in waits.round_trips(kernel, waits.is_near)) * NEAR_TRIP_CYCLES * cycle
+    trips = waits.memory_trips(kernel, waits.is_far, loads) or kernel.warps or 1
+    loaded = sum(kernel.get(m.sectors(space, "ld")) for space in ("global", "local")) * m.SECTOR_BYTES
+    barrier = stalls.get("barrier", 0)
+    demand = replace(
+        demand,
+        compute_ns=own * each_ns + min(stalls.get("short_scoreboard", 0) * each_ns, near_ns),
+        trips=trips,
+        loads_per_trip=max(loads / trips, 1),
+        l2_share=min(kernel.get(m.L2_READ, loaded) / loaded, 1) if loaded else 1,
+        dram_share=min(kernel.get(m.DRAM_READ, loaded) / loaded, 1) if loaded else 1,
+        barriers=barrier / (sum(stalls.values()) - barrier),
+    )
+    # The warps of a block that meets at barriers all use one unit at a time, so only other blocks overlap with them.
+    together = min(demand.barriers / 0.1, 1)
+    independent = together * demand.slots / demand.block_warps + (1 - together) * demand.slots
+    seen_ns = stalls.get("long_scoreboard", 0) * each_ns / (1 + LOADED_LATENCY * load)
+    return replace(
+        demand,
+        exposed=min(seen_ns / (trips * demand.trip_ns), 1),
+        overlap=min(math.log(2) / math.log1p(1 / max(independent, 1)), BEST_OVERLAP),
+    )
+
+
+def _matched(kernel: Kernel, demand: Demand) -> Demand:
+    """Give what the model misses to the unit that is saturated, or else to the warps' waiting."""
+    duration_ns = kernel[m.DURATION]
+    span_ns = duration_ns - demand.start_ns
+    limits = demand.limits_ns(span_ns)
+    busiest = max(limits.keys() - {LATENCY}, key=lambda unit: (limits[unit], unit))
+
+    def waiting(factor: float) -> Demand:
+        return replace(demand, exposed=max(demand.exposed, 0.01) * factor)
+
+    if demand.time_ns > duration_ns:
+        return _solved(lambda factor: replace(demand, overlap=demand.overlap * factor), duration_ns, 4, 1)
+    computes = UNITS[busiest].group == "compute"
+    if computes and demand.slots * demand.fill < FEW_WARPS * kernel.most_warps and limits[busiest] > limits[LATENCY]:
+        return _solved(lambda factor: replace(demand, schedulers=demand.schedulers / factor), duration_ns, 1, 4)
+    dense = kernel.has(m.SECTORS) and kernel.get(m.IDEAL_SECTORS) > 0.8 * kernel[m.SECTORS]
+    dense = dense and not waits.loads(kernel, "local") and not kernel.get(m.requests("global", "red"))
+    saturated = SATURATED if dense and UNITS[busiest].group == "memory" else SATURATED_BY_SCATTER
+    if limits[busiest] > max(saturated * span_ns, limits[LATENCY]):
+        return _solved(lambda factor: demand.scaled(**{busiest: factor}), duration_ns, 1, 2)
+    return _solved(waiting, duration_ns, 1, 1e9)
+
+
+def _solved(changed: Callable[[float], Demand], duration_ns: float, fast: float, slow: float) -> Demand:
+    for _ in range(24):
+        middle = math.sqrt(fast * slow)
+        fast, slow = (middle, slow) if changed(middle).time_ns < duration_ns else (fast, middle)
+    return changed(slow)

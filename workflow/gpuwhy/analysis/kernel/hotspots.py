@@ -1,0 +1,91 @@
+"""The source lines and instructions where a counter falls."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gpuwhy.analysis.kernel import metrics as m
+from gpuwhy.analysis.kernel import waits
+from gpuwhy.analysis.kernel.kernel import Kernel, Step
+from gpuwhy.analysis.kernel.rules.rule import Share
+
+MOST_SPOTS = 5
+LEAST_SHARE = 0.03
+_SAMPLED = "smsp__pcsamp_warps_issue_stalled_"
+_AWAITED = {"long_scoreboard": waits.is_far, "short_scoreboard": waits.is_near}
+
+
+@dataclass(frozen=True)
+class Spot:
+    """A source line, by its heaviest instruction. With no line information, one instruction."""
+
+    file: str | None
+    line: int | None
+    offset: int
+    sass: str
+    share: Share
+    reason: str | None = None  # of a stall
+    waits_for: "Awaited | None" = None
+
+
+@dataclass(frozen=True)
+class Awaited:
+    file: str | None
+    line: int | None
+    offset: int
+    sass: str
+
+
+def _ranked(kernel: Kernel, weight: Callable[[Step], float]) -> list[tuple[Step, float]]:
+    lines: dict[object, list[tuple[float, Step]]] = defaultdict(list)
+    for step in kernel.steps:
+        if (amount := weight(step)) > 0:
+            each = step.instruction
+            lines[(each.file, each.line) if each.line else each.offset].append((amount, step))
+    total = sum(amount for steps in lines.values() for amount, _ in steps)
+    shares = [(max(steps, key=lambda pair: pair[0])[1], sum(a for a, _ in steps) / total) for steps in lines.values()]
+    ranked = sorted(shares, key=lambda pair: -pair[1])[:MOST_SPOTS]
+    return [pair for rank, pair in enumerate(ranked) if rank == 0 or pair[1] >= LEAST_SHARE]
+
+
+def by_line(kernel: Kernel, weight: Callable[[Step], float], counted: str) -> list[Spot]:
+    return [
+        Spot(*_place(step), Share(share, f"{counted} here", f"all {counted}"))
+        for step, share in _ranked(kernel, weight)
+    ]
+
+
+def stalls(kernel: Kernel) -> list[Spot]:
+    """A warp is sampled at the instruction that waits, so each spot also names the one that it waits for."""
+    spots = []
+    for step, share in _ranked(kernel, lambda step: step.count(m.SAMPLES)):
+        reasons = Counter(
+            {
+                name.removeprefix(_SAMPLED): count
+                for name, count in sorted(step.executed.counters.items())
+                if name.startswith(_SAMPLED) and not name.endswith("_not_issued")
+            }
+        )
+        reason = next((name for name, _ in reasons.most_common(1)), None)
+        counted = Share(share, "warp samples here", "all warp samples")
+        spots.append(Spot(*_place(step), counted, reason, _producer(kernel, step, reason)))
+    return spots
+
+
+def _place(step: Step) -> tuple[str | None, int | None, int, str]:
+    each = step.instruction
+    return each.file, each.line, each.offset, each.text
+
+
+def _producer(kernel: Kernel, step: Step, reason: str | None) -> Awaited | None:
+    """The nearest earlier writer of one of its registers, going round a loop if need be."""
+    if (slow := _AWAITED.get(reason or "")) is None:
+        return None
+    position = next(i for i, other in enumerate(kernel.steps) if other is step)
+    wanted = set(step.instruction.reads)
+    for earlier in reversed([*kernel.steps[position:], *kernel.steps[:position]]):
+        if slow(earlier.instruction) and wanted & earlier.instruction.writes:
+            return Awaited(*_place(earlier))
+        if not earlier.instruction.predicate and not (wanted := wanted - earlier.instruction.writes):
+            break
+    return None

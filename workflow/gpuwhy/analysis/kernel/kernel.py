@@ -1,0 +1,106 @@
+"""One profiled launch, as a rule sees it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpuwhy.analysis.kernel import metrics as m
+from gpuwhy.formats import sass
+from gpuwhy.formats.profile import Executed, Launch
+
+
+@dataclass(frozen=True)
+class Step:
+    """An instruction with its counters."""
+
+    instruction: sass.Instruction
+    executed: Executed
+
+    def count(self, counter: str = "inst_executed") -> float:
+        """By default, how many times a warp executed it."""
+        return self.executed.counters.get(counter, 0.0)
+
+    def excess(self, counter: str) -> float:
+        """How far a counter of sectors or wavefronts is above its ideal."""
+        return max(self.count(counter) - self.count(f"{counter}_ideal"), 0.0)
+
+
+class Kernel:
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+
+    def find(self, metric: str) -> float | None:
+        """A metric's value, or None where it was not collected."""
+        values = (self.launch.metrics.get(name) for name in (metric, *m.ALIASES.get(metric, ())))
+        return next((value for value in values if value is not None and 0 <= value < math.inf), None)
+
+    def get(self, metric: str, default: float = 0.0) -> float:
+        return default if (value := self.find(metric)) is None else value
+
+    def __getitem__(self, metric: str) -> float:
+        if (value := self.find(metric)) is None:
+            raise KeyError(metric)
+        return value
+
+    def has(self, *metrics: str) -> bool:
+        return all(self.find(metric) is not None for metric in metrics)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """The instructions that ran, in address order. Empty without source counters, as in every CSV."""
+        ran = [each for each in self.launch.instructions if each.counters.get("inst_executed")]
+        return [Step(sass.instruction(each.sass, each.offset, each.file, each.line), each) for each in ran]
+
+    def executed(self, chosen: Callable[[sass.Instruction], object], counter: str = "inst_executed") -> float:
+        """The sum of a source counter over some instructions."""
+        return sum(step.count(counter) for step in self.steps if chosen(step.instruction))
+
+    @cached_property
+    def stalls(self) -> dict[str, float]:
+        """By reason, the cycles that a warp spends in that state for each instruction that it issues."""
+        return {
+            name.removeprefix(m.STALL_PREFIX).removesuffix(m.STALL_SUFFIX): self.get(name)
+            for name in self.launch.metrics
+            if name.startswith(m.STALL_PREFIX) and name.endswith(m.STALL_SUFFIX)
+        }
+
+    @property
+    def block_warps(self) -> int:
+        return max(math.ceil(self.get(m.BLOCK) / m.WARP_THREADS), 1)
+
+    @property
+    def warps(self) -> float:
+        """How many the launch runs in all."""
+        return self.get(m.GRID) * self.block_warps
+
+    @property
+    def most_warps(self) -> float:
+        """How many an SM can hold, of any kernel."""
+        share = self.get(m.THEORETICAL) / 100
+        held = round(self.get(m.THEORETICAL_WARPS) / share) if share else 0
+        return self.get("device__attribute_max_warps_per_multiprocessor", held)
+
+    @property
+    def theoretical_warps(self) -> float:
+        """How many an SM can hold, of this kernel."""
+        return self.get(m.THEORETICAL_WARPS, self.most_warps * self.get(m.THEORETICAL) / 100)
+
+    @property
+    def limited_by(self) -> list[str]:
+        """What keeps one more block off an SM."""
+        blocks = {name: value for name, metric in m.BLOCK_LIMITS.items() if (value := self.find(metric))}
+        return [name for name, value in blocks.items() if value == min(blocks.values())]
+
+    @property
+    def capability(self) -> tuple[int, int]:
+        major, minor = (int(self.get(f"device__attribute_compute_capability_{part}")) for part in ("major", "minor"))
+        return major, minor
+
+    def operations(self, *names: str) -> float:
+        """Threads' executions of some arithmetic instructions, such as ffma, over the whole launch."""
+        cycles = self.get("smsp__cycles_elapsed.avg", self.get(m.CYCLES))
+        return sum(
+            self.get(f"smsp__sass_thread_inst_executed_op_{name}_pred_on.sum", self.get(m.per_cycle(name)) * cycles)
+            for name in names
+        )

@@ -1,0 +1,83 @@
+"""A matrix product runs as scalar multiply-adds, on a GPU that has matrix units."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from gpuwhy.analysis.kernel import calibration, traffic, waits
+from gpuwhy.analysis.kernel import metrics as m
+from gpuwhy.analysis.kernel.demand import Demand
+from gpuwhy.analysis.kernel.kernel import Kernel
+from gpuwhy.analysis.kernel.rules.rule import Found, Share
+from gpuwhy.analysis.kernel.traffic import ratio
+from gpuwhy.units import percent
+
+_TENSOR = f"sm__pipe_tensor_cycles_active{m.ACTIVE}"
+NEEDS = (m.INSTRUCTIONS, m.per_cycle("ffma"), m.L2_READ)
+WATCH = {_TENSOR: "up", m.INSTRUCTIONS: "down"}
+FIX = "Use cuBLAS, CUTLASS or wmma, with TF32, half or bfloat16 inputs where their precision is enough."
+
+LEAST_SHARE = 0.08  # of the instructions
+LEAST_REUSE = 0.75  # multiply-adds a byte that reaches the SM. A product of a matrix and a vector has 0.25
+# The fix is taken to be a plain wmma kernel, not a tuned library. These are its costs for one tile, on an H100.
+TILE = 16**3
+TILE_WAVEFRONTS = 40
+TILE_INSTRUCTIONS = 25
+TILE_TENSOR_CYCLES = 8
+WARP_INSTRUCTIONS = 30
+_CARRIES = frozenset(["MOV", "PRMT", "F2F", "I2F", "I2FP", "SHF"])
+
+
+def _products(kernel: Kernel) -> dict[int, float]:
+    """By offset, the multiply-adds that accumulate the product of two loaded values."""
+    loaded: set[str] = set()
+    found = {}
+    for step in [*kernel.steps, *kernel.steps]:  # twice, for what a loop loads ahead
+        each = step.instruction
+        if each.opcode in ("FFMA", "HFMA2") and len(each.operands) >= 4:
+            a, b, c = (operand.strip("-|").split(".")[0] for operand in each.operands[1:4])
+            if a != b and a in loaded and b in loaded and c not in loaded:
+                found[each.offset] = step.count("thread_inst_executed_true") or step.count() * m.WARP_THREADS
+        carries = each.opcode in _CARRIES or each.mnemonic.startswith(("HADD2.F32", "IMAD.MOV", "IMAD.U32"))
+        if (each.loads and each.space != "constant") or (carries and each.reads & loaded):
+            loaded |= each.writes
+        else:
+            loaded -= each.writes
+    return found
+
+
+def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
+    if kernel.capability < (7, 0) or kernel.get(_TENSOR) > 1:
+        return None
+    products = _products(kernel)
+    count = sum(products.values()) if kernel.steps else _guessed(kernel)
+    share = count / m.WARP_THREADS / max(kernel[m.INSTRUCTIONS], 1)
+    if share < LEAST_SHARE or count < LEAST_REUSE * kernel[m.L2_READ]:
+        return None
+    tiles = count / TILE
+
+    def fixed(demand: Demand) -> Demand:
+        # Conflicts and scattered loads are other causes, and stay.
+        scattered = max(kernel.get(m.SECTORS) - kernel.get(m.IDEAL_SECTORS), 0)
+        wavefronts = tiles * TILE_WAVEFRONTS + traffic.shared_wavefronts(kernel)[1] + scattered
+        kept = ratio(tiles * TILE_INSTRUCTIONS + kernel.warps * WARP_INSTRUCTIONS, kernel[m.INSTRUCTIONS])
+        fewer = demand.with_instructions(kept).with_busy(
+            l1=min(wavefronts * traffic.wavefront_ns(kernel), demand.busy_ns.get("l1", 0)),
+            tensor=tiles * TILE_TENSOR_CYCLES * calibration.cycle_ns(kernel) / demand.sms,
+        )
+        return replace(fewer, trips=min(demand.trips, tiles + kernel.warps))
+
+    return Found(
+        f"{percent(min(share, 1))} of the instructions executed {'are' if kernel.steps else 'look like'} a matrix "
+        "product's multiply-adds, and none runs on the matrix units.",
+        Share(min(share, 1), "a product's multiply-adds", "instructions executed"),
+        fixed,
+        blame=lambda step: products.get(step.instruction.offset, 0),
+        blamed="multiply-adds",
+    )
+
+
+def _guessed(kernel: Kernel) -> float:
+    """Without the instructions, a product is multiply-adds with few other floats, and with loads that feed them."""
+    fused = kernel.operations("ffma")
+    loads = (waits.loads(kernel, "global") + kernel.get("sass__inst_executed_shared_loads")) * m.WARP_THREADS
+    return fused if kernel.operations("fadd", "fmul") < 0.1 * fused and loads >= fused / 16 else 0.0
