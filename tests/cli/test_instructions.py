@@ -36,7 +36,7 @@ def folder(tmp_path_factory):
     cubin = next(path for path in code.cubins if "sm_90" in path.name and b"copy" in path.read_bytes())
     shutil.copy(cubin, folder / "k.cubin")
     (folder / "k.ptx").write_text(next(text for path in code.ptx if "copy" in (text := path.read_text())))
-    (folder / "cupy.cubin").write_bytes(b"0123456789abcdef0123456789abcdef01234567" + cubin.read_bytes())
+    (folder / "cupy.cubin").write_bytes(b"0123456789abcdef0123456789abcdef01234567" + cubin.read_bytes()[:-1])
     (folder / "cut.cubin").write_bytes(cubin.read_bytes()[:200])
     (folder / "k.sass").write_text(binaries.listing(cubin))
     (folder / "dump.txt").write_text(process.run([str(tools.find("cuobjdump").path), "-sass", str(cubin)]).text)

@@ -21,7 +21,7 @@ def tuned(stand_ins):
     shutil.copy(Path(project.__file__).parent / "bin" / "jitting.py", stand_ins.folder)
     for kind, prefix in (("float", b""), ("double", CUPY_PREFIX)):
         cubin, _ = nvrtc.compile_cubin(stand_ins.folder / "k.cu", ["-lineinfo", "-arch=sm_90", f"-DTYPE={kind}"])
-        (stand_ins.folder / kind).write_bytes(prefix + cubin)
+        (stand_ins.folder / kind).write_bytes(prefix + cubin[:-1] if prefix else cubin)  # CuPy drops the last zero
     return stand_ins
 
 

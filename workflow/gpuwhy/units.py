@@ -1,5 +1,7 @@
 """Quantities as people read them."""
 
+_PREFIXES = (("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3))
+
 
 def number(value: float) -> str:
     """Three significant digits, and whole numbers in full."""
@@ -18,6 +20,12 @@ def size(count: float) -> str:
         if abs(count) >= scale:
             return f"{number(count / scale)} {unit}"
     return f"{number(count)} B"
+
+
+def scaled(value: float, unit: str = "") -> str:
+    """In powers of 1,000: 3.35 TB/s, or with no unit, 16.8 M."""
+    prefix, scale = next((pair for pair in _PREFIXES if abs(value) >= pair[1]), ("", 1))
+    return f"{number(value / scale)} {prefix}{unit}".rstrip()
 
 
 def percent(share: float) -> str:

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuwhy.analysis.spans import Spans
+from gpuwhy.analysis.timeline.causes import NAMES as TIMELINE_CAUSES
 from gpuwhy.collect.target import Target
 from gpuwhy.formats.names import is_collective
 from gpuwhy.formats.nsys_sqlite import Launch
-from gpuwhy.study.model import Study, Subject
+from gpuwhy.study.model import Claim, Study, Subject
 from gpuwhy.units import percent
 
 LEAST_SHARE = 0.2  # of a capture's kernel time: below this, even a perfect kernel would gain little
+_FROM_PROFILE = ("kernel.metric", "kernel.executed")
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,17 @@ def select(study: Study, captures: Sequence[Captured]) -> Selection:
     targets, notes = [], []
     for (_, case), group in groups.items():
         times = [_time_by_shape(captured) for captured in group]
-        reasons = _named(study, case, {captured.subject.variant for captured in group})
-        if study.profile.kernels is None:
-            for captured, time in zip(group, times, strict=True):
-                if captured.next_scope == "kernel":
-                    reasons = _heaviest(captured, time, study.profile.most) | reasons
+        variants = {captured.subject.variant for captured in group}
+        claims = [c for c in study.claims if c.case == case and c.baseline in variants and study.profile.most]
+        reasons = _named(study, claims)
+        for captured, time in zip(group, times, strict=True):
+            if study.profile.kernels is None and captured.next_scope == "kernel":
+                reasons = _heaviest(time, study.profile.most, f"kernels bound {captured.subject.label}") | reasons
+            for claim in claims:
+                if _needs_heaviest(claim, captured.subject.variant):
+                    reasons = (
+                        _heaviest(time, 1, f'claim "{claim.id}" is about the kernels of {claim.baseline}') | reasons
+                    )
         for name, reason in reasons.items():
             if is_collective(name):
                 notes.append(f"{name} is not profiled: replaying a collective would hang its peers.")
@@ -70,24 +78,33 @@ def _time_by_shape(captured: Captured) -> Counter[Shape]:
     return time
 
 
-def _named(study: Study, case: str, variants: set[str]) -> dict[str, str]:
+def _named(study: Study, claims: Sequence[Claim]) -> dict[str, str]:
     reasons = {
-        prediction.name: f'claim "{claim.id}" names it'
-        for claim in study.claims
-        if claim.case == case and claim.baseline in variants and study.profile.most
-        for prediction in claim.predictions
-        if prediction.name and prediction.measure.startswith("kernel.")
+        name: f'claim "{claim.id}" names it'
+        for claim in claims
+        for name in (claim.kernel, *(each.name for each in claim.predictions if each.measure.startswith("kernel.")))
+        if name
     }
     return reasons | dict.fromkeys(study.profile.kernels or (), "the study file names it")
 
 
-def _heaviest(captured: Captured, time: Mapping[Shape, int], most: int) -> dict[str, str]:
+def _needs_heaviest(claim: Claim, variant: str) -> bool:
+    """Whether the claim asks for this variant's counters, and names no kernel."""
+    if variant == claim.baseline and claim.kernel is None and claim.cause not in (None, *TIMELINE_CAUSES):
+        return True
+    involved = (claim.baseline, claim.treatment, *(rival.control for rival in claim.rivals))
+    return variant in involved and any(
+        each.name is None and each.measure in _FROM_PROFILE for each in claim.predictions
+    )
+
+
+def _heaviest(time: Mapping[Shape, int], most: int, why: str) -> dict[str, str]:
     by_name: Counter[str] = Counter()
     for shape, duration_ns in time.items():
         by_name[shape[0]] += duration_ns
     total = max(by_name.total(), 1)
     return {
-        name: f"kernels bound {captured.subject.label}, and it takes {percent(duration_ns / total)} of their time"
+        name: f"{why}, and it takes {percent(duration_ns / total)} of their time"
         for rank, (name, duration_ns) in enumerate(by_name.most_common(most))
         if rank == 0 or duration_ns >= LEAST_SHARE * total
     }

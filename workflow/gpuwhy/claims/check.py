@@ -1,18 +1,28 @@
 """Check a study's claims against the registry of measures, before anything is measured."""
 
-from gpuwhy.analysis.timeline.causes import NAMES as CAUSES
-from gpuwhy.claims.measures import MEASURES
-from gpuwhy.errors import suggest
-from gpuwhy.study.model import Study
+from pathlib import Path
+
+from gpuwhy.analysis.kernel.rules import NAMES as KERNEL_CAUSES
+from gpuwhy.analysis.timeline.causes import NAMES as TIMELINE_CAUSES
+from gpuwhy.claims.measures import MEASURES, Measure
+from gpuwhy.errors import GpuwhyError, suggest
+from gpuwhy.study.model import Prediction, Study
 from gpuwhy.study.resolve import Fault
 
 
 def check_claims(study: Study, fault: Fault) -> None:
+    causes = [*TIMELINE_CAUSES, *KERNEL_CAUSES]
+    for position, name in enumerate(study.rules):
+        if (cause := Path(name).stem) in causes:
+            raise fault(("rules", position), f'there is already a cause "{cause}"; rename the file')
+        causes.append(cause)
     for position, claim in enumerate(study.claims):
-        if claim.cause is not None and claim.cause not in CAUSES:
+        if claim.cause is not None and claim.cause not in causes:
             raise fault(
-                ("claims", position, "cause"), f'there is no cause "{claim.cause}"; {suggest(claim.cause, CAUSES)}'
+                ("claims", position, "cause"), f'there is no cause "{claim.cause}"; {suggest(claim.cause, causes)}'
             )
+        if claim.kernel is not None and claim.cause in (None, *TIMELINE_CAUSES):
+            raise fault(("claims", position, "kernel"), "`kernel` has no effect without a kernel's `cause`; remove it")
         for prediction in claim.predictions:
             where, name = prediction.where, prediction.measure
             if (measure := MEASURES.get(name)) is None:
@@ -21,3 +31,20 @@ def check_claims(study: Study, fault: Fault) -> None:
                 raise fault(where, f"the measure {name} needs a `name`")
             if measure.name == "none" and prediction.name is not None:
                 raise fault((*where, "name"), f"the measure {name} takes no `name`; remove it")
+            _check_metric(prediction, measure, fault)
+
+
+def _check_metric(prediction: Prediction, measure: Measure, fault: Fault) -> None:
+    where, name = (*prediction.where, "metric"), prediction.measure
+    if prediction.metric is None:
+        if measure.metric == "ncu":
+            raise fault(prediction.where, f"the measure {name} needs a `metric`, such as dram__bytes_read.sum")
+    elif measure.metric == "none":
+        raise fault(where, f"the measure {name} takes no `metric`; remove it")
+    elif measure.metric == "opcode":
+        from gpuwhy.analysis.instructions.counting import matcher
+
+        try:
+            matcher(prediction.metric)
+        except GpuwhyError as error:
+            raise fault(where, str(error)) from None

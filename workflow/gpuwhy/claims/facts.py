@@ -10,7 +10,12 @@ from gpuwhy.study.model import Subject
 REPETITIONS = "repetitions.json"
 DIAGNOSIS = "diagnosis.json"
 VIEW = "view.json"
+EXPLANATION = "explanation.json"
 Json = dict[str, Any]
+
+
+class Missing(Exception):
+    """The evidence for a measure was not collected. That is a limit, never a zero."""
 
 
 @dataclass
@@ -25,11 +30,21 @@ class Facts:
     diagnosis: Json | None = None
     profiles: list[Json] = field(default_factory=list)
     sass: Json | None = None
+    explanations: list[Json] = field(default_factory=list)  # one for each profile that has counters
     evidence: list[Evidence] = field(default_factory=list)
 
     @property
     def failed(self) -> bool:
         return bool(self.gate["status"] == "failed")
+
+    @property
+    def kernels(self) -> dict[str, Json]:
+        """By name, the diagnosis of each kernel whose profile is of the timed code."""
+        return {each["name"]: each["kernel"] for each in self.explanations if each["kernel"]}
+
+    def other_code(self, kernel: str) -> str | None:
+        """Why a kernel's profile is not of the timed code, where its instructions show that."""
+        return next((each["limit"] for each in self.explanations if each["name"] == kernel), None)
 
     def of_stage(self, stage: str) -> list[Evidence]:
         return [evidence for evidence in self.evidence if evidence.stage == stage]
@@ -59,6 +74,8 @@ def gather(subject: Subject, evidence: Iterable[Evidence]) -> Facts:
                 faults.append((item.stage, profiled["fault"]))
             case "sass":
                 facts.sass = item.json("sass.json")
+            case "explain" if EXPLANATION in item.names:
+                facts.explanations.append(item.json(EXPLANATION))
     if fault := next((f"in the {stage} stage, {text}" for stage, text in faults if text), None):
         facts.gate |= {"status": "failed", "detail": fault}
     return Facts(subject, facts.gate, evidence=facts.evidence) if facts.failed else facts

@@ -40,8 +40,8 @@ def of_subject(facts: Facts) -> Iterator[str]:
     if facts.repetitions and facts.repetitions["whole_graphs"]:
         yield "CUDA graphs were traced whole, so the kernels inside them are not counted."
     for profiled in facts.profiles:
-        if profiled["limit"]:
-            yield f"There are no counters for {profiled['name']}: {profiled['limit']}. Then rerun the profile stage."
+        if limit := profiled["limit"] or facts.other_code(profiled["name"]):
+            yield f"There are no counters for {profiled['name']}: {limit}. Then rerun the profile stage."
     if facts.sass and facts.sass["limit"]:
         yield f"There is no SASS: {facts.sass['limit']}."
     if facts.sass and (omitted := facts.sass.get("omitted")):

@@ -2,25 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Literal
 
 from gpuwhy.claims import timings
-from gpuwhy.claims.facts import Facts
+from gpuwhy.claims.facts import Facts, Missing
+from gpuwhy.study.model import Prediction
 
 Values = list[float]
 
 
-class Missing(Exception):
-    """The evidence for a measure was not collected. That is a limit, never a zero."""
-
-
 @dataclass(frozen=True)
 class Measure:
-    stage: Literal["timing", "capture"]  # one value a process, or one a captured repetition
+    stage: Literal["timing", "capture", "profile", "sass"]  # one value a process, one a captured repetition, or one
     unit: Literal["count", "bytes", "ns"]
     name: Literal["none", "optional", "required"]
-    values: Callable[[Facts, str | None], Values]
+    values: Callable[[Facts, Prediction], Values]
     names: Callable[[Facts], list[str]] = lambda facts: []
+    metric: Literal["none", "ncu", "opcode"] = "none"  # what its `metric` is
 
 
 def _captured(facts: Facts) -> dict[str, list[float]]:
@@ -33,8 +32,8 @@ def _traced(table: str, amount: str, unit: Literal["count", "bytes", "ns"], name
     def names(facts: Facts) -> list[str]:
         return list((facts.repetitions or {}).get(table, ()))
 
-    def values(facts: Facts, name: str | None) -> Values:
-        size = len(_captured(facts)["window_ns"])
+    def values(facts: Facts, asked: Prediction) -> Values:
+        name, size = asked.name, len(_captured(facts)["window_ns"])
         assert facts.repetitions is not None
         if table in ("kernel", "copy") and facts.repetitions["whole_graphs"]:
             raise Missing("the work inside CUDA graphs was not traced; set `capture: {graphs: node}`")
@@ -53,21 +52,51 @@ def _traced(table: str, amount: str, unit: Literal["count", "bytes", "ns"], name
     return Measure("capture", unit, "required" if name_required else "optional", values, names)
 
 
-def _idle(facts: Facts, _: str | None) -> Values:
+def _idle(facts: Facts, _: Prediction) -> Values:
     captured = _captured(facts)
     return [window - busy for window, busy in zip(captured["window_ns"], captured["busy_ns"], strict=True)]
 
 
-def _counter(facts: Facts, name: str | None) -> Values:
-    if (values := timings.counter_medians(facts).get(name or "")) is None:
-        raise Missing(f'{facts.subject.variant} does not report the counter "{name}"; count 0 if it is zero')
+def _counter(facts: Facts, asked: Prediction) -> Values:
+    if (values := timings.counter_medians(facts).get(asked.name or "")) is None:
+        raise Missing(f'{facts.subject.variant} does not report the counter "{asked.name}"; count 0 if it is zero')
     return values
 
 
-def _event_time(facts: Facts, _: str | None) -> Values:
+def _event_time(facts: Facts, _: Prediction) -> Values:
     if (medians := timings.process_medians(facts, "gpu_ns")) is None:
         raise Missing(f"{facts.subject.variant} reports no CUDA-event time")
     return medians
+
+
+# These three import what they need when called, so that checking a study file loads no analysis.
+def _metric(facts: Facts, asked: Prediction) -> Values:
+    from gpuwhy.claims import kernels
+
+    metrics = kernels.profile(facts, asked.name).metrics
+    if (metric := asked.metric or "") not in metrics:
+        near = get_close_matches(metric, list(metrics), n=1)
+        hint = f'did you mean "{near[0]}"?' if near else "name one that `ncu --set full` collects"
+        raise Missing(f'the profile of {facts.subject.variant} has no metric "{metric}"; {hint}')
+    return [metrics[metric]]
+
+
+def _executed(facts: Facts, asked: Prediction) -> Values:
+    from gpuwhy.analysis.instructions.counting import executed_count
+    from gpuwhy.claims import kernels
+    from gpuwhy.formats.sass import profiled
+
+    code = kernels.profile(facts, asked.name).instructions
+    if (count := executed_count(profiled(code), [each.counters for each in code], asked.metric or "*")) is None:
+        raise Missing(f"the profile of {facts.subject.variant} has no counts by instruction")
+    return [count]
+
+
+def _listed(facts: Facts, asked: Prediction) -> Values:
+    from gpuwhy.analysis.instructions.counting import count
+    from gpuwhy.claims import kernels
+
+    return [count(kernels.instructions(facts, asked.name), asked.metric or "*")]
 
 
 MEASURES: dict[str, Measure] = {
@@ -76,6 +105,9 @@ MEASURES: dict[str, Measure] = {
     "kernel.count": _traced("kernel", "count", "count"),
     "kernel.total_ns": _traced("kernel", "total_ns", "ns"),
     "kernel.mean_ns": _traced("kernel", "mean_ns", "ns"),
+    "kernel.metric": Measure("profile", "count", "optional", _metric, metric="ncu"),
+    "kernel.executed": Measure("profile", "count", "optional", _executed, metric="opcode"),
+    "sass.count": Measure("sass", "count", "optional", _listed, metric="opcode"),
     "copy.count": _traced("copy", "count", "count"),
     "copy.bytes": _traced("copy", "bytes", "bytes"),
     "copy.total_ns": _traced("copy", "total_ns", "ns"),

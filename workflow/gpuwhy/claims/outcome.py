@@ -38,6 +38,7 @@ def outcome(study: Study, subjects: Sequence[Facts], origin: str, notes: Sequenc
         "timings": [asdict(figures) for figures in map(timings.timed, subjects) if figures],
         "comparisons": [asdict(comparison) for comparison in comparisons if comparison],
         "diagnoses": [_diagnosis_row(facts, facts.diagnosis) for facts in subjects if facts.diagnosis],
+        "kernels": [_kernel_row(facts, *each) for facts in subjects for each in facts.kernels.items()],
         "claims": claims,
         "limits": [*_limits(subjects), *notes],
     }
@@ -49,6 +50,19 @@ def _diagnosis_row(facts: Facts, diagnosis: Json) -> Json:
         "variant": facts.subject.variant,
         "case": facts.subject.case,
         "next_scope": diagnosis["next_scope"],
+        "findings": findings,
+    }
+
+
+def _kernel_row(facts: Facts, name: str, kernel: Json) -> Json:
+    findings = [{key: each.get(key) for key in ("cause", "saving", "end_to_end_saving")} for each in kernel["findings"]]
+    return {
+        "variant": facts.subject.variant,
+        "case": facts.subject.case,
+        "name": name,
+        "verdict": kernel["verdict"],
+        "limited_by": kernel["limited_by"],
+        "near_roof": kernel["near_roof"],
         "findings": findings,
     }
 

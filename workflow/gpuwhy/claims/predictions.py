@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Literal
 
-from gpuwhy.claims.facts import Facts
-from gpuwhy.claims.measures import MEASURES, Missing, Values
+from gpuwhy.claims.facts import Facts, Missing
+from gpuwhy.claims.measures import MEASURES, Values
 from gpuwhy.errors import suggest
 from gpuwhy.statistics.intervals import Ratio, unpaired_ratio
 from gpuwhy.study.model import Prediction
@@ -14,6 +14,8 @@ from gpuwhy.study.model import Prediction
 # A capture is one process, and its durations differ by about this much from the next process's. Its own
 # repetitions can't show that, so a captured duration contradicts a prediction only with this much to spare.
 BETWEEN_PROCESSES = 0.15
+# Likewise, a profile is one launch. Its instruction counts are exact, but traffic and rates vary by about this much.
+BETWEEN_LAUNCHES = 0.05
 
 Outcome = Literal["holds", "contradicted", "undecided"]
 
@@ -32,30 +34,34 @@ class Tested:
     ci_low: float | None = None  # of after over before; None where that is infinite
     ci_high: float | None = None
     limit: str | None = None
+    metric: str | None = None
 
 
 def evaluate(prediction: Prediction, baseline: Facts, variant: Facts, margin: float) -> Tested:
     measure, name = MEASURES[prediction.measure], prediction.name
     within = (prediction.within or margin) if prediction.change == "same" else None
-    untested = Tested(prediction.measure, name, prediction.change, prediction.by, within, measure.unit)
+    untested = Tested(
+        prediction.measure, name, prediction.change, prediction.by, within, measure.unit, metric=prediction.metric
+    )
     if baseline.failed or variant.failed:
         return replace(untested, limit="a gate failed")
     try:
-        old, new = measure.values(baseline, name), measure.values(variant, name)
+        old, new = measure.values(baseline, prediction), measure.values(variant, prediction)
     except Missing as missing:
         old, new, untested = [], [], replace(untested, limit=str(missing))
     known = dict.fromkeys([*measure.names(baseline), *measure.names(variant)])
-    if name is not None and name not in known and (known or old):
+    if measure.metric == "none" and name is not None and name not in known and (known or old):
         return replace(untested, limit=f'neither variant has "{name}"; {suggest(name, list(known)[:12])}')
     if not old or not new:
         return untested
 
-    is_duration = measure.unit == "ns"
-    slack = 1 + BETWEEN_PROCESSES if is_duration and measure.stage == "capture" else 1.0
+    varies = measure.unit == "ns" or measure.metric == "ncu"
+    slack = 1 + BETWEEN_PROCESSES if varies and measure.stage == "capture" else 1.0
     ratio = _ratio(new, old, slack)
+    slack = 1 + BETWEEN_LAUNCHES if measure.metric == "ncu" else slack
     return replace(
         untested,
-        outcome=_outcome(prediction, ratio, slack, within or (margin if is_duration else 0.0)),
+        outcome=_outcome(prediction, ratio, slack, within or (margin if varies else 0.0)),
         before=median(old),
         after=median(new),
         ci_low=ratio.low if math.isfinite(ratio.low) else None,

@@ -7,6 +7,7 @@ from typing import Literal
 from gpuwhy.claims import predictions, timings
 from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.predictions import Tested
+from gpuwhy.claims.savings import predicted_saving
 from gpuwhy.study.model import Claim, Rival
 from gpuwhy.units import counted, percent
 
@@ -38,6 +39,8 @@ class Judged:
     case: str
     least_saving: float
     predicted_saving: float | None
+    kernel: str | None  # for a kernel's cause: the kernel whose profile gave the prediction
+    predicted_kernel_saving: float | None  # and the saving of that kernel's own time
     measured_saving: float | None
     saving_ci_low: float | None
     saving_ci_high: float | None
@@ -54,6 +57,7 @@ def judge(claim: Claim, variants: Mapping[str, Facts], margin: float) -> Judged:
     tested = [predictions.evaluate(prediction, baseline, treatment, margin) for prediction in claim.predict]
     rivals = [_challenge(rival, claim, baseline, variants[rival.control], margin) for rival in claim.rivals]
     verdict, reasons = _decide(claim, involved, comparison, tested, rivals)
+    predicted = predicted_saving(claim, baseline)
     return Judged(
         id=claim.id,
         verdict=verdict,
@@ -64,7 +68,9 @@ def judge(claim: Claim, variants: Mapping[str, Facts], margin: float) -> Judged:
         baseline=claim.baseline,
         case=claim.case,
         least_saving=claim.least_saving,
-        predicted_saving=_predicted_saving(claim, baseline),
+        predicted_saving=predicted.saving,
+        kernel=predicted.kernel,
+        predicted_kernel_saving=predicted.of_kernel,
         measured_saving=1 - comparison.ratio if comparison else None,
         saving_ci_low=1 - comparison.ci_high if comparison else None,
         saving_ci_high=1 - comparison.ci_low if comparison else None,
@@ -72,14 +78,6 @@ def judge(claim: Claim, variants: Mapping[str, Facts], margin: float) -> Judged:
         rivals=rivals,
         evidence=sorted({evidence.record_path for facts in involved for evidence in facts.evidence}),
     )
-
-
-def _predicted_saving(claim: Claim, baseline: Facts) -> float | None:
-    """From the baseline's evidence alone. A cause that its trace does not have saves nothing."""
-    if claim.cause is None or baseline.diagnosis is None:
-        return None
-    predicted = [*baseline.diagnosis["findings"], *baseline.diagnosis["negligible"]]
-    return next((float(finding["saving"]) for finding in predicted if finding["cause"] == claim.cause), 0.0)
 
 
 def _challenge(rival: Rival, claim: Claim, baseline: Facts, control: Facts, margin: float) -> Challenge:
@@ -93,7 +91,8 @@ def _challenge(rival: Rival, claim: Claim, baseline: Facts, control: Facts, marg
 
 
 def _described(tested: Tested) -> str:
-    return f"{tested.measure} of {tested.name}" if tested.name else tested.measure
+    measure = f"{tested.measure} {tested.metric}" if tested.metric else tested.measure
+    return f"{measure} of {tested.name}" if tested.name else measure
 
 
 def _decide(

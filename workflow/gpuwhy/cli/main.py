@@ -49,7 +49,7 @@ def parser() -> argparse.ArgumentParser:
     diagnose.add_argument(
         "--against", metavar="OLD", type=Path, help="split the change since this trace by cause, range and kernel"
     )
-    diagnose.add_argument("--html", metavar="FILE", type=Path, help="write a page, with an annotated timeline")
+    diagnose.add_argument("--html", metavar="FILE", type=Path, help="write a page, with a timeline or a roofline")
     diagnose.add_argument(
         "--perfetto", metavar="FILE.json", type=Path, help="write the trace and its critical path for Perfetto"
     )

@@ -12,7 +12,7 @@ import numpy as np
 from gpuwhy import files
 from gpuwhy.analysis.timeline.diagnosis import Examined, examine
 from gpuwhy.errors import DONE, GpuwhyError, suggest
-from gpuwhy.formats import any_trace
+from gpuwhy.formats import any_profile, any_trace
 from gpuwhy.report import diagnosis_text
 
 SCHEMA_VERSION = 1
@@ -30,10 +30,10 @@ def _reuse_freed_memory() -> None:
             np.empty(2**31 - 2**26, np.uint8)
 
 
-def _examine(path: Path, range_name: str | None) -> Examined:
+def _examine(path: Path, range_name: str | None, accepted: str = any_trace.KINDS) -> Examined:
     if path.is_file() and path.stat().st_size > LARGE_BYTES:
         _reuse_freed_memory()
-    trace = any_trace.read(path)
+    trace = any_trace.read(path, accepted)
     try:
         return examine(trace, range_name)
     except GpuwhyError as error:
@@ -41,11 +41,17 @@ def _examine(path: Path, range_name: str | None) -> Examined:
 
 
 def diagnose(arguments: argparse.Namespace) -> int:
-    traces = [path for path in (arguments.file, arguments.against) if path and path.exists()]
+    traces = [path for path in (arguments.file, arguments.against, *arguments.rule) if path and path.exists()]
     for output in filter(None, (arguments.html, arguments.perfetto)):
         if output.exists() and any(map(output.samefile, traces)):
-            raise GpuwhyError(f"{output}: this is the trace itself; give the output another name")
-    examined = _examine(arguments.file, arguments.range)
+            raise GpuwhyError(f"{output}: this is one of the inputs; give the output another name")
+    if any_profile.is_profile(arguments.file):
+        from gpuwhy.cli import profiles
+
+        return profiles.diagnose(arguments)
+    examined = _examine(arguments.file, arguments.range, f"{any_trace.KINDS}; or {any_profile.KINDS}")
+    if arguments.kernel is not None or arguments.rule:
+        raise GpuwhyError(f"{arguments.file}: --kernel and --rule are for a kernel profile, and this is a trace")
     content = examined.diagnosis.to_json()
     if arguments.against:
         from gpuwhy.analysis.timeline.against import against

@@ -13,7 +13,7 @@ from gpuwhy.collect.capture import EXPORT
 from gpuwhy.collect.context import Context, Gated, binaries
 from gpuwhy.evidence import keys
 from gpuwhy.evidence.record import Evidence
-from gpuwhy.toolchain.binaries import Log, extract
+from gpuwhy.toolchain.binaries import Log, extract, whole_cubin
 
 _FUNCTION = re.compile(rb"\0\.text\.([^\0\s]+)(?=\0)")  # a section's name; quicker than starting cuobjdump
 _ELF = b"\x7fELF"
@@ -67,7 +67,7 @@ def _used(captured: Captured, folder: Path) -> Iterator[tuple[Path, str]]:
         # CuPy puts a hash, and perhaps a table of names, before the cubin.
         content = path.read_bytes()
         if (start := content.find(_ELF)) >= 0 and path.suffix != ".nbc":
-            path.write_bytes(content[start:])
+            path.write_bytes(whole_cubin(content[start:]))
             for name in _functions(path):
                 by_name.setdefault(name, []).append(path)
     loaded = {folder / name for name in captured.loaded}

@@ -55,6 +55,10 @@ class Evidence:
     def checked_source(self, relative: str, sha256: str) -> Path:
         return self._reads.checked(relative, sha256, self.stage)
 
+    def holds(self, relative: str) -> bool:
+        """Whether a file of the results is there. A recording leaves some out."""
+        return (self._reads.results / relative).is_file()
+
     def json(self, name: str) -> Any:
         return files.read_json(self.path(name))
 

@@ -33,6 +33,8 @@ _OTHER_OUTPUT = {
     r"^==(?:ERROR|WARNING)== (.{0,300})": 'the file holds no metrics, and ncu said "{}". Mend that and profile again',
     r"^==PROF== ": "this is ncu's log, with no CSV in it. Give the report that ncu wrote, or run it with --csv",
 }
+_EXCESS = re.compile(r"(\d{1,18}) excessive (sectors|wavefronts) \(\d+% of the total (\d{1,18}) ")
+_EXCESSIVE = {"sectors": "memory_l2_theoretical_sectors_global", "wavefronts": "memory_l1_wavefronts_shared"}
 
 
 def decoded(content: bytes) -> str:
@@ -130,7 +132,7 @@ def _launch(record: Record, number: Callable[[str, str], float | None]) -> Launc
         mangled=about.get("mangled name") or (name if ncu_names.is_mangled(name) else None),
         gpu=texts.get(_GPU) or about.get("device name") or None,
         kind=kind,
-        metrics=_from_columns(about) | metrics,
+        metrics=_from_columns(about) | _from_rules(record.rules) | metrics,
         instances={metric: parts for metric, parts in instances.items() if parts},
         members={key: ncu_names.function_name(member) for key, member in names.items()},
         advice=tuple(map(_advice, record.rules)),
@@ -191,6 +193,16 @@ def _from_columns(about: dict[str, str]) -> dict[str, float]:
     if version := re.fullmatch(r"(\d\d?)(?:[.,](\d)0*)?", about.get("cc", "")):
         metrics["device__attribute_compute_capability_major"] = int(version[1])
         metrics["device__attribute_compute_capability_minor"] = int(version[2] or 0)
+    return metrics
+
+
+def _from_rules(rows: list[dict[str, str]]) -> dict[str, float]:
+    """A details page has no row for excess sectors or wavefronts, but ncu's rules quote them."""
+    metrics: dict[str, float] = {}
+    for row in rows:
+        if quoted := _EXCESS.search(row.get("rule description", "")):
+            name, excess, total = _EXCESSIVE[quoted[2]], int(quoted[1]), int(quoted[3])
+            metrics |= {name: total, f"{name}_ideal": total - excess}
     return metrics
 
 

@@ -32,6 +32,7 @@ _UNLABELLED = {
         rf"|l1tex__t_(?:requests|output_wavefronts)_pipe_lsu_mem_{_SPACES}"
         rf"|l1tex__t_sectors_pipe_lsu_mem_{_SPACES}(?:_lookup_(?:hit|miss))?"
         r"|l1tex__data_(?:bank_conflicts_pipe_lsu|pipe_lsu_wavefronts)_mem_shared(?:_op_(?:ld|st))?"
+        r"|l1tex__m_(?:xbar2l1tex_read|l1tex2xbar_write)_bytes"
         r"|lts__t_requests(?:_srcunit_tex(?:_op_(?:read|write))?)?"
         r"|lts__t_sectors(?:_srcunit_tex(?:_op_(?:read|write))?)?(?:_lookup_(?:hit|miss))?)\.sum"
         rf"|smsp__sass_average_data_bytes_per_sector_mem_{_SPACES}\.(?:ratio|max_rate)"

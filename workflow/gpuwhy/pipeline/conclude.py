@@ -50,7 +50,7 @@ def _conclude_early(plan: Plan, stage: str) -> list[wording.Json]:
     from gpuwhy.claims.facts import gather
     from gpuwhy.claims.outcome import gate_row
 
-    if stage == "profile":
+    if stage in stages.AFTER_SELECTION:
         plan.add_profiles()
     reads, jobs = Reads(plan.results), plan.at(stage)
     reached = set(plan.with_needs(jobs))

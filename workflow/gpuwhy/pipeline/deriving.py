@@ -8,13 +8,14 @@ from gpuwhy import files
 from gpuwhy.analysis import repetitions, selection
 from gpuwhy.analysis.reports import REPORTS
 from gpuwhy.analysis.timeline import view
-from gpuwhy.analysis.timeline.diagnosis import examine
+from gpuwhy.analysis.timeline.diagnosis import Examined, examine
 from gpuwhy.claims import timings
-from gpuwhy.claims.facts import DIAGNOSIS, REPETITIONS, VIEW, gather
+from gpuwhy.claims.facts import DIAGNOSIS, REPETITIONS, VIEW, Facts, gather
 from gpuwhy.collect.capture import EXPORT
 from gpuwhy.collect.target import Target
 from gpuwhy.evidence.attempt import Attempt
 from gpuwhy.formats import nsys_sqlite
+from gpuwhy.formats.trace import Trace
 from gpuwhy.harness.protocol import REPETITION_RANGE
 from gpuwhy.pipeline.plan import SELECTION, Job, Plan
 from gpuwhy.pipeline.recording import Recording
@@ -48,15 +49,18 @@ def diagnose(plan: Plan, job: Job, attempt: Attempt) -> None:
     facts = gather(subject, [attempt.evidence(plan.path(plan.job(stage, subject))) for stage in ("gate", "timing")])
     if facts.failed or (export := _export(plan, subject, attempt)) is None:
         return
-    trace, timed = nsys_sqlite.read(export), timings.timed(facts)
-    # With no marked repetition, the timing is of a whole process, and says nothing of the window's untraced length.
-    if len(repetitions.marked(trace)):
-        examined = examine(trace, REPETITION_RANGE, timed.wall_ns if timed and timed.harness else None)
-    else:
-        examined = examine(trace)
-    attempt.write_json(DIAGNOSIS, examined.diagnosis.to_json())
-    if drawn := view.of(examined):
+    result = examined(facts, nsys_sqlite.read(export))
+    attempt.write_json(DIAGNOSIS, result.diagnosis.to_json())
+    if drawn := view.of(result):
         attempt.write_json(VIEW, asdict(drawn))
+
+
+def examined(facts: Facts, trace: Trace) -> Examined:
+    # With no marked repetition, the timing is of a whole process, and says nothing of the window's untraced length.
+    if not len(repetitions.marked(trace)):
+        return examine(trace)
+    timed = timings.timed(facts)
+    return examine(trace, REPETITION_RANGE, timed.repetition_ns if timed and timed.harness else None)
 
 
 def _captured(plan: Plan, attempt: Attempt) -> Iterator[selection.Captured]:

@@ -16,6 +16,8 @@ from gpuwhy.pipeline.situation import Situation
 from gpuwhy.pipeline.stages import PUBLISHED
 from gpuwhy.study import model
 
+_RUNNERS = {"explain": "explaining", **dict.fromkeys(PUBLISHED, "publishing")}
+
 
 def main(situation_file: str, receipt: str) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the measured process is stopped too
@@ -49,7 +51,7 @@ def run(plan: Plan, job: Job) -> None:
 
         collect(plan, job)
     else:
-        runner = importlib.import_module(f"gpuwhy.pipeline.{'publishing' if job.stage in PUBLISHED else 'deriving'}")
+        runner = importlib.import_module(f"gpuwhy.pipeline.{_RUNNERS.get(job.stage, 'deriving')}")
 
         with Attempt(plan.results, plan.path(job), job.about, plan.scrubber()) as attempt:
             attempt.ran(["gpuwhy", "run", plan.study.path.name, job.stage])

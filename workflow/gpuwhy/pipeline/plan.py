@@ -42,12 +42,13 @@ class Job:
     def about(self) -> dict[str, Any]:
         """The head of the job's record. It names a variant or a case only where the job has just one."""
         named = {"variant": {s.variant for s in self.subjects}, "case": {s.case for s in self.subjects}}
+        named |= {"kernel": {self.target.name}} if self.target else {}
         return {"stage": self.stage, "key": self.key} | {
             k: min(values) for k, values in named.items() if len(values) == 1
         }
 
 
-def _raw_name(stage: str, label: str, key: str) -> str:
+def _name(stage: str, label: str, key: str) -> str:
     return f"{stage}/{keys.slug(label)}-{key}"
 
 
@@ -55,6 +56,7 @@ class Plan:
     def __init__(self, situation: Situation) -> None:
         self.situation, self.study, self.results = situation, situation.study, Path(situation.results)
         self.jobs: dict[str, Job] = {}
+        self._rules = self.study.rules, situation.rule_checksums
         self._of: dict[tuple[str, str], list[Job]] = {(s.variant, s.case): [] for s in self.study.subjects}
         self._plan_builds_and_gates()
         for case in self.study.cases:
@@ -67,7 +69,7 @@ class Plan:
         self.select = self._plan_selection()
 
         analysed = list(self.jobs.values())
-        self.claims = self._derived("claims", "study", situation.study_text, analysed)
+        self.claims = self._derived("claims", "study", (situation.study_text, self._rules), analysed)
         self.report = self._derived("report", "study", None, [self.claims], code="report")
         self.manifest = self._derived("manifest", "study", None, [self.report], code="audit")
 
@@ -116,7 +118,15 @@ class Plan:
         return picked
 
     def add_profiles(self) -> list[Job]:
-        return [self.profile(Target.from_json(entry["target"])) for entry in self.selection()["targets"]]
+        """Plan the jobs that follow from the selection: each launch's profile, and its explanation."""
+        profiles = [self.profile(Target.from_json(entry["target"])) for entry in self.selection()["targets"]]
+        return [*profiles, *map(self._explanation, profiles)]
+
+    def _explanation(self, profile: Job) -> Job:
+        (subject,) = profile.subjects
+        needs = [profile, *(job for job in self.of(subject) if job.stage in ("timing", "sass"))]
+        label = profile.name.removeprefix("profile/").removesuffix(f"-{profile.key}")
+        return self._derived("explain", label, self._rules, needs, subject, target=profile.target)
 
     def profile(self, target: Target) -> Job:
         """Keyed on the launch, not on the selection: picking one more kernel must not profile the others again."""
@@ -146,7 +156,7 @@ class Plan:
     ) -> Job:
         situation = self.situation
         key = keys.measurement_key(stage, settings)
-        name = _raw_name(stage, label, key)
+        name = _name(stage, label, key)
         done = DONE
         if situation.machine:
             done = f"done-{keys.digest(situation.machine, programs, sorted(job.done for job in needs))}.json"
@@ -156,11 +166,18 @@ class Plan:
         return self._add(Job(stage, key, situation.root, name, done, needs, tuple(subjects), tuple(sources), target))
 
     def _derived(
-        self, stage: str, label: str, settings: object, needs: Sequence[Job], *subjects: Subject, code: str = "analysis"
+        self,
+        stage: str,
+        label: str,
+        settings: object,
+        needs: Sequence[Job],
+        *subjects: Subject,
+        code: str = "analysis",
+        target: Target | None = None,
     ) -> Job:
         analysis = self.situation.code["analysis"], self.situation.code[code]
         key = keys.digest(stage, settings, [job.receipt for job in needs], analysis)
-        return self._add(Job(stage, key, DERIVED, f"{stage}/{keys.slug(label)}-{key}", DONE, tuple(needs), subjects))
+        return self._add(Job(stage, key, DERIVED, _name(stage, label, key), DONE, tuple(needs), subjects, (), target))
 
     def _hashed(self, names: Sequence[str]) -> dict[str, str]:
         return {name: self.situation.checksums[name] for name in names}
@@ -221,7 +238,7 @@ class Plan:
         with_jit = build.key, sorted(capture.key for capture in captures)
 
         def is_available(settings: object) -> bool:
-            return _raw_name("sass", label, keys.measurement_key("sass", settings)) in situation.available
+            return _name("sass", label, keys.measurement_key("sass", settings)) in situation.available
 
         if situation.machine["gpu"] if situation.machine else is_available(with_jit):
             self._raw("sass", label, with_jit, [build, *captures], build.subjects)
@@ -232,7 +249,7 @@ class Plan:
         if self.study.device != "cuda":
             return None
         named = [(c.id, c.case, c.baseline, p.measure, p.name) for c in self.study.claims for p in c.predictions]
-        kernels = [(c.id, c.case, c.baseline, c.kernel) for c in self.study.claims]
+        kernels = [(c.id, c.case, c.baseline, c.kernel, c.cause) for c in self.study.claims]
         baselines = [subject.baseline for subject in self.study.subjects]
         settings = self.study.written.get("profile"), named, kernels, baselines, self.situation.available
         return self._derived("select", "study", settings, self.at("diagnose"))

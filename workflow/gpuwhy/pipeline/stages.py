@@ -11,12 +11,14 @@ RULES = {
     "select": "select_launches",
     "profile": "profile_launch",
     "sass": "disassemble_binaries",
+    "explain": "explain_launch",
     "claims": "judge_claims",
     "report": "write_report",
     "manifest": "write_manifest",
 }
 STAGES = tuple(RULES)
 COLLECTING = ("build", "gate", "timing", "capture", "profile", "sass")
+AFTER_SELECTION = ("profile", "explain")  # their jobs are known only once the select stage has run
 WITHOUT_GPU = ("build", "sass")
 
 # The results folder's top-level files, by the stage that writes them, in order.

@@ -128,10 +128,10 @@ class StudyWorkflow:
                 jobs = [need for job in plan.at(stage) for need in job.needs]
                 return self._paths([*jobs, *self._profiles()] if stage == "claims" else jobs)
             ending = f"{stage}/{wildcards.job}/{wildcards.done}.json"
-            if stage == "profile" and f"{plan.situation.root}/{ending}" not in plan.jobs:
+            receipt = f"{plan.situation.root if stage in stages.COLLECTING else DERIVED}/{ending}"
+            if receipt not in plan.jobs:
                 plan.add_profiles()
-            job = plan.jobs.get(f"{plan.situation.root}/{ending}") or plan.jobs[f"{DERIVED}/{ending}"]
-            return self._paths(job.needs)
+            return self._paths(plan.jobs[receipt].needs)
 
         return inputs
 
@@ -145,8 +145,8 @@ class StudyWorkflow:
 
     def _finished(self, stage: str) -> list[str]:
         """The receipts of a stage and of all that it needs, and the top-level files that those jobs publish."""
-        profiles = self._profiles() if stage == "profile" or stage in stages.PUBLISHED else []
-        jobs = self._plan.with_needs([*self._plan.at(stage), *profiles])
+        later = self._profiles() if stage in (*stages.AFTER_SELECTION, *stages.PUBLISHED) else []
+        jobs = self._plan.with_needs([*self._plan.at(stage), *(later if stage in stages.PUBLISHED else ())])
         published = [path for job in jobs if job.stage in stages.PUBLISHED for path in self.published(job.stage)]
         return [*self._paths(jobs), *published]
 

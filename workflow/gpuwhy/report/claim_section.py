@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from gpuwhy import units
 from gpuwhy.claims.facts import Facts, Json
+from gpuwhy.claims.measures import MEASURES
 from gpuwhy.claims.predictions import BETWEEN_PROCESSES
 from gpuwhy.report import wording
 from gpuwhy.report.blocks import (
@@ -32,6 +33,7 @@ _FIRST_FILE = {
     "diagnose": "diagnosis.json",
     "profile": "kernels.json",
     "sass": "sass.json",
+    "explain": "explanation.json",
 }
 
 
@@ -52,7 +54,7 @@ def claim_section(claim: Json, anchor: str, outcome: Json, variants: Mapping[str
     if claim["predictions"]:
         yield Heading(3, "Kernel and subsystem results")
         yield Table(
-            ["Measure, for one repetition", "Prediction", ">Baseline", ">Treatment", "Outcome"],
+            ["Measure, for one repetition or profiled launch", "Prediction", ">Baseline", ">Treatment", "Outcome"],
             [[_measure(p), _change(p), *_amounts(p), _outcome(p)] for p in claim["predictions"]],
         )
     if claim["rivals"]:
@@ -65,7 +67,7 @@ def claim_section(claim: Json, anchor: str, outcome: Json, variants: Mapping[str
 
     yield Heading(3, "Limits")
     limits = [*claim["limits"], "The verdict is for this workload, at these parameters, on this machine."]
-    if variants[claim["baseline"]].capture and any(p["unit"] == "ns" for p in claim["predictions"]):
+    if variants[claim["baseline"]].capture and any(map(_is_captured_time, claim["predictions"])):
         limits.append(
             "Captured durations come from one traced process a variant, and tracing slows the host. They show the "
             f"mechanism, are no score, and contradict a prediction only with {BETWEEN_PROCESSES:.0%} to spare."
@@ -74,6 +76,10 @@ def claim_section(claim: Json, anchor: str, outcome: Json, variants: Mapping[str
     yield Heading(3, "Evidence")
     involved = dict.fromkeys([claim["baseline"], claim["treatment"], *(rival["control"] for rival in claim["rivals"])])
     yield Terms([(name, evidence_links(variants[name])) for name in involved])
+
+
+def _is_captured_time(tested: Json) -> bool:
+    return bool(tested["unit"] == "ns" and MEASURES[tested["measure"]].stage == "capture")
 
 
 def workload(subject: Subject) -> list[Span]:
@@ -97,7 +103,8 @@ def evidence_links(facts: Facts) -> list[Span]:
     links: list[Span] = []
     for item in facts.evidence:
         name = _FIRST_FILE.get(item.stage)
-        kernel = f" of {item.json('profile.json')['name']}" if item.stage == "profile" else ""
+        kernel = item.json("profile.json")["name"] if item.stage == "profile" else item.record.get("kernel")
+        kernel = f" of {kernel}" if kernel else ""
         links.append(
             Link(item.stage + kernel, item.relative(name) if name in item.names and name else item.record_path)
         )
@@ -131,12 +138,15 @@ def _effect(claim: Json, outcome: Json) -> str:
         sentences.append(
             f"From the baseline's evidence alone, {units.percent(claim['predicted_saving'])} was predicted."
         )
+    if claim["predicted_kernel_saving"]:
+        share = units.percent(claim["predicted_kernel_saving"])
+        sentences.append(f"That is {share} of the time of {claim['kernel']}, carried through the timeline.")
     return " ".join([*sentences, *compared["notes"]])
 
 
 def _measure(tested: Json) -> list[Span]:
-    measure = Code(tested["measure"])
-    return [measure, " of ", Code(tested["name"])] if tested["name"] else [measure]
+    measure: list[Span] = joined([Code(word) for word in (tested["measure"], tested["metric"]) if word], " ")
+    return [*measure, " of ", Code(tested["name"])] if tested["name"] else measure
 
 
 def _change(tested: Json) -> str:

@@ -1,14 +1,13 @@
-"""The parts of the report that show mechanism: capture summaries, counters and SASS."""
+"""The part of the report that sums up each capture."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import pyarrow.parquet as pq
 
 from gpuwhy import units
-from gpuwhy.claims.facts import Facts, Json
-from gpuwhy.collect.profile import EXTRACT
+from gpuwhy.claims.facts import Facts
 from gpuwhy.formats.names import kernel_name
-from gpuwhy.report.blocks import Block, Code, Folded, Heading, Link, Paragraph, Table, Text
+from gpuwhy.report.blocks import Block, Code, Folded, Heading, Link, Paragraph, Table
 
 ROWS_SHOWN = 8
 _SUMMARIES = {
@@ -16,11 +15,6 @@ _SUMMARIES = {
     "cuda_api_sum": "CUDA call",
     "cuda_gpu_kern_sum": "Kernel",
     "cuda_gpu_mem_time_sum": "Copy or memset",
-}
-_COUNTERS = {
-    "SM throughput / peak": "sm__throughput.avg.pct_of_peak_sustained_elapsed",
-    "Memory throughput / peak": "gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed",
-    "Active warps / most possible": "sm__warps_active.avg.pct_of_peak_sustained_active",
 }
 
 
@@ -71,66 +65,3 @@ def _summaries(facts: Facts) -> Iterator[Block]:
         yield Paragraph(
             [f"{len(rows)} of {table.num_rows:,} rows of ", Link(report, stats.relative(f"{report}.csv"))], "note"
         )
-
-
-def kernels(subjects: Sequence[Facts], reasons: Mapping[tuple[str, str, str], str]) -> Iterator[Block]:
-    """`reasons` says why each variant, case and kernel was profiled."""
-    profiled = [row for facts in subjects for row in _profiles(facts)]
-    compiled = _compiled(subjects)
-    if profiled or compiled:
-        yield Heading(2, "Kernels")
-    if profiled:
-        why = dict.fromkeys(f"{name} was profiled because {reason}." for (_, _, name), reason in reasons.items())
-        yield Paragraph(f"{' '.join(why)} Each row is one warmed launch under ncu.")
-        yield Table(["Kernel", "Variant", "Grid, block", ">Duration", *(f">{name}" for name in _COUNTERS)], profiled)
-    if compiled:
-        yield Table(
-            ["SASS", "Variants", ">Instructions", ">Registers", ">Shared memory", "Spills and local arrays"], compiled
-        )
-
-
-def _profiles(facts: Facts) -> Iterator[list[Text]]:
-    for item in facts.of_stage("profile") if facts.profiles else ():
-        about = item.json("profile.json")
-        if about["limit"]:
-            continue
-        metrics = {name: metric["value"] for name, metric in item.json(EXTRACT)["kernels"][0]["metrics"].items()}
-        time_ns = metrics.get("gpu__time_duration.sum")
-        yield [
-            Link(about["name"], item.relative(EXTRACT)),
-            facts.subject.label,
-            ", ".join("×".join(map(str, about[part])) for part in ("grid", "block")),
-            "–" if time_ns is None else units.duration(time_ns),
-            *("–" if metrics.get(name) is None else f"{metrics[name]:.1f}%" for name in _COUNTERS.values()),
-        ]
-
-
-def _compiled(subjects: Sequence[Facts]) -> list[list[Text]]:
-    users: dict[str, list[Facts]] = {}
-    for facts in subjects:
-        if facts.sass:
-            users.setdefault(facts.of_stage("sass")[0].folder, []).append(facts)
-    rows: list[list[Text]] = []
-    for sharing in users.values():
-        (item,) = sharing[0].of_stage("sass")
-        variants = "all" if len(sharing) == len(subjects) else ", ".join(facts.subject.label for facts in sharing)
-        rows += [
-            [
-                Link(units.shortened(kernel["mangled"]), item.relative(kernel["listing"])),
-                variants,
-                f"{kernel['instructions']:,}",
-                str(kernel["registers"]),
-                units.size(kernel["shared_bytes"]),
-                _spills(kernel),
-            ]
-            for kernel in sorted(item.json("sass.json")["kernels"], key=lambda kernel: kernel["mangled"])
-        ]
-    return rows
-
-
-def _spills(kernel: Json) -> str:
-    if not (kernel["stack_bytes"] or kernel["local_loads"] or kernel["local_stores"]):
-        return "none"
-    return (
-        f"{units.size(kernel['stack_bytes'])} a thread; {kernel['local_stores']} stores, {kernel['local_loads']} loads"
-    )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gpuwhy import units
 from gpuwhy.claims.facts import VIEW, Facts, Json
-from gpuwhy.report import diagnosis_section, figures, mechanism_section, wording
+from gpuwhy.report import diagnosis_section, figures, mechanism_section, study_kernels, wording
 from gpuwhy.report.blocks import (
     Block,
     Bullets,
@@ -48,9 +48,12 @@ def compose(
         variants = {facts.subject.variant: facts for facts in subjects if facts.subject.case == claim["case"]}
         yield from claim_section(claim, f"claim-{number}", outcome, variants)
     yield from _timelines(subjects)
+    kernels = list(study_kernels.kernels(study, subjects, reasons))
+    kernels_matter = any(row["next_scope"] == "kernel" for row in outcome["diagnoses"][:1])
+    yield from kernels * kernels_matter
     yield from _timing(study, outcome, subjects[0])
     yield from mechanism_section.captures(subjects)
-    yield from mechanism_section.kernels(subjects, reasons)
+    yield from kernels * (not kernels_matter)
     yield from _gates(subjects)
     if outcome["limits"]:
         yield Heading(2, "Limits")
@@ -89,6 +92,10 @@ def _answer(outcome: Json) -> Iterator[Block]:
             causes = [f"{f['cause']} would save {units.percent(f['saving'])}" for f in row["findings"]]
             found = f": removing {'; '.join(causes)}" if causes else ": no fix on the timeline saves much"
             yield Paragraph([Strong(wording.subject(row)), f"{found}. Next scope: {row['next_scope']}."], "lead")
+        for row in outcome["kernels"][:1]:
+            yield Paragraph(
+                [Code(units.shortened(row["name"])), f": {row['verdict']} ", Link("Kernels", "#kernels")], "lead"
+            )
         for row in [] if outcome["comparisons"] else outcome["timings"]:
             yield Paragraph([Strong(wording.subject(row)), f" takes {units.duration(row['wall_ns'])}."], "lead")
 
@@ -107,7 +114,9 @@ def _timelines(subjects: Sequence[Facts]) -> Iterator[Block]:
         )
         view = evidence.json(VIEW) if drawn and VIEW in evidence.names else None
         blocks = list(diagnosis_section.section(diagnosis, view, f"timeline-{number}"))
-        if number == 1:
+        if number == 1 and not diagnosis["findings"] and facts.kernels:  # the answer is further down, in the kernel
+            yield from (blocks[0], Folded(f"The timeline of {subject.label}", blocks[1:]))
+        elif number == 1:
             yield from (Heading(3, subject.label), *blocks)
         else:
             top = [f"{f['cause']} {units.percent(f['saving'])}" for f in diagnosis["findings"][:1]]
@@ -141,6 +150,9 @@ def _timing(study: Study, outcome: Json, first: Facts) -> Iterator[Block]:
         f"{units.percent(outcome['margin'])} of 1.",
         "note",
     )
+    if (batch := timings[0]["batch"]) > 1 or timings[0]["graph"]:
+        how = "replayed as a CUDA graph" if timings[0]["graph"] else "launched back to back"
+        yield Paragraph(f"Times and work are for one run, from batches of {batch:,} {how}.", "note")
     for number, case in enumerate(study.cases if len(study.cases) <= MOST_FIGURES else (), 1):
         if of_case := [row for row in timings if row["case"] == case]:
             where = "" if case == DEFAULT_CASE else f"Case {case}. "

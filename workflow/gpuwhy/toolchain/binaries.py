@@ -15,6 +15,7 @@ Log = Callable[[tools.Tool, Sequence[str], str], None]
 
 _ELF = b"\x7fELF"
 _EM_CUDA = (190).to_bytes(2, "little")  # a cubin's machine type, at byte 18 of its ELF header
+_ELF_HEADER = struct.Struct("<32xQQ6xHHHH")
 _FATBIN = struct.pack("<IHH", 0xBA55ED50, 1, 16)  # a container's magic, version and header size; its size follows
 _PREFIX_BYTES = 128  # CuPy puts a hash of 32 or 40 characters before the cubin
 
@@ -38,12 +39,21 @@ def extract(binary: Path, scratch: Path, log: Log | None = None) -> DeviceCode:
     folder = Path(tempfile.mkdtemp(dir=scratch)).absolute()
     if is_cubin:
         cubin = folder / f"{binary.stem}.cubin"
-        cubin.write_bytes(binary.read_bytes()[start:])
+        cubin.write_bytes(whole_cubin(binary.read_bytes()[start:]))
         return DeviceCode((cubin,), ptx)
     # cuobjdump gives the same name to the code of several source files, so each container is unpacked by itself.
     for container in _containers(binary):
         _unpack(container, binary.stem, folder, log)
     return DeviceCode(tuple(sorted(folder.glob("*.cubin"))), tuple(sorted(folder.glob("*.ptx"))))
+
+
+def whole_cubin(content: bytes) -> bytes:
+    """CuPy takes a cubin for a C string, and so drops the zero that ends its table of segments."""
+    if len(content) < _ELF_HEADER.size:
+        return content
+    segments_at, sections_at, segment_bytes, segments, section_bytes, sections = _ELF_HEADER.unpack_from(content)
+    end = max(segments_at + segment_bytes * segments, sections_at + section_bytes * sections)
+    return content + b"\0" if end == len(content) + 1 else content
 
 
 def _containers(binary: Path) -> Iterator[bytes]:

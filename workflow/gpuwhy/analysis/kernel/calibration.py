@@ -22,10 +22,13 @@ USUAL_NEAR_CYCLES = 4  # of short-scoreboard stall an instruction, where the ins
 USUAL_COMPUTE_CYCLES = 5  # an instruction, where the stall reasons are unknown
 # A unit this busy is what holds up a slow kernel. Scattered requests never get a memory near its peak.
 SATURATED, SATURATED_BY_SCATTER = 0.8, 0.55
+MOSTLY = 0.4  # of the warps' time: stalls of one kind that take this much say what they wait for
 FEW_WARPS = 0.4  # of an SM's slots: with fewer, a scheduler now and then has no warp ready
 
 # These states are queues, or follow from other warps' delays. The rest would remain for a warp that ran alone.
-_QUEUES = frozenset(["not_selected", "math_pipe_throttle", "mio_throttle", "lg_throttle", "tex_throttle", "drain"])
+_QUEUES = frozenset(
+    ["not_selected", "dispatch_stall", "math_pipe_throttle", "mio_throttle", "lg_throttle", "tex_throttle", "drain"]
+)
 _MODELLED = frozenset(["long_scoreboard", "short_scoreboard", "barrier"])
 _PIPES = {
     "issue": ("sm__issue_active", "sm__inst_issued", "smsp__issue_active"),
@@ -169,6 +172,8 @@ def _matched(kernel: Kernel, demand: Demand) -> Demand:
     busiest = max(limits.keys() - {LATENCY}, key=lambda unit: (limits[unit], unit))
 
     def waiting(factor: float) -> Demand:
+        if kernel.stalls and kernel.stalls.get("long_scoreboard", 0) < MOSTLY * sum(kernel.stalls.values()):
+            return replace(demand, compute_ns=demand.compute_ns * factor, exposed=demand.exposed * factor)
         return replace(demand, exposed=max(demand.exposed, 0.01) * factor)
 
     if demand.time_ns > duration_ns:
@@ -179,8 +184,9 @@ def _matched(kernel: Kernel, demand: Demand) -> Demand:
     dense = kernel.has(m.SECTORS) and kernel.get(m.IDEAL_SECTORS) > 0.8 * kernel[m.SECTORS]
     dense = dense and not waits.loads(kernel, "local") and not kernel.get(m.requests("global", "red"))
     saturated = SATURATED if dense and UNITS[busiest].group == "memory" else SATURATED_BY_SCATTER
-    if limits[busiest] > max(saturated * span_ns, limits[LATENCY]):
-        return _solved(lambda factor: demand.scaled(**{busiest: factor}), duration_ns, 1, 2)
+    queued = sum(kernel.stalls.get(reason, 0) for reason in _QUEUES) > MOSTLY * sum(kernel.stalls.values())
+    if limits[busiest] > max(0 if queued else saturated * span_ns, limits[LATENCY]):
+        return _solved(lambda factor: demand.scaled(**{busiest: factor}), duration_ns, 1, 100)
     return _solved(waiting, duration_ns, 1, 1e9)
 
 

@@ -105,14 +105,14 @@ class Demand:
 
     @property
     def time_ns(self) -> float:
-        time_ns = math.inf
+        time_ns: float = math.inf
         for _ in range(8):  # the time sets the memory's load, which lengthens the time; a few rounds settle it
             groups: dict[str, float] = {}
             for name, ns in self.limits_ns(time_ns).items():
                 group = UNITS[name].group if name in UNITS else name
                 groups[group] = max(groups.get(group, 0.0), ns)
             top = max(*groups.values(), 1.0)
-            time_ns = top * sum((ns / top) ** self.overlap for ns in groups.values()) ** (1 / self.overlap)
+            time_ns = top * math.pow(sum(math.pow(ns / top, self.overlap) for ns in groups.values()), 1 / self.overlap)
         return self.start_ns + time_ns
 
     @property

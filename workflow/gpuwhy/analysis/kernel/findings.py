@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
 
-from gpuwhy.analysis.kernel import hotspots, rules
+from gpuwhy.analysis.kernel import hotspots, own_rules, rules
 from gpuwhy.analysis.kernel.demand import Demand
 from gpuwhy.analysis.kernel.hotspots import Spot
 from gpuwhy.analysis.kernel.kernel import Kernel
 from gpuwhy.analysis.kernel.rules.rule import Found, Rule, Share
 
-# A parent whose fix gives this much of a child's saving has the same effect, and is the nearer cause.
-SAME_JOB = 0.6
+# A parent whose fix is worth making, and saves nearly what its child's does, has the same effect and comes first.
+WORTH_FIXING = 0.1
+NEARLY = 0.18
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Finding:
     local: Share | None
     next_ceiling: str | None  # what limits the kernel after the fix
     bounded_by: str | None  # the parent whose saving this one was cut to
+    unbounded_saving: float | None
     watch: list[Watched]
     where: list[Spot] = field(default_factory=list)
 
@@ -57,10 +59,12 @@ def apply_all(kernel: Kernel, demand: Demand | None, own: Sequence[Rule] = ()) -
             skipped[rule.cause] = lacking
             continue
         parents = {name: savings[name] for name in rule.parents if name in savings}
-        if (found := rule.apply(kernel, parents)) is not None:
-            findings.append(finding := _finding(kernel, demand, rule, found, parents))
-            if finding.saving is not None:
-                savings[rule.cause] = finding.saving
+        with own_rules.blamed_on(rule.file):
+            if (found := rule.apply(kernel, parents)) is None:
+                continue
+            findings.append(finding := _finding(kernel, demand, rule, own_rules.checked(found), parents))
+        if finding.saving is not None:
+            savings[rule.cause] = finding.saving
     return Applied(sorted(findings, key=lambda finding: -(finding.saving or 0)), skipped)
 
 
@@ -69,10 +73,13 @@ def _finding(kernel: Kernel, demand: Demand | None, rule: Rule, found: Found, pa
     if found.fixed and demand:
         fixed = found.fixed(demand)
         saving, ceiling = max(1 - fixed.time_ns / demand.time_ns, 0.0), fixed.ceiling
-    if saving and parents and SAME_JOB * saving <= max(parents.values()) < saving:
+    unbounded = saving
+    if saving and parents and max(saving - NEARLY, WORTH_FIXING) <= max(parents.values()) < saving:
         bound = max(parents, key=parents.__getitem__)
         saving = parents[bound]
     watch = [Watched(metric, kernel[metric], change) for metric, change in rule.watch.items() if kernel.has(metric)]
     where = hotspots.by_line(kernel, found.blame, found.blamed) if found.blame else []
     scope: Literal["kernel", "local"] = "local" if saving is None else "kernel"
-    return Finding(rule.cause, saving, scope, found.summary, rule.fix, found.local, ceiling, bound, watch, where)
+    return Finding(
+        rule.cause, saving, scope, found.summary, rule.fix, found.local, ceiling, bound, unbounded, watch, where
+    )

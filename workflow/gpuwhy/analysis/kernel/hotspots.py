@@ -1,6 +1,6 @@
 """The source lines and instructions where a counter falls."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -36,37 +36,33 @@ class Awaited:
     sass: str
 
 
-def _ranked(kernel: Kernel, weight: Callable[[Step], float]) -> list[tuple[Step, float]]:
-    lines: dict[object, list[tuple[float, Step]]] = defaultdict(list)
+def _ranked(kernel: Kernel, weight: Callable[[Step], float]) -> list[tuple[list[Step], float]]:
+    lines: dict[object, list[Step]] = defaultdict(list)
     for step in kernel.steps:
-        if (amount := weight(step)) > 0:
+        if weight(step) > 0:
             each = step.instruction
-            lines[(each.file, each.line) if each.line else each.offset].append((amount, step))
-    total = sum(amount for steps in lines.values() for amount, _ in steps)
-    shares = [(max(steps, key=lambda pair: pair[0])[1], sum(a for a, _ in steps) / total) for steps in lines.values()]
-    ranked = sorted(shares, key=lambda pair: -pair[1])[:MOST_SPOTS]
-    return [pair for rank, pair in enumerate(ranked) if rank == 0 or pair[1] >= LEAST_SHARE]
+            lines[(each.file, each.line) if each.line else each.offset].append(step)
+    total = sum(weight(step) for steps in lines.values() for step in steps)
+    ranked = sorted(((steps, sum(map(weight, steps)) / total) for steps in lines.values()), key=lambda pair: -pair[1])
+    return [pair for rank, pair in enumerate(ranked[:MOST_SPOTS]) if rank == 0 or pair[1] >= LEAST_SHARE]
 
 
 def by_line(kernel: Kernel, weight: Callable[[Step], float], counted: str) -> list[Spot]:
     return [
-        Spot(*_place(step), Share(share, f"{counted} here", f"all {counted}"))
-        for step, share in _ranked(kernel, weight)
+        Spot(*_place(max(steps, key=weight)), Share(share, f"{counted} here", f"all {counted}"))
+        for steps, share in _ranked(kernel, weight)
     ]
 
 
 def stalls(kernel: Kernel) -> list[Spot]:
     """A warp is sampled at the instruction that waits, so each spot also names the one that it waits for."""
     spots = []
-    for step, share in _ranked(kernel, lambda step: step.count(m.SAMPLES)):
-        reasons = Counter(
-            {
-                name.removeprefix(_SAMPLED): count
-                for name, count in sorted(step.executed.counters.items())
-                if name.startswith(_SAMPLED) and not name.endswith("_not_issued")
-            }
-        )
-        reason = next((name for name, _ in reasons.most_common(1)), None)
+    for steps, share in _ranked(kernel, lambda step: step.count(m.SAMPLES)):
+        names = {name for step in steps for name in step.executed.counters if name.startswith(_SAMPLED)}
+        counts = {name: sum(step.count(name) for step in steps) for name in sorted(names) if "not_issued" not in name}
+        counter = max(counts, key=counts.__getitem__, default=m.SAMPLES)
+        step = max(steps, key=lambda step: step.count(counter))
+        reason = counter.removeprefix(_SAMPLED) if counts else None
         counted = Share(share, "warp samples here", "all warp samples")
         spots.append(Spot(*_place(step), counted, reason, _producer(kernel, step, reason)))
     return spots

@@ -28,12 +28,17 @@ class Step:
 
 class Kernel:
     def __init__(self, launch: Launch) -> None:
-        self.launch = launch
+        self.launch, self._derived = launch, dict[str, float]()
+        # An older details page has no count of SMs, but it has the waves that follow from one.
+        if self.get(m.WAVES) >= 1 and (blocks := self.get(m.THEORETICAL_WARPS) // self.block_warps):
+            self._derived[m.SMS] = round(self.get(m.GRID) / self[m.WAVES] / blocks)
 
     def find(self, metric: str) -> float | None:
         """A metric's value, or None where it was not collected."""
         values = (self.launch.metrics.get(name) for name in (metric, *m.ALIASES.get(metric, ())))
-        return next((value for value in values if value is not None and 0 <= value < math.inf), None)
+        return next(
+            (value for value in values if value is not None and 0 <= value < math.inf), self._derived.get(metric)
+        )
 
     def get(self, metric: str, default: float = 0.0) -> float:
         return default if (value := self.find(metric)) is None else value
@@ -64,6 +69,12 @@ class Kernel:
             for name in self.launch.metrics
             if name.startswith(m.STALL_PREFIX) and name.endswith(m.STALL_SUFFIX)
         }
+
+    @property
+    def issue_rate(self) -> float | None:
+        """Instructions a scheduler a cycle. A details page gives it to two digits, and as a percentage to four."""
+        share = self.find(f"smsp__issue_active{m.ACTIVE}")
+        return self.find(m.ISSUE_RATE) if share is None else share / 100
 
     @property
     def block_warps(self) -> int:

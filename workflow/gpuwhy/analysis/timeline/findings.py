@@ -60,8 +60,11 @@ class Replayed:
         return sorted(findings, key=lambda finding: -finding.saving)
 
 
-def replay_all(graph: Graph, untraced_ns: int | None) -> Replayed:
-    """Replays with and without a fix both leave out the one-off costs, so that no fix is credited with hiding one."""
+def corrected(graph: Graph, untraced_ns: int | None) -> tuple[Costs, int, Correction | None]:
+    """The costs that a fix starts from, and how much shorter than the trace their replay already is.
+
+    They leave out the one-off costs, so that no fix is credited with hiding one.
+    """
     costs, correction = _recurring(graph.model), None
     already_ns = 0 if costs is graph.model.costs else graph.replay(costs).saved_ns
     if untraced_ns is not None:
@@ -69,6 +72,11 @@ def replay_all(graph: Graph, untraced_ns: int | None) -> Replayed:
         costs = _scaled(graph.model, costs, scale)
         already_ns = graph.replay(costs).saved_ns
         correction = Correction(untraced_ns, scale, max(graph.model.window.spans.total - already_ns, 0))
+    return costs, already_ns, correction
+
+
+def replay_all(graph: Graph, untraced_ns: int | None) -> Replayed:
+    costs, already_ns, correction = corrected(graph, untraced_ns)
     found = {name: predicted for name, cause in CAUSES.items() if (predicted := cause.predict(graph, costs))}
     return Replayed(
         {name: replace(p, saved_ns=max(p.saved_ns - already_ns, 0)) for name, p in found.items()}, correction

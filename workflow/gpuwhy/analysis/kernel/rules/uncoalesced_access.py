@@ -27,8 +27,8 @@ def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
         local = [kernel.get(m.sectors("local", operation)) for operation in ("ld", "st")]
         needed = [(own + other) * m.SECTOR_BYTES for own, other in zip((ideal - stores, stores), local, strict=True)]
         fewer = traffic.within(kernel, demand, *needed)
-        if "l1" not in demand.busy_ns:
-            return fewer
+        if "l1" not in demand.busy_ns or not kernel.has(m.requests("global", "ld")):
+            return fewer.scaled(l1=1 - excess)
         requests = sum(kernel.get(m.requests("global", operation)) for operation in ("ld", "st"))
         wavefronts = max(requests, ideal / LINE_SECTORS) + sum(local) / LINE_SECTORS + kernel.get(m.SHARED_WAVEFRONTS)
         return fewer.with_busy(l1=min(demand.busy_ns["l1"], wavefronts * traffic.wavefront_ns(kernel)))

@@ -1,0 +1,176 @@
+"""Diagnose the launches of a profile."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from gpuwhy.analysis.instructions.answer import Answer
+from gpuwhy.analysis.instructions.questions import answers_of_profile
+from gpuwhy.analysis.kernel import calibration, description, hotspots, stalls
+from gpuwhy.analysis.kernel import metrics as m
+from gpuwhy.analysis.kernel.demand import LATENCY, UNITS, Demand, label
+from gpuwhy.analysis.kernel.findings import Finding, apply_all
+from gpuwhy.analysis.kernel.kernel import Kernel
+from gpuwhy.analysis.kernel.roofline import Roofline, roofline
+from gpuwhy.analysis.kernel.rules import NAMES
+from gpuwhy.analysis.kernel.rules.rule import Rule, Share
+from gpuwhy.formats.ncu_sections import option_for
+from gpuwhy.formats.profile import Advice, Launch
+from gpuwhy.units import counted, duration, percent
+
+SCHEMA_VERSION = 1
+LEAST_SAVING = 0.03  # below this, a prediction is within its own error
+WORTH_FIXING = 0.15
+NEAR_ROOF = 0.8
+SHORT_NS = 10_000  # starting and ending a launch takes a quarter of this
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    unit: str
+    label: str
+    utilisation: Share
+
+
+@dataclass(frozen=True)
+class Missing:
+    """What the profile lacks."""
+
+    parts: list[str]  # the rules that could not run, and the figures that could not be given
+    metrics: list[str]
+    ncu_options: str
+
+
+@dataclass(frozen=True)
+class Diagnosed:
+    name: str
+    demangled: str
+    workload: str  # kernel; or graph or range, for several launches measured as one
+    gpu: str | None
+    duration_ns: float | None
+    verdict: str
+    limited_by: str | None  # a ceiling's unit, or latency
+    near_roof: bool
+    findings: list[Finding]
+    negligible: list[Finding]  # causes that are there, and whose fix would meet another ceiling at once
+    unranked: list[Finding]  # causes with a local estimate alone
+    shape: description.Shape
+    work: description.Work
+    traffic: list[description.Traffic]
+    ceilings: list[Ceiling]
+    roofline: Roofline | None
+    occupancy: description.Occupancy
+    scheduler: stalls.Scheduler
+    stalls: list[stalls.Stall]
+    stalled_at: list[hotspots.Spot]
+    instructions: dict[str, Answer] | None
+    ncu_advice: list[Advice]
+    missing: Missing | None
+    limits: list[str]
+
+
+def to_json(kernels: Sequence[Diagnosed]) -> dict[str, Any]:
+    return {"schema_version": SCHEMA_VERSION, "kind": "kernels", "kernels": [asdict(kernel) for kernel in kernels]}
+
+
+def diagnose(launch: Launch, own: Sequence[Rule] = ()) -> Diagnosed:
+    kernel, single = Kernel(launch), launch.kind == "kernel"
+    possible = calibration.is_possible(kernel)
+    demand = calibration.calibrated(kernel) if possible and single else None
+    shares = calibration.utilisation(kernel) if possible else {}
+    ceilings = [
+        Ceiling(unit, label(unit), Share(share, "its busy time at peak rate", "the duration"))
+        for unit, share in sorted(shares.items(), key=lambda item: -item[1])
+        if single or unit != "blocks"
+    ]
+    applied = apply_all(kernel, demand, own) if single else None
+    found = applied.findings if applied else []
+    findings = [finding for finding in found if finding.saving is not None and finding.saving >= LEAST_SAVING]
+    busiest = ceilings[0] if ceilings and ceilings[0].utilisation.value >= NEAR_ROOF else None
+    # A unit that is saturated by waste is no roof, and only a rule that ran can tell that it is not.
+    wasteful = any((finding.saving or 0) >= WORTH_FIXING for finding in findings)
+    near_roof = busiest is not None and not wasteful and applied is not None and not applied.skipped.keys() & set(NAMES)
+    limited_by = busiest.unit if busiest else demand.ceiling if demand else None
+    work = description.work(kernel)
+    traffic = description.traffic(kernel)
+    missing = _missing(kernel, applied.skipped if applied else {})
+    return Diagnosed(
+        name=launch.name,
+        demangled=launch.demangled,
+        workload=launch.kind,
+        gpu=launch.gpu,
+        duration_ns=kernel.find(m.DURATION),
+        verdict=_verdict(kernel, limited_by, shares, near_roof, findings, complete=missing is None),
+        limited_by=limited_by,
+        near_roof=near_roof,
+        findings=findings,
+        negligible=[finding for finding in found if finding.saving is not None and finding.saving < LEAST_SAVING],
+        unranked=[finding for finding in found if finding.saving is None],
+        shape=description.shape(kernel),
+        work=work,
+        traffic=traffic,
+        ceilings=ceilings,
+        roofline=roofline(kernel, work, traffic),
+        occupancy=description.occupancy(kernel),
+        scheduler=stalls.scheduler(kernel),
+        stalls=stalls.breakdown(kernel),
+        stalled_at=hotspots.stalls(kernel),
+        instructions=answers_of_profile(launch.instructions) if launch.instructions else None,
+        ncu_advice=[advice for advice in launch.advice if advice.saving is not None],
+        missing=missing,
+        limits=list(_limits(kernel, demand, missing)),
+    )
+
+
+def _verdict(
+    kernel: Kernel, limit: str | None, shares: dict[str, float], near_roof: bool, found: list[Finding], complete: bool
+) -> str:
+    if limit is None:
+        return "The profile does not show what limits it."
+    if near_roof:
+        return f"It is near its roof: {label(limit)} is at {percent(shares[limit])} of peak, so no fix gains much."
+    if limit == LATENCY:
+        waits = next((f", and its warps are mostly {stall.meaning}" for stall in stalls.breakdown(kernel)), "")
+        bound = f"It is limited by latency: no unit is saturated{waits}."
+    else:
+        bound = f"It is limited by {label(limit)}, at {percent(shares[limit])} of peak."
+        if UNITS[limit].in_sm and (idle := 1 - kernel[m.SM_CYCLES] / kernel[m.CYCLES]) > 1 - NEAR_ROOF:
+            bound = f"{bound[:-1]}: the mean SM is idle for {percent(idle)} of the duration."
+    if not found:
+        return f"{bound} No rule {'' if complete else 'that could run '}finds a fix that saves {LEAST_SAVING:.0%}."
+    top = found[0]
+    then = f", and then {label(top.next_ceiling)} would limit it" if top.next_ceiling else ""
+    return f"{bound} Fixing {top.cause} would save {percent(top.saving or 0)} of its time{then}."
+
+
+def _missing(kernel: Kernel, skipped: dict[str, list[str]]) -> Missing | None:
+    figures = {
+        "ceilings and savings": calibration.NEEDS,
+        "stall reasons": (m.stall("long_scoreboard"),),
+        "issue rate": (m.ELIGIBLE,),
+        "traffic": (m.DRAM_READ, m.L2_READ, m.sectors("global", "ld")),
+        "roofline": (m.per_cycle("ffma"),),
+        "occupancy": (m.ACHIEVED,),
+    }
+    lacking = {part: [name for name in names if not kernel.has(name)] for part, names in figures.items()} | skipped
+    if not (metrics := sorted({name for names in lacking.values() for name in names})):
+        return None
+    return Missing([part for part, names in lacking.items() if names], metrics, option_for(metrics, kernel.launch.form))
+
+
+def _limits(kernel: Kernel, demand: Demand | None, missing: Missing | None) -> Iterator[str]:
+    launch = kernel.launch
+    if launch.kind != "kernel":
+        count = counted(len(launch.members), "launch", "launches") if launch.members else "several launches"
+        yield f"This {launch.kind} measures {count} as one, so no saving is predicted; profile them one by one."
+    if missing:
+        yield f"The profile lacks the metrics for: {', '.join(missing.parts)}. Add `{missing.ncu_options}` to ncu."
+    if demand and not kernel.steps:
+        remedy = "add `--section SourceCounters` to ncu" if launch.form == "report" else "give the .ncu-rep itself"
+        yield f"With no counters by instruction, savings are rougher and no line is named; {remedy}."
+    if kernel.steps and not any(step.instruction.line for step in kernel.steps):
+        yield "The kernel has no line information; build it with `-lineinfo`."
+    if launch.settings.get("cache_control") == "all":
+        yield "ncu flushed the caches before each pass. If the kernel runs warm, add `--cache-control none`."
+    if demand and kernel[m.DURATION] < SHORT_NS:
+        yield f"The kernel takes {duration(kernel[m.DURATION])}, much of it to start and end, so savings are rough."

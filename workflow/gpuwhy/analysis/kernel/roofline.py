@@ -1,0 +1,57 @@
+"""Where a launch lies under the GPU's roofs, at the clocks that it ran at."""
+
+from dataclasses import dataclass
+
+from gpuwhy.analysis.kernel import metrics as m
+from gpuwhy.analysis.kernel.description import Traffic, Work, matrix_paths
+from gpuwhy.analysis.kernel.kernel import Kernel
+
+L1_CYCLE_BYTES = 128  # in each SM
+
+
+@dataclass(frozen=True)
+class Slope:
+    level: str
+    peak_bytes_per_s: float
+    bytes_per_s: float
+    flops_per_byte: float
+
+
+@dataclass(frozen=True)
+class Roofline:
+    flops_per_s: float  # all precisions together
+    peak_flops_per_s: dict[str, float]  # for each precision that the launch uses
+    slopes: list[Slope]
+
+
+def roofline(kernel: Kernel, work: Work, traffic: list[Traffic]) -> Roofline | None:
+    """None where the profile did not count the operations. One with none has no precision, and lies at zero."""
+    if not work.flops or not (seconds := kernel.get(m.DURATION) / 1e9):
+        return None
+    hertz = kernel.get("sm__cycles_elapsed.avg.per_second", kernel.get(m.CYCLES) / seconds)
+    peaks = {
+        precision: 2 * kernel.get(f"sm__sass_thread_inst_executed_op_{name}.sum.peak_sustained") * hertz
+        for precision, name in (("fp16", "hfma_pred_on"), ("fp32", "ffma_pred_on"), ("fp64", "dfma_pred_on"))
+        if work.flops.get(precision)
+    }
+    if used := [path for path in matrix_paths(kernel) if kernel[f"{path}.sum"]]:
+        peaks["matrix"] = min(filter(None, (kernel.get(f"{p}.sum.peak_sustained") for p in used)), default=0) * hertz
+    flops = sum(work.flops.values()) + (work.matrix_flops or 0)
+    slopes = [
+        Slope(each.level, peak, each.bytes / seconds, flops / each.bytes)
+        for each in traffic
+        if each.bytes and (peak := _peak(kernel, each, seconds, hertz))
+    ]
+    return Roofline(flops / seconds, {name: peak for name, peak in peaks.items() if peak}, slopes)
+
+
+def _peak(kernel: Kernel, traffic: Traffic, seconds: float, hertz: float) -> float:
+    if traffic.level == "dram":
+        stated = kernel.get("dram__bytes.sum.peak_sustained") * kernel.get("dram__cycles_elapsed.avg.per_second")
+        share = kernel.get(m.DRAM_THROUGHPUT) / 100
+        return stated or ((traffic.bytes or 0) / seconds / share if share > 0.05 else 0)
+    if traffic.level == "l2":
+        a_cycle = kernel.get("derived__lts__lts2xbar_bytes.sum.peak_sustained")
+        slices = kernel.get("device__attribute_num_l2s_per_fbp") * kernel.get("device__attribute_num_fbps")
+        return (a_cycle or slices * m.SECTOR_BYTES) * kernel.get("lts__cycles_elapsed.avg.per_second")
+    return kernel.get(m.SMS) * L1_CYCLE_BYTES * hertz

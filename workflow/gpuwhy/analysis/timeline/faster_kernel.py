@@ -1,0 +1,26 @@
+"""What a faster kernel saves of the whole window."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gpuwhy.analysis.timeline.findings import corrected
+from gpuwhy.analysis.timeline.graph import Graph
+from gpuwhy.formats.trace import Work
+
+
+class Faster:
+    """Replays a trace with some launches shortened, so that a saving stops where the host or another stream is next."""
+
+    def __init__(self, graph: Graph, untraced_ns: int | None) -> None:
+        self._graph = graph
+        self._costs, self._already_ns, _ = corrected(graph, untraced_ns)
+
+    def saved_ns(self, starts: Sequence[int], saving: float) -> int:
+        """`starts` picks the launches, by when each began in the trace's own clock."""
+        model, costs = self._graph.model, self._costs
+        works = model.events.works
+        chosen = np.isin(works.start + model.window.origin, starts) & (works.kind == Work.KERNEL) & model.work_inside
+        duration = np.where(chosen, costs.duration * (1 - saving), costs.duration).astype(np.int64)
+        return max(self._graph.replay(replace(costs, duration=duration)).saved_ns - self._already_ns, 0)

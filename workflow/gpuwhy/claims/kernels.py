@@ -1,0 +1,104 @@
+"""What a subject's evidence says of one kernel: its profile, its listing and its source."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from gpuwhy import files
+from gpuwhy.analysis.instructions.identity import same_code
+from gpuwhy.claims.facts import Facts, Json, Missing
+from gpuwhy.collect.profile import EXTRACT
+from gpuwhy.errors import suggest
+from gpuwhy.evidence.record import LIVE, Evidence
+from gpuwhy.formats import ncu_rep, sass
+from gpuwhy.formats.ncu_names import function_name
+from gpuwhy.formats.profile import Launch
+
+OTHER_CODE = "under ncu it ran other instructions than those of the kept binary"
+
+
+def launch_of(profile: Evidence) -> Launch:
+    return _launch(profile.path(EXTRACT))
+
+
+@lru_cache(maxsize=16)
+def _launch(path: Path) -> Launch:
+    return ncu_rep.launches(files.read_json(path)["kernels"])[0]
+
+
+@lru_cache(maxsize=16)
+def _functions(path: Path) -> list[sass.Function]:
+    return sass.functions(path.read_text(encoding="utf-8"))
+
+
+def listed(facts: Facts) -> list[Json]:
+    """The entries of the sass stage that are this subject's: its build's, and those that its JIT made."""
+    entries = facts.sass["kernels"] if facts.sass else []
+    return [each for each in entries if each.get("subjects") is None or facts.subject.label in each["subjects"]]
+
+
+def _listings(facts: Facts, mangled: str) -> list[Sequence[sass.Instruction]]:
+    """There is one for each architecture that it was built for."""
+    paths = {facts.of_stage("sass")[0].path(each["listing"]) for each in listed(facts) if each["mangled"] == mangled}
+    return [each.instructions for path in sorted(paths) for each in _functions(path) if each.mangled == mangled]
+
+
+def runs_listed_code(facts: Facts, launch: Launch) -> bool:
+    """True also where there is nothing to compare: a library's kernel has no listing."""
+    listings = _listings(facts, launch.mangled or "")
+    profiled = sass.profiled(launch.instructions)
+    return not (listings and profiled) or any(same_code(profiled, listing) for listing in listings)
+
+
+def heaviest(facts: Facts, names: Sequence[str]) -> str:
+    traced = (facts.repetitions or {}).get("kernel", {})
+    return max(names, key=lambda name: sum(traced.get(name, {}).get("total_ns", ())))
+
+
+def profile(facts: Facts, name: str | None) -> Launch:
+    """With no name, the profiled kernel that takes most time. Only a profile of the timed code is given."""
+    variant = facts.subject.variant
+    found = {
+        about["name"]: (about, item) for about, item in zip(facts.profiles, facts.of_stage("profile"), strict=False)
+    }
+    if not found or (name is not None and name not in found):
+        which = f'of "{name}"; {suggest(name, found)}' if name and found else f'of "{name}"' if name else "at all"
+        raise Missing(f"{variant} has no profile {which}")
+    about, item = found[name or heaviest(facts, list(found))]
+    if limit := about["limit"] or facts.other_code(about["name"]):
+        raise Missing(f"{variant} has no counters for {about['name']}: {limit}")
+    return launch_of(item)
+
+
+def instructions(facts: Facts, name: str | None) -> Sequence[sass.Instruction]:
+    """A kernel's listing; or, for one that the sass stage could not list, the profile's."""
+    variant, entries = facts.subject.variant, listed(facts)
+    names = {each["mangled"]: function_name(each["mangled"]) for each in entries}
+    profiled = {about["name"]: about["mangled"] for about in facts.profiles}
+    if name is None and not (profiled or names):
+        raise Missing(f"{variant} has no SASS")
+    name = name or heaviest(facts, [*profiled, *names.values()])
+    matching = (
+        [profiled[name]] if name in profiled else [each for each, short in names.items() if name in (each, short)]
+    )
+    if len(matching) > 1:
+        raise Missing(f'{variant} has several kernels called "{name}"; name one of {", ".join(matching[:4])}')
+    listings = _listings(facts, matching[0]) if matching else []
+    if len(listings) == 1:
+        return listings[0]
+    if name in profiled and (code := sass.profiled(profile(facts, name).instructions)):
+        return next((listing for listing in listings if same_code(code, listing)), code)
+    if listings:
+        raise Missing(f'{variant} has several builds of "{name}", and no profile that tells which one ran')
+    raise Missing(f'{variant} has no SASS of "{name}"; {suggest(name, dict.fromkeys(names.values()))}')
+
+
+def sources(facts: Facts) -> dict[str, str]:
+    """The text of the sources that were kept with the subject's build and gate, by name."""
+    texts = {}
+    for item in (*facts.of_stage("build"), *facts.of_stage("gate")):
+        root = item.folder.rsplit("/", 3)[0]
+        for path, sha256 in item.record["inputs"].items():
+            if path.startswith(f"{LIVE}/sources/") and item.holds(kept := root + path.removeprefix(LIVE)):
+                texts[Path(path).name] = item.checked_source(kept, sha256).read_text("utf-8", errors="replace")
+    return texts

@@ -1,0 +1,37 @@
+"""`gpuwhy diagnose`, for a kernel profile that the user already has."""
+
+import argparse
+
+from gpuwhy import files
+from gpuwhy.analysis.kernel import diagnosis, own_rules
+from gpuwhy.errors import DONE, GpuwhyError, suggest
+from gpuwhy.formats import any_profile
+from gpuwhy.report import kernel_text
+
+_FOR_TRACES = {
+    "range": "",
+    "perfetto": "",
+    "against": "; to compare two reports' instructions, run `gpuwhy sass NEW --against OLD`",
+}
+
+
+def diagnose(arguments: argparse.Namespace) -> int:
+    path = arguments.file
+    for option, hint in _FOR_TRACES.items():
+        if getattr(arguments, option) is not None:
+            raise GpuwhyError(f"{path}: --{option} is for a trace, and this is a kernel profile{hint}")
+    rules, launches = own_rules.load(arguments.rule), any_profile.read(path)
+    if (wanted := arguments.kernel) is not None:
+        names = dict.fromkeys(launch.name for launch in launches)
+        launches = [launch for launch in launches if wanted in (launch.name, launch.demangled, launch.mangled)]
+        if not launches:
+            raise GpuwhyError(f'{path}: there is no kernel "{wanted}"; {suggest(wanted, names)}')
+    content = diagnosis.to_json([diagnosis.diagnose(launch, rules) for launch in launches])
+    if arguments.html:
+        from gpuwhy.report import html, kernel_section
+
+        sources = {name: text for launch in launches for name, text in launch.sources.items()}
+        blocks = list(kernel_section.page(path.name, content, sources))
+        files.write_text(arguments.html, html.render(f"{path.name}: gpuwhy diagnosis", blocks))
+    print(files.to_json(content).rstrip() if arguments.json else kernel_text.terminal(path.name, content))
+    return DONE
