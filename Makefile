@@ -13,7 +13,7 @@ study: .venv/.installed
 	$(BIN)/snakemake --cores 1 --quiet all
 
 # The tests run the real nsys, ncu and compilers, none of which needs a GPU for that.
-test: lint
+test: lint .venv/.torch
 	$(BIN)/gpuwhy tools install nsys ncu cuobjdump nvdisasm nvcc
 	$(BIN)/pytest --numprocesses 2
 
@@ -32,6 +32,14 @@ lint: .venv/.dev
 
 .venv/.dev .venv/.cuda12 .venv/.cuda13: .venv/.%: .venv/.installed
 	$(PIP) --editable '.[$*]'
+	@touch $@
+
+# The tests' PyTorch has an environment of its own, as a user's workload may, so gpuwhy's stays free of it.
+# A CPU build is enough, and pip prefers one where PIP_FIND_LINKS or PIP_EXTRA_INDEX_URL offers it.
+.venv/.torch: | .venv/.installed
+	$(BIN)/python -m venv --without-pip .venv/torch
+	$(BIN)/python -m pip --python .venv/torch/bin/python install --quiet --disable-pip-version-check --no-compile \
+		--constraint constraints.txt torch==2.13.0 numpy nvtx
 	@touch $@
 
 # Pin the dependencies again, for every supported Python. It needs uv. NVIDIA's libraries are left to the extras,

@@ -1,6 +1,9 @@
+import importlib.util
 import lzma
+import sys
 
 import pytest
+from gpuwhy import bundled
 from gpuwhy.toolchain import tools
 from support.project import SHARED_TRACES
 
@@ -12,6 +15,15 @@ def ncu_sample():
     found = [home / name for home in tools.nsight_compute_homes() if (home / name).exists()]
     assert found, "run `gpuwhy tools install ncu`"
     return found[0]
+
+
+@pytest.fixture(scope="session")
+def torch_python():
+    """The path of an interpreter that has PyTorch, NumPy and nvtx. It need not have gpuwhy."""
+    if (bundled.ROOT / ".venv/.torch").exists():
+        return str(bundled.ROOT / ".venv/torch/bin/python")
+    assert importlib.util.find_spec("torch"), "run `make .venv/.torch`"
+    return sys.executable
 
 
 @pytest.fixture(scope="session")
