@@ -11,6 +11,7 @@ REPETITIONS = "repetitions.json"
 DIAGNOSIS = "diagnosis.json"
 VIEW = "view.json"
 EXPLANATION = "explanation.json"
+ATTRIBUTION = "attribution.json"
 Json = dict[str, Any]
 
 
@@ -31,6 +32,7 @@ class Facts:
     profiles: list[Json] = field(default_factory=list)
     sass: Json | None = None
     explanations: list[Json] = field(default_factory=list)  # one for each profile that has counters
+    attribution: Json | None = None  # operators and Python functions, on the diagnosis
     evidence: list[Evidence] = field(default_factory=list)
 
     @property
@@ -72,6 +74,10 @@ def gather(subject: Subject, evidence: Iterable[Evidence]) -> Facts:
             case "profile":
                 facts.profiles.append(profiled := item.json("profile.json"))
                 faults.append((item.stage, profiled["fault"]))
+            case "operators":
+                faults.append((item.stage, item.json("operators.json")["fault"]))
+            case "attribute" if ATTRIBUTION in item.names:
+                facts.attribution = item.json(ATTRIBUTION)
             case "sass":
                 facts.sass = item.json("sass.json")
             case "explain" if EXPLANATION in item.names:

@@ -3,7 +3,7 @@
 VERSION = 1
 
 # Environment variables, set for every measured process.
-MODE = "GPUWHY_MODE"  # gate, timing, capture, profile or reference
+MODE = "GPUWHY_MODE"  # gate, timing, capture, profile, operators or reference
 WARMUPS = "GPUWHY_WARMUPS"
 REPETITIONS = "GPUWHY_REPETITIONS"
 BATCH = "GPUWHY_BATCH"  # runs in one repetition; its times and counters are reported for one
@@ -18,3 +18,5 @@ REPETITION_RANGE = "gpuwhy-repetition"
 
 # A Python workload's results, saved beside its JSON for the gate.
 BEFORE, AFTER, REFERENCE = "before.npz", "after.npz", "reference.npz"
+# The PyTorch profiler's trace, saved there too in the mode `operators`.
+OPERATORS = "operators.json"

@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-from gpuwhy.harness import arrays, protocol
+from gpuwhy.harness import arrays, operators, protocol
 from gpuwhy.harness.device import Cpu, Cuda
 from gpuwhy.harness.repetition import Repetition, floor_ns
 from gpuwhy.harness.workload import Workload
@@ -16,23 +16,24 @@ from gpuwhy.harness.workload import Workload
 
 def main(file: str, class_name: str) -> None:
     mode, report = os.environ[protocol.MODE], Path(os.environ[protocol.REPORT])
+    tracer = operators.Tracer(report.with_name(protocol.OPERATORS)) if mode == "operators" else None
     workload = _load(Path(file), class_name)(json.loads(os.environ[protocol.PARAMS]), Path(os.environ[protocol.BUILD]))
     if mode == "reference":
         arrays.save(workload.reference(), report.with_name(protocol.REFERENCE))
         return
 
     workload.setup()
-    on_gpu, profiled = os.environ[protocol.DEVICE] == "cuda", mode in ("capture", "profile")
+    on_gpu, profiled = os.environ[protocol.DEVICE] == "cuda", mode in ("capture", "profile", "operators")
     batch, graph = int(os.environ.get(protocol.BATCH, "1")), os.environ.get(protocol.GRAPH) == "1"
     device = Cuda() if on_gpu else Cpu()
     _gated(workload, device, report.with_name(protocol.BEFORE), graph=False)
     repetition = Repetition(workload, device, batch, graph)
     warmups = [repetition.measure(events=not profiled) for _ in range(int(os.environ[protocol.WARMUPS]))]
     if profiled:
-        device.start_profiler()
+        (tracer or device).start_profiler()
     repetitions = [repetition.measure(events=not profiled) for _ in range(int(os.environ[protocol.REPETITIONS]))]
     if profiled:
-        device.stop_profiler()
+        (tracer or device).stop_profiler()
     floor = {"floor_ns": floor_ns(device, workload.stream())} if on_gpu and mode == "timing" else {}
     _gated(workload, device, report.with_name(protocol.AFTER), graph)
 

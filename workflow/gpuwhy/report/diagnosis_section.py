@@ -22,7 +22,7 @@ def page(name: str, diagnosis: Json, view: Json | None) -> Iterator[Block]:
     yield from section(diagnosis, view, "timeline")
 
 
-def section(diagnosis: Json, view: Json | None, figure_name: str) -> Iterator[Block]:
+def section(diagnosis: Json, view: Json | None, figure_name: str, attribution: Json | None = None) -> Iterator[Block]:
     yield Paragraph([Strong(f"Next scope: {diagnosis['next_scope']}."), f" {diagnosis['next_scope_reason']}"], "lead")
     if findings := diagnosis["findings"]:
         yield Table(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gpuwhy import units
 from gpuwhy.claims.facts import VIEW, Facts, Json
-from gpuwhy.report import diagnosis_section, figures, mechanism_section, study_kernels, wording
+from gpuwhy.report import diagnosis_section, figures, mechanism_section, operator_section, study_kernels, wording
 from gpuwhy.report.blocks import (
     Block,
     Bullets,
@@ -44,10 +44,12 @@ def compose(
     recorded = outcome["evidence"]["origin"] == "recorded"
     yield Paragraph([Strong(study.name), f". {outcome['evidence']['statement']}{replayed * recorded}"], "banner")
     yield from _answer(outcome)
+    yield from operator_section.leads(subjects)
     for number, claim in enumerate(outcome["claims"], 1):
         variants = {facts.subject.variant: facts for facts in subjects if facts.subject.case == claim["case"]}
         yield from claim_section(claim, f"claim-{number}", outcome, variants)
     yield from _timelines(subjects)
+    yield from operator_section.section(subjects)
     kernels = list(study_kernels.kernels(study, subjects, reasons))
     kernels_matter = any(row["next_scope"] == "kernel" for row in outcome["diagnoses"][:1])
     yield from kernels * kernels_matter
@@ -113,7 +115,7 @@ def _timelines(subjects: Sequence[Facts]) -> Iterator[Block]:
             subject.baseline is None or (subject.variant, subject.case) in baselines or len(diagnosed) <= MOST_FIGURES
         )
         view = evidence.json(VIEW) if drawn and VIEW in evidence.names else None
-        blocks = list(diagnosis_section.section(diagnosis, view, f"timeline-{number}"))
+        blocks = list(diagnosis_section.section(diagnosis, view, f"timeline-{number}", facts.attribution))
         if number == 1 and not diagnosis["findings"] and facts.kernels:  # the answer is further down, in the kernel
             yield from (blocks[0], Folded(f"The timeline of {subject.label}", blocks[1:]))
         elif number == 1:
@@ -128,7 +130,8 @@ def _timing(study: Study, outcome: Json, first: Facts) -> Iterator[Block]:
         return
     yield Heading(2, "Timing")
     boundaries = dict.fromkeys(boundary(subject) for subject in study.subjects)
-    yield Terms([("Workload", workload(first.subject)), *(("Boundary", text) for text in boundaries)])
+    servers = [("Server", Code(" ".join(server.start))) for server in [first.subject.server] if server]
+    yield Terms([*servers, ("Workload", workload(first.subject)), *(("Boundary", text) for text in boundaries)])
     compared = {(row["variant"], row["case"]): row for row in outcome["comparisons"]}
     events, counted = (any(row[name] for row in timings) for name in ("gpu_ns", "counters"))
     rows = []

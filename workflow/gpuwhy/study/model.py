@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from gpuwhy.study.server import Server
+
 Where = tuple[str | int, ...]  # the place of a value in the study file
 Argv = tuple[str, ...]
 Change = Literal["up", "down", "same"]
@@ -72,6 +74,12 @@ class Profile:
 
 
 @dataclass(frozen=True)
+class Operators:
+    variants: tuple[str, ...] = ()
+    repetitions: int = 1
+
+
+@dataclass(frozen=True)
 class Subject:
     """One variant at one case: the thing that is run."""
 
@@ -79,7 +87,7 @@ class Subject:
     case: str
     baseline: str | None
     description: str | None
-    command: Argv
+    command: Argv  # of a server, its load
     workload: tuple[str, str] | None  # file and class
     interpreter: str | None
     params: Mapping[str, Any]
@@ -90,6 +98,8 @@ class Subject:
     gate: Gate | None
     boundary: Boundary
     written: Mapping[str, Any]  # the settings that a measurement depends on, with no default filled in
+    server: Server | None = None
+    captured: bool = True
 
     @property
     def label(self) -> str:
@@ -151,6 +161,7 @@ class Study:
     claims: tuple[Claim, ...]
     written: Mapping[str, Any]
     rules: tuple[str, ...] = ()  # Python files, relative to the study file
+    operators: Operators = Operators()
 
     @property
     def folder(self) -> Path:

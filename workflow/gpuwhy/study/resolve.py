@@ -10,15 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from gpuwhy.errors import GpuwhyError, suggest
-from gpuwhy.study import model
+from gpuwhy.study import model, server
 from gpuwhy.study.model import Argv, Where
 from gpuwhy.study.sources import is_file
 
 Fault = Callable[[Where, str], GpuwhyError]
 
 MOST_SUBJECTS = 10_000
-_MERGED = ("params", "env", "build", "gate")  # a variant changes single keys of these, and replaces the rest whole
-_MEASURED = ("command", "workload", "interpreter", "params", "env", "sources", "outputs", "build", "gate")
+# A variant changes single keys of these, and replaces the rest whole.
+_MERGED = ("params", "env", "build", "gate", "server")
+_PROGRAMS = ("command", "workload", "server")
+_MEASURED = (*_PROGRAMS, "interpreter", "params", "env", "sources", "outputs", "build", "gate")
 _SHELL_OPERATORS = {"|", "||", "&&", ";", "<", ">", ">>", "2>", "2>&1", "&"}
 
 
@@ -49,7 +51,23 @@ def resolve(data: Mapping[str, Any], path: Path, fault: Fault) -> model.Study:
         claims=tuple(claims),
         written=data,
         rules=_rules(data.get("rules", ()), path.parent, fault),
+        operators=_operators(data.get("operators", False), subjects, fault),
     )
+
+
+def _operators(given: bool | Mapping[str, Any], subjects: Sequence[model.Subject], fault: Fault) -> model.Operators:
+    if given is False:
+        return model.Operators()
+    settings = {} if isinstance(given, bool) else _fields(given)
+    in_python = {subject.variant: subject.workload is not None for subject in subjects}
+    for i, name in enumerate(settings.get("variants", ())):
+        if name not in in_python:
+            raise fault(("operators", "variants", i), f'variant "{name}" is not defined; {suggest(name, in_python)}')
+        if not in_python[name]:
+            raise fault(("operators", "variants", i), f'"{name}" is not a Python `workload`, which `operators` needs')
+    if not any(in_python.values()):
+        raise fault(("operators",), "`operators` needs a Python `workload`, and no variant has one; remove it")
+    return model.Operators(**{"variants": tuple(filter(in_python.get, in_python)), **settings})
 
 
 def _rules(names: Sequence[str], folder: Path, fault: Fault) -> tuple[str, ...]:
@@ -113,14 +131,14 @@ def _subjects(data: Mapping[str, Any], name: str, fault: Fault) -> list[model.Su
 
     settings: dict[str, Any] = {key: own.get(key, data.get(key)) for key in _MEASURED if key in own or key in data}
     settings |= {key: data.get(key, {}) | own.get(key, {}) for key in _MERGED if key in settings}
-    for given, other in (("command", "workload"), ("workload", "command")):
-        if given in own and other not in own:
-            settings.pop(other, None)
-    if ("command" in settings) == ("workload" in settings):
-        raise fault(("variants", name), f'variant "{name}" needs exactly one of `command` and `workload`')
+    if any(key in own for key in _PROGRAMS):
+        settings = {key: value for key, value in settings.items() if key in own or key not in _PROGRAMS}
+    if sum(key in settings for key in _PROGRAMS) != 1:
+        needed = "exactly one of `command` and `workload`, or a `server` in their place"
+        raise fault(("variants", name), f'variant "{name}" needs {needed}')
     if "command" in settings:
         settings["command"] = _argv(settings["command"], where("command"), fault)
-    for key, inner in (("build", "command"), ("gate", "reference"), ("gate", "checker")):
+    for key, inner in (("build", "command"), ("gate", "reference"), ("gate", "checker"), *server.commands(settings)):
         if inner in settings.get(key, {}):
             settings[key][inner] = _argv(settings[key][inner], where(key, inner), fault)
 
@@ -134,13 +152,14 @@ def _subjects(data: Mapping[str, Any], name: str, fault: Fault) -> list[model.Su
         params = data.get("params", {}) | point | own.get("params", {})
         written = _fill({key: value for key, value in settings.items() if key != "params"}, params) | {"params": params}
         file, _, class_name = written.get("workload", "").rpartition(":")
+        served = server.resolve(written, data, lambda message, *inner: fault(where("server", *inner), message))
         subjects.append(
             model.Subject(
                 variant=name,
                 case=case,
                 baseline=None if baseline == name else baseline,
                 description=own.get("description"),
-                command=tuple(written.get("command", ())),
+                command=served.load if served else tuple(written.get("command", ())),
                 workload=(file, class_name) if file else None,
                 interpreter=written.get("interpreter"),
                 params=params,
@@ -151,6 +170,8 @@ def _subjects(data: Mapping[str, Any], name: str, fault: Fault) -> list[model.Su
                 gate=_gate(written, where("gate"), fault),
                 boundary=model.Boundary(**own.get("boundary", data.get("boundary", {}))),
                 written=written,
+                server=served,
+                captured=own.get("capture", True),
             )
         )
     return subjects

@@ -1,0 +1,81 @@
+"""A workload that is someone else's server. `docs/servers.md` says what each setting means."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from gpuwhy.errors import GpuwhyError
+
+PORT = "{port}"
+_COMMANDS = ("start", "ready", "warmup", "load", "stop")
+_NEEDED = {
+    "start": "the command that runs it",
+    "ready": "a URL or a command that succeeds once it serves",
+    "load": "the command to time against it",
+}
+
+
+@dataclass(frozen=True)
+class Server:
+    start: tuple[str, ...]
+    load: tuple[str, ...]
+    ready: tuple[str, ...] = ()  # empty where the check is a URL
+    ready_url: str | None = None
+    warmup: tuple[str, ...] = ()
+    stop: tuple[str, ...] = ()
+    stop_signal: str = "SIGTERM"
+    port: int | None = None
+    ready_timeout_s: float = 900.0  # a large model takes minutes to load and compile
+    stop_timeout_s: float = 30.0
+
+    @property
+    def commands(self) -> list[tuple[str, ...]]:
+        return [command for command in (self.start, self.ready, self.warmup, self.load, self.stop) if command]
+
+
+def _is_url(ready: object) -> bool:
+    return isinstance(ready, str) and re.match(r"\w+://", ready) is not None
+
+
+def commands(settings: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Where a variant's settings hold a server's commands."""
+    given = settings.get("server", {})
+    return [("server", key) for key in _COMMANDS if not (key == "ready" and _is_url(given.get(key)))]
+
+
+def resolve(written: Mapping[str, Any], study: Mapping[str, Any], fault: Callable[..., GpuwhyError]) -> Server | None:
+    """`fault` takes a message, and the key of `server` that it is about, if any."""
+    if "server" not in written:
+        return None
+    given: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in written["server"].items()}
+    if lacking := next((key for key in _NEEDED if key not in given), None):
+        raise fault(f"a server needs `{lacking}`: {_NEEDED[lacking]}")
+    if "stop" in given and "stop_signal" in given:
+        raise fault("give one of `stop` (a command) and `stop_signal`, not both", "stop_signal")
+    if study.get("timing", {}).get("batch", 1) > 1 or study.get("timing", {}).get("graph"):
+        raise fault("`timing.batch` and `timing.graph` have no effect on a server; remove them")
+    if "range" in study.get("capture", {}):
+        raise fault("a server's capture covers its load, so `capture.range` has no effect; remove it")
+    if "port" in given:
+        given["port"] = int(given["port"])
+    if _is_url(given["ready"]):
+        given["ready_url"] = _url(given.pop("ready"), fault)
+    server = Server(**given)
+    told = any(PORT in word for word in (*server.start, *written.get("env", {}).values()))
+    used = any(PORT in word for command in server.commands for word in command) or PORT in (server.ready_url or "")
+    if used and not told and server.port is None:
+        raise fault("the server is never told its {port}; put that in `start` or `env`, or set `port`", "start")
+    return server
+
+
+def _url(url: str, fault: Callable[..., GpuwhyError]) -> str:
+    try:
+        parts = urlsplit(url.replace(PORT, "1"))
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not re.fullmatch(r"[!-~]+", url):
+        raise fault(f'"{url}" is not an http or https URL; write one as http://HOST:{{port}}/PATH', "ready")
+    return url
