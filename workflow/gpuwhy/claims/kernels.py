@@ -27,7 +27,7 @@ def _launch(path: Path) -> Launch:
 
 
 @lru_cache(maxsize=16)
-def _functions(path: Path) -> list[sass.Function]:
+def functions(path: Path) -> list[sass.Function]:
     return sass.functions(path.read_text(encoding="utf-8"))
 
 
@@ -40,7 +40,7 @@ def listed(facts: Facts) -> list[Json]:
 def _listings(facts: Facts, mangled: str) -> list[Sequence[sass.Instruction]]:
     """There is one for each architecture that it was built for."""
     paths = {facts.of_stage("sass")[0].path(each["listing"]) for each in listed(facts) if each["mangled"] == mangled}
-    return [each.instructions for path in sorted(paths) for each in _functions(path) if each.mangled == mangled]
+    return [each.instructions for path in sorted(paths) for each in functions(path) if each.mangled == mangled]
 
 
 def runs_listed_code(facts: Facts, launch: Launch) -> bool:

@@ -8,6 +8,7 @@ from gpuwhy.formats.profile import Form
 
 _MOST_SECTIONS = 3  # past this, the full set is shorter to type
 _NO_LONGER_IN_A_SECTION = "smsp__sass_inst_executed_op_memory_"
+_IN_FULL = ("l1tex__m_xbar2l1tex_read_bytes.sum", "l1tex__m_l1tex2xbar_write_bytes.sum")
 _PERCENT = r"\.avg\.pct_of_peak_sustained_"
 _SPACES = "(?:global|local)_op_(?:ld|st)"
 # Metrics that a section collects besides those with labels. Any other is asked for by name, which always works.
@@ -32,7 +33,6 @@ _UNLABELLED = {
         rf"|l1tex__t_(?:requests|output_wavefronts)_pipe_lsu_mem_{_SPACES}"
         rf"|l1tex__t_sectors_pipe_lsu_mem_{_SPACES}(?:_lookup_(?:hit|miss))?"
         r"|l1tex__data_(?:bank_conflicts_pipe_lsu|pipe_lsu_wavefronts)_mem_shared(?:_op_(?:ld|st))?"
-        r"|l1tex__m_(?:xbar2l1tex_read|l1tex2xbar_write)_bytes"
         r"|lts__t_requests(?:_srcunit_tex(?:_op_(?:read|write))?)?"
         r"|lts__t_sectors(?:_srcunit_tex(?:_op_(?:read|write))?)?(?:_lookup_(?:hit|miss))?)\.sum"
         rf"|smsp__sass_average_data_bytes_per_sector_mem_{_SPACES}\.(?:ratio|max_rate)"
@@ -47,8 +47,9 @@ def option_for(metrics: Iterable[str], form: Form = "details") -> str:
     """
     found = {metric: _section(metric) for metric in metrics}
     sections = sorted({section for section in found.values() if section})
-    options = ["--set full"] if len(sections) > _MOST_SECTIONS else [f"--section {name}" for name in sections]
-    if by_name := sorted(metric for metric, section in found.items() if not section):
+    full = len(sections) > _MOST_SECTIONS
+    options = ["--set full"] if full else [f"--section {name}" for name in sections]
+    if by_name := sorted(metric for metric, section in found.items() if not (section or (full and metric in _IN_FULL))):
         options.append(f"--metrics {','.join(by_name)}")
     if form == "details" and any(section and not _labelled(metric, HEADERS) for metric, section in found.items()):
         options.append("--page raw")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from gpuwhy.analysis.instructions.answer import Answer, Line
 from gpuwhy.analysis.instructions.pairing import source_line
 from gpuwhy.formats.sass import Place
-from gpuwhy.report import instructions_section, kernel_figures
+from gpuwhy.report import instructions_section, kernel_figures, roofline_figure
 from gpuwhy.report import kernel_text as text
 from gpuwhy.report.blocks import (
     Block,
@@ -27,6 +27,7 @@ from gpuwhy.units import counted, duration, number, percent, shortened, size
 
 MOST_KERNELS = 12  # on a page of its own
 SPOTS_SHOWN = 3
+_WAYS = (("read", "read"), ("write", "written"))
 
 
 def page(name: str, diagnosis: Json, sources: Mapping[str, str]) -> Iterator[Block]:
@@ -62,19 +63,17 @@ def section(kernels: Mapping[str, Json], sources: Mapping[str, str], name: str) 
     (label, first), *others = kernels.items()
     yield Paragraph([Strong(f"{label}: "), first["verdict"]] if others else Strong(first["verdict"]), "lead")
     yield from _findings(first)
-    yield from (Paragraph([Strong(f"{label}: "), kernel["verdict"]]) for label, kernel in others)
     yield from _spots(first, sources)
+    yield from (Paragraph([Strong(f"{label}: "), kernel["verdict"]], "lead") for label, kernel in others)
     if first["ceilings"]:
         caption = "How near each unit is to its ceiling, for the busiest ones."
         yield Figure(f"{name}-ceilings", kernel_figures.ceilings(kernels), caption)
-    if any(map(kernel_figures.has_roofline, kernels.values())):
+    if work := roofline_figure.work_of(kernels):
         caption = (
-            "The roofline, at the clocks that the launch ran at. A launch has one mark for each level of memory, "
-            "and is bound by the level whose slope its mark is nearest, or by the flat roof."
+            "The roofline, at the clocks that the launch ran at. A launch has a mark for each level of memory. "
+            "A mark that is close under its level's slope, or under the flat roof, is bound by it."
         )
-        yield Figure(f"{name}-roofline", kernel_figures.roofline(kernels), caption)
-    elif first["roofline"] and not first["roofline"]["flops_per_s"]:
-        yield Paragraph("The kernel does no floating-point arithmetic, so it has no place on a roofline.", "note")
+        yield Figure(f"{name}-roofline", roofline_figure.roofline(kernels, work), caption)
     if stalled := {label: kernel for label, kernel in kernels.items() if kernel["stalls"]}:
         yield Figure(f"{name}-stalls", kernel_figures.stalls(stalled), "What the warps were doing: the stall reasons.")
     yield Folded("Shape, work, traffic and occupancy", [_counters(kernels)])
@@ -145,6 +144,3 @@ def _counters(kernels: Mapping[str, Json]) -> Block:
     }
     rows = [[term, *(cell(kernel) or "not collected" for kernel in kernels.values())] for term, cell in cells.items()]
     return Table(["", *(label.lstrip(">") for label in kernels)], rows)
-
-
-_WAYS = (("read", "read"), ("write", "written"))

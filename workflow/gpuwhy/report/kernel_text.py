@@ -12,6 +12,7 @@ from gpuwhy.units import counted, duration, number, percent, printable, scaled, 
 
 MOST_IN_FULL = 5  # launches; a longer profile is shown by kernel
 LEVELS = {"dram": "DRAM", "l2": "L2", "l1": "L1", "shared": "Shared memory"}
+_WORK = {"threads": "threads", "instructions": "warp instructions", "matrix_flops": "matrix operations"}
 
 
 def share(given: Json) -> str:
@@ -55,9 +56,6 @@ def work(kernel: Json) -> str:
     parts = [f"{scaled(given[name])} {noun}" for name, noun in _WORK.items() if given[name]]
     parts += [f"{scaled(count)} {precision.upper()} operations" for precision, count in given["flops"].items() if count]
     return ", ".join(parts)
-
-
-_WORK = {"threads": "threads", "instructions": "warp instructions", "matrix_flops": "matrix operations"}
 
 
 def traffic(kernel: Json) -> str:

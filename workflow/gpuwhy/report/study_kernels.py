@@ -4,11 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gpuwhy import units
 from gpuwhy.analysis.instructions.comparison import compare
+from gpuwhy.analysis.instructions.counting import count
 from gpuwhy.analysis.instructions.questions import answers
 from gpuwhy.analysis.kernel.demand import label
 from gpuwhy.claims import kernels as evidence
 from gpuwhy.claims.facts import EXPLANATION, Facts, Json, Missing
+from gpuwhy.evidence.record import Evidence
 from gpuwhy.formats.ncu_names import function_name
+from gpuwhy.formats.sass import Instruction
 from gpuwhy.report import instructions_section, kernel_section, kernel_text
 from gpuwhy.report.blocks import Block, Code, Folded, Heading, Link, Paragraph, Span, Table, Text
 from gpuwhy.study.model import Study
@@ -117,13 +120,18 @@ def _compiled(subjects: Sequence[Facts]) -> list[list[Text]]:
                 [
                     links,
                     "all" if len(labels) == len(subjects) else ", ".join(labels),
-                    f"{kernel['instructions']:,}",
+                    f"{count(_code(item, kernel)):,}",
                     str(kernel["registers"]),
                     units.size(kernel["shared_bytes"]),
                     _spills(kernel),
                 ]
             )
     return rows
+
+
+def _code(item: Evidence, kernel: Json) -> Sequence[Instruction]:
+    listed = evidence.functions(item.path(kernel["listing"]))
+    return next((each.instructions for each in listed if each.mangled == kernel["mangled"]), ())
 
 
 def _spills(kernel: Json) -> str:

@@ -23,7 +23,8 @@ USUAL_COMPUTE_CYCLES = 5  # an instruction, where the stall reasons are unknown
 # A unit this busy is what holds up a slow kernel. Scattered requests never get a memory near its peak.
 SATURATED, SATURATED_BY_SCATTER = 0.8, 0.55
 MOSTLY = 0.4  # of the warps' time: stalls of one kind that take this much say what they wait for
-FEW_WARPS = 0.4  # of an SM's slots: with fewer, a scheduler now and then has no warp ready
+# With fewer of an SM's slots, or less of them in use, a scheduler now and then has no warp ready.
+FEW_SLOTS, LOW_FILL = 0.4, 0.55
 
 # These states are queues, or follow from other warps' delays. The rest would remain for a warp that ran alone.
 _QUEUES = frozenset(
@@ -179,7 +180,9 @@ def _matched(kernel: Kernel, demand: Demand) -> Demand:
     if demand.time_ns > duration_ns:
         return _solved(lambda factor: replace(demand, overlap=demand.overlap * factor), duration_ns, 4, 1)
     computes = UNITS[busiest].group == "compute"
-    if computes and demand.slots * demand.fill < FEW_WARPS * kernel.most_warps and limits[busiest] > limits[LATENCY]:
+    starved = demand.slots < FEW_SLOTS * kernel.most_warps or demand.fill < LOW_FILL
+    starved = starved and kernel.stalls.get("dispatch_stall", 0) < 1  # else the register file slows the pipe itself
+    if computes and starved and limits[busiest] > limits[LATENCY]:
         return _solved(lambda factor: replace(demand, schedulers=demand.schedulers / factor), duration_ns, 1, 4)
     dense = kernel.has(m.SECTORS) and kernel.get(m.IDEAL_SECTORS) > 0.8 * kernel[m.SECTORS]
     dense = dense and not waits.loads(kernel, "local") and not kernel.get(m.requests("global", "red"))

@@ -87,7 +87,9 @@ class Demand:
     @property
     def trip_ns(self) -> float:
         """A trip ends with the slowest of its loads."""
-        from_l2, from_dram = (1 - (1 - min(s, 1)) ** self.loads_per_trip for s in (self.l2_share, self.dram_share))
+        from_l2, from_dram = (
+            1 - math.pow(1 - min(s, 1), self.loads_per_trip) for s in (self.l2_share, self.dram_share)
+        )
         return L1_NS + (L2_NS - L1_NS) * max(from_l2, from_dram) + (DRAM_NS - L2_NS) * from_dram
 
     def _usable(self, name: str) -> float:

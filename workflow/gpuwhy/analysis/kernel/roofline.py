@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gpuwhy.analysis.kernel import metrics as m
 from gpuwhy.analysis.kernel.description import Traffic, Work, matrix_paths
+from gpuwhy.analysis.kernel.grid import SCHEDULERS
 from gpuwhy.analysis.kernel.kernel import Kernel
 
 L1_CYCLE_BYTES = 128  # in each SM
@@ -15,17 +16,20 @@ class Slope:
     peak_bytes_per_s: float
     bytes_per_s: float
     flops_per_byte: float
+    instructions_per_byte: float
 
 
 @dataclass(frozen=True)
 class Roofline:
     flops_per_s: float  # all precisions together
     peak_flops_per_s: dict[str, float]  # for each precision that the launch uses
+    instructions_per_s: float  # a warp's: the measure of work for a kernel with no floating point
+    peak_instructions_per_s: float
     slopes: list[Slope]
 
 
 def roofline(kernel: Kernel, work: Work, traffic: list[Traffic]) -> Roofline | None:
-    """None where the profile did not count the operations. One with none has no precision, and lies at zero."""
+    """None where the profile did not count the operations."""
     if not work.flops or not (seconds := kernel.get(m.DURATION) / 1e9):
         return None
     hertz = kernel.get("sm__cycles_elapsed.avg.per_second", kernel.get(m.CYCLES) / seconds)
@@ -37,12 +41,14 @@ def roofline(kernel: Kernel, work: Work, traffic: list[Traffic]) -> Roofline | N
     if used := [path for path in matrix_paths(kernel) if kernel[f"{path}.sum"]]:
         peaks["matrix"] = min(filter(None, (kernel.get(f"{p}.sum.peak_sustained") for p in used)), default=0) * hertz
     flops = sum(work.flops.values()) + (work.matrix_flops or 0)
+    instructions = work.instructions or 0
     slopes = [
-        Slope(each.level, peak, each.bytes / seconds, flops / each.bytes)
+        Slope(each.level, peak, each.bytes / seconds, flops / each.bytes, instructions / each.bytes)
         for each in traffic
         if each.bytes and (peak := _peak(kernel, each, seconds, hertz))
     ]
-    return Roofline(flops / seconds, {name: peak for name, peak in peaks.items() if peak}, slopes)
+    peaks = {name: peak for name, peak in peaks.items() if peak}
+    return Roofline(flops / seconds, peaks, instructions / seconds, kernel.get(m.SMS) * SCHEDULERS * hertz, slopes)
 
 
 def _peak(kernel: Kernel, traffic: Traffic, seconds: float, hertz: float) -> float:

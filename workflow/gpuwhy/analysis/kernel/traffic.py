@@ -35,7 +35,7 @@ def within(kernel: Kernel, demand: Demand, load_bytes: float, store_bytes: float
     fewer = demand.scaled(dram=dram, l2=l2, crossbar=l2)
     if dram < 0.9 and "dram" in demand.busy_ns:  # scattered requests are served slowly, and whole lines are not
         fewer = fewer.with_busy(dram=kernel.get(m.DRAM_THROUGHPUT) / 100 * kernel[m.DURATION] * dram)
-    if l2 < 0.9 and (sectors := kernel.find(f"lts__t_sectors{m.ELAPSED}")):
+    if sectors := kernel.find(f"lts__t_sectors{m.ELAPSED}"):
         by_sectors_ns = sectors / 100 * kernel[m.DURATION] * l2 * L2_PER_SECTOR
         fewer = fewer.with_busy(l2=min(fewer.busy_ns.get("l2", by_sectors_ns), by_sectors_ns))
     return replace(

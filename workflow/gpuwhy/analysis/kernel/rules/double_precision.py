@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from gpuwhy.analysis.kernel import calibration
 from gpuwhy.analysis.kernel import metrics as m
 from gpuwhy.analysis.kernel.demand import Demand
 from gpuwhy.analysis.kernel.kernel import Kernel
@@ -17,9 +18,11 @@ WATCH = {_PIPE: "down", m.stall("math_pipe_throttle"): "down"}
 FIX = "Compute in float where its precision is enough: look for literals with no f, and for sqrt, exp and pow."
 
 LEAST_SHARE = 0.005  # of the instructions: at a 64th of the rate, this many take a third of the issue time
-# The instructions that a library function sheds in float, which needs fewer terms and half the constants.
-DIVISION_SHED = 10  # also a root
-SERIES_SHED = 28  # an exponential, a sine or a power
+# The instructions that a library function sheds in float, which needs fewer terms.
+DIVISION_SHED = 7  # also a root
+SERIES_SHED = 12  # an exponential, a sine or a power
+MOVES_SHED = 0.8  # a double constant takes two moves, and a float one fits in its instruction
+GUESSED_SHED = 16  # for a function of unknown kind, with its moves
 MOST_SHED = 0.65  # of the instructions
 _ROUNDING_CONSTANT = "6.755399441055744"  # adding it rounds a double to an integer, as exp does
 
@@ -30,6 +33,10 @@ def _is_arithmetic(instruction: Instruction) -> bool:
 
 def _is_conversion(instruction: Instruction) -> bool:
     return instruction.opcode == "F2F" and "F64" in instruction.modifiers
+
+
+def _is_move(instruction: Instruction) -> bool:
+    return instruction.opcode in ("MOV", "UMOV") or instruction.mnemonic.startswith("IMAD.MOV")
 
 
 def _starts_division(instruction: Instruction) -> bool:
@@ -46,17 +53,20 @@ def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
     arithmetic, conversions = kernel.executed(_is_arithmetic), kernel.executed(_is_conversion)
     on_xu = kernel.executed(lambda instruction: instruction.opcode in ("MUFU", "F2F", "F2I", "I2F", "FRND"))
     shed = DIVISION_SHED * kernel.executed(_starts_division) + SERIES_SHED * kernel.executed(_starts_series)
+    shed += MOVES_SHED * min(kernel.executed(_is_move), 2 * arithmetic)
     if not kernel.steps:
         arithmetic = kernel.operations("dadd", "dmul", "dfma") / max(kernel.get(m.THREADS_PER_INSTRUCTION, 32), 1)
         on_xu = _on_special_pipe(kernel)
         # Much use of that pipe is conversion. A little is the start of library functions, after one in and one out.
         conversions = min(on_xu, 2 * arithmetic if on_xu > 0.4 * arithmetic else 2 * kernel.warps)
-        shed = (on_xu - conversions) * (DIVISION_SHED + SERIES_SHED) / 2
+        shed = (on_xu - conversions) * GUESSED_SHED
     if arithmetic + conversions < LEAST_SHARE * total:
         return None
     shed = min(shed, MOST_SHED * total, 2 * arithmetic)
 
     def fixed(demand: Demand) -> Demand:
+        if "issue" in demand.busy_ns:  # slots that were lost to the FP64 pipe's queue come back
+            demand = demand.with_busy(issue=calibration.utilisation(kernel)["issue"] * kernel[m.DURATION])
         fewer = demand.with_instructions(max(1 - (conversions + shed) / total, 0.1), "xu")
         fewer = fewer.scaled(fp64=0, sm=0, xu=1 - ratio(conversions, on_xu) if on_xu else 1)
         # A dependent instruction follows a float one in half the time.

@@ -18,9 +18,11 @@ FIX = "Use cuBLAS, CUTLASS or wmma, with TF32, half or bfloat16 inputs where the
 
 LEAST_SHARE = 0.08  # of the instructions
 LEAST_REUSE = 0.75  # multiply-adds a byte that reaches the SM. A product of a matrix and a vector has 0.25
+MOST_REUSE = 40  # that of tiles of 128 by 256 halves: more is a table, or a polynomial
 # The fix is taken to be a plain wmma kernel, not a tuned library. These are its costs for one tile, on an H100.
 TILE = 16**3
 TILE_WAVEFRONTS = 40
+REUSED_TILE_WAVEFRONTS = 28  # a kernel that keeps operands in registers keeps fragments there too
 TILE_INSTRUCTIONS = 25
 TILE_TENSOR_CYCLES = 8
 WARP_INSTRUCTIONS = 30
@@ -58,7 +60,9 @@ def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
     def fixed(demand: Demand) -> Demand:
         # Conflicts and scattered loads are other causes, and stay.
         scattered = max(kernel.get(m.SECTORS) - kernel.get(m.IDEAL_SECTORS), 0)
-        wavefronts = tiles * TILE_WAVEFRONTS + traffic.shared_wavefronts(kernel)[1] + scattered
+        each = REUSED_TILE_WAVEFRONTS if _operand_loads(kernel) < count / 4 else TILE_WAVEFRONTS
+        stored = kernel.get(m.sectors("global", "st"))  # a fragment is stored a sector at a time
+        wavefronts = tiles * each + stored + traffic.shared_wavefronts(kernel)[1] + scattered
         kept = ratio(tiles * TILE_INSTRUCTIONS + kernel.warps * WARP_INSTRUCTIONS, kernel[m.INSTRUCTIONS])
         fewer = demand.with_instructions(kept).with_busy(
             l1=min(wavefronts * traffic.wavefront_ns(kernel), demand.busy_ns.get("l1", 0)),
@@ -79,5 +83,9 @@ def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
 def _guessed(kernel: Kernel) -> float:
     """Without the instructions, a product is multiply-adds with few other floats, and with loads that feed them."""
     fused = kernel.operations("ffma")
-    loads = (waits.loads(kernel, "global") + kernel.get("sass__inst_executed_shared_loads")) * m.WARP_THREADS
-    return fused if kernel.operations("fadd", "fmul") < 0.1 * fused and loads >= fused / 16 else 0.0
+    fed = _operand_loads(kernel) >= fused / 16 and fused <= MOST_REUSE * kernel[m.L2_READ]
+    return fused if fed and kernel.operations("fadd", "fmul") < 0.1 * fused else 0.0
+
+
+def _operand_loads(kernel: Kernel) -> float:
+    return (waits.loads(kernel, "global") + kernel.get("sass__inst_executed_shared_loads")) * m.WARP_THREADS
