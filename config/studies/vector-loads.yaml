@@ -31,7 +31,7 @@ variants:
 
 claims:
   - id: width
-    mechanism: A 2-byte load keeps too few bytes in flight to cover DRAM's latency.
+    mechanism: Threads that load 2 bytes each can't be started fast enough, or keep enough in flight, to fill DRAM.
     cause: narrow_loads
     treatment: vectors
     least_saving: 0.2

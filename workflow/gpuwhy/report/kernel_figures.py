@@ -22,7 +22,9 @@ def legend_entry(name: str) -> str:
 
 def ceilings(kernels: Mapping[str, Json]) -> str:
     shares = [{each["label"]: each["utilisation"]["value"] for each in k["ceilings"]} for k in kernels.values()]
-    names = dict.fromkeys(name for each in shares for name in each)
+    # A unit that one profile lacks is not idle there, so it is left out unless it is another's busiest.
+    names = dict.fromkeys(name for each in shares for name in each if all(name in other for other in shares))
+    names |= dict.fromkeys(next(iter(each)) for each in shares if each)
     labels = sorted(names, key=lambda name: -max(each.get(name, 0) for each in shares))[:CEILINGS_SHOWN]
     height = 0.76 / len(kernels)
     with canvas(1.0 + (0.12 + 0.13 * len(kernels)) * len(labels)) as axes:

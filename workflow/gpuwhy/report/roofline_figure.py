@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullFormatter
@@ -12,7 +13,13 @@ from gpuwhy.report.kernel_text import LEVELS
 from gpuwhy.report.wording import Json
 from gpuwhy.units import number, scaled
 
-MARKERS = {"dram": "o", "l2": "s", "l1": "^", "shared": "D"}
+# A kernel that streams has all its marks in one place, so they nest.
+MARKERS: dict[str, dict[str, Any]] = {
+    "dram": {"marker": "o", "ms": 5},
+    "l2": {"marker": "s", "ms": 9, "mfc": "none"},
+    "l1": {"marker": "o", "ms": 15, "mfc": "none"},
+    "shared": {"marker": "D", "ms": 8, "mfc": "none"},
+}
 _WORK = {"flops": ("FLOP/s", "floating-point operations"), "instructions": ("/s", "warp instructions")}
 
 
@@ -42,11 +49,11 @@ def roofline(kernels: Mapping[str, Json], work: str) -> str:
         for colour, name in zip(COLOURS, kernels, strict=False):
             for slope in lines[name]["slopes"] if name in lines else ():
                 point = slope[f"{work}_per_byte"], lines[name][f"{work}_per_s"]
-                axes.plot(*point, MARKERS[slope["level"]], color=colour, ms=8, mec="white", zorder=3)
+                axes.plot(*point, color=colour, mew=1.4, zorder=3, **MARKERS[slope["level"]])
             axes.plot([], [], color=colour, lw=6, label=legend_entry(name))
         for level in slopes:
-            axes.plot([], [], MARKERS[level], color=SOFT, label=LEVELS[level])
-        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+            axes.plot([], [], ls="", color=SOFT, label=LEVELS[level], **MARKERS[level])
+        axes.legend(loc="center left", bbox_to_anchor=(1.02, 0.5), frameon=False, labelspacing=0.9)
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: scaled(value, unit)))
         for axis in (axes.xaxis, axes.yaxis):

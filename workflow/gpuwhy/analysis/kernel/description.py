@@ -9,6 +9,8 @@ from gpuwhy.analysis.kernel.occupancy import NcuEstimate, ncu_estimate
 from gpuwhy.analysis.kernel.rules.rule import Share
 
 WAVEFRONT_BYTES = 128  # 32 banks of 4 bytes
+FEW_HALVES = 8  # operations a thread: no more than setting its constants takes
+_HALF_FLOPS = {"HADD2": 2, "HMUL2": 2, "HFMA2": 4}
 _ACCESSES = ("ld", "st")
 _PRECISIONS = {"fp16": "h", "fp32": "f", "fp64": "d"}
 
@@ -67,6 +69,7 @@ def work(kernel: Kernel) -> Work:
         for precision, p in _PRECISIONS.items()
         if kernel.has(m.per_cycle(f"{p}fma"))
     }
+    flops |= {"fp16": _half_flops(kernel, flops["fp16"])} if "fp16" in flops else {}
     threads = kernel.get(m.GRID) * kernel.get(m.BLOCK) if kernel.launch.kind == "kernel" else 0
     paths = matrix_paths(kernel)
     return Work(
@@ -75,6 +78,17 @@ def work(kernel: Kernel) -> Work:
         kernel.find(m.THREADS_PER_INSTRUCTION),
         flops,
         max((kernel[f"{path}.sum"] for path in paths), default=None),
+    )
+
+
+def _half_flops(kernel: Kernel, counted: float) -> float:
+    """Each instruction works on two halves. The compiler also uses them to set constants and to convert."""
+    if not kernel.steps:
+        return 2 * counted if counted > FEW_HALVES * kernel.warps * m.WARP_THREADS else 0.0
+    return sum(
+        _HALF_FLOPS.get(each.opcode, 0) * step.count("thread_inst_executed_true")
+        for step in kernel.steps
+        if "F32" not in (each := step.instruction).modifiers and "-RZ" not in each.operands
     )
 
 

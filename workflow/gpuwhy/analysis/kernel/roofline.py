@@ -8,6 +8,7 @@ from gpuwhy.analysis.kernel.grid import SCHEDULERS
 from gpuwhy.analysis.kernel.kernel import Kernel
 
 L1_CYCLE_BYTES = 128  # in each SM
+_FUSED = {"fp16": ("hfma", 4), "fp32": ("ffma", 2), "fp64": ("dfma", 2)}  # each instruction, and its operations
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ def roofline(kernel: Kernel, work: Work, traffic: list[Traffic]) -> Roofline | N
         return None
     hertz = kernel.get("sm__cycles_elapsed.avg.per_second", kernel.get(m.CYCLES) / seconds)
     peaks = {
-        precision: 2 * kernel.get(f"sm__sass_thread_inst_executed_op_{name}.sum.peak_sustained") * hertz
-        for precision, name in (("fp16", "hfma_pred_on"), ("fp32", "ffma_pred_on"), ("fp64", "dfma_pred_on"))
+        precision: flops * kernel.get(f"sm__sass_thread_inst_executed_op_{name}_pred_on.sum.peak_sustained") * hertz
+        for precision, (name, flops) in _FUSED.items()
         if work.flops.get(precision)
     }
     if used := [path for path in matrix_paths(kernel) if kernel[f"{path}.sum"]]:
