@@ -40,6 +40,7 @@ lint: .venv/.dev
 	$(BIN)/python -m venv --without-pip .venv/torch
 	$(BIN)/python -m pip --python .venv/torch/bin/python install --quiet --disable-pip-version-check --no-compile \
 		--constraint constraints.txt torch==2.13.0 numpy nvtx
+	PYTHONDONTWRITEBYTECODE= .venv/torch/bin/python -c 'import nvtx, torch.profiler'  # compiles just what is used
 	@touch $@
 
 # Pin the dependencies again, for every supported Python. It needs uv. NVIDIA's libraries are left to the extras,
