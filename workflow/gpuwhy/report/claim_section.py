@@ -140,7 +140,7 @@ def _effect(claim: Json, outcome: Json) -> str:
         )
     if claim["predicted_kernel_saving"]:
         share = units.percent(claim["predicted_kernel_saving"])
-        sentences.append(f"That is {share} of the time of {claim['kernel']}, carried through the timeline.")
+        sentences.append(f"It comes from replaying the timeline with {claim['kernel']} {share} shorter.")
     return " ".join([*sentences, *compared["notes"]])
 
 
