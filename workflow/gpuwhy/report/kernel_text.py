@@ -39,7 +39,7 @@ def outlook(finding: Json) -> str:
     parts = [f"Then {label(finding['next_ceiling'])} limits it."] if finding["next_ceiling"] else []
     if finding["bounded_by"]:
         alone = percent(finding["unbounded_saving"])
-        parts.append(f"Alone it would save {alone}, but fixing {finding['bounded_by']} does the same job.")
+        parts.append(f"Alone it would save {alone}, but fixing {finding['bounded_by']} comes first.")
     return " ".join(parts)
 
 

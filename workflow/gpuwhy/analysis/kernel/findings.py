@@ -12,7 +12,7 @@ from gpuwhy.analysis.kernel.hotspots import Spot
 from gpuwhy.analysis.kernel.kernel import Kernel
 from gpuwhy.analysis.kernel.rules.rule import Found, Rule, Share
 
-# A parent whose fix is worth making, and saves nearly what its child's does, has the same effect and comes first.
+# A parent whose fix is worth making, and saves nearly what its child's does, is the nearer cause and comes first.
 WORTH_FIXING = 0.1
 NEARLY = 0.18
 

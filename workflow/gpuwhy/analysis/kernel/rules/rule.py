@@ -37,7 +37,7 @@ class Rule:
 
     cause: str  # the module's name
     needs: tuple[str | tuple[str, ...], ...]  # the metrics that it can't run without; of a tuple, any one will do
-    parents: tuple[str, ...]  # rules whose fix does the same job; `apply` gets their savings
+    parents: tuple[str, ...]  # rules whose fix comes first where it saves nearly as much; `apply` gets their savings
     watch: Mapping[str, str]  # the metrics that the fix should move, and which way: up or down
     fix: str
     apply: Callable[[Kernel, Mapping[str, float]], Found | None]

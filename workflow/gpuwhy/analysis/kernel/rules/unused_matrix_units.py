@@ -13,6 +13,15 @@ from gpuwhy.units import percent
 
 _TENSOR = f"sm__pipe_tensor_cycles_active{m.ACTIVE}"
 NEEDS = (m.INSTRUCTIONS, m.per_cycle("ffma"), m.L2_READ)
+# This fix is a rewrite, in less precision, so any of these comes first where it saves nearly as much.
+PARENTS = (
+    "uncoalesced_access",
+    "bank_conflicts",
+    "small_grid",
+    "tail_effect",
+    "theoretical_occupancy",
+    "achieved_occupancy",
+)
 WATCH = {_TENSOR: "up", m.INSTRUCTIONS: "down"}
 FIX = "Use cuBLAS, CUTLASS or wmma, with TF32, half or bfloat16 inputs where their precision is enough."
 
@@ -22,7 +31,7 @@ MOST_REUSE = 40  # that of tiles of 128 by 256 halves: more is a table, or a pol
 # The fix is taken to be a plain wmma kernel, not a tuned library. These are its costs for one tile, on an H100.
 TILE = 16**3
 TILE_WAVEFRONTS = 40
-REUSED_TILE_WAVEFRONTS = 28  # a kernel that keeps operands in registers keeps fragments there too
+REUSED_TILE_WAVEFRONTS = 20  # a kernel that keeps operands in registers keeps fragments there too
 TILE_INSTRUCTIONS = 25
 TILE_TENSOR_CYCLES = 8
 WARP_INSTRUCTIONS = 30
