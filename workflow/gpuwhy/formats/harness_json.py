@@ -1,11 +1,13 @@
 """Read the JSON that a measured process writes. Any language may have written it, so every field is checked."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from gpuwhy import files
+from gpuwhy.formats import request_events
+from gpuwhy.formats.request_events import Metric, Request
 from gpuwhy.harness import protocol
 
 
@@ -14,6 +16,9 @@ class Repetition:
     wall_ns: float
     gpu_ns: float | None
     counters: dict[str, float]
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    requests: list[Request] = field(default_factory=list)
+    load: float | None = None  # in a sweep
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Report:
     gate: tuple[bool, str] | None  # the program's own verdict, and its words
     cpus: list[int] | None
     threads: int | None
+    sweep: list[Repetition] = field(default_factory=list)
 
 
 def read(path: Path) -> Report:
@@ -43,6 +49,7 @@ def read(path: Path) -> Report:
         gate=(gate["passed"], str(gate.get("detail", ""))) if gate else None,
         cpus=cpus if isinstance(cpus, list) and all(isinstance(cpu, int) for cpu in cpus) else None,
         threads=threads if isinstance(threads, int) else None,
+        sweep=_repetitions(content, "sweep"),
     )
 
 
@@ -60,4 +67,16 @@ def _repetitions(content: dict[str, Any], name: str) -> list[Repetition]:
         counters = item.get("counters", {})
         if not isinstance(counters, dict) or not all(map(_is_amount, [item.get("gpu_ns") or 0, *counters.values()])):
             raise ValueError('"gpu_ns" and each of "counters" must be a finite number, 0 or more')
-    return [Repetition(item["wall_ns"], item.get("gpu_ns"), item.get("counters", {})) for item in given]
+        if name == "sweep" and not _is_amount(item.get("load")):
+            raise ValueError('each of "sweep" needs its "load"')
+    return [
+        Repetition(
+            wall_ns=item["wall_ns"],
+            gpu_ns=item.get("gpu_ns"),
+            counters=item.get("counters", {}),
+            metrics=request_events.metrics(item.get("metrics", {})),
+            requests=request_events.requests(item.get("requests", [])),
+            load=item["load"] if name == "sweep" else None,
+        )
+        for item in given
+    ]

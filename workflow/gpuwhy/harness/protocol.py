@@ -8,6 +8,7 @@ WARMUPS = "GPUWHY_WARMUPS"
 REPETITIONS = "GPUWHY_REPETITIONS"
 BATCH = "GPUWHY_BATCH"  # runs in one repetition; its times and counters are reported for one
 GRAPH = "GPUWHY_GRAPH"  # 1: capture those runs into a CUDA graph once, and replay it
+LOADS = "GPUWHY_LOADS"  # a JSON list of requests a second: one more repetition at each; set only in a sweep
 PARAMS = "GPUWHY_PARAMS"  # a JSON object
 BUILD = "GPUWHY_BUILD"  # the folder of the kept binaries
 DEVICE = "GPUWHY_DEVICE"
@@ -15,6 +16,8 @@ REPORT = "GPUWHY_REPORT"  # where the process writes its JSON
 
 # The NVTX range around each measured repetition.
 REPETITION_RANGE = "gpuwhy-repetition"
+# Those around a request's service, and around its two phases: up to its first token, and from there to its end.
+REQUEST_RANGE, FIRST_PHASE_RANGE, LATER_PHASE_RANGE = "gpuwhy-request", "gpuwhy-first-token", "gpuwhy-later-tokens"
 
 # A Python workload's results, saved beside its JSON for the gate.
 BEFORE, AFTER, REFERENCE = "before.npz", "after.npz", "reference.npz"

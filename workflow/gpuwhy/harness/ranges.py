@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 _BINDINGS = (
     ("nvtx", "push_range", "pop_range"),
     ("cupy.cuda.nvtx", "RangePush", "RangePop"),
     ("torch.cuda.nvtx", "range_push", "range_pop"),
 )
+_START_END_BINDINGS = (("nvtx", "start_range", "end_range"), ("torch.cuda.nvtx", "range_start", "range_end"))
 
 
 @cache
@@ -25,6 +27,25 @@ def _binding() -> tuple[Callable[[str], object], Callable[[], object]]:
             continue
         return push, pop
     return (lambda name: None), (lambda: None)
+
+
+@cache
+def _start_end_binding() -> tuple[Callable[[str], Any], Callable[[Any], object]]:
+    for module_name, start_name, end_name in _START_END_BINDINGS:
+        try:
+            module = importlib.import_module(module_name)
+            start, end = getattr(module, start_name), getattr(module, end_name)
+            end(start("gpuwhy-probe"))
+        except (ImportError, AttributeError, RuntimeError):
+            continue
+        return start, end
+    return (lambda name: None), (lambda handle: None)
+
+
+def begin(name: str) -> Callable[[], object]:
+    """Start a range that may overlap others. Returns the function that ends it."""
+    start, end = _start_end_binding()
+    return partial(end, start(name))
 
 
 class Range:

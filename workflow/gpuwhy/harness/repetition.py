@@ -9,6 +9,7 @@ from typing import Any
 from gpuwhy.harness import protocol
 from gpuwhy.harness.device import Cpu
 from gpuwhy.harness.ranges import Range
+from gpuwhy.harness.traffic import Traffic
 from gpuwhy.harness.workload import Workload
 
 FLOOR_REPETITIONS = 21
@@ -26,14 +27,18 @@ class Repetition:
             self._work = device.graph(self._work, workload.stream())
             self._captured_counters = workload.counters
 
-    def measure(self, events: bool) -> dict[str, Any]:
+    def measure(self, events: bool, scored: bool = False, load: float | None = None) -> dict[str, Any]:
         """The figures of one run. A profiled repetition has no CUDA events: its trace would show them as work."""
+        traffic = self._workload.traffic = Traffic(scored, load)
+        self._workload.reported_metrics = {}
         self._prepare()
         wall_ns, gpu_ns = _clock(self._work, self._device, self._workload.stream(), events)
         return {
             "wall_ns": self._for_one(wall_ns),
             "gpu_ns": None if gpu_ns is None else self._for_one(gpu_ns),
             "counters": {name: self._for_one(amount) for name, amount in self._workload.counters.items()},
+            "metrics": self._workload.reported_metrics,
+            "requests": traffic.events(),
         }
 
     def _prepare(self) -> None:

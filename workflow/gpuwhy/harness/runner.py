@@ -31,16 +31,19 @@ def main(file: str, class_name: str) -> None:
     warmups = [repetition.measure(events=not profiled) for _ in range(int(os.environ[protocol.WARMUPS]))]
     if profiled:
         (tracer or device).start_profiler()
-    repetitions = [repetition.measure(events=not profiled) for _ in range(int(os.environ[protocol.REPETITIONS]))]
+    scored = mode == "timing"
+    repetitions = [repetition.measure(not profiled, scored) for _ in range(int(os.environ[protocol.REPETITIONS]))]
     if profiled:
         (tracer or device).stop_profiler()
+    loads = json.loads(os.environ.get(protocol.LOADS, "[]")) if scored else []
+    sweep = [{"load": load, **repetition.measure(True, scored, load)} for load in loads]
     floor = {"floor_ns": floor_ns(device, workload.stream())} if on_gpu and mode == "timing" else {}
     _gated(workload, device, report.with_name(protocol.AFTER), graph)
 
     host: dict[str, object] = {}
     if sys.platform == "linux":
         host = {"cpus": sorted(os.sched_getaffinity(0)), "threads": len(list(Path("/proc/self/task").iterdir()))}
-    content = {"protocol": protocol.VERSION, "warmups": warmups, "repetitions": repetitions, **host}
+    content = {"protocol": protocol.VERSION, "warmups": warmups, "repetitions": repetitions, "sweep": sweep, **host}
     report.write_text(json.dumps({**content, "batch": batch, "graph": graph, **floor}, default=float))
 
 

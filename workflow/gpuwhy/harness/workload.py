@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwhy.harness.ranges import Range
+from gpuwhy.harness.traffic import Traffic
 
 
 class Workload:
@@ -19,6 +20,8 @@ class Workload:
         self.params = params
         self.build = build
         self.counters: dict[str, float] = {}
+        self.traffic = Traffic()
+        self.reported_metrics: dict[str, dict[str, Any]] = {}
 
     def setup(self) -> None:
         """Once a process, untimed."""
@@ -53,3 +56,7 @@ class Workload:
     def count(self, name: str, amount: float = 1) -> None:
         """Add to a work counter of this repetition."""
         self.counters[name] = self.counters.get(name, 0) + amount
+
+    def metric(self, name: str, value: float, unit: str) -> None:
+        """Report a figure of the workload's own for this repetition. A later value replaces an earlier one."""
+        self.reported_metrics[name] = {"value": float(value), "unit": unit}

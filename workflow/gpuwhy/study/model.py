@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from gpuwhy.study.requests import Capacity, Sweep, Time
 from gpuwhy.study.server import Server
 
 Where = tuple[str | int, ...]  # the place of a value in the study file
@@ -56,6 +57,7 @@ class Timing:
     seed: int = 0
     batch: int = 1  # runs in one repetition
     graph: bool = False
+    sweep: Sweep = field(default_factory=Sweep)
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Capture:
 class Profile:
     kernels: tuple[str, ...] | None = None
     most: int = 3
+    pick: Literal["heaviest", "grown"] = "heaviest"
 
 
 @dataclass(frozen=True)
@@ -137,11 +140,18 @@ class Claim:
     predict: tuple[Prediction, ...]
     rivals: tuple[Rival, ...]
     kernel: str | None = None  # the kernel that `cause` is about
+    time: Time | None = None  # what the saving is of; None for a repetition's wall time
+    regression: bool = False  # the claim's baseline is a slower variant of its treatment
 
     @property
     def predictions(self) -> tuple[Prediction, ...]:
         """The claim's own predictions, and what its rivals' controls must move."""
         return (*self.predict, *(rival.moves for rival in self.rivals))
+
+    @property
+    def controls_against(self) -> str:
+        """The variant from which each control differs by one thing."""
+        return self.treatment if self.regression else self.baseline
 
 
 @dataclass(frozen=True)
@@ -162,6 +172,8 @@ class Study:
     written: Mapping[str, Any]
     rules: tuple[str, ...] = ()  # Python files, relative to the study file
     operators: Operators = Operators()
+    time: Time | None = None  # what variants are compared by; None for a repetition's wall time
+    capacities: tuple[Capacity, ...] = ()
 
     @property
     def folder(self) -> Path:

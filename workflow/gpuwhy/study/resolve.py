@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwhy.errors import GpuwhyError, suggest
-from gpuwhy.study import model, server
+from gpuwhy.study import model, requests, server
 from gpuwhy.study.model import Argv, Where
 from gpuwhy.study.sources import is_file
 
@@ -31,10 +31,16 @@ def resolve(data: Mapping[str, Any], path: Path, fault: Fault) -> model.Study:
         raise fault(("timing", "graph"), "a cpu study has no CUDA graph to replay; remove `graph`")
     subjects = tuple(subject for name in data["variants"] for subject in _subjects(data, name, fault))
     _check_baselines(subjects, fault)
-    claims = [_claim(claim, ("claims", i), subjects, fault) for i, claim in enumerate(data.get("claims", ()))]
-    for i, claim in enumerate(claims):
-        if any(claim.id == other.id for other in claims[:i]):
-            raise fault(("claims", i, "id"), f'two claims have the id "{claim.id}"; rename one')
+    claims = [
+        _claim({"time": data.get("time"), **claim}, ("claims", i), subjects, fault)
+        for i, claim in enumerate(data.get("claims", ()))
+    ]
+    sweep = _sweep(data.get("timing", {}), subjects, fault)
+    capacities = [_capacity(c, ("capacity", i), subjects, sweep, fault) for i, c in enumerate(data.get("capacity", ()))]
+    ids = [(each["id"], (key, i, "id")) for key in ("claims", "capacity") for i, each in enumerate(data.get(key, ()))]
+    for i, (name, place) in enumerate(ids):
+        if any(name == other for other, _ in ids[:i]):
+            raise fault(place, f'two claims have the id "{name}"; rename one')
     return model.Study(
         name=data["name"],
         path=path,
@@ -44,7 +50,7 @@ def resolve(data: Mapping[str, Any], path: Path, fault: Fault) -> model.Study:
         timeout_s=data.get("timeout_s", model.DEFAULT_TIMEOUT_S),
         cpus=_whole(data.get("cpus")),
         threads=_whole(data.get("threads")),
-        timing=model.Timing(**_fields(data.get("timing", {}))),
+        timing=model.Timing(**_fields(data.get("timing", {})) | {"sweep": sweep}),
         capture=model.Capture(**_fields(data.get("capture", {}))),
         profile=model.Profile(**_fields(data.get("profile", {}))),
         subjects=subjects,
@@ -52,7 +58,39 @@ def resolve(data: Mapping[str, Any], path: Path, fault: Fault) -> model.Study:
         written=data,
         rules=_rules(data.get("rules", ()), path.parent, fault),
         operators=_operators(data.get("operators", False), subjects, fault),
+        time=_time(data.get("time"), ("time",), fault),
+        capacities=tuple(capacities),
     )
+
+
+def _time(given: Mapping[str, str] | None, where: Where, fault: Fault) -> requests.Time | None:
+    time = requests.time(given)
+    if given and time is None and "name" in given:
+        raise fault((*where, "name"), "`name` has no effect with the wall time; remove it")
+    return time
+
+
+def _sweep(timing: Mapping[str, Any], subjects: Sequence[model.Subject], fault: Fault) -> requests.Sweep:
+    if (given := timing.get("sweep")) is None:
+        return requests.Sweep()
+    if timing.get("graph"):
+        raise fault(("timing", "sweep"), "a graph replays one load, so it can't be swept; remove `graph` or `sweep`")
+    for i, name in enumerate(given.get("variants", ())):
+        _cases_of(name, ("timing", "sweep", "variants", i), subjects, fault)
+    variants = tuple(given["variants"]) if "variants" in given else None
+    return requests.Sweep(tuple(sorted(set(given["loads"]))), variants)
+
+
+def _capacity(
+    given: Mapping[str, Any], where: Where, subjects: Sequence[model.Subject], sweep: requests.Sweep, fault: Fault
+) -> requests.Capacity:
+    subject = _subject_of(given, "variant", where, subjects, fault)
+    if not sweep.loads_of(subject.variant):
+        remedy = "add it to `timing.sweep.variants`" if sweep.loads else "set `timing: {sweep: {loads: [...]}}`"
+        raise fault((*where, "variant"), f'a capacity needs the load of "{subject.variant}" to be swept; {remedy}')
+    if not (objective := requests.Objective.of(given["objective"])).limits_ns:
+        raise fault((*where, "objective"), "an objective needs a limit, such as `ttft_ms` or `latency_ms`")
+    return requests.Capacity(given["id"], subject.variant, subject.case, objective, given["at_least"])
 
 
 def _operators(given: bool | Mapping[str, Any], subjects: Sequence[model.Subject], fault: Fault) -> model.Operators:
@@ -269,21 +307,36 @@ def _prediction(given: Mapping[str, Any], where: Where, fault: Fault) -> model.P
     return prediction
 
 
-def _claim(given: Mapping[str, Any], where: Where, subjects: tuple[model.Subject, ...], fault: Fault) -> model.Claim:
-    def cases_of(variant: str, place: Where) -> dict[str, model.Subject]:
-        if found := {subject.case: subject for subject in subjects if subject.variant == variant}:
-            return found
-        names = dict.fromkeys(subject.variant for subject in subjects)
-        raise fault(place, f'variant "{variant}" is not defined; {suggest(variant, names)}')
+def _cases_of(variant: str, place: Where, subjects: Sequence[model.Subject], fault: Fault) -> dict[str, model.Subject]:
+    if found := {subject.case: subject for subject in subjects if subject.variant == variant}:
+        return found
+    names = dict.fromkeys(subject.variant for subject in subjects)
+    raise fault(place, f'variant "{variant}" is not defined; {suggest(variant, names)}')
 
-    treated = cases_of(given["treatment"], (*where, "treatment"))
-    if "case" not in given and len(treated) > 1:
-        raise fault(where, f"the treatment runs at several cases, so the claim needs `case`: {'; '.join(treated)}")
-    case = _case_label(given["case"]) if "case" in given else next(iter(treated))
-    if case not in treated:
-        raise fault((*where, "case"), f"the treatment does not run at case {case}; {suggest(case, treated)}")
-    if (baseline := treated[case].baseline) is None:
-        raise fault((*where, "treatment"), f'"{given["treatment"]}" is a baseline; name the variant that has the fix')
+
+def _subject_of(
+    given: Mapping[str, Any], key: str, where: Where, subjects: Sequence[model.Subject], fault: Fault
+) -> model.Subject:
+    """The variant that a claim names under `key`, at the claim's case."""
+    cases = _cases_of(given[key], (*where, key), subjects, fault)
+    if "case" not in given and len(cases) > 1:
+        raise fault(where, f"the {key} runs at several cases, so the claim needs `case`: {'; '.join(cases)}")
+    case = _case_label(given["case"]) if "case" in given else next(iter(cases))
+    if case not in cases:
+        raise fault((*where, "case"), f"the {key} does not run at case {case}; {suggest(case, cases)}")
+    return cases[case]
+
+
+def _claim(given: Mapping[str, Any], where: Where, subjects: tuple[model.Subject, ...], fault: Fault) -> model.Claim:
+    if (regression := "regression" in given) == ("treatment" in given):
+        raise fault(where, "a claim needs one of `treatment` (a variant with the fix) and `regression` (a slower one)")
+    key = "regression" if regression else "treatment"
+    named = _subject_of(given, key, where, subjects, fault)
+    if named.baseline is None:
+        wanted = "became slower" if regression else "has the fix"
+        raise fault((*where, key), f'"{named.variant}" is a baseline; name the variant that {wanted}')
+    case = named.case
+    baseline, treatment = (named.variant, named.baseline) if regression else (named.baseline, named.variant)
 
     predict = [_prediction(p, (*where, "predict", i), fault) for i, p in enumerate(given.get("predict", ()))]
     measured = [(prediction.measure, prediction.name, prediction.metric) for prediction in predict]
@@ -293,9 +346,9 @@ def _claim(given: Mapping[str, Any], where: Where, subjects: tuple[model.Subject
     rivals = []
     for i, rival in enumerate(given.get("rivals", ())):
         place: Where = (*where, "rivals", i)
-        if case not in cases_of(rival["control"], (*place, "control")):
+        if case not in _cases_of(rival["control"], (*place, "control"), subjects, fault):
             raise fault((*place, "control"), f'the control "{rival["control"]}" does not run at case {case}')
-        if rival["control"] in (baseline, given["treatment"]):
+        if rival["control"] in (baseline, treatment):
             raise fault((*place, "control"), "a control is a variant other than the claim's baseline and treatment")
         moves = _prediction(rival["moves"], (*place, "moves"), fault)
         if moves.change == "same":
@@ -304,7 +357,7 @@ def _claim(given: Mapping[str, Any], where: Where, subjects: tuple[model.Subject
     return model.Claim(
         id=given["id"],
         mechanism=given["mechanism"],
-        treatment=given["treatment"],
+        treatment=treatment,
         baseline=baseline,
         case=case,
         least_saving=given["least_saving"],
@@ -312,4 +365,6 @@ def _claim(given: Mapping[str, Any], where: Where, subjects: tuple[model.Subject
         predict=tuple(predict),
         rivals=tuple(rivals),
         kernel=given.get("kernel"),
+        time=_time(given["time"], (*where, "time"), fault),
+        regression=regression,
     )
