@@ -10,10 +10,12 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <deque>
 #include <fstream>
 #include <map>
 #include <sstream>
 #include <string>
+#include <vector>
 
 // From cuda_profiler_api.h, which some packagings of the toolkit leave out.
 extern "C" cudaError_t cudaProfilerStart();
@@ -36,6 +38,54 @@ struct Range {
   Range(const Range&) = delete;
 };
 
+// The clock of a request's events.
+inline long long now_ns() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+// A request in service, from Workload::request(). One that is never ended has failed.
+class Request {
+ public:
+  Request(long long arrival_ns, long long input_tokens)
+      : whole_(nvtxRangeStartA("gpuwhy-request")), phase_(nvtxRangeStartA("gpuwhy-first-token")),
+        arrival_ns_(arrival_ns), start_ns_(now_ns()), input_tokens_(input_tokens) {}
+  Request(const Request&) = delete;
+
+  // Call it once the tokens have reached the host. It does not wait for the GPU.
+  void token(long long count = 1) {
+    if (first_token_ns_ < 0) {
+      first_token_ns_ = now_ns();
+      nvtxRangeEnd(phase_);
+      phase_ = nvtxRangeStartA("gpuwhy-later-tokens");
+    }
+    output_tokens_ += count;
+  }
+
+  void end(bool failed = false) {
+    if (end_ns_ >= 0) return;
+    end_ns_ = now_ns();
+    failed_ = failed;
+    nvtxRangeEnd(phase_);
+    nvtxRangeEnd(whole_);
+  }
+
+ private:
+  friend class Workload;
+
+  void write(std::ostream& json) {
+    end(true);
+    json << "{\"arrival_ns\": " << arrival_ns_ << ", \"start_ns\": " << start_ns_ << ", \"end_ns\": " << end_ns_;
+    if (input_tokens_ >= 0) json << ", \"input_tokens\": " << input_tokens_;
+    if (first_token_ns_ >= 0)
+      json << ", \"first_token_ns\": " << first_token_ns_ << ", \"output_tokens\": " << output_tokens_;
+    json << ", \"failed\": " << (failed_ ? "true" : "false") << "}";
+  }
+
+  nvtxRangeId_t whole_, phase_;
+  long long arrival_ns_, start_ns_, input_tokens_, first_token_ns_ = -1, end_ns_ = -1, output_tokens_ = 0;
+  bool failed_ = false;
+};
+
 // Derive from it, and return measure() from main.
 class Workload {
  public:
@@ -45,6 +95,15 @@ class Workload {
   virtual std::string wrong() = 0;    // what is wrong with the last run's result, or ""
   virtual cudaStream_t stream() { return nullptr; }  // where a run ends, for CUDA events and for timing.graph
   void count(const std::string& name, double amount = 1) { counters_[name] += amount; }
+  void metric(const std::string& name, double value, const std::string& unit) { metrics_[name] = {value, unit}; }
+
+  // Start to serve a request that was scheduled to arrive then, by now_ns(). Call it from one thread at a time.
+  Request& request(long long arrival_ns = now_ns(), long long input_tokens = -1) {
+    requests_.emplace_back(arrival_ns, input_tokens);
+    return requests_.back();
+  }
+  bool scored() const { return scored_; }        // false where a repetition is gated, traced or a warm-up
+  double swept_load() const { return load_; }    // requests a second in a sweep, and otherwise 0
 
   int measure() {
     const std::string mode = setting("GPUWHY_MODE", "gate"), report = setting("GPUWHY_REPORT", "");
@@ -57,13 +116,22 @@ class Workload {
     const Batch batch = batch_of(runs, graph);
     const std::string warmups = repeat(batch, std::stoi(setting("GPUWHY_WARMUPS", "0")), !profiled);
     if (profiled) GPUWHY_CHECK(cudaProfilerStart());
+    scored_ = mode == "timing";
     const std::string repetitions = repeat(batch, std::stoi(setting("GPUWHY_REPETITIONS", "1")), !profiled);
     if (profiled) GPUWHY_CHECK(cudaProfilerStop());
+    std::string sweep;
+    for (double load : numbers(scored_ ? setting("GPUWHY_LOADS", "") : "")) {
+      load_ = load;
+      sweep += (sweep.empty() ? "" : ", ") + repeat(batch, 1, true);
+    }
+    scored_ = false;
+    load_ = 0;
     if (runs > 1) repeat(batch_of(1, graph), 1, false);  // wrong() knows the result of one run
     if (fault.empty()) fault = wrong();
 
     const std::string floor = mode == "timing" ? ", \"floor_ns\": " + std::to_string(floor_ns()) : "";
     const std::string json = "{\"protocol\": 1, \"warmups\": [" + warmups + "], \"repetitions\": [" + repetitions +
+                             "], \"sweep\": [" + sweep +
                              "], \"batch\": " + std::to_string(runs) + ", \"graph\": " + (graph ? "true" : "false") +
                              floor + ", \"gate\": {\"passed\": " + (fault.empty() ? "true" : "false") +
                              ", \"detail\": " + quoted(fault) + "}}\n";
@@ -85,6 +153,16 @@ class Workload {
   static std::string setting(const char* name, const char* fallback) {
     const char* value = std::getenv(name);
     return value ? value : fallback;
+  }
+
+  // The numbers of a JSON list.
+  static std::vector<double> numbers(const std::string& list) {
+    std::istringstream text(list);
+    text.imbue(std::locale::classic());
+    std::vector<double> found;
+    char separator;
+    for (double number; text >> separator >> number;) found.push_back(number);
+    return found;
   }
 
   static std::string quoted(const std::string& text) {
@@ -150,6 +228,8 @@ class Workload {
     json.precision(15);
     const double runs = batch.runs;
     for (int i = 0; i < times; ++i) {
+      requests_.clear();
+      metrics_.clear();
       reset();
       counters_ = batch.counters;
       GPUWHY_CHECK(cudaDeviceSynchronize());
@@ -167,11 +247,35 @@ class Workload {
         json << separator << quoted(counter.first) << ": " << counter.second / runs;
         separator = ", ";
       }
-      json << "}}";
+      json << "}";
+      write_served(json);
+      json << "}";
     }
     return json.str();
   }
 
+  void write_served(std::ostream& json) {
+    if (load_ > 0) json << ", \"load\": " << load_;
+    const char* separator = "";
+    json << ", \"metrics\": {";
+    for (const auto& metric : metrics_) {
+      json << separator << quoted(metric.first) << ": {\"value\": " << metric.second.first
+           << ", \"unit\": " << quoted(metric.second.second) << "}";
+      separator = ", ";
+    }
+    separator = "";
+    json << "}, \"requests\": [";
+    for (auto& served : requests_) {
+      served.write(json << separator);
+      separator = ", ";
+    }
+    json << "]";
+  }
+
+  std::deque<Request> requests_;
+  std::map<std::string, std::pair<double, std::string>> metrics_;
+  bool scored_ = false;
+  double load_ = 0;
   std::map<std::string, double> counters_;
   cudaEvent_t start_ = nullptr, end_ = nullptr;
 };
