@@ -15,7 +15,7 @@ import numpy as np
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.enclosing import NVTX
 from gpuwhy.analysis.ordering import pick, typical
-from gpuwhy.analysis.timeline import dependencies, one_offs
+from gpuwhy.analysis.timeline import dependencies, one_offs, renewals
 from gpuwhy.analysis.timeline.dependencies import STAGED_BYTES, Edges, Link
 from gpuwhy.analysis.timeline.events import Events, gather
 from gpuwhy.analysis.timeline.roles import Role
@@ -69,6 +69,7 @@ class Model:
     lone_collectives: int
     costs: Costs
     one_offs: one_offs.OneOffs
+    renewals: renewals.Renewals
     call_inside: Flags  # a fix applies only to what is in the window
     work_inside: Flags
     blocks: Flags  # the calls that choose to wait for the GPU
@@ -116,7 +117,8 @@ def build(trace: Trace, window: Window) -> Model:
     whole = len(window.spans) == 1
     call_inside = np.ones(len(calls), bool) if whole else window.spans.holds(calls.start) | calls.has_role(Role.MARK)
     gap_inside = gap if whole else window.spans.overlap(calls.start - gap, calls.start)
-    once = one_offs.find(trace, window, events, gap_inside, own)
+    renewed = renewals.find(trace, window, events)
+    once = one_offs.find(trace, window, events, gap_inside, own, renewed.calls)
     variable_gap = gap_inside - once.in_gap
     usual_gap_ns = _usual_gap(variable_gap, launchers)
     host_work = _host_work(trace, window, events, variable_gap, usual_gap_ns)
@@ -149,6 +151,7 @@ def build(trace: Trace, window: Window) -> Model:
         lone_collectives=lone_collectives,
         costs=costs,
         one_offs=once,
+        renewals=renewed,
         call_inside=call_inside,
         work_inside=work_inside,
         blocks=blocks,

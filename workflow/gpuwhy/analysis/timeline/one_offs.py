@@ -28,7 +28,7 @@ class OneOffs:
     names: dict[tuple[int, bool], str]  # by call, and whether in its gap; the rest is PROFILER's
 
 
-def find(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints) -> OneOffs:
+def find(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints, renewed: Flags) -> OneOffs:
     calls, works = events.calls, events.works
     found = OneOffs(np.zeros(len(calls), np.int64), np.zeros(len(calls), np.int64), {})
     _profiler(trace, window, events, gap, own, found)
@@ -63,14 +63,14 @@ def find(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints) -> 
     in_call(launches[slow], own[launches[slow]] - usual, "the first launch of", works.name[first_works[slow]])
 
     # With no range to say what matters, memory that is not freed again and again is the program's set-up.
-    set_up = calls.has_role(Role.SET_UP)
+    set_up = calls.has_role(Role.SET_UP) & ~renewed
     frees = [name for name in np.unique(calls.name[calls.has_role(*ALLOCATIONS)]) if _frees(trace.strings[name])]
     if window.name is None and np.isin(calls.name, frees).sum() < LEAST_REPEATS - 1 and not _keeps_allocating(events):
         set_up = set_up | calls.has_role(*ALLOCATIONS)
     in_call(np.flatnonzero(set_up), own[set_up], "set-up in")
 
     # A long gap that does not recur, and leads to a module's loading or a kernel's first launch, is a first use.
-    leads = calls.has_role(Role.SET_UP)
+    leads = calls.has_role(Role.SET_UP) & ~renewed
     leads[launches if window.name is None else launches[slow]] = True
     if window.name is None:
         leads |= set_up

@@ -117,7 +117,7 @@ def call_parts(model: Model) -> Ints:
     calls = model.events.calls
     part = np.full(len(calls), Part.launch_overhead, np.int8)
     part[calls.has_role(*SYNCS) | model.blocks] = Part.blocking_sync
-    part[calls.has_role(*ALLOCATIONS)] = Part.allocation
+    part[calls.has_role(*ALLOCATIONS) | model.renewals.calls] = Part.allocation
     part[model.calls_of(model.staged)] = Part.pageable_copy
     return part
 

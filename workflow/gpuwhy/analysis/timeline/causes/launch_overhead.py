@@ -24,7 +24,7 @@ def predict(graph: Graph, costs: Costs) -> Predicted | None:
     model = graph.model
     calls, works = model.events.calls, model.events.works
     ends_run = model.blocks | calls.has_role(*SYNCS, *ALLOCATIONS, Role.MARK, Role.SET_UP, Role.GRAPH_LAUNCH)
-    ends_run |= model.calls_of(model.staged) | ~model.call_inside
+    ends_run |= model.calls_of(model.staged) | model.renewals.calls | ~model.call_inside
     launches = model.calls_of(model.work_inside) & ~ends_run
     so_far: Ints = np.cumsum(launches) - launches
     run_start = np.maximum.accumulate(

@@ -1,0 +1,53 @@
+"""Set-up that a program does again in each repetition: a recurring cost, however much it looks like a one-off."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuwhy.analysis.enclosing import NVTX
+from gpuwhy.analysis.spans import Spans
+from gpuwhy.analysis.timeline.events import Events
+from gpuwhy.analysis.timeline.roles import Role
+from gpuwhy.analysis.timeline.window import Window
+from gpuwhy.formats.names import call_name
+from gpuwhy.formats.trace import Flags, Ints, Trace, column
+
+LEAST_INSTANCES = 3  # fewer can't tell a warm-up from a habit
+_HANDLE = re.compile(r"(cublas(Lt)?|cudnn|cusparse|cusolver(Dn|Sp)|cutensor)(Create|Destroy)")
+
+
+@dataclass(frozen=True)
+class Renewals:
+    calls: Flags  # recurring set-up calls, and those below
+    in_handle: Flags  # the calls that a library makes as it creates or destroys a handle
+
+
+def find(trace: Trace, window: Window, events: Events) -> Renewals:
+    calls = events.calls
+    set_up, in_handle = np.zeros(len(calls), bool), np.zeros(len(calls), bool)
+    if len(window.spans) < LEAST_INSTANCES:
+        return Renewals(set_up, in_handle)
+    rows = np.flatnonzero(calls.has_role(Role.SET_UP))
+    set_up[rows[_recurs(window, calls.name[rows], calls.start[rows])]] = True
+
+    handles = [i for i, text in enumerate(trace.strings) if _HANDLE.fullmatch(call_name(text))]
+    name, process, thread = (column(trace.ranges, part) for part in ("name", "process", "thread"))
+    rows = np.flatnonzero(np.isin(name, handles) & np.isin(column(trace.ranges, "style"), NVTX))
+    start, end = (column(trace.ranges, edge)[rows] - window.origin for edge in ("start", "end"))
+    recurs, process, thread = _recurs(window, name[rows], start), process[rows], thread[rows]
+    for ids in set(zip(process[recurs].tolist(), thread[recurs].tolist(), strict=True)):
+        ours = recurs & (process == ids[0]) & (thread == ids[1])
+        inside = Spans.union(start[ours], end[ours]).holds(calls.start)
+        in_handle |= inside & (calls.process == ids[0]) & (calls.thread == ids[1])
+    in_handle &= ~calls.has_role(Role.MARK)
+    return Renewals(set_up | in_handle, in_handle)
+
+
+def _recurs(window: Window, names: Ints, starts: Ints) -> Flags:
+    """Those in the window whose name turns up in most of its instances."""
+    instance = window.spans.position(starts)
+    inside, least = instance >= 0, max(LEAST_INSTANCES, len(window.spans) // 2 + 1)
+    recurring = [name for name in np.unique(names) if len(np.unique(instance[inside & (names == name)])) >= least]
+    found: Flags = inside & np.isin(names, recurring)
+    return found
