@@ -13,7 +13,8 @@ def uniform(seed: int, count: int) -> Doubles:
     z = np.uint64(seed) + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return ((z ^ (z >> np.uint64(31))) >> np.uint64(11)).astype(np.float64) * 2.0**-52 - 1
+    top_bits: Doubles = ((z ^ (z >> np.uint64(31))) >> np.uint64(11)).astype(np.float64)
+    return top_bits * 2.0**-52 - 1
 
 
 def system(n: int, seed: int) -> tuple[Doubles, Doubles]:
