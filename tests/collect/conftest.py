@@ -21,7 +21,7 @@ class OnStandIns(projects.Project):
         if stage in ("profile", "claims", "report"):
             self._finish("select")
             self.plan.add_profiles()
-            self._finish("profile")
+            self._finish("explain")
         self._finish(stage)
 
     def _finish(self, stage):

@@ -8,6 +8,7 @@ from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import nsys_sqlite
 from gpuwhy.study.model import Study
 from gpuwhy.toolchain import nsys, tools
+from gpuwhy.toolchain.nsys_session import Session
 
 EXPORT = "trace.sqlite"
 _EVENT_TRACE_SINCE = (2025, 1)  # from here on, nsys records which event a wait is for only when it is asked to
@@ -25,26 +26,33 @@ def capture(context: Context, gated: Gated) -> None:
         return
     tool = tools.require("nsys", "capture a timeline")
     attempt.tools["nsys"] = tool.version
-    report, ranged = attempt.private("trace.nsys-rep").absolute(), uses_profiler_range(study, gated)
+    report, served = attempt.private("trace.nsys-rep").absolute(), gated.subject.server is not None
+    ranged = not served and uses_profiler_range(study, gated)
     # nsys expands % in its output's name, so it writes into the scratch folder.
     written = context.scratch / report.name
-    profiler = [
-        *(str(tool.path), "profile", f"--trace={','.join(dict.fromkeys(('cuda', 'nvtx', *study.capture.trace)))}"),
+    options = [
+        f"--trace={','.join(dict.fromkeys(('cuda', 'nvtx', *study.capture.trace)))}",
         *("--sample=none", "--cpuctxsw=none", f"--cuda-graph-trace={study.capture.graphs}"),
         # By default the end of the range kills the program, and its closing gate would never run.
         *(("--capture-range=cudaProfilerApi", "--capture-range-end=stop") if ranged else ()),
         *(["--cuda-event-trace=true"] if tuple(map(int, tool.version.split("."))) >= _EVENT_TRACE_SINCE else ()),
+        # Without this, nsys follows only the workers that call exec.
+        *(["--trace-fork-before-exec=true"] if served else ()),
     ]
     replaced = {option.partition("=")[0] for option in study.capture.options}
-    profiler = [word for word in profiler if word.partition("=")[0] not in replaced]
+    options = [word for word in options if word.partition("=")[0] not in replaced]
+    options += [*study.capture.options, f"--output={written}"]
+    env = nsys.environment(environment(study, gated.subject))
     run = launch(
         context,
         gated,
         "capture",
         warmups=study.timing.warmups,
-        repetitions=study.capture.repetitions,
-        profiler=[*profiler, *study.capture.options, f"--output={written}"],
-        env=nsys.environment(environment(study, gated.subject)),
+        # Between two loads a server idles while the next one starts, which would read as its own host work.
+        repetitions=1 if served else study.capture.repetitions,
+        profiler=() if served else [str(tool.path), "profile", *options],
+        env=env,
+        session=Session(tool.path, options, env, attempt.ran) if served else None,
     )
     where = f'{study.path}: the capture of "{gated.subject.label}"'
     if run.fault:
@@ -72,7 +80,7 @@ def capture(context: Context, gated: Gated) -> None:
         {
             "status": "captured",
             "fault": recheck(context, gated, run),
-            "warmed": ranged,
+            "warmed": ranged or served,
             "repetitions": len(repetitions) or 1,
             "batch": study.timing.batch,
             "graph": study.timing.graph,

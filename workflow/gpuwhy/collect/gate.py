@@ -1,11 +1,12 @@
 """The gate stage, and the check that every later measurement repeats."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from gpuwhy.collect import compare, jit
 from gpuwhy.collect.context import Built, Context, Gated
-from gpuwhy.collect.launch import Run, environment, launch, output_file, set_aside_output
+from gpuwhy.collect.launch import Run, environment, launch, output_file, put_back, set_aside_output
 from gpuwhy.harness import arrays, protocol
 from gpuwhy.study.model import Gate
 from gpuwhy.toolchain import process
@@ -85,7 +86,17 @@ def recheck(context: Context, gated: Gated, run: Run) -> str | None:
 
 
 def check(context: Context, built: Built, run: Run, reference: Path) -> str | None:
-    """What is wrong with a run's output, or None."""
+    """What is wrong with a run's output, or None. Of a server, every load's output is checked."""
+    if run.fault or not run.outputs:
+        return _check(context, built, run, reference)
+    for output in run.outputs:
+        put_back(context, built.subject, output)
+        if fault := _check(context, built, replace(run, stdout=output.stdout), reference):
+            return fault
+    return None
+
+
+def _check(context: Context, built: Built, run: Run, reference: Path) -> str | None:
     settings = built.subject.gate
     if run.fault:
         return run.fault

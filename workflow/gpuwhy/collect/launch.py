@@ -10,13 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwhy import bundled
-from gpuwhy.collect import batching, jit
+from gpuwhy.collect import batching, jit, server
 from gpuwhy.collect.context import Built, Context, Gated
+from gpuwhy.collect.load import Loads, Output
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import harness_json
 from gpuwhy.harness import protocol
 from gpuwhy.study.model import Argv, Study, Subject, Timing
+from gpuwhy.study.server import PORT
 from gpuwhy.toolchain import machine, process
+from gpuwhy.toolchain.nsys_session import Session
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # A profiler prints to the program's standard output, so the shell sends the program's own elsewhere.
@@ -32,6 +35,7 @@ class Run:
     fault: str | None
     floor_ns: float | None
     cache: jit.Use
+    outputs: tuple[Output, ...] = ()  # of a server: what its loads left, each different one once
 
 
 def pinned_cpus(study: Study) -> list[int] | None:
@@ -60,11 +64,16 @@ def launch(
     *,
     warmups: int = 0,
     repetitions: int = 1,
+    loads: Sequence[float] = (),
     argv: Sequence[str] = (),
     profiler: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
+    session: Session | None = None,
 ) -> Run:
-    """Run the subject, or `argv` in its place. The files that its gate checks are removed first, so none is stale."""
+    """Run the subject, or `argv` in its place. The files that its gate checks are removed first, so none is stale.
+
+    A server is traced by a `session`, not a `profiler`. It is started for `argv` only if that asks for its port.
+    """
     study, subject = context.study, built.subject
     folder = Path(tempfile.mkdtemp(dir=context.scratch))
     report, stdout = folder / "report.json", folder / "stdout"
@@ -74,6 +83,7 @@ def launch(
         protocol.MODE: mode,
         protocol.WARMUPS: str(warmups),
         protocol.REPETITIONS: str(repetitions),
+        **({protocol.LOADS: json.dumps(list(loads))} if loads else {}),
         protocol.PARAMS: json.dumps(subject.params),
         protocol.BUILD: str(context.build_folder(built)),
         protocol.DEVICE: study.device,
@@ -84,18 +94,23 @@ def launch(
     context.restore_outputs(built)
     program = list(argv or command(context, built))
     with jit.working_copy(context, built) if isinstance(built, Gated) else nullcontext() as cache:
-        finished = process.run(
-            [*profiler, *_REDIRECT, str(stdout), *program] if profiler else program,
-            cwd=context.folder,
-            env={**(env or environment(study, subject)), **(cache.variables if cache else {}), **told},
-            timeout_s=study.timeout_s,
-            cpus=pinned_cpus(study),
-        )
+        env = {**(env or environment(study, subject)), **(cache.variables if cache else {})}
+        if subject.server and (not argv or any(PORT in word for word in argv)):
+            finished, fault, outputs = _serve(context, built, argv or subject.command, env, told, session)
+        else:
+            finished = process.run(
+                [*profiler, *_REDIRECT, str(stdout), *program] if profiler else program,
+                cwd=context.folder,
+                env={**env, **told},
+                timeout_s=study.timeout_s,
+                cpus=pinned_cpus(study),
+            )
+            printed = stdout.read_bytes() if stdout.exists() else b""
+            context.attempt.ran([*profiler, *program], printed.decode(errors="replace") + finished.text)
+            fault, outputs = finished.fault and f"the program {finished.fault}", ()
         used = cache.use() if cache else jit.Use()
-    printed = stdout.read_bytes() if stdout.exists() else b""
-    context.attempt.ran([*profiler, *program], printed.decode(errors="replace") + finished.text)
 
-    fault, content, floor_ns = finished.fault and f"the program {finished.fault}", None, None
+    content, floor_ns = None, None
     if fault is None and report.exists():
         try:
             content, floor_ns = harness_json.read(report), batching.floor_ns(report)
@@ -103,7 +118,36 @@ def launch(
             fault = f"the JSON that the program wrote to ${protocol.REPORT} is not valid: {error}"
     if isinstance(built, Gated) and fault is None and (content or not built.has_harness):
         batching.confirm(study, subject, report)
-    return Run(finished, folder, printed if profiler else finished.stdout, content, fault, floor_ns, used)
+    return Run(finished, folder, printed if profiler else finished.stdout, content, fault, floor_ns, used, outputs)
+
+
+def _serve(
+    context: Context,
+    built: Built,
+    load: Sequence[str],
+    env: Mapping[str, str],
+    told: Mapping[str, str],
+    session: Session | None,
+) -> tuple[process.Finished, str | None, tuple[Output, ...]]:
+    """Returns the server's own times with its last load's output, what went wrong, and what the loads left."""
+    study, subject, cpus = context.study, built.subject, pinned_cpus(context.study)
+    # The load keeps off the server's CPUs, where there are others.
+    spare = [cpu for cpu in process.allowed_cpus() if cpu not in cpus] if cpus else None
+    env = {**env, **{name: told[name] for name in (protocol.MODE, protocol.PARAMS, protocol.BUILD, protocol.DEVICE)}}
+    folder, client_env = Path(told[protocol.REPORT]).parent, environment(study, subject)
+    with server.serving(context, built, folder, env=env, client_env=client_env, cpus=cpus, session=session) as running:
+        loads = Loads(context, running, load, told, _gated_paths(context, subject), spare or None)
+        loads.warm_up(int(told[protocol.WARMUPS]))
+        if session and not loads.fault:
+            session.start()
+        loads.repeat(int(told[protocol.REPETITIONS]))
+        if session and not loads.fault:
+            session.stop()
+        running.has_failed = loads.fault is not None
+    loads.write_report()
+    stdout = loads.outputs[-1].stdout if loads.outputs else b""
+    finished = process.Finished(0, stdout, b"", running.service.wall_ns, running.service.cpu_ns, None)
+    return finished, loads.fault, tuple(dict.fromkeys(loads.outputs))
 
 
 def output_file(context: Context, subject: Subject) -> Path | None:
@@ -115,11 +159,23 @@ def output_file(context: Context, subject: Subject) -> Path | None:
     return path
 
 
-def _checked_files(context: Context, subject: Subject) -> list[Path]:
+def _gated_paths(context: Context, subject: Subject) -> list[Path]:
     """A checker may read any of the files that the program writes."""
     names = subject.outputs if subject.gate and subject.gate.checker else ()
     paths = [output_file(context, subject), *(context.folder / name for name in names)]
-    return [path for path in paths if path and path.is_file()]
+    return [path for path in paths if path]
+
+
+def _checked_files(context: Context, subject: Subject) -> list[Path]:
+    return [path for path in _gated_paths(context, subject) if path.is_file()]
+
+
+def put_back(context: Context, subject: Subject, output: Output) -> None:
+    """Make the gated files what one of a server's loads left."""
+    for path in _checked_files(context, subject):
+        path.unlink(missing_ok=True)
+    for path, content in output.files:
+        path.write_bytes(content)
 
 
 def set_aside_output(context: Context, subject: Subject) -> None:

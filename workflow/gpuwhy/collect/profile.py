@@ -18,6 +18,10 @@ EXTRACT = "kernels.json"
 # ncu's default would lock the clocks, and flush the caches that were warm when the kernel was timed.
 _SETTINGS = {"clock_control": "none", "cache_control": "none", "replay_mode": "kernel", "set": "full"}
 _REFUSED = f"this user may not read the GPU's counters (ERR_NVGPUCTRPERM). To allow it, {COUNTERS_REMEDY}"
+_OF_A_SERVER = (
+    "ncu picks a launch by its count, which in a server depends on when requests arrive; "
+    "launch that kernel from a `workload` or a `command`"
+)
 
 
 def profile(context: Context, gated: Gated, target: Target, export: Path) -> None:
@@ -26,6 +30,8 @@ def profile(context: Context, gated: Gated, target: Target, export: Path) -> Non
     limit: str | None = f"ncu was not found; {tools.INSTALL_HINT}"
     if is_collective(target.name):
         limit = "it is a collective, and replaying one would hang its peers"
+    elif gated.subject.server:
+        limit = _OF_A_SERVER
     elif tool := tools.find("ncu"):
         attempt.tools["ncu"] = tool.version
         written = context.scratch / "profile.ncu-rep"

@@ -53,6 +53,8 @@ _GPU_PROPERTIES = {
     "registers": "regsPerMultiprocessor",
     "shared_bytes": "sharedMemPerMultiprocessor",
 }
+# gpuwhy's own mark on a Python frame that is not the user's: a key of its arguments, and then its `detail`.
+LIBRARY = "library"
 _NO_STREAM = 0xFFFFFFFF
 # Two ways in which the profiler writes invalid JSON: the locale's decimal comma, and a Windows path's backslashes.
 _DECIMAL_COMMA = re.compile(r'("\s*:\s*-?\d+),(\d+)')
@@ -61,7 +63,7 @@ _LONG_AGO_NS = 10**12  # where all other times are past this, a time of 0 is a t
 
 
 def read(path: Path) -> Trace:
-    content = _parse(path)
+    content = parse(path)
     events = content.get("traceEvents") if isinstance(content, dict) else content
     reader = _Reader(content.get("deviceProperties") if isinstance(content, dict) else None)
     for position, event in enumerate(events if isinstance(events, list) else ()):
@@ -78,7 +80,8 @@ def read(path: Path) -> Trace:
     return reader.finish(path)
 
 
-def _parse(path: Path) -> Any:
+def parse(path: Path) -> Any:
+    """The file's JSON, with fractions as decimals."""
     too_large = GpuwhyError(
         f"{path}: over {MOST_BYTES >> 20:,} MiB of JSON, the most that gpuwhy reads; profile fewer steps"
     )
@@ -146,7 +149,7 @@ class _Reader:
             # Before annotations had a category of their own, they were operators without a namespace.
             style = Style.PUSH_POP if category == "operator" and "::" not in name else _STYLES[category]
             shapes = args.get("Input Dims") or args.get("Input dims")
-            row |= {"style": style, "detail": self.strings[str(shapes) if shapes else ""]}
+            row |= {"style": style, "detail": self.strings[str(shapes) if shapes else LIBRARY * (LIBRARY in args)]}
             self.rows["ranges"].append(row | {"process": process, "thread": thread, "name": self.strings[name]})
             return
         row["correlation"] = _whole(args.get("correlation", 0))

@@ -51,7 +51,7 @@ def _run_stage(plan: Plan, job: Job, context: Context) -> None:
     def gated(subject: Subject) -> Gated:
         return Gated(subject, built(subject).build, context.attempt.evidence(plan.path(plan.job("gate", subject))))
 
-    from gpuwhy.collect import build, capture, cubins, gate, profile, sass, timing
+    from gpuwhy.collect import build, capture, cubins, gate, operators, profile, sass, timing
 
     subject = job.subjects[0]
     match job.stage:
@@ -63,6 +63,8 @@ def _run_stage(plan: Plan, job: Job, context: Context) -> None:
             timing.timing(context, [gated(each) for each in job.subjects])
         case "capture":
             capture.capture(context, gated(subject))
+        case "operators":
+            operators.operators(context, gated(subject), plan.job("gate", subject).sources)
         case "profile" if job.target:
             export = context.attempt.evidence(plan.path(job.needs[0])).path(capture.EXPORT)
             profile.profile(context, gated(subject), job.target, export)
@@ -88,7 +90,8 @@ def _check_unchanged(plan: Plan, names: list[str]) -> None:
 
 def _named_files(plan: Plan, job: Job) -> dict[str, int | None]:
     """When each file that the job's commands name was last written, or None where there is no such file."""
-    commands = [each.command for s in job.subjects for each in (s, plan.baseline(s))]
+    subjects = [each for s in job.subjects for each in (s, plan.baseline(s))]
+    commands = [command for s in subjects for command in (s.server.commands if s.server else [s.command])]
     named = {os.path.normpath(word) for command in commands for word in sources.candidates(command) if word}
     paths = {name: plan.study.folder / name for name in named}
     return {name: path.stat().st_mtime_ns if sources.is_file(path) else None for name, path in paths.items()}

@@ -16,7 +16,7 @@ from gpuwhy.pipeline.situation import Situation
 from gpuwhy.pipeline.stages import PUBLISHED
 from gpuwhy.study import model
 
-_RUNNERS = {"explain": "explaining", **dict.fromkeys(PUBLISHED, "publishing")}
+_RUNNERS = {"explain": "explaining", "attribute": "attributing", **dict.fromkeys(PUBLISHED, "publishing")}
 
 
 def main(situation_file: str, receipt: str) -> int:

@@ -66,6 +66,7 @@ class Plan:
             self._raw("timing", case, settings, gates, subjects)
         if self.study.device == "cuda":
             self._plan_captures()
+        self._plan_operators()
         self.select = self._plan_selection()
 
         analysed = list(self.jobs.values())
@@ -217,7 +218,7 @@ class Plan:
 
     def _plan_captures(self) -> None:
         written = self.study.written
-        for subject in self.study.subjects:
+        for subject in (subject for subject in self.study.subjects if subject.captured):
             gate = self.job("gate", subject)
             settings = (
                 gate.key,
@@ -234,16 +235,27 @@ class Plan:
         """One job lists a build with the JIT kernels that its subjects launched, or the build alone with no GPU."""
         situation = self.situation
         label = build.name.removeprefix("build/").removesuffix(f"-{build.key}")
-        captures = [self.job("capture", subject) for subject in build.subjects]
+        captures = [self.job("capture", subject) for subject in build.subjects if subject.captured]
         with_jit = build.key, sorted(capture.key for capture in captures)
 
         def is_available(settings: object) -> bool:
             return _name("sass", label, keys.measurement_key("sass", settings)) in situation.available
 
-        if situation.machine["gpu"] if situation.machine else is_available(with_jit):
+        if captures and (situation.machine["gpu"] if situation.machine else is_available(with_jit)):
             self._raw("sass", label, with_jit, [build, *captures], build.subjects)
         elif build.subjects[0].build and (is_available(build.key) or not situation.recording):
             self._raw("sass", label, build.key, [build], build.subjects)
+
+    def _plan_operators(self) -> None:
+        study = self.study
+        given = study.written.get("operators")
+        own = keys.picked(given, "repetitions") if isinstance(given, dict) else {}
+        timing = keys.picked(study.written.get("timing", {}), "warmups", "batch", "graph")
+        for subject in (subject for subject in study.subjects if subject.variant in study.operators.variants):
+            gate = self.job("gate", subject)
+            traced = self._raw("operators", subject.label, (gate.key, own, timing), [gate], [subject])
+            needs = [traced, *(job for job in self.of(subject) if job.stage in ("timing", "diagnose"))]
+            self._derived("attribute", subject.label, None, needs, subject)
 
     def _plan_selection(self) -> Job | None:
         if self.study.device != "cuda":

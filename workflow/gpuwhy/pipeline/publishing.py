@@ -35,14 +35,25 @@ def claims(plan: Plan, job: Job, attempt: Attempt) -> None:
     kept = source_path(DERIVED, plan.study.path.name, sha256 := hashlib.sha256(text).hexdigest())
     files.write_bytes(plan.results / kept, text)
     attempt.reads.checked(kept, sha256, job.stage)
-    content = outcome(plan.study, _facts(plan, attempt), plan.situation.origin, _selection(plan, attempt)["notes"])
+    subjects = _facts(plan, attempt)
+    notes = [*_selection(plan, attempt)["notes"], *_server_limits(subjects)]
+    content = outcome(plan.study, subjects, plan.situation.origin, notes)
     withdraw(plan, job.stage)
     attempt.publish(CLAIMS, files.to_json(content))
 
 
+def _server_limits(subjects: list[Facts]) -> list[str]:
+    limit = (
+        "A server's trace can't tell waiting for a request from `host_work`; trust that finding only under a load "
+        "that keeps requests queued."
+    )
+    return [limit] * any(facts.subject.server and facts.diagnosis for facts in subjects)
+
+
 def _shown(subject: Subject, scrubber: Scrubber) -> Subject:
     params = {name: scrubber.written(str(value)) for name, value in subject.params.items()}
-    return replace(subject, command=tuple(map(scrubber.written, subject.command)), params=params)
+    server = subject.server and replace(subject.server, start=tuple(map(scrubber.written, subject.server.start)))
+    return replace(subject, command=tuple(map(scrubber.written, subject.command)), params=params, server=server)
 
 
 def report(plan: Plan, job: Job, attempt: Attempt) -> None:

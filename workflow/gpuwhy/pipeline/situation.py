@@ -54,7 +54,7 @@ class Situation:
         found: dict[str, tuple[list[str], list[str]]] = {}
         of_subjects = []
         for subject in study.subjects:
-            key = keys.digest(keys.picked(subject.written, "command", "workload", "sources", "build", "gate"))
+            key = keys.digest(keys.picked(subject.written, "command", "workload", "server", "sources", "build", "gate"))
             if key not in found:
                 run = [name for name in sources.of_run(study, subject) if name not in written]
                 found[key] = sources.of_build(study, subject), run

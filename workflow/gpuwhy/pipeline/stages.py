@@ -8,6 +8,8 @@ RULES = {
     "capture": "capture_timeline",
     "stats": "summarise_capture",
     "diagnose": "diagnose_capture",
+    "operators": "trace_operators",
+    "attribute": "attribute_findings",
     "select": "select_launches",
     "profile": "profile_launch",
     "sass": "disassemble_binaries",
@@ -17,7 +19,7 @@ RULES = {
     "manifest": "write_manifest",
 }
 STAGES = tuple(RULES)
-COLLECTING = ("build", "gate", "timing", "capture", "profile", "sass")
+COLLECTING = ("build", "gate", "timing", "capture", "operators", "profile", "sass")
 AFTER_SELECTION = ("profile", "explain")  # their jobs are known only once the select stage has run
 WITHOUT_GPU = ("build", "sass")
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpuwhy.claims.facts import Json
 from gpuwhy.report import diagnosis_text as text
+from gpuwhy.report import operator_text
 from gpuwhy.report.blocks import Block, Bullets, Code, Figure, Heading, Paragraph, Strong, Table, Terms, Text
 from gpuwhy.report.mechanism_section import short
 from gpuwhy.report.timeline_figure import timeline
@@ -23,11 +24,19 @@ def page(name: str, diagnosis: Json, view: Json | None) -> Iterator[Block]:
 
 
 def section(diagnosis: Json, view: Json | None, figure_name: str, attribution: Json | None = None) -> Iterator[Block]:
+    def places(rows: str, position: int) -> list[Text]:
+        """The cell that names a function and an operator, where the PyTorch profiler ran too."""
+        return [operator_text.place(attribution[rows][position]["sites"])] if attribution else []
+
+    where = ["In your code"] * bool(attribution)
     yield Paragraph([Strong(f"Next scope: {diagnosis['next_scope']}."), f" {diagnosis['next_scope_reason']}"], "lead")
     if findings := diagnosis["findings"]:
         yield Table(
-            ["Cause", ">Predicted saving", "In the trace", "Usual fix"],
-            [[Code(f["cause"]), percent(f["saving"]), f["summary"], f["fix"]] for f in findings],
+            ["Cause", ">Predicted saving", "In the trace", *where, "Usual fix"],
+            [
+                [Code(f["cause"]), percent(f["saving"]), f["summary"], *places("findings", i), f["fix"]]
+                for i, f in enumerate(findings)
+            ],
         )
         note = f"Each saving is of {text.saving_base(diagnosis)}, from a replay with that one fix. They do not add up."
         yield Paragraph(note, "note")
@@ -39,17 +48,18 @@ def section(diagnosis: Json, view: Json | None, figure_name: str, attribution: J
         yield Terms([(term, value) for term, value in _facts(diagnosis).items() if value])
     if groups := diagnosis["groups"][:GROUPS_SHOWN]:
         yield Table(
-            ["What repeats", "After, and before", "Dependency", "In", ">Count", ">Added to the path"],
+            ["What repeats", "After, and before", "Dependency", "In", *where, ">Count", ">Added to the path"],
             [
                 [
                     [f"{g['kind']}: ", Code(g["cause"])],
                     [short(g["producer"]), " → ", short(g["consumer"])],
                     "; ".join(filter(None, [g["dependency"], g["filled_by"]])),
                     short(text.context(g)) if text.context(g) else "–",
+                    *places("groups", i),
                     f"{g['count']:,}",
                     duration(g["added_ns"]),
                 ]
-                for g in groups
+                for i, g in enumerate(groups)
             ],
         )
         if diagnosis["group_count"] > len(groups):

@@ -47,12 +47,21 @@ def _cpu() -> str:
 
 
 def executable(subject: Subject) -> str:
-    return (subject.interpreter or sys.executable) if subject.workload else subject.command[0]
+    if subject.workload:
+        return subject.interpreter or sys.executable
+    return (subject.server.start if subject.server else subject.command)[0]
 
 
 def program(study: Study, subject: Subject) -> Program | None:
     """None where the executable is the study's own build, whose sources are in the key."""
-    name, build = executable(subject), subject.build
+    for command in subject.server.commands if subject.server else ():
+        _find(study, subject, command[0])  # a missing one must not wait for a server that takes minutes to start
+    found = _find(study, subject, executable(subject))
+    return _program(found, study.folder) if found else None
+
+
+def _find(study: Study, subject: Subject, name: str) -> Path | None:
+    build = subject.build
     built = [*build.outputs, build.executable or ""] if build else []
     if name.startswith("{build}") or os.path.normpath(name) in map(os.path.normpath, built):
         return None
@@ -60,7 +69,7 @@ def program(study: Study, subject: Subject) -> Program | None:
     if found is None:
         remedy = "make it executable" if (study.folder / name).is_file() and "/" in name else "check its name and PATH"
         raise GpuwhyError(f'{study.path}: variant "{subject.variant}" runs "{name}", which can\'t be run; {remedy}')
-    return _program(Path(found), study.folder)
+    return Path(found)
 
 
 @cache

@@ -35,13 +35,16 @@ class Finished:
             return f"was stopped at its time limit of {self.stopped_after_s:g} s (`timeout_s`)"
         if self.status == 0:
             return None
-        ended = f"exited with status {self.status}"
-        if self.status < 0:
-            ended = f"was killed by signal {-self.status} ({signal.strsignal(-self.status)})"
         lines = (self.stderr.strip() or self.stdout.strip()).decode(errors="replace").splitlines()
         # A Python traceback ends with its cause, and a compiler's output starts with it.
         telling = [line for line in lines if "error:" in line or "error :" in line][:3] or lines[-1:]
-        return ": ".join([ended, *(line.strip()[:300] for line in telling)])
+        return ": ".join([ending(self.status), *(line.strip()[:300] for line in telling)])
+
+
+def ending(status: int) -> str:
+    if status < 0:
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"
 
 
 def run(

@@ -1,0 +1,1 @@
+"""Operators, shapes and Python functions, from the PyTorch profiler, put on an nsys diagnosis."""
