@@ -44,10 +44,6 @@ _PIPES = {
 }
 
 
-def is_possible(kernel: Kernel) -> bool:
-    return kernel.has(*NEEDS) and min(kernel[m.DURATION], kernel[m.CYCLES], kernel[m.SM_CYCLES]) > 0
-
-
 def cycle_ns(kernel: Kernel) -> float:
     return kernel[m.DURATION] / kernel[m.CYCLES]
 
@@ -152,7 +148,7 @@ def _with_waits(kernel: Kernel, demand: Demand, load: float) -> Demand:
         loads_per_trip=max(loads / trips, 1),
         l2_share=min(kernel.get(m.L2_READ, loaded) / loaded, 1) if loaded else 1,
         dram_share=min(kernel.get(m.DRAM_READ, loaded) / loaded, 1) if loaded else 1,
-        barriers=barrier / (sum(stalls.values()) - barrier),
+        barriers=barrier / max(sum(stalls.values()) - barrier, stalls["selected"]),
     )
     # The warps of a block that meets at barriers all use one unit at a time, so only other blocks overlap with them.
     together = min(demand.barriers / 0.1, 1)

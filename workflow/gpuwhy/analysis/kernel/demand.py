@@ -103,7 +103,7 @@ class Demand:
         load = min(max(limits.get("dram", 0), limits.get("l2", 0)) / max(time_ns, 1), 1)
         memory_ns = self.trips * self.trip_ns * self.exposed * (1 + LOADED_LATENCY * load)
         held_ns = (self.compute_ns + memory_ns) * (1 + self.barriers) / self.fill + self.turnaround_ns
-        return limits | {LATENCY: held_ns / (self.sms * self.slots * self.spread)}
+        return limits | {LATENCY: held_ns / (self.sms * max(self.slots, 1) * self.spread)}
 
     @property
     def time_ns(self) -> float:

@@ -75,7 +75,7 @@ def to_json(kernels: Sequence[Diagnosed]) -> dict[str, Any]:
 
 def diagnose(launch: Launch, own: Sequence[Rule] = ()) -> Diagnosed:
     kernel, single = Kernel(launch), launch.kind == "kernel"
-    possible = calibration.is_possible(kernel)
+    possible = kernel.has(*calibration.NEEDS)
     demand = calibration.calibrated(kernel) if possible and single else None
     shares = calibration.utilisation(kernel) if possible else {}
     ceilings = [
@@ -140,6 +140,7 @@ def _verdict(
         return f"{bound} No rule {'' if complete else 'that could run '}finds a fix that saves {LEAST_SAVING:.0%}."
     top = found[0]
     then = f", and then {label(top.next_ceiling)} would limit it" if top.next_ceiling else ""
+    then = ", and the same would still limit it" if top.next_ceiling == limit else then
     return f"{bound} Fixing {top.cause} would save {percent(top.saving or 0)} of its time{then}."
 
 

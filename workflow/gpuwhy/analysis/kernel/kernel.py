@@ -36,9 +36,9 @@ class Kernel:
     def find(self, metric: str) -> float | None:
         """A metric's value, or None where it was not collected."""
         values = (self.launch.metrics.get(name) for name in (metric, *m.ALIASES.get(metric, ())))
-        return next(
-            (value for value in values if value is not None and 0 <= value < math.inf), self._derived.get(metric)
-        )
+        least = 1 if metric in m.NEVER_ZERO else 0
+        sound = (value for value in (*values, self._derived.get(metric)) if value is not None)
+        return next((value for value in sound if least <= value < math.inf), None)
 
     def get(self, metric: str, default: float = 0.0) -> float:
         return default if (value := self.find(metric)) is None else value

@@ -43,6 +43,9 @@ SHARED_WAVEFRONTS = "l1tex__data_pipe_lsu_wavefronts_mem_shared.sum"
 CONFLICTS = "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum"
 SAMPLES = "smsp__pcsamp_sample_count"
 
+# A launch that ran has some of each, so a zero is a counter that failed.
+NEVER_ZERO = frozenset([DURATION, CYCLES, SM_CYCLES, SMS, GRID, BLOCK, THEORETICAL, THEORETICAL_WARPS, INSTRUCTIONS])
+
 SECTOR_BYTES = 32
 WARP_THREADS = 32
 

@@ -49,7 +49,7 @@ def _starts_series(instruction: Instruction) -> bool:
 
 
 def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
-    total = max(kernel[m.INSTRUCTIONS], 1)
+    total = kernel[m.INSTRUCTIONS]
     arithmetic, conversions = kernel.executed(_is_arithmetic), kernel.executed(_is_conversion)
     on_xu = kernel.executed(lambda instruction: instruction.opcode in ("MUFU", "F2F", "F2I", "I2F", "FRND"))
     shed = DIVISION_SHED * kernel.executed(_starts_division) + SERIES_SHED * kernel.executed(_starts_series)

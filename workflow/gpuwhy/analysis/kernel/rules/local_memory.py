@@ -25,7 +25,7 @@ def _is_local(instruction: Instruction) -> bool:
 
 def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
     loads, stores = kernel[m.requests("local", "ld")], kernel[m.requests("local", "st")]
-    if (share := (loads + stores) / max(kernel[m.INSTRUCTIONS], 1)) < LEAST_SHARE:
+    if (share := (loads + stores) / kernel[m.INSTRUCTIONS]) < LEAST_SHARE:
         return None
     local = sum(kernel.get(m.sectors("local", operation)) for operation in ("ld", "st"))
     others = [kernel.get(m.sectors("global", operation)) for operation in ("ld", "st")]

@@ -61,7 +61,7 @@ def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
         return None
     products = _products(kernel)
     count = sum(products.values()) if kernel.steps else _guessed(kernel)
-    share = count / m.WARP_THREADS / max(kernel[m.INSTRUCTIONS], 1)
+    share = count / m.WARP_THREADS / kernel[m.INSTRUCTIONS]
     if share < LEAST_SHARE or count < LEAST_REUSE * kernel[m.L2_READ]:
         return None
     tiles = count / TILE

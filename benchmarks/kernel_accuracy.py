@@ -1,0 +1,139 @@
+"""Print docs/accuracy.md's kernel tables: predicted against measured saving, with ncu's own estimate beside it.
+
+    python benchmarks/kernel_accuracy.py
+
+The measured savings are recorded ones. The predictions are made afresh, by today's analysis. To record the pairs of
+kernel-pairs/pairs.cu again, on a GPU:
+
+    nvcc -O3 -lineinfo -arch=sm_90 -std=c++17 pairs.cu -o pairs && ./pairs time >times.txt
+    ncu --clock-control none --cache-control none --set full --profile-from-start off -o pairs ./pairs profile
+    python benchmarks/kernel_accuracy.py times.txt pairs.ncu-rep
+"""
+
+import contextlib
+import io
+import json
+import lzma
+import re
+import statistics
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpuwhy import files
+from gpuwhy.analysis.kernel.diagnosis import diagnose, to_json
+from gpuwhy.claims.facts import EXPLANATION
+from gpuwhy.formats import any_profile, ncu_rep
+from gpuwhy.formats.profile import Launch
+from gpuwhy.pipeline import job
+from gpuwhy.pipeline.workflow import plan_study
+from gpuwhy.toolchain import tools
+
+STUDIES = ("coalescing", "bank-conflicts", "double-precision", "occupancy", "vector-loads", "spills", "matrix-units")
+SAMPLES = {
+    "double_precision": ("instructionMix", "sobelDouble", "sobelFloat"),
+    "bank_conflicts": ("sharedBankConflicts", "transposeCoalesced", "transposeNoBankConflicts"),
+    "uncoalesced_access": ("uncoalescedGlobalAccesses", "addConstDouble3", "addConstDouble"),
+}
+PAIRS = Path(__file__).parent / "kernel-pairs" / "recorded.json.xz"
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    cause: str
+    measured: float
+    predicted: float
+    ncu: float  # its largest estimate for the whole kernel
+    first: str | None
+
+
+def _row(name: str, cause: str, measured: float, kernel: Json, whole: float = 1, key: str = "saving") -> Row:
+    """`whole` is the kernel's share of the time that was measured."""
+    predicted = sum(f[key] for f in (*kernel["findings"], *kernel["negligible"]) if f["cause"] == cause)
+    ncu = max((advice["saving"] for advice in kernel["ncu_advice"] if advice["scope"] == "global"), default=0)
+    return Row(name, cause, measured, predicted, ncu * whole, next((f["cause"] for f in kernel["findings"]), None))
+
+
+def replay(study: str, results: Path, through: str = "claims") -> Path:
+    """Run a recorded study's jobs in this process, which is quicker than Snakemake's one process a job."""
+    plan, _ = plan_study({"study": study, "results": results, "evidence": "recorded"})
+    last = plan.at(through)
+    with contextlib.redirect_stderr(io.StringIO()):
+        for each in plan.with_needs(plan.claims.needs):
+            job.run(plan, each)
+        for each in (*plan.add_profiles(), *(j for j in plan.with_needs(last) if not plan.path(j).exists())):
+            if not plan.path(each).exists():
+                job.run(plan, each)
+    return plan.results
+
+
+def of_study(results: Path) -> Iterator[Row]:
+    records = {path.parent: files.read_json(path) for path in results.glob("derived/explain/*/*/job.json")}
+    for claim in files.read_json(results / "claims.json")["claims"]:
+        (folder,) = (f for f, r in records.items() if (r["variant"], r["case"]) == (claim["baseline"], claim["case"]))
+        explained = files.read_json(folder / EXPLANATION)
+        arguments = claim["measured_saving"], explained["kernel"], explained["whole_saving"], "end_to_end_saving"
+        yield _row(f"{results.name}: {claim['id']}", claim["cause"], *arguments)
+
+
+def _diagnosed(launch: Launch) -> Json:
+    kernel: Json = to_json([diagnose(launch)])["kernels"][0]
+    return kernel
+
+
+def of_samples() -> Iterator[Row]:
+    samples = next(home / "extras/samples" for home in tools.nsight_compute_homes() if (home / "extras").is_dir())
+    for cause, (folder, *names) in SAMPLES.items():
+        slow, fixed = (_diagnosed(any_profile.read(samples / folder / f"{name}.ncu-rep")[0]) for name in names)
+        yield _row(f"sample: {names[0]}", cause, 1 - fixed["duration_ns"] / slow["duration_ns"], slow)
+
+
+def pairs() -> list[tuple[Json, Launch]]:
+    recorded = json.loads(lzma.decompress(PAIRS.read_bytes()))
+    return list(zip(recorded["pairs"], ncu_rep.launches(recorded["kernels"]), strict=True))
+
+
+def of_pairs() -> Iterator[Row]:
+    for pair, launch in pairs():
+        yield _row(launch.name, pair["cause"], 1 - pair["fixed_us"] / pair["slow_us"], _diagnosed(launch))
+
+
+def pack(times: Path, report: Path) -> None:
+    lines = [line.split() for line in times.read_text().splitlines() if line.startswith("PAIR ")]
+    timed = [{"cause": words[1], "slow_us": float(words[4]), "fixed_us": float(words[5])} for words in lines]
+    kernels = {each["name"]: each for each in ncu_rep.extract(report, lambda text: re.sub(r"^/\S*/", "", text))}
+    content = {"pairs": timed, "kernels": [kernels[words[2]] for words in lines]}
+    PAIRS.write_bytes(lzma.compress(json.dumps(content, separators=(",", ":")).encode(), preset=9))
+
+
+def errors(rows: Sequence[Row], estimate: str = "predicted") -> list[float]:
+    return [100 * abs(getattr(row, estimate) - row.measured) for row in rows]
+
+
+def table(rows: Sequence[Row]) -> str:
+    lines = [
+        "| Kernel | Planted cause | Measured | Predicted | Error | ncu | Error | Ranked first |",
+        "|---|---|--:|--:|--:|--:|--:|---|",
+    ]
+    for row in rows:
+        both = " | ".join(f"{value:.1%} | {100 * (value - row.measured):+.1f}" for value in (row.predicted, row.ncu))
+        first = "yes" if row.first == row.cause else row.first or "no finding"
+        lines.append(f"| {row.name} | {row.cause} | {row.measured:.1%} | {both} | {first} |")
+    for name, pick in (("Median", statistics.median), ("Largest", max)):
+        own, ncu = (pick(errors(rows, estimate)) for estimate in ("predicted", "ncu"))
+        lines.append(f"| **{name} error** | | | | **{own:.1f}** | | **{ncu:.1f}** | |")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        pack(*map(Path, sys.argv[1:]))
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            found = [row for study in STUDIES for row in of_study(replay(study, Path(scratch)))]
+        print(table([*found, *of_samples()]), table(list(of_pairs())), sep="\n\n")
