@@ -9,7 +9,7 @@ import venv
 
 import pytest
 from gpuwhy.errors import GpuwhyError
-from support.project import Project
+from support.project import InProcess, Project
 
 WORKLOAD = """\
 import os, statistics
@@ -56,7 +56,6 @@ def choose_route(count):
 """
 SECRET = "planted-4f9a1c77d2"
 STUDY = """\
-name: demo
 device: cpu
 threads: 1
 workload: step.py:Step
@@ -69,12 +68,12 @@ variants: {{baseline: {{}}}}
 
 @pytest.fixture(scope="module")
 def traced(tmp_path_factory, torch_python):
-    project = Project(tmp_path_factory.mktemp("operators") / "study")
-    project.env["API_TOKEN"] = SECRET
+    project = InProcess(tmp_path_factory.mktemp("operators") / "study")
     project.write("step.py", WORKLOAD)
     project.write("helpers/routing.py", ROUTING)
-    project.write("study.yaml", STUDY.format(torch_python))
-    project.run()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("API_TOKEN", SECRET)
+        project.measure(STUDY.format(torch_python), "manifest")
     return project
 
 
@@ -86,6 +85,7 @@ def attribution(project):
 def test_host_work_is_named_by_its_function_file_and_line(traced):
     functions = {row["function"]["name"]: row for row in attribution(traced)["functions"]}
     assert functions["choose_route"]["function"] == {"name": "choose_route", "file": "helpers/routing.py", "line": 5}
+    assert sum(row["share"] for row in functions.values()) > 0.7  # the profiler's own start is not in the repetition
     assert functions["choose_route"]["share_in_operators"] == 0
     assert functions["summarise"]["library"]["file"].endswith("statistics.py")
     assert "`choose_route` (helpers/routing.py:5)" in (traced.results / "report.md").read_text()
@@ -102,6 +102,7 @@ def test_the_trace_is_small_and_holds_no_path_secret_or_argument(traced, torch_p
     events = json.loads(text)["traceEvents"]
     names = {event["name"] for event in events}
     assert "<secret>" in names
+    assert not [name for name in names if "importlib" in name]
     assert not [name for name in names if name.startswith("/") or "0x" in name]
     assert not [private for private in (SECRET, str(traced.folder), torch_python, sys.prefix) if private in text]
     assert len(socket.gethostname()) < 6 or socket.gethostname() not in text
@@ -124,4 +125,4 @@ def test_an_interpreter_with_no_pytorch_is_named(stand_ins):
     stand_ins.write("step.py", "from gpuwhy.harness import Workload\nclass Step(Workload):\n    def run(self): ...")
     venv.create(stand_ins.folder / "bare")
     with pytest.raises(GpuwhyError, match='`operators` needs PyTorch, and the interpreter of "baseline" has none'):
-        stand_ins.measure(STUDY.format("bare/bin/python").removeprefix("name: demo\n"), "operators")
+        stand_ins.measure(STUDY.format("bare/bin/python"), "operators")

@@ -8,6 +8,7 @@ from pathlib import Path
 from textwrap import dedent
 
 from gpuwhy import bundled
+from gpuwhy.pipeline import job, workflow
 
 SHARED_TRACES = bundled.ROOT.parent / "shared" / "traces"
 
@@ -82,6 +83,32 @@ class Project:
         stand_ins = str(Path(__file__).parent / "bin")
         self.env |= {"PYTHONPATH": stand_ins, "SYNTHETIC_TRACE": str(trace), "CUDA_VISIBLE_DEVICES": "0"}
         self.env["PATH"] = os.pathsep.join([stand_ins, self.env["PATH"]])
+
+
+class InProcess(Project):
+    """Runs a study's jobs in this process, which is quicker than through Snakemake."""
+
+    def measure(self, study, stage="claims"):
+        self.write("study.yaml", "name: demo\n" + study)
+        config = {"study": self.folder / "study.yaml", "results": self.folder / "results", "evidence": "live"}
+        self.plan, _ = workflow.plan_study(config)
+        if stage in ("profile", "claims", "report", "manifest"):
+            self._finish("select")
+            self.plan.add_profiles()
+            self._finish("explain")
+        self._finish(stage)
+
+    def _finish(self, stage):
+        for each in self.plan.with_needs(self.plan.at(stage)):
+            if not self.plan.path(each).exists():
+                job.run(self.plan, each)
+
+    def evidence(self, pattern):
+        return [self.json(path) for path in sorted(self.results.glob(f"live/{pattern}"))]
+
+    @property
+    def limits(self):
+        return " ".join(self.json("claims.json")["limits"])
 
 
 PUBLISHING = {("claims", None), ("report", None), ("manifest", None)}

@@ -39,6 +39,8 @@ class Tracer:
 
         # This profiler sees no NVTX. Changing the class reaches ranges made in setup(), and costs timed runs nothing.
         _define_ranges(enter, leave)
+        with Range("gpuwhy-probe"):  # the first annotation imports modules, which would count as the workload's time
+            pass
         self._profile = profiler.profile(activities=activities, record_shapes=True, with_stack=True)
         self._profile.start()
 
