@@ -39,3 +39,21 @@ def test_a_collective_is_never_replayed():
     targets, notes = picked(["kernel"] * 2, [("ncclDevKernel_AllReduce", 1, 900)])
     assert targets == []
     assert "would hang" in notes[0]
+
+
+def test_a_kernel_that_grew_is_profiled_only_where_it_grew_and_in_the_baseline():
+    times = {"base": (900, 50, 1), "noisy": (990, 55, 9), "slow": (900, 400, 1), "quick": (500, 50, 1)}
+    data = {"name": "s", "command": ["x"], "variants": dict.fromkeys(times), "profile": {"pick": "grown"}}
+    study, whole = resolve(data, Path(), None), Spans(np.array([0]), np.array([10**9]))
+    captures = [
+        Captured(
+            subject,
+            [Launch(0, ns, name, name, (1, 1, 1), (32, 1, 1)) for name, ns in zip("abc", each, strict=True)],
+            whole,
+            "kernel",
+        )
+        for subject, each in zip(study.subjects, times.values(), strict=True)
+    ]
+    targets = select(study, captures).targets
+    assert [(target.variant, target.name) for target, _ in targets] == [("slow", "b"), ("base", "b")]
+    assert "grew from 50 ns in base to 400 ns in slow" in targets[0][1]

@@ -9,6 +9,7 @@ from gpuwhy.study.resolve import resolve
 
 HEAD = "name: demo\ncommand: [run]\nvariants:\n  base:\n  fused:\n"
 CLAIM = HEAD + "claims:\n  - id: c\n    mechanism: m\n    least_saving: 0.1\n"
+CAPACITY = "capacity: [{id: c, variant: base, objective: {share: 0.9}, at_least: 1}]"
 
 
 def load(path, text=None):
@@ -76,6 +77,13 @@ variants: {base: , fast: {params: {mode: fast}, cases: [{n: 2}]}}
         (CLAIM + "    treatment: fused\n    cause: sync", ':11: there is no cause "sync"'),
         (CLAIM + "    treatment: fused\n    predict: [{measure: api.call, change: up}]", 'did you mean "api.calls"?'),
         (CLAIM + "    treatment: fused\n    predict: [&p {measure: api.calls, change: up}, *p]", "would count twice"),
+        (CLAIM + "    treatment: fused\n    regression: fused", "needs one of `treatment`"),
+        (CLAIM + "    regression: base", ':10: "base" is a baseline; name the variant that became slower'),
+        (CLAIM + "    treatment: fused\n    predict: [{measure: request.ttft_ns, name: p98, change: up}]", 'no "p98"'),
+        (HEAD + "time: {measure: wall_ns, name: p90}", ":6: `name` has no effect with the wall time"),
+        (HEAD + "timing: {sweep: {loads: [1], variants: [fussed]}}", 'did you mean "fused"?'),
+        (HEAD + CAPACITY, 'needs the load of "base" to be swept'),
+        (HEAD + "timing: {sweep: {loads: [1]}}\n" + CAPACITY, ":7: an objective needs a limit"),
         (HEAD + "timing: {batch: 0}", ":6: timing.batch"),
         (HEAD + "device: cpu\ntiming: {graph: true}", ":7: a cpu study has no CUDA graph"),
         (HEAD + "rules: [absent.py]", ':6: "absent.py" is not a file'),

@@ -12,9 +12,9 @@ from gpuwhy.formats.trace import Flags, Style, Trace, Work, column
 from gpuwhy.harness.protocol import REPETITION_RANGE
 
 
-def marked(trace: Trace) -> Spans:
-    """The repetitions that the harness marked. There are none where the program has no harness."""
-    name = trace.strings.index(REPETITION_RANGE) if REPETITION_RANGE in trace.strings else -1
+def marked(trace: Trace, mark: str = REPETITION_RANGE) -> Spans:
+    """The repetitions, or other ranges, that the harness marked. There are none where the program has no harness."""
+    name = trace.strings.index(mark) if mark in trace.strings else -1
     rows = column(trace.ranges, "name") == name
     return Spans.union(column(trace.ranges, "start")[rows], column(trace.ranges, "end")[rows])
 

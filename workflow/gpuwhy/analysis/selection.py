@@ -1,20 +1,24 @@
 """Pick the launches that ncu profiles, and say why."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from gpuwhy.analysis.requests import QUEUEING
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.causes import NAMES as TIMELINE_CAUSES
 from gpuwhy.collect.target import Target
 from gpuwhy.formats.names import is_collective
 from gpuwhy.formats.nsys_sqlite import Launch
 from gpuwhy.study.model import Claim, Study, Subject
-from gpuwhy.units import percent
+from gpuwhy.units import duration, percent
 
 LEAST_SHARE = 0.2  # of a capture's kernel time: below this, even a perfect kernel would gain little
+# A kernel has grown if it gained this share of its own time, which is beyond what two processes differ by,
+LEAST_GROWTH = 0.2
+LEAST_GROWN_SHARE = 0.03  # and this share of all the baseline's kernel time.
 _FROM_PROFILE = ("kernel.metric", "kernel.executed")
 
 
@@ -33,17 +37,21 @@ class Selection:
 
 
 def select(study: Study, captures: Sequence[Captured]) -> Selection:
-    """A kernel that is picked in one variant, or named, is profiled in every compared variant that launches it."""
+    """A kernel that is picked in one variant, or named, is profiled in every compared variant that launches it.
+
+    One that is picked for having grown is profiled only there, and in that variant's baseline.
+    """
     groups: dict[tuple[str, str], list[Captured]] = defaultdict(list)
     for captured in captures:
         groups[study.root(captured.subject).variant, captured.subject.case].append(captured)
-    targets, notes = [], []
+    targets: dict[Target, str] = {}
+    notes = []
     for (_, case), group in groups.items():
         times = [_time_by_shape(captured) for captured in group]
         variants = {captured.subject.variant for captured in group}
         claims = [c for c in study.claims if c.case == case and c.baseline in variants and study.profile.most]
         reasons = _named(study, claims)
-        for captured, time in zip(group, times, strict=True):
+        for captured, time in zip(group, times, strict=True) if study.profile.pick == "heaviest" else ():
             if study.profile.kernels is None and captured.next_scope == "kernel":
                 reasons = _heaviest(time, study.profile.most, f"kernels bound {captured.subject.label}") | reasons
             for claim in claims:
@@ -51,15 +59,18 @@ def select(study: Study, captures: Sequence[Captured]) -> Selection:
                     reasons = (
                         _heaviest(time, 1, f'claim "{claim.id}" is about the kernels of {claim.baseline}') | reasons
                     )
-        for name, reason in reasons.items():
+        picks = [(name, reason, range(len(group))) for name, reason in reasons.items()]
+        grown = _grown(group, times, study.profile.most) if study.profile.pick == "grown" else ()
+        for name, reason, members in (*picks, *(grown if study.profile.kernels is None else ())):
             if is_collective(name):
                 notes.append(f"{name} is not profiled: replaying a collective would hang its peers.")
                 continue
-            found = [_target(captured, time, name) for captured, time in zip(group, times, strict=True)]
-            targets += [(target, reason) for target in found if target]
+            for target in filter(None, (_target(group[i], times[i], name) for i in members)):
+                targets.setdefault(target, reason)
     launched = {launch.name for captured in captures for launch in captured.launches}
     absent = [name for name in study.profile.kernels or () if captures and name not in launched]
-    return Selection(targets, [*notes, *(f'No capture has a kernel called "{name}" to profile.' for name in absent)])
+    notes += [f'No capture has a kernel called "{name}" to profile.' for name in absent]
+    return Selection(list(targets.items()), notes)
 
 
 Shape = tuple[str, str, tuple[int, ...], tuple[int, ...]]
@@ -90,7 +101,7 @@ def _named(study: Study, claims: Sequence[Claim]) -> dict[str, str]:
 
 def _needs_heaviest(claim: Claim, variant: str) -> bool:
     """Whether the claim asks for this variant's counters, and names no kernel."""
-    if variant == claim.baseline and claim.kernel is None and claim.cause not in (None, *TIMELINE_CAUSES):
+    if variant == claim.baseline and claim.kernel is None and claim.cause not in (None, QUEUEING, *TIMELINE_CAUSES):
         return True
     involved = (claim.baseline, claim.treatment, *(rival.control for rival in claim.rivals))
     return variant in involved and any(
@@ -98,10 +109,34 @@ def _needs_heaviest(claim: Claim, variant: str) -> bool:
     )
 
 
-def _heaviest(time: Mapping[Shape, int], most: int, why: str) -> dict[str, str]:
+def _by_name(time: Mapping[Shape, int], repetitions: int = 1) -> Counter[str]:
     by_name: Counter[str] = Counter()
     for shape, duration_ns in time.items():
-        by_name[shape[0]] += duration_ns
+        by_name[shape[0]] += duration_ns // repetitions
+    return by_name
+
+
+def _grown(
+    group: Sequence[Captured], times: Sequence[Mapping[Shape, int]], most: int
+) -> Iterator[tuple[str, str, Sequence[int]]]:
+    """Each kernel's name, why it is picked, and the positions of its variant and that one's baseline."""
+    positions = {captured.subject.variant: i for i, captured in enumerate(group)}
+    for i, captured in enumerate(group):
+        if (j := positions.get(captured.subject.baseline or "")) is None:
+            continue
+        new, old = (_by_name(times[k], len(group[k].windows)) for k in (i, j))
+        grown = [
+            name
+            for name, gain_ns in (new - old).most_common()
+            if gain_ns >= max(LEAST_GROWTH * old[name], LEAST_GROWN_SHARE * old.total())
+        ]
+        for name in grown[:most]:
+            here, there = (f"{duration(ns[name])} in {group[k].subject.label}" for ns, k in ((new, i), (old, j)))
+            yield name, f"its time in one repetition grew from {there} to {here}", (i, j)
+
+
+def _heaviest(time: Mapping[Shape, int], most: int, why: str) -> dict[str, str]:
+    by_name = _by_name(time)
     total = max(by_name.total(), 1)
     return {
         name: f"{why}, and it takes {percent(duration_ns / total)} of their time"

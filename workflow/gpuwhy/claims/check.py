@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from gpuwhy.analysis.kernel.rules import NAMES as KERNEL_CAUSES
+from gpuwhy.analysis.requests import QUEUEING
 from gpuwhy.analysis.timeline.causes import NAMES as TIMELINE_CAUSES
 from gpuwhy.claims.measures import MEASURES, Measure
 from gpuwhy.errors import GpuwhyError, suggest
@@ -11,7 +12,7 @@ from gpuwhy.study.resolve import Fault
 
 
 def check_claims(study: Study, fault: Fault) -> None:
-    causes = [*TIMELINE_CAUSES, *KERNEL_CAUSES]
+    causes = [QUEUEING, *TIMELINE_CAUSES, *KERNEL_CAUSES]
     for position, name in enumerate(study.rules):
         if (cause := Path(name).stem) in causes:
             raise fault(("rules", position), f'there is already a cause "{cause}"; rename the file')
@@ -21,7 +22,7 @@ def check_claims(study: Study, fault: Fault) -> None:
             raise fault(
                 ("claims", position, "cause"), f'there is no cause "{claim.cause}"; {suggest(claim.cause, causes)}'
             )
-        if claim.kernel is not None and claim.cause in (None, *TIMELINE_CAUSES):
+        if claim.kernel is not None and claim.cause in (None, QUEUEING, *TIMELINE_CAUSES):
             raise fault(("claims", position, "kernel"), "`kernel` has no effect without a kernel's `cause`; remove it")
         for prediction in claim.predictions:
             where, name = prediction.where, prediction.measure
@@ -31,6 +32,8 @@ def check_claims(study: Study, fault: Fault) -> None:
                 raise fault(where, f"the measure {name} needs a `name`")
             if measure.name == "none" and prediction.name is not None:
                 raise fault((*where, "name"), f"the measure {name} takes no `name`; remove it")
+            if measure.choices and (given := prediction.name) and given not in measure.choices:
+                raise fault((*where, "name"), f'{name} has no "{given}"; {suggest(given, measure.choices)}')
             _check_metric(prediction, measure, fault)
 
 

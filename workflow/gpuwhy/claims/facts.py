@@ -9,6 +9,7 @@ from gpuwhy.study.model import Subject
 
 REPETITIONS = "repetitions.json"
 DIAGNOSIS = "diagnosis.json"
+PHASES = "phases.json"
 VIEW = "view.json"
 EXPLANATION = "explanation.json"
 ATTRIBUTION = "attribution.json"
@@ -29,6 +30,7 @@ class Facts:
     capture: Json | None = None
     repetitions: Json | None = None
     diagnosis: Json | None = None
+    phases: Json | None = None  # where the diagnosis is of requests: what comes before their first tokens
     profiles: list[Json] = field(default_factory=list)
     sass: Json | None = None
     explanations: list[Json] = field(default_factory=list)  # one for each profile that has counters
@@ -71,6 +73,7 @@ def gather(subject: Subject, evidence: Iterable[Evidence]) -> Facts:
                 facts.repetitions = item.json(REPETITIONS)
             case "diagnose" if DIAGNOSIS in item.names:
                 facts.diagnosis = item.json(DIAGNOSIS)
+                facts.phases = item.json(PHASES) if PHASES in item.names else None
             case "profile":
                 facts.profiles.append(profiled := item.json("profile.json"))
                 faults.append((item.stage, profiled["fault"]))

@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 from statistics import median
 
-from gpuwhy.claims import timings
-from gpuwhy.claims.facts import Facts
+from gpuwhy.claims import requests, timings
+from gpuwhy.claims.facts import Facts, Missing
+from gpuwhy.study.requests import TIMES, Time
 from gpuwhy.units import counted, duration, percent
 
 # Throttling for less than this share of a process's life can't move a median.
@@ -20,7 +21,7 @@ SHORT_KERNEL_NS = 30_000
 LEAST_BUSY_SHARE = 0.7
 
 
-def of_subject(facts: Facts) -> Iterator[str]:
+def of_subject(facts: Facts, time: Time | None = None) -> Iterator[str]:
     """Sentences that name no variant, so that one which holds for several variants can be said once."""
     if facts.failed:
         return
@@ -34,6 +35,7 @@ def of_subject(facts: Facts) -> Iterator[str]:
     if figures := timings.timed(facts):
         yield from _of_floor(figures)
         yield from _of_launch_cost(facts, figures)
+    yield from _of_requests(facts, time)
     yield from _of_jit(facts)
     if facts.capture and not facts.capture["warmed"]:
         yield "The capture covers the whole process, with its start-up and first calls."
@@ -63,6 +65,19 @@ def _of_timing(facts: Facts) -> Iterator[str]:
             f"{duration(figures.process_medians_ns[block - 1])} in block {block}" for block in figures.outliers
         )
         yield f"Outliers were kept: {far}, against a median of {duration(figures.wall_ns)}."
+
+
+def _of_requests(facts: Facts, time: Time | None) -> Iterator[str]:
+    served = requests.served(facts)
+    if served and (failed := served.offered - served.completed):
+        yield f"{failed:,} of {counted(served.offered, 'request')} failed, and are in no percentile or rate."
+    try:
+        timings.process_times_ns(facts, time)
+    except Missing:
+        assert time is not None
+        yield f"A timed process has no completed request with a {TIMES[time.of]}, so nothing is compared by it."
+    if time and served and facts.diagnosis and not facts.phases:
+        yield "The capture does not mark the requests, so no saving of a request's time is predicted from it."
 
 
 def _of_floor(figures: timings.Timed) -> Iterator[str]:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Literal
 
-from gpuwhy.claims import timings
+from gpuwhy.claims import requests, timings
 from gpuwhy.claims.facts import Facts, Missing
 from gpuwhy.study.model import Prediction
+from gpuwhy.study.requests import MEDIAN, STATISTICS, TIMES, Time, measure
 
 Values = list[float]
 
@@ -15,11 +16,12 @@ Values = list[float]
 @dataclass(frozen=True)
 class Measure:
     stage: Literal["timing", "capture", "profile", "sass"]  # one value a process, one a captured repetition, or one
-    unit: Literal["count", "bytes", "ns"]
+    unit: Literal["count", "bytes", "ns", "per_s", "own"]
     name: Literal["none", "optional", "required"]
     values: Callable[[Facts, Prediction], Values]
     names: Callable[[Facts], list[str]] = lambda facts: []
     metric: Literal["none", "ncu", "opcode"] = "none"  # what its `metric` is
+    choices: tuple[str, ...] = ()  # its names, where they are known before anything is measured
 
 
 def _captured(facts: Facts) -> dict[str, list[float]]:
@@ -67,6 +69,33 @@ def _event_time(facts: Facts, _: Prediction) -> Values:
     if (medians := timings.process_medians(facts, "gpu_ns")) is None:
         raise Missing(f"{facts.subject.variant} reports no CUDA-event time")
     return medians
+
+
+def _request_time(of: str) -> Measure:
+    def values(facts: Facts, asked: Prediction) -> Values:
+        medians = requests.process_times_ns(facts, time := Time(of, asked.name or MEDIAN))
+        if few := requests.too_few(facts, time):
+            raise Missing(few)
+        return medians
+
+    return Measure("timing", "ns", "optional", values, lambda facts: list(STATISTICS), choices=tuple(STATISTICS))
+
+
+def _rate(amount: str | None) -> Measure:
+    return Measure("timing", "per_s", "none", lambda facts, _: requests.process_rates(facts, amount))
+
+
+def _own_names(facts: Facts) -> list[str]:
+    return [each.name for each in requests.metrics(facts)]
+
+
+def _own(facts: Facts, asked: Prediction) -> Values:
+    variant, found = facts.subject.variant, [each for each in requests.metrics(facts) if each.name == asked.name]
+    if len(found) != 1:
+        raise Missing(f'{variant} reports the metric "{asked.name}" {"in several units" if found else "nowhere"}')
+    if min(found[0].process_medians) < 0:
+        raise Missing(f'the metric "{asked.name}" of {variant} is negative, so it has no ratio')
+    return found[0].process_medians
 
 
 # These three import what they need when called, so that checking a study file loads no analysis.
@@ -119,4 +148,10 @@ MEASURES: dict[str, Measure] = {
     "gpu.event_ns": Measure("timing", "ns", "none", _event_time),
     "process.cpu_ns": Measure("timing", "ns", "none", lambda facts, _: [p["process_cpu_ns"] for p in facts.processes]),
     "counter": Measure("timing", "count", "required", _counter, lambda facts: list(timings.counter_medians(facts))),
+    **{measure(of): _request_time(of) for of in TIMES},
+    "request.failed": Measure("timing", "count", "none", lambda facts, _: requests.process_failures(facts)),
+    "request.per_s": _rate(None),
+    "request.input_tokens_per_s": _rate("input_tokens"),
+    "request.output_tokens_per_s": _rate("output_tokens"),
+    "metric": Measure("timing", "own", "required", _own, _own_names),
 }

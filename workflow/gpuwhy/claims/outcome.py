@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from gpuwhy.claims import limits, timings
+from gpuwhy.claims import capacity, limits, regressions, requests, timings
 from gpuwhy.claims.facts import Facts, Json
 from gpuwhy.claims.verdicts import judge
 from gpuwhy.statistics.intervals import CONFIDENCE
 from gpuwhy.study.model import Study
+from gpuwhy.study.requests import Time
 
 SCHEMA_VERSION = 1
 CLAIMS = "claims.json"
@@ -18,15 +19,16 @@ def outcome(study: Study, subjects: Sequence[Facts], origin: str, notes: Sequenc
     at: dict[str, dict[str, Facts]] = defaultdict(dict)
     for facts in subjects:
         at[facts.subject.case][facts.subject.variant] = facts
-    comparisons = [
-        timings.compare(facts, at[facts.subject.case][facts.subject.baseline], study.margin)
-        for facts in subjects
-        if facts.subject.baseline is not None
+    pairs = [(f, at[f.subject.case][f.subject.baseline]) for f in subjects if f.subject.baseline is not None]
+    comparisons = [timings.compare(*pair, study.margin, study.time) for pair in pairs]
+    slower = [regressions.explain(*pair, study.margin) for pair in pairs]
+    capacities = [
+        capacity.judge(claim, at[claim.case][claim.variant], study.timing.sweep.loads) for claim in study.capacities
     ]
     claims = []
     for claim in study.claims:
         involved = dict.fromkeys([claim.baseline, claim.treatment, *(rival.control for rival in claim.rivals)])
-        own_limits = _limits([at[claim.case][variant] for variant in involved])
+        own_limits = _limits([at[claim.case][variant] for variant in involved], claim.time)
         claims.append(asdict(judge(claim, at[claim.case], study.margin)) | {"limits": own_limits})
     return {
         "schema_version": SCHEMA_VERSION,
@@ -39,8 +41,12 @@ def outcome(study: Study, subjects: Sequence[Facts], origin: str, notes: Sequenc
         "comparisons": [asdict(comparison) for comparison in comparisons if comparison],
         "diagnoses": [_diagnosis_row(facts, facts.diagnosis) for facts in subjects if facts.diagnosis],
         "kernels": [_kernel_row(facts, *each) for facts in subjects for each in facts.kernels.items()],
+        "requests": [asdict(served) for served in map(requests.served, subjects) if served],
+        "metrics": [asdict(metric) for facts in subjects for metric in requests.metrics(facts)],
+        "regressions": [asdict(regression) for regression in slower if regression],
         "claims": claims,
-        "limits": [*_limits(subjects), *notes],
+        "capacities": [asdict(found) for found in capacities],
+        "limits": [*_limits(subjects, study.time), *notes],
     }
 
 
@@ -91,10 +97,10 @@ def provenance(subjects: Sequence[Facts], origin: str) -> Json:
     return {"origin": origin, "devices": devices, "date": days[-1], "statement": statement}
 
 
-def _limits(subjects: Sequence[Facts]) -> list[str]:
+def _limits(subjects: Sequence[Facts], time: Time | None) -> list[str]:
     holders: dict[str, list[str]] = defaultdict(list)
     for facts in subjects:
-        for limit in limits.of_subject(facts):
+        for limit in limits.of_subject(facts, time):
             holders[limit].append(facts.subject.label)
     return [
         limit if len(names) == len(subjects) else f"{', '.join(names)}: {limit}" for limit, names in holders.items()

@@ -55,7 +55,7 @@ def evaluate(prediction: Prediction, baseline: Facts, variant: Facts, margin: fl
     if not old or not new:
         return untested
 
-    varies = measure.unit == "ns" or measure.metric == "ncu"
+    varies = measure.unit in ("ns", "per_s", "own") or measure.metric == "ncu"
     slack = 1 + BETWEEN_PROCESSES if varies and measure.stage == "capture" else 1.0
     ratio = _ratio(new, old, slack)
     slack = 1 + BETWEEN_LAUNCHES if measure.metric == "ncu" else slack

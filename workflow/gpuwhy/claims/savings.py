@@ -1,37 +1,85 @@
-"""The saving predicted for a claim's cause, from its baseline's evidence alone."""
+"""The saving predicted for a cause, from the slow variant's evidence alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import median
 
+from gpuwhy.analysis.requests import QUEUEING, times
+from gpuwhy.analysis.requests.service import Fix, Service
 from gpuwhy.analysis.timeline.causes import NAMES as TIMELINE_CAUSES
+from gpuwhy.claims import requests
 from gpuwhy.claims.facts import Facts, Json
-from gpuwhy.study.model import Claim
+from gpuwhy.study.requests import Time
 
 
 @dataclass(frozen=True)
 class Predicted:
-    saving: float | None = None  # of a repetition
+    saving: float | None = None  # of the time that was asked about
     kernel: str | None = None
     of_kernel: float | None = None
 
 
-def predicted_saving(claim: Claim, baseline: Facts) -> Predicted:
+def predicted_saving(slow: Facts, cause: str | None, kernel: str | None = None, time: Time | None = None) -> Predicted:
     """A cause that the evidence does not have saves nothing. One that it can't show has no prediction."""
-    if claim.cause is None or baseline.diagnosis is None:
+    if cause == QUEUEING:
+        return Predicted(_replayed(slow, Fix(no_queue=True), time))
+    predicted = _of_window(slow, cause, kernel)
+    if predicted.saving is None or cause is None:
+        return predicted
+    if slow.phases is None:
+        return replace(predicted, saving=None) if time else predicted
+    early = slow.phases["kernels"].get(predicted.kernel) if predicted.kernel else slow.phases["causes"].get(cause)
+    fix = _by_phase(slow, predicted.saving, early)
+    return replace(predicted, saving=_replayed(slow, fix, time) if fix else None)
+
+
+def _of_window(slow: Facts, cause: str | None, kernel: str | None) -> Predicted:
+    if cause is None or slow.diagnosis is None:
         return Predicted()
-    if claim.cause in TIMELINE_CAUSES:
-        finding = _finding(baseline.diagnosis, claim.cause)
-        return Predicted(finding["saving"] if finding else 0.0)
-    named = {name: kernel for name, kernel in baseline.kernels.items() if claim.kernel in (None, name)}
-    each = [_of_kernel(name, kernel, claim.cause) for name, kernel in named.items()]
+    if cause in TIMELINE_CAUSES:
+        found = finding(slow.diagnosis, cause)
+        return Predicted(found["saving"] if found else 0.0)
+    named = {name: diagnosed for name, diagnosed in slow.kernels.items() if kernel in (None, name)}
+    each = [_of_kernel(name, diagnosed, cause) for name, diagnosed in named.items()]
     return max(each, key=lambda predicted: predicted.saving or 0, default=Predicted())
 
 
-def _finding(diagnosis: Json, cause: str) -> Json | None:
+def finding(diagnosis: Json, cause: str) -> Json | None:
     return next((each for each in (*diagnosis["findings"], *diagnosis["negligible"]) if each["cause"] == cause), None)
 
 
 def _of_kernel(name: str, kernel: Json, cause: str) -> Predicted:
-    if finding := _finding(kernel, cause):
-        return Predicted(finding.get("end_to_end_saving"), name, finding["saving"])
+    if found := finding(kernel, cause):
+        return Predicted(found.get("end_to_end_saving"), name, found["saving"])
     untold = [*(each["cause"] for each in kernel["unranked"]), *(kernel["missing"] or {}).get("parts", ())]
     return Predicted(None, name) if cause in untold else Predicted(0.0, name, 0.0)
+
+
+def _by_phase(slow: Facts, saving: float, early: float | None) -> Fix | None:
+    """Share out a saving of the traced requests' service. `early` is how much of it comes before first tokens."""
+    assert slow.phases and slow.diagnosis and slow.repetitions
+    repetitions = slow.repetitions["repetitions"]
+    untraced = requests.untraced_ns(slow, max(round(slow.phases["requests"] / repetitions), 1))
+    if untraced is None:
+        return None
+    saved_ns, (_, first_ns, later_ns) = saving * slow.diagnosis["saving_base_ns"] / repetitions, untraced
+    early = first_ns / max(first_ns + later_ns, 1) if early is None else early
+    return Fix(min(saved_ns * early / max(first_ns, 1), 1), min(saved_ns * (1 - early) / max(later_ns, 1), 1))
+
+
+def _replayed(slow: Facts, fix: Fix, time: Time | None) -> float | None:
+    """Replay each timed process's requests with the fix. The median process gives the saving."""
+    savings = []
+    for timed, repetitions in zip(slow.processes, requests.by_process(slow), strict=True):
+        services = [Service.of(each) for each in repetitions if each]
+        if not (services and all(services)):
+            return None
+        replayed = [service.replay(fix) for service in services if service]
+        if time is None:
+            old = sum(repetition["wall_ns"] for repetition in timed["repetitions"]) * timed.get("batch", 1)
+            new = old - sum(map(times.elapsed_ns, repetitions)) + sum(map(times.elapsed_ns, replayed))
+        else:
+            old, new = (times.of_requests(requests.pooled(each), time) for each in (repetitions, replayed))
+        if not old or new is None:
+            return None
+        savings.append(max(1 - new / old, 0.0))
+    return median(savings) if savings else None

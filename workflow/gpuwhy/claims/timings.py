@@ -1,10 +1,15 @@
 """Figures and comparisons from the timed processes. A fresh process is the unit of replication."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from gpuwhy.claims.facts import Facts
+from gpuwhy.claims import requests
+from gpuwhy.claims.facts import Facts, Missing
 from gpuwhy.statistics import intervals
+from gpuwhy.study.requests import Time
+
+WALL_TIME = "wall time"
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,9 @@ class Comparison:
     verdict: intervals.Verdict
     processes: int
     notes: list[str]
+    time: str  # what is compared, in words
+    time_ns: float  # the median over processes
+    baseline_time_ns: float
 
 
 def process_medians(facts: Facts, name: str = "wall_ns") -> list[float] | None:
@@ -81,16 +89,38 @@ def _built_alike(*pair: Facts) -> bool:
     return len(made) == 2 and bool(made[0]) and made[0] == made[1]
 
 
-def compare(variant: Facts, baseline: Facts, margin: float) -> Comparison | None:
+def process_times_ns(facts: Facts, time: Time | None) -> list[float]:
+    """One for each process: a statistic of its requests, or with no `time`, its median repetition."""
+    return requests.process_times_ns(facts, time) if time else process_medians(facts) or []
+
+
+def _of_requests(variant: Facts, baseline: Facts, time: Time | None) -> Iterator[str]:
+    new, old = requests.served(variant), requests.served(baseline)
+    if new and old and (new.offered, new.completed) != (old.offered, old.completed):
+        yield (
+            f"The work differs: {new.completed:,} of {new.offered:,} requests completed, "
+            f"against {old.completed:,} of {old.offered:,}."
+        )
+    if time and (few := requests.too_few(variant, time) or requests.too_few(baseline, time)):
+        yield f"There are too few requests: {few}."
+
+
+def compare(variant: Facts, baseline: Facts, margin: float, time: Time | None = None) -> Comparison | None:
+    """None where a gate failed, or where either lacks the time."""
     new, old = timed(variant), timed(baseline)
     if new is None or old is None:
         return None
-    ratio = intervals.paired_ratio(new.process_medians_ns, old.process_medians_ns)
+    try:
+        new_ns, old_ns = process_times_ns(variant, time), process_times_ns(baseline, time)
+    except Missing:
+        return None
+    ratio = intervals.paired_ratio(new_ns, old_ns)
     notes = [
         f"The work differs: {name} is {new.counters.get(name, 0):g} against {old.counters.get(name, 0):g}."
         for name in sorted(new.counters | old.counters)
         if new.counters.get(name, 0) != old.counters.get(name, 0)
     ]
+    notes += _of_requests(variant, baseline, time)
     if variant.subject.boundary != baseline.subject.boundary:
         notes.append(f'The boundaries differ: "{new.boundary}" against "{old.boundary}".')
     if new.harness != old.harness:
@@ -108,4 +138,7 @@ def compare(variant: Facts, baseline: Facts, margin: float) -> Comparison | None
         verdict=intervals.verdict(ratio, margin),
         processes=len(new.process_medians_ns),
         notes=notes,
+        time=time.words if time else WALL_TIME,
+        time_ns=median(new_ns),
+        baseline_time_ns=median(old_ns),
     )

@@ -1,11 +1,11 @@
 """A claim's verdict, by the rules of evidence."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from gpuwhy.claims import predictions, timings
-from gpuwhy.claims.facts import Facts
+from gpuwhy.claims import predictions, requests, timings
+from gpuwhy.claims.facts import Facts, Missing
 from gpuwhy.claims.predictions import Tested
 from gpuwhy.claims.savings import predicted_saving
 from gpuwhy.study.model import Claim, Rival
@@ -37,6 +37,11 @@ class Judged:
     treatment: str
     baseline: str
     case: str
+    regression: bool  # the baseline is the slower variant, and the treatment the healthy one
+    time: str  # what each saving is of
+    baseline_time_ns: float | None
+    treatment_time_ns: float | None
+    notes: list[str]
     least_saving: float
     predicted_saving: float | None
     kernel: str | None  # for a kernel's cause: the kernel whose profile gave the prediction
@@ -53,11 +58,12 @@ def judge(claim: Claim, variants: Mapping[str, Facts], margin: float) -> Judged:
     """`variants` holds the facts of each variant at the claim's case."""
     baseline, treatment = variants[claim.baseline], variants[claim.treatment]
     involved = [baseline, treatment, *(variants[rival.control] for rival in claim.rivals)]
-    comparison = timings.compare(treatment, baseline, margin)
+    comparison = timings.compare(treatment, baseline, margin, claim.time)
     tested = [predictions.evaluate(prediction, baseline, treatment, margin) for prediction in claim.predict]
-    rivals = [_challenge(rival, claim, baseline, variants[rival.control], margin) for rival in claim.rivals]
+    against = variants[claim.controls_against]
+    rivals = [_challenge(rival, claim, against, variants[rival.control], margin) for rival in claim.rivals]
     verdict, reasons = _decide(claim, involved, comparison, tested, rivals)
-    predicted = predicted_saving(claim, baseline)
+    predicted = predicted_saving(baseline, claim.cause, claim.kernel, claim.time)
     return Judged(
         id=claim.id,
         verdict=verdict,
@@ -67,6 +73,11 @@ def judge(claim: Claim, variants: Mapping[str, Facts], margin: float) -> Judged:
         treatment=claim.treatment,
         baseline=claim.baseline,
         case=claim.case,
+        regression=claim.regression,
+        time=claim.time.words if claim.time else timings.WALL_TIME,
+        baseline_time_ns=comparison.baseline_time_ns if comparison else None,
+        treatment_time_ns=comparison.time_ns if comparison else None,
+        notes=comparison.notes if comparison else [],
         least_saving=claim.least_saving,
         predicted_saving=predicted.saving,
         kernel=predicted.kernel,
@@ -82,7 +93,7 @@ def judge(claim: Claim, variants: Mapping[str, Facts], margin: float) -> Judged:
 
 def _challenge(rival: Rival, claim: Claim, baseline: Facts, control: Facts, margin: float) -> Challenge:
     moves = predictions.evaluate(rival.moves, baseline, control, margin)
-    comparison = timings.compare(control, baseline, margin)
+    comparison = timings.compare(control, baseline, margin, claim.time)
     # A control may add to the rival's mechanism or take from it, so an effect in either direction counts.
     effect = max(1 - comparison.ci_low, 1 - 1 / comparison.ci_high) if comparison else None
     rejected = moves.outcome == "holds" and effect is not None and effect < claim.least_saving
@@ -104,20 +115,24 @@ def _decide(
 ) -> tuple[Verdict, list[str]]:
     failed = [f"The gate of {facts.subject.variant} failed; mend it first." for facts in involved if facts.failed]
     if comparison is None:
-        return "inconclusive", failed
+        return "inconclusive", failed or list(_untimed(claim, involved[:2]))
+    if claim.time and (few := next(filter(None, (requests.too_few(f, claim.time) for f in involved[:2])), None)):
+        return "inconclusive", [*failed, f"There are too few requests: {few}. Serve more."]
     low, high, least = 1 - comparison.ci_high, 1 - comparison.ci_low, percent(claim.least_saving)
+    saves = "Undoing the regression saves" if claim.regression else "The treatment saves"
+    whole = ("its " if claim.regression else "the baseline's ") + (claim.time.words if claim.time else "time")
 
     against = [f"The prediction for {_described(t)} is contradicted." for t in tested if t.outcome == "contradicted"]
     if high < claim.least_saving:
-        against.insert(
-            0, f"The treatment saves at most {percent(high)} of the baseline's time; the claim needs {least}."
-        )
+        against.insert(0, f"{saves} at most {percent(high)} of {whole}; the claim needs {least}.")
     if against:
         return "refuted", against
 
     held = sum(t.outcome == "holds" for t in tested)
     ungated = [facts.subject.variant for facts in involved if facts.gate["status"] == "none"]
     lacking = failed + [f"{variant} has no gate; give it one." for variant in ungated]
+    if _failed_share(involved[1]) > _failed_share(involved[0]):
+        lacking.append(f"More requests fail in {claim.treatment}, and a failed request has no time; mend that first.")
     if low <= claim.least_saving:
         lacking.append(f"The saving's interval includes {least}; raise `timing.processes` to narrow it.")
     if held < LEAST_PREDICTIONS:
@@ -130,10 +145,23 @@ def _decide(
     if lacking:
         return "inconclusive", lacking
     return "supported", [
-        f"The treatment saves at least {percent(low)} of the baseline's time; the claim needs {least}.",
+        f"{saves} at least {percent(low)} of {whole}; the claim needs {least}.",
         f"{held} of {counted(len(tested), 'prediction')} hold, and none is contradicted.",
         *(f'The rival "{rival.id}" is {"rejected" if rival.rejected else "not rejected"}.' for rival in rivals),
     ]
+
+
+def _untimed(claim: Claim, pair: list[Facts]) -> Iterator[str]:
+    for facts in pair:
+        try:
+            timings.process_times_ns(facts, claim.time)
+        except Missing as missing:
+            yield f"The claim's time is missing: {missing}."
+
+
+def _failed_share(facts: Facts) -> float:
+    served = requests.served(facts)
+    return 1 - served.completed / served.offered if served else 0.0
 
 
 def _why_standing(rival: Challenge, least: str) -> str:

@@ -39,7 +39,8 @@ def timing(context: Context, subjects: Sequence[Gated]) -> None:
 def _time(context: Context, gated: Gated) -> dict[str, Any]:
     study, on_gpu = context.study, context.study.device == "cuda"
     before, throttled = (gpu.state(), gpu.throttled_ns()) if on_gpu else (None, {})
-    run = launch(context, gated, "timing", warmups=study.timing.warmups, repetitions=study.timing.repetitions)
+    warmups, repeated, loads = study.timing.warmups, study.timing.repetitions, study.timing.sweep.loads_of
+    run = launch(context, gated, "timing", warmups=warmups, repetitions=repeated, loads=loads(gated.subject.variant))
     after, now_throttled = (gpu.state(), gpu.throttled_ns()) if on_gpu else (None, {})
     fault = recheck(context, gated, run)
     shutil.rmtree(run.folder)
@@ -51,6 +52,7 @@ def _time(context: Context, gated: Gated) -> dict[str, Any]:
         "fault": fault,
         "warmups": [asdict(repetition) for repetition in (report.warmups if report else [])],
         "repetitions": [asdict(repetition) for repetition in repetitions],
+        "sweep": [asdict(repetition) for repetition in (report.sweep if report else [])],
         "batch": study.timing.batch,
         "graph": study.timing.graph,
         "floor_ns": run.floor_ns,

@@ -7,16 +7,17 @@ from pathlib import Path
 from gpuwhy import files
 from gpuwhy.analysis import repetitions, selection
 from gpuwhy.analysis.reports import REPORTS
-from gpuwhy.analysis.timeline import view
+from gpuwhy.analysis.requests import phases
+from gpuwhy.analysis.timeline import view, window
 from gpuwhy.analysis.timeline.diagnosis import Examined, examine
-from gpuwhy.claims import timings
-from gpuwhy.claims.facts import DIAGNOSIS, REPETITIONS, VIEW, Facts, gather
+from gpuwhy.claims import requests, timings
+from gpuwhy.claims.facts import DIAGNOSIS, PHASES, REPETITIONS, VIEW, Facts, gather
 from gpuwhy.collect.capture import EXPORT
 from gpuwhy.collect.target import Target
 from gpuwhy.evidence.attempt import Attempt
 from gpuwhy.formats import nsys_sqlite
 from gpuwhy.formats.trace import Trace
-from gpuwhy.harness.protocol import REPETITION_RANGE
+from gpuwhy.harness.protocol import REPETITION_RANGE, REQUEST_RANGE
 from gpuwhy.pipeline.plan import SELECTION, Job, Plan
 from gpuwhy.pipeline.recording import Recording
 from gpuwhy.report.tables import to_csv
@@ -51,11 +52,16 @@ def diagnose(plan: Plan, job: Job, attempt: Attempt) -> None:
         return
     result = examined(facts, nsys_sqlite.read(export))
     attempt.write_json(DIAGNOSIS, result.diagnosis.to_json())
+    if split := phases.split(result):
+        attempt.write_json(PHASES, split)
     if drawn := view.of(result):
         attempt.write_json(VIEW, asdict(drawn))
 
 
 def examined(facts: Facts, trace: Trace) -> Examined:
+    # Between requests a server waits for the next one, which would read as its own host work.
+    if len(repetitions.marked(trace, REQUEST_RANGE)):
+        return examine(trace, REQUEST_RANGE, _untraced_request_ns(facts, trace))
     # With no marked repetition, the timing is of a whole process, and says nothing of the window's untraced length.
     if not len(repetitions.marked(trace)):
         return examine(trace)
@@ -63,8 +69,15 @@ def examined(facts: Facts, trace: Trace) -> Examined:
     return examine(trace, REPETITION_RANGE, timed.repetition_ns if timed and timed.harness else None)
 
 
+def _untraced_request_ns(facts: Facts, trace: Trace) -> float | None:
+    traced, count = window.choose(trace, REQUEST_RANGE), len(repetitions.windows(trace))
+    assert traced is not None
+    untraced = requests.untraced_ns(facts, max(round(len(traced.instances) / count), 1))
+    return untraced[0] * count / traced.repeats if untraced else None
+
+
 def _captured(plan: Plan, attempt: Attempt) -> Iterator[selection.Captured]:
-    for subject in plan.study.subjects:
+    for subject in (subject for subject in plan.study.subjects if subject.captured):
         diagnosed = attempt.evidence(plan.path(plan.job("diagnose", subject)))
         if DIAGNOSIS in diagnosed.names and (export := _export(plan, subject, attempt)):
             windows, scope = repetitions.windows(nsys_sqlite.read(export)), diagnosed.json(DIAGNOSIS)["next_scope"]

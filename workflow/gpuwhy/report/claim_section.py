@@ -1,11 +1,12 @@
 """One claim's part of the report."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from gpuwhy import units
 from gpuwhy.claims.facts import Facts, Json
 from gpuwhy.claims.measures import MEASURES
 from gpuwhy.claims.predictions import BETWEEN_PROCESSES
+from gpuwhy.claims.timings import WALL_TIME
 from gpuwhy.report import wording
 from gpuwhy.report.blocks import (
     Block,
@@ -24,7 +25,13 @@ from gpuwhy.report.blocks import (
 )
 from gpuwhy.study.model import DEFAULT_CASE, Subject
 
-_FORMATS = {"ns": units.duration, "bytes": units.size, "count": units.number}
+_FORMATS: dict[str, Callable[[float], str]] = {
+    "ns": units.duration,
+    "bytes": units.size,
+    "count": units.number,
+    "per_s": lambda rate: f"{units.number(rate)} a second",
+    "own": units.number,
+}
 # The file of each stage that a reader wants first. A job's record leads to the rest.
 _FIRST_FILE = {
     "gate": "gate.json",
@@ -37,8 +44,9 @@ _FIRST_FILE = {
 }
 
 
-def claim_section(claim: Json, anchor: str, outcome: Json, variants: Mapping[str, Facts]) -> Iterator[Block]:
+def claim_section(claim: Json, anchor: str, variants: Mapping[str, Facts]) -> Iterator[Block]:
     baseline, treatment = variants[claim["baseline"]].subject, variants[claim["treatment"]].subject
+    slow, fast = ("Regression", "Healthy") if claim["regression"] else ("Baseline", "Treatment")
     yield Heading(2, [f"Claim: {claim['id']} ", Verdict(claim["verdict"])], anchor)
     yield Bullets([with_code(reason) for reason in claim["reasons"]])
     yield Terms(
@@ -46,15 +54,15 @@ def claim_section(claim: Json, anchor: str, outcome: Json, variants: Mapping[str
             ("Mechanism", claim["mechanism"]),
             ("Workload", workload(baseline)),
             ("Boundary", _boundaries(baseline, treatment)),
-            ("Baseline", _variant(baseline)),
-            ("Treatment", _variant(treatment)),
-            ("End-to-end effect", _effect(claim, outcome)),
+            (slow, _variant(baseline)),
+            (fast, _variant(treatment)),
+            ("End-to-end effect", _effect(claim)),
         ]
     )
     if claim["predictions"]:
         yield Heading(3, "Kernel and subsystem results")
         yield Table(
-            ["Measure, for one repetition or profiled launch", "Prediction", ">Baseline", ">Treatment", "Outcome"],
+            ["Measure, for one repetition or profiled launch", "Prediction", f">{slow}", f">{fast}", "Outcome"],
             [[_measure(p), _change(p), *_amounts(p), _outcome(p)] for p in claim["predictions"]],
         )
     if claim["rivals"]:
@@ -63,7 +71,9 @@ def claim_section(claim: Json, anchor: str, outcome: Json, variants: Mapping[str
             ["Rival", "Control", "What the control moved", ">Effect on time, at most", "Outcome"],
             [_rival(rival) for rival in claim["rivals"]],
         )
-        yield Paragraph("The effect on time is 1 − shorter time / longer time, of control and baseline.", "note")
+        against = claim["treatment" if claim["regression"] else "baseline"]
+        note = f"The effect is 1 − shorter / longer, of the {wording.time(claim)} of the control and of {against}."
+        yield Paragraph(note, "note")
 
     yield Heading(3, "Limits")
     limits = [*claim["limits"], "The verdict is for this workload, at these parameters, on this machine."]
@@ -114,38 +124,35 @@ def evidence_links(facts: Facts) -> list[Span]:
 def _boundaries(baseline: Subject, treatment: Subject) -> str:
     if baseline.boundary == treatment.boundary:
         return boundary(baseline)
-    return f"They differ. Baseline: {boundary(baseline)} Treatment: {boundary(treatment)}"
+    return f"They differ. {baseline.variant}: {boundary(baseline)} {treatment.variant}: {boundary(treatment)}"
 
 
 def _variant(subject: Subject) -> Text:
     return [Code(subject.variant), f": {subject.description}" if subject.description else ""]
 
 
-def _effect(claim: Json, outcome: Json) -> str:
+def _effect(claim: Json) -> str:
     if claim["measured_saving"] is None:
-        return "Not reported, since a gate failed."
-    times = {
-        row["variant"]: units.duration(row["wall_ns"]) for row in outcome["timings"] if row["case"] == claim["case"]
-    }
-    compared = next(
-        c for c in outcome["comparisons"] if (c["variant"], c["case"]) == (claim["treatment"], claim["case"])
-    )
+        return "Not reported, since a gate failed or a time is missing."
+    old, new = (units.duration(claim[f"{side}_time_ns"]) for side in ("baseline", "treatment"))
+    whose = "regression's" if claim["regression"] else "baseline's"
+    what = "a repetition" if claim["time"] == WALL_TIME else f"in {claim['time']}"
     sentences = [
-        f"From {times[claim['baseline']]} to {times[claim['treatment']]} a repetition, with no profiler.",
-        f"The saving is {wording.saving(claim)} of the baseline's time.",
+        f"From {old} to {new} {what}, with no profiler.",
+        f"The saving is {wording.saving(claim)} of the {whose} time.",
     ]
     if claim["predicted_saving"] is not None:
-        sentences.append(
-            f"From the baseline's evidence alone, {units.percent(claim['predicted_saving'])} was predicted."
-        )
+        sentences.append(f"From the {whose} evidence alone, {units.percent(claim['predicted_saving'])} was predicted.")
     if claim["predicted_kernel_saving"]:
         share = units.percent(claim["predicted_kernel_saving"])
         sentences.append(f"It comes from replaying the timeline with {claim['kernel']} {share} shorter.")
-    return " ".join([*sentences, *compared["notes"]])
+    return " ".join([*sentences, *claim["notes"]])
 
 
 def _measure(tested: Json) -> list[Span]:
     measure: list[Span] = joined([Code(word) for word in (tested["measure"], tested["metric"]) if word], " ")
+    if tested["name"] and MEASURES[tested["measure"]].choices:
+        return [*measure, f", {tested['name']}"]
     return [*measure, " of ", Code(tested["name"])] if tested["name"] else measure
 
 

@@ -52,13 +52,13 @@ def time_axis(axes: Axes, label: str) -> None:
     axes.set_xlabel(label)
 
 
-def timings(rows: Sequence[Json]) -> str:
+def timings(rows: Sequence[Json], label: str = "wall time of one repetition") -> str:
     with canvas(0.8 + 0.36 * len(rows)) as axes:
         for y, row in enumerate(rows):
             axes.barh(y, row["wall_ns"], height=0.6, color=PALE)
             axes.plot(row["process_medians_ns"], [y] * len(row["process_medians_ns"]), "o", color=BLUE, ms=4, alpha=0.7)
         label_rows(axes, [row["variant"] for row in rows])
-        time_axis(axes, "wall time of one repetition")
+        time_axis(axes, label)
         return svg(axes)
 
 
@@ -79,5 +79,6 @@ def savings(claims: Sequence[Json]) -> str:
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
         label_rows(axes, [claim["id"] for claim in claims])
         axes.xaxis.set_major_formatter(PercentFormatter(1))
-        axes.set_xlabel("saving: 1 − treatment's time / baseline's time")
+        pair = ("healthy", "slower") if all(claim["regression"] for claim in claims) else ("treatment's", "baseline's")
+        axes.set_xlabel("saving: 1 − {} time / {} time".format(*pair))
         return svg(axes)

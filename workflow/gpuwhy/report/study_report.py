@@ -1,10 +1,23 @@
 """A study's report, with the answer first."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from statistics import median
 
 from gpuwhy import units
-from gpuwhy.claims.facts import VIEW, Facts, Json
-from gpuwhy.report import diagnosis_section, figures, mechanism_section, operator_section, study_kernels, wording
+from gpuwhy.claims.facts import VIEW, Facts, Json, Missing
+from gpuwhy.claims.timings import process_times_ns
+from gpuwhy.report import (
+    capacity_section,
+    diagnosis_section,
+    figures,
+    mechanism_section,
+    operator_section,
+    regression_section,
+    request_section,
+    study_kernels,
+    wording,
+)
 from gpuwhy.report.blocks import (
     Block,
     Bullets,
@@ -45,15 +58,18 @@ def compose(
     yield Paragraph([Strong(study.name), f". {outcome['evidence']['statement']}{replayed * recorded}"], "banner")
     yield from _answer(outcome)
     yield from operator_section.leads(subjects)
+    yield from request_section.section(outcome)
+    yield from regression_section.section(outcome, subjects)
     for number, claim in enumerate(outcome["claims"], 1):
         variants = {facts.subject.variant: facts for facts in subjects if facts.subject.case == claim["case"]}
-        yield from claim_section(claim, f"claim-{number}", outcome, variants)
+        yield from claim_section(claim, f"claim-{number}", variants)
+    yield from capacity_section.section(outcome, subjects)
     yield from _timelines(subjects)
     yield from operator_section.section(subjects)
-    kernels = list(study_kernels.kernels(study, subjects, reasons))
+    kernels = list(study_kernels.kernels(study, _slower_first(subjects, outcome), reasons))
     kernels_matter = any(row["next_scope"] == "kernel" for row in outcome["diagnoses"][:1])
     yield from kernels * kernels_matter
-    yield from _timing(study, outcome, subjects[0])
+    yield from _timing(study, outcome, subjects)
     yield from mechanism_section.captures(subjects)
     yield from kernels * (not kernels_matter)
     yield from _gates(subjects)
@@ -63,16 +79,40 @@ def compose(
     yield from _provenance(subjects)
 
 
+def _slower_first(subjects: Sequence[Facts], outcome: Json) -> list[Facts]:
+    """A kernel is shown from the slow variant to the fast one, so a profiled regression takes its baseline's place."""
+    pairs = [(row["variant"], row["case"]) for row in outcome["regressions"] if row["kernel"]]
+    pairs += [(claim["baseline"], claim["case"]) for claim in outcome["claims"] if claim["regression"]]
+    slower = [f for f in subjects if f.profiles and (f.subject.variant, f.subject.case) in pairs]
+    grown = [f for f in slower if any(kernel["findings"] for kernel in f.kernels.values())] or slower
+    baselines: dict[tuple[str | None, str], str | None] = {}
+    for subject in (facts.subject for facts in grown):
+        baselines[subject.variant, subject.case] = None
+        baselines.setdefault((subject.baseline, subject.case), subject.variant)
+
+    def turned(facts: Facts) -> Facts:
+        own = facts.subject
+        baseline = baselines.get(
+            (own.variant, own.case), None if (own.baseline, own.case) in baselines else own.baseline
+        )
+        return replace(facts, subject=replace(own, baseline=baseline))
+
+    return [turned(facts) for facts in sorted(subjects, key=lambda facts: not any(facts is each for each in grown))]
+
+
 def _answer(outcome: Json) -> Iterator[Block]:
     for gate in outcome["gates"]:
         if gate["status"] == "failed":
             failure = wording.gate_failure(gate)
             yield Paragraph([Verdict("failed"), f" T{failure[1:]}. No figure of this variant is reported."], "lead")
+    yield from regression_section.leads(outcome)
+    yield from capacity_section.leads(outcome)
     for number, claim in enumerate(outcome["claims"], 1):
         predicted = (
             "" if claim["predicted_saving"] is None else f"; {units.percent(claim['predicted_saving'])} was predicted"
         )
-        effect = f" saves {wording.saving(claim)} of the time of {claim['baseline']}{predicted}. "
+        effect = f" saves {wording.saving(claim)} of the {wording.time(claim)} of {claim['baseline']}{predicted}. "
+        effect += "".join(f"{note} " for note in claim["notes"] if note.startswith("The boundaries differ"))
         yield Paragraph(
             [
                 *(Verdict(claim["verdict"]), " ", Strong(claim["mechanism"]), " ", Code(claim["treatment"])),
@@ -83,12 +123,14 @@ def _answer(outcome: Json) -> Iterator[Block]:
         )
     if measured := [claim for claim in outcome["claims"] if claim["measured_saving"] is not None]:
         caption = (
-            f"Each treatment's saving, timed with no profiler. Intervals are at {units.percent(outcome['confidence'])}."
+            f"Each claim's saving, timed with no profiler. Intervals are at {units.percent(outcome['confidence'])}."
         )
         yield Figure("savings", figures.savings(measured), caption)
     if not outcome["claims"]:
         for row in outcome["comparisons"]:
-            sentence = f" takes {wording.ratio(row)} of the time of {row['baseline']}. {' '.join(row['notes'])}"
+            sentence = (
+                f" takes {wording.ratio(row)} of the {wording.time(row)} of {row['baseline']}. {' '.join(row['notes'])}"
+            )
             yield Paragraph([Verdict(row["verdict"]), " ", Strong(wording.subject(row)), sentence], "lead")
         for row in outcome["diagnoses"][:1]:
             causes = [f"{f['cause']} would save {units.percent(f['saving'])}" for f in row["findings"]]
@@ -125,9 +167,21 @@ def _timelines(subjects: Sequence[Facts]) -> Iterator[Block]:
             yield Folded(f"{subject.label}: {', '.join([*top, 'next scope ' + diagnosis['next_scope']])}", blocks)
 
 
-def _timing(study: Study, outcome: Json, first: Facts) -> Iterator[Block]:
-    if not (timings := outcome["timings"]):
+def _compared_times(study: Study, rows: Sequence[Json], subjects: Sequence[Facts]) -> Iterator[Json]:
+    """The timings' rows, with the study's own time in the place of the wall time."""
+    by_name = {(facts.subject.variant, facts.subject.case): facts for facts in subjects}
+    for row in rows:
+        try:
+            times_ns = process_times_ns(by_name[row["variant"], row["case"]], study.time)
+        except Missing:
+            continue
+        yield row | {"wall_ns": median(times_ns), "process_medians_ns": times_ns, "gpu_ns": None} if study.time else row
+
+
+def _timing(study: Study, outcome: Json, subjects: Sequence[Facts]) -> Iterator[Block]:
+    if not (timings := list(_compared_times(study, outcome["timings"], subjects))):
         return
+    first, own = subjects[0], study.time.words if study.time else "median"
     yield Heading(2, "Timing")
     boundaries = dict.fromkeys(boundary(subject) for subject in study.subjects)
     servers = [("Server", Code(" ".join(server.start))) for server in [first.subject.server] if server]
@@ -144,10 +198,15 @@ def _timing(study: Study, outcome: Json, first: Facts) -> Iterator[Block]:
             against = f" against {comparison['baseline']}. {' '.join(comparison['notes'])}"
             cells += [wording.ratio(comparison), [Verdict(comparison["verdict"]), against.rstrip(". ")]]
         rows.append(cells if comparison else [*cells, "–", ""])
-    headers = ["Variant", ">Wall time", *[">CUDA-event time"] * events, *["Work"] * counted]
+    headers = [
+        "Variant",
+        f">{own.capitalize()}" if study.time else ">Wall time",
+        *[">CUDA-event time"] * events,
+        *["Work"] * counted,
+    ]
     yield Table([*headers, ">Time / baseline's time", "Verdict"], rows)
     yield Paragraph(
-        f"Each time is the median over {len(timings[0]['process_medians_ns'])} fresh processes of each one's median. "
+        f"Each time is the median over {len(timings[0]['process_medians_ns'])} fresh processes of each one's {own}. "
         "The variants alternate in seeded blocks. A ratio is the geometric mean of the blocks' ratios, with its "
         f"{units.percent(outcome['confidence'])} interval; “same” means that the interval is within "
         f"{units.percent(outcome['margin'])} of 1.",
@@ -159,8 +218,8 @@ def _timing(study: Study, outcome: Json, first: Facts) -> Iterator[Block]:
     for number, case in enumerate(study.cases if len(study.cases) <= MOST_FIGURES else (), 1):
         if of_case := [row for row in timings if row["case"] == case]:
             where = "" if case == DEFAULT_CASE else f"Case {case}. "
-            caption = f"{where}Each dot is one process's median, and each bar the median of the dots."
-            yield Figure(f"timing-{number}", figures.timings(of_case), caption)
+            caption = f"{where}Each dot is one process's {own}, and each bar the median of the dots."
+            yield Figure(f"timing-{number}", figures.timings(of_case, *[own] * bool(study.time)), caption)
 
 
 def _gates(subjects: Sequence[Facts]) -> Iterator[Block]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpuwhy.study.model import label
-from gpuwhy.units import percent
+from gpuwhy.units import number, percent
 
 Json = dict[str, Any]
 
@@ -25,6 +25,18 @@ def saving(claim: Json) -> str:
     return f"{value} ({low} to {high})"
 
 
+def time(row: Json) -> str:
+    """What a comparison or a claim is about."""
+    return "time" if row["time"] == "wall time" else str(row["time"])
+
+
+def capacity(claim: Json) -> str:
+    if claim["capacity"] is None:
+        return f"was not seen to keep its {claim['objective']}"
+    value, low, high = (number(claim[name]) for name in ("capacity", "ci_low", "ci_high"))
+    return f"completes {value} ({low} to {high}) requests a second with {claim['objective']}"
+
+
 def gate_failure(gate: Json) -> str:
     return f'the gate of "{subject(gate)}" failed: {gate["detail"]}'
 
@@ -33,10 +45,14 @@ def terminal(outcome: Json) -> str:
     """The verdicts of claims.json, in a few lines."""
     lines = [f"{outcome['study']}: {outcome['evidence']['statement']}"]
     lines += [
-        f"  {subject(row)}: {row['verdict']}, at {ratio(row)} of the time of {row['baseline']}"
+        f"  {subject(row)}: {row['verdict']}, at {ratio(row)} of the {time(row)} of {row['baseline']}"
         for row in outcome["comparisons"]
     ]
+    for row in outcome["regressions"]:
+        cause = " ".join(filter(None, [row["cause"], row["kernel"], row["kernel_cause"]])) or "no one cause"
+        lines.append(f"  {subject(row)}: its {row['symptom']['time']} grew; cause: {cause}")
     for claim in outcome["claims"]:
         predicted = "" if claim["predicted_saving"] is None else f", predicted {percent(claim['predicted_saving'])}"
         lines.append(f"  claim {claim['id']}: {claim['verdict']}; saving {saving(claim)}{predicted}")
+    lines += [f"  claim {c['id']}: {c['verdict']}; {subject(c)} {capacity(c)}" for c in outcome["capacities"]]
     return "\n".join([*lines, *(f"  limit: {limit}" for limit in outcome["limits"])])

@@ -50,7 +50,7 @@ def resolve(data: Mapping[str, Any], path: Path, fault: Fault) -> model.Study:
         timeout_s=data.get("timeout_s", model.DEFAULT_TIMEOUT_S),
         cpus=_whole(data.get("cpus")),
         threads=_whole(data.get("threads")),
-        timing=model.Timing(**_fields(data.get("timing", {})) | {"sweep": sweep}),
+        timing=model.Timing(**_fields({**data.get("timing", {}), "sweep": sweep})),
         capture=model.Capture(**_fields(data.get("capture", {}))),
         profile=model.Profile(**_fields(data.get("profile", {}))),
         subjects=subjects,

@@ -1,0 +1,118 @@
+"""Causes planted in a synthetic server. Each variant is called "x", so only the evidence can tell them apart."""
+
+from dataclasses import replace
+
+import pytest
+from gpuwhy.analysis import repetitions
+from gpuwhy.analysis.requests import phases
+from gpuwhy.claims.regressions import explain
+from gpuwhy.formats import nsys_sqlite
+from gpuwhy.formats.request_events import Request
+from gpuwhy.harness import protocol
+from gpuwhy.pipeline.deriving import examined
+from support import served
+from support.served import MS
+from support.synthetic import NULL_STREAM, US, Program, write
+
+
+def serve(count, gap_ms=100, delay_ms=0, host_us=0, pageable=False, waits=False, activation_us=100):
+    program, requests = Program(), []
+    origin, program.PINNED_RATE = program.now, 24  # the rate that is assumed where a trace names no GPU
+
+    def step(kernels):
+        for name, duration_us in kernels:
+            program.kernel(name, duration_us * US)
+            if waits and name == "decode":
+                read_back()
+        read_back()
+
+    def read_back():
+        program.copy(8, to_host=True)
+        program.sync(NULL_STREAM)
+
+    with program.range(protocol.REPETITION_RANGE):
+        for i in range(count):
+            arrival = origin + i * gap_ms * MS
+            start = program.now = max(program.now, arrival + delay_ms * MS) + US
+            with program.range(protocol.REQUEST_RANGE, start_end=True):
+                with program.range(protocol.FIRST_PHASE_RANGE, start_end=True):
+                    program.copy(100_000_000, pageable=pageable)
+                    step([("product", 1000), ("activation", activation_us)] * 8)
+                first = program.now
+                for _ in range(3):
+                    program.host(host_us * US)
+                    step([("decode", 40)] * 32)
+            requests.append(Request(arrival, program.now, start, first, 100, 4))
+        program.sync()
+    return program, requests
+
+
+@pytest.fixture
+def variant(tmp_path_factory):
+    def make(captured=True, **planted):
+        facts = served.facts("x", serve(12, **planted)[1])
+        if captured:
+            trace = nsys_sqlite.read(write(tmp_path_factory.mktemp("t") / "t.sqlite", serve(2, **planted)[0]))
+            result = examined(facts, trace)
+            facts.diagnosis, facts.phases = result.diagnosis.to_json(), phases.split(result)
+            facts.repetitions = repetitions.per_repetition(trace)
+        return facts
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("planted", "cause", "symptom"),
+    [
+        ({"delay_ms": 5}, "queueing", "time to first token"),
+        ({"gap_ms": 10}, "queueing", "time to first token"),
+        ({"host_us": 1800}, "host_work", "time per output token"),
+        ({"pageable": True}, "pageable_copy", "time to first token"),
+        ({"waits": True}, "blocking_sync", "time per output token"),
+    ],
+)
+def test_the_planted_cause_is_named_and_its_saving_predicted(variant, planted, cause, symptom):
+    found = explain(variant(**planted), variant(), 0.02)
+    assert (found.cause, found.symptom.time, found.kernel) == (cause, f"median {symptom}", None)
+    assert found.predicted_saving == pytest.approx(found.measured_saving, abs=0.04)
+
+
+def test_a_slow_kernel_is_named_and_its_profile_predicts_the_saving_of_the_first_token(variant):
+    slow, healthy = variant(activation_us=600), variant()
+    found = explain(slow, healthy, 0.02)
+    assert (found.cause, found.kernel, found.predicted_saving) == ("kernel", "activation", None)
+    assert found.growth_ns["kernel"] == pytest.approx(8 * 500 * US, rel=0.01)
+
+    share = 2 * 8 * 500 * US / slow.diagnosis["saving_base_ns"]
+    finding = {"cause": "uncoalesced_access", "saving": 5 / 6, "end_to_end_saving": share}
+    slow.explanations = [{"name": "activation", "kernel": {"findings": [finding], "negligible": []}}]
+    found = explain(slow, healthy, 0.02)
+    assert found.kernel_cause == "uncoalesced_access"
+    assert found.predicted_saving == pytest.approx(found.measured_saving, abs=0.001)
+
+
+def test_a_queue_behind_slower_requests_is_not_called_queueing(variant):
+    found = explain(variant(gap_ms=16, host_us=1800), variant(gap_ms=16), 0.02)
+    assert found.knock_on_ns > 3 * found.growth_ns["host_work"]
+    assert found.cause == "host_work"
+    assert found.predicted_saving == pytest.approx(found.measured_saving, abs=0.02)
+
+
+def test_waiting_for_the_next_request_is_not_host_work(variant):
+    assert "host_work" not in [finding["cause"] for finding in variant().diagnosis["findings"]]
+
+
+def test_a_variant_that_is_no_slower_is_no_regression(variant):
+    assert explain(variant(), variant(), 0.02) is None
+    assert explain(variant(), variant(host_us=1800), 0.02) is None
+
+
+def test_with_less_evidence_less_is_said(variant):
+    found = explain(variant(captured=False, host_us=1800), variant(captured=False), 0.02)
+    assert (found.cause, found.predicted_saving) == ("service", None)
+    assert found.growth_ns["service"] == pytest.approx(3 * 1800 * US)
+
+    slow, healthy = ([replace(r, start_ns=None) for r in serve(12, host_us=us)[1]] for us in (1800, 0))
+    found = explain(served.facts("x", slow), served.facts("x", healthy), 0.02)
+    assert found.cause is None
+    assert "queueing can't be told from service" in found.limits[0]

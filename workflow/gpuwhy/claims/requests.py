@@ -1,0 +1,169 @@
+"""Figures from the timed processes' requests, and from the workload's own metrics. No traced run has a part in them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from gpuwhy.analysis.requests import times
+from gpuwhy.analysis.requests.service import Service
+from gpuwhy.claims.facts import Facts, Json, Missing
+from gpuwhy.formats.request_events import Request
+from gpuwhy.study.requests import STATISTICS, TIMES, Time
+
+_EVENTS_NEEDED = {
+    "queue": "a start",
+    "service": "a start",
+    "ttft": "a first token",
+    "tpot": "a first token, and two or more output tokens",
+    "latency": "an end",
+}
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """One time, over the completed requests of all timed processes."""
+
+    count: int
+    values_ns: dict[str, float]  # by statistic
+    too_few: list[str]  # the statistics that need more requests than there are
+
+
+@dataclass(frozen=True)
+class Served:
+    variant: str
+    case: str
+    offered: int
+    completed: int
+    elapsed_ns: float  # each repetition's, from its first arrival to its last end, summed
+    requests_per_s: float | None  # completed ones, over the elapsed time
+    input_tokens_per_s: float | None  # likewise, of the completed requests
+    output_tokens_per_s: float | None
+    busy_share: float | None  # of the elapsed time, that in which some request was being served
+    idle_wait_share: float | None  # of the queue time, that in which none was
+    times: dict[str, Distribution]
+
+
+@dataclass(frozen=True)
+class Reported:
+    """One of the workload's own metrics."""
+
+    variant: str
+    case: str
+    name: str
+    unit: str
+    value: float  # the median of the processes' medians
+    process_medians: list[float]
+
+
+def of_repetition(repetition: Json) -> list[Request]:
+    return [Request(**each) for each in repetition.get("requests", ())]
+
+
+def by_process(facts: Facts) -> list[list[list[Request]]]:
+    """Each timed process's repetitions, and each one's requests."""
+    return [[of_repetition(repetition) for repetition in timed["repetitions"]] for timed in facts.processes]
+
+
+def pooled(repetitions: Sequence[Sequence[Request]]) -> list[Request]:
+    return [request for requests in repetitions for request in requests]
+
+
+def services(facts: Facts, most: int | None = None) -> list[Service]:
+    """One for each timed repetition, or none where a request does not say when it started."""
+    found = [Service.of(requests, most) for process in by_process(facts) for requests in process if requests]
+    return [each for each in found if each] if all(found) else []
+
+
+def _lacking(facts: Facts, need: str) -> Missing:
+    return Missing(f"a timed process of {facts.subject.variant} reports no {need}; see docs/requests.md")
+
+
+def process_times_ns(facts: Facts, time: Time) -> list[float]:
+    """The statistic over each process's completed requests. None is below 1 ns, so that any two have a ratio."""
+    found = [times.of_requests(pooled(process), time) for process in by_process(facts)]
+    if None in found:
+        raise _lacking(facts, f"completed request with {_EVENTS_NEEDED[time.of]}")
+    return [max(value or 0, 1) for value in found]
+
+
+def too_few(facts: Facts, time: Time) -> str | None:
+    """Why each process's own statistic is not to be trusted."""
+    count = min((len(times.times_ns(pooled(process), time.of)) for process in by_process(facts)), default=0)
+    if count >= (needed := times.least_count(STATISTICS[time.statistic])):
+        return None
+    return f"the {time.words} needs {needed:,} completed requests a process, and {facts.subject.variant} has {count:,}"
+
+
+def rate(repetitions: Sequence[Sequence[Request]], amount: str | None = None) -> float | None:
+    """Completed requests a second, or their tokens where `amount` names those."""
+    completed = [request for request in pooled(repetitions) if not request.failed]
+    amounts = [getattr(request, amount) if amount else 1 for request in completed]
+    elapsed_ns = sum(map(times.elapsed_ns, repetitions))
+    return sum(amounts) / elapsed_ns * 1e9 if elapsed_ns and None not in amounts else None
+
+
+def process_rates(facts: Facts, amount: str | None = None) -> list[float]:
+    found = [rate(process, amount) for process in by_process(facts)]
+    if None in found:
+        raise _lacking(facts, f'"{amount}" for some request' if amount else "requests")
+    return [value or 0 for value in found]
+
+
+def process_failures(facts: Facts) -> list[float]:
+    """Failed requests in one repetition."""
+    processes = by_process(facts)
+    if not all(map(pooled, processes)):
+        raise _lacking(facts, "requests")
+    return [sum(request.failed for request in pooled(process)) / len(process) for process in processes]
+
+
+def served(facts: Facts) -> Served | None:
+    repetitions = [requests for process in by_process(facts) for requests in process]
+    if not (everyone := pooled(repetitions)):
+        return None
+    elapsed_ns, started = sum(map(times.elapsed_ns, repetitions)), services(facts)
+    queue_ns = sum(int((each.start - each.arrival).sum()) for each in started)
+    return Served(
+        variant=facts.subject.variant,
+        case=facts.subject.case,
+        offered=len(everyone),
+        completed=sum(not request.failed for request in everyone),
+        elapsed_ns=elapsed_ns,
+        requests_per_s=rate(repetitions),
+        input_tokens_per_s=rate(repetitions, "input_tokens"),
+        output_tokens_per_s=rate(repetitions, "output_tokens"),
+        busy_share=sum(each.busy.total for each in started) / elapsed_ns if started and elapsed_ns else None,
+        idle_wait_share=sum(each.idle_wait_ns() for each in started) / queue_ns if queue_ns else None,
+        times={of: _distribution(values) for of in TIMES if (values := times.times_ns(everyone, of))},
+    )
+
+
+def _distribution(values: Sequence[float]) -> Distribution:
+    few = [name for name, share in STATISTICS.items() if len(values) < times.least_count(share)]
+    return Distribution(len(values), {name: times.statistic(values, name) for name in STATISTICS}, few)
+
+
+def untraced_ns(facts: Facts, count: int) -> tuple[float, float, float] | None:
+    """With no profiler, the time of the requests in one captured repetition: in all, and in each of their phases.
+
+    Those `count` requests are taken to be the first ones of a timed repetition.
+    """
+    rows = [
+        [ns * count / len(each.requests) for ns in (each.busy.total, *each.phases_ns)]
+        for each in services(facts, count)
+    ]
+    if not rows:
+        return None
+    busy_ns, first_ns, later_ns = (median(column) for column in zip(*rows, strict=True))
+    return busy_ns, first_ns, later_ns
+
+
+def metrics(facts: Facts) -> Iterator[Reported]:
+    """A process that never reports a metric has no part in it."""
+    processes = [[repetition.get("metrics", {}) for repetition in timed["repetitions"]] for timed in facts.processes]
+    for name in sorted({name for process in processes for reported in process for name in reported}):
+        given = [[reported[name] for reported in process if name in reported] for process in processes]
+        for unit in sorted({each["unit"] for process in given for each in process}):
+            values = [[each["value"] for each in process if each["unit"] == unit] for process in given]
+            medians = [median(each) for each in values if each]
+            yield Reported(facts.subject.variant, facts.subject.case, name, unit, median(medians), medians)
