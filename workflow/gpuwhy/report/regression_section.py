@@ -82,11 +82,14 @@ def section(outcome: Json, subjects: Sequence[Facts]) -> Iterator[Block]:
             for row in regressions
         ],
     )
+    traced = (
+        "The rest come from each variant's capture: the time of kernels and copies on the critical path, and what "
+        "removing each other cause would save. They are separate estimates, and need not add up. "
+    ) * any(KERNEL in row["growth_ns"] for row in regressions)
     yield Paragraph(
         "Each is against the variant's baseline. Latency and waits come from the timed requests. The knock-on wait is "
-        "behind requests that now take longer, so it is not counted as queueing. The rest come from each variant's "
-        "capture: the time of kernels and copies on the critical path, and what removing each other cause would save. "
-        "They are separate estimates, and need not add up. The largest is named if it explains half of the change.",
+        f"behind requests that now take longer, so it is not counted as queueing. {traced}"
+        "The largest is named if it explains half of the change.",
         "note",
     )
     facts = {(each.subject.variant, each.subject.case): each for each in subjects}
