@@ -74,7 +74,7 @@ def test_a_real_ncu_report_is_extracted_and_shown(project, ncu_sample):
     project.env["SYNTHETIC_PROFILE"] = str(ncu_sample)
     project.run("--rerun", "profile")
     assert "no counters" not in str(project.json("claims.json")["limits"])
-    assert "| [heavy](live/profile/" in (project.results / "report.md").read_text()
+    assert "| [heavy](derived/explain/" in (project.results / "report.md").read_text()
     private = [a["path"] for a in project.json("manifest.json")["artifacts"] if a["private"]]
     assert sum(path.endswith("profile.ncu-rep") for path in private) == 2
 
@@ -88,7 +88,7 @@ def test_a_changed_claim_measures_only_the_evidence_that_it_newly_needs(project)
     assert project.jobs_run_by(project.run) == PUBLISHING
 
     project.edit("study.yaml", "measure: copy.count", "measure: kernel.mean_ns, name: light")
-    assert project.jobs_run_by(project.run) == {("select", None)} | each("profile") | PUBLISHING
+    assert project.jobs_run_by(project.run) == {("select", None)} | each("profile", "explain") | PUBLISHING
     assert len(list(project.results.glob("live/profile/*-heavy-*/attempt-*"))) == 2
     assert len(list(project.results.glob("live/profile/*-light-*/attempt-*"))) == 2
 
@@ -108,21 +108,20 @@ def test_a_changed_driver_measures_again(project):
 
 def test_rerunning_one_variants_capture_redoes_what_follows_from_it(project):
     ran = project.jobs_run_by(lambda: project.run("--rerun", "capture", "--variant", "other"))
-    shared = {("select", None), ("sass", None)}
+    shared = {("select", None), ("sass", None)} | each("explain")  # both profiles are explained from one listing
     assert ran == {(stage, "other") for stage in ("capture", "stats", "diagnose", "profile")} | shared | PUBLISHING
 
 
 def test_rerunning_the_timing_diagnoses_again_and_profiles_nothing(project):
     ran = project.jobs_run_by(lambda: project.run("--rerun", "timing"))
-    assert ran == {("timing", None), ("select", None)} | each("diagnose") | PUBLISHING
+    assert ran == {("timing", None), ("select", None)} | each("diagnose", "explain") | PUBLISHING
 
 
 def test_rerunning_the_profile_stage_leaves_the_captures(project):
-    assert (
-        project.jobs_run_by(lambda: project.snakemake("--cores", "1", "-R", "profile")) == each("profile") | PUBLISHING
-    )
+    ran = project.jobs_run_by(lambda: project.snakemake("--cores", "1", "-R", "profile"))
+    assert ran == each("profile", "explain") | PUBLISHING
     ran = project.jobs_run_by(lambda: project.run("--rerun", "profile", "--variant", "other"))
-    assert ran == {("profile", "other")} | PUBLISHING
+    assert ran == {("profile", "other"), ("explain", "other")} | PUBLISHING
 
 
 def test_with_no_gpu_earlier_evidence_is_used_and_never_measured_again(project):
