@@ -2,12 +2,12 @@
 
     python benchmarks/kernel_accuracy.py
 
-The measured savings are recorded ones. The predictions are made afresh, by today's analysis. To record the pairs of
-kernel-pairs/pairs.cu again, on a GPU:
+The measured savings are recorded ones. The predictions are made afresh, by today's analysis. To record one set of
+kernel-pairs/ again, on a GPU:
 
-    nvcc -O3 -lineinfo -arch=sm_90 -std=c++17 pairs.cu -o pairs && ./pairs time >times.txt
+    nvcc -O3 -lineinfo -arch=sm_90 -std=c++17 benchmarks/kernel-pairs/SET.cu -o pairs && ./pairs time >times.txt
     ncu --clock-control none --cache-control none --set full --profile-from-start off -o pairs ./pairs profile
-    python benchmarks/kernel_accuracy.py times.txt pairs.ncu-rep
+    python benchmarks/kernel_accuracy.py SET times.txt pairs.ncu-rep
 """
 
 import contextlib
@@ -38,7 +38,8 @@ SAMPLES = {
     "bank_conflicts": ("sharedBankConflicts", "transposeCoalesced", "transposeNoBankConflicts"),
     "uncoalesced_access": ("uncoalescedGlobalAccesses", "addConstDouble3", "addConstDouble"),
 }
-PAIRS = Path(__file__).parent / "kernel-pairs" / "recorded.json.xz"
+PAIRS = Path(__file__).parent / "kernel-pairs"
+SETS = ("development", "unseen")
 Json = dict[str, Any]
 
 
@@ -93,22 +94,22 @@ def of_samples() -> Iterator[Row]:
         yield _row(f"sample: {names[0]}", cause, 1 - fixed["duration_ns"] / slow["duration_ns"], slow)
 
 
-def pairs() -> list[tuple[Json, Launch]]:
-    recorded = json.loads(lzma.decompress(PAIRS.read_bytes()))
+def pairs(name: str) -> list[tuple[Json, Launch]]:
+    recorded = json.loads(lzma.decompress((PAIRS / f"{name}.json.xz").read_bytes()))
     return list(zip(recorded["pairs"], ncu_rep.launches(recorded["kernels"]), strict=True))
 
 
-def of_pairs() -> Iterator[Row]:
-    for pair, launch in pairs():
-        yield _row(launch.name, pair["cause"], 1 - pair["fixed_us"] / pair["slow_us"], _diagnosed(launch))
+def of_pairs(name: str) -> Iterator[Row]:
+    for pair, launch in pairs(name):
+        yield _row(launch.name.removesuffix("_slow"), pair["cause"], 1 - pair["fixed_us"] / pair["slow_us"], _diagnosed(launch))
 
 
-def pack(times: Path, report: Path) -> None:
+def pack(name: str, times: Path, report: Path) -> None:
     lines = [line.split() for line in times.read_text().splitlines() if line.startswith("PAIR ")]
     timed = [{"cause": words[1], "slow_us": float(words[4]), "fixed_us": float(words[5])} for words in lines]
     kernels = {each["name"]: each for each in ncu_rep.extract(report, lambda text: re.sub(r"^/\S*/", "", text))}
-    content = {"pairs": timed, "kernels": [kernels[words[2]] for words in lines]}
-    PAIRS.write_bytes(lzma.compress(json.dumps(content, separators=(",", ":")).encode(), preset=9))
+    content = json.dumps({"pairs": timed, "kernels": [kernels[words[2]] for words in lines]}, separators=(",", ":"))
+    (PAIRS / f"{name}.json.xz").write_bytes(lzma.compress(content.encode(), preset=9))
 
 
 def errors(rows: Sequence[Row], estimate: str = "predicted") -> list[float]:
@@ -132,8 +133,8 @@ def table(rows: Sequence[Row]) -> str:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        pack(*map(Path, sys.argv[1:]))
+        pack(sys.argv[1], *map(Path, sys.argv[2:]))
     else:
         with tempfile.TemporaryDirectory() as scratch:
             found = [row for study in STUDIES for row in of_study(replay(study, Path(scratch)))]
-        print(table([*found, *of_samples()]), table(list(of_pairs())), sep="\n\n")
+        print(table([*found, *of_samples()]), *(table(list(of_pairs(name))) for name in SETS), sep="\n\n")
