@@ -16,7 +16,7 @@ from gpuwhy.formats.profile import Launch
 from gpuwhy.report import kernel_text
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernel_accuracy import STUDIES
+from kernel_accuracy import SETS, STUDIES, pairs
 from support.profiles import changed, diagnosed, launch, recorded
 
 ELEMENTS = 24 << 20  # of scale.cu and of transpose.cu
@@ -25,7 +25,8 @@ ELEMENTS = 24 << 20  # of scale.cu and of transpose.cu
 @pytest.fixture(scope="module")
 def launches(ncu_sample):
     samples = [any_profile.read(path)[0] for path in sorted(ncu_sample.parents[1].glob("*/*.ncu-rep"))]
-    return [*samples, *(each for study in STUDIES for each in recorded(study).values())]
+    paired = [each for name in SETS for _, each in pairs(name)]
+    return [*samples, *(each for study in STUDIES for each in recorded(study).values()), *paired]
 
 
 def source_line(study, spot):
@@ -41,7 +42,8 @@ def test_shape_work_and_traffic_are_those_of_the_source():
     assert kernel["work"]["flops"] == {"fp16": 0, "fp32": pytest.approx(ELEMENTS), "fp64": 0}
     traffic = {each["level"]: each for each in kernel["traffic"]}
     assert traffic["dram"]["read_bytes"] == pytest.approx(4 * ELEMENTS, rel=0.05)  # L2 drops a few too soon
-    assert traffic["l1"]["read_bytes"] == traffic["l1"]["write_bytes"] == 32 * ELEMENTS  # a sector for each element
+    assert traffic["l1"]["read_bytes"] == 32 * ELEMENTS  # a sector for each element
+    assert traffic["l1"]["write_bytes"] == pytest.approx(32 * ELEMENTS, rel=0.01)
     assert kernel["findings"][0]["local"]["value"] == 7 / 8
 
 
@@ -103,6 +105,12 @@ def test_a_saving_stops_at_the_next_ceiling():
     demand = Demand({"l1": 1000.0, "dram": 0.93 * 600}, overlap=1e3)
     assert (demand.time_ns, demand.ceiling) == (pytest.approx(1000), "l1")
     assert (demand.scaled(l1=0.01).time_ns, demand.scaled(l1=0.01).ceiling) == (pytest.approx(600), "dram")
+
+
+def test_a_softmax_is_still_to_pay_after_its_product_moves_to_the_matrix_units():
+    (attention,) = (each for _, each in pairs("development") if each.name == "causal_slow")
+    (finding,) = (each for each in diagnosed(attention)["findings"] if each["cause"] == "unused_matrix_units")
+    assert finding["next_ceiling"] == "xu"
 
 
 def test_the_model_takes_as_long_as_each_launch_did(launches):

@@ -23,6 +23,11 @@ def is_near(instruction: Instruction) -> bool:
     return instruction.opcode in _SHORT
 
 
+def is_special(instruction: Instruction) -> bool:
+    """Whether it runs on the special-function pipe."""
+    return instruction.opcode in ("MUFU", "F2F", "F2I", "I2F", "FRND", "POPC", "FLO", "BREV")
+
+
 def round_trips(kernel: Kernel, slow: Callable[[Instruction], bool]) -> Iterator[tuple[Step, float]]:
     """Each instruction that first needs a slow result, and how often. Results in flight together cost one trip."""
     pending: dict[str, float] = {}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gpuwhy.analysis.kernel import calibration
+from gpuwhy.analysis.kernel import calibration, waits
 from gpuwhy.analysis.kernel import metrics as m
 from gpuwhy.analysis.kernel.demand import Demand
 from gpuwhy.analysis.kernel.kernel import Kernel
@@ -51,7 +51,7 @@ def _starts_series(instruction: Instruction) -> bool:
 def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
     total = kernel[m.INSTRUCTIONS]
     arithmetic, conversions = kernel.executed(_is_arithmetic), kernel.executed(_is_conversion)
-    on_xu = kernel.executed(lambda instruction: instruction.opcode in ("MUFU", "F2F", "F2I", "I2F", "FRND"))
+    on_xu = kernel.executed(waits.is_special)
     shed = DIVISION_SHED * kernel.executed(_starts_division) + SERIES_SHED * kernel.executed(_starts_series)
     shed += MOVES_SHED * min(kernel.executed(_is_move), 2 * arithmetic)
     if not kernel.steps:

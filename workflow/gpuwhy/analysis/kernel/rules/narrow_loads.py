@@ -1,6 +1,6 @@
 """Each thread loads a few bytes at a time, so too little is in flight, at too many instructions a byte."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from gpuwhy.analysis.kernel import metrics as m
@@ -16,7 +16,7 @@ PARENTS = ("small_grid", "tail_effect", "theoretical_occupancy", "achieved_occup
 WATCH = {m.requests("global", "ld"): "down", m.INSTRUCTIONS: "down", m.DRAM_THROUGHPUT: "up"}
 FIX = "Load and store 16 bytes a thread, as float4 or uint4, from aligned addresses."
 
-VECTOR_BYTES = 16
+VECTOR_BYTES, WORD_BYTES = 16, 4
 LEAST_SHARE = 0.4  # of the loads
 MOST_GAIN = 8.0  # in bytes in flight: beyond it, wider loads wait on each other
 OVERHEAD = 6  # the instructions that find a load's address, store its result and go round its loop
@@ -46,6 +46,18 @@ def _widenable(kernel: Kernel) -> dict[int, Step]:
     return found
 
 
+def _packed(kernel: Kernel, narrow: Mapping[int, Step]) -> Iterator[tuple[Step, float]]:
+    """Bitwise work on bytes and halves is done a word at a time once they are loaded so. Gives the executions saved."""
+    widths: dict[str, int] = {}
+    for step in kernel.steps:
+        each = step.instruction
+        width = (each.bytes_per_thread or WORD_BYTES) if each.offset in narrow else WORD_BYTES
+        if each.opcode in ("LOP3", "POPC"):
+            width = max((widths.get(name, WORD_BYTES) for name in each.reads if name[0] == "R"), default=WORD_BYTES)
+            yield step, step.count() * max(1 - width / WORD_BYTES, 0)
+        widths |= dict.fromkeys(each.writes, WORD_BYTES if each.opcode == "POPC" else width)
+
+
 def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
     loads = kernel[m.requests("global", "ld")]
     steps = _widenable(kernel)
@@ -54,23 +66,26 @@ def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
         return None
     removed = narrow * (1 - width / VECTOR_BYTES)
     kept = 1 - ratio(removed, loads)
+    packed = list(_packed(kernel, steps))
+    counts = sum(saved for step, saved in packed if waits.is_special(step.instruction))
+    special = 1 - ratio(counts, kernel.executed(waits.is_special))
 
     def fixed(demand: Demand) -> Demand:
         # A thread that loads once takes over its neighbours' work. One that loops goes round fewer times.
         merged = kept if demand.trips <= 1.5 * kernel.warps and not demand.barriers else 1.0
-        shed = removed * OVERHEAD + kernel.warps * (1 - merged) * WARP_OVERHEAD
+        shed = removed * OVERHEAD + kernel.warps * (1 - merged) * WARP_OVERHEAD + sum(saved for _, saved in packed)
         fewer = demand.with_instructions(max(1 - shed / kernel[m.INSTRUCTIONS], kept), "fma", "fp64", "xu", "tensor")
         in_shared = ratio(kernel.get(m.SHARED_WAVEFRONTS) * traffic.wavefront_ns(kernel), demand.busy_ns.get("l1", 0))
-        lines = max(kept, min(width / 4, 1))  # at 4 bytes a thread, a request is already a whole line
+        lines = max(kept, min(width / WORD_BYTES, 1))  # at 4 bytes a thread, a request is already a whole line
         return replace(
-            fewer.scaled(blocks=merged, l1=in_shared + (1 - in_shared) * lines, l2=lines**0.5),
+            fewer.scaled(blocks=merged, xu=special, l1=in_shared + (1 - in_shared) * lines, l2=lines**0.5),
             trips=demand.trips * max(kept, 1 / MOST_GAIN),
             turnaround_ns=demand.turnaround_ns * merged,
         )
 
     return Found(
-        f"{percent(ratio(narrow, loads))} of the global loads fetch {number(width)} bytes a thread, where one can "
-        f"fetch {VECTOR_BYTES}.",
+        f"{percent(ratio(narrow, loads))} of the global loads fetch {number(width)} of the {VECTOR_BYTES} bytes that "
+        "a thread can fetch at once.",
         Share(1 - kept, "loads that vectors would replace", "global loads"),
         fixed,
         blame=lambda step: step.count() * (step.instruction.offset in steps),

@@ -35,6 +35,7 @@ REUSED_TILE_WAVEFRONTS = 20  # a kernel that keeps operands in registers keeps f
 TILE_INSTRUCTIONS = 25
 TILE_TENSOR_CYCLES = 8
 WARP_INSTRUCTIONS = 30
+_FLOATS = frozenset(["FADD", "FMUL", "FFMA", "FMNMX", "FSETP", "FSEL", "MUFU"])
 _CARRIES = frozenset(["MOV", "PRMT", "F2F", "I2F", "I2FP", "SHF"])
 
 
@@ -65,6 +66,9 @@ def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
     if share < LEAST_SHARE or count < LEAST_REUSE * kernel[m.L2_READ]:
         return None
     tiles = count / TILE
+    # What is then done with the product, such as a softmax, stays.
+    other = kernel.executed(lambda each: each.opcode in _FLOATS and each.offset not in products)
+    functions = ratio(kernel.executed(lambda each: each.opcode == "MUFU"), kernel.executed(waits.is_special))
 
     def fixed(demand: Demand) -> Demand:
         # Conflicts and scattered loads are other causes, and stay.
@@ -72,8 +76,9 @@ def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
         each = REUSED_TILE_WAVEFRONTS if _operand_loads(kernel) < count / 4 else TILE_WAVEFRONTS
         stored = kernel.get(m.sectors("global", "st"))  # a fragment is stored a sector at a time
         wavefronts = tiles * each + stored + traffic.shared_wavefronts(kernel)[1] + scattered
-        kept = ratio(tiles * TILE_INSTRUCTIONS + kernel.warps * WARP_INSTRUCTIONS, kernel[m.INSTRUCTIONS])
+        kept = ratio(tiles * TILE_INSTRUCTIONS + kernel.warps * WARP_INSTRUCTIONS + other, kernel[m.INSTRUCTIONS])
         fewer = demand.with_instructions(kept).with_busy(
+            xu=demand.busy_ns.get("xu", 0) * max(kept, functions),
             l1=min(wavefronts * traffic.wavefront_ns(kernel), demand.busy_ns.get("l1", 0)),
             tensor=tiles * TILE_TENSOR_CYCLES * calibration.cycle_ns(kernel) / demand.sms,
         )
