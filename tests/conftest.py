@@ -2,6 +2,7 @@ import importlib.util
 import lzma
 import sys
 
+import kernel_accuracy
 import pytest
 from gpuwhy import bundled
 from gpuwhy.toolchain import tools
@@ -15,6 +16,13 @@ def ncu_sample():
     found = [home / name for home in tools.nsight_compute_homes() if (home / name).exists()]
     assert found, "run `gpuwhy tools install ncu`"
     return found[0]
+
+
+@pytest.fixture(scope="session")
+def kernel_studies(tmp_path_factory):
+    """By name, the results of each kernel study, replayed as far as its claims."""
+    folder = tmp_path_factory.mktemp("kernel-studies")
+    return {study: kernel_accuracy.replay(study, folder) for study in kernel_accuracy.STUDIES}
 
 
 @pytest.fixture(scope="session")

@@ -62,7 +62,9 @@ def test_the_export_has_every_kernel_and_a_critical_path_with_no_holes(gpuwhy, t
 
 
 def test_an_output_never_replaces_the_trace(gpuwhy, trace):
-    assert "the trace itself" in gpuwhy("diagnose", trace, "--perfetto", trace, status=2).err
+    content = trace.read_bytes()
+    assert "one of the inputs" in gpuwhy("diagnose", trace, "--perfetto", trace, status=2).err
+    assert trace.read_bytes() == content
 
 
 def test_stats_prints_nsyss_columns(gpuwhy, trace):

@@ -102,7 +102,9 @@ def test_rule_columns_give_the_reports_advice(page, read, truth):
         return sorted((advice.rule, advice.scope or "", round(advice.saving or 0, 3)) for advice in launch.advice)
 
     assert table(read(page())[0]) == table(truth)
-    assert read(text_of(row[:15] for row in rows_of(page())))[0].metrics == read(page())[0].metrics
+    # Only a rule's text tells the excess, so that is all that a page loses with its rule columns.
+    told = {name: truth.metrics[name] for name in ("memory_l1_wavefronts_shared", "memory_l1_wavefronts_shared_ideal")}
+    assert read(text_of(row[:15] for row in rows_of(page())))[0].metrics | told == read(page())[0].metrics
 
 
 def test_a_kilobyte_is_a_thousand_bytes(page, read):

@@ -9,6 +9,7 @@ from gpuwhy.study.resolve import resolve
 
 HEAD = "name: demo\ncommand: [run]\nvariants:\n  base:\n  fused:\n"
 CLAIM = HEAD + "claims:\n  - id: c\n    mechanism: m\n    least_saving: 0.1\n"
+PREDICT = CLAIM + "    treatment: fused\n    predict: [{{measure: {}, change: up}}]"
 CAPACITY = "capacity: [{id: c, variant: base, objective: {share: 0.9}, at_least: 1}]"
 
 
@@ -77,6 +78,10 @@ variants: {base: , fast: {params: {mode: fast}, cases: [{n: 2}]}}
         (CLAIM + "    treatment: fused\n    cause: sync", ':11: there is no cause "sync"'),
         (CLAIM + "    treatment: fused\n    predict: [{measure: api.call, change: up}]", 'did you mean "api.calls"?'),
         (CLAIM + "    treatment: fused\n    predict: [&p {measure: api.calls, change: up}, *p]", "would count twice"),
+        (PREDICT.format("kernel.metric"), "needs a `metric`, such as dram__bytes_read.sum"),
+        (PREDICT.format("api.calls, metric: LDG"), "api.calls takes no `metric`"),
+        (PREDICT.format("sass.count, metric: 'LDG R4'"), ':11: "LDG R4"'),
+        (CLAIM + "    treatment: fused\n    cause: host_work\n    kernel: k", ":12: `kernel` has no effect"),
         (CLAIM + "    treatment: fused\n    regression: fused", "needs one of `treatment`"),
         (CLAIM + "    regression: base", ':10: "base" is a baseline; name the variant that became slower'),
         (CLAIM + "    treatment: fused\n    predict: [{measure: request.ttft_ns, name: p98, change: up}]", 'no "p98"'),
