@@ -13,9 +13,10 @@ study: .venv/.installed
 	$(BIN)/snakemake --cores 1 --quiet all
 
 # The tests run the real nsys, ncu and compilers, none of which needs a GPU for that.
+# They start hundreds of processes, and without bytecode each would compile the package again.
 test: lint .venv/.torch
 	$(BIN)/gpuwhy tools install nsys ncu cuobjdump nvdisasm nvcc
-	$(BIN)/pytest --numprocesses 2
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
