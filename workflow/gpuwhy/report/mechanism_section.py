@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-import pyarrow.parquet as pq
-
 from gpuwhy import units
 from gpuwhy.claims.facts import Facts
 from gpuwhy.formats.names import kernel_name
+from gpuwhy.report import campaign_table
 from gpuwhy.report.blocks import Block, Code, Folded, Heading, Link, Paragraph, Table
 
 ROWS_SHOWN = 8
@@ -29,6 +28,8 @@ def captures(subjects: Sequence[Facts]) -> Iterator[Block]:
     if not captured:
         return
     yield Heading(2, "Captures")
+    yield from campaign_table.campaign_tables(captured)
+    yield Heading(3, "Each capture")
     yield Paragraph(
         "Totals over each whole capture, under nsys. Time inside a CUDA call or a range may be spent waiting for "
         "earlier GPU work, so it is not that call's cost. A share is the row's total over the sum of all rows' totals."
@@ -39,13 +40,13 @@ def captures(subjects: Sequence[Facts]) -> Iterator[Block]:
         repetitions = units.counted(facts.repetitions["repetitions"], "repetition")
         busy_for = f"{units.duration(busy)} of {units.duration(window)}"
         summary = f"{facts.subject.label}: the GPU is busy for {busy_for}, in {repetitions}"
-        yield Folded(summary, list(_summaries(facts)))
+        yield Folded(summary, [*_summaries(facts), campaign_table.checksums(facts)])
 
 
 def _summaries(facts: Facts) -> Iterator[Block]:
     (stats,) = facts.of_stage("stats")
     for report, noun in _SUMMARIES.items():
-        table = pq.read_table(stats.path(f"{report}.parquet"))
+        table = campaign_table.summary(facts, report)
         if not table.num_rows:
             continue
         rows = [list(row.values()) for row in table.slice(0, ROWS_SHOWN).to_pylist()]
