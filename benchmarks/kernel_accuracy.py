@@ -101,7 +101,9 @@ def pairs(name: str) -> list[tuple[Json, Launch]]:
 
 def of_pairs(name: str) -> Iterator[Row]:
     for pair, launch in pairs(name):
-        yield _row(launch.name.removesuffix("_slow"), pair["cause"], 1 - pair["fixed_us"] / pair["slow_us"], _diagnosed(launch))
+        yield _row(
+            launch.name.removesuffix("_slow"), pair["cause"], 1 - pair["fixed_us"] / pair["slow_us"], _diagnosed(launch)
+        )
 
 
 def pack(name: str, times: Path, report: Path) -> None:
