@@ -14,9 +14,10 @@ study: .venv/.installed
 
 # The tests run the real nsys, ncu and compilers, none of which needs a GPU for that.
 # They start hundreds of processes, and without bytecode each would compile the package again.
+# A file's tests stay on one worker, so that its fixtures are made once.
 test: lint .venv/.torch
 	$(BIN)/gpuwhy tools install nsys ncu cuobjdump nvdisasm nvcc
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ from gpuwhy.analysis import campaign, summaries
 from gpuwhy.collect.clean_export import clean_export
 from gpuwhy.formats import nsys_sqlite
 from gpuwhy.toolchain import nsys, process, tools
-from support.project import Project
+from kernel_accuracy import replay
 from support.synthetic import US, Program, write
 
 NAMES = {
@@ -39,17 +39,16 @@ def table(markdown, heading):
 
 
 def test_counts_shares_and_hashes_in_a_report_are_those_of_nsys_and_of_the_files(tmp_path):
-    project = Project(tmp_path, "pagerank")
-    project.gpuwhy("run", "pagerank", "--cores", "2")
-    markdown = (project.results / "report.md").read_text()
+    results = replay("pagerank", tmp_path, "manifest")
+    markdown = (results / "report.md").read_text()
     rows = list(zip(table(markdown, "Campaign"), table(markdown, "Shares of API time"), strict=True))
-    assert len(rows) == len(list(project.results.rglob("trace.sqlite"))) > 1
+    assert len(rows) == len(list(results.rglob("trace.sqlite"))) > 1
     for counts, shares in rows:
         links = [re.fullmatch(r"\[(\w+)\]\(<?(.*?)>?\)", cell) for cell in list(counts.values())[-2:]]
         for link in links:
-            sha256 = hashlib.sha256((project.results / link[2]).read_bytes()).hexdigest()
+            sha256 = hashlib.sha256((results / link[2]).read_bytes()).hexdigest()
             assert sha256.startswith(link[1]) and sha256 in markdown
-        export = (project.results / links[0][2]).with_name("trace.sqlite")
+        export = (results / links[0][2]).with_name("trace.sqlite")
         api, kernels = (nsys_stats(export, report, tmp_path) for report in ("cuda_api_sum", "cuda_gpu_kern_sum"))
         assert counts["kernel launches"] == f"{sum(int(row['Instances']) for row in kernels):,}"
         for kind, names in NAMES.items():

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from statistics import fmean, median, quantiles, variance
 from typing import Literal
 
-from scipy.special import stdtrit
-
 CONFIDENCE = 0.975  # identical variants are called different at most 2.5% of the time
 FENCE = 3.0  # Tukey's "far out", in interquartile ranges
 LEAST_OUTLIER = 0.05  # of the median: where runs agree closely, a far-out value may still be too near to matter
@@ -37,6 +35,8 @@ def unpaired_ratio(new: Sequence[float], old: Sequence[float]) -> Ratio:
 
 
 def _around(mean: float, variance_of_mean: float, freedom: float) -> Ratio:
+    from scipy.special import stdtrit  # slow to import, and most jobs that load this module form no interval
+
     half = float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(variance_of_mean)
     return Ratio(math.exp(mean), math.exp(mean - half), math.exp(mean + half))
 
