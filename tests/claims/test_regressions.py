@@ -7,44 +7,10 @@ from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.requests import phases
 from gpuwhy.claims.regressions import explain
 from gpuwhy.formats import nsys_sqlite
-from gpuwhy.formats.request_events import Request
-from gpuwhy.harness import protocol
 from gpuwhy.pipeline.deriving import examined
 from support import served
-from support.served import MS
-from support.synthetic import NULL_STREAM, US, Program, write
-
-
-def serve(count, gap_ms=100, delay_ms=0, host_us=0, pageable=False, waits=False, activation_us=100):
-    program, requests = Program(), []
-    origin, program.PINNED_RATE = program.now, 24  # the rate that is assumed where a trace names no GPU
-
-    def step(kernels):
-        for name, duration_us in kernels:
-            program.kernel(name, duration_us * US)
-            if waits and name == "decode":
-                read_back()
-        read_back()
-
-    def read_back():
-        program.copy(8, to_host=True)
-        program.sync(NULL_STREAM)
-
-    with program.range(protocol.REPETITION_RANGE):
-        for i in range(count):
-            arrival = origin + i * gap_ms * MS
-            start = program.now = max(program.now, arrival + delay_ms * MS) + US
-            with program.range(protocol.REQUEST_RANGE, start_end=True):
-                with program.range(protocol.FIRST_PHASE_RANGE, start_end=True):
-                    program.copy(100_000_000, pageable=pageable)
-                    step([("product", 1000), ("activation", activation_us)] * 8)
-                first = program.now
-                for _ in range(3):
-                    program.host(host_us * US)
-                    step([("decode", 40)] * 32)
-            requests.append(Request(arrival, program.now, start, first, 100, 4))
-        program.sync()
-    return program, requests
+from support.served import serve
+from support.synthetic import US, write
 
 
 @pytest.fixture
@@ -89,6 +55,18 @@ def test_a_slow_kernel_is_named_and_its_profile_predicts_the_saving_of_the_first
     found = explain(slow, healthy, 0.02)
     assert found.kernel_cause == "uncoalesced_access"
     assert found.predicted_saving == pytest.approx(found.measured_saving, abs=0.001)
+
+
+def test_new_host_work_after_an_old_wait_is_not_charged_to_the_wait(variant):
+    growth = explain(variant(host_us=1800), variant(), 0.02).growth_ns
+    assert growth["host_work"] == pytest.approx(3 * 1800 * US, rel=0.01)
+    assert abs(growth["blocking_sync"]) < 0.01 * growth["host_work"]
+
+
+def test_new_waits_that_expose_old_host_work_are_the_cause(variant):
+    found = explain(variant(dispatch_us=200, waits=True), variant(dispatch_us=200), 0.02)
+    assert found.growth_ns["host_work"] > 0.5 * found.change_ns
+    assert found.cause == "blocking_sync"
 
 
 def test_a_queue_behind_slower_requests_is_not_called_queueing(variant):

@@ -5,7 +5,9 @@ from types import SimpleNamespace
 
 from gpuwhy.claims.facts import Facts
 from gpuwhy.formats.request_events import Request
+from gpuwhy.harness import protocol
 from gpuwhy.study.model import Boundary
+from support.synthetic import NULL_STREAM, US, Program
 
 MS = 1_000_000
 
@@ -19,6 +21,40 @@ def queue(count, gap_ms, first_ms, later_ms=0, delay_ms=0, tokens=4):
         free = start + (first_ms + later_ms) * MS
         requests.append(Request(arrival, free, start, start + first_ms * MS, 100, tokens))
     return requests
+
+
+def serve(count, gap_ms=100, delay_ms=0, host_us=0, pageable=False, waits=False, activation_us=100, dispatch_us=0):
+    """A server with a planted cause: its program, and its requests."""
+    program, requests = Program(), []
+    origin, program.PINNED_RATE = program.now, 24  # the rate that is assumed where a trace names no GPU
+
+    def step(kernels):
+        for name, duration_us in kernels:
+            program.kernel(name, duration_us * US, grid=12288, block=256)  # the shape of ncu's sample
+            if waits and name == "decode":
+                read_back()
+            program.host(dispatch_us * US)
+        read_back()
+
+    def read_back():
+        program.copy(8, to_host=True)
+        program.sync(NULL_STREAM)
+
+    with program.range(protocol.REPETITION_RANGE):
+        for i in range(count):
+            arrival = origin + i * gap_ms * MS
+            start = program.now = max(program.now, arrival + delay_ms * MS) + US
+            with program.range(protocol.REQUEST_RANGE, start_end=True):
+                with program.range(protocol.FIRST_PHASE_RANGE, start_end=True):
+                    program.copy(100_000_000, pageable=pageable)
+                    step([("product", 1000), ("activation", activation_us)] * 8)
+                first = program.now
+                for _ in range(3):
+                    program.host(host_us * US)
+                    step([("decode", 40 + dispatch_us)] * 32)
+            requests.append(Request(arrival, program.now, start, first, 100, 4))
+        program.sync()
+    return program, requests
 
 
 def repetition(requests, **more):

@@ -7,6 +7,7 @@ from statistics import fmean
 from gpuwhy.analysis.requests import QUEUEING, times
 from gpuwhy.analysis.requests.service import Fix
 from gpuwhy.analysis.timeline.causes import NAMES as TIMELINE_CAUSES
+from gpuwhy.analysis.timeline.roles import SYNCS, Role, role
 from gpuwhy.claims import requests, savings, timings
 from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.timings import Comparison
@@ -15,6 +16,8 @@ from gpuwhy.study.requests import Time
 KERNEL, TRANSFER, SERVICE = "kernel", "transfer", "service"
 # What a client feels. Queue and service time are parts of these, so they explain a symptom and are none themselves.
 SYMPTOMS = (Time("ttft"), Time("tpot"), Time("latency"))
+SYNC, ON_HOST = "blocking_sync", ("host_work", "launch_overhead", "allocation")
+MORE_WAITS = 1.05  # times the baseline's count
 LEAST_EXPLAINED = 0.5  # of the change: a cause that explains less is not named
 
 
@@ -43,7 +46,7 @@ def explain(slow: Facts, baseline: Facts, margin: float) -> Regression | None:
         return None
     time, symptom = max(slower, key=lambda pair: pair[1].ci_low)
     change_ns = _mean_ns(slow, "latency") - _mean_ns(baseline, "latency")
-    growth, knock_on_ns = dict(_traced_growth(slow, baseline)), 0.0
+    growth, knock_on_ns = _traced_growth(slow, baseline), 0.0
     if requests.services(slow) and requests.services(baseline):
         growth = growth or {SERVICE: _mean_ns(slow, "service") - _mean_ns(baseline, "service")}
         knock_on_ns = _knock_on_ns(slow, baseline, margin)
@@ -77,10 +80,24 @@ def _mean_ns(facts: Facts, of: str) -> float:
     return fmean(requests.process_times_ns(facts, Time(of, "mean")))
 
 
-def _traced_growth(slow: Facts, baseline: Facts) -> Iterator[tuple[str, float]]:
-    if slow.phases and baseline.phases:
-        new, old = _costs_ns(slow), _costs_ns(baseline)
-        yield from ((cause, new[cause] - old[cause]) for cause in new)
+def _traced_growth(slow: Facts, baseline: Facts) -> dict[str, float]:
+    if not (slow.phases and baseline.phases):
+        return {}
+    new, old = _costs_ns(slow), _costs_ns(baseline)
+    growth = {cause: new[cause] - old[cause] for cause in new}
+    # A wait exposes the host's time that follows it, so removing either saves that time. It goes to what is new.
+    if _waits(slow) < MORE_WAITS * _waits(baseline):
+        exposed_ns = sum(max(growth[cause], 0) for cause in ON_HOST)
+        growth[SYNC] -= min(exposed_ns, max(growth[SYNC], 0))
+    return growth
+
+
+def _waits(facts: Facts) -> float:
+    """How often the host waits for the GPU, in one traced request."""
+    assert facts.repetitions and facts.phases
+    rows = [row for name, row in facts.repetitions["api"].items() if role(name) in (*SYNCS, Role.BLOCKING_COPY)]
+    count: float = sum(sum(row["count"]) for row in rows) / facts.phases["requests"]
+    return count
 
 
 def _costs_ns(facts: Facts) -> dict[str, float]:

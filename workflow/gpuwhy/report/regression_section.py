@@ -77,7 +77,7 @@ def section(outcome: Json, subjects: Sequence[Facts]) -> Iterator[Block]:
                 Code(wording.subject(row)),
                 signed(row["change_ns"]),
                 *(_growth(row, cause) for cause in causes),
-                signed(row["knock_on_ns"]) if QUEUEING in row["growth_ns"] else "–",
+                _change(row["knock_on_ns"]) if QUEUEING in row["growth_ns"] else "–",
             ]
             for row in regressions
         ],
@@ -109,7 +109,11 @@ def section(outcome: Json, subjects: Sequence[Facts]) -> Iterator[Block]:
 def _growth(row: Json, cause: str) -> Text:
     if (ns := row["growth_ns"].get(cause)) is None:
         return "–"
-    return Strong(signed(ns)) if cause == row["cause"] else signed(ns) if ns else "0"
+    return Strong(signed(ns)) if cause == row["cause"] else _change(ns)
+
+
+def _change(ns: float) -> str:
+    return signed(ns) if round(ns) else "0"
 
 
 def _queue(slow: Json, healthy: Json) -> list[Span]:
