@@ -86,6 +86,7 @@ def capture(context: Context, gated: Gated) -> None:
             "graph": study.timing.graph,
             "compiled": [attempt.scrubber.symbol(name) for name in run.cache.compiled],
             "loaded": [attempt.scrubber.symbol(name) for name in run.cache.loaded],
+            "instrumented_wall_ns": [repetition.wall_ns for repetition in repetitions],  # no score
             "counters": [repetition.counters for repetition in repetitions],
         },
     )
