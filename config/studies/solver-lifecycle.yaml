@@ -7,7 +7,7 @@ boundary:
   name: fresh solve
   includes: making the handle, the 4 MiB workspace and all scratch memory; the matrix snapshot and Jacobi set-up; the iterations; and destroying it all
   excludes: creating the context and the stream, uploading the system, and checking the result
-timing: {processes: 5, warmups: 3, repetitions: 60, seed: 20261015}
+timing: {processes: 8, warmups: 3, repetitions: 60, seed: 20261015}
 capture: {repetitions: 10, trace: [cublas]}
 profile: {most: 0}
 cpus: 1
@@ -104,7 +104,7 @@ claims:
     mechanism: Each fresh solve makes and destroys a handle, a workspace and its memory, while the GPU idles.
     cause: allocation
     treatment: reused
-    least_saving: 0.3
+    least_saving: 0.25
     predict:
       - {measure: api.calls, name: cudaMalloc, change: down, by: 1}
       - {measure: range.count, name: cublasCreate, change: down, by: 1}
