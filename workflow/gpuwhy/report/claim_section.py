@@ -1,6 +1,5 @@
 """One claim's part of the report."""
 
-import shlex
 from collections.abc import Callable, Iterator, Mapping
 
 from gpuwhy import units
@@ -94,7 +93,7 @@ def _is_captured_time(tested: Json) -> bool:
 
 
 def workload(subject: Subject) -> list[Span]:
-    program = ":".join(subject.workload).rpartition("/")[2] if subject.workload else shlex.join(subject.command)
+    program = ":".join(subject.workload).rpartition("/")[2] if subject.workload else wording.command(subject.command)
     params = ", ".join(f"{name} = {value}" for name, value in subject.params.items())
     case = "" if subject.case == DEFAULT_CASE else f" (case {subject.case})"
     return [Code(program), f", with {params}{case}" if params else ""]

@@ -1,6 +1,5 @@
 """A study's report, with the answer first."""
 
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
@@ -185,7 +184,7 @@ def _timing(study: Study, outcome: Json, subjects: Sequence[Facts]) -> Iterator[
     first, own = subjects[0], study.time.words if study.time else "median"
     yield Heading(2, "Timing")
     boundaries = dict.fromkeys(boundary(subject) for subject in study.subjects)
-    servers = [("Server", Code(shlex.join(server.start))) for server in [first.subject.server] if server]
+    servers = [("Server", Code(wording.command(server.start))) for server in [first.subject.server] if server]
     yield Terms([*servers, ("Workload", workload(first.subject)), *(("Boundary", text) for text in boundaries)])
     compared = {(row["variant"], row["case"]): row for row in outcome["comparisons"]}
     events, counted = (any(row[name] for row in timings) for name in ("gpu_ns", "counters"))

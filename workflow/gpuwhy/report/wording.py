@@ -1,5 +1,8 @@
 """Phrases that the report and the terminal share. It imports nothing heavy."""
 
+import re
+import shlex
+from collections.abc import Sequence
 from typing import Any
 
 from gpuwhy.study.model import label
@@ -56,3 +59,8 @@ def terminal(outcome: Json) -> str:
         lines.append(f"  claim {claim['id']}: {claim['verdict']}; saving {saving(claim)}{predicted}")
     lines += [f"  claim {c['id']}: {c['verdict']}; {subject(c)} {capacity(c)}" for c in outcome["capacities"]]
     return "\n".join([*lines, *(f"  limit: {limit}" for limit in outcome["limits"])])
+
+
+def command(words: Sequence[str]) -> str:
+    """As a study file would give it in one string: `{port}` needs no quotes, since no shell reads it."""
+    return " ".join(word if re.fullmatch(r"[^\s'\"\\]+", word) else shlex.quote(word) for word in words)
