@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: study test lint constraints
+.PHONY: study test tools lint constraints
 
 # With a GPU, add the CuPy that fits the driver, and NVIDIA's tools. With none, the recording needs neither.
 study: .venv/.installed
@@ -15,9 +15,12 @@ study: .venv/.installed
 # The tests run the real nsys, ncu and compilers, none of which needs a GPU for that.
 # They start hundreds of processes, and without bytecode each would compile the package again.
 # A file's tests stay on one worker, so that its fixtures are made once.
-test: lint .venv/.torch
-	$(BIN)/gpuwhy tools install nsys ncu cuobjdump nvdisasm nvcc
+test:
+	$(MAKE) --no-print-directory --jobs 2 .venv/.torch tools lint
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+tools: .venv/.dev
+	$(BIN)/gpuwhy tools install nsys ncu cuobjdump nvdisasm nvcc
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -18,8 +18,9 @@ PLANTED = {
     "e": ({"waits": True}, "blocking_sync"),
     "f": ({"activation_us": 600}, "kernel"),
 }
+# One process for all the jobs, which is quicker than Snakemake's one a job.
+MEASURE = "import sys, support.project as p; p.InProcess(sys.argv[1]).measure(sys.argv[2], 'manifest')"
 STUDY = {
-    "name": "demo",
     "command": ["sh", "-c", 'cp "$0-$GPUWHY_MODE.json" "$GPUWHY_REPORT"', "{name}"],
     "gate": {"compare": "harness"},
     "time": {"measure": "request.latency_ns"},
@@ -53,8 +54,9 @@ def finished(tmp_path_factory, ncu_sample):
             project.write(f"{name}-{mode}.json", json.dumps(report))
     project.use_synthetic_gpu(trace)
     project.env["SYNTHETIC_PROFILE"] = str(ncu_sample)
-    project.write("study.yaml", json.dumps(STUDY | {"variants": variants}))
-    project.run("--cores", "2")
+    study = "".join(f"{key}: {json.dumps(value)}\n" for key, value in (STUDY | {"variants": variants}).items())
+    project.env["PYTHONPATH"] += f":{bundled.ROOT / 'tests'}"
+    project.python("-c", MEASURE, project.folder, study)
     return project
 
 
@@ -84,4 +86,5 @@ def test_the_report_opens_with_each_cause_and_finds_the_repeated_gap(finished):
     causes = re.findall(r"^\| `\w` \| median [^|]*\| \*\*(.*?)\*\*", text.partition("\n## ")[0], re.MULTILINE)
     assert causes == ["Queueing", "Host work", "Pageable copies", "Synchronisation", "The kernel"]
     assert re.search(r"A gap of 1\.8\d? ms repeats 6 times, before `decode`", text)
+    assert """`sh -c 'cp "$0-$GPUWHY_MODE.json" "$GPUWHY_REPORT"' c`""" in text
     finished.gpuwhy("verify", finished.results)
