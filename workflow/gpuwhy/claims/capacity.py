@@ -10,7 +10,7 @@ from gpuwhy.claims import requests
 from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.verdicts import Verdict
 from gpuwhy.formats.request_events import Request
-from gpuwhy.statistics.intervals import paired_ratio
+from gpuwhy.statistics.intervals import Ratio, paired_ratio
 from gpuwhy.study.requests import TIMES, Capacity, Objective
 from gpuwhy.units import duration, number
 
@@ -73,9 +73,9 @@ def judge(claim: Capacity, facts: Facts, loads: Sequence[float]) -> Found:
     within = list(takewhile(lambda point: point.processes_within == point.processes, sweep))
     missed = list(takewhile(lambda point: not point.processes_within, reversed(sweep)))
     best, missed_from = within[-1] if within else None, missed[-1].load if missed else None
-    rate = best and paired_ratio(best.process_met_per_s, [1] * best.processes)
+    rate = paired_ratio(best.process_met_per_s, [1] * best.processes) if best else None
     verdict: Verdict
-    verdict, reasons = ("inconclusive", untold) if untold else _decide(claim, facts, sweep, best, missed_from)
+    verdict, reasons = ("inconclusive", untold) if untold else _decide(claim, facts, sweep, best, rate, missed_from)
     return Found(
         id=claim.id,
         verdict=verdict,
@@ -157,7 +157,12 @@ def _point(load: float, runs: Sequence[Sequence[Request]], objective: Objective)
 
 
 def _decide(
-    claim: Capacity, facts: Facts, sweep: Sequence[Point], best: Point | None, missed_from: float | None
+    claim: Capacity,
+    facts: Facts,
+    sweep: Sequence[Point],
+    best: Point | None,
+    rate: Ratio | None,
+    missed_from: float | None,
 ) -> tuple[Verdict, list[str]]:
     least = f"{claim.at_least:g} requests a second"
     fewest, needed = min(point.offered for point in sweep), times.least_count(claim.objective.share)
@@ -168,9 +173,8 @@ def _decide(
             f"From the load {missed_from:g} up, no process meets the objective; the claim needs {least}."
         ]
     lacking += [f"{claim.variant} has no gate; give it one."] * (facts.gate["status"] == "none")
-    if best is None:
+    if best is None or rate is None:
         return "inconclusive", [*lacking, "The lowest load already misses the objective; sweep lower loads."]
-    rate = paired_ratio(best.process_met_per_s, [1] * best.processes)
     if rate.low < claim.at_least:
         higher = next((f"up to {point.load:g}" for point in sweep if point.load > best.load), "and above")
         remedy = "raise `timing.processes`" if rate.value > claim.at_least else f"sweep from {best.load:g} {higher}"
