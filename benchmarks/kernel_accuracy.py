@@ -21,16 +21,16 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from gpuwhy import files
 from gpuwhy.analysis.kernel.diagnosis import diagnose, to_json
-from gpuwhy.claims.facts import EXPLANATION
+from gpuwhy.analysis.kernel.rules.rule import Rule
+from gpuwhy.claims.facts import EXPLANATION, Json
 from gpuwhy.formats import any_profile, ncu_rep
 from gpuwhy.formats.profile import Launch
-from gpuwhy.pipeline import job
 from gpuwhy.pipeline.workflow import plan_study
 from gpuwhy.toolchain import tools
+from in_process import run_through
 
 STUDIES = ("coalescing", "bank-conflicts", "double-precision", "occupancy", "vector-loads", "spills", "matrix-units")
 SAMPLES = {
@@ -40,7 +40,6 @@ SAMPLES = {
 }
 PAIRS = Path(__file__).parent / "kernel-pairs"
 SETS = ("development", "unseen")
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -61,15 +60,9 @@ def _row(name: str, cause: str, measured: float, kernel: Json, whole: float = 1,
 
 
 def replay(study: str, results: Path, through: str = "claims") -> Path:
-    """Run a recorded study's jobs in this process, which is quicker than Snakemake's one process a job."""
     plan, _ = plan_study({"study": study, "results": results, "evidence": "recorded"})
-    last = plan.at(through)
     with contextlib.redirect_stderr(io.StringIO()):
-        for each in plan.with_needs(plan.claims.needs):
-            job.run(plan, each)
-        for each in (*plan.add_profiles(), *(j for j in plan.with_needs(last) if not plan.path(j).exists())):
-            if not plan.path(each).exists():
-                job.run(plan, each)
+        run_through(plan, through)
     return plan.results
 
 
@@ -82,15 +75,15 @@ def of_study(results: Path) -> Iterator[Row]:
         yield _row(f"{results.name}: {claim['id']}", claim["cause"], *arguments)
 
 
-def _diagnosed(launch: Launch) -> Json:
-    kernel: Json = to_json([diagnose(launch)])["kernels"][0]
+def diagnosed(launch: Launch, rules: Sequence[Rule] = ()) -> Json:
+    kernel: Json = to_json([diagnose(launch, rules)])["kernels"][0]
     return kernel
 
 
 def of_samples() -> Iterator[Row]:
     samples = next(home / "extras/samples" for home in tools.nsight_compute_homes() if (home / "extras").is_dir())
     for cause, (folder, *names) in SAMPLES.items():
-        slow, fixed = (_diagnosed(any_profile.read(samples / folder / f"{name}.ncu-rep")[0]) for name in names)
+        slow, fixed = (diagnosed(any_profile.read(samples / folder / f"{name}.ncu-rep")[0]) for name in names)
         yield _row(f"sample: {names[0]}", cause, 1 - fixed["duration_ns"] / slow["duration_ns"], slow)
 
 
@@ -102,7 +95,7 @@ def pairs(name: str) -> list[tuple[Json, Launch]]:
 def of_pairs(name: str) -> Iterator[Row]:
     for pair, launch in pairs(name):
         yield _row(
-            launch.name.removesuffix("_slow"), pair["cause"], 1 - pair["fixed_us"] / pair["slow_us"], _diagnosed(launch)
+            launch.name.removesuffix("_slow"), pair["cause"], 1 - pair["fixed_us"] / pair["slow_us"], diagnosed(launch)
         )
 
 

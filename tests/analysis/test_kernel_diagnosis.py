@@ -16,8 +16,8 @@ from gpuwhy.formats.profile import Launch
 from gpuwhy.report import kernel_text
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernel_accuracy import SETS, STUDIES, pairs
-from support.profiles import changed, diagnosed, launch, recorded
+from kernel_accuracy import SETS, STUDIES, diagnosed, pairs
+from support.profiles import changed, launch, recorded
 
 ELEMENTS = 24 << 20  # of scale.cu and of transpose.cu
 

@@ -5,7 +5,8 @@ import pytest
 from gpuwhy import bundled
 from gpuwhy.analysis.kernel import own_rules
 from gpuwhy.errors import GpuwhyError
-from support.profiles import diagnosed, launch
+from kernel_accuracy import diagnosed
+from support.profiles import launch
 
 HEAD = "from gpuwhy.analysis.kernel.rules.rule import Found, Share\nNEEDS, FIX = [], 'Mend it.'\n"
 

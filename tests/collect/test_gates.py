@@ -3,18 +3,16 @@
 import json
 
 import pytest
-from gpuwhy.pipeline import job, workflow
+from gpuwhy.pipeline import workflow
+from in_process import run_through
 from support.project import Project
 
 
 def run(project, study, stage="gate"):
-    """Run a stage and what it needs in this process, which is quicker than through Snakemake."""
     project.write("study.yaml", "name: demo\ndevice: cpu\ntiming: {processes: 2, repetitions: 2}\n" + study)
     config = {"study": project.folder / "study.yaml", "results": project.folder / "results", "evidence": "auto"}
     plan, _ = workflow.plan_study(config)
-    for each in plan.with_needs(plan.at(stage)):
-        if not plan.path(each).exists():
-            job.run(plan, each)
+    run_through(plan, stage)
     if stage == "claims":
         return project.json("claims.json")
     folders = [plan.path(each).parent / json.loads(plan.path(each).read_text())["attempt"] for each in plan.at("gate")]

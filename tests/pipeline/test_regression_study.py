@@ -55,7 +55,7 @@ def finished(tmp_path_factory, ncu_sample):
     project.use_synthetic_gpu(trace)
     project.env["SYNTHETIC_PROFILE"] = str(ncu_sample)
     study = "".join(f"{key}: {json.dumps(value)}\n" for key, value in (STUDY | {"variants": variants}).items())
-    project.env["PYTHONPATH"] += f":{bundled.ROOT / 'tests'}"
+    project.env["PYTHONPATH"] += f":{bundled.ROOT / 'tests'}:{bundled.ROOT / 'benchmarks'}"
     project.python("-c", MEASURE, project.folder, study)
     return project
 

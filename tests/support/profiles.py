@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cache
 
 from gpuwhy import bundled
-from gpuwhy.analysis.kernel.diagnosis import diagnose, to_json
 from gpuwhy.audit import tarball
 from gpuwhy.formats import ncu_rep
 
@@ -29,7 +28,3 @@ def launch(study, variant):
 def changed(launch, values):
     """A synthetic launch: a real one with some metrics replaced, or removed by None."""
     return replace(launch, metrics={k: v for k, v in {**launch.metrics, **values}.items() if v is not None})
-
-
-def diagnosed(launch, rules=()):
-    return to_json([diagnose(launch, rules)])["kernels"][0]

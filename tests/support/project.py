@@ -8,7 +8,8 @@ from pathlib import Path
 from textwrap import dedent
 
 from gpuwhy import bundled
-from gpuwhy.pipeline import job, workflow
+from gpuwhy.pipeline import workflow
+from in_process import run_through
 
 SHARED_TRACES = bundled.ROOT.parent / "shared" / "traces"
 
@@ -92,16 +93,7 @@ class InProcess(Project):
         self.write("study.yaml", "name: demo\n" + study)
         config = {"study": self.folder / "study.yaml", "results": self.folder / "results", "evidence": "live"}
         self.plan, _ = workflow.plan_study(config)
-        if stage in ("profile", "claims", "report", "manifest"):
-            self._finish("select")
-            self.plan.add_profiles()
-            self._finish("explain")
-        self._finish(stage)
-
-    def _finish(self, stage):
-        for each in self.plan.with_needs(self.plan.at(stage)):
-            if not self.plan.path(each).exists():
-                job.run(self.plan, each)
+        run_through(self.plan, stage)
 
     def evidence(self, pattern):
         return [self.json(path) for path in sorted(self.results.glob(f"live/{pattern}"))]
