@@ -1,47 +1,84 @@
-"""Run under the sampler by overhead.py: steps of one workload, in phases that alternate with and without sampling."""
+"""Run under the sampler by overhead.py: steps of one workload, in phases that alternate with and without sampling.
+
+It prints its start-up time, and then each phase, as lines of JSON, so that it holds nothing that grows.
+"""
 
 import ctypes
 import json
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
+import psutil
 import torch
 
-PHASE_S = 0.25
+# Windows are half a minute or so apart, and only the sampled phases count toward that.
+PLAIN_S, SAMPLED_S, ALWAYS_S = 0.04, 0.3, 0.6
+ALWAYS_PHASES = 6
+SETTLING_S = 5  # until then CUPTI stays attached, in case more modules are loaded
 
 
-def main(workload: str, windows: str, least_s: str) -> None:
-    start = time.perf_counter()
-    size, launches = (8192, 2) if workload == "gpu-bound" else (8, 400)
-    a = torch.ones(size, size, dtype=torch.bfloat16, device="cuda")
+def workload(name: str) -> Callable[[], None]:
+    size, launches, operation = (8192, 2, torch.mm) if name == "gpu-bound" else (256, 400, torch.add)
+    a = torch.randn(size, size, dtype=torch.bfloat16, device="cuda")
     out = torch.empty_like(a)
 
     def step() -> None:
         for _ in range(launches):
-            torch.mm(a, a, out=out) if workload == "gpu-bound" else torch.add(a, a, out=out)
+            operation(a, a, out=out)
         torch.cuda.synchronize()
 
-    step()
-    start_up_s, phases = time.perf_counter() - start, []
+    return step
+
+
+def alternate(step: Callable[[], None], sampler: ctypes.CDLL, windows: int, least_s: float) -> None:
+    """A window is wholly inside one phase, with its enabling and disabling. Sampling that stays on pays those once, so
+    there they are left out."""
+    windowed, process = os.environ["GPUWHY_SAMPLE_MODE"] == "windows", psutil.Process()
+    slices = Path(os.environ["GPUWHY_SAMPLE_FOLDER"], "slices")
+
+    def step_until(paused: bool, earliest: float = 0) -> int:
+        steps = 0
+        while time.perf_counter() < earliest or not sampler.gpuwhy_pause_sampling(paused):
+            step()
+            steps += 1
+        return steps
+
+    def phase(sampled: bool, length_s: float) -> int:
+        step_until(not sampled)
+        began = time.perf_counter()
+        steps = step_until(windowed or not sampled, began + length_s)
+        seconds = time.perf_counter() - began
+        written, free_bytes = len(list(slices.iterdir())), torch.cuda.mem_get_info()[0]
+        memory = {"resident_bytes": process.memory_info().rss, "gpu_free_bytes": free_bytes}
+        print(json.dumps({"steps": steps, "seconds": seconds, "slices": written, **memory}))
+        return written
+
+    step_until(True)
+    step_until(True, time.perf_counter() + SETTLING_S)
+    end = time.perf_counter() + least_s
+    seen = phase(False, PLAIN_S if windowed else ALWAYS_S / 4)
+    if not windowed:
+        for _ in range(ALWAYS_PHASES):
+            phase(True, ALWAYS_S)
+            phase(False, ALWAYS_S / 4)
+        return
+    # It ends on a window that does not count, so that each one that does is followed by its whole gap.
+    while not slices.with_name("warning.txt").exists():
+        phase(True, SAMPLED_S)
+        before, seen = seen, phase(False, PLAIN_S)
+        if seen > max(before, windows) and time.perf_counter() > end:
+            return
+
+
+def main(name: str, windows: str, least_s: str) -> None:
+    start = time.perf_counter()
+    (step := workload(name))()
+    print(json.dumps({"start_up_s": time.perf_counter() - start}))
     if library := os.environ.get("CUDA_INJECTION64_PATH"):
-        pause, slices = ctypes.CDLL(library).gpuwhy_pause_sampling, Path(os.environ["GPUWHY_SAMPLE_FOLDER"], "slices")
-        is_open = ctypes.CDLL(library).gpuwhy_is_window_open
-        windowed, end = os.environ["GPUWHY_SAMPLE_MODE"] == "windows", time.perf_counter() + float(least_s)
-        pause(1)
-        # The run ends as a window is about to count, so that each one that it holds is followed by its whole gap.
-        while (len(list(slices.iterdir())) <= int(windows)) if windowed else time.perf_counter() < end:
-            for sampled in (False, True):
-                began, steps = time.perf_counter(), 0
-                pause(not sampled)
-                while time.perf_counter() - began < PHASE_S or not steps or (windowed and is_open()):
-                    step()
-                    steps += 1
-                pause(1)
-                phases.append({"sampled": sampled, "steps": steps, "seconds": time.perf_counter() - began})
-        phases = phases[:-2] if windowed else phases
-    print(json.dumps({"start_up_s": start_up_s, "phases": phases}))
+        alternate(step, ctypes.CDLL(library), int(windows), float(least_s))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-// Drives the sampler's controller with a made-up clock: `controlled OVERHEAD CALLS_S LATER_CALLS_S WINDOWS`.
+// Drives the sampler's controller with a made-up clock: `controlled OVERHEAD CALLS_S LATER_CALLS_S WINDOWS LAUNCHES_A_SECOND`.
 #include <cstdio>
 #include <cstdlib>
 
@@ -11,6 +11,6 @@ int main(int, char** word) {
     const double calls = std::atof(word[2 * i < windows ? 2 : 3]);
     std::printf("%f %f\n", now, calls);
     now += calls + 0.5;
-    now += controller.next_gap_s(gpuwhy::Controller::cost_s(calls, 0.5), now);
+    now += controller.next_gap_s(gpuwhy::Controller::cost_s(calls, 0.5), now, std::atof(word[5]));
   }
 }

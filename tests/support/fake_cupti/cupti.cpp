@@ -1,6 +1,8 @@
 // A stand-in for libcupti, compiled against the real headers. Its samples are synthetic: those that emit() was given.
 // It aborts on a call that the real one forbids, or that would harm a program.
+#include <cupti_activity.h>
 #include <cupti_callbacks.h>
+#include <cupti_driver_cbid.h>
 #include <cupti_pcsampling.h>
 #include <cupti_version.h>
 #include <dlfcn.h>
@@ -12,7 +14,6 @@
 #include <cstring>
 #include <deque>
 #include <mutex>
-#include <set>
 #include <string>
 #include <thread>
 
@@ -30,9 +31,13 @@ constexpr uint32_t kFirstIndex = 7, kReasonCount = 9;  // each twice, and a coun
 
 std::recursive_mutex& mutex = *new std::recursive_mutex;
 std::deque<Pc>& pending = *new std::deque<Pc>;
-std::set<std::pair<int, int>>& followed = *new std::set<std::pair<int, int>>;
-CUpti_CallbackFunc callback;
-std::atomic<bool> capturing, enabled, started;
+constexpr CUpti_CallbackId kIds = 2048;
+std::atomic<bool> followed[CUPTI_CB_DOMAIN_SIZE][kIds];
+std::atomic<CUpti_CallbackFunc> callback;
+std::atomic<bool> capturing, enabled, started, attached, changing;
+std::atomic<int> launches;  // under way
+std::atomic<CUcontext> destroyed;
+thread_local bool ends_a_call;
 std::atomic<std::thread::id> ending;  // the thread that is destroying the context
 CUpti_PCSamplingData* configured;
 uint32_t period;
@@ -46,9 +51,17 @@ void require(bool holds, const char* what) {
   std::abort();
 }
 
+// The real one would deadlock.
+void change(int milliseconds) {
+  changing = true;
+  require(!launches, "a launch under way");
+  std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+  changing = false;
+}
+
 void take_time() {
   require(!capturing, "a call during a graph's capture");
-  std::this_thread::sleep_for(std::chrono::milliseconds(number("FAKE_CALL_MS")));
+  change(number("FAKE_CALL_MS"));
   require(!capturing, "a capture that began during a call");
   const std::thread::id destroyer = ending;
   require(destroyer == std::thread::id() || destroyer == std::this_thread::get_id(), "a call behind the driver's lock");
@@ -77,8 +90,20 @@ extern "C" {
 
 // For the stand-in program.
 void fake_event(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
-  if (followed.count({domain, id})) callback(nullptr, domain, id, data);
+  ends_a_call = domain == CUPTI_CB_DOMAIN_DRIVER_API &&
+                static_cast<const CUpti_CallbackData*>(data)->callbackSite == CUPTI_API_EXIT;
+  if (followed[domain][id]) callback.load()(nullptr, domain, id, data);
+  ends_a_call = false;
 }
+void fake_launch(int microseconds) {
+  ++launches;
+  require(!changing, "a launch during a call");
+  std::this_thread::sleep_for(std::chrono::microseconds(microseconds));
+  --launches;
+}
+void fake_destroyed(CUcontext context) { destroyed = context; }
+bool fake_is_attached() { return attached; }
+bool fake_follows_launches() { return followed[CUPTI_CB_DOMAIN_DRIVER_API][CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel]; }
 void fake_capturing(bool now) { capturing = now; }
 void fake_ending(bool now) { ending = now ? std::this_thread::get_id() : std::thread::id(); }
 void fake_end_range() { ++range; }
@@ -99,12 +124,25 @@ CUptiResult cuptiGetVersion(uint32_t* version) {
 }
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc function, void*) {
-  callback = function;
-  return static_cast<CUptiResult>(number("FAKE_SUBSCRIBE_ERROR"));
+  if (const int error = number("FAKE_SUBSCRIBE_ERROR")) return static_cast<CUptiResult>(error);
+  require(!attached.exchange(true), "a second subscriber");
+  return callback = function, CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiEnableCallback(uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
-  return followed.insert({domain, id}), CUPTI_SUCCESS;
+CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+  require(attached, "a subscriber that has gone");
+  return followed[domain][id] = on, CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableDomain(uint32_t on, CUpti_SubscriberHandle subscriber, CUpti_CallbackDomain domain) {
+  for (CUpti_CallbackId id = 0; id < kIds; ++id) cuptiEnableCallback(on, subscriber, domain, id);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiFinalize() {
+  require(attached && ends_a_call && !enabled && !capturing, "a bad moment to finalise");
+  for (auto& domain : followed) std::fill(std::begin(domain), std::end(domain), false);
+  return attached = false, CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiGetCubinCrc(CUpti_GetCubinCrcParams* crc) {
@@ -113,6 +151,7 @@ CUptiResult cuptiGetCubinCrc(CUpti_GetCubinCrcParams* crc) {
 
 CUptiResult cuptiPCSamplingEnable(CUpti_PCSamplingEnableParams* enable) {
   require(enable->size == CUpti_PCSamplingEnableParamsSize && enable->ctx && !enabled, "a bad enable");
+  require(attached && enable->ctx != destroyed, "a context that has gone");
   if (const int error = number("FAKE_ENABLE_ERROR")) return static_cast<CUptiResult>(error);
   if (enables++ < number("FAKE_BUSY_TIMES")) return CUPTI_ERROR_HARDWARE_BUSY;
   // The real one would search the loader's path, which seldom has its folder.
@@ -137,10 +176,12 @@ CUptiResult cuptiPCSamplingDisable(CUpti_PCSamplingDisableParams*) {
 
 CUptiResult cuptiPCSamplingStart(CUpti_PCSamplingStartParams*) {
   require(enabled && configured, "a start with no buffer");
+  change(1);
   return started = true, CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiPCSamplingStop(CUpti_PCSamplingStopParams*) {
+  change(1);
   const std::lock_guard<std::recursive_mutex> lock(mutex);
   return started = false, CUPTI_SUCCESS;
 }

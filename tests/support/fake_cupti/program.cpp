@@ -5,17 +5,24 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
 #include <iterator>
 #include <string>
+#include <thread>
+#include <vector>
 
 extern "C" {
 void fake_event(CUpti_CallbackDomain, CUpti_CallbackId, const void*);
 void fake_capturing(bool);
 void fake_ending(bool);
 void fake_end_range();
+void fake_launch(int);
+void fake_destroyed(CUcontext);
+bool fake_is_attached();
+bool fake_follows_launches();
 bool fake_is_enabled();
 bool fake_is_started();
 uint64_t fake_crc(const void*, size_t);
@@ -23,6 +30,7 @@ void fake_emit(uint64_t, uint32_t, char*, uint64_t, uint32_t, uint32_t);
 }
 
 uintptr_t context = 8;
+std::string cubin;
 
 void resource(CUpti_CallbackId id, void* descriptor = nullptr) {
   CUpti_ResourceData data{};
@@ -32,9 +40,10 @@ void resource(CUpti_CallbackId id, void* descriptor = nullptr) {
 }
 
 template <class Body>
-void call(CUpti_CallbackId id, Body body) {
+void call(CUpti_CallbackId id, const char* name, Body body) {
   CUresult result = CUDA_SUCCESS;
   CUpti_CallbackData data{};
+  data.functionName = name;
   data.functionReturnValue = &result;
   data.context = reinterpret_cast<CUcontext>(context);
   fake_event(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
@@ -43,7 +52,16 @@ void call(CUpti_CallbackId id, Body body) {
   fake_event(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
 }
 
+#define CALL(name, ...) call(CUPTI_DRIVER_TRACE_CBID_##name, #name, [&] { __VA_ARGS__; })
+
+void launch(int microseconds) {
+  CUpti_ModuleResourceData module{1, cubin.size(), cubin.data()};
+  CALL(cuLaunchKernel, resource(CUPTI_CBID_RESOURCE_MODULE_PROFILED, &module), fake_launch(microseconds));
+}
+
 int main(int, char** word) {
+  std::vector<std::thread> threads;
+  std::atomic<bool> launching;
   if (const char* library = std::getenv("CUDA_INJECTION64_PATH"))
     reinterpret_cast<int (*)()>(dlsym(dlopen(library, RTLD_NOW), "InitializeInjection"))();
   resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
@@ -53,35 +71,52 @@ int main(int, char** word) {
     const std::string step = *word;
     if (step == "load") {
       std::ifstream file(*++word, std::ios::binary);
-      std::string cubin(std::istreambuf_iterator<char>(file), {});
-      CUpti_ModuleResourceData module{0, cubin.size(), cubin.data()};
+      std::string copy = cubin.assign(std::istreambuf_iterator<char>(file), {});
+      CUpti_ModuleResourceData module{1, copy.size(), copy.data()};
       resource(CUPTI_CBID_RESOURCE_MODULE_LOADED, &module);
       crc = fake_crc(cubin.data(), cubin.size());
-      cubin.assign(cubin.size(), 'x');  // the driver's copy need not last
-    } else if (step == "emit") {        // symbol, name, first offset, instructions, reason, samples at each
+      copy.assign(copy.size(), 'x');  // the driver's copy need not last
+    } else if (step == "emit") {      // symbol, name, first offset, instructions, reason, samples at each
       const uint32_t symbol = number();
       char* name = *++word;
       const uint64_t offset = number(), instructions = number(), reason = number(), samples = number();
       for (uint64_t i = 0; i < instructions; ++i) fake_emit(crc, symbol, name, offset + 16 * i, reason, samples);
     } else if (step == "await-window" || step == "await-gap") {
       while (step == "await-window" ? !fake_is_started() : fake_is_enabled()) usleep(200);
+    } else if (step == "await-detached") {
+      while (fake_is_attached()) usleep(200);
+    } else if (step == "await-watched") {
+      while (!fake_follows_launches()) usleep(200);
+    } else if (step == "say-attached") {
+      std::puts(fake_is_attached() ? "attached" : "detached");
+    } else if (step == "launch") {  // until "join": threads, and each launch's microseconds
+      const int count = number(), microseconds = number();
+      for (launching = true; threads.size() < count;) {
+        threads.emplace_back([&, microseconds] {
+          while (launching) launch(microseconds);
+        });
+      }
+    } else if (step == "join") {
+      for (launching = false; !threads.empty(); threads.pop_back()) threads.back().join();
+    } else if (step == "launch-until-next") {  // this launch does not end before another thread's has
+      std::thread other([] { usleep(500'000), launch(0); });
+      CALL(cuLaunchKernel, other.join());
     } else if (step == "await-file") {
       for (++word; access(*word, F_OK);) usleep(1000);
     } else if (step == "sleep") {
       usleep(1000 * number());
-    } else if (step == "capture") {
-      const auto milliseconds = number();
-      call(CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCapture_v2, [] { fake_capturing(true); });
-      usleep(1000 * milliseconds);
-      call(CUPTI_DRIVER_TRACE_CBID_cuStreamEndCapture, [] { fake_capturing(false); });
+    } else if (step == "begin-capture") {
+      CALL(cuStreamBeginCapture_v2, fake_capturing(true));
+    } else if (step == "captured-launch") {
+      CALL(cuLaunchKernel, resource(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED));
+    } else if (step == "end-capture") {
+      CALL(cuStreamEndCapture, fake_capturing(false));
     } else if (step == "start" || step == "stop") {
-      call(step == "start" ? CUPTI_DRIVER_TRACE_CBID_cuProfilerStart : CUPTI_DRIVER_TRACE_CBID_cuProfilerStop, [] {});
+      step == "start" ? CALL(cuProfilerStart) : CALL(cuProfilerStop);
     } else if (step == "destroy") {
-      call(CUPTI_DRIVER_TRACE_CBID_cuCtxDestroy_v2, [] {
-        fake_ending(true);
-        resource(CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING);
-        fake_ending(false);
-      });
+      CALL(cuCtxDestroy_v2, fake_ending(true), resource(CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING));
+      fake_ending(false);
+      fake_destroyed(reinterpret_cast<CUcontext>(context));
       if (fake_is_enabled()) return 99;
     } else if (step == "create") {
       context += 8;

@@ -10,7 +10,9 @@ namespace gpuwhy {
 class Controller {
  public:
   // A program is taken to run this much slower inside a window. That can't be timed from outside its own work.
-  static constexpr double kSlowdownInWindow = 0.12;
+  static constexpr double kSlowdownInWindow = 0.25;
+  // Once CUPTI has sampled, each launch takes this much longer for as long as it stays attached.
+  static constexpr double kSecondsPerLaunch = 0.4e-6;
   // It aims below the target, so that chance does not carry a run past it.
   static constexpr double kAim = 0.9;
   static constexpr double kFirstGapSeconds = 2;
@@ -22,14 +24,17 @@ class Controller {
   // `calls_s` is the time in CUPTI's calls for one window. The program is taken to stand still for all of it.
   static double cost_s(double calls_s, double window_s) { return calls_s + kSlowdownInWindow * window_s; }
 
+  // Whether CUPTI may stay attached between windows: that must leave them half of the overhead.
+  bool affords(double launches_per_s) const { return launches_per_s * kSecondsPerLaunch <= overhead_ / 2; }
+
   // The wait that pays for the windows so far, with `elapsed_s` on the clock. Its length is random, so that windows
   // can't fall in step with the program. What one wait leaves over or short, the next one makes up.
-  double next_gap_s(double cost_s, double elapsed_s) {
-    const double paid_at_s = std::max(paid_at_s_, elapsed_s - cost_s / overhead_);  // a long lull earns no burst
-    paid_at_s_ = paid_at_s + cost_s / overhead_;
+  double next_gap_s(double cost_s, double elapsed_s, double attached_launches_per_s) {
+    const double price_s = cost_s / std::max(overhead_ - attached_launches_per_s * kSecondsPerLaunch, overhead_ / 2);
+    paid_at_s_ = std::max(paid_at_s_, elapsed_s - price_s) + price_s;  // a long lull earns no burst
     std::uniform_real_distribution<double> either_way(-0.5, 0.5);
     const double owed_s = paid_at_s_ - elapsed_s;
-    return std::max(owed_s + either_way(chance_) * std::min(owed_s, cost_s / overhead_), 0.0);
+    return std::max(owed_s + either_way(chance_) * std::min(owed_s, price_s), 0.0);
   }
 
  private:

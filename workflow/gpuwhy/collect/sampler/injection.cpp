@@ -1,8 +1,6 @@
 // What the CUDA driver loads, through CUDA_INJECTION64_PATH. No exception may leave it, and it never ends the program.
-#include <cupti_callbacks.h>
-#include <cupti_driver_cbid.h>
-
 #include <cstdlib>
+#include <cstring>
 
 #include "sampler.hpp"
 
@@ -10,6 +8,7 @@
 
 namespace {
 
+using gpuwhy::is_among;
 using gpuwhy::Sampler;
 
 Sampler* sampler = nullptr;  // never freed: its thread may outlive the static objects
@@ -38,74 +37,71 @@ gpuwhy::Settings settings() {
           std::stoull(setting("MOST_BYTES"))};
 }
 
+thread_local const char* current_call = nullptr;
+
+void hold_cubin(const CUpti_ModuleResourceData& module) {
+  CUpti_GetCubinCrcParams crc{CUpti_GetCubinCrcParamsSize, module.cubinSize, module.pCubin, 0};
+  if (module.pCubin && cuptiGetCubinCrc(&crc) == CUPTI_SUCCESS)
+    sampler->store().hold_cubin(crc.cubinCrc, module.pCubin, module.cubinSize);
+}
+
 void on_resource(CUpti_CallbackId id, const CUpti_ResourceData& data) {
   if (id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED) sampler->context_created(data.context);
   if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) sampler->context_ending(data.context);
   if (id == CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING) sampler->module_unloading();
-  if (id != CUPTI_CBID_RESOURCE_MODULE_LOADED || !data.resourceDescriptor) return;
-  const auto& module = *static_cast<const CUpti_ModuleResourceData*>(data.resourceDescriptor);
-  CUpti_GetCubinCrcParams crc{CUpti_GetCubinCrcParamsSize, module.cubinSize, module.pCubin, 0};
-  if (cuptiGetCubinCrc(&crc) != CUPTI_SUCCESS) return;
-  sampler->store().hold_cubin(crc.cubinCrc, module.pCubin, module.cubinSize);
+  if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED && current_call) {
+    if (!std::strstr(current_call, "Graph") && !std::strstr(current_call, "Capture")) sampler->capture_seen();
+  }
+  const auto* module = static_cast<const CUpti_ModuleResourceData*>(data.resourceDescriptor);
+  if (id == CUPTI_CBID_RESOURCE_MODULE_LOADED && module) {
+    sampler->module_loaded();
+    hold_cubin(*module);
+  }
+  if (id == CUPTI_CBID_RESOURCE_MODULE_PROFILED && module && sampler->attachment().is_new(module->moduleId))
+    sampler->attachment().charging([&] { hold_cubin(*module); });
 }
 
-constexpr CUpti_CallbackId kBeginCapture[] = {
-    CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCapture,        CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCapture_ptsz,
-    CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCapture_v2,     CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCapture_v2_ptsz,
-#if CUDA_VERSION >= 12030
-    CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCaptureToGraph, CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCaptureToGraph_ptsz,
-#endif
-};
-constexpr CUpti_CallbackId kMayEndContext[] = {
-    CUPTI_DRIVER_TRACE_CBID_cuCtxDestroy_v2,           CUPTI_DRIVER_TRACE_CBID_cuDevicePrimaryCtxRelease,
-    CUPTI_DRIVER_TRACE_CBID_cuDevicePrimaryCtxReset,   CUPTI_DRIVER_TRACE_CBID_cuDevicePrimaryCtxRelease_v2,
-    CUPTI_DRIVER_TRACE_CBID_cuDevicePrimaryCtxReset_v2};
-constexpr CUpti_CallbackId kOtherCalls[] = {
-    CUPTI_DRIVER_TRACE_CBID_cuStreamEndCapture, CUPTI_DRIVER_TRACE_CBID_cuStreamEndCapture_ptsz,
-    CUPTI_DRIVER_TRACE_CBID_cuProfilerStart, CUPTI_DRIVER_TRACE_CBID_cuProfilerStop};
-constexpr CUpti_CallbackId kResources[] = {
-    CUPTI_CBID_RESOURCE_CONTEXT_CREATED, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING,
-    CUPTI_CBID_RESOURCE_MODULE_LOADED, CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING};
+// These launch nothing. One may wait for long, or be made by a library as it loads, with a lock that CUPTI needs.
+bool is_gated(const char* name) {
+  static constexpr const char* kFree[] = {"Synchronize", "Current", "cuCtxGet",  "cuDeviceGet", "cuDriver",
+                                          "cuGet",       "cuInit",  "cuLibrary", "cuModule"};
+  return std::none_of(std::begin(kFree), std::end(kFree), [&](const char* part) { return std::strstr(name, part); });
+}
 
-void on_call(CUpti_CallbackId id, const CUpti_CallbackData& data) {
-  const bool enters = data.callbackSite == CUPTI_API_ENTER;
-  const auto is_among = [&](const auto& ids) { return std::count(std::begin(ids), std::end(ids), id); };
-  if (id == CUPTI_DRIVER_TRACE_CBID_cuProfilerStart || id == CUPTI_DRIVER_TRACE_CBID_cuProfilerStop) {
-    if (enters) sampler->set_in_range(id == CUPTI_DRIVER_TRACE_CBID_cuProfilerStart, data.context);
-  } else if (is_among(kMayEndContext)) {
-    enters ? sampler->hold() : sampler->release();
-  } else if (!is_among(kBeginCapture)) {
-    if (!enters) sampler->capture_ended();
-  } else if (enters) {
-    sampler->capture_beginning();
-  } else if (*static_cast<const CUresult*>(data.functionReturnValue) != CUDA_SUCCESS) {
+// A thread waits for the sampler before it counts as inside the gate, where the sampler would wait for it.
+void on_entry(CUpti_CallbackId id, const CUpti_CallbackData& data) {
+  const char* name = current_call = data.functionName;
+  if (is_among(id, gpuwhy::kRange)) sampler->set_in_range(id == CUPTI_DRIVER_TRACE_CBID_cuProfilerStart, data.context);
+  if (is_among(id, gpuwhy::kMayEndContext)) sampler->hold();
+  if (is_among(id, gpuwhy::kBeginCapture)) sampler->capture_beginning();
+  if (std::strstr(name, "Launch")) sampler->launching(data.context, std::strstr(name, "Graph"));
+  if (is_gated(name)) sampler->gate().enter();
+}
+
+void on_return(CUpti_CallbackId id, const CUpti_CallbackData& data) {
+  current_call = nullptr;
+  if (is_gated(data.functionName)) sampler->gate().leave();
+  if (is_among(id, gpuwhy::kMayEndContext)) sampler->release();
+  if (is_among(id, gpuwhy::kEndCapture) ||
+      (is_among(id, gpuwhy::kBeginCapture) && *static_cast<const CUresult*>(data.functionReturnValue) != CUDA_SUCCESS))
     sampler->capture_ended();
-  }
 }
 
 void CUPTIAPI on_event(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
-  if (!is_sampling()) return;
+  if (!sampler || getpid() != owner || Sampler::is_stepping_here()) return;
   const int error_before = errno;
-  try {
-    if (domain == CUPTI_CB_DOMAIN_RESOURCE) on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
-    if (domain == CUPTI_CB_DOMAIN_DRIVER_API) on_call(id, *static_cast<const CUpti_CallbackData*>(data));
-  } catch (const std::exception&) {  // out of memory: this one event goes unseen
-  }
+  const auto* call = domain == CUPTI_CB_DOMAIN_DRIVER_API ? static_cast<const CUpti_CallbackData*>(data) : nullptr;
+  const bool returns = call && call->callbackSite == CUPTI_API_EXIT;
+  if (call && is_among(id, gpuwhy::kBeginCapture)) sampler->attachment().stay_for_good();
+  sampler->attachment().pass(returns, [&] {
+    if (sampler->has_ended()) return;
+    try {
+      if (call) returns ? on_return(id, *call) : on_entry(id, *call);
+      if (domain == CUPTI_CB_DOMAIN_RESOURCE) on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
+    } catch (const std::exception&) {  // out of memory: this one event goes unseen
+    }
+  });
   errno = error_before;
-}
-
-// No launch is followed, so that between windows a launch costs next to nothing more.
-void subscribe() {
-  CUpti_SubscriberHandle subscriber;
-  gpuwhy::check(cuptiSubscribe(&subscriber, on_event, nullptr), "cuptiSubscribe");
-  const auto follow = [&](CUpti_CallbackDomain domain, const auto& ids) {
-    for (CUpti_CallbackId id : ids)
-      gpuwhy::check(cuptiEnableCallback(1, subscriber, domain, id), "cuptiEnableCallback");
-  };
-  follow(CUPTI_CB_DOMAIN_RESOURCE, kResources);
-  follow(CUPTI_CB_DOMAIN_DRIVER_API, kBeginCapture);
-  follow(CUPTI_CB_DOMAIN_DRIVER_API, kMayEndContext);
-  follow(CUPTI_CB_DOMAIN_DRIVER_API, kOtherCalls);
 }
 
 void close_at_exit() {
@@ -121,10 +117,9 @@ GPUWHY_EXPORT int InitializeInjection() {
   if (sampler && getpid() == owner) return 1;
   try {
     sampler = nullptr;
-    sampler = new Sampler(settings(), close_at_exit);
+    sampler = new Sampler(settings(), on_event, close_at_exit);
     owner = getpid();
     gpuwhy::prepare_cupti();
-    subscribe();
     sampler->start();
     close_at_exit();
   } catch (const std::exception& error) {
@@ -137,9 +132,5 @@ GPUWHY_EXPORT int InitializeInjection() {
   return 1;
 }
 
-// These two are for benchmarks/sampling/, which alternates phases with and without the sampler in one process.
-GPUWHY_EXPORT void gpuwhy_pause_sampling(int paused) {
-  if (is_sampling()) sampler->set_paused(paused);
-}
-
-GPUWHY_EXPORT int gpuwhy_is_window_open() { return is_sampling() && sampler->is_window_open(); }
+// For benchmarks/sampling/, which alternates phases with and without the sampler in one process.
+GPUWHY_EXPORT int gpuwhy_pause_sampling(int paused) { return !is_sampling() || sampler->set_paused(paused); }

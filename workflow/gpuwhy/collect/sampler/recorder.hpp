@@ -7,19 +7,12 @@
 #include <list>
 #include <memory>
 
+#include "clock.hpp"
 #include "controller.hpp"
 #include "driver.hpp"
 #include "window.hpp"
 
 namespace gpuwhy {
-
-using Clock = std::chrono::steady_clock;
-
-inline double seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
-
-inline Clock::duration duration(double seconds) {
-  return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(std::min(seconds, 1e9)));
-}
 
 struct Slice {
   std::string name, head;  // its file's, and that file's text up to the sums
@@ -79,6 +72,9 @@ class Recorder {
     window_.reset();
     sums_.reset();
   }
+
+  // For time that the window took of the program outside these calls.
+  void charge(Clock::duration time) { calls_ += time; }
 
   // What the last window cost, or the attempt to open it.
   double take_cost_s() {
