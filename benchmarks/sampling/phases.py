@@ -17,7 +17,7 @@ import torch
 # Windows are half a minute or so apart, and only the sampled phases count toward that.
 PLAIN_S, SAMPLED_S, ALWAYS_S = 0.04, 0.3, 0.6
 ALWAYS_PHASES = 6
-SETTLING_S = 5  # until then CUPTI stays attached, in case more modules are loaded
+WARMING_S = 0.5
 
 
 def workload(name: str) -> Callable[[], None]:
@@ -56,8 +56,7 @@ def alternate(step: Callable[[], None], sampler: ctypes.CDLL, windows: int, leas
         print(json.dumps({"steps": steps, "seconds": seconds, "slices": written, **memory}))
         return written
 
-    step_until(True)
-    step_until(True, time.perf_counter() + SETTLING_S)
+    step_until(False, time.perf_counter() + WARMING_S)
     end = time.perf_counter() + least_s
     seen = phase(False, PLAIN_S if windowed else ALWAYS_S / 4)
     if not windowed:

@@ -33,4 +33,5 @@ int main(int count, char** word) {
   for (int i = 0; i < std::atoi(word[1]); ++i) threads.emplace_back(work, std::atof(word[2]));
   for (auto& thread : threads) thread.join();
   std::puts("every sum was right");
+  return cudaDeviceReset();
 }

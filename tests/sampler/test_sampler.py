@@ -136,7 +136,7 @@ def test_windows_are_weighted_by_the_share_sampled_and_a_killed_program_keeps_th
         program.kill()
     slices = list(samples.read_each(samples.slice_files(run.folder), []))[:3]
     assert all(abs(a.end_ns - b.start_ns) < 1e7 for a, b in pairwise(slices))
-    assert all(each.cost_ns >= 80e6 + 0.25 * each.sampled_ns for each in slices)  # an enable and a disable
+    assert all(each.cost_ns >= 80e6 + 0.3 * each.sampled_ns for each in slices)  # an enable and a disable
     weights = [(each.end_ns - each.start_ns) / each.sampled_ns for each in slices]
     assert weights[0] > 1.5
     assert stalls(capsys, run.folder, "--json")["cycles"] == pytest.approx(10 * 2**18 * sum(weights))
@@ -144,7 +144,7 @@ def test_windows_are_weighted_by_the_share_sampled_and_a_killed_program_keeps_th
 
 @pytest.mark.parametrize(
     ("overhead", "calls_s", "later_calls_s", "launches"),
-    [(0.01, 0.5, 0.5, 0), (0.01, 0.02, 2, 0), (0.05, 2, 0.02, 0), (0.01, 0.1, 0.1, 10_000)],
+    [(0.01, 0.5, 0.5, 0), (0.01, 0.02, 2, 0), (0.05, 2, 0.02, 0), (0.01, 0.1, 0.1, 2500)],
 )
 def test_the_controller_steers_to_the_overhead_whatever_the_calls_cost(
     built, overhead, calls_s, later_calls_s, launches
@@ -154,8 +154,8 @@ def test_the_controller_steers_to_the_overhead_whatever_the_calls_cost(
     printed = subprocess.check_output([program, *map(str, (overhead, calls_s, later_calls_s, 80, launches))], text=True)
     windows = [tuple(map(float, line.split())) for line in printed.splitlines()]
     for half in (windows[:40], windows[40:]):
-        cost_s = sum(calls + 0.25 * 0.5 for _, calls in half[5:-1])
-        assert 0.8 * overhead < cost_s / (half[-1][0] - half[5][0]) + launches * 0.4e-6 <= overhead
+        cost_s = sum(calls + 0.3 * 0.5 for _, calls in half[5:-1])
+        assert 0.8 * overhead < cost_s / (half[-1][0] - half[5][0]) + launches * 1.5e-6 <= overhead
         gaps = [b - a for (a, _), (b, _) in pairwise(half[5:])]
         assert statistics.stdev(gaps) > 0.2 * statistics.mean(gaps)
 
@@ -231,17 +231,17 @@ def test_no_window_opens_or_closes_while_another_thread_is_in_a_launch(run, mode
 
 
 def test_a_thread_that_a_call_under_way_waits_for_is_let_through_the_gate(run):
-    assert run("await-watched sleep 20 launch-until-next say done", "--window", "0.01") == ("done\n", [])
+    assert run("launch-until-next say done", "--window", "0.01") == ("done\n", [])
     assert not samples.slice_files(run.folder)
 
 
-# This launches over 500,000 times a second, and an overhead of 5% lets CUPTI stay up to 56,000.
+# This launches over 500,000 times a second, and an overhead of 5% lets CUPTI stay up to 15,000.
 OFTEN, BUSY = ("--overhead", "5%", "--window", "0.1"), "launch 1 0"
 
 
 @pytest.mark.parametrize(
     ("before", "state"),
-    [(BUSY, "detached"), ("launch 1 1000", "attached"), (f"begin-capture end-capture {BUSY}", "attached")],
+    [(BUSY, "detached"), ("launch 1 5000", "attached"), (f"begin-capture end-capture {BUSY}", "attached")],
 )
 def test_between_windows_cupti_leaves_a_program_that_launches_much_and_has_no_graphs(run, before, state):
     script = f"{before} await-window await-gap sleep 1000 say-attached join"
@@ -255,11 +255,22 @@ def test_a_context_and_a_module_that_came_while_cupti_was_detached_are_found(run
 
 
 def test_a_capture_that_began_while_cupti_was_detached_is_not_broken(run):
-    unseen = "begin-capture await-watched sleep 20 captured-launch sleep 3200 end-capture"
+    unseen = "begin-capture await-attached sleep 20 captured-launch sleep 3200 end-capture"
     script = (
         f"{BUSY} await-window await-detached join {unseen} {BUSY} await-window await-gap sleep 50 say-attached join"
     )
     assert run(script, *OFTEN) == ("attached\n", [])
+
+
+def test_a_module_that_is_loaded_between_windows_gets_its_samples(run, built):
+    script = f"await-window await-gap sleep 5 {built.load} await-window {built.emit('FMUL', FAR, 5)}"
+    assert run(script, "--overhead", "30%", "--window", "0.2") == ("", [])
+    assert folder.read(run.folder).stalls().samples == 5
+
+
+def test_counters_that_another_process_holds_are_not_started(run):
+    out, (said,) = run("start stop say done", "--mode", "range", FAKE_BUSY_TIMES="99")
+    assert out == "done\n" and "holds the GPU's counters" in said
 
 
 def test_cupti_leaves_when_sampling_has_failed(run):

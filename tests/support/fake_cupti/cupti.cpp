@@ -2,8 +2,8 @@
 // It aborts on a call that the real one forbids, or that would harm a program.
 #include <cupti_activity.h>
 #include <cupti_callbacks.h>
-#include <cupti_driver_cbid.h>
 #include <cupti_pcsampling.h>
+#include <cupti_profiler_target.h>
 #include <cupti_version.h>
 #include <dlfcn.h>
 
@@ -14,6 +14,7 @@
 #include <cstring>
 #include <deque>
 #include <mutex>
+#include <set>
 #include <string>
 #include <thread>
 
@@ -34,14 +35,17 @@ std::deque<Pc>& pending = *new std::deque<Pc>;
 constexpr CUpti_CallbackId kIds = 2048;
 std::atomic<bool> followed[CUPTI_CB_DOMAIN_SIZE][kIds];
 std::atomic<CUpti_CallbackFunc> callback;
-std::atomic<bool> capturing, enabled, started, attached, changing;
+std::atomic<bool> capturing, has_counters, started, attached, changing;
+std::set<CUcontext>& enabled = *new std::set<CUcontext>;
+std::atomic<bool> has_enabled, names_kernels;
 std::atomic<int> launches;  // under way
 std::atomic<CUcontext> destroyed;
 thread_local bool ends_a_call;
 std::atomic<std::thread::id> ending;  // the thread that is destroying the context
 CUpti_PCSamplingData* configured;
-uint32_t period;
-int range, enables;
+uint32_t period = 11;
+int range, questions;
+bool is_busy;
 
 int number(const char* name) { return std::getenv(name) ? std::atoi(std::getenv(name)) : 0; }
 
@@ -103,18 +107,19 @@ void fake_launch(int microseconds) {
 }
 void fake_destroyed(CUcontext context) { destroyed = context; }
 bool fake_is_attached() { return attached; }
-bool fake_follows_launches() { return followed[CUPTI_CB_DOMAIN_DRIVER_API][CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel]; }
 void fake_capturing(bool now) { capturing = now; }
 void fake_ending(bool now) { ending = now ? std::this_thread::get_id() : std::thread::id(); }
 void fake_end_range() { ++range; }
-bool fake_is_enabled() { return enabled; }
+bool fake_has_counters() { return has_counters; }
+bool fake_is_enabled(CUcontext context) { return enabled.count(context); }
+void fake_load() { names_kernels = !enabled.empty(); }
 bool fake_is_started() { return started; }
 uint64_t fake_crc(const void* cubin, size_t size) {
   return std::hash<std::string>()({static_cast<const char*>(cubin), size});
 }
 void fake_emit(uint64_t crc, uint32_t function, char* name, uint64_t offset, uint32_t reason, uint32_t samples) {
   const std::lock_guard<std::recursive_mutex> lock(mutex);
-  if (started) pending.push_back({crc, offset, function, reason, samples, name, range});
+  if (started && names_kernels) pending.push_back({crc, offset, function, reason, samples, name, range});
 }
 
 CUptiResult cuptiGetResultString(CUptiResult, const char** text) { return *text = "unknown", CUPTI_SUCCESS; }
@@ -130,8 +135,13 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc function,
 }
 
 CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
-  require(attached, "a subscriber that has gone");
-  return followed[domain][id] = on, CUPTI_SUCCESS;
+  require(on || domain != CUPTI_CB_DOMAIN_DRIVER_API, "a call that is no longer followed");
+  return attached ? (followed[domain][id] = on, CUPTI_SUCCESS) : CUPTI_ERROR_INVALID_PARAMETER;
+}
+
+CUptiResult cuptiGetCallbackState(uint32_t* on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain,
+                                  CUpti_CallbackId id) {
+  return *on = followed[domain][id], attached ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
 }
 
 CUptiResult cuptiEnableDomain(uint32_t on, CUpti_SubscriberHandle subscriber, CUpti_CallbackDomain domain) {
@@ -140,9 +150,18 @@ CUptiResult cuptiEnableDomain(uint32_t on, CUpti_SubscriberHandle subscriber, CU
 }
 
 CUptiResult cuptiFinalize() {
-  require(attached && ends_a_call && !enabled && !capturing, "a bad moment to finalise");
+  require(attached && ends_a_call && !has_counters && !capturing, "a bad moment to finalise");
   for (auto& domain : followed) std::fill(std::begin(domain), std::end(domain), false);
-  return attached = false, CUPTI_SUCCESS;
+  enabled.clear();
+  return attached = has_enabled = false, CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiProfilerInitialize(CUpti_Profiler_Initialize_Params*) { return CUPTI_SUCCESS; }
+
+CUptiResult cuptiProfilerGetCounterAvailability(CUpti_Profiler_GetCounterAvailability_Params* ask) {
+  if (!ask->pCounterAvailabilityImage) return ask->counterAvailabilityImageSize = 8, CUPTI_SUCCESS;
+  is_busy = questions++ < number("FAKE_BUSY_TIMES");
+  return is_busy ? CUPTI_ERROR_HARDWARE_BUSY : CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiGetCubinCrc(CUpti_GetCubinCrcParams* crc) {
@@ -150,20 +169,18 @@ CUptiResult cuptiGetCubinCrc(CUpti_GetCubinCrcParams* crc) {
 }
 
 CUptiResult cuptiPCSamplingEnable(CUpti_PCSamplingEnableParams* enable) {
-  require(enable->size == CUpti_PCSamplingEnableParamsSize && enable->ctx && !enabled, "a bad enable");
-  require(attached && enable->ctx != destroyed, "a context that has gone");
+  require(enable->size == CUpti_PCSamplingEnableParamsSize && !enabled.count(enable->ctx), "a bad enable");
+  require(attached && enable->ctx && enable->ctx != destroyed, "a context that has gone");
   if (const int error = number("FAKE_ENABLE_ERROR")) return static_cast<CUptiResult>(error);
-  if (enables++ < number("FAKE_BUSY_TIMES")) return CUPTI_ERROR_HARDWARE_BUSY;
   // The real one would search the loader's path, which seldom has its folder.
   if (!dlopen("libnvperf_host.so", RTLD_LAZY | RTLD_NOLOAD)) return CUPTI_ERROR_NOT_INITIALIZED;
-  take_time();
-  period = 11;
-  return enabled = true, CUPTI_SUCCESS;
+  if (!has_enabled.exchange(true)) names_kernels = true;  // only the first finds the modules that are there
+  return enabled.insert(enable->ctx), CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiPCSamplingDisable(CUpti_PCSamplingDisableParams*) {
-  require(enabled, "a disable with no enable");
-  take_time();
+CUptiResult cuptiPCSamplingDisable(CUpti_PCSamplingDisableParams* disable) {
+  require(enabled.erase(disable->ctx), "a disable with no enable");
+  if (has_counters) take_time();
   const std::lock_guard<std::recursive_mutex> lock(mutex);
   if (configured) {
     fill(*configured, [] { return true; });
@@ -171,12 +188,15 @@ CUptiResult cuptiPCSamplingDisable(CUpti_PCSamplingDisableParams*) {
   }
   pending.clear();
   configured = nullptr;
-  return enabled = started = false, CUPTI_SUCCESS;
+  period = 11;
+  return has_counters = started = false, CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiPCSamplingStart(CUpti_PCSamplingStartParams*) {
-  require(enabled && configured, "a start with no buffer");
-  change(1);
+CUptiResult cuptiPCSamplingStart(CUpti_PCSamplingStartParams* start) {
+  require(enabled.count(start->ctx) && configured, "a start with no buffer");
+  require(questions && !is_busy, "a start without the counters");
+  has_counters = true;
+  take_time();
   return started = true, CUPTI_SUCCESS;
 }
 
@@ -187,7 +207,7 @@ CUptiResult cuptiPCSamplingStop(CUpti_PCSamplingStopParams*) {
 }
 
 CUptiResult cuptiPCSamplingGetNumStallReasons(CUpti_PCSamplingGetNumStallReasonsParams* count) {
-  require(enabled, "a query before the enable");
+  require(enabled.count(count->ctx), "a query before the enable");
   return *count->numStallReasons = kReasonCount, CUPTI_SUCCESS;
 }
 
@@ -216,7 +236,7 @@ CUptiResult cuptiPCSamplingGetConfigurationAttribute(CUpti_PCSamplingConfigurati
 }
 
 CUptiResult cuptiPCSamplingGetData(CUpti_PCSamplingGetDataParams* get) {
-  require(enabled && get->pcSamplingData != configured, "a drain into the configured buffer");
+  require(enabled.count(get->ctx) && get->pcSamplingData != configured, "a drain into the configured buffer");
   const std::lock_guard<std::recursive_mutex> lock(mutex);
   auto& data = *static_cast<CUpti_PCSamplingData*>(get->pcSamplingData);
   const size_t undecoded = number("FAKE_UNDECODED");  // the last records, which only a disable waits for

@@ -22,8 +22,9 @@ void fake_end_range();
 void fake_launch(int);
 void fake_destroyed(CUcontext);
 bool fake_is_attached();
-bool fake_follows_launches();
-bool fake_is_enabled();
+void fake_load();
+bool fake_has_counters();
+bool fake_is_enabled(CUcontext);
 bool fake_is_started();
 uint64_t fake_crc(const void*, size_t);
 void fake_emit(uint64_t, uint32_t, char*, uint64_t, uint32_t, uint32_t);
@@ -73,6 +74,7 @@ int main(int, char** word) {
       std::ifstream file(*++word, std::ios::binary);
       std::string copy = cubin.assign(std::istreambuf_iterator<char>(file), {});
       CUpti_ModuleResourceData module{1, copy.size(), copy.data()};
+      fake_load();
       resource(CUPTI_CBID_RESOURCE_MODULE_LOADED, &module);
       crc = fake_crc(cubin.data(), cubin.size());
       copy.assign(copy.size(), 'x');  // the driver's copy need not last
@@ -82,11 +84,9 @@ int main(int, char** word) {
       const uint64_t offset = number(), instructions = number(), reason = number(), samples = number();
       for (uint64_t i = 0; i < instructions; ++i) fake_emit(crc, symbol, name, offset + 16 * i, reason, samples);
     } else if (step == "await-window" || step == "await-gap") {
-      while (step == "await-window" ? !fake_is_started() : fake_is_enabled()) usleep(200);
-    } else if (step == "await-detached") {
-      while (fake_is_attached()) usleep(200);
-    } else if (step == "await-watched") {
-      while (!fake_follows_launches()) usleep(200);
+      while (step == "await-window" ? !fake_is_started() : fake_has_counters()) usleep(200);
+    } else if (step == "await-detached" || step == "await-attached") {
+      while (fake_is_attached() != (step == "await-attached")) usleep(200);
     } else if (step == "say-attached") {
       std::puts(fake_is_attached() ? "attached" : "detached");
     } else if (step == "launch") {  // until "join": threads, and each launch's microseconds
@@ -99,7 +99,7 @@ int main(int, char** word) {
     } else if (step == "join") {
       for (launching = false; !threads.empty(); threads.pop_back()) threads.back().join();
     } else if (step == "launch-until-next") {  // this launch does not end before another thread's has
-      std::thread other([] { usleep(500'000), launch(0); });
+      std::thread other([] { usleep(3'500'000), launch(0); });
       CALL(cuLaunchKernel, other.join());
     } else if (step == "await-file") {
       for (++word; access(*word, F_OK);) usleep(1000);
@@ -117,7 +117,7 @@ int main(int, char** word) {
       CALL(cuCtxDestroy_v2, fake_ending(true), resource(CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING));
       fake_ending(false);
       fake_destroyed(reinterpret_cast<CUcontext>(context));
-      if (fake_is_enabled()) return 99;
+      if (fake_is_enabled(reinterpret_cast<CUcontext>(context))) return 99;
     } else if (step == "create") {
       context += 8;
       resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED);

@@ -9,7 +9,7 @@ from typing import Literal
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import samples
 from gpuwhy.formats.samples import Code, Function
-from gpuwhy.toolchain import binaries, cupti
+from gpuwhy.toolchain import binaries, cupti, turns
 
 INJECTION = "CUDA_INJECTION64_PATH"
 SOURCE = Path(__file__).with_name("sampler") / "injection.cpp"
@@ -34,6 +34,7 @@ def variables(folder: Path, settings: Settings) -> dict[str, str]:
     (folder / samples.WARNING).unlink(missing_ok=True)
     told = {
         "FOLDER": folder.absolute(),
+        "TURNS": turns.of_device("sampling"),
         "MODE": settings.mode,
         "OVERHEAD_PPM": max(round(settings.overhead * 1e6), 1),
         "WINDOW_US": round(settings.window_s * 1e6),

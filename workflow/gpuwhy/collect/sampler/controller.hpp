@@ -10,9 +10,9 @@ namespace gpuwhy {
 class Controller {
  public:
   // A program is taken to run this much slower inside a window. That can't be timed from outside its own work.
-  static constexpr double kSlowdownInWindow = 0.25;
-  // Once CUPTI has sampled, each launch takes this much longer for as long as it stays attached.
-  static constexpr double kSecondsPerLaunch = 0.4e-6;
+  static constexpr double kSlowdownInWindow = 0.3;
+  // Each launch is taken to be this much longer for as long as CUPTI is attached.
+  static constexpr double kSecondsPerLaunch = 1.5e-6;
   // It aims below the target, so that chance does not carry a run past it.
   static constexpr double kAim = 0.9;
   static constexpr double kFirstGapSeconds = 2;

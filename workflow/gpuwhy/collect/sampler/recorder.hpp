@@ -9,6 +9,7 @@
 
 #include "clock.hpp"
 #include "controller.hpp"
+#include "counters.hpp"
 #include "driver.hpp"
 #include "window.hpp"
 
@@ -35,15 +36,15 @@ class Recorder {
     const Charged charged{calls_};
     gpu_ = driver::current_gpu();
     contexts_ = contexts;
-    const bool tuned = tuned_ && gpu_.major < kFirstUntunedMajor;
-    try {
-      window_ = std::make_unique<Window>(context, tuned ? period_ : 0, serialised_);
-    } catch (const SettingsRefused&) {
-      if (!tuned) throw;
-      window_ = std::make_unique<Window>(context, 0, serialised_);
-      tuned_ = false;
-    }
+    const uint32_t period = tuned_ && gpu_.major < kFirstUntunedMajor ? period_ : 0;
     sums_ = std::make_unique<Sums>();
+    require_counters(context);
+    try {
+      window_ = std::make_unique<Window>(context, period, serialised_, configured_, taken_);
+    } catch (const SettingsRefused&) {
+      tuned_ = false;  // for the next try
+      throw;
+    }
     slice_from_ = Clock::now();
   }
 
@@ -53,24 +54,20 @@ class Recorder {
       window_->drain(*sums_);
     }
     if (seconds(Clock::now() - slice_from_) < slice_s_) return;
-    slices.push_back(cut(Clock::now()));
+    slices.push_back(cut(*window_, Clock::now()));
     sums_ = std::make_unique<Sums>();
     calls_ = {};
   }
 
+  // The window is gone afterwards, even where this throws.
   void close(std::list<Slice>& slices) {
     const auto stopped = Clock::now();
+    const auto window = std::move(window_);
     {
       const Charged charged{calls_};
-      window_->close(*sums_);
+      window->close(*sums_);
     }
-    slices.push_back(cut(stopped));
-    window_.reset();
-  }
-
-  void abandon() {
-    window_.reset();
-    sums_.reset();
+    slices.push_back(cut(*window, stopped));
   }
 
   // For time that the window took of the program outside these calls.
@@ -95,16 +92,16 @@ class Recorder {
   static std::string ns(Clock::duration time) { return std::to_string(std::chrono::nanoseconds(time).count()); }
 
   // A slice stands for all the time since the last one, of which it sampled a part.
-  Slice cut(Clock::time_point end) {
+  Slice cut(const Window& window, Clock::time_point end) {
     const auto to_wall = std::chrono::system_clock::now().time_since_epoch() - Clock::now().time_since_epoch();
     const auto sampled = end - slice_from_;
     const auto cost = duration(Controller::cost_s(seconds(calls_), seconds(sampled)));
     const std::string end_ns = ns(end.time_since_epoch() + to_wall), process = std::to_string(getpid());
     std::string reasons;
-    for (const std::string& name : window_->reasons()) reasons += (reasons.empty() ? "" : ", ") + quoted(name);
+    for (const std::string& name : window.reasons()) reasons += (reasons.empty() ? "" : ", ") + quoted(name);
     std::string head = "{\"schema_version\": 1, \"gpu\": " + quoted(gpu_.name) + ", \"process\": " + process +
                        ", \"contexts\": " + std::to_string(contexts_) +
-                       ", \"period\": " + std::to_string(window_->period()) + ",\n\"reasons\": [" + reasons +
+                       ", \"period\": " + std::to_string(window.period()) + ",\n\"reasons\": [" + reasons +
                        "],\n\"start_ns\": " + ns(covered_to_.time_since_epoch() + to_wall) + ", \"end_ns\": " + end_ns +
                        ", \"sampled_ns\": " + ns(sampled) + ", \"cost_ns\": " + ns(cost) + ",\n";
     sampled_ += sampled;
@@ -115,6 +112,7 @@ class Recorder {
   const uint32_t period_;
   const bool serialised_;
   const double slice_s_;
+  Buffer configured_, taken_;
   std::unique_ptr<Window> window_;
   std::unique_ptr<Sums> sums_;
   driver::Gpu gpu_;

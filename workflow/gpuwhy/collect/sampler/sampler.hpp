@@ -18,7 +18,7 @@ namespace gpuwhy {
 enum class Mode { kWindows, kAlways, kRange };  // kRange: from cudaProfilerStart to cudaProfilerStop
 
 struct Settings {
-  std::string folder;
+  std::string folder, turns;
   Mode mode;
   bool serialised;
   double overhead, window_s, slice_s;
@@ -68,13 +68,14 @@ class Sampler {
   void context_created(CUcontext context) {
     Lock lock(mutex_);
     if (!std::exchange(is_clock_running_, true)) {
-      born_ = paused_at_ = Clock::now();
+      born_ = paused_at_ = counted_from_ = Clock::now();
       open_at_ = born_ + duration(controller_.first_gap_s());
       recorder_.cover_from_now();
     }
-    add(context);
-    if (settings_.mode == Mode::kAlways && !in_use_)
-      step_here(lock, Step::kOpen, [&] { return !in_use_ && !has_left_ && contexts_.size() == 1 && wants_window(); });
+    step_here(lock, [&] {
+      if (failure_.empty()) enable(lock, context, false);
+      if (settings_.mode == Mode::kAlways && !has_left_ && contexts_.size() == 1 && wants_window()) open(lock, false);
+    });
   }
 
   // Around a call that may end a context. At its start the driver holds no lock, so a step under way can finish.
@@ -92,8 +93,13 @@ class Sampler {
 
   void context_ending(CUcontext context) {
     Lock lock(mutex_);
-    contexts_.erase(std::remove(contexts_.begin(), contexts_.end(), context), contexts_.end());
-    if (in_use_ == context) step_here(lock, Step::kClose, [&] { return in_use_ == context; });
+    if (found_ == context) found_ = nullptr;
+    if (!is_alive(context)) return;
+    contexts_.erase(std::find(contexts_.begin(), contexts_.end(), context));
+    step_here(lock, [&] {
+      if (in_use_ == context) close(lock, false);
+      step(lock, nullptr, [&] { disable_sampling(context); });
+    });
   }
 
   // Closing a window waits for the GPU, which would break a graph's capture in another thread.
@@ -118,28 +124,22 @@ class Sampler {
     changed_.notify_all();
   }
 
-  // Only those around a window are reported. Once CUPTI has left, they are how the contexts are found again.
+  // Once CUPTI has been away, this is how the contexts are found again.
   void launching(CUcontext context, bool graph) {
-    const Lock lock(mutex_);
+    Lock lock(mutex_);
     ++launches_;
     uses_graphs_ |= graph;
-    if (!has_left_ || !context || is_alive(context)) return;
-    if (contexts_.empty() && !is_busy_ && Clock::now() > ready_at_) {  // the window's random moment found no work
-      recorder_.cover_from_now();
-      ready_at_ = Clock::now() + duration(controller_.first_gap_s());
-    }
-    add(context);
-  }
-
-  void module_loaded() {
-    const Lock lock(mutex_);
-    settled_at_ = Clock::now() + kSettling;
+    const double counted_s = std::max(seconds(Clock::now() - counted_from_), kLeastCountedSeconds);
+    if (!controller_.affords(launches_ / counted_s) && !std::exchange(is_costly_, true)) changed_.notify_all();
+    if (!context || found_ || is_alive(context) || Clock::now() < retry_at_) return;
+    found_ = context;
+    await(lock, [&] { return found_ != context; });
   }
 
   // Another module may take the same addresses, so the samples so far are taken first.
   void module_unloading() {
     Lock lock(mutex_);
-    if (in_use_ && !is_busy_ && !captures_) step_here(lock, Step::kDrain, [&] { return in_use_ != nullptr; });
+    if (in_use_ && !is_busy_ && !captures_) step_here(lock, [&] { drain(lock, false); });
   }
 
   // A range is of the context that starts it.
@@ -156,14 +156,15 @@ class Sampler {
   bool set_paused(bool paused) {
     const Lock lock(mutex_);
     const auto now = Clock::now();
-    const bool rests = !in_use_ && !is_watching_ && is_idle() && !attachment_.is_leaving() && due(now) != Step::kLeave;
+    const bool rests = !in_use_ && !wants_window() && !wants_to_leave() && is_idle() && !attachment_.is_leaving() &&
+                       (is_away_ || !contexts_.empty());
     if (paused != paused_ && (!paused || rests || settings_.mode != Mode::kWindows)) {
       paused_ = paused;
       if (!paused && is_clock_running_) born_ += now - paused_at_, open_at_ += now - paused_at_;
       paused_at_ = now;
       changed_.notify_all();
     }
-    return paused ? rests : settings_.mode == Mode::kWindows || (in_use_ && !is_watching_);
+    return paused ? rests : settings_.mode == Mode::kWindows || (in_use_ && !is_busy_);
   }
 
   void exiting() {
@@ -174,19 +175,26 @@ class Sampler {
 
  private:
   using Lock = std::unique_lock<std::mutex>;
-  // kWatch comes before each kOpen and kClose behind the gate: from then, the gate knows of every call under way.
-  enum class Step { kNone, kWatch, kOpen, kDrain, kClose, kLeave };
-  static constexpr std::chrono::milliseconds kLead{100}, kDrainEvery{250};
-  // CUPTI does not leave a program that has loaded a module this lately, nor try this soon a gate that would not shut.
-  static constexpr std::chrono::seconds kSettling{5}, kRetry{60};
+  // A call that began before CUPTI came back is unknown to the gate, and is given this long to end.
+  static constexpr std::chrono::milliseconds kLead{100};
+  static constexpr std::chrono::milliseconds kDrainEvery{250};
+  static constexpr std::chrono::seconds kRetry{60};  // after the gate would not shut
+  static constexpr double kLeastCountedSeconds = 1;  // so that a short burst of launches does not send CUPTI away
   static constexpr int kMostFailures = 3;
 
   bool is_idle() const { return !is_busy_ && unwritten_.empty() && (failure_.empty() || in_use_); }
   bool is_alive(CUcontext context) const { return std::count(contexts_.begin(), contexts_.end(), context); }
 
-  void add(CUcontext context) {
-    if (!is_alive(context)) contexts_.push_back(context);
-    changed_.notify_all();
+  bool wants_to_leave() const {
+    return (settings_.mode == Mode::kWindows || paused_) && is_costly_ && !is_away_ && !uses_graphs_ && !is_exiting_;
+  }
+
+  bool wants_window() const {
+    if (is_exiting_ || (contexts_.empty() && !is_away_) || !failure_.empty()) return false;
+    if (settings_.mode == Mode::kWindows)
+      return in_use_ ? Clock::now() < close_at_ : !paused_ && Clock::now() >= open_at_;
+    if (settings_.mode == Mode::kRange) return !paused_ && in_range_;
+    return !paused_ && (!in_use_ || contexts_.size() == 1 || Clock::now() < close_at_);  // several take turns
   }
 
   template <class Condition>
@@ -195,133 +203,158 @@ class Sampler {
     changed_.wait_for(lock, kPatience, [&] { return ended_ || holds(); });
   }
 
-  template <class Condition>
-  void step_here(Lock& lock, Step step, Condition is_needed) {
+  template <class Steps>
+  void step_here(Lock& lock, Steps steps) {
     ++holds_;
     await(lock, [&] { return !is_busy_; });
-    if (!is_busy_ && is_needed()) take(lock, step, false);
+    if (!is_busy_) steps();
     --holds_;
     await(lock, [&] { return unwritten_.empty() && (failure_.empty() || in_use_); });
-  }
-
-  bool wants_window() const {
-    if (is_exiting_ || (contexts_.empty() && !is_away_) || !failure_.empty()) return false;
-    if (settings_.mode == Mode::kWindows)
-      return in_use_ ? Clock::now() < close_at_ : is_watching_ || (!paused_ && Clock::now() >= open_at_);
-    if (settings_.mode == Mode::kRange) return !paused_ && in_range_;
-    return !paused_ && (!in_use_ || contexts_.size() == 1 || Clock::now() < close_at_);  // several take turns
-  }
-
-  Step due(Clock::time_point now) const {
-    if (is_busy_ || (!is_away_ && (holds_ || (captures_ && !is_exiting_)))) return Step::kNone;
-    if ((in_use_ != nullptr) != wants_window() && now >= ready_at_)
-      return !is_watching_ ? Step::kWatch : in_use_ ? Step::kClose : Step::kOpen;
-    if (in_use_) return now >= drain_at_ ? Step::kDrain : Step::kNone;
-    const bool may_leave = !is_away_ && !is_watching_ && !is_exiting_ && !uses_graphs_ && now >= settled_at_;
-    return may_leave && wants_to_leave_ ? Step::kLeave : Step::kNone;
   }
 
   void run() {
     Lock lock(mutex_);
     while (failure_.empty() || in_use_ || !unwritten_.empty()) {
       const auto now = Clock::now();
-      if (!unwritten_.empty()) {
-        write_oldest(lock);
-      } else if (const Step step = due(now); step != Step::kNone) {
-        take(lock, step, true);
-      } else {
-        auto next = now + std::chrono::hours(1);
-        for (const auto moment : {open_at_, close_at_, drain_at_, ready_at_, settled_at_}) {
-          if (moment > now) next = std::min(next, moment);
-        }
-        changed_.wait_until(lock, next);
+      if (take_what_is_due(lock, now)) continue;
+      auto next = now + std::chrono::hours(1);
+      for (const auto moment : {open_at_, close_at_, drain_at_, ready_at_, retry_at_}) {
+        if (moment > now) next = std::min(next, moment);
       }
+      changed_.wait_until(lock, next);
     }
     give_up(failure_);
     changed_.notify_all();
-    const bool leaves = !uses_graphs_ && !is_away_, was_watching = is_watching_;
     lock.unlock();
-    if (was_watching) attachment_.follow_every_call(false);
-    if (leaves) attachment_.leave();
+    attachment_.leave();
   }
 
-  // The lock is released while CUPTI is called.
-  void take(Lock& lock, Step step, bool on_own_thread) {
-    const bool returns = step == Step::kWatch && std::exchange(is_away_, false);
-    if (returns) contexts_.clear(), captures_ = holds_ = 0;  // what was known may no longer hold
-    if (step == Step::kLeave) is_away_ = has_left_ = true;
-    const size_t contexts = is_alive(range_context_) ? 1 : contexts_.size();
-    if (step == Step::kOpen) in_use_ = is_alive(range_context_) ? range_context_ : contexts_[turns_++ % contexts];
-    if (step == Step::kWatch) launches_ = 0, watched_at_ = Clock::now();
-    const double launches_per_s = launches_ / std::max(seconds(Clock::now() - watched_at_), seconds(kLead));
-    const bool changes = step == Step::kOpen || step == Step::kClose, was_watching = is_watching_;
-    is_busy_ = is_stepping_here_ = true;
-    std::list<Slice> slices;
-    std::string failure;
-    bool is_shut_out = false;
-    lock.unlock();
+  bool take_what_is_due(Lock& lock, Clock::time_point now) {
+    if (!unwritten_.empty()) return write_oldest(lock), true;
+    if (is_away_) return wants_window() && (come_back(lock), true);
+    if (is_busy_ || holds_) return false;
+    if (found_) return enable_found(lock), true;
+    if (captures_ && !is_exiting_) return false;
+    if ((in_use_ != nullptr) != wants_window() && now >= std::max(ready_at_, retry_at_))
+      return in_use_ ? close(lock, true) : open(lock, true), true;
+    if (in_use_) return now >= drain_at_ && (drain(lock, true), true);
+    if (!wants_to_leave() || wants_window()) return false;
+    is_away_ = has_left_ = true;
+    step(lock, nullptr, [&] { attachment_.leave(); });
+    return true;
+  }
 
+  // The lock is released while CUPTI is called. Whether that went with no error.
+  template <class Work>
+  bool step(Lock& lock, CUcontext current, Work work) {
+    is_busy_ = is_stepping_here_ = true;
+    lock.unlock();
+    std::string error, failure;
     try {
-      const driver::Current current(on_own_thread || step == Step::kOpen ? in_use_ : nullptr);  // not a dying one
-      if (step == Step::kWatch) watch(returns);
-      if (step == Step::kLeave) attachment_.leave();
-      if (step == Step::kDrain) recorder_.drain(slices);
-      is_shut_out = changes && on_own_thread && !shut_gate(step == Step::kClose);
-      if (changes && !is_shut_out) step == Step::kOpen ? open(contexts) : recorder_.close(slices);
-      if (!slices.empty()) failures_ = 0;
-    } catch (const std::exception& error) {
-      const auto* cupti = dynamic_cast<const CuptiError*>(&error);
-      if (!cupti || cupti->is_lasting() || step == Step::kWatch || ++failures_ == kMostFailures) failure = error.what();
-      if (changes) recorder_.abandon();  // any other step has no gate to disable behind
+      const driver::Current pushed(current);
+      work();
+    } catch (const std::exception& thrown) {
+      const auto* cupti = dynamic_cast<const CuptiError*>(&thrown);
+      error = thrown.what();
+      if (!cupti || cupti->is_lasting() || ++failures_ >= kMostFailures || attachment_.is_lost()) failure = error;
     }
     gate_.open();
-    const bool stays = step == Step::kDrain || (recorder_.is_open() && settings_.mode == Mode::kWindows);
-    if (was_watching && !stays) attachment_.follow_every_call(false);
-
     lock.lock();
-    const auto now = Clock::now();
-    is_watching_ = step == Step::kWatch || (was_watching && stays);
-    if (step == Step::kWatch || is_shut_out) ready_at_ = now + (is_shut_out ? kRetry : kLead);
-    if (step == Step::kOpen) close_at_ = now + duration(window_s());
-    if (changes && !recorder_.is_open()) schedule(now, launches_per_s);
-    drain_at_ = now + kDrainEvery;
-    unwritten_.splice(unwritten_.end(), slices);
+    if (!cut_.empty()) failures_ = 0;
+    unwritten_.splice(unwritten_.end(), cut_);
     if (failure_.empty()) failure_ = std::move(failure);
+    drain_at_ = Clock::now() + kDrainEvery;
     is_busy_ = is_stepping_here_ = false;
     changed_.notify_all();
+    return error.empty();
   }
 
-  double window_s() const { return settings_.mode == Mode::kWindows ? settings_.window_s : settings_.slice_s; }
-
-  void schedule(Clock::time_point now, double launches_per_s) {
-    in_use_ = nullptr;
-    wants_to_leave_ = (settings_.mode == Mode::kWindows || paused_) && !controller_.affords(launches_per_s);
-    const double attached_launches_per_s = wants_to_leave_ && !uses_graphs_ ? 0 : launches_per_s;
-    const double cost_s = recorder_.take_cost_s();
-    open_at_ = now + duration(controller_.next_gap_s(cost_s, seconds(now - born_), attached_launches_per_s));
-  }
-
-  void watch(bool returns) {
-    attachment_.charging([&] {
-      if (returns) attachment_.attach();
-      attachment_.follow_every_call(true);
+  // Disabling waits for the GPU, whose work may wait for a thread at the gate. So with `idles`, that wait comes first,
+  // while the thread can still be let go. An event's own thread needs no gate: its context has no launches.
+  template <class Work>
+  bool gated_step(Lock& lock, CUcontext context, bool on_own_thread, bool idles, Work work) {
+    bool is_shut = true;
+    const bool went_well = step(lock, context, [&] {
+      if (on_own_thread) is_shut = gate_.shut([&] { idles && driver::call("cuCtxSynchronize"); });
+      if (on_own_thread) recorder_.charge(gate_.held() + attachment_.take_cost());
+      if (is_shut) work();
     });
-    gate_.count_from_now();
-    is_first_open_ |= returns;
+    if (!is_shut) retry_at_ = Clock::now() + kRetry;
+    return went_well && is_shut;
   }
 
-  // Disabling waits for the GPU, whose work may wait for a thread at the gate. Here that thread can still be let go.
-  bool shut_gate(bool closes) {
-    const bool is_shut = gate_.shut([&] { closes && driver::call("cuCtxSynchronize"); });
-    const double lead_s = closes ? 0 : Controller::cost_s(0, seconds(kLead));
-    recorder_.charge(gate_.held() + attachment_.take_cost() + duration(lead_s));
-    return is_shut;
+  // An error here gets no other try.
+  template <class Work>
+  void for_good(Work work) {
+    failures_ += kMostFailures;
+    attachment_.charging(work);
+    failures_ -= kMostFailures;
   }
 
-  void open(size_t contexts) {
-    recorder_.open(in_use_, contexts);
-    if (settings_.mode != Mode::kWindows) recorder_.cover_from_opening();
-    if (std::exchange(is_first_open_, false)) first_opened_();
+  void come_back(Lock& lock) {
+    contexts_.clear();  // what was known may no longer hold
+    found_ = nullptr;
+    captures_ = holds_ = launches_ = 0;
+    is_away_ = is_costly_ = false;
+    step(lock, nullptr, [&] {
+      for_good([&] { attachment_.attach(); });
+      gate_.count_from_now();
+      recorder_.charge(duration(Controller::cost_s(0, seconds(kLead))));
+      is_first_open_ = true;
+    });
+    counted_from_ = Clock::now();
+    ready_at_ = counted_from_ + kLead;
+  }
+
+  void enable_found(Lock& lock) {
+    if (contexts_.empty() && Clock::now() > ready_at_) {  // the window's random moment found no work
+      recorder_.cover_from_now();
+      ready_at_ = Clock::now() + duration(controller_.first_gap_s());
+    }
+    enable(lock, found_, true);
+    found_ = nullptr;
+  }
+
+  void enable(Lock& lock, CUcontext context, bool on_own_thread) {
+    if (is_alive(context)) return;
+    const auto work = [&] { for_good([&] { enable_sampling(context); }); };
+    if (gated_step(lock, context, on_own_thread, false, work)) contexts_.push_back(context);
+  }
+
+  void open(Lock& lock, bool on_own_thread) {
+    const size_t contexts = is_alive(range_context_) ? 1 : contexts_.size();
+    in_use_ = is_alive(range_context_) ? range_context_ : contexts_[turns_++ % contexts];
+    std::unique_ptr<Turn> turn;
+    step(lock, nullptr, [&] { turn = std::make_unique<Turn>(settings_.turns); });
+    if (on_own_thread && (holds_ || captures_)) return void(in_use_ = nullptr);  // it came while the lock was released
+    gated_step(lock, in_use_, on_own_thread, false, [&, has_left = has_left_] {
+      recorder_.open(in_use_, contexts);
+      if (has_left) attachment_.show_modules(true);
+      if (settings_.mode != Mode::kWindows) recorder_.cover_from_opening();
+      if (std::exchange(is_first_open_, false)) first_opened_();
+    });
+    close_at_ = Clock::now() + duration(settings_.mode == Mode::kWindows ? settings_.window_s : settings_.slice_s);
+    if (!recorder_.is_open()) schedule();
+  }
+
+  void drain(Lock& lock, bool on_own_thread) {
+    step(lock, on_own_thread ? in_use_ : nullptr, [&] { recorder_.drain(cut_); });
+  }
+
+  void close(Lock& lock, bool on_own_thread) {
+    gated_step(lock, on_own_thread ? in_use_ : nullptr, on_own_thread, true, [&] {  // a dying one is not to be pushed
+      attachment_.show_modules(false);
+      recorder_.close(cut_);
+    });
+    if (!recorder_.is_open()) schedule();
+  }
+
+  void schedule() {
+    const auto now = Clock::now();
+    const double launches_per_s = std::exchange(launches_, 0) / seconds(now - std::exchange(counted_from_, now));
+    in_use_ = nullptr;
+    const double cost_s = recorder_.take_cost_s(), attached_launches_per_s = wants_to_leave() ? 0 : launches_per_s;
+    open_at_ = now + duration(controller_.next_gap_s(cost_s, seconds(now - born_), attached_launches_per_s));
   }
 
   void write_oldest(Lock& lock) {
@@ -350,21 +383,21 @@ class Sampler {
   // Under the mutex.
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<CUcontext> contexts_;
-  CUcontext in_use_ = nullptr, range_context_ = nullptr;
-  bool is_busy_ = false, is_watching_ = false, is_clock_running_ = false, is_exiting_ = false;
-  bool in_range_ = false, paused_ = false;
-  bool wants_to_leave_ = false, is_away_ = false, has_left_ = false;
-  bool uses_graphs_ = false;      // then CUPTI stays, to see each capture begin
-  int captures_ = 0, holds_ = 0;  // while either is above zero, the sampler's thread takes no step
+  std::vector<CUcontext> contexts_;  // each has PC sampling enabled
+  CUcontext in_use_ = nullptr, range_context_ = nullptr, found_ = nullptr;
+  bool is_busy_ = false, is_clock_running_ = false, is_exiting_ = false, in_range_ = false, paused_ = false;
+  bool is_costly_ = false, is_away_ = false, has_left_ = false;  // of CUPTI, between windows
+  bool uses_graphs_ = false;                                     // then it stays, to see each capture begin
+  int captures_ = 0, holds_ = 0;  // while either is above zero, the sampler's thread opens and closes no window
   size_t turns_ = 0, launches_ = 0;
-  Clock::time_point born_, paused_at_, watched_at_, ready_at_, open_at_, close_at_, drain_at_, settled_at_;
+  Clock::time_point born_, paused_at_, counted_from_, ready_at_, retry_at_, open_at_, close_at_, drain_at_;
   Controller controller_;
   std::list<Slice> unwritten_;
   std::string failure_;  // why sampling is to end
 
   // The stepping thread's.
   Recorder recorder_;
+  std::list<Slice> cut_;
   void (*const first_opened_)();
   bool is_first_open_ = true;  // since CUPTI attached
   int failures_ = 0;

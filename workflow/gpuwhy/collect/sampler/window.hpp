@@ -1,5 +1,4 @@
-// PC sampling of one context, from its enabling to its disabling. An enabled sampler slows every launch even while it
-// is stopped, so each window enables it anew.
+// PC sampling of one context, from its start until the counters are given back.
 #pragma once
 
 #include <cupti_pcsampling.h>
@@ -16,7 +15,7 @@
 
 namespace gpuwhy {
 
-// CUPTI was enabled, and would not start as it was asked to.
+// CUPTI would not be configured as it was asked to.
 struct SettingsRefused : CuptiError {
   explicit SettingsRefused(const CuptiError& error) : CuptiError(error) {}
 };
@@ -31,30 +30,57 @@ Params params(size_t size, CUcontext context) {
 }
 #define GPUWHY_PARAMS(Type, context) ::gpuwhy::params<Type>(Type##Size, context)
 
-class Window {
- public:
-  static constexpr size_t kRecordsAtOnce = 4096;
+// This takes no counters. From the first time that it is done, CUPTI can name only the kernels that are loaded, and the
+// graphs that are made, while it holds. So a context stays enabled for as long as CUPTI is attached.
+inline void enable_sampling(CUcontext context) {
+  auto enable = GPUWHY_PARAMS(CUpti_PCSamplingEnableParams, context);
+  check(cuptiPCSamplingEnable(&enable), "cuptiPCSamplingEnable");
+}
 
-  // With no `period`, CUPTI's own period and buffer are left as they are.
-  Window(CUcontext context, uint32_t period, bool serialised) : context_(context) {
-    auto enable = GPUWHY_PARAMS(CUpti_PCSamplingEnableParams, context);
-    check(cuptiPCSamplingEnable(&enable), "cuptiPCSamplingEnable");
-    try {
-      find_reasons();
-      configure(period, serialised);
-      auto start = GPUWHY_PARAMS(CUpti_PCSamplingStartParams, context);
-      check(cuptiPCSamplingStart(&start), "cuptiPCSamplingStart");
-    } catch (const CuptiError& error) {
-      disable();
-      if (error.status == CUPTI_ERROR_HARDWARE_BUSY) throw;
-      throw SettingsRefused(error);
-    } catch (...) {
-      disable();
-      throw;
+inline void disable_sampling(CUcontext context) {
+  auto disable = GPUWHY_PARAMS(CUpti_PCSamplingDisableParams, context);
+  cuptiPCSamplingDisable(&disable);
+}
+
+constexpr size_t kRecordsAtOnce = 4096;
+
+// They outlast the windows, since CUPTI is given their addresses.
+struct Buffer {
+  void prepare(size_t reason_count) {
+    records.resize(kRecordsAtOnce);
+    stalls.resize(std::max(stalls.size(), kRecordsAtOnce * reason_count));
+    for (size_t i = 0; i < kRecordsAtOnce; ++i) {
+      records[i].size = sizeof(CUpti_PCSamplingPCData);
+      records[i].stallReason = &stalls[i * reason_count];
     }
+    data = {};
+    data.size = sizeof data;
+    data.collectNumPcs = kRecordsAtOnce;
+    data.pPcData = records.data();
   }
 
-  ~Window() { disable(); }
+  CUpti_PCSamplingData data{};
+  std::vector<CUpti_PCSamplingPCData> records;
+  std::vector<CUpti_PCSamplingStallReason> stalls;
+};
+
+class Window {
+ public:
+  // With no `period`, CUPTI's own period and buffer are left as they are.
+  Window(CUcontext context, uint32_t period, bool serialised, Buffer& configured, Buffer& taken)
+      : context_(context), configured_(configured), taken_(taken) {
+    find_reasons();
+    try {
+      configure(period, serialised);
+    } catch (const CuptiError& error) {
+      release();
+      throw SettingsRefused(error);
+    }
+    auto start = GPUWHY_PARAMS(CUpti_PCSamplingStartParams, context);
+    check(cuptiPCSamplingStart(&start), "cuptiPCSamplingStart");
+  }
+
+  ~Window() { release(); }
   Window(const Window&) = delete;
 
   uint32_t period() const { return period_; }  // as CUPTI read it back
@@ -88,7 +114,7 @@ class Window {
     auto stop = GPUWHY_PARAMS(CUpti_PCSamplingStopParams, context_);
     check(cuptiPCSamplingStop(&stop), "cuptiPCSamplingStop");
     drain(sums);
-    disable();
+    release();
     if (!configured_.data.totalNumPcs) return;
     add(configured_.data, sums);
     sums.discarded_records += configured_.data.remainingNumPcs;
@@ -101,24 +127,6 @@ class Window {
 
   // The hardware's buffer is the program's GPU memory, so it is CUPTI's 512 MiB only where samples come fast.
   static size_t hardware_bytes(uint32_t period) { return size_t{32} << 20 << (16 - std::clamp(period, 12u, 16u)); }
-
-  struct Buffer {
-    void allocate(size_t reason_count) {
-      records.resize(kRecordsAtOnce);
-      stalls.resize(kRecordsAtOnce * reason_count);
-      for (size_t i = 0; i < kRecordsAtOnce; ++i) {
-        records[i].size = sizeof(CUpti_PCSamplingPCData);
-        records[i].stallReason = &stalls[i * reason_count];
-      }
-      data.size = sizeof data;
-      data.collectNumPcs = kRecordsAtOnce;
-      data.pPcData = records.data();
-    }
-
-    CUpti_PCSamplingData data{};
-    std::vector<CUpti_PCSamplingPCData> records;
-    std::vector<CUpti_PCSamplingStallReason> stalls;
-  };
 
   // A function's name is never freed: CUPTI has one string for it, and gives the same one to later windows.
   void add(const CUpti_PCSamplingData& data, Sums& sums) const {
@@ -160,8 +168,8 @@ class Window {
       names_.push_back(name.substr(at + prefix.size()));
     }
     if (names_.empty()) throw CuptiError(CUPTI_ERROR_NOT_SUPPORTED, "");
-    configured_.allocate(reason_count_);
-    taken_.allocate(reason_count_);
+    configured_.prepare(reason_count_);
+    taken_.prepare(reason_count_);
   }
 
   void configure(uint32_t period, bool serialised) {
@@ -197,19 +205,21 @@ class Window {
     for (const auto& setting : settings) check(setting.attributeStatus, "configuring PC sampling");
   }
 
-  void disable() {
-    if (!std::exchange(enabled_, false)) return;
-    auto disable = GPUWHY_PARAMS(CUpti_PCSamplingDisableParams, context_);
-    cuptiPCSamplingDisable(&disable);
+  // Only disabling gives back the counters and the GPU's memory. Where enabling fails, so will the next window.
+  void release() {
+    if (std::exchange(is_released_, true)) return;
+    disable_sampling(context_);
+    auto enable = GPUWHY_PARAMS(CUpti_PCSamplingEnableParams, context_);
+    cuptiPCSamplingEnable(&enable);
   }
 
   const CUcontext context_;
-  bool enabled_ = true;
+  Buffer &configured_, &taken_;
+  bool is_released_ = false;
   uint32_t period_ = 0;
   size_t reason_count_ = 0;
   std::map<uint32_t, uint32_t> positions_;  // in `names_`, by CUPTI's index
   std::vector<std::string> names_;
-  Buffer configured_, taken_;
 };
 
 }  // namespace gpuwhy
