@@ -1,55 +1,83 @@
 """What sampling costs on a GPU, in windows, all the time, and with kernels serialised. It needs PyTorch.
 
 python benchmarks/sampling/overhead.py FOLDER [gpu-bound launch-bound]
+
+A run that the folder already holds is only read.
 """
 
 import json
 import math
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import variance
 from typing import Any
 
+from gpuwhy import files
 from gpuwhy.analysis.samples import folder
 from gpuwhy.statistics.intervals import CONFIDENCE, critical
-from gpuwhy.toolchain import gpu
 
 PHASES = Path(__file__).with_name("phases.py")
-WINDOWS, ALWAYS_S = 5, 8
+WINDOWS = 5
+LEAST_S = {"gpu-bound": 0, "launch-bound": 300}  # the longer run is also the test of memory
+Phase = dict[str, Any]
 
 
-def run(workload: str, *sampler: str) -> Any:
-    command = [*sampler, sys.executable, str(PHASES), workload, str(WINDOWS), str(ALWAYS_S)]
-    return json.loads(subprocess.check_output(command))
+def run(place: Path, workload: str, mode: str | None) -> tuple[float, list[Phase]]:
+    """Its start-up time, and its phases: a plain one, and then a sampled and a plain one in turn."""
+    if not (printed := place.with_suffix(".jsonl")).exists():
+        sampler = [sys.executable, "-m", "gpuwhy", "sample", "-o", str(place), "--mode", mode, "--"] if mode else []
+        command = [*sampler, sys.executable, str(PHASES), workload, str(WINDOWS), str(LEAST_S[workload])]
+        files.write_text(printed, subprocess.check_output(command, text=True))
+    first, *phases = map(json.loads, printed.read_text().splitlines())
+    return first["start_up_s"], phases[:-2] if mode == "windows" else phases
 
 
-def overhead(phases: list[dict[str, float]]) -> tuple[float, float]:
-    """The time lost in the sampled phases, over what their steps take in the phase before each; and its reach."""
-    pairs = list(zip(phases[::2], phases[1::2], strict=True))
-    plain_s = [on["steps"] * off["seconds"] / off["steps"] for off, on in pairs]
-    lost_s = [on["seconds"] - plain for (_, on), plain in zip(pairs, plain_s, strict=True)]
-    reach_s = critical(len(pairs) - 1, CONFIDENCE) * stdev(lost_s) / math.sqrt(len(pairs))
-    return fmean(lost_s) / fmean(plain_s), reach_s / fmean(plain_s)
+def overhead(phases: list[Phase]) -> tuple[float, float, int]:
+    """The steps lost in the sampled phases, at the pace of the plain phase before each, over the steps taken; its
+    interval's reach; and the windows. The controller sets their number, so phases with and without one vary apart."""
+    lost: dict[bool, list[float]] = {True: [], False: []}
+    for plain, sampled in list(pairwise(phases))[::2]:
+        expected = sampled["seconds"] * plain["steps"] / plain["seconds"]
+        lost[sampled["slices"] > plain["slices"]].append(expected - sampled["steps"])
+    groups = [group for group in lost.values() if group]
+    reach = math.hypot(
+        *(critical(len(each) - 1, CONFIDENCE) * math.sqrt(len(each) * variance(each)) for each in groups)
+    )
+    steps = sum(phase["steps"] for phase in phases[1::2])
+    return sum(map(sum, groups)) / steps, reach / steps, len(lost[True]) or len(lost[False])
+
+
+def memory(phases: list[Phase]) -> str:
+    before = [plain for plain, sampled in pairwise(phases) if sampled["slices"] > plain["slices"]] + phases[-1:]
+    resident = ", ".join(f"{phase['resident_bytes'] / 2**20:.1f}" for phase in before)
+    free = ", ".join(dict.fromkeys(f"{phase['gpu_free_bytes'] >> 20:,}" for phase in before))
+    seconds = sum(phase["seconds"] for phase in phases)
+    return (
+        f"over {seconds:.0f} s, before each window and at the end: {resident} MiB resident; {free} MiB free on the GPU"
+    )
 
 
 def main(name: str, *workloads: str) -> None:
-    print(gpu.find())
-    print("| Workload | Mode | Overhead | Samples | Samples a second | Top stall | Start-up, more |\n|" + "---|" * 7)
-    for workload in workloads or ("gpu-bound", "launch-bound"):
-        plain_s = run(workload)["start_up_s"]
-        for mode in ("windows", "always", "serialised"):
-            place = Path(name, f"{workload}-{mode}")
-            ran = run(workload, sys.executable, "-m", "gpuwhy", "sample", "-o", str(place), "--mode", mode, "--")
-            (cost, reach), found = overhead(ran["phases"]), folder.read(place, most_listed=0).stalls()
+    notes = []
+    print("| Workload | Mode | Overhead | Windows | Samples | A second | Top stall | Start-up, more |\n|" + "---|" * 8)
+    for workload in workloads or LEAST_S:
+        plain_s, _ = run(Path(name, f"{workload}-plain"), workload, None)
+        for mode in ("always", "serialised", "windows"):
+            start_up_s, phases = run(place := Path(name, f"{workload}-{mode}"), workload, mode)
+            (cost, reach, windows), found = overhead(phases), folder.read(place, most_listed=0).stalls()
             cells = [
                 f"{cost:.2%} ({cost - reach:.2%} to {cost + reach:.2%})",
+                str(windows),
                 f"{found.samples:,}",
                 f"{found.samples / found.sampled_ns * 1e9:,.0f}",
-                found.reasons[0].reason if found.reasons else "none",
-                f"{ran['start_up_s'] - plain_s:.2f} s",
+                f"{found.reasons[0].reason}, {found.reasons[0].share:.0%}" if found.reasons else "none",
+                f"{start_up_s - plain_s:.2f} s",
             ]
             print(f"| {' | '.join([workload, mode, *cells])} |", flush=True)
+        notes.append(f"{workload} on {', '.join(found.gpus)}, {memory(phases)}")
+    print("", *notes, sep="\n")
 
 
 if __name__ == "__main__":

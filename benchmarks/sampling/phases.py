@@ -47,6 +47,7 @@ def alternate(step: Callable[[], None], sampler: ctypes.CDLL, windows: int, leas
         return steps
 
     def phase(sampled: bool, length_s: float) -> int:
+        step()  # untimed, after the last phase's bookkeeping
         step_until(not sampled)
         began = time.perf_counter()
         steps = step_until(windowed or not sampled, began + length_s)
@@ -58,7 +59,7 @@ def alternate(step: Callable[[], None], sampler: ctypes.CDLL, windows: int, leas
 
     step_until(False, time.perf_counter() + WARMING_S)
     end = time.perf_counter() + least_s
-    seen = phase(False, PLAIN_S if windowed else ALWAYS_S / 4)
+    first = seen = phase(False, PLAIN_S if windowed else ALWAYS_S / 4)
     if not windowed:
         for _ in range(ALWAYS_PHASES):
             phase(True, ALWAYS_S)
@@ -68,7 +69,7 @@ def alternate(step: Callable[[], None], sampler: ctypes.CDLL, windows: int, leas
     while not slices.with_name("warning.txt").exists():
         phase(True, SAMPLED_S)
         before, seen = seen, phase(False, PLAIN_S)
-        if seen > max(before, windows) and time.perf_counter() > end:
+        if seen > max(before, first + windows) and time.perf_counter() > end:
             return
 
 

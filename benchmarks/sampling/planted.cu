@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-constexpr unsigned kBlocks = 2048, kThreads = 256, kLinks = 1u << 26, kTable = 1024;
+constexpr unsigned kBlocks = 2048, kThreads = 256, kLinks = 1u << 26, kTable = 256, kBanks = 32;
 
 __host__ __device__ unsigned successor(unsigned at, unsigned size) { return (at * 1664525u + 1013904223u) % size; }
 
@@ -26,15 +26,15 @@ __global__ void chase_global(const unsigned* links, unsigned* out, int steps) {
   out[i] = at;
 }
 
-// The same chain, in shared memory.
+// The same chain in shared memory, all in one bank.
 __global__ void chase_shared(unsigned* out, int steps) {
-  __shared__ unsigned links[kTable];
-  for (unsigned i = threadIdx.x; i < kTable; i += blockDim.x) links[i] = successor(i, kTable);
+  __shared__ unsigned links[kTable * kBanks];
+  for (unsigned i = threadIdx.x; i < kTable; i += blockDim.x) links[i * kBanks] = successor(i, kTable);
   __syncthreads();
   unsigned at = threadIdx.x;
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {
-    const unsigned next = links[at];
+    const unsigned next = links[at * kBanks];
     at = (next + step) % kTable;
   }
   out[blockIdx.x * blockDim.x + threadIdx.x] = at;
@@ -72,8 +72,8 @@ int main(int count, char** word) {
   do {
     chase_global<<<kBlocks, kThreads>>>(links, out, 100);
     check_first(out, kLinks, 100);
-    chase_shared<<<kBlocks, kThreads>>>(out, 4000);
-    check_first(out, kTable, 4000);
+    chase_shared<<<128, 128>>>(out, 20000);
+    check_first(out, kTable, 20000);
     wait_for_one<<<kBlocks, kThreads>>>(out, 20000);
     check_first(out, kLinks, 20000);
   } while (std::chrono::steady_clock::now() < end);

@@ -2,6 +2,7 @@
 // It aborts on a call that the real one forbids, or that would harm a program.
 #include <cupti_activity.h>
 #include <cupti_callbacks.h>
+#include <cupti_driver_cbid.h>
 #include <cupti_pcsampling.h>
 #include <cupti_profiler_target.h>
 #include <cupti_version.h>
@@ -144,9 +145,16 @@ CUptiResult cuptiGetCallbackState(uint32_t* on, CUpti_SubscriberHandle, CUpti_Ca
   return *on = followed[domain][id], attached ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
 }
 
-CUptiResult cuptiEnableDomain(uint32_t on, CUpti_SubscriberHandle subscriber, CUpti_CallbackDomain domain) {
-  for (CUpti_CallbackId id = 0; id < kIds; ++id) cuptiEnableCallback(on, subscriber, domain, id);
-  return CUPTI_SUCCESS;
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain, uint32_t id, const char** name) {
+#define NAMED(call) \
+  if (id == CUPTI_DRIVER_TRACE_CBID_##call) return *name = #call, CUPTI_SUCCESS
+  NAMED(cuLaunchKernel);
+  NAMED(cuStreamBeginCapture_v2);
+  NAMED(cuStreamEndCapture);
+  NAMED(cuProfilerStart);
+  NAMED(cuProfilerStop);
+  NAMED(cuCtxDestroy_v2);
+  return CUPTI_ERROR_INVALID_PARAMETER;
 }
 
 CUptiResult cuptiFinalize() {

@@ -9,6 +9,7 @@
 #include <set>
 #include <thread>
 
+#include "calls.hpp"
 #include "clock.hpp"
 #include "library.hpp"
 
@@ -93,7 +94,12 @@ class Attachment {
     state_ = kAttached;
     for (CUpti_CallbackId id : kResources)
       check(cuptiEnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, id), "cuptiEnableCallback");
-    check(cuptiEnableDomain(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API), "cuptiEnableDomain");
+    for (CUpti_CallbackId id = 1; id < calls::kIds; ++id) {
+      const char* name = nullptr;
+      if (cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &name) != CUPTI_SUCCESS || !name) continue;
+      if (calls::traits(id, name) != calls::kKnown)
+        check(cuptiEnableCallback(1, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API, id), "cuptiEnableCallback");
+    }
   }
 
   const CUpti_CallbackFunc on_event_;

@@ -29,7 +29,7 @@ inline unsigned traits_of(const char* name) {
   };
   // These launch nothing on a sampled context. One may wait for long, or for the sampler, or be made by a library as
   // it loads, with a lock that CUPTI needs.
-  const bool is_free = has({"Synchronize", "Current", "CtxCreate", "CtxRetain", "cuCtxGet", "cuDeviceGet", "cuDriver",
+  const bool is_free = has({"Synchronize", "Current", "CtxCreate", "CtxRetain", "CtxGet", "cuDeviceGet", "cuDriver",
                             "cuGet", "cuInit", "cuLibrary", "cuModule"});
   return kKnown | kGated * !is_free | kLaunches * has({"Launch"}) | kOfGraphs * has({"Graph", "Capture"}) |
          kBeginsCapture * has({"BeginCapture"}) | kEndsCapture * has({"EndCapture"}) |
@@ -37,11 +37,11 @@ inline unsigned traits_of(const char* name) {
          kStartsRange * has({"cuProfilerStart"}) | kStopsRange * has({"cuProfilerStop"});
 }
 
-// By name, since the program's CUPTI may know more calls than these headers.
+// Calls are told by name, since the program's CUPTI may know more than these headers. CUDA 13 has some 850.
+constexpr CUpti_CallbackId kIds = 2048;
+
 inline unsigned traits(CUpti_CallbackId id, const char* name) {
-  constexpr CUpti_CallbackId kRemembered = 2048;
-  static std::atomic<unsigned> known[kRemembered];
-  if (id >= kRemembered) return traits_of(name);
+  static std::atomic<unsigned> known[kIds];
   if (!known[id]) known[id] = traits_of(name);
   return known[id];
 }

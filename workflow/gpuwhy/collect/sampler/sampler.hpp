@@ -1,6 +1,7 @@
 // Decides when a window opens and closes, and on which thread, and writes the slices.
 #pragma once
 
+#include <malloc.h>
 #include <signal.h>
 
 #include <atomic>
@@ -358,7 +359,8 @@ class Sampler {
   }
 
   void write_oldest(Lock& lock) {
-    const Slice& slice = unwritten_.front();
+    Slice& slice = unwritten_.front();
+    const bool has_closed = !in_use_;
     std::string failure;
     lock.unlock();
     try {
@@ -367,6 +369,8 @@ class Sampler {
     } catch (const std::exception& error) {
       failure = error.what();
     }
+    slice.sums.reset();
+    if (has_closed) attachment_.charging([] { malloc_trim(0); });  // or each window would leave megabytes of holes
     lock.lock();
     unwritten_.pop_front();
     if (failure_.empty()) failure_ = std::move(failure);
