@@ -12,6 +12,8 @@ from gpuwhy.analysis.instructions.identity import same_code
 from gpuwhy.analysis.instructions.questions import answers, answers_of_profile
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import ncu_rep, sass
+from gpuwhy.formats.profile import Executed
+from gpuwhy.toolchain import binaries
 from support.compiled import code, kernels_of, nvcc
 
 RECORDING = Path(__file__).parents[2] / "results" / "recorded" / "pagerank.tar.xz"
@@ -76,6 +78,43 @@ def test_a_profile_and_its_listing_agree_and_the_profile_adds_what_ran(spmv):
     assert 0 < profiled["tail_control_flow"].executed_share < 1
     ran = executed_count(sass.profiled(executed), [each.counters for each in executed])
     assert ran == pytest.approx(metrics["smsp__inst_executed.sum"], rel=0.001)
+
+
+CALLS = """\
+__device__ __noinline__ double mine(double v) {
+  return v * v + 1;
+}
+extern "C" __global__ void k(double* x) {
+  double v = pow(x[0], x[1]);
+  v = mine(v) / x[2];
+  x[3] = x[4] / v;
+}
+"""
+
+
+def test_the_compiler_s_own_subroutines_are_put_on_the_line_that_calls_them(tmp_path):
+    (source := tmp_path / "k.cu").write_text(CALLS)
+    nvcc("-cubin", "-lineinfo", "-arch=sm_90", source, "-o", cubin := tmp_path / "k.cubin")
+    (function,) = sass.functions(binaries.listing(cubin))
+    lines = {each.offset: each.line for each in function.instructions}
+
+    def line_of(part):
+        (offset,) = [offset for label, offset in function.labels.items() if part in label]
+        return lines[offset]
+
+    assert (line_of("accurate_pow"), line_of("mine"), line_of("div_rn_f64")) == (5, 2, None)
+
+
+def test_a_profile_puts_a_subroutine_on_the_line_that_calls_it_most():
+    """A synthetic profile, in which the subroutine has the last line before it, as it has in a real one."""
+    rows = [
+        ("CALL.REL.NOINC 0x30", 3, 1),
+        ("CALL.REL.NOINC 0x30", 4, 9),
+        ("EXIT", 5, 1),
+        ("DFMA R2, R2, R2, R4", 5, 10),
+    ]
+    executed = [Executed(16 * i, text, "k.cu", line, {"inst_executed": n}) for i, (text, line, n) in enumerate(rows)]
+    assert [each.line for each in sass.profiled(executed)] == [3, 4, 5, 4]
 
 
 def test_executed_counts_outweigh_the_listing():

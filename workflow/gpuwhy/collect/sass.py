@@ -21,9 +21,7 @@ MOST_KERNELS = 100
 MOST_PTX_BYTES = 4 << 20  # of one file
 _BANNER = re.compile(r"^(?=//-{8,} )", re.MULTILINE)  # nvdisasm starts each section with one
 _CODE = re.compile(r"//-+ \.text\.(\S+)")
-_NO_SASS = (
-    "neither the build nor the JIT cache holds any: the kernels are in a library or a program that was built elsewhere"
-)
+_NO_SASS = "neither the build nor the JIT cache holds any, so the kernels are in a library, or were built elsewhere"
 
 
 def sass(context: Context, build: Evidence, captures: Sequence[Captured]) -> None:

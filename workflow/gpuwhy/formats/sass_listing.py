@@ -1,9 +1,10 @@
 """The functions of a listing from nvdisasm or `cuobjdump --dump-sass`, and of a profile."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from gpuwhy.formats.profile import Executed
 from gpuwhy.formats.sass_instruction import Instruction, Place, instruction
@@ -63,13 +64,11 @@ def _function(name: str, arch: str | None, lines: Sequence[str]) -> Function:
             inlined = len(places) > 1
         elif label := _LABEL.fullmatch(line):
             labels[label[1]] = code[-1].offset + INSTRUCTION_BYTES if code else 0
-            if label[1].startswith("$__internal"):  # the compiler's own subroutine, which has no source
-                frames = []
         elif line.startswith(".type") and not code:
             is_kernel = False
         elif "STO_CUDA_ENTRY" in line:
             is_kernel = True
-    return Function(name, arch, tuple(_resolved(each, labels) for each in code), labels, is_kernel)
+    return Function(name, arch, _at_their_calls([_resolved(each, labels) for each in code]), labels, is_kernel)
 
 
 def _resolved(each: Instruction, labels: Mapping[str, int]) -> Instruction:
@@ -79,7 +78,34 @@ def _resolved(each: Instruction, labels: Mapping[str, int]) -> Instruction:
 
 def profiled(executed: Iterable[Executed]) -> tuple[Instruction, ...]:
     """A profile's instructions, in the same order, with its absolute branch addresses turned into offsets."""
-    return rebased([instruction(each.sass, each.offset, each.file, each.line) for each in executed])
+    executed = list(executed)
+    code = rebased([instruction(each.sass, each.offset, each.file, each.line) for each in executed])
+    return _at_their_calls(code, {each.offset: each.counters.get("inst_executed", 0) for each in executed})
+
+
+def _at_their_calls(code: Sequence[Instruction], runs: Mapping[int, float] | None = None) -> tuple[Instruction, ...]:
+    """The compiler's own subroutines, as for pow or a division, have no source, and the tools give them the line before.
+
+    Each gets the line that calls it most. Where several lines do and `runs` can't tell, it gets none.
+    """
+    index, calls = {each.offset: i for i, each in enumerate(code)}, defaultdict(list)
+    for i, each in enumerate(code):
+        if each.opcode == "CALL" and each.target in index and index[each.target] > i:
+            calls[index[each.target]].append(i)
+    placed = list(code)
+    for start, end in pairwise([*sorted(calls), len(code)]):
+        before = code[start - 1]
+        if before.opcode not in ("EXIT", "RET", "BRA", "BPT") or before.conditions:
+            continue  # a CALL may also be a jump within one routine
+        if any(each.line and (each.file, each.line) != (before.file, before.line) for each in code[start:end]):
+            continue
+        callers = [placed[i] for i in calls[start]]
+        source = max(callers, key=lambda each: runs[each.offset] if runs else 0)
+        if not runs and len({each.place for each in callers}) > 1:
+            source = replace(source, file=None, line=None, callers=())
+        for i in range(start, end):
+            placed[i] = replace(code[i], file=source.file, line=source.line, callers=source.callers)
+    return tuple(placed)
 
 
 def rebased(code: Sequence[Instruction]) -> tuple[Instruction, ...]:

@@ -16,10 +16,8 @@ _NOT_TEXT = {"true", "false", "null", "yes", "no", "on", "off"}
 _COMPILED = ("cu", "cuh", "c", "cc", "cpp", "h", "hpp")
 _TARGET = re.compile(r"^([\w./+-]+) *:(?!=)", re.MULTILINE)
 _HINTS = """\
-# To check each run's answer, which a claim needs:
-# gate: {compare: stdout, pattern: 'loss (\\S+)', rtol: 1e-4}
-# To compare by a figure that the program prints, and so leave start-up out:
-# metric: {name: step time, pattern: '(\\S+) ms/step', unit: ms, better: lower}
+# gate: {compare: stdout, pattern: 'loss (\\S+)', rtol: 1e-4}  # checks each run's answer, which a claim needs
+# metric: {name: step time, pattern: '(\\S+) ms/step', unit: ms}  # a printed figure, which leaves start-up out
 """
 
 

@@ -54,8 +54,8 @@ class Kernel:
     @cached_property
     def steps(self) -> list[Step]:
         """The instructions that ran, in address order. Empty without source counters, as in every CSV."""
-        ran = [each for each in self.launch.instructions if each.counters.get("inst_executed")]
-        return [Step(sass.instruction(each.sass, each.offset, each.file, each.line), each) for each in ran]
+        steps = map(Step, sass.profiled(self.launch.instructions), self.launch.instructions)
+        return [step for step in steps if step.count()]
 
     def executed(self, chosen: Callable[[sass.Instruction], object], counter: str = "inst_executed") -> float:
         """The sum of a source counter over some instructions."""
