@@ -36,7 +36,11 @@ def run(place: Path, workload: str, mode: str | None) -> tuple[float, list[Phase
 
 def overhead(phases: list[Phase]) -> tuple[float, float, int]:
     """The steps lost in the sampled phases, at the pace of the plain phase before each, over the steps taken; its
-    interval's reach; and the windows. The controller sets their number, so phases with and without one vary apart."""
+    interval's reach; and the windows.
+
+    The controller sets their number, so phases with and without one vary apart. A short plain phase runs a little slow,
+    which would show as a gain between windows, so no such gain is counted.
+    """
     lost: dict[bool, list[float]] = {True: [], False: []}
     for plain, sampled in list(pairwise(phases))[::2]:
         expected = sampled["seconds"] * plain["steps"] / plain["seconds"]
@@ -46,7 +50,7 @@ def overhead(phases: list[Phase]) -> tuple[float, float, int]:
         *(critical(len(each) - 1, CONFIDENCE) * math.sqrt(len(each) * variance(each)) for each in groups)
     )
     steps = sum(phase["steps"] for phase in phases[1::2])
-    return sum(map(sum, groups)) / steps, reach / steps, len(lost[True]) or len(lost[False])
+    return (sum(lost[True]) + max(sum(lost[False]), 0)) / steps, reach / steps, len(lost[True])
 
 
 def memory(phases: list[Phase]) -> str:

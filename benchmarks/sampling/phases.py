@@ -1,5 +1,7 @@
 """Run under the sampler by overhead.py: steps of one workload, in phases that alternate with and without sampling.
 
+python benchmarks/sampling/phases.py gpu-bound|launch-bound WINDOWS LEAST_SECONDS
+
 It prints its start-up time, and then each phase, as lines of JSON, so that it holds nothing that grows.
 """
 
@@ -14,9 +16,8 @@ from pathlib import Path
 import psutil
 import torch
 
-# Windows are half a minute or so apart, and only the sampled phases count toward that.
+# Windows are some 40 s apart, and only the sampled phases count toward that.
 PLAIN_S, SAMPLED_S, ALWAYS_S = 0.04, 0.3, 0.6
-ALWAYS_PHASES = 6
 WARMING_S = 0.5
 
 
@@ -61,7 +62,7 @@ def alternate(step: Callable[[], None], sampler: ctypes.CDLL, windows: int, leas
     end = time.perf_counter() + least_s
     first = seen = phase(False, PLAIN_S if windowed else ALWAYS_S / 4)
     if not windowed:
-        for _ in range(ALWAYS_PHASES):
+        for _ in range(windows + 1):
             phase(True, ALWAYS_S)
             phase(False, ALWAYS_S / 4)
         return

@@ -50,17 +50,17 @@ def checks(monkeypatch):
 
 
 def never_tested(found):
-    return {name for name, check in found.items() if not check.tested} - {"CUPTI"}
+    return {name for name, check in found.items() if not check.tested}
 
 
-def test_on_the_recordings_machine_only_the_sampler_is_untested(checks):
+def test_on_the_recordings_machine_nothing_is_untested(checks):
     jobs = Recording(bundled.RECORDINGS / "pagerank.tar.xz").manifest["jobs"]
     machine = next(job["machine"] for job in jobs if "machine" in job)
     found = checks(
         machine["gpu"]["name"], int(float(machine["gpu"]["cuda"]) * 1000), processor=machine["system"].split()[1]
     )
     assert not never_tested(found) and "watching" not in found
-    assert found["compiler"].works and found["CUPTI"].works and not found["CUPTI"].tested
+    assert found["compiler"].works and found["CUPTI"].works
     page = (bundled.ROOT / "docs/support.md").read_text()
     assert all(word in page for word in (machine["gpu"]["name"], machine["gpu"]["driver"], machine["tools"]["nvcc"]))
 

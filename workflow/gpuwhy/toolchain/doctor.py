@@ -71,7 +71,7 @@ def _sampler(found: gpu.Gpu | None) -> Check:
         return Check("CUPTI", False, f"{sampler.library} is too new for this driver", _older_toolkit(found))
     if cupti.compiler() is None:
         return Check("CUPTI", False, "there is no C++ compiler to build the sampler with", "install g++")
-    return Check("CUPTI", True, f"at {sampler.library}; the sampler has never run on a GPU", tested=False)
+    return Check("CUPTI", True, f"at {sampler.library}")
 
 
 def _older_toolkit(found: gpu.Gpu) -> str:

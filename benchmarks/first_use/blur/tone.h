@@ -1,0 +1,1 @@
+void blur_and_tone(const float* in, float* out, int side);
