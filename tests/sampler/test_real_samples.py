@@ -44,7 +44,8 @@ def test_the_sums_come_to_cupti_s_own_count(found):
 
 
 def test_pprof_opens_them(tmp_path):
-    assert main(["stalls", str(RECORDED), "--pprof", str(exported := tmp_path / "out.pb.gz")]) == 0
+    exported = tmp_path / "out.pb.gz"
+    assert main(["stalls", str(RECORDED), "--pprof", str(exported)]) == 0
     options = ["-sample_index=samples", "-top", "-tagfocus=stall=barrier"]
     shown = subprocess.check_output([pprof.find(), *options, exported], text=True)
     at_barrier = sum(count for _, _, reason, count in SLICE["samples"] if SLICE["reasons"][reason] == "barrier")

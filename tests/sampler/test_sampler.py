@@ -1,92 +1,23 @@
-"""The real sampler, built against the real CUPTI headers, on a stand-in CUPTI. Every sample here is synthetic."""
+"""What the sampler records, and how it is read. Every sample here is synthetic."""
 
 import json
 import os
 import re
-import signal
 import statistics
 import subprocess
-import sys
 import time
 from itertools import pairwise
-from pathlib import Path
-from types import SimpleNamespace
 
-import jsonschema
 import pytest
-from gpuwhy import bundled, files
+from gpuwhy import files
 from gpuwhy.analysis.samples import folder
 from gpuwhy.cli.main import main
 from gpuwhy.collect import sampling
 from gpuwhy.formats import samples
-from gpuwhy.toolchain import cupti, gpu, tools
-from support import compiled, pprof, synthetic
+from gpuwhy.toolchain import gpu, tools
+from support import pprof, synthetic
 from support.project import InProcess
-
-FAKE = Path(compiled.__file__).with_name("fake_cupti")
-FAR, NEAR, BARRIER, WAIT = range(4)  # the stand-in's stall reasons
-LINES = {line.rpartition("// ")[2]: n for n, line in enumerate((FAKE / "stalls.cu").read_text().splitlines(), 1)}
-
-
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    place, real = tmp_path_factory.mktemp("fake-cupti"), cupti.find()
-    assert real, "run `gpuwhy tools install cupti`"
-    compiler, name = ["g++", "-std=c++17", "-pthread", *(f"-I{each}" for each in real.includes)], real.library.name
-    library = ["-shared", "-fPIC", f"-Wl,-soname,{name},--default-symver", FAKE / "cupti.cpp", "-o", place / name]
-    subprocess.run([*compiler, *library], check=True)
-    empty = ["-shared", "-Wl,-soname,libnvperf_host.so", "-xc", os.devnull, "-o", place / "libnvperf_host.so"]
-    subprocess.run(["g++", *empty], check=True)
-    subprocess.run([*compiler, FAKE / "program.cpp", place / name, "-ldl", "-o", place / "program"], check=True)
-    compiled.nvcc("-cubin", "-lineinfo", "-arch=sm_90", FAKE / "stalls.cu", "-o", cubin := place / "k.cubin")
-    ((mangled, code),) = [pair for pair in compiled.kernels_of(cubin).items() if "gather" in pair[0]]
-    table = subprocess.check_output(["readelf", "-sW", cubin], text=True, stderr=subprocess.DEVNULL)
-    symbol = re.search(rf"(\d+):.* FUNC .* {mangled}$", table, re.MULTILINE)[1]
-
-    def emit(opcode, reason, count, instructions=1):
-        offset = next(each.offset for each in code if each.opcode == opcode)
-        return f"emit {symbol} {mangled} {offset} {instructions} {reason} {count}"
-
-    return SimpleNamespace(place=place, program=str(place / "program"), load=f"load {cubin}", emit=emit)
-
-
-@pytest.fixture
-def run(built, tmp_path):
-    def start(script, *options, under=(), **env):
-        command = [
-            sys.executable,
-            "-m",
-            "gpuwhy",
-            "sample",
-            "-o",
-            tmp_path / "s",
-            *options,
-            "--",
-            *under,
-            built.program,
-        ]
-        env = os.environ | {"LD_LIBRARY_PATH": str(built.place)} | env
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen([*command, *script.split()], env=env, cwd=tmp_path, **pipes)
-
-    def finish(*arguments, status=0, **settings):
-        with start(*arguments, **settings) as program:
-            out, said = program.communicate(timeout=120)
-        assert program.returncode == status, said
-        return out, said.splitlines()[1:] if "gpuwhy stalls" in said else said.splitlines()
-
-    finish.start, finish.folder = start, tmp_path / "s"
-    return finish
-
-
-def stalls(capsys, *arguments, status=0):
-    capsys.readouterr()
-    assert main(["stalls", *map(str, arguments)]) == status
-    out, said = capsys.readouterr()
-    if "--json" not in arguments:
-        return out + said
-    jsonschema.validate(found := json.loads(out), files.read_json(bundled.SCHEMAS / "stalls.schema.json"))
-    return found
+from support.sampling import BARRIER, FAKE, FAR, LINES, NEAR, OFTEN, WAIT, stalls
 
 
 @pytest.fixture
@@ -160,122 +91,11 @@ def test_the_controller_steers_to_the_overhead_whatever_the_calls_cost(
         assert statistics.stdev(gaps) > 0.2 * statistics.mean(gaps)
 
 
-@pytest.mark.parametrize(
-    ("env", "words"),
-    [
-        ({"FAKE_ENABLE_ERROR": "35"}, "may not read the GPU's counters"),
-        ({"FAKE_SUBSCRIBE_ERROR": "39"}, "another profiler is attached"),
-        ({"FAKE_ENABLE_ERROR": "27"}, "can't sample this GPU"),
-        ({"FAKE_VERSION": "21"}, "the program's own CUPTI"),
-        ({"FAKE_ENABLE_ERROR": "999"}, "cuptiPCSamplingEnable failed"),
-    ],
-)
-def test_a_refusal_is_said_once_for_all_processes_and_they_run_on(run, capsys, env, words):
-    twice = ["sh", "-c", '"$@" && "$@"; exit 7', "sh"]
-    out, (said,) = run(
-        "start stop start stop start stop say done",
-        "--mode",
-        "range",
-        "--overhead",
-        "99%",
-        under=twice,
-        status=7,
-        **env,
-    )
-    assert out == "done\ndone\n" and words in said
-    assert words in stalls(capsys, run.folder, status=2)
-
-
-def test_another_injected_profiler_is_left_alone(run):
-    echo = ["sh", "-c", "echo $CUDA_INJECTION64_PATH"]
-    out, (said,) = run("", under=echo, CUDA_INJECTION64_PATH="theirs.so")
-    assert out == "theirs.so\n" and "another profiler" in said
-
-
-def test_with_the_real_cupti_and_no_driver_the_program_runs_on(run):
-    script = "import ctypes, os; print(ctypes.CDLL(os.environ['CUDA_INJECTION64_PATH']).InitializeInjection())"
-    out, said = run("", under=[sys.executable, "-c", script], LD_LIBRARY_PATH="", CUDA_VISIBLE_DEVICES="")
-    assert out == "1\n" and len(said) <= 1
-
-
-def test_a_disk_that_takes_no_more_stops_the_sampler_and_not_the_program(run, built):
-    limited = ["sh", "-c", 'ulimit -f 1; exec "$@"', "sh"]
-    script = f"{built.load} start {built.emit('FMUL', FAR, 1, instructions=500)} stop start stop say done"
-    out, (said,) = run(script, "--mode", "range", under=limited)
-    assert out == "done\n" and "can't write into" in said
-    assert [path.name for path in run.folder.rglob("*") if path.is_file()] == ["warning.txt"]
-
-
-def test_signals_and_their_dispositions_are_the_program_s_own(run):
-    with run.start("say ready sleep 100000", "--mode", "always") as program:
-        program.stdout.readline()
-        ignored = int(re.search(r"SigIgn:\s*(\w+)", Path(f"/proc/{program.pid}/status").read_text())[1], 16)
-        program.terminate()
-    assert program.returncode == -signal.SIGTERM
-    assert not ignored & (1 << signal.SIGPIPE - 1 | 1 << signal.SIGXFSZ - 1)
-
-
-def test_no_window_opens_or_closes_during_a_capture_and_none_outlives_its_context(run, built):
-    script = f"await-window {'begin-capture sleep 30 end-capture sleep 7 ' * 25} await-window fork destroy"
-    assert run(script, "--overhead", "99%", "--window", "0.005", FAKE_CALL_MS="5") == ("", [])
-    assert len(samples.slice_files(run.folder)) > 2
-
-
-@pytest.mark.parametrize("mode", ["windows", "always", "range"])
-def test_no_window_opens_or_closes_while_another_thread_is_in_a_launch(run, mode):
-    """With the real CUPTI, neither would ever return."""
-    each = {"windows": "await-window await-gap ", "always": "create await-gap await-window ", "range": "start stop "}
-    options = ("--mode", mode, "--overhead", "99%", "--window", "0.01", "--slice", "0.01")
-    assert run(f"launch 3 3000 {each[mode] * 4} join", *options, FAKE_CALL_MS="10") == ("", [])
-    assert len(samples.slice_files(run.folder)) >= 4
-
-
-def test_a_thread_that_a_call_under_way_waits_for_is_let_through_the_gate(run):
-    assert run("launch-until-next say done", "--window", "0.01") == ("done\n", [])
-    assert not samples.slice_files(run.folder)
-
-
-# This launches over 500,000 times a second, and an overhead of 5% lets CUPTI stay up to 15,000.
-OFTEN, BUSY = ("--overhead", "5%", "--window", "0.1"), "launch 1 0"
-
-
-@pytest.mark.parametrize(
-    ("before", "state"),
-    [(BUSY, "detached"), ("launch 1 5000", "attached"), (f"begin-capture end-capture {BUSY}", "attached")],
-)
-def test_between_windows_cupti_leaves_a_program_that_launches_much_and_has_no_graphs(run, before, state):
-    script = f"{before} await-window await-gap sleep 1000 say-attached join"
-    assert run(script, "--overhead", "0.5%", "--window", "0.1") == (f"{state}\n", [])
-
-
-def test_a_context_and_a_module_that_came_while_cupti_was_detached_are_found(run, built, capsys):
-    away = f"{BUSY} await-window await-detached join destroy create {built.load}"
-    assert run(f"{away} {BUSY} await-window {built.emit('FMUL', FAR, 5)} sleep 20 join", *OFTEN) == ("", [])
-    assert stalls(capsys, run.folder, "--json")["kernels"][0]["lines"][0]["line"] == LINES["USE"]
-
-
-def test_a_capture_that_began_while_cupti_was_detached_is_not_broken(run):
-    unseen = "begin-capture await-attached sleep 20 captured-launch sleep 3200 end-capture"
-    script = (
-        f"{BUSY} await-window await-detached join {unseen} {BUSY} await-window await-gap sleep 50 say-attached join"
-    )
-    assert run(script, *OFTEN) == ("attached\n", [])
-
-
-def test_a_module_that_is_loaded_between_windows_gets_its_samples(run, built):
-    script = f"await-window await-gap sleep 5 {built.load} await-window {built.emit('FMUL', FAR, 5)}"
-    assert run(script, "--overhead", "30%", "--window", "0.2") == ("", [])
-    assert folder.read(run.folder).stalls().samples == 5
-
-
-def test_counters_that_another_process_holds_are_not_started(run):
-    out, (said,) = run("start stop say done", "--mode", "range", FAKE_BUSY_TIMES="99")
-    assert out == "done\n" and "holds the GPU's counters" in said
-
-
-def test_cupti_leaves_when_sampling_has_failed(run):
-    out, _ = run("launch 1 100 await-detached join say done", "--mode", "always", FAKE_ENABLE_ERROR="35")
-    assert out == "done\n"
+def test_no_window_stands_for_the_time_with_no_context(run):
+    before_ns = time.time_ns()
+    run("destroy sleep 1500 create await-window", *OFTEN)
+    (only,) = samples.read_each(samples.slice_files(run.folder), [])
+    assert only.start_ns > before_ns + 1.5e9
 
 
 def test_always_on_sampling_has_the_first_kernel_and_the_last_records_of_each_context(run, built):

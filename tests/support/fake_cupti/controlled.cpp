@@ -1,4 +1,4 @@
-// Drives the sampler's controller with a made-up clock: `controlled OVERHEAD CALLS_S LATER_CALLS_S WINDOWS LAUNCHES_A_SECOND`.
+// Drives the sampler's controller with a made-up clock: `controlled OVERHEAD CALLS_S LATER_CALLS_S WINDOWS LAUNCH_RATE`.
 #include <cstdio>
 #include <cstdlib>
 

@@ -168,7 +168,8 @@ CUptiResult cuptiProfilerInitialize(CUpti_Profiler_Initialize_Params*) { return 
 
 CUptiResult cuptiProfilerGetCounterAvailability(CUpti_Profiler_GetCounterAvailability_Params* ask) {
   if (!ask->pCounterAvailabilityImage) return ask->counterAvailabilityImageSize = 8, CUPTI_SUCCESS;
-  is_busy = questions++ < number("FAKE_BUSY_TIMES");
+  static const auto free_at = std::chrono::steady_clock::now() + std::chrono::milliseconds(number("FAKE_BUSY_MS"));
+  is_busy = questions++ < number("FAKE_BUSY_TIMES") || std::chrono::steady_clock::now() < free_at;
   return is_busy ? CUPTI_ERROR_HARDWARE_BUSY : CUPTI_SUCCESS;
 }
 
@@ -189,6 +190,8 @@ CUptiResult cuptiPCSamplingEnable(CUpti_PCSamplingEnableParams* enable) {
 CUptiResult cuptiPCSamplingDisable(CUpti_PCSamplingDisableParams* disable) {
   require(enabled.erase(disable->ctx), "a disable with no enable");
   if (has_counters) take_time();
+  const auto is_queued = reinterpret_cast<bool (*)()>(dlsym(RTLD_DEFAULT, "fake_is_queued"));
+  require(!is_queued || !is_queued(), "a wait for the GPU, with the gate locked");
   const std::lock_guard<std::recursive_mutex> lock(mutex);
   if (configured) {
     fill(*configured, [] { return true; });
@@ -244,6 +247,7 @@ CUptiResult cuptiPCSamplingGetConfigurationAttribute(CUpti_PCSamplingConfigurati
 }
 
 CUptiResult cuptiPCSamplingGetData(CUpti_PCSamplingGetDataParams* get) {
+  require(get->ctx != destroyed, "a drain of a context that has gone");
   require(enabled.count(get->ctx) && get->pcSamplingData != configured, "a drain into the configured buffer");
   const std::lock_guard<std::recursive_mutex> lock(mutex);
   auto& data = *static_cast<CUpti_PCSamplingData*>(get->pcSamplingData);

@@ -23,6 +23,7 @@ void fake_launch(int);
 void fake_destroyed(CUcontext);
 bool fake_is_attached();
 void fake_load();
+void fake_queue(int);
 bool fake_has_counters();
 bool fake_is_enabled(CUcontext);
 bool fake_is_started();
@@ -101,6 +102,12 @@ int main(int, char** word) {
     } else if (step == "launch-until-next") {  // this launch does not end before another thread's has
       std::thread other([] { usleep(3'500'000), launch(0); });
       CALL(cuLaunchKernel, other.join());
+    } else if (step == "queue") {
+      fake_queue(number());
+    } else if (step == "slow-captured-launch") {  // of a capture whose beginning went unseen
+      const int milliseconds = number();
+      fake_capturing(true);
+      CALL(cuLaunchKernel, usleep(1000 * milliseconds), resource(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED));
     } else if (step == "await-file") {
       for (++word; access(*word, F_OK);) usleep(1000);
     } else if (step == "sleep") {
@@ -113,11 +120,11 @@ int main(int, char** word) {
       CALL(cuStreamEndCapture, fake_capturing(false));
     } else if (step == "start" || step == "stop") {
       step == "start" ? CALL(cuProfilerStart) : CALL(cuProfilerStop);
-    } else if (step == "destroy") {
+    } else if (step == "destroy" || step == "destroy-regardless") {
       CALL(cuCtxDestroy_v2, fake_ending(true), resource(CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING));
       fake_ending(false);
       fake_destroyed(reinterpret_cast<CUcontext>(context));
-      if (fake_is_enabled(reinterpret_cast<CUcontext>(context))) return 99;
+      if (step == "destroy" && fake_is_enabled(reinterpret_cast<CUcontext>(context))) return 99;
     } else if (step == "create") {
       context += 8;
       resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED);

@@ -19,11 +19,12 @@ class Attachment {
  public:
   explicit Attachment(CUpti_CallbackFunc on_event) : on_event_(on_event) {}
 
-  // It also takes back a leave() that no call has yet carried out.
-  void attach() {
+  // A leave() that no call has yet carried out is taken back. Otherwise `afresh` is called, before the first event.
+  template <class Afresh>
+  void attach(Afresh afresh) {
     for (State found = kLeaving; !state_.compare_exchange_strong(found, kAttached); found = kLeaving) {
       if (found == kAttached) return;
-      if (found == kDetached) return subscribe();
+      if (found == kDetached) return afresh(), subscribe();
       std::this_thread::yield();
     }
   }
@@ -32,6 +33,7 @@ class Attachment {
   void leave() {
     State found = kAttached;
     if (!is_lost()) state_.compare_exchange_strong(found, kLeaving);
+    if (stays_) stay_for_good();
   }
 
   bool is_leaving() const { return state_ == kLeaving || state_ == kFinalising; }
@@ -39,11 +41,16 @@ class Attachment {
   // On some errors CUPTI finalises itself, and does not say so.
   bool is_lost() const {
     uint32_t on = 0;
-    return state_ == kAttached && (cuptiGetCallbackState(&on, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, kResources[0]) || !on);
+    if (state_ != kAttached) return false;
+    return cuptiGetCallbackState(&on, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, kResources[0]) != CUPTI_SUCCESS || !on;
   }
 
   // Finalising may wait for the GPU, which would break a capture.
-  void stay_for_good() { stays_ = true; }
+  void stay_for_good() {
+    stays_ = true;
+    State found = kLeaving;
+    state_.compare_exchange_strong(found, kAttached);
+  }
 
   // Each launch then shows its module, which may have been loaded while CUPTI was away. A module that is shown before
   // PC sampling is enabled never gets a sample.
@@ -63,7 +70,7 @@ class Attachment {
     State found = kLeaving;
     if (state_ == kAttached) {
       handle();
-    } else if (ends_a_call && !stays_ && in_events_ == 1 && state_.compare_exchange_strong(found, kFinalising)) {
+    } else if (ends_a_call && in_events_ == 1 && state_.compare_exchange_strong(found, kFinalising)) {
       charging([] { cuptiFinalize(); });
       state_ = kDetached;
     }

@@ -29,7 +29,8 @@ inline void require_counters(CUcontext context) {
   std::vector<uint8_t> image(ask.counterAvailabilityImageSize);
   ask.pCounterAvailabilityImage = image.data();
   if (status == CUPTI_SUCCESS) status = cuptiProfilerGetCounterAvailability(&ask);
-  if (status == CUPTI_ERROR_HARDWARE_BUSY || status == CUPTI_ERROR_INSUFFICIENT_PRIVILEGES) throw CuptiError(status, "");
+  if (status == CUPTI_ERROR_HARDWARE_BUSY || status == CUPTI_ERROR_INSUFFICIENT_PRIVILEGES)
+    throw CuptiError(status, "");
 }
 
 // Keeps the machine's other samplers from taking the counters between that question and the start. Where it can't be

@@ -26,7 +26,8 @@ class Gate {
     if (state_ != kOpen) {
       const auto is_open = [&] { return state_ == kOpen; };
       held_since_ = std::min(held_since_, Clock::now());
-      if (!changed_.wait_for(lock, kPatience, is_open) && state_ == kLocked) changed_.wait_for(lock, kPatience, is_open);
+      if (!changed_.wait_for(lock, kPatience, is_open) && state_ == kLocked)
+        changed_.wait_for(lock, kPatience, is_open);
       if (!is_open()) set(kOpen);
     }
     mine_ = {count_, 1};

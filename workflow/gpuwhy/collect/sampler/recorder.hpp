@@ -29,6 +29,7 @@ class Recorder {
 
   // The next slice stands for the time from then.
   void cover_from_now() { covered_to_ = Clock::now(); }
+  void leave_out(Clock::duration time) { covered_to_ += time; }
   void cover_from_opening() { covered_to_ = slice_from_; }
 
   // The window stands for `contexts` of them, which take turns.

@@ -1,18 +1,11 @@
-// Decides when a window opens and closes, and on which thread, and writes the slices.
+// Decides when a window opens and closes, and when CUPTI leaves and comes back.
 #pragma once
 
-#include <malloc.h>
 #include <signal.h>
 
-#include <atomic>
-#include <condition_variable>
-#include <mutex>
 #include <thread>
 
-#include "attachment.hpp"
-#include "gate.hpp"
-#include "recorder.hpp"
-#include "store.hpp"
+#include "steps.hpp"
 
 namespace gpuwhy {
 
@@ -27,22 +20,20 @@ struct Settings {
   uint64_t most_bytes;
 };
 
-// One thread at a time takes a step. The sampler's own takes most, behind the gate. What a context's birth or death or a
-// module's unloading calls for, that event's thread does, since the driver may hold locks there that another thread
-// would wait for. Only the sampler's thread writes slices and warnings: it has no signals.
-class Sampler {
+// The sampler's own thread takes most steps, behind the gate. What a context's birth or death or a module's unloading
+// calls for, that event's thread does, since the driver may hold locks there that another thread would wait for.
+class Sampler : public Steps {
  public:
   // CUPTI may add exit handlers as it is first enabled, and the last added runs first. `first_opened` adds ours again.
   Sampler(Settings settings, CUpti_CallbackFunc on_event, void (*first_opened)())
-      : settings_(std::move(settings)),
-        store_(settings_.folder, settings_.most_bytes),
-        attachment_(on_event),
+      : Steps(settings.folder, settings.most_bytes, on_event),
+        settings_(std::move(settings)),
         controller_(settings_.overhead, std::random_device()()),
         recorder_(settings_.period, settings_.serialised, settings_.slice_s),
         first_opened_(first_opened) {}
 
   void start() {
-    attachment_.attach();
+    attachment_.attach([] {});
     sigset_t all, before;  // the program's signals are for its own threads
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -51,29 +42,15 @@ class Sampler {
     std::thread([this] { run(); }).detach();
   }
 
-  bool has_ended() const { return ended_; }
-  static bool is_stepping_here() { return is_stepping_here_; }  // CUPTI calls back from our calls
-  Store& store() { return store_; }
-  Gate& gate() { return gate_; }
-  Attachment& attachment() { return attachment_; }
-
-  void give_up(const std::string& cause) {
-    if (store_.note_warning(cause)) {
-      const std::string line = "gpuwhy: sampling has stopped, and the program runs on: " + cause + "\n";
-      static_cast<void>(!write(STDERR_FILENO, line.data(), line.size()));
-    }
-    ended_ = true;
-  }
-
   // Where sampling is always on, it is on before the first context's first kernel.
   void context_created(CUcontext context) {
     Lock lock(mutex_);
-    if (!std::exchange(is_clock_running_, true)) {
-      born_ = paused_at_ = counted_from_ = Clock::now();
-      open_at_ = born_ + duration(controller_.first_gap_s());
-      recorder_.cover_from_now();
-    }
+    if (!std::exchange(is_clock_running_, true)) born_ = paused_at_ = counted_from_ = Clock::now();
     step_here(lock, [&] {
+      if (contexts_.empty()) {  // no window stands for the time with none
+        open_at_ = std::max(open_at_, Clock::now() + duration(controller_.first_gap_s()));
+        recorder_.cover_from_now();
+      }
       if (failure_.empty()) enable(lock, context, false);
       if (settings_.mode == Mode::kAlways && !has_left_ && contexts_.size() == 1 && wants_window()) open(lock, false);
     });
@@ -97,10 +74,14 @@ class Sampler {
     if (found_ == context) found_ = nullptr;
     if (!is_alive(context)) return;
     contexts_.erase(std::find(contexts_.begin(), contexts_.end(), context));
+    if (contexts_.empty()) captures_ = 0;
     step_here(lock, [&] {
       if (in_use_ == context) close(lock, false);
       step(lock, nullptr, [&] { disable_sampling(context); });
     });
+    if (in_use_ != context) return;
+    is_stranded_ = true;
+    failure_ = "a context was destroyed before its window could close";
   }
 
   // Closing a window waits for the GPU, which would break a graph's capture in another thread.
@@ -149,7 +130,8 @@ class Sampler {
     Lock lock(mutex_);
     in_range_ = in_range;
     range_context_ = context;
-    await(lock, [&] { return captures_ || (is_idle() && (in_use_ != nullptr) == wants_window()); });
+    const auto has_followed = [&] { return is_idle() && (in_use_ != nullptr) == wants_window(); };
+    await(lock, [&] { return captures_ || Clock::now() < retry_at_ || has_followed(); });
   }
 
   // For measuring the overhead: whether that state has been reached. The controller's clock stops in a pause, and a
@@ -170,20 +152,19 @@ class Sampler {
 
   void exiting() {
     Lock lock(mutex_);
-    is_exiting_ = true;
+    if (std::exchange(is_exiting_, true)) return;  // there is a handler for each attachment
     await(lock, [&] { return is_idle() && !in_use_; });
   }
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
-  // A call that began before CUPTI came back is unknown to the gate, and is given this long to end.
+  enum class Change { kEnable, kOpen, kClose };
+  // A call that began before CUPTI came back is unknown to the gate, and is given this long to end. Enabling also
+  // waits for it, by taking the driver's lock.
   static constexpr std::chrono::milliseconds kLead{100};
   static constexpr std::chrono::milliseconds kDrainEvery{250};
   static constexpr std::chrono::seconds kRetry{60};  // after the gate would not shut
   static constexpr double kLeastCountedSeconds = 1;  // so that a short burst of launches does not send CUPTI away
-  static constexpr int kMostFailures = 3;
 
-  bool is_idle() const { return !is_busy_ && unwritten_.empty() && (failure_.empty() || in_use_); }
   bool is_alive(CUcontext context) const { return std::count(contexts_.begin(), contexts_.end(), context); }
 
   bool wants_to_leave() const {
@@ -198,118 +179,81 @@ class Sampler {
     return !paused_ && (!in_use_ || contexts_.size() == 1 || Clock::now() < close_at_);  // several take turns
   }
 
-  template <class Condition>
-  void await(Lock& lock, Condition holds) {
-    changed_.notify_all();
-    changed_.wait_for(lock, kPatience, [&] { return ended_ || holds(); });
-  }
-
-  template <class Steps>
-  void step_here(Lock& lock, Steps steps) {
-    ++holds_;
-    await(lock, [&] { return !is_busy_; });
-    if (!is_busy_) steps();
-    --holds_;
-    await(lock, [&] { return unwritten_.empty() && (failure_.empty() || in_use_); });
-  }
-
   void run() {
     Lock lock(mutex_);
-    while (failure_.empty() || in_use_ || !unwritten_.empty()) {
+    while (!is_stranded_ && (failure_.empty() || in_use_ || !unwritten_.empty())) {
       const auto now = Clock::now();
       if (take_what_is_due(lock, now)) continue;
       auto next = now + std::chrono::hours(1);
-      for (const auto moment : {open_at_, close_at_, drain_at_, ready_at_, retry_at_}) {
+      for (const auto moment : {open_at_, close_at_, stepped_at_ + kDrainEvery, ready_at_, retry_at_}) {
         if (moment > now) next = std::min(next, moment);
       }
       changed_.wait_until(lock, next);
     }
     give_up(failure_);
     changed_.notify_all();
+    if (is_stranded_) return;
     lock.unlock();
     attachment_.leave();
   }
 
   bool take_what_is_due(Lock& lock, Clock::time_point now) {
     if (!unwritten_.empty()) return write_oldest(lock), true;
-    if (is_away_) return wants_window() && (come_back(lock), true);
+    if (is_away_) return (found_ || wants_window()) && (come_back(lock), true);
     if (is_busy_ || holds_) return false;
     if (found_) return enable_found(lock), true;
     if (captures_ && !is_exiting_) return false;
     if ((in_use_ != nullptr) != wants_window() && now >= std::max(ready_at_, retry_at_))
       return in_use_ ? close(lock, true) : open(lock, true), true;
-    if (in_use_) return now >= drain_at_ && (drain(lock, true), true);
+    if (in_use_) return now >= stepped_at_ + kDrainEvery && (drain(lock, true), true);
     if (!wants_to_leave() || wants_window()) return false;
     is_away_ = has_left_ = true;
     step(lock, nullptr, [&] { attachment_.leave(); });
     return true;
   }
 
-  // The lock is released while CUPTI is called. Whether that went with no error.
+  // Disabling waits for the GPU, whose work may wait for a thread at the gate. So that wait comes first, while the
+  // thread can still be let go. An event's own thread needs no gate: its context has no launches.
   template <class Work>
-  bool step(Lock& lock, CUcontext current, Work work) {
-    is_busy_ = is_stepping_here_ = true;
-    lock.unlock();
-    std::string error, failure;
-    try {
-      const driver::Current pushed(current);
-      work();
-    } catch (const std::exception& thrown) {
-      const auto* cupti = dynamic_cast<const CuptiError*>(&thrown);
-      error = thrown.what();
-      if (!cupti || cupti->is_lasting() || ++failures_ >= kMostFailures || attachment_.is_lost()) failure = error;
-    }
-    gate_.open();
-    lock.lock();
-    if (!cut_.empty()) failures_ = 0;
-    unwritten_.splice(unwritten_.end(), cut_);
-    if (failure_.empty()) failure_ = std::move(failure);
-    drain_at_ = Clock::now() + kDrainEvery;
-    is_busy_ = is_stepping_here_ = false;
-    changed_.notify_all();
-    return error.empty();
-  }
-
-  // Disabling waits for the GPU, whose work may wait for a thread at the gate. So with `idles`, that wait comes first,
-  // while the thread can still be let go. An event's own thread needs no gate: its context has no launches.
-  template <class Work>
-  bool gated_step(Lock& lock, CUcontext context, bool on_own_thread, bool idles, Work work) {
-    bool is_shut = true;
+  bool gated_step(Lock& lock, Change change, CUcontext context, bool on_own_thread, Work work) {
+    bool is_shut = true, yields = false;  // to a capture that the last calls have shown
+    const auto prepare = [&] {
+      lock.lock();
+      yields = change != Change::kEnable && captures_ && !is_exiting_;
+      lock.unlock();
+      if (change == Change::kClose && !yields) driver::call("cuCtxSynchronize");
+    };
     const bool went_well = step(lock, context, [&] {
-      if (on_own_thread) is_shut = gate_.shut([&] { idles && driver::call("cuCtxSynchronize"); });
+      if (on_own_thread) is_shut = gate_.shut(prepare);
       if (on_own_thread) recorder_.charge(gate_.held() + attachment_.take_cost());
-      if (is_shut) work();
+      if (is_shut && !yields) work();
     });
     if (!is_shut) retry_at_ = Clock::now() + kRetry;
     return went_well && is_shut;
   }
 
-  // An error here gets no other try.
-  template <class Work>
-  void for_good(Work work) {
-    failures_ += kMostFailures;
-    attachment_.charging(work);
-    failures_ -= kMostFailures;
-  }
-
   void come_back(Lock& lock) {
-    contexts_.clear();  // what was known may no longer hold
-    found_ = nullptr;
-    captures_ = holds_ = launches_ = 0;
+    holds_ = launches_ = 0;
     is_away_ = is_costly_ = false;
+    const auto forget = [&] {
+      const Lock again(mutex_);
+      contexts_.clear();
+      found_ = nullptr;
+      captures_ = 0;
+      is_first_open_ = true;
+    };
     step(lock, nullptr, [&] {
-      for_good([&] { attachment_.attach(); });
+      for_good([&] { attachment_.attach(forget); });
       gate_.count_from_now();
       recorder_.charge(duration(Controller::cost_s(0, seconds(kLead))));
-      is_first_open_ = true;
     });
     counted_from_ = Clock::now();
     ready_at_ = counted_from_ + kLead;
   }
 
   void enable_found(Lock& lock) {
-    if (contexts_.empty() && Clock::now() > ready_at_) {  // the window's random moment found no work
-      recorder_.cover_from_now();
+    if (contexts_.empty() && Clock::now() > ready_at_) {  // a window that followed a launch would not be at random
+      recorder_.leave_out(Clock::now() - ready_at_);
       ready_at_ = Clock::now() + duration(controller_.first_gap_s());
     }
     enable(lock, found_, true);
@@ -319,7 +263,7 @@ class Sampler {
   void enable(Lock& lock, CUcontext context, bool on_own_thread) {
     if (is_alive(context)) return;
     const auto work = [&] { for_good([&] { enable_sampling(context); }); };
-    if (gated_step(lock, context, on_own_thread, false, work)) contexts_.push_back(context);
+    if (gated_step(lock, Change::kEnable, context, on_own_thread, work)) contexts_.push_back(context);
   }
 
   void open(Lock& lock, bool on_own_thread) {
@@ -328,14 +272,16 @@ class Sampler {
     std::unique_ptr<Turn> turn;
     step(lock, nullptr, [&] { turn = std::make_unique<Turn>(settings_.turns); });
     if (on_own_thread && (holds_ || captures_)) return void(in_use_ = nullptr);  // it came while the lock was released
-    gated_step(lock, in_use_, on_own_thread, false, [&, has_left = has_left_] {
+    gated_step(lock, Change::kOpen, in_use_, on_own_thread, [&, has_left = has_left_] {
       recorder_.open(in_use_, contexts);
       if (has_left) attachment_.show_modules(true);
       if (settings_.mode != Mode::kWindows) recorder_.cover_from_opening();
       if (std::exchange(is_first_open_, false)) first_opened_();
     });
     close_at_ = Clock::now() + duration(settings_.mode == Mode::kWindows ? settings_.window_s : settings_.slice_s);
-    if (!recorder_.is_open()) schedule();
+    if (recorder_.is_open()) return;
+    schedule();  // what a failed try cost is too little to outwait another process's window
+    open_at_ = std::max(open_at_, Clock::now() + duration(controller_.first_gap_s()));
   }
 
   void drain(Lock& lock, bool on_own_thread) {
@@ -343,7 +289,8 @@ class Sampler {
   }
 
   void close(Lock& lock, bool on_own_thread) {
-    gated_step(lock, on_own_thread ? in_use_ : nullptr, on_own_thread, true, [&] {  // a dying one is not to be pushed
+    const CUcontext current = on_own_thread ? in_use_ : nullptr;  // a dying one is not to be pushed
+    gated_step(lock, Change::kClose, current, on_own_thread, [&] {
       attachment_.show_modules(false);
       recorder_.close(cut_);
     });
@@ -358,53 +305,24 @@ class Sampler {
     open_at_ = now + duration(controller_.next_gap_s(cost_s, seconds(now - born_), attached_launches_per_s));
   }
 
-  void write_oldest(Lock& lock) {
-    Slice& slice = unwritten_.front();
-    const bool has_closed = !in_use_;
-    std::string failure;
-    lock.unlock();
-    try {
-      for (const auto& function : slice.sums->functions()) store_.keep_cubin(function.crc);
-      store_.write_slice(slice.name, slice.head + slice.sums->json() + "}\n");
-    } catch (const std::exception& error) {
-      failure = error.what();
-    }
-    slice.sums.reset();
-    if (has_closed) attachment_.charging([] { malloc_trim(0); });  // or each window would leave megabytes of holes
-    lock.lock();
-    unwritten_.pop_front();
-    if (failure_.empty()) failure_ = std::move(failure);
-    changed_.notify_all();
-  }
-
   const Settings settings_;
-  Store store_;
-  Gate gate_;
-  Attachment attachment_;
-  std::atomic<bool> ended_{false};
-  inline static thread_local bool is_stepping_here_ = false;
 
   // Under the mutex.
-  std::mutex mutex_;
-  std::condition_variable changed_;
   std::vector<CUcontext> contexts_;  // each has PC sampling enabled
-  CUcontext in_use_ = nullptr, range_context_ = nullptr, found_ = nullptr;
-  bool is_busy_ = false, is_clock_running_ = false, is_exiting_ = false, in_range_ = false, paused_ = false;
+  CUcontext range_context_ = nullptr, found_ = nullptr;
+  bool is_stranded_ = false;  // with a window on a context that is gone
+  bool is_clock_running_ = false, is_exiting_ = false, in_range_ = false, paused_ = false;
   bool is_costly_ = false, is_away_ = false, has_left_ = false;  // of CUPTI, between windows
   bool uses_graphs_ = false;                                     // then it stays, to see each capture begin
-  int captures_ = 0, holds_ = 0;  // while either is above zero, the sampler's thread opens and closes no window
+  int captures_ = 0;  // while there are any, no window opens or closes
   size_t turns_ = 0, launches_ = 0;
-  Clock::time_point born_, paused_at_, counted_from_, ready_at_, retry_at_, open_at_, close_at_, drain_at_;
+  Clock::time_point born_, paused_at_, counted_from_, ready_at_, retry_at_, open_at_, close_at_;
   Controller controller_;
-  std::list<Slice> unwritten_;
-  std::string failure_;  // why sampling is to end
 
   // The stepping thread's.
   Recorder recorder_;
-  std::list<Slice> cut_;
   void (*const first_opened_)();
   bool is_first_open_ = true;  // since CUPTI attached
-  int failures_ = 0;
 };
 
 }  // namespace gpuwhy

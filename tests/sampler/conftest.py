@@ -1,0 +1,70 @@
+"""The real sampler, built against the real CUPTI headers, under a stand-in CUPTI and program."""
+
+import os
+import re
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+from gpuwhy.toolchain import cupti
+from support import compiled
+from support.sampling import FAKE
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    place, real = tmp_path_factory.mktemp("fake-cupti"), cupti.find()
+    assert real, "run `gpuwhy tools install cupti`"
+    compiler, name = ["g++", "-std=c++17", "-pthread", *(f"-I{each}" for each in real.includes)], real.library.name
+    library = ["-shared", "-fPIC", f"-Wl,-soname,{name},--default-symver", FAKE / "cupti.cpp", "-o", place / name]
+    subprocess.run([*compiler, *library], check=True)
+    empty = ["-shared", "-Wl,-soname,libnvperf_host.so", "-xc", os.devnull, "-o", place / "libnvperf_host.so"]
+    subprocess.run(["g++", *empty], check=True)
+    (driver := place / "driver" / "libcuda.so.1").parent.mkdir()
+    soname = f"-Wl,-soname,{driver.name}"
+    subprocess.run([*compiler, "-shared", "-fPIC", soname, FAKE / "driver.cpp", "-o", driver], check=True)
+    linked = [place / name, driver, "-ldl", f"-Wl,--disable-new-dtags,-rpath={driver.parent}"]
+    subprocess.run([*compiler, FAKE / "program.cpp", *linked, "-o", place / "program"], check=True)
+    compiled.nvcc("-cubin", "-lineinfo", "-arch=sm_90", FAKE / "stalls.cu", "-o", cubin := place / "k.cubin")
+    ((mangled, code),) = [pair for pair in compiled.kernels_of(cubin).items() if "gather" in pair[0]]
+    table = subprocess.check_output(["readelf", "-sW", cubin], text=True, stderr=subprocess.DEVNULL)
+    symbol = re.search(rf"(\d+):.* FUNC .* {mangled}$", table, re.MULTILINE)[1]
+
+    def emit(opcode, reason, count, instructions=1):
+        offset = next(each.offset for each in code if each.opcode == opcode)
+        return f"emit {symbol} {mangled} {offset} {instructions} {reason} {count}"
+
+    return SimpleNamespace(place=place, program=str(place / "program"), load=f"load {cubin}", emit=emit)
+
+
+@pytest.fixture
+def run(built, tmp_path):
+    def start(script, *options, under=(), **env):
+        command = [
+            sys.executable,
+            "-m",
+            "gpuwhy",
+            "sample",
+            "-o",
+            tmp_path / "s",
+            *options,
+            "--",
+            *under,
+            built.program,
+        ]
+        env = os.environ | {"LD_LIBRARY_PATH": str(built.place)} | env
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen([*command, *script.split()], env=env, cwd=tmp_path, **pipes)
+
+    def finish(*arguments, status=0, **settings):
+        with start(*arguments, **settings) as program:
+            try:
+                out, said = program.communicate(timeout=60)
+            finally:
+                program.kill()
+        assert program.returncode == status, said
+        return out, said.splitlines()[1:] if "gpuwhy stalls" in said else said.splitlines()
+
+    finish.start, finish.folder = start, tmp_path / "s"
+    return finish
