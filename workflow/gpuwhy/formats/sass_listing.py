@@ -84,7 +84,7 @@ def profiled(executed: Iterable[Executed]) -> tuple[Instruction, ...]:
 
 
 def _at_their_calls(code: Sequence[Instruction], runs: Mapping[int, float] | None = None) -> tuple[Instruction, ...]:
-    """The compiler's own subroutines, as for pow or a division, have no source, and the tools give them the line before.
+    """The compiler's subroutines, as for pow or a division, have no source, and the tools give them the line before.
 
     Each gets the line that calls it most. Where several lines do and `runs` can't tell, it gets none.
     """
