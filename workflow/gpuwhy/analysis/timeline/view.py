@@ -70,7 +70,8 @@ def of(examined: Examined) -> View | None:
         steps = min(max(MOST_OPERATIONS // part.operations, 1), MOST_PERIODS, len(starts) - 1)
         first = (len(starts) - steps - 1) // 2
         start, end = int(starts[first]), int(starts[first + steps])
-        what = f"{counted(steps, 'period')} from the middle of {whole}"
+        where = "" if what == whole else " of an inner loop,"  # which is not the steady part's period
+        what = f"{counted(steps, 'period')}{where} from the middle of {whole}"
     if end <= start:
         return None
     drawer = _Drawer(graph, path, start, end)
