@@ -112,7 +112,8 @@ def test_a_capture_that_began_while_cupti_was_detached_is_not_broken(run):
 @pytest.mark.parametrize("next_call", ["", "begin-capture end-capture"])
 def test_a_leave_that_no_call_carried_out_is_taken_back(run, next_call):
     script = f"{BUSY} await-window sleep 50 join await-gap sleep 100 {next_call} await-window"
-    assert run(script, *OFTEN) == ("", [])
+    # At a higher overhead the wait for the first window could pay for it, and the second would follow at once.
+    assert run(script, "--overhead", "1.5%", "--window", "0.1") == ("", [])
     assert len(samples.slice_files(run.folder)) == 2
 
 

@@ -40,6 +40,7 @@ std::atomic<bool> capturing, has_counters, started, attached, changing;
 std::set<CUcontext>& enabled = *new std::set<CUcontext>;
 std::atomic<bool> has_enabled, names_kernels;
 std::atomic<int> launches;  // under way
+std::atomic<int> closed_windows;
 std::atomic<CUcontext> destroyed;
 thread_local bool ends_a_call;
 std::atomic<std::thread::id> ending;  // the thread that is destroying the context
@@ -112,6 +113,7 @@ void fake_capturing(bool now) { capturing = now; }
 void fake_ending(bool now) { ending = now ? std::this_thread::get_id() : std::thread::id(); }
 void fake_end_range() { ++range; }
 bool fake_has_counters() { return has_counters; }
+int fake_closed_windows() { return closed_windows; }
 bool fake_is_enabled(CUcontext context) { return enabled.count(context); }
 void fake_load() { names_kernels = !enabled.empty(); }
 bool fake_is_started() { return started; }
@@ -200,7 +202,9 @@ CUptiResult cuptiPCSamplingDisable(CUpti_PCSamplingDisableParams* disable) {
   pending.clear();
   configured = nullptr;
   period = 11;
-  return has_counters = started = false, CUPTI_SUCCESS;
+  started = false;
+  closed_windows += has_counters.exchange(false);
+  return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiPCSamplingStart(CUpti_PCSamplingStartParams* start) {

@@ -25,6 +25,7 @@ bool fake_is_attached();
 void fake_load();
 void fake_queue(int);
 bool fake_has_counters();
+int fake_closed_windows();
 bool fake_is_enabled(CUcontext);
 bool fake_is_started();
 uint64_t fake_crc(const void*, size_t);
@@ -84,8 +85,11 @@ int main(int, char** word) {
       char* name = *++word;
       const uint64_t offset = number(), instructions = number(), reason = number(), samples = number();
       for (uint64_t i = 0; i < instructions; ++i) fake_emit(crc, symbol, name, offset + 16 * i, reason, samples);
-    } else if (step == "await-window" || step == "await-gap") {
-      while (step == "await-window" ? !fake_is_started() : fake_has_counters()) usleep(200);
+    } else if (step == "await-window") {
+      while (!fake_is_started()) usleep(200);
+    } else if (step == "await-gap") {  // which may be too short to see
+      for (const int closed = fake_closed_windows(); fake_has_counters() && fake_closed_windows() == closed;)
+        usleep(200);
     } else if (step == "await-detached" || step == "await-attached") {
       while (fake_is_attached() != (step == "await-attached")) usleep(200);
     } else if (step == "say-attached") {
