@@ -67,7 +67,7 @@ def test_windows_are_weighted_by_the_share_sampled_and_a_killed_program_keeps_th
         program.kill()
     slices = list(samples.read_each(samples.slice_files(run.folder), []))[:3]
     assert all(abs(a.end_ns - b.start_ns) < 1e7 for a, b in pairwise(slices))
-    assert all(each.cost_ns >= 80e6 + 0.3 * each.sampled_ns for each in slices)  # an enable and a disable
+    assert all(each.cost_ns >= 80e6 + 0.3 * each.sampled_ns for each in slices)  # a start and a disable
     weights = [(each.end_ns - each.start_ns) / each.sampled_ns for each in slices]
     assert weights[0] > 1.5
     assert stalls(capsys, run.folder, "--json")["cycles"] == pytest.approx(10 * 2**18 * sum(weights))

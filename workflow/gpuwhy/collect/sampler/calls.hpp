@@ -37,7 +37,7 @@ inline unsigned traits_of(const char* name) {
          kStartsRange * has({"cuProfilerStart"}) | kStopsRange * has({"cuProfilerStop"});
 }
 
-// Calls are told by name, since the program's CUPTI may know more than these headers. CUDA 13 has some 850.
+// Calls are told by name, since the program's CUPTI may know more than these headers. CUDA 13 has some 800.
 constexpr CUpti_CallbackId kIds = 2048;
 
 inline unsigned traits(CUpti_CallbackId id, const char* name) {

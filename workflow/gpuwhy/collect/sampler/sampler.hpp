@@ -111,8 +111,11 @@ class Sampler : public Steps {
     Lock lock(mutex_);
     ++launches_;
     uses_graphs_ |= graph;
-    const double counted_s = std::max(seconds(Clock::now() - counted_from_), kLeastCountedSeconds);
-    if (!controller_.affords(launches_ / counted_s) && !std::exchange(is_costly_, true)) changed_.notify_all();
+    if (!is_costly_) {
+      const double counted_s = std::max(seconds(Clock::now() - counted_from_), kLeastCountedSeconds);
+      is_costly_ = !controller_.affords(launches_ / counted_s);
+      if (is_costly_) changed_.notify_all();
+    }
     if (!context || found_ || is_alive(context) || Clock::now() < retry_at_) return;
     found_ = context;
     await(lock, [&] { return found_ != context; });

@@ -38,7 +38,8 @@ class Steps {
   Steps(const std::string& folder, uint64_t most_bytes, CUpti_CallbackFunc on_event)
       : store_(folder, most_bytes), attachment_(on_event) {}
 
-  bool is_idle() const { return !is_busy_ && unwritten_.empty() && (failure_.empty() || in_use_); }
+  bool is_written() const { return unwritten_.empty() && (failure_.empty() || in_use_); }
+  bool is_idle() const { return !is_busy_ && is_written(); }
 
   // A step may wait for a kernel that never ends. Once it has outlasted one wait, the program waits for it no more.
   template <class Condition>
@@ -47,13 +48,13 @@ class Steps {
     if (!changed_.wait_for(lock, kPatience, [&] { return ended_ || is_stuck_ || holds(); })) is_stuck_ = is_busy_;
   }
 
-  template <class Steps>
-  void step_here(Lock& lock, Steps steps) {
+  template <class Work>
+  void step_here(Lock& lock, Work steps) {
     ++holds_;
     await(lock, [&] { return !is_busy_; });
     if (!is_busy_) steps();
     --holds_;
-    await(lock, [&] { return unwritten_.empty() && (failure_.empty() || in_use_); });
+    await(lock, [&] { return is_written(); });
   }
 
   // The lock is released while CUPTI is called. Whether that went with no error.
@@ -84,9 +85,11 @@ class Steps {
   // An error here gets no other try.
   template <class Work>
   void for_good(Work work) {
-    failures_ += kMostFailures;
-    attachment_.charging(work);
-    failures_ -= kMostFailures;
+    try {
+      attachment_.charging(work);
+    } catch (const CuptiError& error) {
+      throw std::runtime_error(error.what());
+    }
   }
 
   void write_oldest(Lock& lock) {
@@ -101,7 +104,7 @@ class Steps {
       failure = error.what();
     }
     slice.sums.reset();
-    if (has_closed) attachment_.charging([] { malloc_trim(0); });  // or each window would leave megabytes of holes
+    if (has_closed) attachment_.charging([] { malloc_trim(0); });  // gives back what the window freed
     lock.lock();
     unwritten_.pop_front();
     if (failure_.empty()) failure_ = std::move(failure);
