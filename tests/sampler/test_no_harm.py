@@ -95,6 +95,12 @@ def test_between_windows_cupti_leaves_a_program_that_launches_much_and_has_no_gr
     assert run(script, "--overhead", "0.5%", "--window", "0.1") == (f"{state}\n", [])
 
 
+def test_cupti_leaves_with_no_context_enabled(run):
+    """The real one would leak each one's buffers."""
+    script = f"create launch 3 0 await-detached {'await-window await-detached ' * 2} say-leaks join"
+    assert run(script, *OFTEN) == ("3 attachments, 0 contexts leaked\n", [])
+
+
 def test_a_context_and_a_module_that_came_while_cupti_was_detached_are_found(run, built, capsys):
     away = f"{BUSY} await-window await-detached join destroy create {built.load}"
     assert run(f"{away} {BUSY} await-window {built.emit('FMUL', FAR, 5)} sleep 20 join", *OFTEN) == ("", [])
@@ -109,9 +115,9 @@ def test_a_capture_that_began_while_cupti_was_detached_is_not_broken(run):
     assert run(script, *OFTEN) == ("attached\n", [])
 
 
-@pytest.mark.parametrize("next_call", ["", "begin-capture end-capture"])
-def test_a_leave_that_no_call_carried_out_is_taken_back(run, next_call):
-    script = f"{BUSY} await-window sleep 50 join await-gap sleep 100 {next_call} await-window"
+@pytest.mark.parametrize("meanwhile", ["sleep 7500", "begin-capture end-capture"])
+def test_a_leave_that_no_call_carried_out_is_taken_back(run, meanwhile):
+    script = f"{BUSY} await-window sleep 50 join await-gap sleep 100 {meanwhile} launch 1 5000 await-window join"
     # At a higher overhead the wait for the first window could pay for it, and the second would follow at once.
     assert run(script, "--overhead", "1.5%", "--window", "0.1") == ("", [])
     assert len(samples.slice_files(run.folder)) == 2

@@ -18,6 +18,7 @@
 #include <set>
 #include <string>
 #include <thread>
+#include <utility>
 
 namespace {
 
@@ -40,7 +41,7 @@ std::atomic<bool> capturing, has_counters, started, attached, changing;
 std::set<CUcontext>& enabled = *new std::set<CUcontext>;
 std::atomic<bool> has_enabled, names_kernels;
 std::atomic<int> launches;  // under way
-std::atomic<int> closed_windows;
+std::atomic<int> closed_windows, attachments, leaked_contexts;
 std::atomic<CUcontext> destroyed;
 thread_local bool ends_a_call;
 std::atomic<std::thread::id> ending;  // the thread that is destroying the context
@@ -114,6 +115,8 @@ void fake_ending(bool now) { ending = now ? std::this_thread::get_id() : std::th
 void fake_end_range() { ++range; }
 bool fake_has_counters() { return has_counters; }
 int fake_closed_windows() { return closed_windows; }
+int fake_attachments() { return attachments; }
+int fake_leaked_contexts() { return leaked_contexts; }
 bool fake_is_enabled(CUcontext context) { return enabled.count(context); }
 void fake_load() { names_kernels = !enabled.empty(); }
 bool fake_is_started() { return started; }
@@ -134,6 +137,7 @@ CUptiResult cuptiGetVersion(uint32_t* version) {
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc function, void*) {
   if (const int error = number("FAKE_SUBSCRIBE_ERROR")) return static_cast<CUptiResult>(error);
   require(!attached.exchange(true), "a second subscriber");
+  ++attachments;
   return callback = function, CUPTI_SUCCESS;
 }
 
@@ -162,7 +166,7 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain, uint32_t id, const char**
 CUptiResult cuptiFinalize() {
   require(attached && ends_a_call && !has_counters && !capturing, "a bad moment to finalise");
   for (auto& domain : followed) std::fill(std::begin(domain), std::end(domain), false);
-  enabled.clear();
+  leaked_contexts += std::exchange(enabled, {}).size();
   return attached = has_enabled = false, CUPTI_SUCCESS;
 }
 
@@ -191,7 +195,7 @@ CUptiResult cuptiPCSamplingEnable(CUpti_PCSamplingEnableParams* enable) {
 
 CUptiResult cuptiPCSamplingDisable(CUpti_PCSamplingDisableParams* disable) {
   require(enabled.erase(disable->ctx), "a disable with no enable");
-  if (has_counters) take_time();
+  if (has_counters || ending.load() == std::thread::id()) take_time();
   const auto is_queued = reinterpret_cast<bool (*)()>(dlsym(RTLD_DEFAULT, "fake_is_queued"));
   require(!is_queued || !is_queued(), "a wait for the GPU, with the gate locked");
   const std::lock_guard<std::recursive_mutex> lock(mutex);

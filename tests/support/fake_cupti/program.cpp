@@ -26,6 +26,8 @@ void fake_load();
 void fake_queue(int);
 bool fake_has_counters();
 int fake_closed_windows();
+int fake_attachments();
+int fake_leaked_contexts();
 bool fake_is_enabled(CUcontext);
 bool fake_is_started();
 uint64_t fake_crc(const void*, size_t);
@@ -112,8 +114,8 @@ int main(int, char** word) {
       const int milliseconds = number();
       fake_capturing(true);
       CALL(cuLaunchKernel, usleep(1000 * milliseconds), resource(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED));
-    } else if (step == "await-file") {
-      for (++word; access(*word, F_OK);) usleep(1000);
+    } else if (step == "say-leaks") {
+      std::printf("%d attachments, %d contexts leaked\n", fake_attachments(), fake_leaked_contexts());
     } else if (step == "sleep") {
       usleep(1000 * number());
     } else if (step == "begin-capture") {

@@ -32,6 +32,11 @@ struct Current {
   const bool pushed;
 };
 
+inline void synchronise(CUcontext context) {
+  const Current pushed(context);
+  call("cuCtxSynchronize");
+}
+
 struct Gpu {
   std::string name;
   int major = 0;  // of its compute capability

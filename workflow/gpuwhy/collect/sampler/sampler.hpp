@@ -160,7 +160,7 @@ class Sampler : public Steps {
   }
 
  private:
-  enum class Change { kEnable, kOpen, kClose };
+  enum class Change { kEnable, kOpen, kClose, kLeave };
   // A call that began before CUPTI came back is unknown to the gate, and is given this long to end. Enabling also
   // waits for it, by taking the driver's lock.
   static constexpr std::chrono::milliseconds kLead{100};
@@ -209,10 +209,7 @@ class Sampler : public Steps {
     if ((in_use_ != nullptr) != wants_window() && now >= std::max(ready_at_, retry_at_))
       return in_use_ ? close(lock, true) : open(lock, true), true;
     if (in_use_) return now >= stepped_at_ + kDrainEvery && (drain(lock, true), true);
-    if (!wants_to_leave() || wants_window()) return false;
-    is_away_ = has_left_ = true;
-    step(lock, nullptr, [&] { attachment_.leave(); });
-    return true;
+    return wants_to_leave() && !wants_window() && now >= retry_at_ && (go_away(lock), true);
   }
 
   // Disabling waits for the GPU, whose work may wait for a thread at the gate. So that wait comes first, while the
@@ -223,8 +220,9 @@ class Sampler : public Steps {
     const auto prepare = [&] {
       lock.lock();
       yields = change != Change::kEnable && captures_ && !is_exiting_;
+      const auto disabled = change == Change::kLeave ? contexts_ : std::vector(change == Change::kClose, context);
       lock.unlock();
-      if (change == Change::kClose && !yields) driver::call("cuCtxSynchronize");
+      if (!yields) std::for_each(disabled.begin(), disabled.end(), driver::synchronise);
     };
     const bool went_well = step(lock, context, [&] {
       if (on_own_thread) is_shut = gate_.shut(prepare);
@@ -233,6 +231,22 @@ class Sampler : public Steps {
     });
     if (!is_shut) retry_at_ = Clock::now() + kRetry;
     return went_well && is_shut;
+  }
+
+  // Finalising leaks 2 MiB for each context that is still enabled.
+  void go_away(Lock& lock) {
+    bool has_left = false;
+    gated_step(lock, Change::kLeave, nullptr, true, [&, enabled = contexts_] {
+      for (const CUcontext context : enabled) {
+        const driver::Current pushed(context);
+        attachment_.charging([&] { disable_sampling(context); });
+      }
+      attachment_.leave();
+      has_left = true;
+    });
+    if (!has_left) return;
+    is_away_ = has_left_ = true;
+    contexts_.clear();
   }
 
   void come_back(Lock& lock) {
