@@ -73,6 +73,14 @@ def test_windows_are_weighted_by_the_share_sampled_and_a_killed_program_keeps_th
     assert stalls(capsys, run.folder, "--json")["cycles"] == pytest.approx(10 * 2**18 * sum(weights))
 
 
+def controlled(built, *arguments):
+    """When each window opens, and what its calls take."""
+    if not (program := built.place / "controlled").exists():
+        subprocess.run(["g++", f"-I{sampling.SOURCE.parent}", FAKE / "controlled.cpp", "-o", program], check=True)
+    printed = subprocess.check_output([program, *map(str, arguments)], text=True)
+    return [tuple(map(float, line.split())) for line in printed.splitlines()]
+
+
 @pytest.mark.parametrize(
     ("overhead", "calls_s", "later_calls_s", "launches"),
     [(0.01, 0.5, 0.5, 0), (0.01, 0.02, 2, 0), (0.05, 2, 0.02, 0), (0.01, 0.1, 0.1, 2500)],
@@ -80,15 +88,20 @@ def test_windows_are_weighted_by_the_share_sampled_and_a_killed_program_keeps_th
 def test_the_controller_steers_to_the_overhead_whatever_the_calls_cost(
     built, overhead, calls_s, later_calls_s, launches
 ):
-    if not (program := built.place / "controlled").exists():
-        subprocess.run(["g++", f"-I{sampling.SOURCE.parent}", FAKE / "controlled.cpp", "-o", program], check=True)
-    printed = subprocess.check_output([program, *map(str, (overhead, calls_s, later_calls_s, 80, launches))], text=True)
-    windows = [tuple(map(float, line.split())) for line in printed.splitlines()]
+    windows = controlled(built, overhead, calls_s, later_calls_s, 80, launches, 0)
     for half in (windows[:40], windows[40:]):
         cost_s = sum(calls + 0.3 * 0.5 for _, calls in half[5:-1])
         assert 0.8 * overhead < cost_s / (half[-1][0] - half[5][0]) + launches * 1.5e-6 <= overhead
         gaps = [b - a for (a, _), (b, _) in pairwise(half[5:])]
         assert statistics.stdev(gaps) > 0.2 * statistics.mean(gaps)
+
+
+def test_windows_that_cupti_returns_for_grow_rare_so_that_its_leak_stays_small(built):
+    opened_s = [start_s for start_s, _ in controlled(built, 0.01, 0.21, 0.21, 600, 0, 500)]
+    assert opened_s[30] == pytest.approx(30 * 40, rel=0.05)
+    assert sum(start_s < 86_400 for start_s in opened_s) == pytest.approx(195, abs=5)
+    assert sum(start_s < 365 * 86_400 for start_s in opened_s) == pytest.approx(465, abs=5)
+    assert opened_s[-1] - opened_s[-51] == pytest.approx(50 * 40, rel=0.05)  # once it stays
 
 
 def test_no_window_stands_for_the_time_with_no_context(run):

@@ -258,6 +258,7 @@ class Sampler : public Steps {
       found_ = nullptr;
       captures_ = 0;
       is_first_open_ = true;
+      controller_.count_return();
     };
     step(lock, nullptr, [&] {
       for_good([&] { attachment_.attach(forget); });
