@@ -20,7 +20,7 @@ from gpuwhy.statistics.intervals import CONFIDENCE, critical
 
 PHASES = Path(__file__).with_name("phases.py")
 WINDOWS = 5
-LEAST_S = {"gpu-bound": 0, "launch-bound": 300}  # the longer run is also the test of memory
+LEAST_S = {"gpu-bound": 0, "launch-bound": 300}  # launches are the noisier
 Phase = dict[str, Any]
 
 
@@ -53,18 +53,7 @@ def overhead(phases: list[Phase]) -> tuple[float, float, int]:
     return (sum(lost[True]) + max(sum(lost[False]), 0)) / steps, reach / steps, len(lost[True])
 
 
-def memory(phases: list[Phase]) -> str:
-    before = [plain for plain, sampled in pairwise(phases) if sampled["slices"] > plain["slices"]] + phases[-1:]
-    resident = ", ".join(f"{phase['resident_bytes'] / 2**20:.1f}" for phase in before)
-    free = ", ".join(dict.fromkeys(f"{phase['gpu_free_bytes'] >> 20:,}" for phase in before))
-    seconds = sum(phase["seconds"] for phase in phases)
-    return (
-        f"over {seconds:.0f} s, before each window and at the end: {resident} MiB resident; {free} MiB free on the GPU"
-    )
-
-
 def main(name: str, *workloads: str) -> None:
-    notes = []
     print("| Workload | Mode | Overhead | Windows | Samples | A second | Top stall | Start-up, more |\n|" + "---|" * 8)
     for workload in workloads or LEAST_S:
         plain_s, _ = run(Path(name, f"{workload}-plain"), workload, None)
@@ -80,8 +69,7 @@ def main(name: str, *workloads: str) -> None:
                 f"{start_up_s - plain_s:.2f} s",
             ]
             print(f"| {' | '.join([workload, mode, *cells])} |", flush=True)
-        notes.append(f"{workload} on {', '.join(found.gpus)}, {memory(phases)}")
-    print("", *notes, sep="\n")
+    print(f"\nOn {', '.join(found.gpus)}.")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 python benchmarks/sampling/phases.py gpu-bound|launch-bound WINDOWS LEAST_SECONDS
 
-It prints its start-up time, and then each phase, as lines of JSON, so that it holds nothing that grows.
+It prints its start-up time, and then each phase, as lines of JSON.
 """
 
 import ctypes
@@ -13,7 +13,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import psutil
 import torch
 
 # Windows are some 40 s apart, and only the sampled phases count toward that.
@@ -37,7 +36,7 @@ def workload(name: str) -> Callable[[], None]:
 def alternate(step: Callable[[], None], sampler: ctypes.CDLL, windows: int, least_s: float) -> None:
     """A window is wholly inside one phase, with its enabling and disabling. Sampling that stays on pays those once, so
     there they are left out."""
-    windowed, process = os.environ["GPUWHY_SAMPLE_MODE"] == "windows", psutil.Process()
+    windowed = os.environ["GPUWHY_SAMPLE_MODE"] == "windows"
     slices = Path(os.environ["GPUWHY_SAMPLE_FOLDER"], "slices")
 
     def step_until(paused: bool, earliest: float = 0) -> int:
@@ -53,9 +52,8 @@ def alternate(step: Callable[[], None], sampler: ctypes.CDLL, windows: int, leas
         began = time.perf_counter()
         steps = step_until(windowed or not sampled, began + length_s)
         seconds = time.perf_counter() - began
-        written, free_bytes = len(list(slices.iterdir())), torch.cuda.mem_get_info()[0]
-        memory = {"resident_bytes": process.memory_info().rss, "gpu_free_bytes": free_bytes}
-        print(json.dumps({"steps": steps, "seconds": seconds, "slices": written, **memory}))
+        written = len(list(slices.iterdir()))
+        print(json.dumps({"steps": steps, "seconds": seconds, "slices": written}))
         return written
 
     step_until(False, time.perf_counter() + WARMING_S)
