@@ -12,7 +12,7 @@ from typing import Any
 
 from gpuwhy.claims import stopping, timings
 from gpuwhy.claims.facts import Facts, so_far
-from gpuwhy.collect.timing import goes_on
+from gpuwhy.collect.timing import first_look, goes_on
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.study.model import Study
 from gpuwhy.study.resolve import resolve
@@ -39,7 +39,7 @@ def run(study: Study, slowdown: float, noise: Noise, chance: random.Random) -> l
     """The timing stage's own rule, on made-up processes that each use a second of the budget."""
 
     def facts(processes: list[dict[str, Any]]) -> dict[str, Facts]:
-        return {s.variant: so_far(s, GATE, processes, study.timing.processes) for s in study.subjects}
+        return {s.variant: so_far(s, GATE, processes, first_look(study.timing, processes)) for s in study.subjects}
 
     processes: list[dict[str, Any]] = []
     while goes_on(
@@ -69,11 +69,12 @@ def simulate(slowdown: float, noise: Noise, variants: int = 1, pairs: int = 64, 
 
 
 def main() -> None:
-    print("| Noise between processes | False alarms | With five variants | 30% slowdown caught in ten pairs |")
-    print("|---|--:|--:|--:|")
+    print("| Noise between processes | False alarms | Five variants | Slow ones | 30% slowdown caught in ten pairs |")
+    print("|---|--:|--:|--:|--:|")
     for name, noise in NOISES.items():
         one, five, slower = simulate(0, noise), simulate(0, noise, variants=5), simulate(0.3, noise)
-        print(f"| {name.capitalize()} | {one.different:.1%} | {five.different:.1%} | {slower.within_ten:.1%} |")
+        shares = one.different, five.different, simulate(0, noise, pairs=3).different, slower.within_ten
+        print(f"| {name.capitalize()} | {' | '.join(f'{share:.1%}' for share in shares)} |")
 
 
 if __name__ == "__main__":

@@ -28,6 +28,11 @@ def test_in_1000_simulations_a_30_percent_slowdown_is_caught_within_ten_pairs_80
     assert simulate(0.3, TEN_PERCENT, pairs=16).within_ten >= 0.8
 
 
+def test_the_earlier_look_at_slow_processes_raises_no_more_alarms():
+    assert 0 < simulate(0, TEN_PERCENT, pairs=3).different <= 0.03
+    assert simulate(3, TEN_PERCENT, pairs=3, runs=100).pairs < 4.5
+
+
 def test_ten_identical_variants_raise_no_more_alarms_than_one():
     # With no allowance, about 11% of these would have one.
     assert simulate(0, TEN_PERCENT, variants=10, pairs=8, runs=300).different <= 0.04
@@ -56,6 +61,9 @@ def test_the_count_that_is_suggested_decides_about_four_times_in_five():
     ("timing", "times", "processes", "expected"),
     [
         ("{}", "2000 2010", 8, "slower"),
+        ("{budget_s: 0.001}", "2000 2010", 4, "slower"),
+        ("{budget_s: 0.001}", "900 1200", 8, "inconclusive"),
+        ("{processes: 8, budget_s: 0.001}", "2000 2010", 8, "slower"),
         ("{processes: 2, budget_s: 1000}", "1000 1200", 32, "slower"),
         ("{processes: 2, precision: 0.005}", "2000 2010", 8, "slower"),
         ("{processes: 3, budget_s: 0.001}", "1000 1200", 3, "inconclusive"),
@@ -69,5 +77,28 @@ def test_a_live_study_goes_on_until_it_is_narrow_enough_or_out_of_time(tmp_path,
     project.measure(f"device: cpu\ntiming: {timing}\nvariants: {variants}")
     (comparison,) = project.json("claims.json")["comparisons"]
     assert (comparison["processes"], comparison["verdict"]) == (processes, expected)
+    if processes == 4:
+        assert comparison["confidence"] == pytest.approx(1 - 0.025 / 2)
+    if timing == "{budget_s: 0.001}" and processes == 8:
+        assert comparison["confidence"] == pytest.approx(1 - 0.025 / 4)
     if expected == "inconclusive":
         assert f"set `timing.processes` to {processes + comparison['more_processes']}" in project.limits
+
+
+@pytest.mark.parametrize(("control", "processes"), [("1050", 4), ("1070 1130", 8)])
+def test_timing_goes_on_while_a_rivals_control_may_matter(tmp_path, control, processes):
+    """The second control is surely slower after four blocks, and not surely by less than the claim's saving."""
+    project = InProcess(tmp_path)
+    project.write("w.sh", WORK)
+    project.measure(f"""device: cpu
+timing: {{budget_s: 0.001}}
+variants: {{a: {{command: sh w.sh a 900}}, b: {{command: sh w.sh b 500}}, c: {{command: sh w.sh c {control}}}}}
+claims:
+  - id: work
+    mechanism: It does less.
+    treatment: b
+    least_saving: 0.2
+    predict: [{{measure: process.cpu_ns, change: down}}]
+    rivals: [{{id: other, control: c, moves: {{measure: process.cpu_ns, change: up}}}}]
+""")
+    assert [each["processes"] for each in project.json("claims.json")["comparisons"]] == [processes] * 2

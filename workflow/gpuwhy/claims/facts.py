@@ -60,7 +60,7 @@ class Facts:
         return [evidence for evidence in self.evidence if evidence.stage == stage]
 
 
-def so_far(subject: Subject, gate: Json, processes: list[Json], first_look: int) -> Facts:
+def so_far(subject: Subject, gate: Json, processes: list[Json], first_look: int | None) -> Facts:
     """What a timing job knows while it runs."""
     own = [timed for timed in processes if timed["variant"] == subject.variant]
     sound = [] if any(timed["fault"] for timed in own) else own

@@ -39,6 +39,10 @@ def _questions(
         pair = variants[claim.treatment], variants[claim.baseline]
         if comparison := timings.compare(*pair, study.margin, claim.time, for_claim=True):
             yield comparison, 1 - claim.least_saving
+        for rival in claim.rivals:
+            pair = variants[rival.control], variants[claim.controls_against]
+            if comparison := timings.compare(*pair, study.margin, claim.time, for_claim=True):
+                yield from ((comparison, (1 - claim.least_saving) ** way) for way in (1, -1))
 
 
 def _reach(comparison: Comparison) -> float:

@@ -31,7 +31,6 @@ def timing(context: Context, subjects: Sequence[Gated], is_settled: Settled | No
     """Write one file a block. A variant that fails its gate takes no part in later blocks."""
     study, attempt, settings = context.study, context.attempt, context.study.timing
     running = {gated.subject.variant: gated for gated in subjects if not gated.failed}
-    first_look = settings.processes if settings.budget_s else None
     conditions = keys.digest(machine.sitting(study.device), attempt.about.get("receipt"), attempt.reads.sha256)
     done, stood = blocks.resumable(attempt.folder, conditions, set_aside)
     claims = attempt.about["claims"] = [
@@ -39,10 +38,13 @@ def timing(context: Context, subjects: Sequence[Gated], is_settled: Settled | No
     ]
     for block in done:
         attempt.write_json(blocks.name(block["block"]), block)
-    # Written after the kept blocks, so that an attempt which has it has them all.
-    attempt.write_json(
-        blocks.DESIGN, {"first_look": first_look, "conditions": conditions, "kept": len(done), "claims": claims}
-    )
+    processes = [timed for block in done for timed in block["processes"]]
+
+    def write_design() -> None:
+        design = {"conditions": conditions, "kept": len(done), "claims": claims}
+        attempt.write_json(blocks.DESIGN, {"first_look": first_look(settings, processes), **design})
+
+    write_design()  # after the kept blocks, so that an attempt which has it has them all
 
     # A program with no harness can't warm up inside its process. Its gate has run it once, which is the default.
     for gated in running.values():
@@ -50,7 +52,6 @@ def timing(context: Context, subjects: Sequence[Gated], is_settled: Settled | No
             for _ in range(settings.warmups):
                 shutil.rmtree(launch(context, gated, "timing").folder)
 
-    processes = [timed for block in done for timed in block["processes"]]
     count = len(done)
     while goes_on(settings, count, processes, is_settled):
         count += 1
@@ -59,18 +60,27 @@ def timing(context: Context, subjects: Sequence[Gated], is_settled: Settled | No
         fresh = [_time(context, running[name]) for name in order]
         attempt.write_json(blocks.name(count), {"block": count, "processes": fresh})
         processes += fresh
+        if count == 1:
+            write_design()
+
+
+def first_look(settings: Timing, processes: list[Timed]) -> int | None:
+    """The blocks before the intervals are first looked at. The first block's length decides, and never its ratios."""
+    if not settings.budget_s:
+        return None
+    first_block_ns = {timed["variant"]: timed.get("spent_ns", 0) for timed in reversed(processes)}
+    is_slow = settings.processes * sum(first_block_ns.values()) / 1e9 > settings.budget_s
+    return settings.least_processes if is_slow and settings.least_processes else settings.processes
 
 
 def goes_on(settings: Timing, count: int, processes: list[Timed], is_settled: Settled | None) -> bool:
     """The stopping rule, after `count` blocks. It looks at the intervals only where their design allows for a look."""
-    if count < settings.processes:
-        return True
-    if settings.budget_s is None or is_settled is None or count >= MOST_PROCESSES:
-        return False
+    if settings.budget_s is None or is_settled is None:
+        return count < settings.processes
     spent_s = sum(timed.get("spent_ns", 0) for timed in processes) / 1e9
-    if spent_s + spent_s / count > settings.budget_s:
+    if count >= settings.processes and (count >= MOST_PROCESSES or spent_s + spent_s / count > settings.budget_s):
         return False
-    return not (Design(first_look=settings.processes).looks_at(count) and is_settled(processes))
+    return not (Design(first_look=first_look(settings, processes)).looks_at(count) and is_settled(processes))
 
 
 def _time(context: Context, gated: Gated) -> Timed:

@@ -84,11 +84,12 @@ def _turn(plan: Plan) -> Iterator[None]:
 def _is_settled(plan: Plan, subjects: list[Gated], processes: list[dict[str, Any]]) -> bool:
     from gpuwhy.claims.facts import so_far
     from gpuwhy.claims.stopping import is_settled
+    from gpuwhy.collect.timing import first_look
 
     study, check = plan.study, plan.situation.check
+    look = first_look(study.timing, processes)
     variants = {
-        each.subject.variant: so_far(each.subject, each.gate.json("gate.json"), processes, study.timing.processes)
-        for each in subjects
+        each.subject.variant: so_far(each.subject, each.gate.json("gate.json"), processes, look) for each in subjects
     }
     return is_settled(study, variants, check["threshold"] if check else None)
 

@@ -113,6 +113,7 @@ def _by_stage(plan: Plan, jobs: Sequence[Job]) -> Iterator[str]:
             text = "; ".join(labels)
             if stage == "timing":
                 budget = f", and more for up to {timing.budget_s:g} s" if timing.budget_s else ""
+                budget += f"; {least} may do if they are slow" if (least := timing.least_processes) else ""
                 text += f" ({counted(timing.processes, 'process', 'processes')} of each{budget})"
             head = f"  {stage:{_STAGE_WIDTH}}"
             yield textwrap.fill(

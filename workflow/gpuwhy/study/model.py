@@ -64,6 +64,7 @@ class Timing:
     budget_s: float | None = None  # go on past `processes` for up to this long; None for just that many
     precision: float | None = None  # the reach of an interval that is narrow enough; None for one that decides
     cache: Literal["warm", "cold"] = "warm"
+    least_processes: int | None = None  # these may do, where `processes` would outlast the budget
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,11 @@ def _check_timing(data: Mapping[str, Any], fault: Fault) -> None:
 
 def _timing(given: Mapping[str, Any], sweep: requests.Sweep) -> model.Timing:
     is_fixed = "processes" in given and "precision" not in given
-    return model.Timing(**fields({"budget_s": None if is_fixed else model.DEFAULT_BUDGET_S, **given, "sweep": sweep}))
+    defaults = {
+        "budget_s": None if is_fixed else model.DEFAULT_BUDGET_S,
+        "least_processes": None if "processes" in given else model.Timing.processes // 2,
+    }
+    return model.Timing(**fields({**defaults, **given, "sweep": sweep}))
 
 
 def _sweep(timing: Mapping[str, Any], subjects: Sequence[model.Subject], fault: Fault) -> requests.Sweep:
