@@ -29,6 +29,14 @@ def test_the_first_job_of_a_stage_gives_the_pace_of_the_rest():
     assert progress.line(60) == "[1/5] gate v1, 50 s so far; at least 30 s left"  # it has outrun its estimate
 
 
+def test_a_slow_stage_does_not_inflate_the_bound_for_the_others():
+    (gate,) = gates(1)
+    progress = expecting([gate, *(Step(f"s{i}", f"stage{i}", "", measures=bool(i % 2)) for i in range(10))])
+    progress.start(gate, 0)
+    progress.finish(gate.key, 20)
+    assert progress.left(20) == "at least 10 s"
+
+
 @pytest.mark.parametrize(
     ("others", "more", "left"),
     [

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 LEAST_SHOWN_S = 3  # a lower bound under this says nothing
+UNSEEN_JOB_S = 1.0  # the most that is assumed of a stage that has not run, since a slow one says nothing of it
 MOST_NAMED = 2  # of the jobs that run at once
 
 
@@ -108,7 +109,7 @@ class Progress:
     def left(self, now: float) -> str | None:
         """Only "at least" while there is a measurement of whose length nothing is known, and None if that is all."""
         means = {kind: fmean(took) for kind, took in self._took_s.items()}
-        quickest = min(means.values(), default=0.0)
+        quickest = min([*means.values(), UNSEEN_JOB_S]) if means else 0.0
         derived = [mean for (_, measures), mean in means.items() if not measures]
         sums_s, whole = {True: 0.0, False: 0.0}, not self._more
 
