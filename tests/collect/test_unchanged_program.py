@@ -78,9 +78,11 @@ def test_each_findings_lines_paste_into_the_study(stand_ins):
     causes = [finding["cause"] for finding in stand_ins.json("claims.json")["diagnoses"][0]["findings"]]
     pasted = re.findall(r"^```\w*\n(.*?)^```", (stand_ins.results / "report.md").read_text(), re.DOTALL | re.MULTILINE)
     assert len(pasted) == len(causes) > 1
+    assert not any("gpu.idle_ns" in lines for lines in pasted)  # which is mostly start-up here
     for cause, lines in zip(causes, pasted, strict=True):
         stand_ins.measure(study + lines, "build")
-        assert [claim.cause for claim in stand_ins.plan.study.claims] == [cause]
+        (claim,) = stand_ins.plan.study.claims
+        assert (claim.cause, len({each.measure for each in claim.predict})) == (cause, 3)
 
     # The stand-in gives the treatment the baseline's trace, and its time.
     stand_ins.measure(study + pasted[0])

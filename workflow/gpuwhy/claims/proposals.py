@@ -90,10 +90,8 @@ def of(facts: Facts) -> list[Proposal]:
 def _of_timeline(facts: Facts, finding: Json) -> Proposal:
     mechanism, changes = _TIMELINE[finding["cause"]]
     predict = changes(facts)
-    if (metric := facts.subject.metric) and metric.follows_time and start_up.dominates(facts):
-        # The GPU's idle time is then mostly start-up.
-        better = _that("metric", "down" if metric.better == "lower" else "up", name=metric.name)
-        predict = [better if each == _LESS_IDLE else each for each in predict]
+    if start_up.dominates(facts):
+        predict = [_instead_of_idle(facts, predict) if each == _LESS_IDLE else each for each in predict]
     return Proposal(
         cause=finding["cause"],
         kernel=None,
@@ -105,6 +103,14 @@ def _of_timeline(facts: Facts, finding: Json) -> Proposal:
         control="No fix, and kernels that do a quarter more work.",
         moves=_that("kernel.total_ns", "up"),
     )
+
+
+def _instead_of_idle(facts: Facts, predict: list[Json]) -> Json:
+    """For a capture whose idle time is mostly start-up, and so would not be seen to fall."""
+    if (metric := facts.subject.metric) and metric.follows_time:
+        return _that("metric", "down" if metric.better == "lower" else "up", name=metric.name)
+    unmoved = _that("copy.count", "same") if _SAME_KERNELS in predict else _SAME_KERNELS
+    return unmoved | {"within": _UNCHANGED}  # a fix that leaves a value on the GPU adds a few operations
 
 
 def _of_kernel(name: str, finding: Json) -> Proposal:
