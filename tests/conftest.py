@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import lzma
 import os
@@ -8,6 +9,8 @@ import pytest
 from gpuwhy import bundled
 from gpuwhy.toolchain import tools, turns
 from support.project import SHARED_TRACES
+
+gc.set_threshold(100_000)  # a worker holds every library at once, so each full collection is slow
 
 
 @pytest.fixture(scope="session", autouse=True)

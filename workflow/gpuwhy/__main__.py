@@ -1,3 +1,3 @@
-from gpuwhy.cli.main import main
+from gpuwhy.cli.main import program
 
-raise SystemExit(main())
+raise SystemExit(program())

@@ -1,6 +1,7 @@
 """The command line. Each command's module is imported only when that command runs, so `--help` is quick."""
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -186,4 +187,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
+    return status
+
+
+def program() -> int:
+    """`main` as a process of its own, which spends less on collecting garbage among its imports and at its exit."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
     return status
