@@ -1,4 +1,3 @@
-import gc
 import importlib.util
 import lzma
 import os
@@ -7,10 +6,11 @@ import sys
 import kernel_accuracy
 import pytest
 from gpuwhy import bundled
+from gpuwhy.pipeline.garbage import collect_less
 from gpuwhy.toolchain import tools, turns
 from support.project import SHARED_TRACES
 
-gc.set_threshold(100_000)  # a worker holds every library at once, so each full collection is slow
+collect_less()  # a worker holds every library at once, so each full collection is slow
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,7 +1,6 @@
 """The command line. Each command's module is imported only when that command runs, so `--help` is quick."""
 
 import argparse
-import gc
 import importlib
 import os
 import sys
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from gpuwhy import __version__
 from gpuwhy.errors import BAD_INPUT, DONE, INTERRUPTED, GpuwhyError
+from gpuwhy.pipeline.garbage import collect_less
 from gpuwhy.pipeline.messages import allow_any_locale, say_error
 from gpuwhy.pipeline.stages import STAGES
 
@@ -191,8 +191,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def program() -> int:
-    """`main` as a process of its own, which spends less on collecting garbage among its imports and at its exit."""
-    gc.set_threshold(100_000)
-    status = main()
-    gc.freeze()
-    return status
+    """`main` as a process of its own."""
+    collect_less()
+    return main()

@@ -1,6 +1,5 @@
 """Run one job: `python -m gpuwhy.pipeline.job SITUATION PARENT RECEIPT`. Snakemake's rules all call this."""
 
-import gc
 import importlib
 import sys
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from typing import cast
 from gpuwhy.errors import BAD_INPUT, DONE, INTERRUPTED, GpuwhyError, words_of
 from gpuwhy.evidence import record
 from gpuwhy.evidence.attempt import Attempt
-from gpuwhy.pipeline import interrupts, messages, resuming, steps
+from gpuwhy.pipeline import garbage, interrupts, messages, resuming, steps
 from gpuwhy.pipeline.conclude import conclude
 from gpuwhy.pipeline.plan import Job, Plan
 from gpuwhy.pipeline.recording import Recording, is_whole
@@ -78,8 +77,5 @@ def _replay(plan: Plan, job: Job) -> None:
 
 
 if __name__ == "__main__":
-    # A short job would spend a quarter of its time on collecting among its imports, and on taking them apart.
-    gc.set_threshold(100_000)
-    status = main(*sys.argv[1:])
-    gc.freeze()
-    sys.exit(status)
+    garbage.collect_less()
+    sys.exit(main(*sys.argv[1:]))

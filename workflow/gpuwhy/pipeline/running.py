@@ -24,7 +24,7 @@ GRACE_S = 15  # a run that is stopped gives its jobs 10 s to write their records
 _STATE = ".snakemake"
 # As `-m snakemake`, with less time spent on collecting garbage among its imports and at its exit.
 _SNAKEMAKE = (
-    "import atexit, gc, sys; gc.set_threshold(100_000); atexit.register(gc.freeze); "
+    "import sys; from gpuwhy.pipeline.garbage import collect_less; collect_less(); "
     "from gpuwhy.pipeline.interrupts import end_with; end_with(int(sys.argv.pop(1))); sys.argv[0] = 'snakemake'; "
     "from snakemake.cli import main; main()"
 )
