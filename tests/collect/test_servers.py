@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from gpuwhy.errors import GpuwhyError
+from gpuwhy.errors import INTERRUPTED, GpuwhyError
 from gpuwhy.formats import nsys_sqlite
 from gpuwhy.toolchain import tools
 from support import project as projects
@@ -170,6 +170,10 @@ def test_a_server_does_not_outlive_its_job(served, number):
     with subprocess.Popen(command) as job:
         wait_for(lambda: len(set(lines(served, "pids"))) == 4)
         job.send_signal(number)
+        try:
+            assert job.wait(60) == (-number if number == signal.SIGKILL else INTERRUPTED)
+        finally:
+            job.kill()
     wait_for(lambda: not survivors(served))
     assert not receipt.exists()
 

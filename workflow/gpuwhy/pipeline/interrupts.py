@@ -63,27 +63,54 @@ def stop_jobs_on_signals(last_words: Callable[[], None]) -> None:
 
 def cancel_jobs_on_signals() -> None:
     """For Snakemake's process on a cluster. It cancels its jobs on Ctrl-C, and on SIGTERM would wait for them."""
-    if threading.current_thread() is threading.main_thread():
-        interrupt_on_signals(None)
-
-
-def interrupt_on_signals(parent: int | None) -> None:
-    """For a job: raise KeyboardInterrupt once, on a signal or when `parent` dies."""
+    deaf_until = 0.0  # Ctrl-C arrives twice, and the second must not cut the cancelling short
 
     def interrupt(*_: object) -> None:
-        _ignore_signals()  # Ctrl-C arrives twice, and the second must not cut the record short
-        raise KeyboardInterrupt
+        nonlocal deaf_until
+        if time.monotonic() >= deaf_until and not _is_unwinding():
+            deaf_until = time.monotonic() + _GRACE_S
+            raise KeyboardInterrupt
 
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(_POLL_S)
-        signal.pthread_kill(main, signal.SIGTERM)
+    if threading.current_thread() is threading.main_thread():
+        for number in heeded():
+            signal.signal(number, interrupt)
 
-    for number in heeded():
-        signal.signal(number, interrupt)
-    main = threading.get_ident()
-    if parent is not None:
-        threading.Thread(target=watch, daemon=True).start()
+
+@contextmanager
+def interruptible(parent: int) -> Iterator[None]:
+    """For a job: the block ends by KeyboardInterrupt on a signal, or when `parent` dies. Later signals are ignored.
+
+    Python discards an exception that is raised inside a finaliser, so it is raised until it takes hold.
+    """
+    main, over, signalled = threading.get_ident(), threading.Event(), False
+
+    def interrupt(*_: object) -> None:
+        nonlocal signalled
+        signalled = True
+        if not _is_unwinding():  # or it would cut the record short
+            raise KeyboardInterrupt
+
+    def insist() -> None:
+        while not over.wait(_POLL_S):
+            if signalled or os.getppid() != parent:
+                signal.pthread_kill(main, signal.SIGTERM)
+
+    try:
+        threading.Thread(target=insist, daemon=True).start()
+        for number in heeded():
+            signal.signal(number, interrupt)
+        yield
+    finally:
+        _ignore_signals()
+        over.set()
+
+
+def _is_unwinding() -> bool:
+    """Whether this thread is cleaning up after an interrupt, perhaps while it handles another error."""
+    error = sys.exception()
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None
 
 
 def heeded() -> list[signal.Signals]:

@@ -21,12 +21,18 @@ _RUNNERS = {"explain": "explaining", "attribute": "attributing", **dict.fromkeys
 
 
 def main(situation_file: str, parent: str, receipt: str) -> int:
-    interrupts.interrupt_on_signals(int(parent))
     messages.allow_any_locale()
-    situation = Situation.load(Path(situation_file))
+    try:
+        with interrupts.interruptible(int(parent)):
+            return _status(Situation.load(Path(situation_file)), Path(receipt))
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _status(situation: Situation, receipt: Path) -> int:
     try:
         plan = Plan(situation)
-        relative = Path(receipt).relative_to(plan.results)
+        relative = receipt.relative_to(plan.results)
         if relative.parts[1] == "conclusion":
             return conclude(plan, relative.stem)
         if relative.as_posix() not in plan.jobs:
@@ -37,8 +43,6 @@ def main(situation_file: str, parent: str, receipt: str) -> int:
         with suppress(OSError):  # the disk may be full
             situation.error_flag.write_text(words_of(error), "utf-8", "backslashreplace")
         return BAD_INPUT
-    except KeyboardInterrupt:
-        return INTERRUPTED
     return DONE
 
 
