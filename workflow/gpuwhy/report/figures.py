@@ -10,6 +10,7 @@ from statistics import median
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, PercentFormatter
 
 from gpuwhy.claims.facts import Json
@@ -38,6 +39,15 @@ def canvas(height_in: float, narrow: bool = False) -> Iterator[Axes]:
         if narrow:
             axes.locator_params(axis="x", nbins=3)
         yield axes
+
+
+def settled_width_pt(axes: Axes) -> float:
+    """Lays the figure out for good, so that what is drawn later can be fitted to it."""
+    figure = axes.figure
+    assert isinstance(figure, Figure)
+    ConstrainedLayoutEngine().execute(figure)
+    figure.set_layout_engine("none")
+    return axes.get_position().width * figure.get_figwidth() * 72
 
 
 def svg(axes: Axes) -> str:

@@ -1,0 +1,27 @@
+"""The timeline's labels, as a real browser sets them. The view is synthetic."""
+
+import pytest
+from gpuwhy.report.timeline_figure import timeline
+from support import pages
+
+BOXES = """([selector, pattern]) => [...document.querySelectorAll(selector)]
+  .filter(each => RegExp(pattern).test(each.textContent)).map(each => each.getBoundingClientRect())
+  .map(box => [box.left, box.right])"""
+
+
+@pytest.mark.parametrize("lane", ["a", "a thread with a name that is very long"])
+def test_a_label_stays_inside_its_bar_however_wide_its_letters(lane):
+    names = ["MEMORY_WARMUP_WMMA_GEMM" * 3, "launch_overhead" * 5, "MM" * 30, "fill_list_" * 9]
+    bars = [
+        {"start_ns": 1000 * n, "end_ns": 1000 * (n + 1), "part": "kernel", "label": name, "critical": False}
+        for n, name in enumerate(names)
+    ]
+    with pages.chromium() as browser:
+        tab = browser.new_page(offline=True)
+        tab.set_content(timeline({"duration_ns": 4000, "lanes": [{"name": lane, "bars": bars}]}))
+        labels = tab.evaluate(BOXES, ["text", "^(MEM|MM|launch|fill)"])
+        drawn = tab.evaluate(BOXES, ["[id*=Collection] > path", ""])
+    assert len(labels) == len(drawn) == len(names)
+    for (left, right), (bar_left, bar_right) in zip(labels, drawn, strict=True):
+        assert bar_left < left and right < bar_right
+        assert right - left > (bar_right - bar_left) / 2
