@@ -39,7 +39,26 @@ def test_variants_are_compared_by_the_printed_figure_in_its_better_direction(mea
     assert (new["metric"]["baseline_value"], new["metric"]["value"]) == (1000, 4000)
     assert alike["verdict"] == "same"
     assert "From 1,000 images/s to 4,000 images/s in throughput" in (measured.results / "report.md").read_text()
+    assert new["time"] == "time (1 / throughput)"
     assert main(["verify", str(measured.results)]) == 0
+
+
+@pytest.mark.parametrize(
+    ("figure", "words"),
+    [
+        ("n == 3 ? 50 : 100", "Outliers of the throughput were kept: 50 images/s in block 3, against a median of 100"),
+        ("110 - 2 * n", "The throughput drifts by -16."),
+        ("n % 2 ? 100 : 150", "The throughput has two humps: 50.0% of processes give about 150 images/s"),
+    ],
+)
+def test_what_disturbs_the_metric_is_named_in_its_own_unit(tmp_path, figure, words):
+    project = InProcess(tmp_path)
+    project.write("work.sh", f"echo $GPUWHY_MODE >>runs; n=$(grep -c timing runs); echo throughput $(({figure}))\n")
+    project.measure(
+        "device: cpu\ntiming: {processes: 10}\ncommand: [sh, work.sh]\n"
+        "metric: {name: throughput, unit: images/s}\nvariants: {a: }\n"
+    )
+    assert words in project.limits and "Times " not in project.limits and "Outliers were" not in project.limits
 
 
 def test_a_claim_is_judged_by_it(measured):

@@ -1,13 +1,15 @@
 """What may have disturbed the timing. Each flag has its number, and its remedy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-from gpuwhy.claims import timings
+from gpuwhy.claims import series
 from gpuwhy.claims.facts import Facts, Json
+from gpuwhy.claims.series import Series
 from gpuwhy.statistics import patterns
+from gpuwhy.study.model import Basis
 from gpuwhy.units import counted, duration, percent
 
 # Throttling for less than this share of a process's life can't move a median.
@@ -26,12 +28,14 @@ class Flag:
     case: str | None = None
 
 
-def of_subject(facts: Facts) -> Iterator[Flag]:
-    if not (medians := timings.process_medians(facts)):
+def of_subject(facts: Facts, time: Basis = None) -> Iterator[Flag]:
+    """Within a process, of its repetitions' wall times. Between processes, of the figure that is compared."""
+    if not facts.processes:
         return
+    compared = series.of(facts, time)
     processes = [[repetition["wall_ns"] for repetition in timed["repetitions"]] for timed in facts.processes]
     within = _warm_up(processes, len(facts.processes[0]["warmups"])) or _rise(processes) or _humps_within(processes)
-    for flag in (within, _drift(medians) or _humps_between(medians)):
+    for flag in (within, _drift(compared) or _humps_between(compared)):
         if flag:
             yield Flag(flag.kind, flag.value, flag.text, facts.subject.variant, facts.subject.case)
 
@@ -57,12 +61,13 @@ def _rise(processes: list[list[float]]) -> Flag | None:
     )
 
 
-def _drift(medians: list[float]) -> Flag | None:
-    if (change := patterns.trend(medians)) is None:
+def _drift(compared: Series) -> Flag | None:
+    if (change := patterns.trend(compared.values)) is None:
         return None
+    drifts = f"The {compared.name} drifts" if compared.name else "Times drift"
     text = (
-        f"Times drift by {change:+.1%} from the first block to the last. A ratio cancels what both variants share; "
-        "for the times themselves, let the machine settle and rerun the timing."
+        f"{drifts} by {change:+.1%} from the first block to the last. A ratio cancels what both variants share; "
+        "for the figures themselves, let the machine settle and rerun the timing."
     )
     return Flag("drift", change, text)
 
@@ -75,16 +80,19 @@ def _humps_within(processes: list[list[float]]) -> Flag | None:
     return _humps(typical, "repetitions", "A median hides one; make a repetition cover both (`timing.batch`).")
 
 
-def _humps_between(medians: list[float]) -> Flag | None:
-    humps = patterns.humps(medians)
+def _humps_between(compared: Series) -> Flag | None:
+    humps = patterns.humps(compared.values)
     remedy = "Look for what is settled once at start-up, such as a tuned kernel, or the CPU (`cpus` pins it)."
-    return _humps(humps, "processes", remedy) if humps else None
+    return _humps(humps, "processes", remedy, compared.name, compared.shown) if humps else None
 
 
-def _humps(humps: patterns.Humps, what: str, remedy: str) -> Flag:
+def _humps(
+    humps: patterns.Humps, what: str, remedy: str, name: str | None = None, shown: Callable[[float], str] = duration
+) -> Flag:
+    has, take = (f"The {name} has", "give") if name else ("Times have", "take")
     text = (
-        f"Times have two humps: {percent(humps.high_share)} of {what} take about {duration(humps.high)}, and the rest "
-        f"{duration(humps.low)}. {remedy}"
+        f"{has} two humps: {percent(humps.high_share)} of {what} {take} about {shown(humps.high)}, and the rest "
+        f"{shown(humps.low)}. {remedy}"
     )
     return Flag("two_humps", humps.high / humps.low - 1, text)
 

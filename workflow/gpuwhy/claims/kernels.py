@@ -76,7 +76,8 @@ def instructions(facts: Facts, name: str | None) -> Sequence[sass.Instruction]:
     names = {each["mangled"]: function_name(each["mangled"]) for each in entries}
     profiled = {about["name"]: about["mangled"] for about in facts.profiles}
     if name is None and not (profiled or names):
-        raise Missing(f"{variant} has no SASS")
+        why = f": {facts.sass['limit']}" if facts.sass and facts.sass["limit"] else ""
+        raise Missing(f"{variant} has no SASS{why}")
     name = name or heaviest(facts, [*profiled, *names.values()])
     matching = (
         [profiled[name]] if name in profiled else [each for each, short in names.items() if name in (each, short)]

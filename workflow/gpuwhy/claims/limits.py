@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterator
 from statistics import median
 
-from gpuwhy.claims import flags, requests, start_up, timings
+from gpuwhy.claims import flags, requests, series, start_up, timings
 from gpuwhy.claims.facts import Facts, Missing
+from gpuwhy.formats.sass import NO_KERNELS
+from gpuwhy.statistics import intervals
 from gpuwhy.study.metric import Metric
 from gpuwhy.study.model import Basis
 from gpuwhy.study.requests import TIMES, Time
@@ -37,7 +39,7 @@ def of_subject(facts: Facts, time: Basis = None) -> Iterator[str]:
             yield f"Each process gave the same {time.name}, so rounding may hide a change; print more digits."
     elif not facts.gate["harness"]:
         yield start_up.limit(facts)
-    yield from _of_timing(facts)
+    yield from _of_timing(facts, time)
     if figures := timings.timed(facts):
         yield from _of_floor(figures)
         yield from _of_launch_cost(facts, figures)
@@ -54,19 +56,25 @@ def of_subject(facts: Facts, time: Basis = None) -> Iterator[str]:
         yield f"There are no PC samples: {facts.sample['limit']}. Then rerun the sample stage."
     if facts.stalls and not facts.stalls["warmed"]:
         yield "The PC samples cover the whole process, with its start-up and first calls."
-    if facts.sass and facts.sass["limit"]:
-        yield f"There is no SASS: {facts.sass['limit']}."
-    if facts.sass and (omitted := facts.sass.get("omitted")):
+    yield from _of_sass(facts)
+
+
+def _of_timing(facts: Facts, time: Basis) -> Iterator[str]:
+    yield from (flag.text for flag in flags.of_subject(facts, time))
+    compared = series.of(facts, time)
+    if positions := intervals.outliers(compared.values):
+        far = ", ".join(f"{compared.shown(compared.values[at])} in block {at + 1}" for at in positions)
+        which = f" of the {compared.name}" if compared.name else ""
+        yield f"Outliers{which} were kept: {far}, against a median of {compared.shown(median(compared.values))}."
+
+
+def _of_sass(facts: Facts) -> Iterator[str]:
+    listed = facts.sass or {}
+    # A program that only calls libraries has none, and misses nothing until one of their kernels is profiled.
+    if (limit := listed.get("limit")) and (limit != NO_KERNELS or facts.subject.build or facts.profiles):
+        yield f"There is no SASS: {limit}."
+    if omitted := listed.get("omitted"):
         yield f"The SASS leaves out {counted(omitted, 'kernel')}: those that took the least time, or did not run."
-
-
-def _of_timing(facts: Facts) -> Iterator[str]:
-    yield from (flag.text for flag in flags.of_subject(facts))
-    if (figures := timings.timed(facts)) and figures.outliers:
-        far = ", ".join(
-            f"{duration(figures.process_medians_ns[block - 1])} in block {block}" for block in figures.outliers
-        )
-        yield f"Outliers were kept: {far}, against a median of {duration(figures.wall_ns)}."
 
 
 def _of_requests(facts: Facts, time: Basis) -> Iterator[str]:

@@ -25,6 +25,7 @@ def outcome(study: Study, subjects: Sequence[Facts], origin: str, notes: Sequenc
     capacities = [
         capacity.judge(claim, at[claim.case][claim.variant], study.timing.sweep.loads) for claim in study.capacities
     ]
+    own_flags = [flag for facts in subjects for flag in flags.of_subject(facts, study.time)]
     claims = []
     for claim in study.claims:
         involved = dict.fromkeys([claim.baseline, claim.treatment, *(rival.control for rival in claim.rivals)])
@@ -46,9 +47,7 @@ def outcome(study: Study, subjects: Sequence[Facts], origin: str, notes: Sequenc
         "regressions": [asdict(regression) for regression in slower if regression],
         "claims": claims,
         "capacities": [asdict(found) for found in capacities],
-        "flags": [
-            asdict(flag) for found in (*map(flags.of_subject, subjects), flags.of_gpu(subjects)) for flag in found
-        ],
+        "flags": [asdict(flag) for flag in (*own_flags, *flags.of_gpu(subjects))],
         "limits": [*_limits(subjects, study.time), *_undecided(comparisons), *notes],
     }
 

@@ -21,7 +21,6 @@ MOST_KERNELS = 100
 MOST_PTX_BYTES = 4 << 20  # of one file
 _BANNER = re.compile(r"^(?=//-{8,} )", re.MULTILINE)  # nvdisasm starts each section with one
 _CODE = re.compile(r"//-+ \.text\.(\S+)")
-_NO_SASS = "neither the build nor the JIT cache holds any, so the kernels are in a library, or were built elsewhere"
 
 
 def sass(context: Context, build: Evidence, captures: Sequence[Captured]) -> None:
@@ -39,7 +38,8 @@ def sass(context: Context, build: Evidence, captures: Sequence[Captured]) -> Non
         if names := [name for holder, name in ranked[:MOST_KERNELS] if holder is cubin]:
             kernels += _listed(attempt, cubin, names)
     omitted = len(ranked[MOST_KERNELS:])
-    attempt.write_json("sass.json", {"kernels": kernels, "omitted": omitted, "limit": None if kernels else _NO_SASS})
+    about = {"kernels": kernels, "omitted": omitted, "limit": None if kernels else listing.NO_KERNELS}
+    attempt.write_json("sass.json", about)
 
 
 def _listed(attempt: Attempt, cubin: Cubin, names: Collection[str]) -> Iterator[dict[str, Any]]:

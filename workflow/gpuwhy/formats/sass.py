@@ -8,6 +8,7 @@ from gpuwhy.formats.sass_listing import Function, functions, profiled
 
 __all__ = ["Function", "Instruction", "Kernel", "Place", "functions", "instruction", "kernels", "profiled"]
 
+NO_KERNELS = "neither the build nor the JIT cache holds any, so the kernels are in a library, or were built elsewhere"
 _USAGE = re.compile(r"^[ \t]*Function (\S+):[ \t\r]*\n\s*(REG:.*)$", re.MULTILINE)
 _SECTION = re.compile(r"^[ \t]*\.section\s+([^\s,]+)", re.MULTILINE)
 _OPCODE = re.compile(r"^[ \t]*/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z][A-Z0-9_]*)", re.MULTILINE)

@@ -45,7 +45,9 @@ def check(plan: Plan, threshold: float) -> Checked:
 
     disturbed = list(flags.of_gpu(list(facts.values())))
     lines += [
-        f"  limit: {each.subject.label}: {flag.text}" for each in facts.values() for flag in flags.of_subject(each)
+        f"  limit: {each.subject.label}: {flag.text}"
+        for each in facts.values()
+        for flag in flags.of_subject(each, study.time)
     ]
     lines += [f"  limit: {flag.text}" for flag in disturbed]
     limit = f"the threshold of {percent(threshold)}"

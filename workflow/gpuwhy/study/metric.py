@@ -27,7 +27,9 @@ class Metric:
     @property
     def words(self) -> str:
         """What a ratio or a saving is of. As with a time, less is better."""
-        return self.name if self.better == "lower" else f"inverse {self.name}"
+        if self.better == "lower":
+            return self.name
+        return f"time (1 / {self.name})" if self.follows_time else f"inverse {self.name}"
 
     @property
     def follows_time(self) -> bool:
