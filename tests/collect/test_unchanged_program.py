@@ -4,14 +4,19 @@ import re
 
 import pytest
 from gpuwhy.analysis.timeline.repeating import examine_repeating
+from gpuwhy.claims import predictions, proposals
+from gpuwhy.claims.facts import gather
 from gpuwhy.cli.main import main
+from gpuwhy.evidence.record import Evidence, Reads
 from gpuwhy.formats import nsys_sqlite
+from gpuwhy.study.model import Prediction
 from support import synthetic
 from support.project import InProcess
 from support.synthetic import US, Program
 
 # So wide a margin that any two runs of one command are within it.
 ALIKE = "command: sleep 0.02\nmargin: 0.95\ntiming: {processes: 5}\nprofile: {most: 0}\nvariants: {a: {}, b: {}}\n"
+ALONE = "command: sleep 0.02\ntiming: {processes: 2}\nprofile: {most: 0}\n"
 
 
 def training(step_us, set_up_us=0, copied=0):
@@ -90,3 +95,34 @@ def test_each_findings_lines_paste_into_the_study(stand_ins):
     window = outcome["diagnoses"][0]["findings"][0]["saving"]
     assert outcome["claims"][0]["verdict"] != "supported"
     assert outcome["claims"][0]["predicted_saving"] < window / 4  # of the whole process, as the measured one is
+
+
+def test_the_claim_proposed_for_launch_overhead_holds_for_fused_kernels(stand_ins):
+    def traced(kernels):
+        program = Program()
+        for _ in range(21):
+            for number in range(kernels):
+                program.kernel(f"part{number}", 20 * US // kernels)
+                program.host(10 * US)
+        stand_ins.trace.unlink()
+        synthetic.write(stand_ins.trace, program)
+        stand_ins.measure(f"{ALONE}variants: {{a: {{env: {{KERNELS: '{kernels}'}}}}}}")
+        (subject,), reads = stand_ins.plan.study.subjects, Reads(stand_ins.results)
+        return gather(subject, [Evidence(reads, stand_ins.plan.path(job)) for job in stand_ins.plan.of(subject)])
+
+    apart, fused = traced(10), traced(1)
+    (proposal,) = (each for each in proposals.of(apart) if each.cause == "launch_overhead")
+    outcomes = [predictions.evaluate(Prediction(**each), apart, fused, 0.02).outcome for each in proposal.predict]
+    assert outcomes == ["holds"] * 3
+
+
+def test_a_program_that_only_calls_libraries_is_told_of_no_sass_once_a_claim_needs_it(stand_ins):
+    stand_ins.measure(ALONE + "variants: {a: }", "manifest")
+    report = (stand_ins.results / "report.md").read_text()
+    assert "SASS:" not in report and "A ratio is" not in report
+    claim = (
+        "{id: c, mechanism: Words., treatment: b, least_saving: 0.1, predict: [{measure: sass.count, change: down}]}"
+    )
+    stand_ins.measure(f"{ALONE}variants: {{a: , b: }}\nclaims: [{claim}]")
+    (tested,) = stand_ins.json("claims.json")["claims"][0]["predictions"]
+    assert "the kernels are in a library" in tested["limit"]

@@ -77,6 +77,13 @@ _TIMELINE: dict[str, tuple[str, Callable[[Facts], list[Json]]]] = {
         lambda facts: [_that("kernel.total_ns", "down"), _SAME_KERNELS, _that("copy.bytes", "same")],
     ),
 }
+# Of the causes that predict less idle time: a further count that none of their usual fixes changes.
+_LEFT_ALONE = {
+    "host_work": "copy.count",
+    "blocking_sync": "kernel.count",
+    "allocation": "kernel.count",
+    "launch_overhead": "copy.count",  # fusing leaves fewer kernels
+}
 _INSTRUCTIONS = "smsp__inst_executed.sum"
 
 
@@ -91,7 +98,7 @@ def _of_timeline(facts: Facts, finding: Json) -> Proposal:
     mechanism, changes = _TIMELINE[finding["cause"]]
     predict = changes(facts)
     if start_up.dominates(facts):
-        predict = [_instead_of_idle(facts, predict) if each == _LESS_IDLE else each for each in predict]
+        predict = [_instead_of_idle(facts, finding["cause"]) if each == _LESS_IDLE else each for each in predict]
     return Proposal(
         cause=finding["cause"],
         kernel=None,
@@ -105,12 +112,12 @@ def _of_timeline(facts: Facts, finding: Json) -> Proposal:
     )
 
 
-def _instead_of_idle(facts: Facts, predict: list[Json]) -> Json:
+def _instead_of_idle(facts: Facts, cause: str) -> Json:
     """For a capture whose idle time is mostly start-up, and so would not be seen to fall."""
     if (metric := facts.subject.metric) and metric.follows_time:
         return _that("metric", "down" if metric.better == "lower" else "up", name=metric.name)
-    unmoved = _that("copy.count", "same") if _SAME_KERNELS in predict else _SAME_KERNELS
-    return unmoved | {"within": _UNCHANGED}  # a fix that leaves a value on the GPU adds a few operations
+    # A fix that leaves a value on the GPU adds a few operations.
+    return _that(_LEFT_ALONE[cause], "same") | {"within": _UNCHANGED}
 
 
 def _of_kernel(name: str, finding: Json) -> Proposal:

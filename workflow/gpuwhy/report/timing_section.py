@@ -73,12 +73,12 @@ def _table(study: Study, timings: Sequence[Json], comparisons: Sequence[Json], s
         if comparison:
             against = f" against {comparison['baseline']}. {' '.join(comparison['notes'])}"
             cells += [wording.ratio(comparison), [Verdict(comparison["verdict"]), against.rstrip(". ")]]
-        rows.append(cells if comparison else [*cells, "–", ""])
+        rows.append(cells if comparison or not comparisons else [*cells, "–", ""])
     own = [f">{metric.name}"] if metric else []
     time = _statistic(study).capitalize() if isinstance(study.time, Time) else "Wall time"
     ratio = f"{metric.words} / baseline's" if metric else "Time / baseline's time"
-    headers = [*own, f">{time}", *[">CUDA-event time"] * events, *["Work"] * counted, f">{ratio}"]
-    return Table(["Variant", *headers, "Verdict"], rows)
+    headers = ["Variant", *own, f">{time}", *[">CUDA-event time"] * events, *["Work"] * counted]
+    return Table([*headers, *[f">{ratio}", "Verdict"] * bool(comparisons)], rows)
 
 
 def _notes(study: Study, timings: Sequence[Json], outcome: Json) -> Iterator[Block]:
@@ -87,13 +87,13 @@ def _notes(study: Study, timings: Sequence[Json], outcome: Json) -> Iterator[Blo
     what = "figure" if isinstance(study.time, Metric) else "time"
     widened = any(row["confidence"] > outcome["confidence"] for row in outcome["comparisons"])
     allowance = ", widened to allow for the other variants and for stopping early" * widened
-    yield Paragraph(
-        f"Each {what} is the median over {processes} fresh processes of each one's {_statistic(study)}. "
-        "The variants alternate in seeded blocks. A ratio is the geometric mean of the blocks' ratios, with its "
+    each = f"Each {what} is the median over {processes} fresh processes of each one's {_statistic(study)}."
+    ratios = (
+        " The variants alternate in seeded blocks. A ratio is the geometric mean of the blocks' ratios, with its "
         f"{units.percent(outcome['confidence'])} interval{allowance}; “same” means that the interval is within "
-        f"{units.percent(outcome['margin'])} of 1.",
-        "note",
+        f"{units.percent(outcome['margin'])} of 1."
     )
+    yield Paragraph(each + ratios * bool(outcome["comparisons"]), "note")
     if timings[0]["cache"] == "cold":
         yield Paragraph("The GPU's caches were emptied before each repetition.", "note")
     if (batch := timings[0]["batch"]) > 1 or timings[0]["graph"]:

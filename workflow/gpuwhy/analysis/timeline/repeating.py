@@ -27,7 +27,7 @@ def examine_repeating(trace: Trace) -> Examined:
     result = examine(replace(trace, work=trace.work.filter(kept)))
     left_ns = whole.diagnosis.window_ns - result.diagnosis.window_ns
     limit = (
-        f"The program marks no repetition, so the window is the part that repeats: {part.repeats - skipped:,} of its "
-        f"{counted(part.repeats, 'period')}. That leaves out {duration(left_ns)} of the span of GPU work."
+        f"The program marks no repetition, so only the GPU work that repeats is diagnosed: {part.repeats - skipped:,} "
+        f"of its {counted(part.repeats, 'period')}. That leaves out {duration(left_ns)} before and after it."
     )
     return replace(result, diagnosis=replace(result.diagnosis, limits=[limit, *result.diagnosis.limits]))
