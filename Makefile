@@ -1,7 +1,7 @@
 # Each target does all of its own set-up, into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt $(PIP_OPTIONS)
 SLURM_VENV ?= .venv/slurm
 SLURM_PACKAGES := slurmctld slurmd slurm-client slurmdbd munge mariadb-server iproute2
 export PATH := $(CURDIR)/$(BIN):$(PATH)
@@ -15,10 +15,11 @@ study: .venv/.installed
 	$(BIN)/snakemake --cores 1 --quiet all
 
 # The tests run the real nsys, ncu and compilers, none of which needs a GPU for that.
-# They start hundreds of processes, and without bytecode each would compile the package again.
+# They start hundreds of processes, so bytecode is kept; but only of what they import, which shortens the install.
 # A file's tests stay on one worker, so that its fixtures are made once.
 test:
-	$(MAKE) --no-print-directory --jobs 3 .venv/.torch tools browser pprof lint
+	PYTHONDONTWRITEBYTECODE= $(MAKE) --no-print-directory --jobs 3 PIP_OPTIONS=--no-compile \
+		.venv/.torch tools browser pprof lint
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # Starts a one-node Slurm that only it can reach, and stops it again. It needs root; see docs/cluster.md.
