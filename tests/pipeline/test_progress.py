@@ -65,6 +65,22 @@ def test_a_timing_is_estimated_from_its_blocks(counts, line):
     assert progress.line(now) == f"[0/1] timing 2 variants, {line}"
 
 
+@pytest.mark.parametrize(
+    ("blocks", "block_s", "line"),
+    [
+        (1, 5, "block 2 of 8+, 5 s so far; at least 35 s left"),
+        (1, 15, "block 2 of 4+, 15 s so far; at least 45 s left"),
+        (5, 15, "block 6 of 8+, 75 s so far; at least 45 s left"),
+    ],
+)
+def test_slow_blocks_count_toward_the_fewest_that_may_do(blocks, block_s, line):
+    step = Step("t", "timing", "2 variants", True, blocks=8, budget_s=60, least_blocks=4)
+    (progress := expecting([step])).start(step, 0)
+    for count in range(1, blocks + 1):
+        progress.count_blocks(step.key, count, count * block_s)
+    assert progress.line(blocks * block_s) == f"[0/1] timing 2 variants, {line}"
+
+
 def test_jobs_on_several_nodes_share_the_time_left():
     progress = expecting(steps := gates(8, earlier_s=20))
     for step in steps[:4]:

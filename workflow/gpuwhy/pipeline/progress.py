@@ -21,6 +21,7 @@ class Step:
     earlier_s: float | None = None  # what it took in an earlier run
     blocks: int = 0  # of a timing job
     budget_s: float | None = None  # with one, it may go on past its blocks
+    least_blocks: int | None = None  # these may do, where its blocks would outlast the budget
 
     @property
     def title(self) -> str:
@@ -36,16 +37,22 @@ class _Running:
     block_s: float | None = None
     block_since: float = 0
 
+    @property
+    def blocks_due(self) -> int:
+        step = self.step
+        is_slow = step.budget_s and self.block_s and step.blocks * self.block_s > step.budget_s
+        return step.least_blocks if is_slow and step.least_blocks and self.blocks < step.least_blocks else step.blocks
+
     def left_s(self, now: float) -> float | None:
         """By the pace of its blocks."""
-        if self.block_s is None or self.blocks >= self.step.blocks:
+        if self.block_s is None or self.blocks >= self.blocks_due:
             return None
-        return (self.step.blocks - self.blocks) * self.block_s - min(now - self.block_since, self.block_s)
+        return (self.blocks_due - self.blocks) * self.block_s - min(now - self.block_since, self.block_s)
 
     def words(self, now: float) -> str:
         step, parts = self.step, [self.step.title]
         if 0 < self.blocks < step.blocks:
-            parts.append(f"block {self.blocks + 1} of {step.blocks}{'+' * bool(step.budget_s)}")
+            parts.append(f"block {self.blocks + 1} of {self.blocks_due}{'+' * bool(step.budget_s)}")
         elif self.blocks and step.budget_s:
             parts.append(f"block {self.blocks + 1}, within a budget of {span(step.budget_s)}")
         if now - self.since >= LEAST_SHOWN_S:

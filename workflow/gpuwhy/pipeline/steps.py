@@ -41,8 +41,8 @@ def of(plan: Plan, jobs: Collection[Job]) -> dict[Job, Step]:
             )
         # An edit changes a job's key and not its label, and seldom its length.
         took_s = _took_s([plan.path(job).parent]) or _took_s(earlier.get(job.name.rpartition("-")[0], ()))
-        count = timing.processes if job.stage == "timing" else 0
-        return Step(job.receipt, job.stage, label(job), True, took_s, count, timing.budget_s if count else None)
+        blocks = (timing.processes, timing.budget_s, timing.least_processes) if job.stage == "timing" else ()
+        return Step(job.receipt, job.stage, label(job), True, took_s, *blocks)
 
     return {job: step(job) for job in jobs}
 
