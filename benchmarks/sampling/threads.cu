@@ -1,4 +1,7 @@
-// Threads that launch, copy and allocate all at once, and check their sums: `threads THREADS SECONDS`.
+// Threads that launch, copy and allocate all at once, and check their sums: `threads THREADS SECONDS [own]`.
+// With `own`, each has a context of its own. Link with -lcuda.
+#include <cuda.h>
+
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -27,10 +30,18 @@ void work(double seconds) {
   }
 }
 
+void work_in_own_context(double seconds) {
+  CUcontext context;
+  if (cuInit(0) || cuCtxCreate(&context, nullptr, 0, 0)) std::fputs("no context was made\n", stderr), std::exit(1);
+  work(seconds);
+  cuCtxDestroy(context);
+}
+
 int main(int count, char** word) {
-  if (count != 3) return std::fputs("give the threads and the seconds\n", stderr), 2;
+  if (count != 3 && count != 4) return std::fputs("give the threads and the seconds\n", stderr), 2;
   std::vector<std::thread> threads;
-  for (int i = 0; i < std::atoi(word[1]); ++i) threads.emplace_back(work, std::atof(word[2]));
+  for (int i = 0; i < std::atoi(word[1]); ++i)
+    threads.emplace_back(count == 4 ? work_in_own_context : work, std::atof(word[2]));
   for (auto& thread : threads) thread.join();
   std::puts("every sum was right");
   return cudaDeviceReset();
