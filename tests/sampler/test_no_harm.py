@@ -88,16 +88,21 @@ def test_a_thread_that_a_call_under_way_waits_for_is_let_through_the_gate(run):
 
 @pytest.mark.parametrize(
     ("before", "state"),
-    [(BUSY, "detached"), ("launch 1 5000", "attached"), (f"begin-capture end-capture {BUSY}", "attached")],
+    [
+        (BUSY, "detached"),
+        ("launch 1 5000", "attached"),
+        (f"begin-capture end-capture {BUSY}", "attached"),
+        (f"create {BUSY}", "attached"),
+    ],
 )
-def test_between_windows_cupti_leaves_a_program_that_launches_much_and_has_no_graphs(run, before, state):
+def test_between_windows_cupti_leaves_a_program_that_launches_much_in_one_context_with_no_graphs(run, before, state):
     script = f"{before} await-window await-gap sleep 1000 say-attached join"
     assert run(script, "--overhead", "0.5%", "--window", "0.1") == (f"{state}\n", [])
 
 
 def test_cupti_leaves_with_no_context_enabled(run):
     """The real one would leak each one's buffers."""
-    script = f"create launch 3 0 await-detached {'await-window await-detached ' * 2} say-leaks join"
+    script = f"launch 3 0 await-detached {'await-window await-detached ' * 2} say-leaks join"
     assert run(script, *OFTEN) == ("3 attachments, 0 contexts leaked\n", [])
 
 

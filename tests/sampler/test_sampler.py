@@ -135,6 +135,19 @@ def test_several_contexts_take_turns_and_a_range_is_of_its_own(run):
     assert (contexts[0], contexts[1], contexts[-1]) == (1, 2, 1)
 
 
+def test_the_kernels_of_several_contexts_are_named(run, built):
+    script = f"create {built.load} launch 1 5000 await-window sleep 100 {built.emit('FMUL', FAR, 5)} join"
+    assert run(script, "--window", "30") == ("", [])
+    assert folder.read(run.folder).stalls().samples == 5
+
+
+@pytest.mark.parametrize(("unattributed", "shares"), [(1, []), (10_000, ["50.0%"])])
+def test_samples_with_no_kernel_are_stated_unless_they_round_to_nothing(planted, unattributed, shares):
+    (path,) = samples.slice_files(planted)
+    files.write_json(path, files.read_json(path) | {"total": 0, "dropped": 0, "unattributed": unattributed})
+    assert [each.split()[0] for each in folder.read(planted).stalls().limits if "can't name" in each] == shares
+
+
 def test_a_period_that_does_not_take_falls_back_to_cupti_s_own(run, built):
     assert run(f"start {built.emit('FMUL', FAR, 5)} stop", "--mode", "range", FAKE_FIXED_PERIOD="1") == ("", [])
     read = folder.read(run.folder).stalls()

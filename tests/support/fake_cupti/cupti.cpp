@@ -39,7 +39,7 @@ std::atomic<bool> followed[CUPTI_CB_DOMAIN_SIZE][kIds];
 std::atomic<CUpti_CallbackFunc> callback;
 std::atomic<bool> capturing, has_counters, started, attached, changing;
 std::set<CUcontext>& enabled = *new std::set<CUcontext>;
-std::atomic<bool> has_enabled, names_kernels;
+std::atomic<bool> has_enabled, names_kernels, has_shown_module;
 std::atomic<int> launches;  // under way
 std::atomic<int> closed_windows, attachments, leaked_contexts;
 std::atomic<CUcontext> destroyed;
@@ -99,6 +99,8 @@ extern "C" {
 void fake_event(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
   ends_a_call = domain == CUPTI_CB_DOMAIN_DRIVER_API &&
                 static_cast<const CUpti_CallbackData*>(data)->callbackSite == CUPTI_API_EXIT;
+  if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_MODULE_PROFILED && followed[domain][id])
+    has_shown_module = true;
   if (followed[domain][id]) callback.load()(nullptr, domain, id, data);
   ends_a_call = false;
 }
@@ -125,6 +127,7 @@ uint64_t fake_crc(const void* cubin, size_t size) {
 }
 void fake_emit(uint64_t crc, uint32_t function, char* name, uint64_t offset, uint32_t reason, uint32_t samples) {
   const std::lock_guard<std::recursive_mutex> lock(mutex);
+  if (enabled.size() > 1 && !has_shown_module) return;  // the real one then names only some contexts' kernels
   if (started && names_kernels) pending.push_back({crc, offset, function, reason, samples, name, range});
 }
 

@@ -161,9 +161,8 @@ def _limits(totals: Totals, whole: Amount) -> Iterator[str]:
         yield f"CUPTI discarded {counted(counts['discarded_records'], 'record')} at windows' ends; use a longer period."
     if counts["overflowed"]:
         yield f"{counted(counts['overflowed'], 'sample')} found no room in a slice's table; use shorter slices."
-    if counts["unattributed"]:
-        share = percent(counts["unattributed"] / taken)
-        yield f"{share} of all samples are in the driver's own kernels, and in no share."
+    if counts["unattributed"] and (share := percent(counts["unattributed"] / taken)) != percent(0):
+        yield f"{share} of all samples are in no share: CUPTI can't name the driver's kernels, or another context's."
     if whole.samples < FEW_SAMPLES:
         yield f"With {counted(whole.samples, 'sample')}, the shares are rough."
     if totals.slices < FEW_WINDOWS and 2 * totals.sampled_ns < totals.covered_ns:

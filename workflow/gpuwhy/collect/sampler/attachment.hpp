@@ -52,8 +52,8 @@ class Attachment {
     state_.compare_exchange_strong(found, kAttached);
   }
 
-  // Each launch then shows its module, which may have been loaded while CUPTI was away. A module that is shown before
-  // PC sampling is enabled never gets a sample.
+  // Each launch then shows its module, which may have been loaded while CUPTI was away. Without that, CUPTI also names
+  // the kernels of only some of several contexts. A module shown before PC sampling is enabled never gets a sample.
   void show_modules(bool shown) {
     cuptiEnableCallback(shown, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_PROFILED);
   }

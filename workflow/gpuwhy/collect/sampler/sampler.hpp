@@ -170,7 +170,9 @@ class Sampler : public Steps {
 
   bool is_alive(CUcontext context) const { return std::count(contexts_.begin(), contexts_.end(), context); }
 
+  // On its return, CUPTI would not name the kernels of each of several contexts.
   bool wants_to_leave() const {
+    if (contexts_.size() > 1) return false;
     return (settings_.mode == Mode::kWindows || paused_) && is_costly_ && !is_away_ && !uses_graphs_ && !is_exiting_;
   }
 
@@ -290,9 +292,9 @@ class Sampler : public Steps {
     std::unique_ptr<Turn> turn;
     step(lock, nullptr, [&] { turn = std::make_unique<Turn>(settings_.turns); });
     if (on_own_thread && (holds_ || captures_)) return void(in_use_ = nullptr);  // it came while the lock was released
-    gated_step(lock, Change::kOpen, in_use_, on_own_thread, [&, has_left = has_left_] {
+    gated_step(lock, Change::kOpen, in_use_, on_own_thread, [&, shows = has_left_ || contexts_.size() > 1] {
       recorder_.open(in_use_, contexts);
-      if (has_left) attachment_.show_modules(true);
+      if (shows) attachment_.show_modules(true);
       if (settings_.mode != Mode::kWindows) recorder_.cover_from_opening();
       if (std::exchange(is_first_open_, false)) first_opened_();
     });
