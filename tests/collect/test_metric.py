@@ -38,7 +38,9 @@ def test_variants_are_compared_by_the_printed_figure_in_its_better_direction(mea
     assert (new["verdict"], new["ratio"]) == ("faster", pytest.approx(0.25))
     assert (new["metric"]["baseline_value"], new["metric"]["value"]) == (1000, 4000)
     assert alike["verdict"] == "same"
-    assert "From 1,000 images/s to 4,000 images/s in throughput" in (measured.results / "report.md").read_text()
+    report = (measured.results / "report.md").read_text()
+    assert "From 1,000 images/s to 4,000 images/s in throughput" in report
+    assert "| Baseline's throughput / this one's |" in report  # 1,000 / 4,000
     assert new["time"] == "time (1 / throughput)"
     assert main(["verify", str(measured.results)]) == 0
 

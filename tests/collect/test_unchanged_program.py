@@ -81,7 +81,9 @@ def test_each_findings_lines_paste_into_the_study(stand_ins):
     stand_ins.measure(study, "manifest")
     assert main(["verify", "--strict", str(stand_ins.results)]) == 0
     causes = [finding["cause"] for finding in stand_ins.json("claims.json")["diagnoses"][0]["findings"]]
-    pasted = re.findall(r"^```\w*\n(.*?)^```", (stand_ins.results / "report.md").read_text(), re.DOTALL | re.MULTILINE)
+    report = (stand_ins.results / "report.md").read_text()
+    assert "so they include the program's start-up." in report
+    pasted = re.findall(r"^```\w*\n(.*?)^```", report, re.DOTALL | re.MULTILINE)
     assert len(pasted) == len(causes) > 1
     assert not any("gpu.idle_ns" in lines for lines in pasted)  # which is mostly start-up here
     for cause, lines in zip(causes, pasted, strict=True):

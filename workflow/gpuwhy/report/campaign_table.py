@@ -77,10 +77,12 @@ def _counts(captured: Sequence[Facts], calls: Sequence[dict[str, campaign.Calls]
     headers += [*(f">{kind}" for kind in _COUNTED), ">kernel launches", *["Work in one run"] * has_work]
     yield Heading(3, "Campaign", "campaign")
     each = f"Each capture has {units.counted(min(sizes), 'repetition')}. " * (len(sizes) == 1)
+    warmed = sorted({bool(facts.capture and facts.capture["warmed"]) for facts in captured})
+    beside = " or ".join("what runs between repetitions" if one else "the program's start-up" for one in warmed)
     yield Paragraph(
-        f"{each}Counts are for a whole capture, as nsys stats gives them, so they include what the harness does "
-        "between repetitions. The median is of one repetition with the profiler attached: it is no score, and the "
-        "medians of separate captures can't be added or subtracted."
+        f"{each}Counts are for a whole capture, as nsys stats gives them, so they include {beside}. The median is of "
+        "one repetition with the profiler attached: it is no score, and the medians of separate captures can't be "
+        "added or subtracted."
     )
     yield Table([*headers, "JSON's hash", "API summary's hash"], rows)
     yield Paragraph(

@@ -76,9 +76,15 @@ def _table(study: Study, timings: Sequence[Json], comparisons: Sequence[Json], s
         rows.append(cells if comparison or not comparisons else [*cells, "–", ""])
     own = [f">{metric.name}"] if metric else []
     time = _statistic(study).capitalize() if isinstance(study.time, Time) else "Wall time"
-    ratio = f"{metric.words} / baseline's" if metric else "Time / baseline's time"
     headers = ["Variant", *own, f">{time}", *[">CUDA-event time"] * events, *["Work"] * counted]
-    return Table([*headers, *[f">{ratio}", "Verdict"] * bool(comparisons)], rows)
+    return Table([*headers, *[f">{_ratio(metric)}", "Verdict"] * bool(comparisons)], rows)
+
+
+def _ratio(metric: Metric | None) -> str:
+    """What is divided by what, so that a ratio below 1 is better."""
+    if metric is None:
+        return "Time / baseline's time"
+    return f"{metric.name} / baseline's" if metric.better == "lower" else f"Baseline's {metric.name} / this one's"
 
 
 def _notes(study: Study, timings: Sequence[Json], outcome: Json) -> Iterator[Block]:
