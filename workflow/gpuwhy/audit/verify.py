@@ -1,7 +1,6 @@
 """Check a results folder or an archive against its manifest. `pipeline.rederiving` goes on to derive it all again."""
 
 import hashlib
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,6 +13,7 @@ from gpuwhy.audit.agreement import Fault
 from gpuwhy.audit.manifest import MANIFEST, PUBLISHED, SOURCE, Broken, Json
 from gpuwhy.audit.values import Difference
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.scratch import scratch_folder
 
 MOST_NAMED = 3
 MOST_STRAYS = 100  # files of an archive that its manifest does not list; reading stops there
@@ -59,14 +59,14 @@ def opened(path: Path) -> Iterator[tuple[Verified, Path]]:
     with path.open("rb") as stream:
         if stream.read(len(tarball.XZ_MAGIC)) != tarball.XZ_MAGIC:
             raise GpuwhyError(f"{path}: not a .tar.xz file; give a study's results folder, or an archive of one")
-    with tempfile.TemporaryDirectory(prefix="gpuwhy-") as scratch:
+    with scratch_folder() as scratch:
         try:
             verified = _archive(path)
             if verified.manifest and not verified.problems:  # nothing is written until the checksums hold
-                tarball.unpack(path, Path(scratch), {MANIFEST, *(a["path"] for a in verified.manifest["artifacts"])})
+                tarball.unpack(path, scratch, {MANIFEST, *(a["path"] for a in verified.manifest["artifacts"])})
         except tarball.DAMAGE as error:
             verified = Verified([Problem(path.name, f"is damaged, so no claim can be checked: {error}")])
-        yield _with_edges(verified, Path(scratch)), Path(scratch)
+        yield _with_edges(verified, scratch), scratch
 
 
 def _with_edges(verified: Verified, folder: Path) -> Verified:

@@ -5,12 +5,12 @@ import importlib.util
 import os
 import shlex
 import shutil
-import tempfile
 from pathlib import Path
 
 from gpuwhy.cli.arguments import command_of
 from gpuwhy.errors import DONE, GpuwhyError
 from gpuwhy.pipeline import messages
+from gpuwhy.scratch import scratch_folder
 from gpuwhy.study import document, sources, starter
 from gpuwhy.study.resolve import resolve
 from gpuwhy.toolchain import gpu, process
@@ -83,7 +83,7 @@ def _check_command(command: list[str], folder: Path) -> None:
 
 def _check(text: str) -> None:
     """Only a name or a word that the user gave can be wrong."""
-    with tempfile.TemporaryDirectory(prefix="gpuwhy-") as scratch:
+    with scratch_folder() as scratch:
         (path := Path(scratch, "study.yaml")).write_bytes(text.encode())
         try:
             read = document.read(path)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuwhy import __version__
+from gpuwhy import __version__, scratch
 from gpuwhy.errors import BAD_INPUT, DONE, INTERRUPTED, GpuwhyError
 from gpuwhy.pipeline.garbage import collect_less
 from gpuwhy.pipeline.messages import allow_any_locale, say_error
@@ -176,6 +176,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         top.error(f"unrecognized arguments: {' '.join(extra)}")
     arguments.extra = extra
     module, function = arguments.handler.split(":")
+    scratch.sweep()
     try:
         status: int = getattr(importlib.import_module(f"gpuwhy.cli.{module}"), function)(arguments)
         sys.stdout.flush()

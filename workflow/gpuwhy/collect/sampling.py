@@ -1,6 +1,5 @@
 """Put the sampler into a program, and read its cubins afterwards."""
 
-import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Literal
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import samples
 from gpuwhy.formats.samples import Code, Function
+from gpuwhy.scratch import scratch_folder
 from gpuwhy.toolchain import binaries, cupti, turns
 
 INJECTION = "CUDA_INJECTION64_PATH"
@@ -46,8 +46,8 @@ def variables(folder: Path, settings: Settings) -> dict[str, str]:
 
 
 def demangled(functions: Iterable[Function]) -> dict[str, str]:
-    with tempfile.TemporaryDirectory(prefix="gpuwhy-") as scratch:
-        return binaries.demangled(sorted({function.mangled for function in functions}), Path(scratch))
+    with scratch_folder() as scratch:
+        return binaries.demangled(sorted({function.mangled for function in functions}), scratch)
 
 
 def code(folder: Path, names: dict[str, str], listed: Sequence[Function]) -> Code:

@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -15,6 +14,7 @@ from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import ncu_container
 from gpuwhy.formats.ncu_names import function_name
 from gpuwhy.formats.profile import Advice, Executed, Launch
+from gpuwhy.scratch import scratch_folder
 from gpuwhy.toolchain import process, tools
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -28,8 +28,8 @@ _AGAIN = "Copy it again, or profile again."
 
 def extract(path: Path, clean: Callable[[str], str] | None = None) -> list[dict[str, Any]]:
     """One entry a profiled launch. `clean` is applied to every text; without it the extract is not fit to share."""
-    with tempfile.TemporaryDirectory(prefix="gpuwhy-") as scratch:
-        report, output = Path(scratch) / "profile.ncu-rep", Path(scratch) / "launches.jsonl"
+    with scratch_folder() as scratch:
+        report, output = scratch / "profile.ncu-rep", scratch / "launches.jsonl"
         try:
             _place(path, report)
             outline = ncu_container.outline(report)

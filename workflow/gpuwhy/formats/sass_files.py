@@ -1,7 +1,6 @@
 """The kernels of any file that holds SASS: a binary, a saved listing or a profile."""
 
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.formats import any_profile, sass
 from gpuwhy.formats.names import kernel_name
 from gpuwhy.formats.sass import Instruction
+from gpuwhy.scratch import scratch_folder
 from gpuwhy.toolchain import binaries
 from gpuwhy.units import shortened
 
@@ -91,8 +91,8 @@ def read(
     """
     if not path.is_file():
         raise GpuwhyError(f"{path}: {'this is a folder; name a file in it' if path.is_dir() else 'no such file'}")
-    with tempfile.TemporaryDirectory() as folder:
-        reader = _Reader(path, kernel, arch, prefer, Path(folder), admit)
+    with scratch_folder() as folder:
+        reader = _Reader(path, kernel, arch, prefer, folder, admit)
         if any_profile.is_profile(path):
             return reader.profile()
         with path.open("rb") as stream:

@@ -1,7 +1,6 @@
 """A study's results under the root, as a folder or an archive, and one subject's evidence in them."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -20,6 +19,7 @@ from gpuwhy.mcp.shapes import Artifact, Json, OfSubject, cite
 from gpuwhy.pipeline import kept_study
 from gpuwhy.pipeline.replanning import Records, Stated
 from gpuwhy.report import wording
+from gpuwhy.scratch import scratch_folder
 
 _PACKED_FILES = (".sqlite.xz", ".json.xz", ".csv.xz", "-rep.xz")  # their readers say to unpack them
 
@@ -111,11 +111,11 @@ class Results:
 def opened(root: Root, given: str | Path) -> Iterator[Results]:
     """Each checksum holds, or this raises."""
     path = located(root, given)
-    with checked(path) as result, tempfile.TemporaryDirectory(prefix="gpuwhy-") as scratch:
+    with checked(path) as result, scratch_folder() as scratch:
         # Readers remember a file by its path, and the server outlives a run that writes the same path again.
         (view := Path(scratch, "results")).symlink_to(result.folder)
         try:
-            yield Results(root, replace(result, folder=view), Path(scratch))
+            yield Results(root, replace(result, folder=view), scratch)
         except Missing as error:
             raise GpuwhyError(f"{path}: {error}") from None
         except GpuwhyError as error:

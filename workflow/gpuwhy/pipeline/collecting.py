@@ -1,13 +1,11 @@
 """Run a job that writes raw evidence on this machine."""
 
 import os
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from gpuwhy import files
@@ -19,6 +17,7 @@ from gpuwhy.pipeline import cluster, messages, resuming, revisions
 from gpuwhy.pipeline.plan import Job, Plan
 from gpuwhy.pipeline.situation import WRITTEN
 from gpuwhy.pipeline.stages import WITHOUT_GPU
+from gpuwhy.scratch import scratch_folder
 from gpuwhy.study import sources
 from gpuwhy.study.model import Subject
 from gpuwhy.toolchain import gpu, machine, tenants, turns
@@ -39,15 +38,15 @@ def collect(plan: Plan, job: Job) -> None:
     with (
         # On a cluster, Slurm has given this job the node.
         nullcontext() if job.stage in WITHOUT_GPU or cluster.is_used(situation) else _turn(plan),
-        tempfile.TemporaryDirectory(prefix="gpuwhy-") as scratch,
-        Attempt(plan.results, plan.path(job), about, plan.scrubber(scratch=Path(scratch))) as attempt,
+        scratch_folder() as scratch,
+        Attempt(plan.results, plan.path(job), about, plan.scrubber(scratch=scratch)) as attempt,
     ):
         _check_unchanged(plan, used)
         attempt.keep_sources(
             record.LIVE, situation.folders.source, [(name, situation.checksums[name]) for name in job.sources]
         )
         before = _named_files(plan, job)
-        _run_stage(plan, job, Context(study, attempt, Path(scratch), situation.folders))
+        _run_stage(plan, job, Context(study, attempt, scratch, situation.folders))
         _note_written(plan, job, before, _named_files(plan, job))
         _check_unchanged(plan, used)
 

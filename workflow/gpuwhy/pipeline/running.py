@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -18,6 +17,7 @@ from gpuwhy import bundled, files
 from gpuwhy.errors import BAD_INPUT, DONE, FAILED, NO_VERDICT, GpuwhyError, suggest
 from gpuwhy.pipeline import messages
 from gpuwhy.pipeline.stages import STAGES
+from gpuwhy.scratch import scratch_folder
 from gpuwhy.toolchain.process import ending
 
 GRACE_S = 15  # a run that is stopped gives its jobs 10 s to write their records
@@ -61,7 +61,7 @@ class Run:
         """`on_line` gets each line of standard error as it comes: Snakemake's, and gpuwhy's with their prefixes."""
         state = self._folder / _STATE
         had_state = state.exists()
-        with tempfile.TemporaryDirectory(prefix="gpuwhy-") as scratch, Path(scratch, "out").open("w+b") as output:
+        with scratch_folder() as scratch, Path(scratch, "out").open("w+b") as output:
             # A file, since --config would read a variant called 12.10 as a number.
             files.write_json(config_file := Path(scratch, "config.json"), self._config)
             command = [

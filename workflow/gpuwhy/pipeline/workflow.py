@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
@@ -19,6 +18,7 @@ from gpuwhy.pipeline.conclude import conclusion_path
 from gpuwhy.pipeline.messages import say, say_error
 from gpuwhy.pipeline.plan import DERIVED, Job, Plan
 from gpuwhy.pipeline.situation import Situation
+from gpuwhy.scratch import scratch_folder
 from gpuwhy.study import document
 from gpuwhy.study.locate import locate
 from gpuwhy.study.resolve import resolve
@@ -72,9 +72,10 @@ def plan_study(
     study = resolve(read.data, read.path, read.error)
     check_claims(study, read.error)
     nodes = cluster.measuring(config.get("measuring"))
-    with tempfile.TemporaryDirectory(prefix="gpuwhy-") if dry else nullcontext() as scratch:
+    with scratch_folder() if dry else nullcontext() as scratch:
         situation = replace(
-            Situation.of(study, read.text, Path(results) / study.name, scratch), check=config.get("check")
+            Situation.of(study, read.text, Path(results) / study.name, scratch and str(scratch)),
+            check=config.get("check"),
         )
         return origin.choose(situation, wanted, needs_gpu, nodes if on_cluster else None)
 

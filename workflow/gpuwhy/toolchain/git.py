@@ -2,10 +2,10 @@
 
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.scratch import scratch_folder
 from gpuwhy.toolchain import process
 
 # A hook sets these, and they would point every command here at the user's own repository.
@@ -46,13 +46,10 @@ def has_objects(tree: Path) -> bool:
 def check_out(repository: Path, commit: str, tree: Path) -> None:
     """Whole or not at all. It is a clone that borrows the objects, since `git worktree` writes to the repository."""
     tree.parent.mkdir(parents=True, exist_ok=True)
-    partial = Path(tempfile.mkdtemp(prefix=".partial-", dir=tree.parent)).absolute()
-    try:
+    with scratch_folder(tree.parent) as partial:
         _clone(repository, commit, partial / "tree")
         if not tree.exists():
             (partial / "tree").rename(tree)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def _clone(repository: Path, commit: str, tree: Path) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import tempfile
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Arguments, Pager, Progress, Tool
 from gpuwhy.mcp.tools import compare, verdicts
 from gpuwhy.pipeline import running
+from gpuwhy.scratch import scratch_folder
 from gpuwhy.study import document, sources
 from gpuwhy.study.model import Study
 from gpuwhy.study.resolve import resolve
@@ -48,8 +48,8 @@ async def run_study(root: Root, given: Given, progress: Progress) -> Ran:
         study = await reading.in_turn(lambda: _study(root, given))
         folder = root.folder / "results" / study.name
         config = running.config_of(study.path, given.rerun, given.variant)
-        with tempfile.TemporaryDirectory(prefix="gpuwhy-") as scratch:
-            old = await reading.in_turn(lambda: _set_aside(root, folder, Path(scratch)))
+        with scratch_folder() as scratch:
+            old = await reading.in_turn(lambda: _set_aside(root, folder, scratch))
             ended = await child.run(running.Run(config, folder=root.folder), progress)
             return await reading.in_turn(lambda: _reply(root, folder, ended, old, Pager(given)))
 
