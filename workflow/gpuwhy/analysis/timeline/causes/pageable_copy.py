@@ -1,10 +1,10 @@
 """Copies to or from pageable memory go through a staging buffer, slowly, and hold up the host."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 
+from gpuwhy.analysis import cards
 from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.timeline.causes.cause import Predicted
 from gpuwhy.analysis.timeline.graph import Graph
@@ -18,24 +18,24 @@ FIX = "Pin the host memory (cudaMallocHost, or pin_memory), and copy asynchronou
 
 COPY_LATENCY_NS = 2_000
 TELLING_BYTES = 4 << 20  # a pinned copy this large shows the link's rate
-# Gigabytes a second, which is bytes a nanosecond: about three quarters of the rate of each family's link to its host.
-_LINKS = (
-    (r"\bG[HB][23]00", 300),
-    (r"\b(H[128]00|H20|B[123]00|RTX 50\d\d)|Blackwell", 48),
-    (r"\b(T4|V100|P100|P40|K80|RTX 20\d\d|GTX)", 12),
-)
-_PCIE_4 = 24
+_USUAL_LINK = cards.pcie(4)
 
 
 def pinned_rate(trace: Trace) -> tuple[float, str]:
-    """The rate that a pinned copy would reach, and where that figure is from."""
+    """The rate that a pinned copy would reach, in GB/s (which is bytes a nanosecond), and where that figure is from."""
     count, start, end = (column(trace.work, name) for name in ("bytes", "start", "end"))
     rows = np.isin(column(trace.work, "direction"), (Direction.TO_DEVICE, Direction.TO_HOST))
     rows &= (column(trace.work, "pageable") == 0) & (count >= TELLING_BYTES) & (end > start)
     if rows.any():
         return float(np.median(count[rows] / (end - start)[rows])), "as this trace's pinned copies do"
-    rate = next((rate for pattern, rate in _LINKS if re.search(pattern, " ".join(trace.gpus))), _PCIE_4)
-    return rate, "assumed from the GPU's model" if trace.gpus else "assumed for PCIe 4"
+    unnamed = _USUAL_LINK.gb_s, f"assumed for {_USUAL_LINK}, since the trace names no GPU"
+    return min(map(_assumed_rate, trace.gpus), default=unnamed)  # of unlike cards, the slowest promises least
+
+
+def _assumed_rate(name: str) -> tuple[float, str]:
+    if card := cards.find(name):
+        return card.link.gb_s, f"assumed for the {card.model}'s {card.link}"
+    return _USUAL_LINK.gb_s, f"assumed for {_USUAL_LINK}, since the link of the {name} is unknown"
 
 
 def predict(graph: Graph, costs: Costs) -> Predicted | None:
