@@ -11,7 +11,7 @@ import pytest
 from gpuwhy import bundled, files
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import any_profile, any_trace, ncu_rep
-from gpuwhy.formats.ncu_names import function_name
+from gpuwhy.formats.names import function_name
 from gpuwhy.toolchain import process, tools
 
 FILE_HEADER_BYTES = 10

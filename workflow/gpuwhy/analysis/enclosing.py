@@ -9,6 +9,10 @@ from gpuwhy.analysis import ordering
 from gpuwhy.formats.trace import UNKNOWN, Ints, Style, Trace, column
 
 NVTX = (Style.PUSH_POP, Style.START_END)
+_NUMBER = re.compile(
+    r"""(^.*\S\(\d+\): .*|(?<!\S)\S+\.(?:py|ipynb|cu|cuh|c|cc|cpp|cxx|h|hpp|f90|jl|rs)(?:[:(]|"?, line )\d+)"""
+    r"|(?<![A-Za-z\d])\d+(?![A-Za-z\d])"
+)
 
 
 class Enclosing:
@@ -59,8 +63,11 @@ def name_ranks(trace: Trace) -> Ints:
 
 
 def unnumbered(name: str) -> str:
-    """Ranges called "step 1" and "step 2" are the same place in a program. "conv2d" keeps its digit."""
-    return re.sub(r"(?<![A-Za-z\d])\d+(?![A-Za-z\d])", "#", name)
+    """Ranges called "step 1" and "step 2" are the same place in a program. "conv2d" keeps its digit.
+
+    A file and line, as in `train.py(13): step` or `solver.cu:40`, is a place of its own, and stays whole.
+    """
+    return _NUMBER.sub(lambda found: found[1] or "#", name)
 
 
 def places(trace: Trace, rows: Ints) -> tuple[Ints, list[str]]:

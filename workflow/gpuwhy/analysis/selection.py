@@ -10,7 +10,7 @@ from gpuwhy.analysis.requests import QUEUEING
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.causes import NAMES as TIMELINE_CAUSES
 from gpuwhy.collect.target import Target
-from gpuwhy.formats.names import is_collective
+from gpuwhy.formats.names import is_called, is_collective
 from gpuwhy.formats.nsys_sqlite import Launch
 from gpuwhy.study.model import Claim, Study, Subject
 from gpuwhy.units import duration, percent
@@ -68,7 +68,9 @@ def select(study: Study, captures: Sequence[Captured]) -> Selection:
             for target in filter(None, (_target(group[i], times[i], name) for i in members)):
                 targets.setdefault(target, reason)
     launched = {launch.name for captured in captures for launch in captured.launches}
-    absent = [name for name in study.profile.kernels or () if captures and name not in launched]
+    absent = [
+        name for name in study.profile.kernels or () if captures and not any(is_called(k, name) for k in launched)
+    ]
     notes += [f'No capture has a kernel called "{name}" to profile.' for name in absent]
     return Selection(list(targets.items()), notes)
 
@@ -147,7 +149,7 @@ def _heaviest(time: Mapping[Shape, int], most: int, why: str) -> dict[str, str]:
 
 def _target(captured: Captured, time: Counter[Shape], name: str) -> Target | None:
     """The middle launch, in the first repetition, of the shape that takes most of that kernel's time."""
-    shape = next((shape for shape, _ in time.most_common() if shape[0] == name), None)
+    shape = next((shape for shape, _ in time.most_common() if is_called(shape[0], name)), None)
     if shape is None:
         return None
     same_kernel = [launch for launch in captured.launches if launch.mangled == shape[1]]

@@ -11,7 +11,7 @@ from gpuwhy.collect.profile import EXTRACT
 from gpuwhy.errors import suggest
 from gpuwhy.evidence.record import LIVE, Evidence
 from gpuwhy.formats import ncu_rep, sass
-from gpuwhy.formats.ncu_names import function_name
+from gpuwhy.formats.names import is_called, kernel_name
 from gpuwhy.formats.profile import Launch
 
 OTHER_CODE = "under ncu it ran other instructions than those of the kept binary"
@@ -52,7 +52,13 @@ def runs_listed_code(facts: Facts, launch: Launch) -> bool:
 
 def heaviest(facts: Facts, names: Sequence[str]) -> str:
     traced = (facts.repetitions or {}).get("kernel", {})
-    return max(names, key=lambda name: sum(traced.get(name, {}).get("total_ns", ())))
+    return max(names, key=lambda name: sum(sum(row["total_ns"]) for key, row in traced.items() if is_called(key, name)))
+
+
+def profiled_name(facts: Facts, wanted: str | None) -> str | None:
+    """Of the profiled kernels that are so called, the one that takes most time."""
+    names = [about["name"] for about in facts.profiles if is_called(about["name"], wanted)]
+    return heaviest(facts, names) if names else None
 
 
 def profile(facts: Facts, name: str | None) -> Launch:
@@ -61,10 +67,10 @@ def profile(facts: Facts, name: str | None) -> Launch:
     found = {
         about["name"]: (about, item) for about, item in zip(facts.profiles, facts.of_stage("profile"), strict=False)
     }
-    if not found or (name is not None and name not in found):
+    if (chosen := profiled_name(facts, name)) is None:
         which = f'of "{name}"; {suggest(name, found)}' if name and found else f'of "{name}"' if name else "at all"
         raise Missing(f"{variant} has no profile {which}")
-    about, item = found[name or heaviest(facts, list(found))]
+    about, item = found[chosen]
     if limit := about["limit"] or facts.other_code(about["name"]):
         raise Missing(f"{variant} has no counters for {about['name']}: {limit}")
     return launch_of(item)
@@ -73,15 +79,15 @@ def profile(facts: Facts, name: str | None) -> Launch:
 def instructions(facts: Facts, name: str | None) -> Sequence[sass.Instruction]:
     """A kernel's listing; or, for one that the sass stage could not list, the profile's."""
     variant, entries = facts.subject.variant, listed(facts)
-    names = {each["mangled"]: function_name(each["mangled"]) for each in entries}
+    names = {each["mangled"]: kernel_name(each["mangled"]) for each in entries}
     profiled = {about["name"]: about["mangled"] for about in facts.profiles}
     if name is None and not (profiled or names):
         why = f": {facts.sass['limit']}" if facts.sass and facts.sass["limit"] else ""
         raise Missing(f"{variant} has no SASS{why}")
     name = name or heaviest(facts, [*profiled, *names.values()])
-    matching = (
-        [profiled[name]] if name in profiled else [each for each, short in names.items() if name in (each, short)]
-    )
+    name = profiled_name(facts, name) or name
+    built = [each for each, short in names.items() if name == each or is_called(short, name)]
+    matching = [profiled[name]] if name in profiled else built
     if len(matching) > 1:
         raise Missing(f'{variant} has several kernels called "{name}"; name one of {", ".join(matching[:4])}')
     listings = _listings(facts, matching[0]) if matching else []

@@ -7,6 +7,7 @@ from typing import Literal
 
 from gpuwhy.claims import requests, timings
 from gpuwhy.claims.facts import Facts, Missing
+from gpuwhy.formats.names import is_called
 from gpuwhy.study.model import Prediction
 from gpuwhy.study.requests import MEDIAN, STATISTICS, TIMES, Time, measure
 
@@ -40,7 +41,11 @@ def _traced(table: str, amount: str, unit: Literal["count", "bytes", "ns"], name
         assert facts.repetitions is not None
         if table in ("kernel", "copy") and facts.repetitions["whole_graphs"]:
             raise Missing("the work inside CUDA graphs was not traced; set `capture: {graphs: node}`")
-        rows = [row for key, row in facts.repetitions[table].items() if name in (None, key)]
+        rows = [
+            row
+            for key, row in facts.repetitions[table].items()
+            if (is_called(key, name) if table == "kernel" else name in (None, key))
+        ]
 
         def total(column: str) -> Values:
             return [sum(row[column][i] for row in rows) for i in range(size)]
@@ -103,7 +108,11 @@ def _sampled(as_share: bool) -> Measure:
     def values(facts: Facts, asked: Prediction) -> Values:
         if facts.stalls is None:
             raise Missing(f"{facts.subject.variant} has no PC samples; see the key `sample`")
-        kernels = [each for each in facts.stalls["kernels"] if asked.name in (None, each["name"], each["mangled"])]
+        kernels = [
+            each
+            for each in facts.stalls["kernels"]
+            if is_called(each["name"], asked.name) or asked.name == each["mangled"]
+        ]
         if (samples := sum(each["samples"] for each in kernels)) < LEAST_SAMPLES:
             where = f' in "{asked.name}"' * bool(asked.name)
             raise Missing(

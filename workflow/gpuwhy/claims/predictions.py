@@ -8,6 +8,7 @@ from typing import Literal
 from gpuwhy.claims.facts import Facts, Missing
 from gpuwhy.claims.measures import MEASURES, Values
 from gpuwhy.errors import suggest
+from gpuwhy.formats.names import is_called
 from gpuwhy.statistics.intervals import Ratio, unpaired_ratio
 from gpuwhy.study.model import Prediction
 
@@ -52,7 +53,8 @@ def evaluate(prediction: Prediction, baseline: Facts, variant: Facts, margin: fl
     except Missing as missing:
         old, new, untested = [], [], replace(untested, limit=str(missing))
     known = dict.fromkeys([*measure.names(baseline), *measure.names(variant)])
-    if measure.metric == "none" and name is not None and name not in known and (known or old):
+    is_known = name in known or (prediction.measure.startswith("kernel.") and any(is_called(k, name) for k in known))
+    if measure.metric == "none" and name is not None and not is_known and (known or old):
         return replace(untested, limit=f'neither variant has "{name}"; {suggest(name, list(known)[:12])}')
     if not old or not new:
         return untested

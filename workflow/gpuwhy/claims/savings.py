@@ -8,6 +8,7 @@ from gpuwhy.analysis.requests.service import Fix, Service
 from gpuwhy.analysis.timeline.causes import NAMES as TIMELINE_CAUSES
 from gpuwhy.claims import requests, start_up
 from gpuwhy.claims.facts import Facts, Json
+from gpuwhy.formats.names import is_called
 from gpuwhy.study.metric import Metric
 from gpuwhy.study.model import Basis
 from gpuwhy.study.requests import Time
@@ -43,7 +44,7 @@ def _of_window(slow: Facts, cause: str | None, kernel: str | None) -> Predicted:
     if cause in TIMELINE_CAUSES:
         found = finding(slow.diagnosis, cause)
         return Predicted(found["saving"] if found else 0.0)
-    named = {name: diagnosed for name, diagnosed in slow.kernels.items() if kernel in (None, name)}
+    named = {name: diagnosed for name, diagnosed in slow.kernels.items() if is_called(name, kernel)}
     each = [_of_kernel(name, diagnosed, cause) for name, diagnosed in named.items()]
     return max(each, key=lambda predicted: predicted.saving or 0, default=Predicted())
 

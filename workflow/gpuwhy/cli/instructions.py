@@ -10,6 +10,7 @@ from gpuwhy.analysis.instructions.questions import answers
 from gpuwhy.cli.arguments import refuse_overwriting
 from gpuwhy.errors import DONE, GpuwhyError
 from gpuwhy.formats import sass_files
+from gpuwhy.formats.names import function_name
 from gpuwhy.formats.sass_files import Compiled
 from gpuwhy.report.instructions_page import Examined, Page, terminal
 from gpuwhy.units import counted, shortened
@@ -66,8 +67,8 @@ def _pairs(old: Sequence[Compiled], new: Sequence[Compiled]) -> list[tuple[Compi
     pairs = []
     for after in new:
         same = [before for before in old if before.mangled and before.mangled == after.mangled]
-        if not same and sum(other.name == after.name for other in new) == 1:
-            same = [before for before in old if before.name == after.name]
+        if not same and sum(function_name(other.name) == function_name(after.name) for other in new) == 1:
+            same = [before for before in old if function_name(before.name) == function_name(after.name)]
         if len(same) == 1:
             pairs.append((same[0], after))
     return pairs

@@ -10,6 +10,7 @@ from typing import Literal
 
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import gzipped, ncu_names, ncu_numbers, ncu_table, ncu_units
+from gpuwhy.formats.names import is_mangled, kernel_name
 from gpuwhy.formats.ncu_table import Cell, Record, TableError
 from gpuwhy.formats.profile import Advice, Launch
 
@@ -131,14 +132,14 @@ def _launch(record: Record, number: Callable[[str, str], float | None]) -> Launc
             metrics[cell.metric] = value
     names = _listed(_parts(texts.get("launch__kernel_name", ""))[1]) if kind != "kernel" else {}
     return Launch(
-        name=ncu_names.function_name(name),
+        name=kernel_name(name),
         demangled=name,
-        mangled=about.get("mangled name") or (name if ncu_names.is_mangled(name) else None),
+        mangled=about.get("mangled name") or (name if is_mangled(name) else None),
         gpu=texts.get(_GPU) or about.get("device name") or None,
         kind=kind,
         metrics=_from_columns(about) | _from_rules(record.rules) | metrics,
         instances={metric: parts for metric, parts in instances.items() if parts},
-        members={key: ncu_names.function_name(member) for key, member in names.items()},
+        members={key: kernel_name(member) for key, member in names.items()},
         advice=tuple(map(_advice, record.rules)),
         form=record.form,
     )

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import ncu_container
-from gpuwhy.formats.ncu_names import function_name
+from gpuwhy.formats.names import kernel_name
 from gpuwhy.formats.profile import Advice, Executed, Launch
 from gpuwhy.scratch import scratch_folder
 from gpuwhy.toolchain import process, tools
@@ -72,14 +72,14 @@ def _converted(entry: dict[str, Any]) -> Launch:
     instances = {name: _numbers(metric["instances"]) for name, metric in metrics.items() if "instances" in metric}
     members = metrics.get("launch__kernel_name", {}).get("instances", {}) if kind != "kernel" else {}
     return Launch(
-        name=function_name(demangled) if kind == "kernel" else _typed(entry["name"], str),
+        name=kernel_name(demangled) if kind == "kernel" else _typed(entry["name"], str),
         demangled=demangled,
         mangled=_optional(entry["mangled"], str),
         gpu=_optional(metrics.get("device__attribute_display_name", {}).get("value"), str),
         kind=kind,
         metrics=_numbers({name: metric["value"] for name, metric in metrics.items()}),
         instances={name: parts for name, parts in instances.items() if parts},
-        members={key: function_name(_typed(name, str)) for key, name in members.items() if name},
+        members={key: kernel_name(_typed(name, str)) for key, name in members.items() if name},
         advice=tuple(_advice(rule) for rule in entry["rules"] if not _is_only_a_table(rule)),
         instructions=tuple(map(_executed, entry["instructions"])),
         sources=_texts(entry.get("sources", {})),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.formats import any_profile, sass
-from gpuwhy.formats.names import kernel_name
+from gpuwhy.formats.names import is_called, kernel_name
 from gpuwhy.formats.sass import Instruction
 from gpuwhy.scratch import scratch_folder
 from gpuwhy.toolchain import binaries
@@ -60,12 +60,10 @@ class _Entry(NamedTuple):
     def is_called(self, wanted: str) -> bool:
         """By its function's name, with or without its namespaces, template arguments and parameters."""
         plain = "".join(wanted.split())
-        if self.name.startswith("_Z") and f"{len(plain)}{plain}" in self.name:  # nothing could demangle it
+        if is_called(self.name, plain):
             return True
         forms = ["".join(form.split()) for form in (self.demangled, _without_parameters(self.demangled))]
-        return plain in (self.name, self.mangled, *forms) or bool(
-            re.search(rf"(^|::){re.escape(plain)}($|<)", forms[1])
-        )
+        return plain in (self.mangled, *forms) or bool(re.search(rf"(^|::){re.escape(plain)}($|<)", forms[1]))
 
 
 def _without_parameters(demangled: str) -> str:

@@ -10,7 +10,7 @@ from gpuwhy.claims import kernels
 from gpuwhy.claims.facts import Facts
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import sass, sass_files
-from gpuwhy.formats.ncu_names import function_name
+from gpuwhy.formats.names import kernel_name
 from gpuwhy.mcp import profiles, results
 from gpuwhy.mcp.results import Results
 from gpuwhy.mcp.root import Root
@@ -55,10 +55,11 @@ def _of_file(root: Root, path: Path, given: OfCode) -> Listing:
 def _of_subject(within: Results, facts: Facts, kernel: str | None) -> Listing:
     """The profile's code, which has counters; or else the sass stage's."""
     listed = kernels.listed(facts)
-    names = list(dict.fromkeys([*facts.kernels, *(function_name(each["mangled"]) for each in listed)]))
+    names = list(dict.fromkeys([*facts.kernels, *(kernel_name(each["mangled"]) for each in listed)]))
     if kernel is None and not names:
         raise within.error(f"{facts.subject.label} has no SASS; `verdicts` gives the limits")
     name = kernel or kernels.heaviest(facts, names)
+    name = kernels.profiled_name(facts, name) or name
     others, label = [other for other in names if other != name], facts.subject.label
     if name in facts.kernels and (ran := (profiled := profiles.of_subject(within, facts, name)).launch.instructions):
         counters = [each.counters for each in ran]

@@ -53,7 +53,7 @@ def of_subject(within: Results, facts: Facts, kernel: str | None) -> Profiled:
         raise within.error(f"{facts.subject.label} has no kernel profile; {remedy}")
     launch = kernels.profile(facts, kernel)
     names = [about["name"] for about in facts.profiles]
-    name = kernel or kernels.heaviest(facts, names)
+    name = kernels.profiled_name(facts, kernel)
     explain = next((job for job in facts.of_stage("explain") if job.record.get("kernel") == name), None)
     return Profiled(
         launch=launch,

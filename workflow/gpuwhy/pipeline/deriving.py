@@ -17,6 +17,7 @@ from gpuwhy.collect.capture import EXPORT
 from gpuwhy.collect.target import Target
 from gpuwhy.evidence.attempt import Attempt
 from gpuwhy.formats import nsys_sqlite
+from gpuwhy.formats.names import is_called
 from gpuwhy.formats.trace import Trace
 from gpuwhy.harness.protocol import REPETITION_RANGE, REQUEST_RANGE
 from gpuwhy.pipeline.plan import SELECTION, Job, Plan
@@ -112,7 +113,7 @@ def select(plan: Plan, job: Job, attempt: Attempt) -> None:
             if (target.variant, target.case) in subjects and plan.profile(target).name in situation.available
         ]
         had = {target.name for target, _ in targets}
-        lacking = dict.fromkeys(target.name for target, _ in picked.targets if target.name not in had)
+        lacking = dict.fromkeys(t.name for t, _ in picked.targets if not any(is_called(t.name, name) for name in had))
         notes += [
             f"There are no counters for {name}: it was not profiled, and a GPU is needed for that." for name in lacking
         ]

@@ -10,7 +10,7 @@ from gpuwhy.analysis.kernel.demand import label
 from gpuwhy.claims import kernels as evidence
 from gpuwhy.claims.facts import EXPLANATION, Facts, Json, Missing
 from gpuwhy.evidence.record import Evidence
-from gpuwhy.formats.ncu_names import function_name
+from gpuwhy.formats.names import kernel_name
 from gpuwhy.formats.sass import Instruction
 from gpuwhy.report import instructions_section, kernel_section, kernel_text, links
 from gpuwhy.report.blocks import Block, Code, Folded, Heading, Link, Paragraph, Table, Text, joined
@@ -133,7 +133,7 @@ def _compiled(subjects: Sequence[Facts]) -> list[list[Text]]:
         (item,) = sharing[0].of_stage("sass")
         for kernel in sorted(item.json("sass.json")["kernels"], key=lambda kernel: kernel["mangled"]):
             labels = kernel.get("subjects") or [facts.subject.label for facts in sharing]
-            named = linked(short(function_name(kernel["mangled"])), item.relative(kernel["listing"]))
+            named = linked(short(kernel_name(kernel["mangled"])), item.relative(kernel["listing"]))
             named += [" (", Link("PTX", item.relative(kernel["ptx"])), ")"] if kernel.get("ptx") else []
             rows.append(
                 [

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.formats import any_profile
+from gpuwhy.formats.names import is_called
 from gpuwhy.formats.profile import Launch
 
 
@@ -12,7 +13,11 @@ def launches_of(path: Path, kernel: str | None) -> dict[int, Launch]:
     every = any_profile.read(path)
     if kernel is None:
         return dict(enumerate(every))
-    if found := {i: each for i, each in enumerate(every) if kernel in (each.name, each.demangled, each.mangled)}:
+    if found := {
+        i: each
+        for i, each in enumerate(every)
+        if is_called(each.name, kernel) or kernel in (each.demangled, each.mangled)
+    }:
         return found
     names = dict.fromkeys(each.name for each in every)
     raise GpuwhyError(f'{path}: there is no kernel "{kernel}"; {suggest(kernel, names)}')

@@ -10,7 +10,7 @@ from gpuwhy.analysis.samples.totals import Totals, add_up
 from gpuwhy.collect import sampling
 from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.formats import samples
-from gpuwhy.formats.names import kernel_name
+from gpuwhy.formats.names import is_called, kernel_name
 from gpuwhy.formats.samples import Code
 from gpuwhy.units import counted, duration
 
@@ -50,7 +50,9 @@ def read(folder: Path, span: str | None = None, kernel: str | None = None, most_
     names = dict(kept.names) if kept else sampling.demangled(totals.by_function)
     if kernel is not None:
         known = {each: kernel_name(names.get(each.mangled, each.mangled)) for each in totals.ranked()}
-        totals.by_function = {each: totals.by_function[each] for each in known if kernel in (known[each], each.mangled)}
+        totals.by_function = {
+            each: totals.by_function[each] for each in known if is_called(known[each], kernel) or kernel == each.mangled
+        }
         if not totals.by_function:
             hint = suggest(kernel, list(dict.fromkeys(known.values()))[:20])
             raise GpuwhyError(f'{folder}: no sample is in a kernel "{kernel}"; {hint}')
