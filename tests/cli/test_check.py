@@ -66,6 +66,19 @@ def test_each_check_times_afresh_and_only_a_regression_is_profiled(project):
     assert "new: regressed, at 1.100" in project.run("--check", status=1).stdout
     assert [stages(project).count(stage) for stage in ("gate", "timing", "capture")] == [2, 2, 2]
     assert (project.results / "report.html").exists()
+    # The study never takes a check's timing for its own.
+    project.run("timing")
+    assert stages(project).count("timing") == 3
+
+
+def test_a_check_leaves_the_results_of_a_study_as_they_are(project):
+    def contents():
+        return {path: path.read_bytes() for path in project.results.rglob("[!.]*") if path.is_file()}
+
+    project.measure(study("1100 1101"), "manifest")
+    before = contents()
+    assert "Written: results/checks/demo/report.html" in project.run("--check", status=1).stdout
+    assert contents() == before
 
 
 def test_a_shared_gpu_gives_no_verdict_whether_the_other_came_before_or_during(project):

@@ -39,7 +39,7 @@ def test_an_unwritten_file_fails_and_the_users_own_copy_is_kept(project):
     project.write("out.txt", "precious")
     found = run(project, "gate: {file: out.txt}\n" + commands(a="echo 1 >out.txt", b="true"))
     assert found == ["passed", "the program did not write out.txt"]
-    assert "precious" in [path.read_text() for path in project.results.glob("live/gate/*/*/replaced/out.txt")]
+    assert [path.read_text() for path in project.results.glob("replaced-*/out.txt")] == ["precious"]
 
 
 def test_a_checker_gets_the_output_and_never_sees_another_variants_file(project):

@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Literal
 
@@ -43,6 +44,8 @@ def run(
                 progress(line.removeprefix(messages.SAYS))
 
         ran = running.Run(config, ["--cores", str(cores)], where).finish(on_line)
+    for sentence in ran.moved if progress is False else ():
+        warnings.warn(sentence, stacklevel=2)
     if ran.status in (DONE, FAILED):
         results = load(where / "results" / read.data["name"])
         if ran.status == DONE or not results.passed:  # or else they are an earlier run's

@@ -25,6 +25,9 @@ def command_of(words: list[str]) -> list[str]:
 
 def refuse_overwriting(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
     read = [path for path in inputs if path and path.exists()]
-    for output in filter(None, outputs):
+    written = [path for path in outputs if path]
+    if len({path.resolve() for path in written}) < len(written):
+        raise GpuwhyError(f"{written[0]}: two outputs have this name; give each its own")
+    for output in written:
         if output.exists() and any(map(output.samefile, read)):
             raise GpuwhyError(f"{output}: this is one of the inputs; give the output another name")

@@ -14,6 +14,7 @@ from gpuwhy.audit.checked import published_checksum
 from gpuwhy.audit.manifest import Json
 from gpuwhy.audit.verify import Verified
 from gpuwhy.errors import DONE, FAILED
+from gpuwhy.evidence import user_files
 from gpuwhy.pipeline.rederiving import verify
 
 SCHEMA_VERSION = 1
@@ -39,7 +40,8 @@ def archive_command(arguments: argparse.Namespace) -> int:
     check_paths(arguments.folder, arguments.output)
     verified = verify(arguments.folder)
     if not verified.problems:
-        verified = archive(arguments.folder, arguments.output, with_private=arguments.with_private)
+        with user_files.output(arguments.output) as partial:
+            verified = archive(arguments.folder, partial, with_private=arguments.with_private)
     if verified.problems:
         _say([*_failure(arguments.folder, verified), "No archive was written."], sys.stderr)
         return FAILED

@@ -9,6 +9,7 @@ from gpuwhy.analysis.instructions.comparison import compare
 from gpuwhy.analysis.instructions.questions import answers
 from gpuwhy.cli.arguments import refuse_overwriting
 from gpuwhy.errors import DONE, GpuwhyError
+from gpuwhy.evidence import user_files
 from gpuwhy.formats import sass_files
 from gpuwhy.formats.names import function_name
 from gpuwhy.formats.sass_files import Compiled
@@ -46,7 +47,7 @@ def sass(arguments: argparse.Namespace) -> int:
     if arguments.html:
         from gpuwhy.report import html
 
-        files.write_text(arguments.html, html.render(f"{title}: gpuwhy sass", list(page.blocks())))
+        user_files.write_output(arguments.html, html.render(f"{title}: gpuwhy sass", list(page.blocks())))
     print(files.to_json(page.to_json()).rstrip() if arguments.json else terminal(list(page.blocks())))
     return DONE
 

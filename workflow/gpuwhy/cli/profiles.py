@@ -6,6 +6,7 @@ from gpuwhy import files
 from gpuwhy.analysis.kernel import diagnosis, own_rules
 from gpuwhy.analysis.kernel.of_file import launches_of
 from gpuwhy.errors import DONE, GpuwhyError
+from gpuwhy.evidence import user_files
 from gpuwhy.report import kernel_text
 
 _FOR_TRACES = {
@@ -27,6 +28,6 @@ def diagnose(arguments: argparse.Namespace) -> int:
 
         sources = {name: text for launch in launches for name, text in launch.sources.items()}
         blocks = list(kernel_section.page(path.name, content, sources))
-        files.write_text(arguments.html, html.render(f"{path.name}: gpuwhy diagnosis", blocks))
+        user_files.write_output(arguments.html, html.render(f"{path.name}: gpuwhy diagnosis", blocks))
     print(files.to_json(content).rstrip() if arguments.json else kernel_text.terminal(path.name, content))
     return DONE

@@ -12,6 +12,7 @@ from gpuwhy.pipeline import interrupts, messages, running
 from gpuwhy.pipeline.display import Display
 from gpuwhy.study import document
 from gpuwhy.study.locate import locate
+from gpuwhy.study.model import Study
 from gpuwhy.study.resolve import resolve
 from gpuwhy.toolchain import turns
 
@@ -63,19 +64,23 @@ def _check(arguments: argparse.Namespace, read: document.Document, everything: b
     lock, waiting = Path("results", study.name, ".check.lock"), "waiting: another check of this study is running"
     with turns.turn(lock, lambda: messages.say(waiting), wait_s) as taken:
         if taken:
-            return _checked(read.path, threshold, wait_s, everything)
+            return _checked(study, threshold, wait_s, everything)
     messages.say(f"another check was still running after {wait_s:g} s", messages.UNDECIDED)
     return NO_VERDICT
 
 
-def _checked(study: Path, threshold: float, wait_s: float, everything: bool) -> int:
+def _checked(study: Study, threshold: float, wait_s: float, everything: bool) -> int:
     from gpuwhy.pipeline import checking, workflow
 
-    config = {"study": str(study), "results": "results", "evidence": "live"}
+    config = {
+        "study": str(study.path),
+        "results": str(checking.folder(Path("results"), study.name)),
+        "evidence": "live",
+    }
     check = {"threshold": threshold, "wait_s": wait_s}
     if status := _snakemake(config | {"rerun": "timing", "check": check}, ["timing"], everything):
         return status
-    checked = checking.check(workflow.plan_study(config)[0], threshold)
+    checked = checking.check(workflow.plan_study(config | {"check": check})[0], threshold)
     print("\n".join(checked.lines), flush=True)
     if checked.status == FAILED:
         messages.say("looking for its cause")

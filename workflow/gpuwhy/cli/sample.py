@@ -18,6 +18,7 @@ from gpuwhy.formats import samples
 from gpuwhy.pipeline import messages
 
 LEAST_BYTES = 1 << 20
+_SLICE = re.compile(r"\d+-\d+\.json")
 _SIZE = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([KMGT])i?B?", re.IGNORECASE)
 
 
@@ -29,7 +30,7 @@ def sample(arguments: argparse.Namespace) -> NoReturn:
         raise GpuwhyError(f'"{command[0]}" can\'t be run; check its name and PATH')
     settings = _settings(arguments)
     folder: Path = arguments.output or Path("samples", f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}")
-    if folder.exists() and not samples.is_samples(folder) and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and not _takes_samples(folder):
         raise GpuwhyError(f"{folder}: holds other things than samples; give a new or an empty folder")
     env = dict(os.environ)
     try:
@@ -43,6 +44,13 @@ def sample(arguments: argparse.Namespace) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the program would inherit that
         signal.signal(number, signal.SIG_DFL)
     os.execvpe(command[0], command, env)
+
+
+def _takes_samples(folder: Path) -> bool:
+    """It is empty, or an earlier run's. A folder of the user's may have a `slices` in it too."""
+    if samples.is_samples(folder) and (folder / samples.CUBINS).is_dir():
+        return all(_SLICE.fullmatch(path.name) for path in (folder / samples.SLICES).iterdir())
+    return folder.is_dir() and not any(folder.iterdir())
 
 
 def _settings(arguments: argparse.Namespace) -> sampling.Settings:

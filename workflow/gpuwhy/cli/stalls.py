@@ -7,6 +7,7 @@ from gpuwhy import files
 from gpuwhy.analysis.samples import folder
 from gpuwhy.analysis.samples.changes import changes
 from gpuwhy.errors import DONE
+from gpuwhy.evidence import user_files
 from gpuwhy.pipeline import messages
 from gpuwhy.report import pprof, stalls_text
 
@@ -22,7 +23,7 @@ def stalls(arguments: argparse.Namespace) -> int:
         about = {name: value for name, value in asdict(old).items() if name not in ("reasons", "kernels")}
         content["against"] = {"old": about, "changes": [asdict(row) for row in changes(read.stalls(), old)]}
     if arguments.pprof:
-        files.write_bytes(arguments.pprof, pprof.export(read.totals, read.code))
+        user_files.write_output(arguments.pprof, pprof.export(read.totals, read.code))
         messages.say(f"written: {arguments.pprof}")
     print(files.to_json(content).rstrip() if arguments.json else stalls_text.terminal(str(arguments.folder), content))
     return DONE

@@ -14,6 +14,7 @@ from gpuwhy.analysis.timeline.diagnosis import Examined
 from gpuwhy.analysis.timeline.of_file import examine_file
 from gpuwhy.cli.arguments import refuse_overwriting
 from gpuwhy.errors import DONE, GpuwhyError, suggest
+from gpuwhy.evidence import user_files
 from gpuwhy.formats import any_profile, any_trace
 from gpuwhy.report import diagnosis_text
 
@@ -60,11 +61,12 @@ def diagnose(arguments: argparse.Namespace) -> int:
         drawn = view.of(examined)
         kernels = cuda_gpu_kern_sum(examined.graph.model.trace)["Name"].to_pylist() if examined.graph else []
         blocks = list(diagnosis_section.page(arguments.file.name, content, asdict(drawn) if drawn else None, kernels))
-        files.write_text(arguments.html, html.render(f"{arguments.file.name}: gpuwhy diagnosis", blocks))
+        user_files.write_output(arguments.html, html.render(f"{arguments.file.name}: gpuwhy diagnosis", blocks))
     if arguments.perfetto:
         from gpuwhy.report import perfetto
 
-        perfetto.write(examined, arguments.perfetto)
+        with user_files.output(arguments.perfetto) as partial:
+            perfetto.write(examined, partial)
     print(files.to_json(content).rstrip() if arguments.json else diagnosis_text.terminal(arguments.file.name, content))
     return DONE
 

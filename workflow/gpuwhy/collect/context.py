@@ -2,16 +2,18 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuwhy import files
+from gpuwhy.evidence import user_files
 from gpuwhy.evidence.attempt import Attempt
 from gpuwhy.evidence.record import Evidence
-from gpuwhy.study.folders import Folders
+from gpuwhy.scratch import scratch_folder
+from gpuwhy.study.folders import TREES, Folders
 from gpuwhy.study.model import Argv, Study, Subject
-from gpuwhy.toolchain import machine
+from gpuwhy.toolchain import machine, turns
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,18 @@ class Context:
         """Put this subject's build back where its build command left it, for a script that finds it there."""
         build = built.subject.build
         for name in build.outputs if build else ():
-            with files.replacing(self.folder(built.subject) / name) as partial:
-                shutil.copy(self.build_folder(built) / Path(name).name, partial)
+            path, kept = self.folder(built.subject) / name, self.build_folder(built) / Path(name).name
+            with turns.turn(self.attempt.results / ".outputs.lock", lambda: None):  # a cluster's jobs share the file
+                if not user_files.same(path, kept):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    with self.taking([path]), scratch_folder(path.parent) as scratch:
+                        Path(shutil.copy(kept, scratch)).replace(path)
+
+    def taking(self, paths: Iterable[Path]) -> AbstractContextManager[dict[Path, Path]]:
+        """Files of the user's at these paths are first moved into the results. A work tree holds none."""
+        trees = (self.attempt.results / TREES).resolve()
+        outside = [path for path in paths if not path.parent.resolve().is_relative_to(trees)]
+        return user_files.taking(outside, self.attempt.results, self.study.folder)
 
     def with_kept_binaries(self, argv: Sequence[str], built: Built) -> Argv:
         """Point a command at the kept binaries: the files in the study's folder may be another variant's by now."""

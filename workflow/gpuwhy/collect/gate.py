@@ -7,7 +7,7 @@ from pathlib import Path
 from gpuwhy.collect import compare, jit, printed
 from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.collect.environment import environment
-from gpuwhy.collect.launch import Run, launch, output_file, put_back, set_aside_output
+from gpuwhy.collect.launch import Run, gated_paths, launch, output_file, put_back
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.harness import arrays, protocol
 from gpuwhy.study.model import Gate
@@ -24,7 +24,6 @@ def gate(context: Context, built: Built, baseline: Built) -> None:
     `baseline` supplies the reference where the study gives no independent one.
     """
     settings = built.subject.gate
-    set_aside_output(context, built.subject)
     kept, source, fault = context.attempt.private(REFERENCE), "none", None
     if settings and settings.compare in ("checker", "harness"):
         source = settings.compare
@@ -71,7 +70,10 @@ def _make_reference(
 ) -> tuple[str, str | None]:
     """Keep the reference. Returns where it came from, and what went wrong."""
     if settings.expected:
-        shutil.copyfile(context.folder(built.subject) / settings.expected, kept)
+        expected = context.folder(built.subject) / settings.expected
+        if (written := output_file(context, built.subject)) and written.resolve() == expected.resolve():
+            raise GpuwhyError(f"{context.study.path}: the gate's `expected` is its `file`; copy it to another name")
+        shutil.copyfile(expected, kept)
         return "expected", None
     if built.subject.workload:
         source, run, name = "workload", launch(context, built, "reference"), protocol.REFERENCE
@@ -83,7 +85,6 @@ def _make_reference(
         return source, None
 
     source, maker = ("command", built) if settings.reference else ("baseline", baseline)
-    set_aside_output(context, maker.subject)
     run = launch(context, maker, "gate", argv=context.with_kept_binaries(settings.reference, built))
     written = output_file(context, maker.subject)
     if run.fault or (written and not written.is_file()):
@@ -103,12 +104,13 @@ def recheck(context: Context, gated: Gated, run: Run) -> str | None:
 
 def check(context: Context, built: Built, run: Run, reference: Path) -> str | None:
     """What is wrong with a run's output, or None. Of a server, every load's output is checked."""
-    if run.fault or not run.outputs:
-        return _check(context, built, run, reference)
-    for output in run.outputs:
-        put_back(context, built.subject, output)
-        if fault := _check(context, built, replace(run, stdout=output.stdout), reference):
-            return fault
+    with context.taking(gated_paths(context, built.subject)):  # a checker may write to them too
+        if run.fault or not run.outputs:
+            return _check(context, built, run, reference)
+        for output in run.outputs:
+            put_back(context, built.subject, output)
+            if fault := _check(context, built, replace(run, stdout=output.stdout), reference):
+                return fault
     return None
 
 

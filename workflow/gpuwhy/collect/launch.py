@@ -87,11 +87,13 @@ def launch(
         protocol.DEVICE: study.device,
         protocol.REPORT: str(report),
     }
-    for written in _checked_files(context, subject):
-        written.unlink(missing_ok=True)
-    context.restore_outputs(built)
     program = list(argv or command(context, built))
-    with jit.working_copy(context, built) if isinstance(built, Gated) else nullcontext() as cache:
+    with (
+        context.taking(gated_paths(context, subject)),
+        jit.working_copy(context, built) if isinstance(built, Gated) else nullcontext() as cache,
+    ):
+        _remove_gated(context, subject)
+        context.restore_outputs(built)
         env = {**(env or environment(context, subject)), **(cache.variables if cache else {})}
         if subject.server and (not argv or any(PORT in word for word in argv)):
             finished, fault, outputs = _serve(context, built, argv or subject.command, env, told, session)
@@ -144,7 +146,7 @@ def _serve(
     env = {**env, **{name: told[name] for name in (protocol.MODE, protocol.PARAMS, protocol.BUILD, protocol.DEVICE)}}
     folder, client_env = Path(told[protocol.REPORT]).parent, environment(context, subject)
     with server.serving(context, built, folder, env=env, client_env=client_env, cpus=cpus, session=session) as running:
-        loads = Loads(context, running, load, told, _gated_paths(context, subject), spare or None)
+        loads = Loads(context, running, load, told, gated_paths(context, subject), spare or None)
         loads.warm_up(int(told[protocol.WARMUPS]))
         if session and not loads.fault:
             session.start()
@@ -167,26 +169,20 @@ def output_file(context: Context, subject: Subject) -> Path | None:
     return path
 
 
-def _gated_paths(context: Context, subject: Subject) -> list[Path]:
+def gated_paths(context: Context, subject: Subject) -> list[Path]:
     """A checker may read any of the files that the program writes."""
     names = subject.outputs if subject.gate and subject.gate.checker else ()
     paths = [output_file(context, subject), *(context.folder(subject) / name for name in names)]
     return [path for path in paths if path]
 
 
-def _checked_files(context: Context, subject: Subject) -> list[Path]:
-    return [path for path in _gated_paths(context, subject) if path.is_file()]
+def _remove_gated(context: Context, subject: Subject) -> None:
+    for path in filter(Path.is_file, gated_paths(context, subject)):
+        path.unlink(missing_ok=True)
 
 
 def put_back(context: Context, subject: Subject, output: Output) -> None:
     """Make the gated files what one of a server's loads left."""
-    for path in _checked_files(context, subject):
-        path.unlink(missing_ok=True)
+    _remove_gated(context, subject)
     for path, content in output.files:
         path.write_bytes(content)
-
-
-def set_aside_output(context: Context, subject: Subject) -> None:
-    """Keep what the gated files held before this study ran, since each run removes them."""
-    for path in dict.fromkeys(_checked_files(context, subject)):
-        shutil.move(path, context.attempt.private(f"replaced/{path.name}"))

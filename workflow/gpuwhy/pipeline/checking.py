@@ -1,22 +1,39 @@
 """The verdict of `gpuwhy run --check`, from a study's fresh timing."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
+from gpuwhy import files
 from gpuwhy.claims import flags, stopping, timings
 from gpuwhy.claims.facts import gather
 from gpuwhy.claims.outcome import gate_row
 from gpuwhy.errors import DONE, FAILED, NO_VERDICT
+from gpuwhy.evidence import record
 from gpuwhy.evidence.record import Evidence, Reads
-from gpuwhy.pipeline.plan import Plan
+from gpuwhy.pipeline.plan import OF_A_CHECK, Plan
+from gpuwhy.pipeline.situation import WRITTEN
 from gpuwhy.report import wording
 from gpuwhy.statistics import intervals
 from gpuwhy.units import percent
+
+CHECKS = "checks"
 
 
 @dataclass(frozen=True)
 class Checked:
     status: int
     lines: list[str]
+
+
+def folder(results: Path, name: str) -> Path:
+    """The `results` setting of a check. Where the study has results of its own, the check keeps out of them."""
+    timings = map(record.read, (results / name / record.LIVE).glob("timing/*/attempt-*"))
+    is_timed = any(not found.get("receipt", "").startswith(OF_A_CHECK) for found in timings if found)
+    if not (is_timed or (results / name / "recorded").is_dir()):
+        return results
+    if (written := results / name / WRITTEN).exists():  # or the check would take what the program wrote for a source
+        files.write_bytes(results / CHECKS / name / WRITTEN, written.read_bytes())
+    return results / CHECKS
 
 
 def check(plan: Plan, threshold: float) -> Checked:

@@ -8,7 +8,7 @@ from pathlib import Path
 from gpuwhy import files
 from gpuwhy.errors import DONE, FAILED
 from gpuwhy.evidence.record import Evidence, Reads
-from gpuwhy.pipeline import last_good, messages, resuming, stages
+from gpuwhy.pipeline import clearing, last_good, messages, resuming, stages
 from gpuwhy.pipeline.plan import DERIVED, Plan
 from gpuwhy.report import wording
 
@@ -24,6 +24,7 @@ def withdraw(plan: Plan, stage: str) -> None:
         derived = plan.results / DERIVED
         for receipt in (*derived.glob(f"{later}/*/done.json"), *derived.glob(f"conclusion/*/{later}.json")):
             receipt.unlink()
+        clearing.make_way(plan.results, later)
         for name in stages.PUBLISHED[later]:
             (plan.results / name).unlink(missing_ok=True)
 

@@ -15,6 +15,7 @@ from gpuwhy.study.model import Subject
 DERIVED = "derived"
 SELECTION = "selection.json"
 DONE = "done.json"
+OF_A_CHECK = "done-check-"  # a check stops timing by its own rule, so its timing never stands in for the study's
 _OF_EVERY_RUN = ("warmups", "batch", "graph", "cache")  # the timing settings that traced processes obey too
 
 
@@ -162,7 +163,8 @@ class Plan:
         name = _name(stage, label, key)
         done = DONE
         if situation.machine:
-            done = f"done-{keys.digest(situation.machine, programs, sorted(job.done for job in needs))}.json"
+            start = OF_A_CHECK if situation.check and stage == "timing" else "done-"
+            done = f"{start}{keys.digest(situation.machine, programs, sorted(job.done for job in needs))}.json"
         elif not situation.recording:
             done = situation.available.get(name, DONE)
         needs = tuple(dict.fromkeys(needs))

@@ -9,12 +9,13 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
 from gpuwhy import bundled, files
 from gpuwhy.errors import BAD_INPUT, DONE, FAILED, NO_VERDICT, GpuwhyError, suggest
+from gpuwhy.evidence.user_files import MOVED
 from gpuwhy.pipeline import messages
 from gpuwhy.pipeline.stages import STAGES
 from gpuwhy.scratch import scratch_folder
@@ -26,7 +27,8 @@ _STATE = ".snakemake"
 _SNAKEMAKE = (
     "import sys; from gpuwhy.pipeline.garbage import collect_less; collect_less(); "
     "from gpuwhy.pipeline.interrupts import end_with; end_with(int(sys.argv.pop(1))); sys.argv[0] = 'snakemake'; "
-    "from snakemake.cli import main; main()"
+    # Snakemake makes a temporary folder before it reads the Snakefile. In our scratch, a kill can't leave it behind.
+    "import tempfile; tempfile.tempdir = sys.argv.pop(1); from snakemake.cli import main; main()"
 )
 _USAGE_ERROR = "snakemake: error: "
 _NO_RULE = re.compile(r"No rule to produce (\S+) \(")
@@ -41,6 +43,7 @@ class Ran:
     output: str = ""  # the verdicts and the report's path, or a dry run's list
     fault: str = ""  # where the status is not 0: why, in the run's own words
     log: Path | None = None  # all that a failed run said
+    moved: tuple[str, ...] = ()  # a sentence for each file of the user's that was in the way
 
 
 def config_of(study: Path, rerun: str | None = None, variant: str | None = None) -> dict[str, object]:
@@ -66,7 +69,7 @@ class Run:
             files.write_json(config_file := Path(scratch, "config.json"), self._config)
             command = [
                 # -P keeps a file in the user's folder from being imported in the place of a library.
-                *(sys.executable, "-P", "-c", _SNAKEMAKE, str(os.getpid()), *self._options),
+                *(sys.executable, "-P", "-c", _SNAKEMAKE, str(os.getpid()), str(scratch), *self._options),
                 *("--snakefile", str(bundled.SNAKEFILE), "--configfile", str(config_file)),
             ]
             status, lines = self._relay(command, output.fileno(), on_line)
@@ -85,7 +88,8 @@ class Run:
         elif not had_state:
             with suppress(OSError):  # the disk may be full
                 (state / ".gitignore").write_text("*\n")
-        return Ran(DONE, said) if status == DONE else _failure(status, said, lines, state)
+        moved = tuple(line.removeprefix(MOVED) for line in lines if line.startswith(MOVED))
+        return replace(Ran(DONE, said) if status == DONE else _failure(status, said, lines, state), moved=moved)
 
     def stop(self, number: int) -> None:
         """For another thread, or a signal's handler. The run ends as if by that signal, and can be resumed."""

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
@@ -13,7 +14,18 @@ from gpuwhy import files
 from gpuwhy.claims.check import check_claims
 from gpuwhy.errors import BAD_INPUT, NO_VERDICT, GpuwhyError, NoVerdict, suggest
 from gpuwhy.evidence import record
-from gpuwhy.pipeline import cluster, embedding, interrupts, last_good, origin, resuming, stages, submitting, watching
+from gpuwhy.pipeline import (
+    clearing,
+    cluster,
+    embedding,
+    interrupts,
+    last_good,
+    origin,
+    resuming,
+    stages,
+    submitting,
+    watching,
+)
 from gpuwhy.pipeline.conclude import conclusion_path
 from gpuwhy.pipeline.messages import say, say_error
 from gpuwhy.pipeline.plan import DERIVED, Job, Plan
@@ -32,6 +44,7 @@ _STARTED: dict[tuple[int, Path], "StudyWorkflow"] = {}
 
 def start(config: Mapping[str, Any], workflow: Any, checkpoints: Any) -> "StudyWorkflow":
     """Plan the run."""
+    tempfile.tempdir = None  # `running` moved it for Snakemake's start; jobs and programs get the user's own
     with _ending_on_bad_input():
         if embedding.is_module(workflow):
             config = embedding.own_config(config, workflow)
@@ -191,6 +204,10 @@ class StudyWorkflow:
                 self._take_results(dag)
         dag.forcefiles.update(self._paths(resuming.stale(self._plan)))
         dag.forcefiles.update(self._paths(resuming.superseded(self._plan)))
+        is_forced = dag.forcefiles or dag.forcerules or self._workflow.dag_settings.forceall
+        will_replace = is_forced or not self._plan.path(self._plan.manifest).exists()
+        if self._module and will_replace and not self._workflow.dryrun:  # Snakemake runs no `onstart` of a module
+            last_good.keep(self._plan.results)
 
     def _take_results(self, dag: Any) -> None:
         plan, waiting = self._plan, f"waiting: another run is writing to {self._plan.results}"
@@ -199,6 +216,7 @@ class StudyWorkflow:
         with interrupts.ended_by_ctrl_c():
             if not self._held.enter_context(turns.turn(plan.results / _LOCK, lambda: say(waiting), most_s)):
                 raise NoVerdict(f"another run was still writing to {plan.results} after {most_s:g} s")
+        clearing.sweep(plan.results)
         plan.situation.save()
         if not self._workflow.local_exec:
             submitting.hand_over(self._config, plan.situation)
@@ -230,6 +248,9 @@ class StudyWorkflow:
         def inputs(wildcards: Any) -> list[str]:
             self._begin()
             plan = self._plan
+            if stage in stages.PUBLISHED and self._workflow.is_main_process and not self._workflow.dryrun:
+                with _ending_on_bad_input():
+                    clearing.make_way(plan.results, stage)  # Snakemake deletes a job's outputs before it starts
             if not wildcards:
                 jobs = [need for job in plan.at(stage) for need in job.needs]
                 return self._paths([*jobs, *self._profiles()] if stage == "claims" else jobs)

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -114,12 +115,20 @@ class Store {
     throw std::runtime_error("can't write into " + folder_ + ": " + cause);
   }
 
+  // END-PID.json or CRC.cubin. Any other file is the user's, so it never makes room.
+  static bool is_own(const char* name) {
+    int slice = 0, cubin = 0;
+    std::sscanf(name, "%*[0-9]-%*[0-9].json%n", &slice);
+    std::sscanf(name, "%*[0-9a-f].cubin%n", &cubin);
+    return !name[std::max(slice, cubin)];
+  }
+
   Sizes listed(const char* inner) const {
     Sizes sizes;
     if (DIR* folder = opendir(path(inner).c_str())) {
       struct stat status;
       while (const dirent* entry = readdir(folder)) {
-        if (!fstatat(dirfd(folder), entry->d_name, &status, 0) && S_ISREG(status.st_mode))
+        if (is_own(entry->d_name) && !fstatat(dirfd(folder), entry->d_name, &status, 0) && S_ISREG(status.st_mode))
           sizes[entry->d_name] = status.st_size;
       }
       closedir(folder);

@@ -39,6 +39,7 @@ class Ran(verdicts.Verdicts):
     since_last_run: SinceLastRun | None = Field(
         default=None, description="Each variant against itself in the results that this run replaced, if timed anew."
     )
+    moved: list[str] | None = Field(default=None, description="The user's files that were in the way. Tell the user.")
 
 
 async def run_study(root: Root, given: Given, progress: Progress) -> Ran:
@@ -107,7 +108,7 @@ def _reply(root: Root, folder: Path, ended: running.Ran, old: Result | None, pag
         raise
     if ended.status and found.gates_passed:  # then it is not a gate that failed, and these results are older
         raise GpuwhyError(ended.fault)
-    return Ran(**dict(found), since_last_run=since)
+    return Ran(**dict(found), since_last_run=since, moved=list(ended.moved) or None)
 
 
 def _since(old: Result, new: Result, pager: Pager) -> SinceLastRun | None:
