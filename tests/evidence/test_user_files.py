@@ -129,7 +129,7 @@ def test_an_output_that_fails_moves_nothing_and_a_pipe_or_a_folder_stays_one(tmp
     with pytest.raises(GpuwhyError, match="this is a folder"):
         user_files.write_output(tmp_path, "page")
     os.mkfifo(pipe := tmp_path / "pipe")
-    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
         user_files.write_output(pipe, "page")
         assert reader.read() == "page" and stat.S_ISFIFO(pipe.stat().st_mode)
 
