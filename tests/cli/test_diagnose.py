@@ -104,7 +104,7 @@ def too_many_events(trace):
         (lambda trace: b'{"traceEvents": [{"ph": "X", "cat": "ker', "cut short"),
         (lambda trace: gzip.compress(b"[]" * 999)[:-9], "cut short"),
         (lambda trace: b'{"name": "package.json"}', "no PyTorch profiler events"),
-        (lambda trace: b'[{"ph": "X", "cat": "kernel", "ts": "soon"}]', "event 0 is malformed"),
+        (lambda trace: b'[{"ph": "X", "cat": "kernel", "ts": "soon"}]', "no event in it has a number for its time"),
         (lambda trace: b"[" * 1_000_000, "nested"),
     ],
 )

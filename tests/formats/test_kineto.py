@@ -4,9 +4,11 @@ import gzip
 import json
 
 import pytest
+from gpuwhy import bundled
 from gpuwhy.analysis.timeline.diagnosis import examine
+from gpuwhy.audit import tarball
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats import any_trace, kineto
+from gpuwhy.formats import any_trace, kineto_json
 
 EPOCH_US = 1_700_000_000_000_000
 NEW = {"call": "cuda_runtime", "kernel": "kernel", "operator": "cpu_op", "step": "user_annotation"}
@@ -88,7 +90,7 @@ def test_merged_processes_are_refused_and_not_guessed_at(tmp_path):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_input_past_the_size_limit_is_refused(tmp_path, monkeypatch, pack):
-    monkeypatch.setattr(kineto, "MOST_BYTES", 1 << 20)
+    monkeypatch.setattr(kineto_json, "MOST_BYTES", 1 << 20)
     with pytest.raises(GpuwhyError, match="over 1 MiB of JSON"):
         read(tmp_path, pack(b"[" + b" " * (1 << 20) + b"]"))
 
@@ -103,3 +105,13 @@ def test_a_gpu_of_an_impossible_size_is_one_of_an_unknown_size(tmp_path, count):
 def test_a_grid_of_text_is_not_multiplied_out(tmp_path):
     with pytest.raises(GpuwhyError, match="trace: event 4 is malformed"):
         read(tmp_path, text().replace('"device": 0', '"device": 0, "grid": ["a", 1000000000, 1000000000]'))
+
+
+def test_a_gzipped_export_is_read_and_its_errors_name_it(tmp_path):
+    members = tarball.members(bundled.RECORDINGS / "pagerank.tar.xz")
+    export = next(data.read() for name, data in members if name.endswith(".sqlite"))
+    assert read(tmp_path, gzip.compress(export, 1)) == read(tmp_path, export)
+    for content in (gzip.compress(export[:9000]), gzip.compress(export, 1)[:9000]):
+        with pytest.raises(GpuwhyError, match=f"^{tmp_path}/trace: damaged or cut short"):
+            read(tmp_path, content)
+    assert [each.name for each in tmp_path.iterdir()] == ["trace"]

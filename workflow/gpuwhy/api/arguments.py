@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpuwhy.errors import GpuwhyError, words_of
+from gpuwhy.errors import GpuwhyError, reporting_lack_of_memory, words_of
 
 PathLike = str | os.PathLike[str]
 
@@ -19,8 +19,9 @@ def path_of(given: object, name: str) -> Path:
 
 
 @contextmanager
-def own_errors() -> Iterator[None]:
+def own_errors(file: Path | None = None) -> Iterator[None]:
     try:
-        yield
+        with reporting_lack_of_memory(file):
+            yield
     except OSError as error:
         raise GpuwhyError(words_of(error)) from error

@@ -120,7 +120,7 @@ def diagnose(
     """
     file = path_of(path, "path")
     rule_files = [path_of(each, "rules") for each in ([rules] if isinstance(rules, str | os.PathLike) else rules)]
-    with own_errors():
+    with own_errors(file):
         if any_profile.is_profile(file):
             if range is not None or against is not None:
                 raise GpuwhyError(f"{file}: `range` and `against` are for a trace, and this is a kernel profile")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuwhy import __version__, scratch
-from gpuwhy.errors import BAD_INPUT, DONE, INTERRUPTED, GpuwhyError
+from gpuwhy.errors import BAD_INPUT, DONE, INTERRUPTED, GpuwhyError, reporting_lack_of_memory
 from gpuwhy.pipeline.garbage import collect_less
 from gpuwhy.pipeline.messages import allow_any_locale, say_error
 from gpuwhy.pipeline.stages import STAGES
@@ -178,7 +178,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     module, function = arguments.handler.split(":")
     scratch.sweep()
     try:
-        status: int = getattr(importlib.import_module(f"gpuwhy.cli.{module}"), function)(arguments)
+        with reporting_lack_of_memory(getattr(arguments, "file", None)):
+            status: int = getattr(importlib.import_module(f"gpuwhy.cli.{module}"), function)(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -2,23 +2,19 @@
 
 import json
 import math
-import re
-import zlib
-from collections import defaultdict
-from decimal import Decimal
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats import gzipped, trace
-from gpuwhy.formats.trace import UNKNOWN, Direction, Strings, Style, Trace, Wait, Work
+from gpuwhy.formats import kineto_columns, trace
+from gpuwhy.formats.kineto_columns import ABSENT, Columns, Table, coded, coded_lists, identity, numbers, whole
+from gpuwhy.formats.kineto_mending import windows_path
+from gpuwhy.formats.trace import UNKNOWN, Direction, Ints, Strings, Style, Trace, Wait, Work
 
-MOST_BYTES = 1 << 30  # of JSON, which takes about six times that in memory
-
-_CALLS = {"cuda_runtime", "cuda_driver", "runtime"}
+_CALLS = ("cuda_runtime", "cuda_driver", "runtime")
 _WORK = {
     "kernel": Work.KERNEL,
     "gpu_memcpy": Work.COPY,
@@ -54,168 +50,166 @@ _GPU_PROPERTIES = {
 }
 # gpuwhy's own mark on a Python frame that is not the user's: a key of its arguments, and then its `detail`.
 LIBRARY = "library"
-_LONGEST_ID = 40  # characters
 _NO_STREAM = 0xFFFFFFFF
-# Two ways in which the profiler writes invalid JSON: the locale's decimal comma, and a Windows path's backslashes.
-_DECIMAL_COMMA = re.compile(r'("\s*:\s*-?\d+),(\d+)')
-_BACKSLASH = re.compile(r'\\(["\\]|u[0-9a-fA-F]{4})?')
 _LONG_AGO_NS = 10**12  # where all other times are past this, a time of 0 is a time that was not recorded
 
 
 def read(path: Path) -> Trace:
-    content = parse(path)
-    events = content.get("traceEvents") if isinstance(content, dict) else content
-    reader = _Reader(content.get("deviceProperties") if isinstance(content, dict) else None)
-    for position, event in enumerate(events if isinstance(events, list) else ()):
-        try:
-            if isinstance(event, dict) and event.get("ph") == "X":
-                reader.add(event)
-        except (KeyError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
-            cause = f"it has no {error}" if isinstance(error, KeyError) else "a time, id or size in it is not a number"
-            raise GpuwhyError(f"{path}: event {position} is malformed: {cause}; export the trace again") from None
-    if not reader.rows:
-        raise GpuwhyError(
-            f"{path}: JSON, but with no PyTorch profiler events; write a trace with `profile.export_chrome_trace`"
-        )
-    return reader.finish(path)
+    strings = Strings()
+    found = kineto_columns.read(path, _tables(strings))
+    calls, work, ranges, waits = (found.tables[name] for name in ("calls", "work", "ranges", "waits"))
+    limits = _drop_untimed(calls, work, ranges)
+    if not any(len(table["start"]) for table in found.tables.values()):
+        what = "no event in it has a number for its time" if limits else "with no PyTorch profiler events"
+        raise GpuwhyError(f"{path}: JSON, but {what}; write a trace with `profile.export_chrome_trace`")
+    process_of = _processes(path, calls)
+    for table in (work, waits):
+        table["device"] = np.where(table["device"] == ABSENT, table["process"], table["device"])
+        table["stream"] = np.where(table["stream"] == ABSENT, table["thread"], table["stream"])
+        table["process"] = process_of(table["correlation"])
+    devices = _devices(found.entries.get("deviceProperties", b"[]"), work["device"])
+    _finish_work(work, strings, devices)
+    _finish_ranges(ranges, strings)
+    records = _finish_waits(waits)
+    return Trace(
+        source="PyTorch profiler",
+        gpus=tuple(dict.fromkeys(str(device["name"]) for device in devices if device.get("name"))),
+        strings=[windows_path(text) for text in strings.all()] if found.has_windows_paths else strings.all(),
+        calls=trace.table(trace.CALLS, calls),
+        work=trace.table(trace.WORK, work),
+        ranges=trace.table(trace.RANGES, ranges),
+        waits=trace.table(trace.WAITS, waits),
+        records=trace.table(trace.RECORDS, records | {"process": process_of(records["correlation"])}),
+        streams=trace.table(trace.STREAMS),
+        samples=trace.table(trace.SAMPLES),
+        limits=limits,
+    )
 
 
-def parse(path: Path) -> Any:
-    """The file's JSON, with fractions as decimals."""
-    data = gzipped.read(path, MOST_BYTES, "JSON", "profile fewer steps")
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    if not text.lstrip().startswith(("{", "[")):
-        raise GpuwhyError(f"{path}: gzipped, but not JSON; unpack it, and give the file inside")
+def _tables(strings: Strings) -> dict[str, Table]:
+    def shapes(dims: Any) -> int:
+        return strings[str(dims) if dims else ""]
 
-    # A double can't hold nanoseconds at the size of an epoch time, so fractions are read as decimals.
-    decode = json.JSONDecoder(parse_float=Decimal, strict=False).decode
-    try:
-        try:
-            return decode(text)
-        except json.JSONDecodeError:
-            return decode(_BACKSLASH.sub(lambda m: m[0] if m[1] else "\\\\", _DECIMAL_COMMA.sub(r"\1.\2", text)))
-    except RecursionError:
-        raise GpuwhyError(f"{path}: its JSON is nested hundreds of levels deep, which no trace is") from None
-    except (ValueError, ArithmeticError) as error:
-        raise GpuwhyError(f"{path}: not valid JSON, perhaps cut short ({error}); export the trace again") from None
+    def owner(value: Any) -> int:
+        return identity(value or 0)
 
-
-def _whole(value: Any, scale: int = 1) -> int:
-    scaled = (value if isinstance(value, int) else Decimal(value)) * scale
-    if not -(2**62) < scaled < 2**62:
-        raise ValueError(value)
-    return round(scaled)
+    every = {
+        "process": coded("pid", owner),
+        "thread": coded("tid", owner),
+        "name": coded("name", lambda name: strings[str(name)]),
+    }
+    calls = every | {"correlation": numbers("args.correlation")}
+    on_gpu = calls | {"device": coded("args.device", identity), "stream": coded("args.stream", identity)}
+    work = {
+        "bytes": numbers("args.size"),
+        "blocks": coded_lists("args.grid", _volume),
+        "threads": coded_lists("args.block", _volume),
+        "registers": numbers("args.registers"),
+        "shared_bytes": numbers("args.shared_bytes"),
+    }
+    ranges = {
+        "detail": coded_lists("args.shapes", shapes),
+        "old_detail": coded_lists("args.old_shapes", shapes),
+        "library": coded("args.library", lambda mark: strings[LIBRARY * bool(mark)]),
+    }
+    waits = {
+        "kind": coded("args.wait", lambda kind: UNKNOWN if kind is None else _WAITS.get(kind, 0)),
+        "named_kind": coded("name", lambda name: _WAITS.get(name, 0)),
+        "record": numbers("args.record", UNKNOWN),
+        "record_stream": numbers("args.record_stream", UNKNOWN),
+    }
+    return {
+        "calls": Table(_CALLS, calls),
+        "work": Table(_WORK, on_gpu | work),
+        "ranges": Table(_STYLES, every | ranges),
+        "waits": Table(["cuda_sync"], on_gpu | waits),
+    }
 
 
 def _volume(shape: Any) -> int:
-    return _whole(math.prod(map(_whole, shape))) if isinstance(shape, list) and len(shape) == 3 else 0
+    is_known = isinstance(shape, list) and len(shape) == 3 and None not in shape
+    return whole(math.prod(map(whole, shape))) if is_known else 0
 
 
-class _Reader:
-    def __init__(self, devices: Any) -> None:
-        self.devices = [d for d in devices if isinstance(d, dict)] if isinstance(devices, list) else []
-        self.strings = Strings()
-        self.rows: dict[str, list[dict[str, int]]] = defaultdict(list)
+def _keep(table: Columns, rows: trace.Flags) -> None:
+    for name in () if rows.all() else table:
+        table[name] = table[name][rows]
 
-    def _id(self, value: Any) -> int:
-        """Old traces give ids as text, such as "stream 7"."""
-        digits = re.search(r"-?\d+$", value[-_LONGEST_ID:]) if isinstance(value, str) else None
-        return _whole(digits[0] if digits else zlib.crc32(value.encode()) if isinstance(value, str) else value)
 
-    def add(self, event: dict[str, Any]) -> None:
-        category = str(event.get("cat", "")).lower()
-        if category not in _CALLS and category not in _WORK and category not in _STYLES and category != "cuda_sync":
-            return
-        args, name = event.get("args") or {}, str(event.get("name", "")).encode(errors="replace").decode()
-        start = _whole(event["ts"], 1000)
-        row = {"start": start, "end": _whole(start + max(_whole(event.get("dur", 0), 1000), 0))}
-        process, thread = self._id(event.get("pid", 0)), self._id(event.get("tid", 0))
-        if category in _STYLES:
-            # Before annotations had a category of their own, they were operators without a namespace.
-            style = Style.PUSH_POP if category == "operator" and "::" not in name else _STYLES[category]
-            shapes = args.get("Input Dims") or args.get("Input dims")
-            row |= {"style": style, "detail": self.strings[str(shapes) if shapes else LIBRARY * (LIBRARY in args)]}
-            self.rows["ranges"].append(row | {"process": process, "thread": thread, "name": self.strings[name]})
-            return
-        row["correlation"] = _whole(args.get("correlation", 0))
-        if category in _CALLS:
-            self.rows["calls"].append(row | {"process": process, "thread": thread, "name": self.strings[name]})
-            return
-        row |= {"device": self._id(args.get("device", process)), "stream": self._id(args.get("stream", thread))}
-        if category in _WORK:
-            self._add_work(row, _WORK[category], name, args)
-        elif kind := _WAITS.get(args.get("cuda_sync_kind", name)):
-            record = _whole(args.get("wait_on_cuda_event_record_corr_id", UNKNOWN))
-            stream = UNKNOWN if row["stream"] == _NO_STREAM else row["stream"]
-            self.rows["waits"].append(row | {"kind": kind, "record": record, "stream": stream})
-            if record != UNKNOWN:
-                self.rows["records"].append(
-                    {"correlation": record, "stream": _whole(args.get("wait_on_stream", UNKNOWN))}
-                )
+def _drop_untimed(*tables: Columns) -> tuple[str, ...]:
+    starts = [table["start"] for table in tables]
+    earliest = min(start.min(initial=-ABSENT, where=(start != 0) & (start != ABSENT)) for start in starts)
+    count = 0
+    for table, start in zip(tables, starts, strict=True):
+        untimed = (start == ABSENT) | ((start == 0) & (_LONG_AGO_NS <= earliest < -ABSENT))
+        count += int(untimed.sum())
+        _keep(table, ~untimed)
+    return (f"The profiler gave no time to {count:,} of the events, which are left out.",) if count else ()
 
-    def _add_work(self, row: dict[str, int], kind: Work, name: str, args: dict[str, Any]) -> None:
-        direction, pageable = Direction.NONE, kind == Work.COPY and "Pageable" in name
-        if kind == Work.COPY:
-            label, direction = next((found for tag, found in _COPIES.items() if tag in name), ("Unknown", direction))
-            name = f"[CUDA memcpy {label}]"
-        row |= {
-            "kind": kind,
-            "name": self.strings["[CUDA memset]" if kind == Work.MEMSET else name],
-            "bytes": _whole(args.get("bytes", 0)),
-            "direction": direction,
-            "pageable": pageable,
-            "blocks": _volume(args.get("grid")),
-            "threads": _volume(args.get("block")),
-            "registers": _whole(args.get("registers per thread", 0)),
-            "shared_bytes": _whole(args.get("shared memory", 0)),
-        }
-        self.rows["work"].append(row)
 
-    def _drop_untimed(self) -> tuple[str, ...]:
-        timed = ("calls", "work", "ranges")
-        if min((row["start"] for name in timed for row in self.rows[name] if row["start"]), default=0) < _LONG_AGO_NS:
-            return ()
-        count = sum(row["start"] == 0 for name in timed for row in self.rows[name])
-        self.rows |= {name: [row for row in self.rows[name] if row["start"]] for name in timed}
-        return (f"The profiler gave no time to {count:,} of the events, which are left out.",) if count else ()
-
-    def finish(self, path: Path) -> Trace:
-        limits = self._drop_untimed()
-        # A GPU event's pid is its device, so its process is that of the call that made it.
-        owners = {call["correlation"]: call["process"] for call in self.rows["calls"]}
-        if any(call["correlation"] and owners[call["correlation"]] != call["process"] for call in self.rows["calls"]):
-            raise GpuwhyError(
-                f"{path}: several processes use the same correlation ids, so their GPU work can't be told apart; "
-                "diagnose each process's own trace, or capture them together with nsys"
-            )
-        usual = min(owners.values(), default=0)
-
-        def columns(name: str) -> dict[str, trace.Ints]:
-            rows = self.rows[name]
-            found = {key: np.array([row[key] for row in rows], np.int64) for key in (rows[0] if rows else ())}
-            if "process" not in found:
-                found["process"] = np.array([owners.get(row["correlation"], usual) for row in rows], np.int64)
-            return found
-
-        def table(schema: pa.Schema, name: str) -> pa.Table:
-            return trace.table(schema, columns(name))
-
-        work = columns("work")
-        if self.rows["work"]:
-            first = self.devices[0] if self.devices else {}
-            gpu = {key: first[name] for key, name in _GPU_PROPERTIES.items() if isinstance(first.get(name), int)}
-            fill = trace.fill(work["blocks"], work["threads"], work["registers"], work["shared_bytes"], gpu)
-            work["fill"] = np.where(work["kind"] == Work.KERNEL, fill, 0)
-        return Trace(
-            source="PyTorch profiler",
-            gpus=tuple(dict.fromkeys(str(device["name"]) for device in self.devices if device.get("name"))),
-            strings=self.strings.all(),
-            calls=table(trace.CALLS, "calls"),
-            work=trace.table(trace.WORK, work),
-            ranges=table(trace.RANGES, "ranges"),
-            waits=table(trace.WAITS, "waits"),
-            records=table(trace.RECORDS, "records"),
-            streams=trace.table(trace.STREAMS),
-            samples=trace.table(trace.SAMPLES),
-            limits=limits,
+def _processes(path: Path, calls: Columns) -> Callable[[Ints], Ints]:
+    """A GPU event's pid is its device, so its process is that of the call with its correlation id."""
+    process = calls["process"]
+    usual = process.min() if len(process) else 0
+    if (process == usual).all():
+        return lambda correlation: np.full(len(correlation), usual)
+    ids, first, which = np.unique(calls["correlation"], return_index=True, return_inverse=True)
+    if ((process[first][which] != process) & (calls["correlation"] != 0)).any():
+        raise GpuwhyError(
+            f"{path}: several processes use the same correlation ids, so their GPU work can't be told apart; "
+            "diagnose each process's own trace, or capture them together with nsys"
         )
+
+    def process_of(correlation: Ints) -> Ints:
+        at = np.minimum(np.searchsorted(ids, correlation), len(ids) - 1)
+        return np.where(ids[at] == correlation, process[first[at]], usual)
+
+    return process_of
+
+
+def _devices(properties: bytes, used: Ints) -> list[dict[str, Any]]:
+    """Those that ran the work, or all where the trace does not say."""
+    listed = json.loads(properties, parse_int=lambda digits: int(digits[:20]))
+    devices = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    ids = np.unique(used).tolist()
+    return [each for each in devices if each.get("id") in ids] or devices
+
+
+def _finish_work(work: Columns, strings: Strings, devices: list[dict[str, Any]]) -> None:
+    kind = work["kind"] = np.array(list(_WORK.values()))[work["category"]]
+    work["direction"], work["pageable"] = (np.zeros(len(kind), np.int64) for _ in range(2))
+    texts, copies = strings.all(), np.flatnonzero(kind == Work.COPY)
+    names, which = np.unique(work["name"][copies], return_inverse=True)
+    described = np.array([_copy(texts[name], strings) for name in names], np.int64).reshape(-1, 3)
+    work["name"][copies], work["direction"][copies], work["pageable"][copies] = described[which].T
+    if (memsets := kind == Work.MEMSET).any():
+        work["name"][memsets] = strings["[CUDA memset]"]
+    first = devices[0] if devices else {}
+    gpu = {key: first[name] for key, name in _GPU_PROPERTIES.items() if isinstance(first.get(name), int)}
+    fill = trace.fill(work.pop("blocks"), work.pop("threads"), work.pop("registers"), work.pop("shared_bytes"), gpu)
+    work["fill"] = np.where(kind == Work.KERNEL, fill, 0)
+
+
+def _copy(name: str, strings: Strings) -> tuple[int, Direction, bool]:
+    """Its name as nsys has it, its direction, and whether its memory is pageable."""
+    label, direction = next((found for tag, found in _COPIES.items() if tag in name), ("Unknown", Direction.NONE))
+    return strings[f"[CUDA memcpy {label}]"], direction, "Pageable" in name
+
+
+def _finish_ranges(ranges: Columns, strings: Strings) -> None:
+    category = ranges.pop("category")
+    ranges["style"] = np.array(list(_STYLES.values()))[category]
+    # Before annotations had a category of their own, they were operators without a namespace.
+    if (old := category == list(_STYLES).index("operator")).any():
+        ranges["style"][old & np.array(["::" not in text for text in strings.all()])[ranges["name"]]] = Style.PUSH_POP
+    for fallback in ("old_detail", "library"):
+        ranges["detail"] = np.where(ranges["detail"], ranges["detail"], ranges.pop(fallback))
+
+
+def _finish_waits(waits: Columns) -> Columns:
+    """Returns the records of the events that are waited for."""
+    waits["kind"] = np.where(waits["kind"] == UNKNOWN, waits["named_kind"], waits["kind"])
+    waits["stream"][waits["stream"] == _NO_STREAM] = UNKNOWN
+    _keep(waits, waits["kind"] > 0)
+    known = waits["record"] != UNKNOWN
+    return {"correlation": waits["record"][known], "stream": waits["record_stream"][known]}

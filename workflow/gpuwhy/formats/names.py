@@ -145,7 +145,7 @@ def _emptied(text: str) -> str:
 
 def _of_mangled(name: str) -> _Parts:
     """It lists its scopes and then the function, each after its length. B marks an ABI tag, and I arguments."""
-    nested, scoped, arguments = name.startswith("_ZN"), [], list[str]()
+    nested, scoped, arguments = name.startswith("_ZN"), list[str](), list[str]()
     at = 3 if nested else 2
     while (nested or not scoped) and (part := _MANGLED_PART.match(name, at)):
         at = part.end() + int(part[2])

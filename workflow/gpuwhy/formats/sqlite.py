@@ -10,7 +10,7 @@ import adbc_driver_sqlite
 import numpy as np
 import pyarrow as pa
 
-from gpuwhy.errors import GpuwhyError
+from gpuwhy.errors import GpuwhyError, is_lack_of_memory
 from gpuwhy.formats.sqlite_scan import scan
 from gpuwhy.formats.trace import Ints, integers
 
@@ -78,7 +78,9 @@ class Database:
         positions = [self.tables[table].index(column) for column in columns]
         return None if computed or rows < SCANNED_FROM_ROWS else scan(self.path, root, positions, rows)
 
-    def _damaged(self, error: Exception) -> GpuwhyError:
+    def _damaged(self, error: Exception) -> Exception:
+        if is_lack_of_memory(error):
+            return MemoryError()
         cause = str(error).splitlines()[0][:200]
         return GpuwhyError(f"{self.path}: damaged or cut short ({cause}); copy or export it again")
 

@@ -17,7 +17,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from gpuwhy import __version__
-from gpuwhy.errors import GpuwhyError, suggest, words_of
+from gpuwhy.errors import GpuwhyError, reporting_lack_of_memory, suggest, words_of
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Arguments, Json, Progress, Reply, Tool
 from gpuwhy.mcp.tools import (
@@ -84,7 +84,8 @@ def build(root: Root, *, allow_run: bool) -> Server[Any]:
             await context.session.report_progress(next(steps), message=_plain(root.shorten(message)))
 
         try:
-            content = await _answer(root, tools, call, progress)
+            with reporting_lack_of_memory():
+                content = await _answer(root, tools, call, progress)
         except Exception as error:
             text = _plain(root.shorten(_sentence(call.name, error)))
             return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=True)

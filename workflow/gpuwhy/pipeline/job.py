@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
-from gpuwhy.errors import BAD_INPUT, DONE, INTERRUPTED, GpuwhyError, words_of
+from gpuwhy.errors import BAD_INPUT, DONE, INTERRUPTED, GpuwhyError, reporting_lack_of_memory, words_of
 from gpuwhy.evidence import record
 from gpuwhy.evidence.attempt import Attempt
 from gpuwhy.pipeline import garbage, interrupts, messages, resuming, steps
@@ -31,13 +31,14 @@ def main(situation_file: str, parent: str, receipt: str) -> int:
 
 def _status(situation: Situation, receipt: Path) -> int:
     try:
-        plan = Plan(situation)
-        relative = receipt.relative_to(plan.results)
-        if relative.parts[1] == "conclusion":
-            return conclude(plan, relative.stem)
-        if relative.as_posix() not in plan.jobs:
-            plan.add_profiles()
-        run(plan, plan.jobs[relative.as_posix()])
+        with reporting_lack_of_memory():
+            plan = Plan(situation)
+            relative = receipt.relative_to(plan.results)
+            if relative.parts[1] == "conclusion":
+                return conclude(plan, relative.stem)
+            if relative.as_posix() not in plan.jobs:
+                plan.add_profiles()
+            run(plan, plan.jobs[relative.as_posix()])
     except (GpuwhyError, OSError) as error:
         messages.say_error(error)
         with suppress(OSError):  # the disk may be full
