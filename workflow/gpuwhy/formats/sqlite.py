@@ -15,6 +15,7 @@ from gpuwhy.formats.sqlite_scan import scan
 from gpuwhy.formats.trace import Ints, integers
 
 SCANNED_FROM_ROWS = 50_000  # below this, SQL is quicker than compiling the scanner once
+HEADROOM_BYTES = 160 << 20  # for one batch of rows, and for the heap that another thread may reserve meanwhile
 TIMED = "start IS NOT NULL AND end IS NOT NULL"
 
 
@@ -54,6 +55,7 @@ class Database:
         if where in ("1", TIMED) and (scanned := self._scanned(table, list(columns.values()))) is not None:
             return dict(zip(columns, scanned, strict=True))
         query = f"SELECT {', '.join(columns.values())} FROM {table} WHERE {where}"
+        _check_headroom()
         try:
             with (
                 adbc_driver_sqlite.connect(self.uri) as database,
@@ -62,7 +64,11 @@ class Database:
             ):
                 statement.set_options(**{adbc_driver_sqlite.StatementOptions.BATCH_ROWS.value: "65536"})
                 statement.set_sql_query(query)
-                read = pa.RecordBatchReader.from_stream(statement.execute_query()[0]).read_all()
+                reader, batches = pa.RecordBatchReader.from_stream(statement.execute_query()[0]), []
+                for batch in reader:
+                    batches.append(batch)
+                    _check_headroom()
+                read = pa.Table.from_batches(batches, reader.schema)
             return {name: _as_integers(values) for name, values in zip(columns, read.columns, strict=True)}
         except (adbc_driver_manager.Error, pa.ArrowException, OSError) as error:
             raise self._damaged(error) from None
@@ -83,6 +89,11 @@ class Database:
             return MemoryError()
         cause = str(error).splitlines()[0][:200]
         return GpuwhyError(f"{self.path}: damaged or cut short ({cause}); copy or export it again")
+
+
+def _check_headroom() -> None:
+    """ADBC's driver crashes where an allocation fails. This raises a MemoryError first, and touches no page."""
+    np.empty(HEADROOM_BYTES, np.uint8)
 
 
 def _as_integers(values: pa.ChunkedArray) -> Ints:
