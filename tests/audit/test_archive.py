@@ -219,7 +219,8 @@ def test_a_member_that_is_no_plain_file_fails_and_nothing_is_written(packed, tmp
     monkeypatch.setattr("tempfile.tempdir", str(outside))
     with checksums.opened(path) as (verified, folder):
         assert "is damaged" in verified.problems[0].fault
-        assert list(outside.rglob("*")) == [folder]
+        assert list(outside.iterdir()) == [folder.parent] and not list(folder.iterdir())
+        assert [path for path in folder.parent.iterdir() if path.suffix != ".lock"] == [folder]
 
 
 def test_an_archive_packed_again_by_tar_verifies(unpacked, tmp_path):

@@ -57,7 +57,7 @@ def test_a_variable_that_names_the_study_or_its_script_leaves_commands_whole(tmp
 )
 def test_a_secret_of_a_known_shape_needs_no_variable(text, secret):
     scrubber = Scrubber({})
-    assert scrubber.text(text.format(secret)) == scrubber.written(text.format(secret)) == text.format("<secret>")
+    assert scrubber.text(text.format(secret)) == scrubber.symbol(text.format(secret)) == text.format("<secret>")
 
 
 def test_a_labelled_secret_is_cleaned_and_a_token_count_is_not():

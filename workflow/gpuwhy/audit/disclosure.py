@@ -1,18 +1,27 @@
-"""A last look at what an archive would give away. Evidence was cleaned as it was collected, but sources are not."""
+"""A last look at what an archive would give away. Sources are kept as they are, and older evidence was cleaned less."""
 
 import mmap
 import os
 import socket
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gpuwhy import files
 from gpuwhy.audit.manifest import MANIFEST, SOURCE, Json, study_file
 from gpuwhy.audit.verify import some
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.evidence import scrub
+from gpuwhy.evidence import record, scrub
+from gpuwhy.evidence.attempt import LOG
+from gpuwhy.evidence.secrets import known, names, of_study
+from gpuwhy.study import document
+from gpuwhy.study.resolve import resolve
 
-Variables = Iterable[tuple[str, str]]
+_CLEAN_AGAIN = (
+    "Move these results away and run the study again, which cleans what it collects; or, for a reader who may see "
+    "the secret, give --with-private."
+)
 
 
 @dataclass(frozen=True)
@@ -21,45 +30,84 @@ class Screened:
     notes: list[str] = field(default_factory=list)
 
 
-def secret_sources(folder: Path, manifest: Json, variables: Variables) -> set[str]:
-    """The sources that hold one of these variables' secrets, or a token of a known shape."""
-    secrets = _secrets(variables)
-    sources = {a["path"] for a in manifest["artifacts"] if a["stage"] == SOURCE and not (a["private"] or a["withheld"])}
+def secret_sources(folder: Path, manifest: Json, secrets: known.Known) -> set[str]:
+    """The sources that hold one of these secrets or any other, or whose names say that they do."""
+    sought = _sought(secrets.values, "a secret")
     return {
-        path
-        for path in sources - {study_file(manifest)}
-        if any(_found(folder / path, secrets)) or scrub.TOKEN_SHAPES.search((folder / path).read_text("latin-1"))
+        a["path"]
+        for a in _sources(manifest)
+        if not (a["private"] or a["withheld"])
+        if known.is_key_store(path := folder / a["path"])
+        or any(_found(path, sought))
+        or known.in_source(path, known.read(path))
     }
 
 
 def screen(folder: Path, manifest: Json) -> Screened:
     """A source that holds a secret is withheld. Any other file that does stops the archive, which needs them all."""
-    withheld = secret_sources(folder, manifest, os.environ.items())
-    withheld |= {a["path"] for a in manifest["artifacts"] if a["stage"] == SOURCE and a["private"]}
-    notes = [f"These sources are binary or hold a secret, and are withheld: {some(sorted(withheld))}."] * bool(withheld)
-    secrets, holders = _secrets(os.environ.items()), dict[str, list[str]]()
+    if path := next(_uncleaned(folder, manifest), None):
+        raise GpuwhyError(f"{folder / path} holds a secret, so no archive was written. {_CLEAN_AGAIN}")
+    secrets, remedies = dict[str, str](), dict[str, str]()
+    labels = {manifest["study"], *(job.get("variant") for job in manifest["jobs"])}
+    for path in (artifact["path"] for artifact in _sources(manifest)):
+        secrets |= _sought(known.in_file(folder / path) - labels, f"a secret from {Path(path).name}")
+    for name, value in os.environ.items():
+        secrets |= _sought(known.in_variable(name, value), what := f"the value of ${name}")
+        remedies[what] = "Take it out of the study and run that again; or, if it is no secret, unset the variable."
+
+    withheld = secret_sources(folder, manifest, known.Known(secrets))
+    withheld |= {artifact["path"] for artifact in _sources(manifest) if artifact["private"]}
+    holders = dict[str, list[str]]()
     packed = [a["path"] for a in manifest["artifacts"] if not (a["private"] or a["withheld"] or a["path"] in withheld)]
     for path in (MANIFEST, *packed):
         for what in _found(folder / path, secrets | _private_names()):
             if what in secrets.values():
-                raise GpuwhyError(
-                    f"{folder / path} holds {what}, so no archive was written. Take it out of the study and run that "
-                    "again; or, if it is no secret, unset the variable."
-                )
+                remedy = remedies.get(what, _CLEAN_AGAIN)
+                raise GpuwhyError(f"{folder / path} holds {what}, so no archive was written. {remedy}")
             holders.setdefault(what, []).append(path)
-    return Screened(
-        withheld, notes + [f"The archive shows {what}, in {some(paths)}." for what, paths in holders.items()]
-    )
+    notes = [f"Withheld, as it is binary or holds a secret: {path}" for path in sorted(withheld)]
+    return Screened(withheld, notes + [f"The archive shows {what}, in {some(at)}." for what, at in holders.items()])
 
 
-def _secrets(variables: Variables) -> dict[str, str]:
+def _sources(manifest: Json) -> list[Json]:
+    kept = study_file(manifest)
+    return [artifact for artifact in manifest["artifacts"] if artifact["stage"] == SOURCE and artifact["path"] != kept]
+
+
+def _uncleaned(folder: Path, manifest: Json) -> Iterator[str]:
+    """The files that show a secret beside its name, or by its shape."""
+    kept = study_file(manifest) or ""
+    if _study_has_secrets(folder / kept):
+        yield kept
+    for path in (a["path"] for a in manifest["artifacts"] if a["stage"] != SOURCE and not a["withheld"]):
+        printed = ""
+        if Path(path).name == record.RECORD:
+            content = files.read_mapping(folder / path)
+            printed = content.get("error", "")
+            if any(map(known.in_command, content.get("commands", ()))):
+                yield path
+        elif Path(path).name == LOG:
+            printed = "\n".join(line for line in known.read(folder / path).split("\n") if not line.startswith("$ "))
+        if any(map(scrub.is_unlikely, known.in_text(printed))):
+            yield path
+
+
+def _study_has_secrets(kept: Path) -> bool:
+    with suppress(GpuwhyError):  # where cleaning has made two names alike, the file is searched as text
+        read = document.read(kept)
+        secrets = known.Known(of_study.secrets(resolve(read.data, kept, read.error)))
+        return of_study.text(read.text, read.data, secrets) != read.text
+    return bool(known.in_text(known.read(kept)))
+
+
+def _sought(values: Iterable[str], what: str) -> dict[str, str]:
     """Each value, with what to call it. A plain word or a number is left out: it turns up in any results by chance."""
-    return {value: f"the value of ${name}" for name, value in scrub.secrets(variables) if scrub.is_unlikely(value)}
+    return {value: what for value in values if scrub.is_unlikely(value) and names.is_literal(value)}
 
 
 def _private_names() -> dict[str, str]:
-    names = {socket.gethostname(): "this machine's name", f"{Path.home()}/": "your home folder's path"}
-    return {name: what for name, what in names.items() if len(name) >= scrub.SHORTEST_DISTINCT_NAME}
+    private = {socket.gethostname(): "this machine's name", f"{Path.home()}/": "your home folder's path"}
+    return {name: what for name, what in private.items() if len(name) >= scrub.SHORTEST_DISTINCT_NAME}
 
 
 def _found(path: Path, sought: Mapping[str, str]) -> Iterator[str]:

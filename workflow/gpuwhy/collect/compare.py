@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -55,8 +55,11 @@ def arrays(found: NDArray[Any], expected: NDArray[Any], gate: Gate, name: str) -
     )
 
 
-def outputs(found: bytes, expected: bytes, gate: Gate, name: str) -> str | None:
-    """Compare what a command printed or wrote: a NumPy file, raw numbers, text, or failing those, bytes."""
+def outputs(found: bytes, expected: bytes, gate: Gate, name: str, clean: Callable[[str], str] = str) -> str | None:
+    """Compare what a command printed or wrote: a NumPy file, raw numbers, text, or failing those, bytes.
+
+    `clean` is only for what a message quotes, before it is cut short: a piece of a secret could not be found later.
+    """
     if not expected.strip():
         return f"{name} of the reference is empty, so there is nothing to check"
     if not found:
@@ -76,8 +79,8 @@ def outputs(found: bytes, expected: bytes, gate: Gate, name: str) -> str | None:
         return arrays(np.frombuffer(found, np.uint8), np.frombuffer(expected, np.uint8), gate, f"{name}'s bytes")
     a_text, b_text = (data.decode("utf-8-sig", "backslashreplace").replace("\r\n", "\n") for data in (found, expected))
     if gate.pattern:
-        return _matched_numbers(a_text, b_text, gate, name)
-    return _text(a_text, b_text, gate, name)
+        return _matched_numbers(a_text, b_text, gate, name, clean)
+    return _text(a_text, b_text, gate, name, clean)
 
 
 def _numbers(text: str) -> NDArray[Any]:
@@ -85,7 +88,7 @@ def _numbers(text: str) -> NDArray[Any]:
     return np.array([Decimal(word) for word in _NUMBER.findall(text)], object)
 
 
-def _matched_numbers(found: str, expected: str, gate: Gate, name: str) -> str | None:
+def _matched_numbers(found: str, expected: str, gate: Gate, name: str, clean: Callable[[str], str]) -> str | None:
     def matched(text: str) -> list[str]:
         matches = re.finditer(gate.pattern or "", text, re.MULTILINE)
         return [part for match in matches for part in match.groups() or [match[0]] if part]
@@ -95,12 +98,13 @@ def _matched_numbers(found: str, expected: str, gate: Gate, name: str) -> str | 
         return f"the pattern matches {len(a)} values in {name}, and {len(b)} in the reference"
     for x, y in zip(a, b, strict=True):
         if _NUMBER.sub("#", x).split() != _NUMBER.sub("#", y).split():
-            return f'the pattern matches "{shortened(x)}" in {name}, but "{shortened(y)}" in the reference'
+            ours, theirs = shortened(clean(x)), shortened(clean(y))
+            return f'the pattern matches "{ours}" in {name}, but "{theirs}" in the reference'
     numbers = _numbers(" ".join(a)), _numbers(" ".join(b))
     return arrays(*numbers, gate, f"{name}'s matched number") if numbers[1].size else None
 
 
-def _text(found: str, expected: str, gate: Gate, name: str) -> str | None:
+def _text(found: str, expected: str, gate: Gate, name: str, clean: Callable[[str], str]) -> str | None:
     if nan := _NAN.search(found):
         line = found.count("\n", 0, nan.start()) + 1
         return f"{name} has NaN on line {line}; if that is no result, give the gate a `pattern` for what is"
@@ -115,10 +119,11 @@ def _text(found: str, expected: str, gate: Gate, name: str) -> str | None:
         return f"{name} has {len(a):,} lines, but the reference has {len(b):,}"
     if len(a) != len(b) or len(wrong) > (0 if numeric else gate.mismatch_share * len(b)):
         i = wrong[0]
-        start = max(0, next((k for k, (x, y) in enumerate(zip(a[i], b[i], strict=False)) if x != y), 0) - 40)
+        ours, theirs = clean(a[i]), clean(b[i])
+        start = max(0, next((k for k, (x, y) in enumerate(zip(ours, theirs, strict=False)) if x != y), 0) - 40)
         return (
-            f'line {i + 1} of {name} is "{shortened(a[i][start:], 100)}", but the reference has '
-            f'"{shortened(b[i][start:], 100)}"; {_share(len(wrong), len(b), "lines", gate)}'
+            f'line {i + 1} of {name} is "{shortened(ours[start:], 100)}", but the reference has '
+            f'"{shortened(theirs[start:], 100)}"; {_share(len(wrong), len(b), "lines", gate)}'
         )
     if numeric and _NUMBER.search(expected):
         return arrays(_numbers(found), _numbers(expected), gate, f"{name}'s number")

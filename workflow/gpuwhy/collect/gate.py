@@ -142,7 +142,7 @@ def _check(context: Context, built: Built, run: Run, reference: Path) -> str | N
     found, wanted = written.read_bytes() if written else run.stdout, reference.read_bytes()
     if (metric := built.subject.metric) and not (written or settings.pattern):
         found, wanted = (metric.removed_from(each.decode(errors="replace")).encode() for each in (found, wanted))
-    return compare.outputs(found, wanted, settings, settings.file or "the output")
+    return compare.outputs(found, wanted, settings, settings.file or "the output", context.attempt.scrubber.text)
 
 
 def _run_checker(context: Context, built: Built, run: Run, settings: Gate) -> str | None:

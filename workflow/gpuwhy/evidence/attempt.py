@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from gpuwhy import __version__, files
+from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import keys, record
 from gpuwhy.evidence.record import Evidence, Reads
 from gpuwhy.evidence.scrub import Scrubber
@@ -60,11 +61,11 @@ class Attempt:
 
     def ran(self, argv: Sequence[str], output: str = "") -> None:
         """Note a command, and log the end of what it printed."""
-        command = [self.scrubber.text(word) for word in argv]
+        command = self.scrubber.command(argv)
         if command not in self._commands:
             self._commands.append(command)
         # Clean before cutting: the cut could split a secret, and its second half would then match nothing.
-        kept = self.scrubber.text(output[-2 * LOG_TAIL :])[-LOG_TAIL:]
+        kept = self.scrubber.text(output[-4 * LOG_TAIL :])[-LOG_TAIL:]
         with (self.folder / LOG).open("a", encoding="utf-8", errors="backslashreplace") as log:
             log.write(f"$ {' '.join(command)}\n{kept}\n")
 
@@ -98,6 +99,8 @@ class Attempt:
             "outputs": outputs,
         }
         self.write_json(record.RECORD, content)
+        if isinstance(error, GpuwhyError):  # it may quote the program, and goes on to a CI log or an MCP client
+            error.args = (self.scrubber.secrets.text(str(error)),)
         if error is None:
             record.write_receipt(self._receipt, self.about["stage"], self.folder)
 

@@ -5,52 +5,34 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from gpuwhy import bundled
+from gpuwhy.evidence.secrets import known, of_study
+from gpuwhy.evidence.secrets.names import SECRET_PLACEHOLDER
+from gpuwhy.study.model import Study
 
-_SECRET_NAME = re.compile(
-    r"(?:TOKEN|SECRETS?|PASSW(?:OR)?D|PASSPHRASE|CREDENTIALS?|COOKIE|APIKEY|(?<![A-Z])(?:AUTH|KEY))(?![A-Z])",
-    re.IGNORECASE,
-)
-_SHORTEST_SECRET = 6  # a shorter value, such as "1" or "true", would match ordinary text
 SHORTEST_DISTINCT_NAME = 6  # a user called "test" must not rename a range called "test"
 _ABSOLUTE = re.compile(r"(?<![\w.>/}~-])(-[IL])?(/[\w.@+-]+)((?:/[\w.@+-]+)+)")
-
-# Secrets that show what they are, whatever variable or file they came from.
-TOKEN_SHAPES = re.compile(
-    r"""
-    (?<![\w-]) (?:
-        gh[pousr]_[A-Za-z0-9]{30,} | github_pat_\w{30,} | glpat-[\w-]{20,} | hf_[A-Za-z0-9]{30,} | nvapi-[\w-]{30,}
-      | sk-[\w-]{32,} | xox[abprs]-[\w-]{20,} | pypi-AgE[\w-]{30,} | A[KS]IA[A-Z0-9]{16}\b | AIza[\w-]{35}
-      | eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}
-    )
-    | (?<=://) [\w.%~-]{1,100}:[\w.%~!*+=-]{1,300} (?=@)
-    | (?<=Bearer\ ) (?=[A-Za-z._~+/-]{0,100}\d) [\w.~+/-]{16,}=*
-    | -----BEGIN\ [A-Z ]{0,20}PRIVATE\ KEY----- [\w\s+/=\\]{40,8000}? -----END\ [A-Z ]{0,20}PRIVATE\ KEY-----
-    """,
-    re.VERBOSE,
-)
-_LABEL = r"(?:passw(?:or)?d|passphrase|secret|api[-_]?key|(?:access|auth|api)[-_]token)"
-_OPTION = re.compile(rf"(--(?:[\w-]{{0,30}}{_LABEL}|token)=)[\w.@+/~!*=-]{{{_SHORTEST_SECRET},}}", re.IGNORECASE)
-_LABELLED = re.compile(rf"""({_LABEL}["']? ?[=:] ?["']?)[^\s"'<,;&]{{{_SHORTEST_SECRET},}}""", re.IGNORECASE)
 
 # Any variable that a program inherits may be a secret, so a log keeps the values only of these, which explain a run.
 _SETTING_NAME = re.compile(
     r"LANG(?:UAGE)?|LC_\w+|TERM|TZ|CC|CXX|\w*FLAGS|(?:CUDA|CUBLAS|CUDNN|NCCL|NVIDIA|OMP|MKL|TRITON|(?:PY)?TORCH)_\w+"
 )
+_SHORTEST_DUMPED = 6  # a shorter value, such as "1" or "true", gives nothing away
 _SHORTEST_INHERITED = 8
 _SHORTEST_UNLIKELY_WORD = 16  # a shorter word or number, such as "production", would match ordinary text
 _ORDINARY = re.compile(r"[A-Za-z]+|[\d.]+")
 
 # As text, and as HTML and Markdown escape it.
-PLACEHOLDER = re.compile(r"(?:<|&lt;)(?:secret|path|home|study|results|python|gpuwhy|scratch|user|host)(?:>|&gt;)")
-
-
-def secrets(variables: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    return [(name, value) for name, value in variables if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET]
+PLACEHOLDER = re.compile(
+    rf"(?:<|&lt;)(?:{SECRET_PLACEHOLDER}|path|home|study|results|python|gpuwhy|scratch|user|host)(?:>|&gt;)"
+)
+_HIDDEN = rf"(?:[^<>]|<{SECRET_PLACEHOLDER}>)"  # a label has lost its secrets already, and may lose a path later
 
 
 def could_be(original: str, cleaned: str) -> bool:
@@ -65,20 +47,28 @@ def _word_could_be(original: str, cleaned: str) -> bool:
     if original == cleaned or len(parts := PLACEHOLDER.split(cleaned)) == 1:
         return original == cleaned
     # Each fixed part is taken at its first place, so the search takes no longer for many placeholders.
-    middle = "".join(rf"(?>[^<>]+?{re.escape(part)})" for part in parts[1:-1])
-    return re.fullmatch(rf"{re.escape(parts[0])}{middle}[^<>]+{re.escape(parts[-1])}", original) is not None
+    middle = "".join(rf"(?>{_HIDDEN}+?{re.escape(part)})" for part in parts[1:-1])
+    return re.fullmatch(rf"{re.escape(parts[0])}{middle}{_HIDDEN}+{re.escape(parts[-1])}", original) is not None
 
 
 class Scrubber:
-    def __init__(self, folders: Mapping[str, Path], env: Iterable[tuple[str, str]] = ()) -> None:
-        """`folders` maps a placeholder's name to the folder that it stands for; `env` adds to the environment."""
-        known = {"home": Path.home(), "python": Path(sys.prefix), "gpuwhy": bundled.PACKAGE, **folders}
-        places = {str(form): f"<{name}>" for name, path in known.items() for form in (path.absolute(), path.resolve())}
+    def __init__(
+        self,
+        folders: Mapping[str, Path],
+        env: Iterable[tuple[str, str]] = (),
+        secrets: Callable[[], Iterable[str]] = tuple,
+    ) -> None:
+        """`folders` maps a placeholder's name to the folder that it stands for; `env` adds to the environment.
+
+        `secrets` gives those that are known from elsewhere. It may read files, so it is called only when needed.
+        """
+        named = {"home": Path.home(), "python": Path(sys.prefix), "gpuwhy": bundled.PACKAGE, **folders}
+        places = {str(form): f"<{name}>" for name, path in named.items() for form in (path.absolute(), path.resolve())}
         places.pop("/", None)
         self._places = places
         self._place = re.compile(rf"(?:{_any_of(list(places))})(?![\w-])")
-        given = list(env)
-        self._secret = re.compile(_any_of([value for _, value in secrets([*os.environ.items(), *given])]))
+        self._given = given = list(env)
+        self._more_secrets = secrets
         host = socket.gethostname()
         self._names = {host: "<host>", host.partition(".")[0]: "<host>"}
         with suppress(KeyError, OSError):
@@ -96,29 +86,49 @@ class Scrubber:
             form.format(name, value): form.format(name, f"<${name}>")
             for name, value in inherited.items()
             for form in ("{}={}", "'{}': '{}'", '"{}": "{}"')
-            if len(value) >= _SHORTEST_SECRET and value not in self._inherited
+            if len(value) >= _SHORTEST_DUMPED and value not in self._inherited
         }
         self._dump = re.compile(rf"(?<!\w)(?:{_any_of(list(self._dumped))})(?!\w)")
 
+    @classmethod
+    def of(cls, study: Study, sources: Iterable[Path], folders: Mapping[str, Path]) -> "Scrubber":
+        settings = (item for subject in study.subjects for item in (*subject.env.items(), *subject.params.items()))
+        env = [(name, value) for name, value in settings if isinstance(value, str) and value not in study.variants]
+        return cls(folders, env, lambda: of_study.secrets(study) | of_study.secrets_around(study, sources))
+
+    @cached_property
+    def secrets(self) -> known.Known:
+        given = (secret for name, value in set(self._given) for secret in known.in_variable(name, value))
+        return known.Known([*known.in_environment(), *given, *self._more_secrets()])
+
     def text(self, text: str) -> str:
-        """For logs, commands and messages."""
-        text = self._secret.sub("<secret>", text)
-        text = self._inherited_value.sub(lambda match: self._inherited[match[0]], text)
-        text = self._dump.sub(lambda match: self._dumped[match[0]], text)
-        return _LABELLED.sub(r"\1<secret>", self._without(text, shortest_name=1))
+        """For logs and messages."""
+        return text and self._of_log(self.secrets.text(text))
+
+    def command(self, words: Sequence[str]) -> list[str]:
+        return list(map(self._of_log, self.secrets.command(words)))
 
     def symbol(self, text: str) -> str:
         """For the names of kernels and ranges, and for instructions, which analysis must still recognise."""
-        return self._without(text, SHORTEST_DISTINCT_NAME)
+        return self._without_names(self.secrets.text(text), SHORTEST_DISTINCT_NAME)
 
-    def written(self, text: str) -> str:
-        """For what the user wrote, in which a name is the user's own choice."""
-        text = _OPTION.sub(r"\1<secret>", TOKEN_SHAPES.sub("<secret>", self._secret.sub("<secret>", text)))
-        text = self._place.sub(lambda match: self._places[match[0]], text)
-        return _ABSOLUTE.sub(_last_part, text)
+    def study_file(self, text: str, data: Mapping[str, Any]) -> str:
+        """`data` is what the text reads as. A host's or a user's name in it is the user's own choice."""
+        return self.paths(of_study.text(text, data, self.secrets))
 
-    def _without(self, text: str, shortest_name: int) -> str:
-        text = self.written(text)
+    def study(self, study: Study, data: Mapping[str, Any]) -> Study:
+        """With the settings that `study_file` leaves, but for their paths."""
+        return of_study.cleaned(study, data, self.secrets)
+
+    def paths(self, text: str) -> str:
+        return _ABSOLUTE.sub(_last_part, self._place.sub(lambda match: self._places[match[0]], text))
+
+    def _of_log(self, text: str) -> str:
+        text = self._inherited_value.sub(lambda match: self._inherited[match[0]], text)
+        return self._without_names(self._dump.sub(lambda match: self._dumped[match[0]], text), shortest_name=1)
+
+    def _without_names(self, text: str, shortest_name: int) -> str:
+        text = self.paths(text)
         for name, placeholder in self._names.items():
             if len(name) >= shortest_name and name in text:
                 text = re.sub(rf"(?<![\w<]){re.escape(name)}(?![\w>])", placeholder, text)

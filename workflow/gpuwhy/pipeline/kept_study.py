@@ -12,6 +12,7 @@ from gpuwhy.audit import manifest as manifests
 from gpuwhy.audit.manifest import Json
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence.scrub import PLACEHOLDER, Scrubber, could_be
+from gpuwhy.evidence.secrets.known import Known
 from gpuwhy.study import document
 from gpuwhy.study.model import Study
 from gpuwhy.study.resolve import resolve
@@ -128,16 +129,24 @@ class Cleaned(Scrubber):
 
     def __init__(self, kept: KeptStudy, page: str) -> None:
         self._kept, self._page = kept, html.unescape(page)
+        self.secrets = Known()
 
     def text(self, text: str) -> str:
         return text
 
+    def command(self, words: Sequence[str]) -> list[str]:
+        return list(words)
+
     def symbol(self, text: str) -> str:
         return text
 
-    def written(self, text: str) -> str:
-        if text == self._kept.text:
-            return text
+    def study_file(self, text: str, data: Mapping[str, Any]) -> str:
+        return text
+
+    def study(self, study: Study, data: Mapping[str, Any]) -> Study:
+        return study
+
+    def paths(self, text: str) -> str:
         for value in sorted(self._kept.restored, key=len, reverse=True):
             text = text.replace(value, self._kept.restored[value])
         # A path may be whole only once parameters are put in, and only the author's machine knew it for one of its own.

@@ -1,7 +1,6 @@
 """Run a job that writes the results folder's top-level files."""
 
 import hashlib
-import shutil
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,7 +11,7 @@ from gpuwhy.claims.facts import Facts, Json, gather
 from gpuwhy.claims.outcome import CLAIMS, outcome
 from gpuwhy.evidence.attempt import Attempt, source_path
 from gpuwhy.evidence.scrub import Scrubber
-from gpuwhy.pipeline import revisions, stages, stamp
+from gpuwhy.pipeline import clearing, revisions, stages, stamp
 from gpuwhy.pipeline.conclude import withdraw
 from gpuwhy.pipeline.plan import DERIVED, SELECTION, Job, Plan
 from gpuwhy.study.model import Subject
@@ -32,7 +31,7 @@ def _selection(plan: Plan, attempt: Attempt) -> Json:
 
 
 def claims(plan: Plan, job: Job, attempt: Attempt) -> None:
-    text = attempt.scrubber.written(plan.situation.study_text).encode()
+    text = attempt.scrubber.study_file(plan.situation.study_text, plan.situation.study_data).encode()
     kept = source_path(DERIVED, plan.study.path.name, sha256 := hashlib.sha256(text).hexdigest())
     files.write_bytes(plan.results / kept, text)
     attempt.reads.checked(kept, sha256, job.stage)
@@ -52,10 +51,10 @@ def _server_limits(subjects: list[Facts]) -> list[str]:
     return [limit] * any(facts.subject.server and facts.diagnosis for facts in subjects)
 
 
-def _shown(subject: Subject, scrubber: Scrubber) -> Subject:
-    params = {name: scrubber.written(str(value)) for name, value in subject.params.items()}
-    server = subject.server and replace(subject.server, start=tuple(map(scrubber.written, subject.server.start)))
-    return replace(subject, command=tuple(map(scrubber.written, subject.command)), params=params, server=server)
+def _shown(subject: Subject, cleaned: Subject, scrubber: Scrubber) -> Subject:
+    params = {name: scrubber.paths(str(value)) for name, value in cleaned.params.items()}
+    server = cleaned.server and replace(cleaned.server, start=tuple(map(scrubber.paths, cleaned.server.start)))
+    return replace(subject, command=tuple(map(scrubber.paths, cleaned.command)), params=params, server=server)
 
 
 def report(plan: Plan, job: Job, attempt: Attempt) -> None:
@@ -66,9 +65,12 @@ def report(plan: Plan, job: Job, attempt: Attempt) -> None:
         (entry["target"]["variant"], entry["target"]["case"], entry["target"]["name"]): entry["reason"]
         for entry in _selection(plan, attempt)["targets"]
     }
-    subjects = [replace(facts, subject=_shown(facts.subject, attempt.scrubber)) for facts in _facts(plan, attempt)]
+    cleaned = attempt.scrubber.study(plan.study, plan.situation.study_data)
+    pairs = zip(_facts(plan, attempt), cleaned.subjects, strict=True)
+    subjects = [replace(facts, subject=_shown(facts.subject, each, attempt.scrubber)) for facts, each in pairs]
+    study = replace(plan.study, written=cleaned.written)
     trail = evidence_section.Trail.read(plan.results, subjects)
-    content = list(study_report.compose(plan.study, judged, subjects, reasons, trail, attempt.scrubber.written))
+    content = list(study_report.compose(study, judged, subjects, reasons, trail, attempt.scrubber.paths))
     for figure in blocks.figures(content):
         files.write_text(attempt.folder / f"{figure.name}.svg", figure.svg)
     page = html.render(f"{plan.study.name}: gpuwhy report", content)
@@ -91,12 +93,7 @@ def manifest(plan: Plan, job: Job, attempt: Attempt) -> None:
     attempt.publish(manifests.MANIFEST, manifests.sealed(content))
 
     revisions.prune(plan.situation.folders)
-    # Derived files can be made again, so only the current ones stay. Raw evidence is never removed.
-    current = {attempt.folder, *(plan.results / item.folder for item in evidence)}
-    parents = {folder.parent for folder in current}
-    for folder in list((plan.results / DERIVED).glob("*/*/attempt-*")):
-        if folder not in current:
-            shutil.rmtree(folder if folder.parent in parents else folder.parent, ignore_errors=True)
+    clearing.prune_derived(plan.results, [attempt.folder, *(plan.results / item.folder for item in evidence)])
 
 
 STAGES: dict[str, Callable[[Plan, Job, Attempt], None]] = {"claims": claims, "report": report, "manifest": manifest}

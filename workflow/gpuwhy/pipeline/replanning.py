@@ -88,6 +88,11 @@ class _Past(Situation):
     def origin(self) -> str:
         return self.past_origin
 
+    @property
+    def study(self) -> Study:
+        """Its labels are the records', which an older version did not clean."""
+        return self.study_as_written
+
 
 def situation(kept: KeptStudy, records: Records, work: Path, *, own_selection: bool) -> Situation:
     """With no `own_selection`, the launches are those that the results picked, as in a replay."""

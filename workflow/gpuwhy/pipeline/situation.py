@@ -9,6 +9,7 @@ from typing import Any, Self
 from gpuwhy import files
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import keys, record
+from gpuwhy.evidence.secrets import of_study
 from gpuwhy.pipeline import revisions
 from gpuwhy.study import sources
 from gpuwhy.study.folders import Folders
@@ -96,6 +97,10 @@ class Situation:
 
     @cached_property
     def study(self) -> Study:
+        return of_study.relabelled(self.study_as_written)
+
+    @cached_property
+    def study_as_written(self) -> Study:
         return resolve(self.study_data, Path(self.study_path), lambda _, message: GpuwhyError(message))
 
     @property

@@ -1,6 +1,5 @@
 """What a manifest says of the run itself, for `verify` and `archive`."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -38,7 +37,6 @@ def stamped(manifest: Json, plan: Plan, listed: Sequence[Job]) -> Json:
 
     jobs = [with_own_sources(entry, job) for entry, job in zip(manifest["jobs"], listed, strict=True)]
     # Only this run knows its own secrets: the shell that archives it may not.
-    variables = [*os.environ.items(), *(item for subject in plan.study.subjects for item in subject.env.items())]
-    secret = disclosure.secret_sources(plan.results, manifest, variables)
+    secret = disclosure.secret_sources(plan.results, manifest, plan.scrubber().secrets)
     artifacts = [a | {"private": a["private"] or a["path"] in secret} for a in manifest["artifacts"]]
     return manifest | {"jobs": jobs, "artifacts": artifacts, "analysis": analysis(situation.code)}

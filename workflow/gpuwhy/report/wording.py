@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 from typing import Any
 
+from gpuwhy.evidence.secrets.known import Known
 from gpuwhy.study.model import label
 from gpuwhy.units import amount, duration, number, percent, shortened, size
 
@@ -154,4 +155,5 @@ def terminal(outcome: Json) -> str:
 
 def command(words: Sequence[str]) -> str:
     """As a study file would give it in one string: `{port}` needs no quotes, since no shell reads it."""
+    words = Known().command(words)  # an older version's records may hold secrets
     return " ".join(word if re.fullmatch(r"[^\s'\"\\]+", word) else shlex.quote(word) for word in words)

@@ -1,0 +1,1 @@
+"""Find passwords, keys and tokens, and take them out of text, commands and study files."""
