@@ -15,10 +15,11 @@ INTERRUPTED = 130
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 FREE_SPACE = "Free some space, and give the same command: it goes on from here."
-# How the loader, threads, SQLite and Arrow say it, where no MemoryError is raised.
+# How the loader, threads, SQLite, Arrow and Python itself say it, where no MemoryError is raised.
 _NO_MEMORY = re.compile(
     r"(?i)out of memory|cannot allocate memory|bad_alloc|failed to map segment|cannot map zero-fill pages"
     r"|can't start new thread|can't allocate lock|failed to launch worker thread|alloc of size \d+ failed"
+    r"|error return without exception set"
 )
 
 
