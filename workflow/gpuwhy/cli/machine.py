@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from gpuwhy import files
 from gpuwhy.errors import DONE, GpuwhyError, suggest
-from gpuwhy.toolchain import cupti, install, tools
+from gpuwhy.toolchain import cupti, fit, gpu, install, tools
 from gpuwhy.toolchain.doctor import checks
 
 SCHEMA_VERSION = 1
@@ -29,16 +29,20 @@ def tools_command(arguments: argparse.Namespace) -> int:
     names = arguments.names or install.DEFAULT
     if unknown := next((name for name in names if name not in install.PACKAGES), None):
         raise GpuwhyError(f'there is no tool "{unknown}"; {suggest(unknown, install.PACKAGES)}')
-    if missing := install.missing(names):
-        print(
-            f"Fetching {', '.join(missing)} from conda-forge into {tools.prefix()}, under NVIDIA's licence.", flush=True
-        )
-        install.install(missing)
+    for cuda, missing in install.missing(names).items():
+        what = f"{', '.join(missing)} for CUDA {cuda}"
+        print(f"Fetching {what} from conda-forge into {install.folder(cuda)}, under NVIDIA's licence.", flush=True)
+        install.install(cuda, missing)
     for name in names:
-        if name == "cupti" and (found := cupti.find()):
-            print(f"{name}: {found.library}")
-        elif tool := tools.find(name):
-            print(f"{name} {tool.version}: {tool.path}")
-        else:
+        if not (fault := install.why_not(name)):
+            if name == "cupti" and (found := cupti.find()):
+                print(f"{name}: {found.library}")
+            elif tool := tools.for_gpu(name):
+                print(f"{name} {tool.version}: {tool.path}")
+        elif fit.release(name, gpu.find()):
             raise GpuwhyError(f"{name} was installed into {tools.prefix()}, but does not run on this machine")
+        elif arguments.names:
+            raise GpuwhyError(fault)
+        else:  # the other tools are of use without it
+            print(fault)
     return DONE

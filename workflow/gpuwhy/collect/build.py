@@ -26,11 +26,17 @@ def build(context: Context, subject: Subject) -> None:
         if not arch:
             raise GpuwhyError(f"{context.study.path}: there is no GPU to compile for; set `arch` in the build")
         needs_nvcc = settings.compiler == "nvcc" or settings.executable
-        compiler = "nvcc" if needs_nvcc or (settings.compiler == "auto" and tools.find("nvcc")) else "nvrtc"
+        compiler = "nvcc" if needs_nvcc or (settings.compiler == "auto" and _prefers_nvcc()) else "nvrtc"
         flags = (_nvcc if compiler == "nvcc" else _nvrtc)(context, subject, settings, arch)
     cleaned = [context.attempt.scrubber.text(flag) for flag in flags]
     version = context.attempt.tools.get(compiler or "")
     context.attempt.write_json("build.json", {"compiler": compiler, "version": version, "flags": cleaned})
+
+
+def _prefers_nvcc() -> bool:
+    """One that doesn't fit gives way to an NVRTC that does. Where there is none, nvcc's fault is the one to tell."""
+    found = tools.for_gpu("nvcc")
+    return found is not None and not (found.fault and nvrtc.version() and not nvrtc.fault())
 
 
 def _run(context: Context, subject: Subject, argv: list[str], env: dict[str, str]) -> None:
@@ -63,9 +69,9 @@ def _run_command(context: Context, subject: Subject, settings: Build) -> None:
 
 
 def _nvcc(context: Context, subject: Subject, settings: Build, arch: str) -> list[str]:
-    found = tools.find("nvcc")
-    if found is None:
-        raise GpuwhyError(f"{context.study.path}: this build needs nvcc; run `gpuwhy tools install nvcc`")
+    found = tools.for_gpu("nvcc")
+    if found is None or found.fault:
+        raise GpuwhyError(f"{context.study.path}: this build needs nvcc: {tools.why_not('nvcc')}")
     context.attempt.tools["nvcc"] = found.version
     flags = ["-O3", "-lineinfo", f"-arch={arch}", "-Xptxas=-v", f"-I{HARNESS_INCLUDE}", *settings.flags]
     targets = {f"{Path(source).stem}.cubin": ["-cubin", source] for source in settings.cuda}
@@ -81,6 +87,8 @@ def _nvcc(context: Context, subject: Subject, settings: Build, arch: str) -> lis
 
 
 def _nvrtc(context: Context, subject: Subject, settings: Build, arch: str) -> list[str]:
+    if fault := nvrtc.fault():
+        raise GpuwhyError(f"{context.study.path}: this build needs a compiler: {fault}; {nvrtc.remedy()}")
     flags = ["-lineinfo", f"-arch={arch}", *settings.flags]  # NVRTC optimises unless it is told not to
     # It has no working folder of its own, so a relative include folder is made absolute.
     options = [f"-I{context.folder(subject) / flag[2:]}" if flag.startswith("-I") else flag for flag in flags]

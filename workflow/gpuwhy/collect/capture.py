@@ -12,7 +12,6 @@ from gpuwhy.toolchain import nsys, tools
 from gpuwhy.toolchain.nsys_session import Session
 
 EXPORT = "trace.sqlite"
-_EVENT_TRACE_SINCE = (2025, 1)  # from here on, nsys records which event a wait is for only when it is asked to
 
 
 def uses_profiler_range(study: Study, gated: Gated) -> bool:
@@ -36,7 +35,8 @@ def capture(context: Context, gated: Gated) -> None:
         *("--sample=none", "--cpuctxsw=none", f"--cuda-graph-trace={study.capture.graphs}"),
         # By default the end of the range kills the program, and its closing gate would never run.
         *(("--capture-range=cudaProfilerApi", "--capture-range-end=stop") if ranged else ()),
-        *(["--cuda-event-trace=true"] if tuple(map(int, tool.version.split("."))) >= _EVENT_TRACE_SINCE else ()),
+        # Tracing events makes independent streams wait for each other, and some versions do it by default.
+        *([f"{nsys.EVENT_TRACE}=false"] if nsys.has_event_trace(tool) else ()),
         # Without this, nsys follows only the workers that call exec.
         *(["--trace-fork-before-exec=true"] if served else ()),
     ]
@@ -67,7 +67,7 @@ def capture(context: Context, gated: Gated) -> None:
         )
 
     export = context.scratch / "export.sqlite"
-    attempt.ran(nsys.export(written, export))
+    attempt.ran(nsys.export(written, export, tool))
     report.write_bytes(written.read_bytes())
     clean_export(export, attempt.folder / EXPORT, attempt.scrubber.symbol)
     if nsys_sqlite.read(attempt.folder / EXPORT).work.num_rows == 0:

@@ -17,9 +17,7 @@ _PYTHON_PROJECT = ("pyproject.toml", "setup.py", "setup.cfg")
 def environment(context: Context, subject: Subject) -> dict[str, str]:
     study = context.study
     threads = dict.fromkeys(THREAD_VARIABLES, str(study.threads)) if study.threads else {}
-    # NVML numbers GPUs by bus, so CUDA must too, or the record would describe another card.
-    order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if study.device == "cuda" else {}
-    return {**order, **os.environ, **threads, **own(context, subject)}
+    return {**os.environ, **threads, **own(context, subject)}
 
 
 def own(context: Context, subject: Subject) -> dict[str, str]:

@@ -29,12 +29,12 @@ def profile(context: Context, gated: Gated, target: Target, export: Path) -> Non
     attempt, fault, compiled = context.attempt, None, []
     # ncu replays the kernel, and only its first pass would follow the harness's own eviction.
     settings = _SETTINGS | ({"cache_control": "all"} if context.study.timing.cache == "cold" else {})
-    limit: str | None = f"ncu was not found; {tools.INSTALL_HINT}"
+    limit: str | None = tools.why_not("ncu")
     if is_collective(target.name):
         limit = "it is a collective, and replaying one would hang its peers"
     elif gated.subject.server:
         limit = _OF_A_SERVER
-    elif tool := tools.find("ncu"):
+    elif not limit and (tool := tools.for_gpu("ncu")):
         attempt.tools["ncu"] = tool.version
         written = context.scratch / "profile.ncu-rep"
         profiler = [

@@ -26,8 +26,7 @@ _CODE = re.compile(r"//-+ \.text\.(\S+)")
 def sass(context: Context, build: Evidence, captures: Sequence[Captured]) -> None:
     """`captures` are those of the build's subjects. With no GPU there are none, and only the build is listed."""
     attempt = context.attempt
-    if absent := [name for name in ("cuobjdump", "nvdisasm") if tools.find(name) is None]:
-        limit = f"{' and '.join(absent)} could not be found; {tools.INSTALL_HINT}"
+    if limit := tools.why_not("cuobjdump") or tools.why_not("nvdisasm"):
         attempt.write_json("sass.json", {"kernels": [], "omitted": 0, "limit": limit})
         return
     found = [*cubins.of_build(context, build, partial(_log, attempt)), *cubins.of_jit(context, captures)]

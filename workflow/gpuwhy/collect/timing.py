@@ -3,11 +3,10 @@
 import shutil
 import time
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
 
-from gpuwhy.collect import blocks, printed
+from gpuwhy.collect import blocks, printed, watched
 from gpuwhy.collect.context import Context, Gated
 from gpuwhy.collect.environment import THREAD_VARIABLES, environment
 from gpuwhy.collect.gate import recheck
@@ -16,7 +15,7 @@ from gpuwhy.evidence import keys
 from gpuwhy.formats.harness_json import Repetition
 from gpuwhy.statistics.design import MOST_PROCESSES, Design
 from gpuwhy.study.model import Timing
-from gpuwhy.toolchain import gpu, machine, process, tenants
+from gpuwhy.toolchain import machine, process
 
 Timed = dict[str, Any]
 Settled = Callable[[list[Timed]], bool]  # whether the processes so far are enough
@@ -31,7 +30,8 @@ def timing(context: Context, subjects: Sequence[Gated], is_settled: Settled | No
     """Write one file a block. A variant that fails its gate takes no part in later blocks."""
     study, attempt, settings = context.study, context.attempt, context.study.timing
     running = {gated.subject.variant: gated for gated in subjects if not gated.failed}
-    conditions = keys.digest(machine.sitting(study.device), attempt.about.get("receipt"), attempt.reads.sha256)
+    cards = [card.uuid for gated in subjects if study.device == "cuda" for card in machine.cards(gated.subject)]
+    conditions = keys.digest(machine.sitting(study.device), cards, attempt.about.get("receipt"), attempt.reads.sha256)
     done, stood = blocks.resumable(attempt.folder, conditions, set_aside)
     claims = attempt.about["claims"] = [
         claim for claim in attempt.about.get("claims", ()) if claim in stood or not done
@@ -84,14 +84,12 @@ def goes_on(settings: Timing, count: int, processes: list[Timed], is_settled: Se
 
 
 def _time(context: Context, gated: Gated) -> Timed:
-    study, on_gpu, start_ns = context.study, context.study.device == "cuda", time.perf_counter_ns()
-    before, throttled = (gpu.state(), gpu.throttled_ns()) if on_gpu else (None, {})
+    study, start_ns = context.study, time.perf_counter_ns()
     warmups, repeated, loads = study.timing.warmups, study.timing.repetitions, study.timing.sweep.loads_of
-    with tenants.Watch() if on_gpu else nullcontext() as watch:
+    with watched.gpus(study, gated.subject) as seen:
         run = launch(
             context, gated, "timing", warmups=warmups, repetitions=repeated, loads=loads(gated.subject.variant)
         )
-    after, now_throttled = (gpu.state(), gpu.throttled_ns()) if on_gpu else (None, {})
     fault = recheck(context, gated, run)
     shutil.rmtree(run.folder)
     figures = {}
@@ -120,9 +118,6 @@ def _time(context: Context, gated: Gated) -> Timed:
         "cpus": (report and report.cpus) or pinned_cpus(study) or process.allowed_cpus(),
         "threads": report and report.threads,
         "thread_limits": {name: env[name] for name in THREAD_VARIABLES if name in env},
-        "gpu_before": before and asdict(before),
-        "gpu_after": after and asdict(after),
-        "throttled_ns": {name: total - throttled.get(name, total) for name, total in now_throttled.items()},
-        "other_processes": watch.most if watch else 0,
+        **seen,
         "spent_ns": time.perf_counter_ns() - start_ns,
     }

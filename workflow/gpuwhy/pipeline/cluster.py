@@ -1,7 +1,6 @@
 """A run whose jobs Slurm places: what a measuring job asks for, and what it checks of the node that it gets."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 from gpuwhy.errors import GpuwhyError
@@ -10,7 +9,7 @@ from gpuwhy.evidence.record import Evidence, Reads
 from gpuwhy.pipeline.plan import Job, Plan
 from gpuwhy.pipeline.situation import Situation
 from gpuwhy.pipeline.stages import WITHOUT_GPU
-from gpuwhy.toolchain import machine, nsys
+from gpuwhy.toolchain import machine
 
 Resources = dict[str, Any]
 
@@ -51,24 +50,24 @@ def request(device: str, given: Resources) -> Resources:
 
 def allotted(plan: Plan, job: Job) -> dict[str, Any]:
     """The fingerprint of the node that a job got, if the job can run there."""
-    study, here = plan.study, machine.describe(plan.study.device)
+    study, here = plan.study, machine.describe(plan.study, plan.study.subjects)
     if study.device == "cuda" and job.stage not in WITHOUT_GPU:
-        if here.gpu is None:
+        if here["gpu"] is None:
             raise GpuwhyError(
                 f"{study.path}: the {job.stage} stage got a node with no GPU that NVML can see. "
                 f"Say where the GPUs are, as in {_EXAMPLE}"
             )
-        _check_same_model(plan, job, here.gpu.name)
-        if job.stage == "capture" and nsys.lacks_libdw():
-            raise GpuwhyError(nsys.LIBDW_HINT)
-    return asdict(here)
+        _check_same_model(plan, job, here)
+        machine.check(study, study.subjects, captures=job.stage == "capture")
+    return here
 
 
-def _check_same_model(plan: Plan, job: Job, name: str) -> None:
+def _check_same_model(plan: Plan, job: Job, here: dict[str, Any]) -> None:
     """Code that was built or tuned for one model, or a trace from it, does not explain a time on another."""
     for need in (need for need in job.needs if need.stage != "build" or need.subjects[0].build):
         earlier = Evidence(Reads(plan.results), plan.path(need)).record["machine"]["gpu"]
-        if earlier and earlier["name"] != name:
+        now = machine.narrowed(here, need.subjects)["gpu"]
+        if earlier and now and earlier["name"] != (name := now["name"]):
             raise GpuwhyError(
                 f"{plan.study.path}: the {job.stage} stage got {name}, and its {need.stage} ran on {earlier['name']}. "
                 f"Ask for one model of GPU, as in {_EXAMPLE}"

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -37,7 +37,8 @@ def collect(plan: Plan, job: Job) -> None:
 
     with (
         # On a cluster, Slurm has given this job the node.
-        nullcontext() if job.stage in WITHOUT_GPU or cluster.is_used(situation) else _turn(plan),
+        nullcontext() if job.stage in WITHOUT_GPU or cluster.is_used(situation) else _turn(plan, job),
+        gpu.on(machine.card(job.subjects[0])) if study.device == "cuda" else nullcontext(),
         scratch_folder() as scratch,
         Attempt(plan.results, plan.path(job), about, plan.scrubber(scratch=scratch)) as attempt,
     ):
@@ -54,7 +55,8 @@ def collect(plan: Plan, job: Job) -> None:
 def _fingerprints(plan: Plan, job: Job) -> dict[str, Any]:
     """A cluster's run was planned on another machine, so there each job looks for itself."""
     situation, study, on_cluster = plan.situation, plan.study, cluster.is_used(plan.situation)
-    found = {"machine": cluster.allotted(plan, job) if on_cluster else situation.machine}
+    here = cluster.allotted(plan, job) if on_cluster else situation.machine
+    found: dict[str, Any] = {"machine": machine.narrowed(here or {}, job.subjects)}
     if job.stage == "gate" and on_cluster:
         program = machine.program(study, job.subjects[0], situation.folders.of(job.subjects[0]))
         found["program"] = asdict(program) if program else None
@@ -64,19 +66,28 @@ def _fingerprints(plan: Plan, job: Job) -> dict[str, Any]:
 
 
 @contextmanager
-def _turn(plan: Plan) -> Iterator[None]:
-    """Studies on one machine take turns. A check waits only so long, and for other programs to leave the GPU too."""
+def _turn(plan: Plan, job: Job) -> Iterator[None]:
+    """Studies on one card take turns. A check waits only so long, and for other programs to leave the GPU too."""
     on_gpu, check = plan.study.device == "cuda", plan.situation.check
-    device, lock = ("GPU", turns.of_device(gpu.uuid())) if on_gpu else ("CPU", turns.of_device("cpu"))
-    most_s, start = check["wait_s"] if check else None, time.monotonic()
-    with turns.turn(
-        lock, lambda: messages.say(f"waiting: another study is measuring on this {device}"), most_s
-    ) as taken:
-        if taken and most_s is not None and on_gpu and tenants.count():
-            messages.say(f"waiting up to {most_s:g} s for other processes to leave the GPU")
-            taken = tenants.wait_for_none(most_s - (time.monotonic() - start))
-        if not taken:
-            raise NoVerdict(f"the {device} was still in use after {most_s:g} s; try again, or raise --wait")
+    running = [*job.subjects, *(map(plan.baseline, job.subjects) if job.stage == "gate" else ())]
+    cards = {card.uuid: card for subject in running if on_gpu for card in machine.cards(subject)}
+    device, deadline = "GPU" if cards else "CPU", time.monotonic() + check["wait_s"] if check else None
+
+    def left_s() -> float | None:
+        return deadline and deadline - time.monotonic()
+
+    with ExitStack() as held:
+        for name in sorted(cards) or ["cpu"]:  # all studies take their locks in one order
+            waiting = partial(messages.say, f"waiting: another study is measuring on this {device}")
+            taken = held.enter_context(turns.turn(turns.of_device(name), waiting, left_s()))
+            with gpu.on(cards.get(name)):
+                if taken and check and cards and tenants.count():
+                    messages.say(f"waiting up to {check['wait_s']:g} s for other processes to leave the GPU")
+                    taken = tenants.wait_for_none(left_s() or 0)
+            if check and not taken:
+                raise NoVerdict(
+                    f"the {device} was still in use after {check['wait_s']:g} s; try again, or raise --wait"
+                )
         yield
 
 

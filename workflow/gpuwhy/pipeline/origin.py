@@ -12,7 +12,7 @@ from gpuwhy.pipeline import cluster
 from gpuwhy.pipeline.plan import Plan
 from gpuwhy.pipeline.recording import Recording
 from gpuwhy.pipeline.situation import Situation
-from gpuwhy.toolchain import machine, nsys, tools
+from gpuwhy.toolchain import machine
 
 CHOICES = ("auto", "live", "recorded")
 _DIGEST_DIGITS = 8
@@ -25,9 +25,9 @@ def choose(base: Situation, wanted: str, needs_gpu: bool, nodes: cluster.Resourc
     if nodes is not None and wanted != "recorded":
         return _planned(base, cluster.fingerprint(study.device, nodes)), "measuring live on the cluster's nodes"
 
-    here = machine.describe(study.device)
-    if wanted != "recorded" and (here.gpu or study.device == "cpu"):
-        return _measure(base, here), f"measuring live on {here.gpu.name if here.gpu else here.cpu}"
+    here = machine.describe(study, study.subjects)
+    if wanted != "recorded" and (here["gpu"] or study.device == "cpu"):
+        return _measure(base, here), f"measuring live on {here['gpu']['name'] if here['gpu'] else here['cpu']}"
 
     if base.check:
         raise NoVerdict(f"{study.path}: a check must measure, and no GPU was found; `gpuwhy doctor` says why")
@@ -60,7 +60,7 @@ def choose(base: Situation, wanted: str, needs_gpu: bool, nodes: cluster.Resourc
     report = results / "report.html"
     earlier = f"\n{report} is of other sources or settings." if report.exists() else ""
     raise GpuwhyError(
-        f"{study.path}: a GPU is needed to measure this study: none was found, and {why_not}.\n"
+        f"{study.path}: a GPU is needed to measure this study: {machine.why_no_gpu(study)}, and {why_not}.\n"
         "Run it on a machine with an NVIDIA GPU (`gpuwhy doctor` checks one), or set `device: cpu` if it uses none."
         + earlier
     )
@@ -88,12 +88,10 @@ def _measured(results: Path) -> dict[str, str]:
     return available
 
 
-def _measure(base: Situation, here: machine.Machine) -> Plan:
-    if here.gpu:
-        tools.require("nsys", "capture a timeline")
-        if nsys.lacks_libdw():
-            raise GpuwhyError(nsys.LIBDW_HINT)
-    return _planned(base, asdict(here))
+def _measure(base: Situation, here: dict[str, Any]) -> Plan:
+    if here["gpu"]:
+        machine.check(base.study, base.study.subjects)
+    return _planned(base, here)
 
 
 def _planned(base: Situation, fingerprint: dict[str, Any]) -> Plan:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import platform
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -13,9 +14,8 @@ from platformdirs import user_cache_path
 
 from gpuwhy import files
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.toolchain import process, tools
+from gpuwhy.toolchain import fit, gpu, process, tools
 
-INSTALL_HINT = "run `gpuwhy tools install cupti`, or set CUDA_HOME to a toolkit that has it"
 _HEADERS = ("cupti_pcsampling.h", "cuda.h", "crt/host_defines.h")
 _FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-pthread", "-fvisibility=hidden", "-Wl,--exclude-libs,ALL")
 # The program may have loaded an older C++ library than the compiler's.
@@ -27,16 +27,37 @@ class Cupti:
     library: Path
     includes: tuple[Path, ...]
 
+    @property
+    def version(self) -> str:
+        """Its toolkit's. Its own file may be named for a year."""
+        texts = [path.read_text(errors="replace") for folder in self.includes if (path := folder / "cuda.h").is_file()]
+        found = re.search(r"#define CUDA_VERSION (\d+)", "".join(texts))
+        return f"{int(found[1]) // 1000}.{int(found[1]) % 1000 // 10}" if found else "0"
+
+    @property
+    def fault(self) -> str | None:
+        fault = (found := gpu.find()) and fit.fault("cupti", self.version, found)
+        return f"CUPTI {self.version} {fault}" if fault else None
+
 
 def find() -> Cupti | None:
-    """The first toolkit that has both the library and the headers."""
+    """The first that fits the GPU and its driver; where none does, one with a `fault`."""
+    return next((each for each in _copies() if not each.fault), None) or next(_copies(), None)
+
+
+def why_not() -> str | None:
+    fault = found.fault if (found := find()) else "CUPTI and its headers were not found"
+    return fault and f"{fault}; {tools.remedy('cupti')}"
+
+
+def _copies() -> Iterator[Cupti]:
+    """Each toolkit that has both the library and the headers."""
     for home in _homes():
         roots = [home / "extras/CUPTI", home, *sorted(home.glob("targets/*"))]
         libraries = [path for root in roots for path in sorted(root.glob("lib*/libcupti.so.*"))]
         includes = [next((r / "include" for r in roots if (r / "include" / name).is_file()), None) for name in _HEADERS]
         if libraries and None not in includes:
-            return Cupti(libraries[0], tuple(dict.fromkeys(filter(None, includes))))
-    return None
+            yield Cupti(libraries[0], tuple(dict.fromkeys(filter(None, includes))))
 
 
 def _homes() -> Iterator[Path]:
@@ -44,7 +65,7 @@ def _homes() -> Iterator[Path]:
     if nvcc := shutil.which("nvcc"):
         yield Path(nvcc).resolve().parent.parent
     yield from (home for entry in sys.path for home in sorted(Path(entry).glob("nvidia/cu1[0-9]"), reverse=True))
-    yield tools.prefix()
+    yield from tools.installed()
 
 
 def compiler() -> str | None:
@@ -53,8 +74,8 @@ def compiler() -> str | None:
 
 def build(source: Path) -> Path:
     """The cache's key holds the source's whole folder, and which CUPTI it is linked with."""
-    if (cupti := find()) is None:
-        raise GpuwhyError(f"CUPTI and its headers were not found; {INSTALL_HINT}")
+    if (cupti := find()) is None or cupti.fault:
+        raise GpuwhyError(str(why_not()))
     inputs = [*sorted(source.parent.glob("*.[ch]pp")), cupti.includes[0] / _HEADERS[0]]
     key = hashlib.sha256(repr((cupti, _FLAGS, [files.sha256(path) for path in inputs])).encode()).hexdigest()[:16]
     library = user_cache_path("gpuwhy") / f"{source.parent.name}-{platform.machine()}-{key}.so"

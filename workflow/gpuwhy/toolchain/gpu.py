@@ -1,12 +1,16 @@
 """What NVML says of the GPU. It is only ever read: gpuwhy changes no clock or setting."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import pynvml
+
+from gpuwhy.toolchain import visible
+from gpuwhy.toolchain.visible import Card
 
 # The reasons for a lower clock that bear on a measurement. An idle GPU's low clock does not.
 _THROTTLES = {
@@ -16,6 +20,7 @@ _THROTTLES = {
     0x40: "hardware thermal",
     0x80: "power brake",
 }
+_chosen: ContextVar[Card | None] = ContextVar("card")
 
 
 @dataclass(frozen=True)
@@ -29,11 +34,6 @@ class Gpu:
     def cuda_major(self) -> int:
         return int(self.cuda.partition(".")[0])
 
-    @property
-    def extra(self) -> str | None:
-        """gpuwhy's extra that brings the CuPy for this driver."""
-        return f"cuda{min(self.cuda_major, 13)}" if self.cuda_major >= 12 else None
-
 
 @dataclass(frozen=True)
 class State:
@@ -44,28 +44,30 @@ class State:
     other_processes: int | None
 
 
-@cache
-def _handle() -> Any:
-    """The GPU that CUDA calls device 0, or None."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+@contextmanager
+def on(card: Card | None) -> Iterator[None]:
+    """Make `card` the GPU that this module speaks of, in the place of this process's own CUDA device 0."""
+    token = _chosen.set(card)
     try:
-        pynvml.nvmlInit()
-        if visible.startswith(("GPU-", "MIG-")):
-            handle = pynvml.nvmlDeviceGetHandleByUUID(visible)
-            is_slice = visible.startswith("MIG-")
-            return pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle) if is_slice else handle
-        return pynvml.nvmlDeviceGetHandleByIndex(int(visible)) if visible.isdigit() else None
-    except pynvml.NVMLError:
-        return None
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def _card() -> Card | None:
+    try:
+        return _chosen.get()
+    except LookupError:
+        return next(iter(visible.cards(os.environ)), None)
 
 
 def find() -> Gpu | None:
-    if (handle := _handle()) is None:
+    if (card := _card()) is None:
         return None
     cuda = pynvml.nvmlSystemGetCudaDriverVersion()
-    major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+    major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(card.handle)
     return Gpu(
-        name=pynvml.nvmlDeviceGetName(handle),
+        name=visible.ask(pynvml.nvmlDeviceGetName, card.part) or pynvml.nvmlDeviceGetName(card.handle),
         driver=pynvml.nvmlSystemGetDriverVersion(),
         cuda=f"{cuda // 1000}.{cuda % 1000 // 10}",
         arch=f"sm_{major}{minor}",
@@ -73,17 +75,12 @@ def find() -> Gpu | None:
 
 
 def _ask(query: Callable[..., Any], *arguments: int) -> Any:
-    try:
-        return None if (handle := _handle()) is None else query(handle, *arguments)
-    except pynvml.NVMLError:
-        return None
+    return visible.ask(query, card.handle, *arguments) if (card := _card()) else None
 
 
-def count() -> int:
-    """How many GPUs a program can see. Call it once one is found."""
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return len([name for name in visible.split(",") if name.strip()])
-    return int(_ask(lambda _: pynvml.nvmlDeviceGetCount()) or 1)
+def _processes() -> Any:
+    """Of a MIG slice, only its own."""
+    return visible.ask(pynvml.nvmlDeviceGetComputeRunningProcesses, card.part) if (card := _card()) else None
 
 
 def unanswered() -> list[str]:
@@ -91,17 +88,17 @@ def unanswered() -> list[str]:
     answers = {
         "its clocks": _ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
         "throttling": _ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons),
-        "other processes": _ask(pynvml.nvmlDeviceGetComputeRunningProcesses),
+        "other processes": _processes(),
     }
     return [name for name, answer in answers.items() if answer is None]
 
 
 def uuid() -> str:
-    return str(_ask(pynvml.nvmlDeviceGetUUID) or "GPU")
+    return card.uuid if (card := _card()) else "GPU"
 
 
 def processes() -> list[int]:
-    return [process.pid for process in _ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or ()]
+    return [process.pid for process in _processes() or ()]
 
 
 def busy_percent() -> int:
@@ -111,10 +108,10 @@ def busy_percent() -> int:
 
 def state() -> State | None:
     """The clocks now. Call it when no process of ours is on the GPU, so that any process found is another's."""
-    if _handle() is None:
+    if _card() is None:
         return None
     reasons = _ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons) or 0
-    tenants = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses)
+    tenants = _processes()
     return State(
         sm_mhz=_ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
         memory_mhz=_ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM),
@@ -128,9 +125,6 @@ def throttled_ns() -> dict[str, int]:
     """The GPU's running totals of throttled time. Their growth shows throttling that a reading between runs misses."""
     totals = {}
     for name, policy in (("power cap", pynvml.NVML_PERF_POLICY_POWER), ("thermal", pynvml.NVML_PERF_POLICY_THERMAL)):
-        try:
-            if (handle := _handle()) is not None:
-                totals[name] = int(pynvml.nvmlDeviceGetViolationStatus(handle, policy).violationTime)
-        except pynvml.NVMLError:
-            continue
+        if status := _ask(pynvml.nvmlDeviceGetViolationStatus, policy):
+            totals[name] = int(status.violationTime)
     return totals

@@ -1,28 +1,24 @@
 """The fingerprint of a machine and of the program that runs on it. Neither holds a name or a path of the machine."""
 
 import os
+import re
 import shutil
 import sys
 import time
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from gpuwhy import files
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.study.model import Study, Subject
-from gpuwhy.toolchain import gpu, node, python, tools
+from gpuwhy.toolchain import gpu, node, nsys, python, tools, visible
 
 # A sweep has many subjects with one program.
 _sha256, _with_editable = cache(files.sha256), cache(python.with_editable)
-
-
-@dataclass(frozen=True)
-class Machine:
-    cpu: str
-    system: str
-    gpu: gpu.Gpu | None
-    tools: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -34,9 +30,81 @@ class Program:
     packages_sha256: str | None
 
 
-def describe(device: str) -> Machine:
-    found = gpu.find() if device == "cuda" else None
-    return Machine(node.here().cpu, node.here().system, found, tools.versions() if found else {})
+def variables(subject: Subject) -> dict[str, str]:
+    """Its variables, as far as they choose a card. A command may set some itself, with `env`."""
+    command = subject.server.start if subject.server else subject.command
+    words = command[1:] if command and Path(command[0]).name == "env" else ()
+    return {**os.environ, **subject.env, **dict(word.split("=", 1) for word in takewhile(lambda w: "=" in w, words))}
+
+
+def card(subject: Subject) -> visible.Card | None:
+    """Its CUDA device 0."""
+    return next(iter(visible.cards(variables(subject))), None)
+
+
+def cards(subject: Subject) -> list[visible.Card]:
+    """Those that were set aside for it: all that CUDA_VISIBLE_DEVICES lists, or else its device 0."""
+    env = variables(subject)
+    return visible.cards(env)[: None if visible.DEVICES in env else 1]
+
+
+def describe(study: Study, subjects: Sequence[Subject]) -> dict[str, Any]:
+    """Where the subjects get unlike GPUs, `gpus` has each one's, and `gpu` names them all."""
+    found: dict[str, dict[str, str] | None] = {}
+    versions: dict[gpu.Gpu, dict[str, str]] = {}
+    for subject in subjects if study.device == "cuda" else ():
+        with gpu.on(card(subject)):
+            if (its := gpu.find()) and its not in versions:
+                versions[its] = tools.versions()
+        found[subject.label] = asdict(its) if its else None
+    whole = {"cpu": node.here().cpu, "system": node.here().system, "tools": _joined(versions.values())}
+    return whole | _gpus(found)
+
+
+def narrowed(machine: Mapping[str, Any], subjects: Sequence[Subject]) -> dict[str, Any]:
+    """A study's machine, as some of its subjects have it."""
+    rest = {name: value for name, value in machine.items() if name != "gpus"}
+    return rest | (_gpus({each.label: machine["gpus"][each.label] for each in subjects}) if "gpus" in machine else {})
+
+
+def _gpus(found: Mapping[str, dict[str, str] | None]) -> dict[str, Any]:
+    together = _joined(filter(None, found.values())) or None
+    return {"gpu": together, **({"gpus": dict(found)} if any(each != together for each in found.values()) else {})}
+
+
+def _joined(each: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    values: dict[str, dict[str, None]] = {}
+    for name, value in (item for one in each for item in one.items()):
+        values.setdefault(name, {})[value] = None
+    return {name: " and ".join(distinct) for name, distinct in values.items()}
+
+
+def why_no_gpu(study: Study) -> str:
+    return visible.why_none(variables(study.subjects[0])) or "none was found"
+
+
+def check(study: Study, subjects: Sequence[Subject], captures: bool = True) -> None:
+    """Refuse before anything is measured, where a subject can't have its card, its build or its timeline."""
+    archs: dict[str, str] = {}
+    checked = set()
+    for subject in subjects:
+        where, env = f'{study.path}: variant "{subject.variant}"', variables(subject)
+        with gpu.on(card(subject)):
+            if (found := gpu.find()) is None:
+                # An empty value, or -1, is how a variant is kept off the GPU on purpose.
+                if re.match(r"\s*(\d|GPU-|MIG-)", env.get(visible.DEVICES, "")):
+                    raise GpuwhyError(f"{where} gets no GPU: {visible.why_none(env)}")
+                continue
+            if captures and subject.captured and found not in checked:
+                checked.add(found)
+                if why := nsys.why_not(study.capture.options):
+                    raise GpuwhyError(f"{where} can't have its timeline captured: {why}")
+        build = subject.build
+        if build and not (build.command or build.arch) and archs.setdefault(repr(build), found.arch) != found.arch:
+            raise GpuwhyError(
+                f"{where} shares its build with a variant on another kind of GPU; "
+                f"give it `build: {{arch: {found.arch}}}`"
+            )
 
 
 def sitting(device: str) -> str:

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from contextvars import copy_context
 from typing import Self
 
 from gpuwhy.toolchain import gpu, keeper
@@ -36,21 +37,26 @@ def wait_for_none(most_s: float) -> bool:
 class Watch:
     """While its `with` block runs, `most` is the largest number of others that were on the GPU at once."""
 
-    def __init__(self) -> None:
-        self.most = 0
+    def __init__(self, waits: bool = True) -> None:
+        """Unless it `waits` for the GPU's use to fade, it misses a tenant that NVML does not list."""
+        self.most, self._waits = 0, waits
         self._ours: set[int] = set()
         self._listed: set[int] = set()
         self._ended = threading.Event()
-        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread = threading.Thread(target=copy_context().run, args=[self._watch], daemon=True)
 
     def __enter__(self) -> Self:
-        self.most = count()
+        self.most = count() if self._waits else len(gpu.processes())
         self._thread.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._ended.set()
         self._thread.join()
+
+    @property
+    def saw_ours(self) -> bool:
+        return bool(self._listed & self._ours)
 
     def _watch(self) -> None:
         while not self._ended.wait(_WATCH_S):

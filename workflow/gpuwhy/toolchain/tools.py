@@ -1,4 +1,4 @@
-"""Find NVIDIA's tools. Those already on the machine come before those that gpuwhy installed."""
+"""Find NVIDIA's tools. Those already on the machine come before those that gpuwhy installed, if they fit."""
 
 import os
 import platform
@@ -12,10 +12,11 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.toolchain import process
+from gpuwhy.toolchain import fit, gpu, process
 
 NAMES = ("nsys", "ncu", "nvcc", "cuobjdump", "nvdisasm")
 INSTALL_HINT = "run `gpuwhy tools install`"
+_USUAL = Path("/usr/local")
 _VERSION = re.compile(r"(?:[Vv]ersion |, V)(\d+(?:\.\d+)+)")
 
 
@@ -25,34 +26,71 @@ class Tool:
     path: Path
     version: str
 
+    @property
+    def fault(self) -> str | None:
+        """Why it can't work with the GPU or its driver."""
+        fault = fit.fault(self.name, self.version, gpu.find())
+        return fault and f"{self.name} {self.version} {fault}"
+
 
 def prefix() -> Path:
     """Where `gpuwhy tools install` puts things."""
     return Path(os.environ.get("GPUWHY_TOOLS") or user_data_path("gpuwhy") / "tools")
 
 
+def installed() -> list[Path]:
+    """Each release has a folder of its own, since machines with unlike GPUs may share a home."""
+    return [prefix(), *_newest_first(prefix(), "cuda-1*")]
+
+
 @cache
 def find(name: str) -> Tool | None:
-    """The first copy of a tool that runs."""
-    for path in _candidates(name):
-        if path.is_file() and os.access(path, os.X_OK):
-            try:
-                answer = process.run([str(path), "--version"], timeout_s=30)
-            except GpuwhyError:
-                continue
-            if answer.status == 0 and (version := _VERSION.search(answer.text)):
-                return Tool(name, path, version[1])
-    return None
+    """The first copy of a tool that runs. That is enough for reading a file."""
+    return next(_copies(name), None)
+
+
+def for_gpu(name: str) -> Tool | None:
+    """The first copy that fits the GPU and its driver; where none does, one with a `fault`."""
+    return next((tool for tool in _copies(name) if not tool.fault), None) or next(_copies(name), None)
 
 
 def require(name: str, purpose: str) -> Tool:
-    if tool := find(name):
+    """The copy that suits the GPU best, though it may not fit."""
+    if tool := for_gpu(name):
         return tool
-    raise GpuwhyError(f"{name} is needed to {purpose}, and was not found; {INSTALL_HINT}, or put it on PATH")
+    raise GpuwhyError(f"{name} is needed to {purpose}, and was not found; {remedy(name)}")
+
+
+def why_not(name: str) -> str | None:
+    """Why the tool can't be used with the GPU, and the remedy."""
+    fault = tool.fault if (tool := for_gpu(name)) else f"{name} was not found"
+    return fault and f"{fault}; {remedy(name)}"
+
+
+def remedy(name: str) -> str:
+    found = gpu.find()
+    if found and fit.release(name, found) is None:
+        return fit.otherwise(name, found)
+    return f"run `gpuwhy tools install {name}`" if name in ("nvcc", "cupti") else INSTALL_HINT
 
 
 def versions() -> dict[str, str]:
-    return {name: tool.version for name in NAMES if (tool := find(name))}
+    return {name: tool.version for name in NAMES if (tool := for_gpu(name))}
+
+
+def _copies(name: str) -> Iterator[Tool]:
+    for path in _candidates(name):
+        if path.is_file() and os.access(path, os.X_OK) and (version := _version(path)):
+            yield Tool(name, path, version)
+
+
+@cache
+def _version(path: Path) -> str | None:
+    try:
+        answer = process.run([str(path), "--version"], timeout_s=30)
+    except GpuwhyError:
+        return None
+    return version[1] if answer.status == 0 and (version := _VERSION.search(answer.text)) else None
 
 
 def nsight_compute_homes() -> Iterator[Path]:
@@ -61,13 +99,13 @@ def nsight_compute_homes() -> Iterator[Path]:
         yield Path(found).resolve().parent
         yield from _newest_first(Path(found).parent.parent, "nsight-compute*")
     yield from _newest_first(Path("/opt/nvidia/nsight-compute"), "*")
-    for folder in (*cuda_homes(), prefix()):
+    for folder in (*cuda_homes(), *installed()):
         yield from _newest_first(folder, "nsight-compute*")
 
 
 def cuda_homes() -> list[Path]:
     named = [os.environ.get(variable) for variable in ("CUDA_HOME", "CUDA_PATH")]
-    return [Path(home) for home in (*named, "/usr/local/cuda") if home]
+    return [Path(home) for home in (*named, _USUAL / "cuda", *_newest_first(_USUAL, "cuda-1*")) if home]
 
 
 def _newest_first(folder: Path, pattern: str) -> list[Path]:
@@ -75,8 +113,7 @@ def _newest_first(folder: Path, pattern: str) -> list[Path]:
 
 
 def _candidates(name: str) -> Iterator[Path]:
-    if found := shutil.which(name):
-        yield Path(found)
+    yield from (Path(folder, name).absolute() for folder in os.get_exec_path())
     yield from (home / "bin" / name for home in cuda_homes())
     if name == "nsys":
         yield from _newest_first(Path("/opt/nvidia"), "nsight-systems*/*/bin/nsys")
@@ -85,4 +122,4 @@ def _candidates(name: str) -> Iterator[Path]:
             yield from home.glob(f"host/{target}/nsys")
     if name == "ncu":
         yield from (home / "ncu" for home in nsight_compute_homes())
-    yield prefix() / "bin" / name
+    yield from (home / "bin" / name for home in installed())

@@ -3,11 +3,12 @@
 docs/support.md says the same, for a reader who has no such machine yet.
 """
 
+import os
 import platform
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpuwhy.toolchain import gpu
+from gpuwhy.toolchain import gpu, visible
 
 TESTED_CUDA, TESTED_GPU, TESTED_PROCESSOR = 13, "H100", "x86_64"
 
@@ -48,20 +49,15 @@ def of_machine(found: gpu.Gpu | None) -> Iterator[Untested]:
 
 def _of_gpu(found: gpu.Gpu) -> Iterator[Untested]:
     if found.cuda_major != TESTED_CUDA:
-        fetched = f"the nvcc and CUPTI that `gpuwhy tools install` fetches are for CUDA {TESTED_CUDA}"
-        if found.cuda_major > TESTED_CUDA:
-            yield Untested(f"CUDA {found.cuda_major}", f"{fetched}, as are its profilers", "put newer ones on PATH")
-        else:
-            extra = f"the `{found.extra}` extra for CuPy and NVRTC, and " if found.extra else ""
-            yield Untested(
-                f"CUDA {found.cuda_major}",
-                f"{fetched}, so they are unavailable with this driver",
-                f"use {extra}a CUDA {found.cuda_major} toolkit in $CUDA_HOME; or update the driver",
-            )
-    if (count := gpu.count()) > 1:
+        yield Untested(
+            f"CUDA {found.cuda_major}",
+            "the tools for this driver are chosen by NVIDIA's release notes, and have not run on a GPU under gpuwhy",
+            "if one fails, put the toolkit that came with the driver first on PATH",
+        )
+    if (count := len(visible.cards(os.environ))) > 1:
         yield Untested(
             f"{count} GPUs",
-            "only the first is timed with events, locked and watched for tenants; a collective is never profiled",
+            "only the first is timed with events; a collective is never profiled",
             "choose one by its UUID in CUDA_VISIBLE_DEVICES (`nvidia-smi -L` lists them)",
         )
     if TESTED_GPU not in found.name:
