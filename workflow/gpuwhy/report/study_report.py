@@ -221,7 +221,8 @@ def _gates(subjects: Sequence[Facts]) -> Iterator[Block]:
 
 def _provenance(subjects: Sequence[Facts]) -> Iterator[Block]:
     records = [item.record for facts in subjects for item in facts.evidence if "machine" in item.record]
-    machines = [record["machine"] for record in records]
+    # A job that ran on unlike GPUs has their names together. Each gate has its own.
+    machines = [record["machine"] for record in records if "gpus" not in record["machine"]]
     processes = [timed for facts in subjects for timed in facts.processes]
     states = [timed["gpu_after"] for timed in processes if timed["gpu_after"]]
     builds = [item.json("build.json") for facts in subjects for item in facts.of_stage("build")]
