@@ -45,6 +45,10 @@ SPELLINGS = {
         "void thrust::core::_kernel_agent<thrust::__parallel_for::ParallelForAgent<thrust::for_each_f<"
         "thrust::device_ptr<float>, thrust::detail::wrapped_function<saxpy_functor, void> >, long>, long>(long)"
     ],
+    "_scatter_gather_elementwise_kernel<gather>": [
+        "void _scatter_gather_elementwise_kernel<128, _cuda_scatter_gather_internal_kernel<(bool)0, float>::"
+        "operator ()<TensorAssign>(long)::[lambda(int) (instance 1)]>(int, T3)"
+    ],
     "fusion.12": ["fusion.12"],
     "[CUDA memset]": ["[CUDA memset]"],
 }

@@ -1,8 +1,8 @@
 """The names of kernels and CUDA calls.
 
 A kernel goes by its function's name. Where that function only launches a functor, a lambda or a class, its name
-says which: `vectorized_elementwise_kernel<add>`. Instances that differ only in sizes or number types share a name.
-The same kernel gets the same name from the spellings of nsys, ncu and c++filt.
+says which: `vectorized_elementwise_kernel<add>`. Instances that differ only in sizes, flags or number types share a
+name. The same kernel gets the same name from the spellings of nsys, ncu and c++filt.
 """
 
 import re
@@ -34,12 +34,14 @@ _PLUMBING = re.compile(
     | (a|b)?(unary|binary)functor | reduceop | gpu_\w*kernel\w* | .*_internal_kernel | enable_\w+ | wrapped_function
     | .*(traits|polic(y|ies)|params?|config|type|layout|shape|metadata|state|calculator|iterator|accessor|agent)\d*
     | .*(ptr|ref|batched|scaling|outcast|withcast|generatorimpl|arguments|sequence|constant|dtype|enum)
-    | (agent|policy|tensoriterator|cublas)\w* | cuda | parallel(for|reduce|scan) | for_each_f | scalar | tensor
+    | (agent|policy|tensoriterator|cublas)\w* | cuda | parallel(for|reduce|scan) | scalar | tensor | float\d_e\w+
+    | for_each_f | (unary|binary)_transform_f | .*_tag | always_true_predicate | op_wrapper
     """
 )
 _FILLER = re.compile(r"(?:^|_)(?:kernel|cuda|impl|functor)(?=_|$|#)|CUDA|Kernel|Impl|Functor|Ops$")
 _SAYS_NOTHING = {"kernel", "Kernel", "globalKernel", "run", "launch", "entry"}
 _CUTLASS = ("Kernel", "Kernel2", "device_kernel")
+_GATHER = re.compile(r"_scatter_gather_internal_kernel (false|0)\b")  # only this flag tells it from a scatter
 _TENSILE = re.compile(r"(Cijk_A[a-z]+_B[a-z]+_[^_]+)(?:_\w+?)??(_MT\d+x\d+x\d+)_")
 
 
@@ -73,6 +75,8 @@ def kernel_name(name: str) -> str:
     functors = _functors(arguments, numbered="at::" not in name and "TensorIterator" not in name)
     if functors and function in _CUTLASS and "cutlass" in name:
         return functors[0] if functors[0].startswith("cutlass") else f"cutlass_{functors[0]}_{_digest(arguments)}"
+    if _GATHER.search(" ".join(arguments)):
+        functors = ["gather"]
     if function in _SAYS_NOTHING:
         function = "::".join([*[scope for scope in scopes if scope not in ("impl", "detail")][-1:], function])
     shown = [_FILLER.sub("", functor).strip("_") or functor for functor in functors[:_MOST_FUNCTORS]]
