@@ -138,3 +138,24 @@ def test_samples_never_go_into_a_folder_of_the_users_own_slices(project):
     project.write("scans/slices/0001.json", "precious")
     project.write("scans/cubins/mine.cubin", "precious")
     assert "holds other things" in project.gpuwhy("sample", "-o", "scans", "--", "true", status=2).stderr
+
+
+def test_each_variant_runs_all_of_its_own_build_and_the_users_build_is_kept(project):
+    # Like most build tools, it makes nothing again that is there.
+    project.write("build.sh", "[ -e k.o ] || echo $1 >k.o; cat k.o >lib/libk.so.1; echo built $1 >app")
+    for name in ("app", "lib/vendor.so", "vendor.o"):
+        project.write(name, f"my {name}")
+    study = """\
+device: cpu
+build: {command: [sh, build.sh, "{n}"], outputs: [app]}
+command: [sh, -c, 'echo built $(cat lib/libk.so.1) | cmp - ./app && grep -x {n} lib/libk.so.1']
+variants: {a: {params: {n: 1}}, b: {params: {n: 2}}}
+timing: {processes: 2}
+"""
+    project.measure(study, "build")
+    project.write("app", "my second build")
+    project.measure(study, "timing")
+    blocks = project.evidence("timing/*/*/block-*.json")
+    assert [timed["fault"] for block in blocks for timed in block["processes"]] == [None] * 4
+    assert moved(project.results) == {"replaced-1/app": "my app", "replaced-2/app": "my second build"}
+    assert (project.folder / "vendor.o").exists()

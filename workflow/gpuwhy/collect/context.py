@@ -15,6 +15,8 @@ from gpuwhy.study.folders import TREES, Folders
 from gpuwhy.study.model import Argv, Study, Subject
 from gpuwhy.toolchain import machine, turns
 
+UNLISTED = "unlisted/"  # in a build's evidence: the libraries and programs that it wrote besides its `outputs`
+
 
 @dataclass(frozen=True)
 class Built:
@@ -59,8 +61,10 @@ class Context:
     def restore_outputs(self, built: Built) -> None:
         """Put this subject's build back where its build command left it, for a script that finds it there."""
         build = built.subject.build
-        for name in build.outputs if build else ():
-            path, kept = self.folder(built.subject) / name, self.build_folder(built) / Path(name).name
+        places = {name: f"bin/{Path(name).name}" for name in (build.outputs if build else ())}
+        places |= {name.removeprefix(UNLISTED): name for name in built.build.names if name.startswith(UNLISTED)}
+        for name, place in places.items():
+            path, kept = self.folder(built.subject) / name, built.build.path(place)
             with turns.turn(self.attempt.results / ".outputs.lock", lambda: None):  # a cluster's jobs share the file
                 if not user_files.same(path, kept):
                     path.parent.mkdir(parents=True, exist_ok=True)

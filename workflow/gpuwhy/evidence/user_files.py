@@ -10,7 +10,7 @@ import itertools
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -59,7 +59,7 @@ def discard(folder: Path, made: Mapping[str, str], results: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _note(path: Path) -> Path:
+def _note_of(path: Path) -> Path:
     name = os.fsencode(path.parent.resolve() / path.name)
     return user_cache_path("gpuwhy") / "written" / hashlib.sha256(name).hexdigest()[:32]
 
@@ -69,10 +69,18 @@ def _state(path: Path) -> str:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"
 
 
-def _is_own(path: Path) -> bool:
+def is_own(path: Path) -> bool:
     with suppress(OSError):
-        return _state(path) == _NOTES.get(note := _note(path)) or _state(path) == note.read_text(errors="replace")
+        return _state(path) == _NOTES.get(place := _note_of(path)) or _state(path) == place.read_text(errors="replace")
     return False
+
+
+def note(paths: Iterable[Path]) -> None:
+    """These files are as gpuwhy, or a program that it ran, has just written them."""
+    for path in paths:
+        with suppress(OSError):
+            _NOTES[place := _note_of(path)] = _state(path)
+            files.write_text(place, _NOTES[place])
 
 
 @contextmanager
@@ -80,14 +88,11 @@ def taking(paths: Sequence[Path], into: Path, base: Path) -> Iterator[dict[Path,
     """The block may write or delete these files, and what it leaves there is gpuwhy's. Yields where any were moved."""
     # A folder or a device is never removed.
     there = [path for path in dict.fromkeys(paths) if path.is_file() or (path.is_symlink() and not path.exists())]
-    moved = {path: move_aside(path, into, base) for path in there if os.path.lexists(path) and not _is_own(path)}
+    moved = {path: move_aside(path, into, base) for path in there if os.path.lexists(path) and not is_own(path)}
     try:
         yield moved
     finally:
-        for path in paths:
-            with suppress(OSError):
-                _NOTES[note := _note(path)] = _state(path)
-                files.write_text(note, _NOTES[note])
+        note(paths)
 
 
 @contextmanager

@@ -87,7 +87,7 @@ def plan_study(
     nodes = cluster.measuring(config.get("measuring"))
     with scratch_folder() if dry else nullcontext() as scratch:
         situation = replace(
-            Situation.of(study, read.text, Path(results) / study.name, scratch and str(scratch)),
+            Situation.of(study, read.text, Path(results) / study.name, str(scratch) if scratch else None),
             check=config.get("check"),
         )
         return origin.choose(situation, wanted, needs_gpu, nodes if on_cluster else None)
