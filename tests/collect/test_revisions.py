@@ -178,3 +178,11 @@ def test_each_environment_runs_its_own_packages_and_an_upgrade_is_measured_again
     for command in ("new/bin/python w.py", "./run.py"):
         with pytest.raises(GpuwhyError, match="not from its `venv`"):
             project.measure(f"{HEAD}command: {command}\nvariants: {{a: {{venv: old env}}}}")
+
+
+@pytest.mark.parametrize("command", ["python3 -I run.py", "[sh, -c, 'python3.11 -u -sE run.py']"])
+def test_a_python_that_would_import_the_installed_package_at_every_revision_is_refused(tmp_path, command):
+    project = repository(tmp_path, "bench/run.py", "print('cost COST')", **{"pyproject.toml": ""})
+    with pytest.raises(GpuwhyError, match="leave out -I and -E"):
+        project.measure(f"{HEAD}command: {command}\n{TWO}", "gate")
+    project.measure(f"{HEAD}command: python3 -S run.py -I\n{TWO}", "gate")

@@ -76,9 +76,7 @@ def test_only_the_users_files_among_the_results_are_moved(project):
     edited = (project.results / "report.md").read_text()
     project.measure(f"{ECHO}question: Why?\n", "manifest")
     last_good.drop(project.results)
-    assert sorted(moved(project.results).values()) == sorted(
-        [*names, "last-good/notes", "notes", "more", edited, edited]  # the report, and its link in last-good
-    )
+    assert sorted(moved(project.results).values()) == sorted([*names, "last-good/notes", "notes", "more", edited])
     assert not attempt.parent.exists() and not (project.results / "last-good").exists()
 
 
@@ -143,12 +141,13 @@ def test_samples_never_go_into_a_folder_of_the_users_own_slices(project):
 def test_each_variant_runs_all_of_its_own_build_and_the_users_build_is_kept(project):
     # Like most build tools, it makes nothing again that is there.
     project.write("build.sh", "[ -e k.o ] || echo $1 >k.o; cat k.o >lib/libk.so.1; echo built $1 >app")
+    project.write("run.sh", 'grep -x "built $1" app && grep -x $1 lib/libk.so.1')
     for name in ("app", "lib/vendor.so", "vendor.o"):
         project.write(name, f"my {name}")
     study = """\
 device: cpu
 build: {command: [sh, build.sh, "{n}"], outputs: [app]}
-command: [sh, -c, 'echo built $(cat lib/libk.so.1) | cmp - ./app && grep -x {n} lib/libk.so.1']
+command: [sh, run.sh, "{n}"]
 variants: {a: {params: {n: 1}}, b: {params: {n: 2}}}
 timing: {processes: 2}
 """
@@ -159,3 +158,6 @@ timing: {processes: 2}
     assert [timed["fault"] for block in blocks for timed in block["processes"]] == [None] * 4
     assert moved(project.results) == {"replaced-1/app": "my app", "replaced-2/app": "my second build"}
     assert (project.folder / "vendor.o").exists()
+    attempts = project.attempts()
+    project.measure(study, "timing")
+    assert project.attempts() == attempts

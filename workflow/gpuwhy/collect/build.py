@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuwhy import bundled
 from gpuwhy.collect import environment
+from gpuwhy.collect.build_folder import building
 from gpuwhy.collect.context import Context
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.study.model import Build, Subject
@@ -49,21 +50,14 @@ def _run(context: Context, subject: Subject, argv: list[str], env: dict[str, str
 
 
 def _run_command(context: Context, subject: Subject, settings: Build) -> None:
-    # What another variant's build left would look up to date, whatever the flags are now. B makes make remake it all.
     outputs = [context.folder(subject) / name for name in settings.outputs]
-    kept = {output: context.attempt.private(f"replaced/{output.name}") for output in outputs if output.is_file()}
-    for output, place in kept.items():
-        shutil.move(output, place)
-    try:
+    with building(context, context.folder(subject), outputs):
         argv = [machine.installed(context.study, subject, settings.command[0]), *settings.command[1:]]
+        # B makes make remake it all, since the flags may differ from the last variant's.
         env = {"MAKEFLAGS": "B", "GPUWHY_INCLUDE": str(HARNESS_INCLUDE), **environment.own(context, subject)}
         _run(context, subject, argv, env)
         if lacking := next((output.name for output in outputs if not output.is_file()), None):
             raise GpuwhyError(f"{context.study.path}: the build command did not write {lacking}; check `outputs`")
-    finally:
-        for output, place in kept.items():
-            if not output.exists():
-                shutil.copy2(place, output)
     for output in outputs:
         shutil.copy(output, context.attempt.private(f"bin/{output.name}"))
 

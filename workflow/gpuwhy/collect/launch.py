@@ -82,7 +82,7 @@ def launch(
         protocol.WARMUPS: str(warmups),
         protocol.REPETITIONS: str(repetitions),
         **({protocol.LOADS: json.dumps(list(loads))} if loads else {}),
-        protocol.PARAMS: json.dumps(subject.params),
+        protocol.PARAMS: json.dumps(subject.written["params"]),
         protocol.BUILD: str(context.build_folder(built)),
         protocol.DEVICE: study.device,
         protocol.REPORT: str(report),
