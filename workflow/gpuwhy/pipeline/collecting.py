@@ -6,16 +6,19 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from gpuwhy import files
+from gpuwhy.collect import observing
 from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.errors import GpuwhyError, NoVerdict
-from gpuwhy.evidence import keys, record
-from gpuwhy.evidence.attempt import Attempt
-from gpuwhy.pipeline import cluster, messages, resuming, revisions
+from gpuwhy.evidence import checksums, keys, record
+from gpuwhy.evidence.attempt import Attempt, source_path
+from gpuwhy.evidence.dependencies import Dependencies
+from gpuwhy.pipeline import cluster, editions, messages, resuming, revisions
 from gpuwhy.pipeline.plan import Job, Plan
-from gpuwhy.pipeline.situation import WRITTEN
+from gpuwhy.pipeline.situation import OVERWRITTEN, WRITTEN
 from gpuwhy.pipeline.stages import WITHOUT_GPU
 from gpuwhy.scratch import scratch_folder
 from gpuwhy.study import sources
@@ -24,6 +27,14 @@ from gpuwhy.toolchain import gpu, machine, tenants, turns
 
 
 def collect(plan: Plan, job: Job) -> None:
+    try:
+        _collect(plan, job, closely=True)
+    except observing.Hindered:
+        _collect(plan, job, closely=False)
+    checksums.of(plan.results).save()
+
+
+def _collect(plan: Plan, job: Job, *, closely: bool) -> None:
     situation, study = plan.situation, plan.study
     needs_gpu = study.device == "cuda" and job.stage not in WITHOUT_GPU
     if situation.machine is None or (needs_gpu and not situation.machine["gpu"]):
@@ -34,6 +45,8 @@ def collect(plan: Plan, job: Job) -> None:
     if job.stage == "gate":
         about |= revisions.about(job.subjects[0], situation.folders, [*job.sources, *job.needs[0].sources])
     used = sorted({name for subject in job.subjects for name in plan.job(_keeper(job), subject).sources})
+    ran_before = [need for need in plan.with_needs(job.needs) if need.stage == "gate" and job.stage != "sass"]
+    gates = [found for need in ran_before if (found := _dependencies(plan, need))]
 
     with (
         # On a cluster, Slurm has given this job the node.
@@ -42,14 +55,24 @@ def collect(plan: Plan, job: Job) -> None:
         scratch_folder() as scratch,
         Attempt(plan.results, plan.path(job), about, plan.scrubber(scratch=scratch)) as attempt,
     ):
-        _check_unchanged(plan, used)
+        _check_unchanged(plan, used, gates)
         attempt.keep_sources(
-            record.LIVE, situation.folders.source, [(name, situation.checksums[name]) for name in job.sources]
+            record.LIVE, partial(_source, plan), [(name, situation.checksums[name]) for name in job.sources]
         )
         before = _named_files(plan, job)
-        _run_stage(plan, job, Context(study, attempt, scratch, situation.folders))
+        context = Context(study, attempt, scratch, situation.folders)
+        if editions.is_observed(job):
+            subjects = [*job.subjects, *(map(plan.baseline, job.subjects) if job.stage == "gate" else ())]
+            edition = situation.editions.get(job.name, "")
+            with observing.observed(context, subjects, situation.variables, edition, closely=closely) as written:
+                _run_stage(plan, job, context)
+            _note_overwritten(plan, written.intersection(used))
+        else:
+            _run_stage(plan, job, context)
+        if job.stage == "timing":
+            observing.note_left(context, gates)
         _note_written(plan, job, before, _named_files(plan, job))
-        _check_unchanged(plan, used)
+        _check_unchanged(plan, used, gates)
 
 
 def _fingerprints(plan: Plan, job: Job) -> dict[str, Any]:
@@ -145,15 +168,38 @@ def _run_stage(plan: Plan, job: Job, context: Context) -> None:
             sass.sass(context, built(subject).build, captures)
 
 
-def _check_unchanged(plan: Plan, names: list[str]) -> None:
-    """Evidence is filed under its sources' checksums, so it must be of those very bytes."""
-    for name in names:
-        path = plan.situation.folders.source(name)
-        if not path.is_file() or files.sha256(path) != plan.situation.checksums[name]:
-            raise GpuwhyError(
-                f"{path} changed while the study ran. If you edited it, run the study again. "
-                "If the program writes it, list it under `outputs:` in the study file."
-            )
+def _dependencies(plan: Plan, job: Job) -> Dependencies | None:
+    return Dependencies.of(plan.path(job).parent / (record.named_by(plan.path(job)) or ""))
+
+
+def _check_unchanged(plan: Plan, names: list[str], gates: list[Dependencies]) -> None:
+    """Evidence is filed under its sources' checksums, and rests on its gates, so it must be of those very bytes."""
+    now, held = editions.present(plan), files.read_mapping(plan.results / OVERWRITTEN)
+    edited = [plan.situation.folders.source(name) for name in names if name not in held and _differs(plan, name)]
+    if edited := edited or [plan.study.folder / name for gate in gates for name in now.edited(gate)]:
+        raise GpuwhyError(
+            f"{edited[0]} changed while the study ran. If you edited it, run the study again. "
+            "If the program writes it, list it under `outputs:` in the study file."
+        )
+
+
+def _differs(plan: Plan, name: str) -> bool:
+    path = plan.situation.folders.source(name)
+    return not path.is_file() or checksums.of(plan.results).sha256(path) != plan.situation.checksums[name]
+
+
+def _source(plan: Plan, name: str) -> Path:
+    """Once the program has overwritten a source, the copy in the results is the one that keys hold."""
+    kept = plan.results / source_path(record.LIVE, name, plan.situation.checksums[name])
+    return kept if kept.is_file() and _differs(plan, name) else plan.situation.folders.source(name)
+
+
+def _note_overwritten(plan: Plan, written: set[str]) -> None:
+    """As with `--out model.pt`, where the user has run the program before. From now on its checksum stays."""
+    if names := [name for name in written if not observing.is_code(name) and _differs(plan, name)]:
+        with turns.turn((plan.results / WRITTEN).with_suffix(".lock"), lambda: None):
+            held = {name: plan.situation.checksums[name] for name in names}
+            files.write_json(plan.results / OVERWRITTEN, held | files.read_mapping(plan.results / OVERWRITTEN))
 
 
 def _named_files(plan: Plan, job: Job) -> dict[str, int | None]:

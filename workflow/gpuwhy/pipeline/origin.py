@@ -8,7 +8,7 @@ from gpuwhy import bundled, files
 from gpuwhy.audit import crate
 from gpuwhy.errors import GpuwhyError, NoVerdict
 from gpuwhy.evidence import record
-from gpuwhy.pipeline import cluster
+from gpuwhy.pipeline import cluster, editions
 from gpuwhy.pipeline.plan import Plan
 from gpuwhy.pipeline.recording import Recording
 from gpuwhy.pipeline.situation import Situation
@@ -20,6 +20,12 @@ _DIGEST_DIGITS = 8
 
 def choose(base: Situation, wanted: str, needs_gpu: bool, nodes: cluster.Resources | None = None) -> tuple[Plan, str]:
     """The plan, and a sentence that says whose evidence it uses. On a cluster, `nodes` says where to measure."""
+    plan, whose = _choose(base, wanted, needs_gpu, nodes)
+    plan, why = editions.brought_up_to_date(plan)
+    return plan, f"{whose}, again because {why}" if why else whose
+
+
+def _choose(base: Situation, wanted: str, needs_gpu: bool, nodes: cluster.Resources | None) -> tuple[Plan, str]:
     study, results = base.study, Path(base.results)
     _refuse_unpacked(results)
     if nodes is not None and wanted != "recorded":

@@ -81,13 +81,8 @@ class Plan:
         return self.results / job.receipt
 
     def scrubber(self, **folders: Path) -> Scrubber:
-        env = [
-            item
-            for s in self.study.subjects
-            for item in (*s.env.items(), *s.params.items())
-            if isinstance(item[1], str) and item[1] not in self.study.variants
-        ]
-        return Scrubber({"study": self.study.folder, "results": self.results, **folders}, env)
+        sources = map(self.situation.folders.source, self.situation.checksums)
+        return Scrubber.of(self.study, sources, {"study": self.study.folder, "results": self.results, **folders})
 
     def of(self, subject: Subject) -> list[Job]:
         """The jobs whose evidence is about a subject."""
@@ -164,7 +159,10 @@ class Plan:
         done = DONE
         if situation.machine:
             start = OF_A_CHECK if situation.check and stage == "timing" else "done-"
-            done = f"{start}{keys.digest(situation.machine, programs, sorted(job.done for job in needs))}.json"
+            edition = [situation.editions[name]] if name in situation.editions else []
+            done = (
+                f"{start}{keys.digest(situation.machine, programs, sorted(job.done for job in needs), *edition)}.json"
+            )
         elif not situation.recording:
             done = situation.available.get(name, DONE)
         needs = tuple(dict.fromkeys(needs))

@@ -8,19 +8,21 @@ from typing import Any, Self
 
 from gpuwhy import files
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.evidence import keys, record
+from gpuwhy.evidence import checksums, keys, record
 from gpuwhy.evidence.secrets import of_study
 from gpuwhy.pipeline import revisions
 from gpuwhy.study import sources
 from gpuwhy.study.folders import Folders
 from gpuwhy.study.model import Study
 from gpuwhy.study.resolve import resolve
+from gpuwhy.toolchain import inherited
 
 # Snakemake sets these to a job's `threads`. The measured program must get the user's own values.
 THREAD_VARIABLES = tuple(
     f"{name}_THREADS" for name in ("OMP_NUM", "GOTO_NUM", "OPENBLAS_NUM", "MKL_NUM", "VECLIB_MAXIMUM", "NUMEXPR_NUM")
 )
 WRITTEN = ".written.json"  # files that a command names, and that the program was seen to create
+OVERWRITTEN = ".overwritten.json"  # sources that the program turned out to write, with the checksums that keys hold
 _NAMING_SOURCES = ("command", "workload", "server", "sources", "build", "gate", "revision")
 _STAGE_LAYERS = {
     "analysis": ("study", "statistics", "formats", "analysis", "claims", "pipeline"),
@@ -55,6 +57,8 @@ class Situation:
     # Where this machine measures:
     machine: dict[str, Any] | None = None
     programs: list[dict[str, Any] | None] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)  # a hash of each that the user's shell set
+    editions: dict[str, str] = field(default_factory=dict)  # by job's name; see editions.py
     # Where it doesn't: the receipt (live) or the attempt (recorded) that each job's folder has.
     available: dict[str, str] = field(default_factory=dict)
     recording: str | None = None
@@ -75,6 +79,7 @@ class Situation:
                 found[key] = build, [name for name in run if name not in left_out]
             of_subjects.append(found[key])
         names = sorted({name for build, run in found.values() for name in (*build, *run)})
+        held, sha256 = files.read_mapping(results / OVERWRITTEN), checksums.of(results).sha256
         return cls(
             study_path=str(study.path),
             study_text=text,
@@ -82,7 +87,8 @@ class Situation:
             results=str(results),
             build_sources=[build for build, _ in of_subjects],
             run_sources=[run for _, run in of_subjects],
-            checksums={name: files.sha256(folders.source(name)) for name in names},
+            checksums={name: held.get(name) or sha256(folders.source(name)) for name in names},
+            variables=inherited.variables(),
             commits=dict(folders.commits),
             inner=folders.inner,
             scratch=scratch,
@@ -122,6 +128,7 @@ class Situation:
 
     def save(self) -> None:
         files.write_json(self.path, asdict(self))
+        checksums.of(Path(self.results)).save()
 
     def restore_thread_settings(self) -> None:
         for name in THREAD_VARIABLES:

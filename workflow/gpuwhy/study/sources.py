@@ -1,4 +1,4 @@
-"""The files that a subject's measurements depend on. Finding them runs none of the study's code."""
+"""The files that a subject names, which are in its keys and are kept. Finding them runs none of the study's code."""
 
 import ast
 import glob
@@ -20,11 +20,6 @@ def of_build(study: Study, subject: Subject) -> list[str]:
         return []
     named = [*_required(study, build.cuda), *_named(study, build.command)]
     found = _complete(study, subject, named)
-    if not found:
-        raise GpuwhyError(
-            f"{study.path}: the build command names no source file, so an edit would go unnoticed; "
-            "list what it reads under `sources:`"
-        )
     if build.command and Path(build.command[0]).name == "make":
         found += [name for name in MAKEFILES if (study.folder / name).is_file()]
     return sorted(set(found))

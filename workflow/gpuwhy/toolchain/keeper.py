@@ -6,6 +6,7 @@ kills them all.
 """
 
 import ctypes
+import importlib
 import json
 import os
 import signal
@@ -13,12 +14,15 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _PR_SET_CHILD_SUBREAPER = 36
 CANNOT_START = 127
+_LOG: ContextVar[str | None] = ContextVar("log", default=None)
 
 
 class Process(NamedTuple):
@@ -46,6 +50,16 @@ def children(parent: int) -> list[int]:
     return [process.pid for process in descendants(parent) if process.parent == parent]
 
 
+@contextmanager
+def observing(log: Path) -> Iterator[None]:
+    """Each program that starts in this block adds the paths that it uses to `log`; see observer.py."""
+    token = _LOG.set(str(log))
+    try:
+        yield
+    finally:
+        _LOG.reset(token)
+
+
 def start(program: dict[str, object], log: int, passed: tuple[int, ...] = ()) -> "subprocess.Popen[bytes]":
     """For the keeper's parent. The program's output goes to `log`, unless it names `passed` descriptors."""
     keeper = subprocess.Popen(
@@ -57,7 +71,7 @@ def start(program: dict[str, object], log: int, passed: tuple[int, ...] = ()) ->
         start_new_session=True,
     )
     assert keeper.stdin
-    keeper.stdin.write(json.dumps(program).encode() + b"\n")
+    keeper.stdin.write(json.dumps(program | {"log": _LOG.get()}).encode() + b"\n")
     keeper.stdin.flush()
     return keeper
 
@@ -77,6 +91,33 @@ def _say(status: int, wall_ns: int = 0, cpu_ns: int = 0) -> None:
         os.write(1, f"{status} {wall_ns} {cpu_ns}\n".encode())
 
 
+def _cannot_start(program: dict[str, Any], reason: str | None) -> None:
+    print(f"can't start {program['argv'][0]}: {reason}", file=sys.stderr)
+    _say(CANNOT_START)
+
+
+def _observe(program: dict[str, Any]) -> None:
+    sys.path.append(str(Path(__file__).parent))  # the package is not on this interpreter's path
+    module = importlib.import_module("observer")
+    observer, stdin = module.Observer(program["log"]), program.get("stdin") or os.open(os.devnull, os.O_RDONLY)
+    start_ns = time.perf_counter_ns()
+    child = observer.start(program, stdin, program.get("stdout", 2))
+    threading.Thread(target=_kill_all_at_end_of_input, daemon=True).start()
+    with suppress(ChildProcessError):
+        while True:
+            pid, status, usage = os.wait3(module.WAIT_FOR_THREADS)
+            if os.WIFSTOPPED(status):
+                observer.resume(pid, status)
+            elif pid == child and (reason := observer.failure()):
+                _cannot_start(program, reason)
+            elif pid == child:
+                _say(os.waitstatus_to_exitcode(status), time.perf_counter_ns() - start_ns, _cpu_ns(usage))
+
+
+def _cpu_ns(usage: Any) -> int:
+    return round(float(usage.ru_utime + usage.ru_stime) * 1e9)
+
+
 def main() -> None:
     program = json.loads(sys.stdin.buffer.readline())
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -85,13 +126,15 @@ def main() -> None:
         signal.signal(number, lambda *_: None)
     if program["cpus"]:
         os.sched_setaffinity(0, program["cpus"])
+    if program["log"]:
+        _observe(program)
+        return
     streams = {"stdin": program.get("stdin", subprocess.DEVNULL), "stdout": program.get("stdout", 2)}
     try:
         start_ns = time.perf_counter_ns()
         child = subprocess.Popen(program["argv"], cwd=program["cwd"], env=program["env"], process_group=0, **streams)
     except OSError as error:
-        print(f"can't start {program['argv'][0]}: {error.strerror}", file=sys.stderr)
-        _say(CANNOT_START)
+        _cannot_start(program, error.strerror)
         return
     threading.Thread(target=_kill_all_at_end_of_input, daemon=True).start()
     with suppress(ChildProcessError):
@@ -99,7 +142,7 @@ def main() -> None:
             pid, status, usage = os.wait3(0)
             if pid == child.pid:
                 wall_ns, child.returncode = time.perf_counter_ns() - start_ns, os.waitstatus_to_exitcode(status)
-                _say(child.returncode, wall_ns, round((usage.ru_utime + usage.ru_stime) * 1e9))
+                _say(child.returncode, wall_ns, _cpu_ns(usage))
 
 
 if __name__ == "__main__":

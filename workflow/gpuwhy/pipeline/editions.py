@@ -1,0 +1,68 @@
+"""Measure again where something that a build or a gate depended on has changed, though its key has not.
+
+Such a job gets a new *edition*. That is part of its receipt's name, and so of the name of each job that needs it.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+from gpuwhy.errors import GpuwhyError
+from gpuwhy.evidence import record
+from gpuwhy.evidence.dependencies import Dependencies, Present, last_attempt
+from gpuwhy.pipeline import cluster
+from gpuwhy.pipeline.plan import Job, Plan
+from gpuwhy.units import counted, printable
+
+_MOST_NAMED = 3
+_UNKNOWN = "the earlier measurements don't say what they depended on"
+
+
+def is_observed(job: Job) -> bool:
+    return job.stage == "gate" or (job.stage == "build" and job.subjects[0].build is not None)
+
+
+def present(plan: Plan) -> Present:
+    jobs = [*plan.at("build"), *plan.at("gate"), *plan.at("timing")]
+    return Present(plan.study.folder, plan.results, (plan.path(job).parent for job in jobs))
+
+
+def brought_up_to_date(plan: Plan) -> tuple[Plan, str]:
+    """The plan with each job's edition, and why it measures again, if it does."""
+    situation, now = plan.situation, present(plan)
+    jobs = [] if situation.recording else [job for job in plan.jobs.values() if is_observed(job)]
+    attempts = {job.name: last_attempt(plan.path(job).parent) for job in jobs}
+    if situation.machine is None:
+        _refuse_edited(plan, now, [attempt for attempt in attempts.values() if attempt])
+        return plan, ""
+
+    def changes(then: Dependencies) -> list[str]:
+        return list(now.changes(then, situation.variables, runs_here=not cluster.is_used(situation)))
+
+    editions, reasons = {}, []
+    for name, attempt in attempts.items():
+        if attempt:
+            then = Dependencies.of(attempt)
+            reasons += (found := changes(then) if then else [_UNKNOWN])
+            editions[name] = then.edition if then and not found else attempt.name
+    # A file that the study names is in the key, so an edit to it makes another job.
+    if not reasons and (new := next((name for name, attempt in attempts.items() if not attempt), None)):
+        alike = (plan.results / record.LIVE).glob(f"{new.rpartition('-')[0]}-{'?' * len(jobs[0].key)}")
+        earlier = max(filter(None, map(last_attempt, alike)), key=lambda path: path.stat().st_mtime_ns, default=None)
+        reasons = changes(then) if earlier and (then := Dependencies.of(earlier)) else []
+    editions = {name: edition for name, edition in editions.items() if edition}
+    return Plan(replace(situation, editions=editions)) if editions else plan, _in_words(reasons)
+
+
+def _refuse_edited(plan: Plan, now: Present, attempts: list[Path]) -> None:
+    """With no GPU, the results may have been copied to where the data and the shell are others."""
+    if edited := next((name for then in map(Dependencies.of, attempts) if then for name in now.edited(then)), None):
+        raise GpuwhyError(
+            f"{plan.study.path}: a GPU is needed to measure this study again, since {edited} changed, and none was "
+            f"found.\nThe report in {plan.results} is of the earlier file."
+        )
+
+
+def _in_words(reasons: list[str]) -> str:
+    reasons = list(dict.fromkeys(reasons))
+    more = [f"and {counted(len(reasons) - _MOST_NAMED, 'more change')}"] if reasons[_MOST_NAMED:] else []
+    return printable(", ".join([*reasons[:_MOST_NAMED], *more]))
