@@ -51,6 +51,10 @@ client_secret = @
 aws_secret_access_key = @
 <password>@</password>
 machine example.invalid login me password @
+serve --new-password @
+load(use_auth_token="@")
+https://example.invalid/x?key=@
+K=${API_KEY:-@}
 mysql -u root -p@ db
 sshpass -p @ ssh box
 docker login -u me -p @ registry
@@ -127,9 +131,21 @@ def test_a_urls_password_goes_whole_and_its_host_stays(password):
     assert password in known.in_command([url])
 
 
+def test_a_variables_vague_name_is_enough():
+    named = ["MY_KEY", "SERVICE_AUTH", "COOKIE", "token", "SORT_KEY", "PAD_TOKEN", "TOKENIZER", "key"]
+    assert [name for name in named if known.in_variable(name, "opensesame")] == named[:4]
+
+
 def test_well_known_tools_give_their_short_options_away():
     assert Known().command(["curl", "-s", "-u", "me:a b", "x"]) == ["curl", "-s", "-u", "<secret>", "x"]
     assert Known().command(["sh", "-c", "curl -u me:pw x; ls"]) == ["sh", "-c", "curl -u <secret> x; ls"]
+    assert Known().command(["load", "--auth", "me:pw", "--user", "0:0"]) == [
+        "load",
+        "--auth",
+        "<secret>",
+        "--user",
+        "0:0",
+    ]
     assert Known().command(["wandb", "login", HEX]) == ["wandb", "login", "<secret>"]
 
 
@@ -147,6 +163,9 @@ def test_a_known_secret_goes_when_it_is_bare_encoded_or_cut_short():
         ("c.yaml", f"api_key: >-\n  {KEY}\n", KEY),
         ("c.yaml", f"args:\n  - --token\n  - {KEY}\n", KEY),
         ("c.yaml", f"api_keys:\r\n  - {KEY}\r\n", KEY),
+        ("c.yaml", "token: opensesame\nsort_key: latency\n", "opensesame"),
+        ("c.yaml", f"secrets:\n  user: me\n  openai: {KEY}\nmodel: Qwen2-7B-Chat\n", KEY),
+        ("c.yaml", f"env:\n- name: API_KEY\n  value: {KEY}\n", KEY),
         ("c.json", f'{{"wandb":{{"key":"{HEX}"}},"n":1}}', HEX),
         ("c.toml", "[db]\npassword = 'a \"b\" c'\n", 'a "b" c'),
         ("c.ini", "[db]\npasswd=open sesame;\n", "open sesame;"),

@@ -15,7 +15,7 @@ _LONGEST_NAME, _LONGEST_VALUE = 80, 8192
 _NAME_START = re.compile(r"[\w.-]*", re.ASCII)  # matched backwards
 _NAME_END = re.compile(r"[\w-]*", re.ASCII)
 _ASSIGNS = re.compile(
-    r"""(?:\\?["'])?\]{0,2} [ \t]* (?: :[ ]?[\w\[\]| ]{1,30}[ ]=[ ] | :=|=>|\?=|={1,2} | :(?!:) ) [ \t]*
+    r"""(?:\\?["'])?(?:\[\d*)?\]{0,2} [ \t]* (?: :[ ]?[\w\[\]| ]{1,30}[ ]=[ ] | :=|=>|\?=|={1,2} | :-|:(?!:) ) [ \t]* (?:(?:!!str|&[\w-]+)[ ])?
         (?: (?:[|>][-+]?)? \r?\n [ \t]+ (?:-[ ])? (?![\w"'-]+:\s) | [\[(] \s* (?=["']) )?""",
     re.VERBOSE,
 )
@@ -27,11 +27,14 @@ _FOLLOWS = re.compile(
 _FOLLOWS_CAPITALS = re.compile(
     r"""(?:["'], ?| +)(?=["'](?![A-Z_]+["']))"""
 )  # getenv("API_KEY", "x") and #define API_KEY "x"
+_LONG_STRING = re.compile(r'"""(.{1,8000}?)"""', re.DOTALL)
 _QUOTED = re.compile(r"""[bfru]?(?:'[^'\n]*'|"(?:[^"\\\n]|\\.)*")+|\\"(?:(?!\\").)*\\\"""")
 _IN_WORD = r"""\\[^nr\n]|(?!["'](?:[\s,:\]})]|$)|</|\\[nr])\S"""
 _WORD = re.compile(rf"(?:{_IN_WORD}){{1,{_LONGEST_VALUE}}}")
 _FIELD = re.compile(rf"(?:(?![&;,][\w-]{{1,40}}=)(?:{_IN_WORD})){{1,{_LONGEST_VALUE}}}")  # one of a=1&b=2
 _LINE = re.compile(r"(?:(?!\s+#|\s+[\w-]+[=:]|\s+--)[^\r\n]){1,500}")
+_OF_SECRETS = re.compile(r"(?im)^( *)(?:secrets|credentials|passwords|api[-_]?keys):((?:\r?\n\1 .*)+)")
+_ENTRY = re.compile(r"""(?m)[:-] ["']?([^\s"']+)["']?\r?$""")
 _WHOLE_OPTION = re.compile(r"(-{0,2}[\w.+-]+)=(.+)", re.DOTALL)
 
 _VALUE = r"""(?P<value>'[^'\n]+'|"[^"\n]+"|[^\s"']+)"""
@@ -40,6 +43,7 @@ _SAME_COMMAND = r"\b[^\n|;&]{0,500}?\s"
 _OF_TOOLS = {
     "curl": rf"""curl{_SAME_COMMAND}(?:-[a-zA-Z]*[uU] ?|--(?:proxy-)?user[ =])(?=["']?[^\s:]*:){_VALUE}""",
     "mysql": rf"mysql\w*{_SAME_COMMAND}-p{_VALUE}",
+    "--": rf"""--(?:[\w-]*auth|user|login)[ =](?=["']?[A-Za-z][^\s:]*:(?!\d+\s|\d+$)){_VALUE}""",
     "sshpass": rf"sshpass +-p ?{_VALUE}",
     "login": rf"(?:(?:docker|podman|helm|oras|az)\b[\w ]* login{_SAME_COMMAND}-p ?"
     rf"|wandb login(?: --\w+)* (?!-)(?=\S{{16}})){_VALUE}",
@@ -49,7 +53,7 @@ _OF_TOOLS = {
 _OTHERS = {
     # A password may hold any sign, so it runs to the last @. A port, or an image's digest, shows that there is none.
     "://": r"""://(?P<value>(?:[^\s/:@"'<]*:(?!(?:\d+|\$?\{\w+\}|\$\w+)[/?])(?:(?!://|["'],)\S){1,300}"""
-    r"""|[^\s/:"'<]+:[^\s/"']{1,300}|(?=[\w.~%-]{16})[\w.~%-]+))@(?!sha256:)(?=[\w\[{$<])""",
+    r"""|[^\s/:"'<]+:[^\s/"']{1,300}|(?=[\w.~%-]{12})[\w.~%-]+))@(?!sha256:)(?=[\w\[{$<])""",
     "authorization": r"""(?i:authorization)["']?\]? ?[:=,] ?[bf]?["']?(?i:bearer|basic|token|api-?key|key|bot) +"""
     r"""(?P<value>[^\s"',\\]+)""",
     "bearer": r"(?i:bearer) (?=[A-Za-z._~+/-]{0,100}\d)(?P<value>[\w.~+/-]{8,}=*)",
@@ -57,6 +61,7 @@ _OTHERS = {
     "auth": r"""(?:auth ?= ?|Auth)\(["'][^"'\n]*["'], ?(?P<value>'[^'\n]+'|"[^"\n]+")""",
     "password": rf"(?m)(?:\b(?:machine|login)[ \t]+\S+\s+password[ \t]+{_VALUE}"
     r"(?=[ \t]*\r?$|[ \t]+(?:login|account)))",
+    "value:": rf"name: \w*(?:PASSWORD|SECRET|TOKEN|API_KEY)\s+value: {_VALUE}",  # as Kubernetes gives a variable
     "</": r"<(?i:[\w-]{0,20}(?:password|secret|api-?_?key))>(?P<value>[^<\n]+)</",
 }
 _TOOL_RULES, _RULES = (
@@ -69,6 +74,8 @@ def in_text(text: str, syntax: Syntax = "text") -> Iterator[Span]:
     lowered = lower if len(lower := text.lower()) == len(text) else text.translate(_LOWER)
     yield from shapes.spans(text)
     yield from _by_rules(text, lowered, _RULES)
+    for block in _OF_SECRETS.finditer(text) if syntax == "config" else ():
+        yield from (each.span(1) for each in _ENTRY.finditer(text, *block.span(2)) if names.looks_random(each[1]))
     end = 0
     for hint in names.HINT.finditer(lowered):
         if hint.start() >= end:
@@ -87,6 +94,10 @@ def in_command(words: Sequence[str]) -> list[list[Span]]:
         joined = None if re.fullmatch(r"-[a-z]*c", before) and " " in word else _WHOLE_OPTION.fullmatch(word)
         if re.fullmatch(r"-[\w.-]+", before) and not word.startswith("--") and names.is_secret(before, word):
             found[i].append((0, len(word)))
+        elif (
+            i > 1 and (0, len(before)) in found[i - 1] and re.fullmatch(r"\w[\w-]+", word) and names.looks_random(word)
+        ):
+            found[i].append((0, len(word)))  # an option may take several keys
         elif joined and names.is_secret(joined[1], joined[2]):
             found[i].append(joined.span(2))
     line = " ".join(re.sub(r"""[\s"'|;&]""", "_", word) for word in words)
@@ -110,7 +121,7 @@ def _by_rules(text: str, lowered: str, rules: dict[str, re.Pattern[str]]) -> Ite
 
 
 def _inside_quotes(text: str, start: int, end: int) -> Span:
-    for quote in ('"""', '\\"', '"', "'"):
+    for quote in ('\\"', '"', "'"):
         if end - start >= 2 * len(quote) and text.startswith(quote, start) and text.endswith(quote, start, end):
             return start + len(quote), end - len(quote)
     return start, end
@@ -122,6 +133,9 @@ def _labelled(text: str, start: int, end: int, syntax: Syntax) -> Span | None:
     if not name.startswith("-") and name.lower() in ("key", "token") and (word := re.search(r"(\w+)[ /]\Z", before)):
         spoken = f"{word[1]}_{name}"  # "API key: x" and "first token: x"
         name = spoken if names.kind_of(spoken) in (None, "certain") else name
+    starts_line = not before.rpartition("\n")[2].removeprefix("export").strip(" \t-#")
+    if before.endswith(("?", "&")) or (syntax == "config" and starts_line):
+        name = names.as_setting(name)
     if (kind := names.kind_of(name)) is None:
         return None
     is_option = name.startswith("-")
@@ -137,12 +151,13 @@ def _labelled(text: str, start: int, end: int, syntax: Syntax) -> Span | None:
         span = at, close if is_option and "\n" not in text[at:close] else at + _length(_FIELD, text, at)
     elif re.match(r"""["'](?:[,)]| [+%])""", text[at : at + 3]) and before.rpartition("\n")[2].count(text[at]) % 2:
         return None  # the quote ends a string, as in print("password:", password, "x")
+    elif long := _LONG_STRING.match(text, at):
+        span = long.span(1)
     elif quoted := _QUOTED.match(text, at):
         if re.match(r"f.*\{", quoted[0]):
             return None
         span = _inside_quotes(text, at + (text[at] in "bfru"), quoted.end())
     else:
-        starts_line = not before.rpartition("\n")[2].removeprefix("export").strip(" \t-#")
         starts_word = name.isupper() and not before.endswith(("?", "&", ";", ","))  # a shell's variable
         is_phrase = kind == "password" and starts_line and not is_option and (syntax == "config" or between[0] != "=")
         value = text[

@@ -101,7 +101,7 @@ def in_command(words: Sequence[str]) -> set[str]:
 
 
 def in_variable(name: str, value: str) -> set[str]:
-    return in_text(value) | set(_values(value, [(0, len(value))] * names.is_secret(name, value)))
+    return in_text(value) | set(_values(value, [(0, len(value))] * names.is_secret(names.as_setting(name), value)))
 
 
 def in_environment() -> set[str]:

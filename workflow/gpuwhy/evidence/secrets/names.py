@@ -19,21 +19,22 @@ _OF_ACCESS = (
 _CERTAIN = re.compile(rf".*secrets?|credentials?|creds|(?:{_OF_ACCESS})(?:keys?|token)|apikeys|bearer|jwt")
 _PASS_OF = re.compile(r"db|database|user|admin|root|smtp|mail|ftp|proxy|redis|mysql|pg|postgres|mongo|auth|ssh")
 _POSSIBLE = {"token", "key", "auth", "authorization", "cookie", "pass", "pat", "sig", "signature"}
-# A word before `token` or `key` that makes it a model's or a table's, or makes an option a switch.
+# A word before `token` or `key` that makes it a model's or a table's.
 _HARMLESS = re.compile(
     r"pad|eos|bos|eot|eod|unk|sep|cls|mask|image|video|audio|special|start|end|stop|next|first|last|new|max|min|num|per"
     r"|inter|input|output|prompt|prefix|suffix|sort|cache|primary|foreign|partition|public|pub|metric|label|text|dict"
-    r"|no|use|ask|has|skip|show|enable|disable|kernel|function|file|forward|backward"
+    r"|think|kernel|function|file|forward|backward"
 )
-_ABOUT_ONE = re.compile(r"file|path|dir|name|env|var|url|type|ids?|len|length|count|size|value|hash|sha|stdin")
+_SWITCH = re.compile(r"no|use|ask|has|skip|show|enable|disable")  # the word after such an option is seldom its value
+_ABOUT_ONE = re.compile(r"file|path|dir|name|env|var|url|type|ids?|len|length|count|size|hash|sha|stdin")
 
 _REFERENCE = re.compile(  # stands for a value, and is none
-    r"\$(?:[A-Z_][A-Z_\d]*|[a-z_]+|\d|[{(].*)|%\w+%|%(?:\(\w+\))?[sr]|\{[^{}]*\}|\{\{.*|\[\w+\]?|[*.xX?|>+-]*"
+    r"\$(?:[A-Z_][A-Z_\d]*|[a-z_]+|\d|[{(].*)|%\w+%|%(?:\(\w+\))?[sr]|\{[^{}]*\}|\{\{.*|\[(?:[A-Z_]+|secret)\]?|[*.xX?|>+-]*"
     r"|<(?!secret).*>.*|<secret[-\d]*>\W*|\((?:\?|\\|\.|\[).*"
     r"|(?i:true|false|none|null|nil|yes|no|on|off|empty|unset|required|optional|str|string|0|1)"
 )
 _FILE = re.compile(
-    r"(?:\.{1,2}|~|/(?:home|etc|run|var|tmp|root|mnt|opt|usr|data))/\S*"
+    r"(?:\.{1,2}|~|/(?:home|etc|run|var|tmp|root|mnt|opt|usr|data|workspace|scratch))/\S*"
     r"|[\w./-]+\.(?:json|ya?ml|toml|ini|txt|pem|key|crt|env|py|sh|pt|bin|csv)"
 )
 _QUANTITY = re.compile(r"[-+]?\d[\d,._]*(?:e[-+]?\d+)?\s?[a-zµ%/]{0,5}")
@@ -51,8 +52,10 @@ def kind_of(name: str) -> Kind | None:
     if not words or name in ("PWD", "OLDPWD"):
         return None
     last, before = words[-1], "".join(words[-2:-1])
-    if _HARMLESS.fullmatch(before) or words[0] in ("no", "use"):
+    if last in _POSSIBLE and _HARMLESS.fullmatch(before):
         return None
+    if _SWITCH.fullmatch(words[0]):
+        return "possible" if kind_of("_".join(words[1:])) else None
     if _PASSWORD.fullmatch(last) or (last == "pass" and (_PASS_OF.fullmatch(before) or name == "--pass")):
         return "password"
     if _CERTAIN.fullmatch(last) or (last in _POSSIBLE | {"keys"} and _CERTAIN.fullmatch(before + last)):
@@ -76,11 +79,21 @@ def is_secret(name: str, value: str) -> bool:
         return False
     if kind == "password" or value.startswith(SECRET):
         return True
+    if kind in ("certain", "token") and name.startswith("-"):
+        return not _QUANTITY.fullmatch(value) or (value.isdigit() and len(value) >= 5)
     if kind == "certain":
         return len(value) >= 6 or not _QUANTITY.fullmatch(value)
     if kind == "token":
         return len(value) >= 6 and not (_QUANTITY.fullmatch(value) and len(value) < 16)
     return looks_random(value) and not re.search(r"\s", value) and (kind != "bare" or len(value) >= 16)
+
+
+def as_setting(name: str) -> str:
+    """A vague name says more of a variable, a config's field or a URL's than it does in code or in printed text."""
+    if name == "key":
+        return "own_key"
+    is_vague = kind_of(name) == "possible" and (name.isupper() or name in ("token", "pass"))
+    return "TOKEN" if is_vague and _WORDS.findall(name)[-1].lower() in _POSSIBLE else name
 
 
 def is_literal(value: str) -> bool:
