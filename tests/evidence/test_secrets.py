@@ -124,7 +124,7 @@ def test_a_password_of_any_signs_goes_whole_from_a_command_and_from_what_is_prin
     assert "LEAK" not in shell and shlex.split(shell) == ["python", "--password", "<secret>", "--last"]
 
 
-@pytest.mark.parametrize("password", ["p#ss1", "p@ss@1", "p/ss?1", "p:ss'1", "p%40ss1", "12345"])
+@pytest.mark.parametrize("password", ["p#ss1", "p@ss@1", "p/ss?1", "p:ss'1", "p%40ss1", "p ss1", "12345"])
 def test_a_urls_password_goes_whole_and_its_host_stays(password):
     url = f"postgres://me:{password}@db:5432/x"
     assert Known().command(["psql", url]) == ["psql", "postgres://<secret>@db:5432/x"]

@@ -15,7 +15,8 @@ _LONGEST_NAME, _LONGEST_VALUE = 80, 8192
 _NAME_START = re.compile(r"[\w.-]*", re.ASCII)  # matched backwards
 _NAME_END = re.compile(r"[\w-]*", re.ASCII)
 _ASSIGNS = re.compile(
-    r"""(?:\\?["'])?(?:\[\d*)?\]{0,2} [ \t]* (?: :[ ]?[\w\[\]| ]{1,30}[ ]=[ ] | :=|=>|\?=|={1,2} | :-|:(?!:) ) [ \t]* (?:(?:!!str|&[\w-]+)[ ])?
+    r"""(?:\\?["'])?(?:\[\d*)?\]{0,2} [ \t]*
+        (?: :[ ]?[\w\[\]| ]{1,30}[ ]=[ ] | :=|=>|\?=|={1,2} | :-|:(?!:) ) [ \t]* (?:(?:!!str|&[\w-]+)[ ])?
         (?: (?:[|>][-+]?)? \r?\n [ \t]+ (?:-[ ])? (?![\w"'-]+:\s) | [\[(] \s* (?=["']) )?""",
     re.VERBOSE,
 )
@@ -35,6 +36,7 @@ _FIELD = re.compile(rf"(?:(?![&;,][\w-]{{1,40}}=)(?:{_IN_WORD})){{1,{_LONGEST_VA
 _LINE = re.compile(r"(?:(?!\s+#|\s+[\w-]+[=:]|\s+--)[^\r\n]){1,500}")
 _OF_SECRETS = re.compile(r"(?im)^( *)(?:secrets|credentials|passwords|api[-_]?keys):((?:\r?\n\1 .*)+)")
 _ENTRY = re.compile(r"""(?m)[:-] ["']?([^\s"']+)["']?\r?$""")
+_SPACED_URL = re.compile(r"\S*?://([^\s/:]*:(?!\d+\s|[{$])[^/]* [^/]*)@\S+$")
 _WHOLE_OPTION = re.compile(r"(-{0,2}[\w.+-]+)=(.+)", re.DOTALL)
 
 _VALUE = r"""(?P<value>'[^'\n]+'|"[^"\n]+"|[^\s"']+)"""
@@ -98,8 +100,10 @@ def in_command(words: Sequence[str]) -> list[list[Span]]:
             i > 1 and (0, len(before)) in found[i - 1] and re.fullmatch(r"\w[\w-]+", word) and names.looks_random(word)
         ):
             found[i].append((0, len(word)))  # an option may take several keys
-        elif joined and names.is_secret(joined[1], joined[2]):
+        elif joined and names.is_secret(names.as_setting(joined[1]), joined[2]):
             found[i].append(joined.span(2))
+        elif url := _SPACED_URL.match(word):
+            found[i].append(url.span(1))
     line = " ".join(re.sub(r"""[\s"'|;&]""", "_", word) for word in words)
     starts = list(accumulate((len(word) + 1 for word in words), initial=0))
     for start, end in _by_rules(line, line.lower(), _TOOL_RULES):

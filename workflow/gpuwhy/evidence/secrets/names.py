@@ -49,6 +49,7 @@ Kind = Literal["password", "certain", "token", "possible", "bare"]
 def kind_of(name: str) -> Kind | None:
     """How much a name says, from a password's to a bare `key`. An option's name is given with its dashes."""
     words = [word.lower() for word in _WORDS.findall(re.sub(r"^-D(?=[A-Z])", "", name))]
+    words = words[:-1] if words[-1:] == ["value"] and words[-2:-1] != ["key"] else words
     if not words or name in ("PWD", "OLDPWD"):
         return None
     last, before = words[-1], "".join(words[-2:-1])
