@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -13,6 +15,25 @@ _BINDINGS = (
     ("torch.cuda.nvtx", "range_push", "range_pop"),
 )
 _START_END_BINDINGS = (("nvtx", "start_range", "end_range"), ("torch.cuda.nvtx", "range_start", "range_end"))
+
+
+def _wake_nvtx() -> None:
+    """The nvtx package asks the profiler whether it listens. An nsys before 2024.6 can't answer, and gets no ranges."""
+    with suppress(ImportError, AttributeError):
+        lib = importlib.import_module("nvtx._lib.lib")
+        if lib.DomainHandle(None).enabled():
+            return
+
+        def listening(cls: type, name: str | None = None) -> Any:
+            domain: Any = object.__new__(cls)
+            domain.handle = lib.DomainHandle(name)
+            return domain
+
+        lib.Domain.__new__ = listening
+
+
+if "NVTX_INJECTION64_PATH" in os.environ:  # before the workload is imported, so that its own ranges are kept too
+    _wake_nvtx()
 
 
 @cache

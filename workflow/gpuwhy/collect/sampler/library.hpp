@@ -20,7 +20,8 @@ struct CuptiError : std::runtime_error {
 
  private:
   static const char* lasting_cause(CUptiResult status) {
-    switch (status) {
+    constexpr int kMigNotSupported = 43;  // the headers of CUDA 12.6 and before have no name for it
+    switch (static_cast<int>(status)) {
       case CUPTI_ERROR_INSUFFICIENT_PRIVILEGES:
       case CUPTI_ERROR_VIRTUALIZED_DEVICE_INSUFFICIENT_PRIVILEGES:
         return "this user may not read the GPU's counters; `gpuwhy doctor` has the remedy";
@@ -32,7 +33,7 @@ struct CuptiError : std::runtime_error {
         return "CUPTI could not start; it needs a driver as new as itself, and libnvperf_host.so beside it";
       case CUPTI_ERROR_VIRTUALIZED_DEVICE_NOT_SUPPORTED:
       case CUPTI_ERROR_CONFIDENTIAL_COMPUTING_NOT_SUPPORTED:
-      case CUPTI_ERROR_MIG_DEVICE_NOT_SUPPORTED:
+      case kMigNotSupported:
         return "CUPTI can't sample a virtual GPU, a MIG instance, or in confidential computing; use a whole GPU";
       default:
         return nullptr;
