@@ -108,17 +108,140 @@ def test_a_metric_that_is_not_clear_gets_its_line(tmp_path, metric, words):
         InProcess(tmp_path).measure(STUDY.replace("{name: throughput, unit: images/s}", metric))
 
 
+def read(unit, *outputs, pattern=None):
+    """The figures of each process, as a study compares them."""
+    metric = Metric("t", unit, "lower", pattern)
+    processes = metric.alike([metric.recorded(metric.printed(text)) for text in outputs])
+    if fault := next((timed["fault"] for timed in processes if "fault" in timed), None):
+        raise ValueError(fault)
+    return [value for timed in processes for value in timed["metric"]]
+
+
 def test_figures_are_read_as_programs_print_them():
-    assert Metric("t", "", "lower").printed('t=1e-3s\r\n{"t": .5}\nat 7\nT: 1,234.5') == [0.001, 0.5, 1234.5]
-    assert Metric("t", "", "lower", r"\S+ ms$").printed("a 12.5 ms\r\n") == [12.5]
-    assert Metric("t", "ms", "lower").printed("t: 1.9 s\nt 950ms\nt 2 steps") == pytest.approx([1900, 950, 2])
+    assert read("s", 't=1e-3s\r\n{"t": .5}\nat 7\nT: 1,234.5') == [0.001, 0.5, 1234.5]
+    assert read("", "t 1_000\nt 1'000.5\nt 1\u202f000\nt 1.E+03\nt=5,loss=3\nt is done.\nt 7.") == [
+        *(1000, 1000.5, 1000, 1000, 5, 7)
+    ]
+    assert read("GB/s", "t 900\x1b[0m MB/s") == [0.9]
+    assert read("", "a 12.5 ms\r\n", pattern=r"\S+ ms$") == [12.5]
+    assert read("ms", "t: 1.9 s\nt 950ms\nt 2 steps\nt 5 min: 3\nt 6 min 3 max 9") == pytest.approx(
+        [1900, 950, 2, 5, 6]
+    )
+
+
+@pytest.mark.parametrize("pattern", [None, r"t: (\S+)", r"t: ([\d.]+)"])
+@pytest.mark.parametrize(
+    ("unit", "printed", "wanted"),
+    [
+        ("GB/s", "900 MB/s", 0.9),
+        ("GB/s", "900MB/sec", 0.9),
+        ("GB/s", "900 mb/s", 0.9),
+        ("GB/s", "1,800 megabytes per second", 1.8),
+        ("GB/s", "8 Gbit/s", 1),
+        ("GB/s", "8 Gb/s", 1),
+        ("GB/s", "800 Mbps", 0.1),
+        ("GB/s", "800 MBps", 0.8),
+        ("Mb/s", "800 kb/s", 0.8),
+        ("GB/s", "1 GiB/s", 1.073741824),
+        ("GB/s", "1.8e3 MB/s", 1.8),
+        ("GB/s", "900 ± 12 MB/s", 0.9),
+        ("GB/s", "900 [MB/s]", 0.9),
+        ("MiB", "1.5 GiB", 1536),
+        ("TFLOPS", "900 GFLOP/s", 0.9),
+        ("TFLOP/s", "900 GFLOPs", 0.9),
+        ("TFLOPs/s", "1.2 PFLOPS", 1200),
+        ("TOPS", "900 GOPS", 0.9),
+        ("MLUPS", "1.8 GLUPS", 1800),
+        ("GHz", "900 MHz", 0.9),
+        ("tokens/s", "1.2k tokens/s", 1200),
+        ("tokens/s", "1.2k", 1200),
+        ("tokens/s", "1.2 Mtok/s", 1.2e6),
+        ("tokens/s", "1.2 million tokens/s", 1.2e6),
+        ("tokens/s", "12 Tokens/s", 12),
+        ("output tokens/s", "600 tokens/min", 10),
+        ("Mpix/s", "1.8 Gpix/s", 1800),
+        ("images/s", "30 fps", 30),
+        ("it/s", "2.50s/it", 0.4),
+        ("steps/s", "1.2kit/s", 1200),
+        ("s/it", "4.00it/s", 0.25),
+        ("ms", "4.00it/s", 250),
+        ("ms/step", "2s/step", 2000),
+        ("ms", "900 µs", 0.9),
+        ("ms", "900 usec", 0.9),
+        ("s", "1.5 Minutes", 90),
+        ("s", "2h", 7200),
+        ("J", "900 mJ", 0.9),
+    ],
+)
+def test_a_figure_is_converted_to_the_metrics_unit(unit, printed, wanted, pattern):
+    assert read(unit, f"t: {printed}, loss 3\n", pattern=pattern) == [pytest.approx(wanted)]
+
+
+@pytest.mark.parametrize("unit", ["GB/s", ""])
+def test_units_may_change_between_lines_and_between_processes(unit):
+    first, *others = read(unit, "t 900 MB/s\nt 1.8 GB/s", "t 2.7 GB/s")
+    assert [each / first for each in others] == pytest.approx([2, 3])
+
+
+def test_a_pattern_for_tqdms_rate_finds_it_turned_over():
+    bar = "0/9 [00:00<?, ?it/s]\r1/9 [00:02<00:16,  2.00s/it]\r5/9 [00:03<00:01,  4.00it/s]"
+    for pattern in (r"(\S+)it/s", r"([\d.]+)\s*s/it", r"([\d.]+)(?:it/s|s/it)"):
+        assert read("it/s", bar, pattern=pattern) == [0.5, 4]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "printed", "wanted"),
+    [
+        (r"([\d.]+) ms", "took 1,234.5 ms", 1234.5),
+        (r"(\d+) ms", "took 12.5 ms", 12.5),
+        (r".*([\d.]+) ms", "took 12.5 ms", 12.5),
+        (r"([\d.]+) ms", "took 1.5e-03 ms", 0.0015),
+        (r"took ([\d.]+)", "took 12,345.5", 12345.5),
+        (r"([\d.]+) ms", "step 10,3.5 ms", 3.5),
+        (r"(\d+) ms", "rank0,350 ms", 350),
+        (r"^\d+,(\d+)", "1,234,567", 234),
+        (r"took \(\w+\): (\S+)", "took (s): 1.5", 1500),
+    ],
+)
+def test_a_pattern_that_cuts_a_number_short_gets_all_of_it(pattern, printed, wanted):
+    assert read("ms", printed, pattern=pattern) == [pytest.approx(wanted)]
 
 
 @pytest.mark.parametrize("pattern", [None, r"t: (\S+)"])
-@pytest.mark.parametrize("word", ["1,5", "1.2k", "1m30s", "01:30"])
+@pytest.mark.parametrize("word", ["1,5", "0,125", "1.2k", "1m30s", "5m", "1 min 30 s", "01:30", "1.234,5", "1 234 ms"])
 def test_a_figure_that_could_be_misread_is_refused(pattern, word):
-    with pytest.raises(ValueError, match=f'"{word}", which is not one plain'):
-        Metric("t", "s", "lower", pattern).printed(f"t: {word}")
+    with pytest.raises(ValueError, match=f'"{word.removesuffix(" ms")}", which is not one plain'):
+        read("s", f"t: {word}", pattern=pattern)
+
+
+@pytest.mark.parametrize(
+    ("unit", "outputs", "words"),
+    [
+        ("GB/s", ["t 9 ms"], "ms can't be converted to GB/s"),
+        ("GB/s", ["t 9 GFLOP/s"], "GFLOP/s can't be converted"),
+        ("tokens/s", ["t 9 ms"], "ms can't be converted"),
+        ("tokens/s", ["t 9 req/s\nt 900 tokens/s"], "both req/s and tokens/s"),
+        ("images/s", ["t 900 images/s", "t 9 batches/s"], "both images/s and batches/s"),
+        ("", ["t 900 MB/s", "t 9 ms"], "both MB/s and ms"),
+        ("", ["t 2 it/s", "t 2 s/it"], "give `metric` one of them as its `unit`"),
+        ("it/s", ["t 0.00s/it"], "above 0"),
+    ],
+)
+def test_figures_of_different_kinds_are_refused(unit, outputs, words):
+    with pytest.raises(ValueError, match=words):
+        read(unit, *outputs)
+
+
+def test_variants_that_print_other_units_pass_a_gate_and_follow_a_change_of_unit(tmp_path):
+    project = InProcess(tmp_path)
+    study = (
+        'device: cpu\ntiming: {processes: 2}\ncommand: [echo, "loss 1, bandwidth: {rate}"]\ngate: {compare: stdout}\n'
+        "variants: {old: {params: {rate: 900 MB/s}}, new: {params: {rate: 1.8 GB/s}}}\nmetric: {name: bandwidth, "
+    )
+    for unit, wanted in (("GB/s", 1.8), ("Gbit/s", 14.4)):
+        project.measure(f"{study}unit: {unit}}}\n")
+        (new,) = project.json("claims.json")["comparisons"]
+        assert (new["verdict"], new["ratio"], new["metric"]["value"]) == pytest.approx(("faster", 0.5, wanted))
 
 
 def test_figures_with_other_labels_are_not_pooled():

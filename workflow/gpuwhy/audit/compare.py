@@ -13,6 +13,7 @@ from gpuwhy.errors import GpuwhyError
 from gpuwhy.statistics import intervals
 from gpuwhy.statistics.design import Design
 from gpuwhy.study.metric import Metric, cost
+from gpuwhy.study.metric_units import Unlike, convert
 from gpuwhy.study.model import label
 
 SCHEMA_VERSION = 1
@@ -103,8 +104,8 @@ def _row(old: Json, new: Json, confidence: float, margin: float, threshold: floa
     time = old["time"] if "time" in old and old["time"] == new.get("time") else None
     old_ns, new_ns = (side["process_times_ns" if time else "process_medians_ns"] for side in (old, new))
     compared, figures = [new_ns, old_ns], None
-    if (metric := _metric(new)) and metric == _metric(old):
-        given = [side["metric"]["process_values"] for side in (new, old)]
+    if (metric := _metric(new)) and (earlier := _in_new_unit(old, new)):
+        given = [new["metric"]["process_values"], earlier]
         time, compared = metric.words, [[cost(value, metric.better) for value in values] for values in given]
         figures = Figures(metric.name, metric.unit, metric.better, geometric_mean(given[0]), geometric_mean(given[1]))
     ratio = intervals.unpaired_ratio(compared[0], compared[1], confidence)
@@ -130,6 +131,19 @@ def _metric(timing: Json) -> Metric | None:
     return Metric(*(timing["metric"][key] for key in ("name", "unit", "better"))) if "metric" in timing else None
 
 
+def _in_new_unit(old: Json, new: Json) -> list[float] | None:
+    """The old figures of a metric that both have."""
+    if not ("metric" in old and "metric" in new) or any(
+        old["metric"][k] != new["metric"][k] for k in ("name", "better")
+    ):
+        return None
+    given, wanted = (side["metric"].get("printed_unit", side["metric"]["unit"]) for side in (old, new))
+    try:
+        return [convert(value, given, wanted) for value in old["metric"]["process_values"]]
+    except Unlike:
+        return None
+
+
 def _start_up_may_dominate(timing: Json) -> bool:
     return bool(timing.get("start_up_may_dominate", not timing["harness"]))
 
@@ -139,7 +153,8 @@ def _unlike(olds: Mapping[Key, Json], news: Mapping[Key, Json]) -> Iterator[str]
         if keys:
             yield f"Only the {which} result has a time for {', '.join(label(*key) for key in sorted(keys))}."
     shared = [key for key in news if key in olds]
-    if unlike := [key for key in shared if _metric(olds[key]) != _metric(news[key])]:
+    with_metric = (key for key in shared if "metric" in olds[key] or "metric" in news[key])
+    if unlike := [key for key in with_metric if not _in_new_unit(olds[key], news[key])]:
         yield f"Their metrics differ, so wall times are compared: {', '.join(label(*key) for key in unlike)}."
     settings = {
         "boundary": ("The boundaries differ", None),

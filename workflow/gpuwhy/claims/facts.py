@@ -60,9 +60,15 @@ class Facts:
         return [evidence for evidence in self.evidence if evidence.stage == stage]
 
 
+def _own(subject: Subject, processes: list[Json]) -> list[Json]:
+    """From all of a case's timed processes, since their metric must be in one unit."""
+    alike = subject.metric.alike(processes) if subject.metric else processes
+    return [timed for timed in alike if timed["variant"] == subject.variant]
+
+
 def so_far(subject: Subject, gate: Json, processes: list[Json], first_look: int | None) -> Facts:
     """What a timing job knows while it runs."""
-    own = [timed for timed in processes if timed["variant"] == subject.variant]
+    own = _own(subject, processes)
     sound = [] if any(timed["fault"] for timed in own) else own
     return Facts(subject, gate, sound, design=Design(subject.comparisons, first_look))
 
@@ -76,7 +82,7 @@ def gather(subject: Subject, evidence: Iterable[Evidence]) -> Facts:
                 facts.gate = item.json("gate.json")
             case "timing":
                 blocks = [item.json(name) for name in item.names if name.startswith("block-")]
-                facts.processes = [p for block in blocks for p in block["processes"] if p["variant"] == subject.variant]
+                facts.processes = _own(subject, [timed for block in blocks for timed in block["processes"]])
                 if DESIGN in item.names:
                     facts.design = Design(subject.comparisons, item.json(DESIGN)["first_look"])
                 faults += [(item.stage, timed["fault"]) for timed in facts.processes]

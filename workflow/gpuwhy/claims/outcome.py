@@ -65,6 +65,8 @@ def _timing_row(facts: Facts, time: Basis) -> Json | None:
         row |= {"start_up_share": start_up.share(facts), "start_up_may_dominate": start_up.may_dominate(facts)}
     if isinstance(time, Metric):
         about = {"name": time.name, "unit": time.unit, "better": time.better}
+        if (printed := facts.processes[0].get("metric_unit")) and not time.unit:
+            about["printed_unit"] = printed
         return row | {"metric": about | {"process_values": requests.metric_medians(facts)}}
     return row | {"time": time.words} if time else row
 
@@ -108,7 +110,8 @@ def provenance(subjects: Sequence[Facts], origin: str) -> Json:
     """Whose evidence this is: recorded or live, on what, and when."""
     records = [item.record for facts in subjects for item in facts.evidence if "machine" in item.record]
     measured = [record for record in records if record["stage"] not in ("build", "sass")] or records
-    devices = sorted({(record["machine"]["gpu"] or {}).get("name") or record["machine"]["cpu"] for record in measured})
+    machines = [record["machine"] for record in measured if "gpus" not in record["machine"]]  # each gate has its own
+    devices = sorted({(machine["gpu"] or {}).get("name") or machine["cpu"] for machine in machines})
     days = sorted({record["finished"][:10] for record in measured})
     when = days[0] if len(days) == 1 else f"{days[0]} to {days[-1]}"
     verb = "recorded" if origin == "recorded" else "measured live"

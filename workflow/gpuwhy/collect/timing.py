@@ -95,7 +95,7 @@ def _time(context: Context, gated: Gated) -> Timed:
     figures = {}
     if gated.subject.metric and fault is None:
         try:
-            figures = {"metric": printed.values(gated.subject.metric, run)}
+            figures = printed.values(gated.subject.metric, run)
         except ValueError as error:
             fault = context.attempt.scrubber.text(str(error))
 

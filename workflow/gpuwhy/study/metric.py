@@ -2,19 +2,17 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.study import readings
+from gpuwhy.study.metric_units import Unlike, convert, parse
+from gpuwhy.study.readings import Reading
 
 UNNAMED = "metric"
-_TIME = r"(?:[nuµμm]?s|(?:nano|micro|milli|[num])?sec(?:ond)?s?|min(?:ute)?s?|h|hours?)"
-_DURATION = re.compile(rf"{_TIME}(?: ?(?:/|per ).+)?")
-_RATE = re.compile(rf".*(?:/ ?| per ){_TIME}|[kmgtp]?(?:hz|flops)|[fqr]ps", re.IGNORECASE)
-_NUMBER = r"[-+]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d+)?"
-_ONE_NUMBER = re.compile(rf"[^\d.+-]*({_NUMBER})(?![kKMGT]\b)\D*", re.ASCII)
-_SECONDS = {"n": 1e-9, "[uµμ]|micro": 1e-6, "ms|milli": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
+_OF_TQDM = re.compile(r"(?<!\w\w)(?:it\\?/s|s\\?/it)\b")
 
 
 @dataclass(frozen=True)
@@ -43,38 +41,91 @@ class Metric:
 
     @property
     def expression(self) -> re.Pattern[str]:
-        named = rf"""(?i)(?<!\w){re.escape(self.name)}["']?[ \t]*[:=]?[ \t]*({_NUMBER}(?:[:,]?\w)*)"""
-        return re.compile(self.pattern or named, re.MULTILINE)
+        named = rf"""(?i)(?<!\w){re.escape(self.name)}["']?[ \t]*[:=]?[ \t]*(?<!\d)({readings.NUMBER}(?:[.:,]?\w)*)"""
+        pattern = self.pattern or named
+        if self.pattern and len(_OF_TQDM.findall(pattern)) == 1:  # tqdm turns its rate over below one a second
+            pattern = _OF_TQDM.sub("(?:it/s|s/it)", pattern)
+        return re.compile(pattern, re.MULTILINE)
 
-    def printed(self, text: str) -> list[float]:
+    def printed(self, text: str) -> list[Reading]:
         """Raises ValueError, with the cause, where what it finds could be misread."""
-        matches = list(self.expression.finditer(text.replace("\r\n", "\n")))
+        found = self.expression.finditer(text.replace("\r\n", "\n"))
+        matches = [match for match in found if not readings.is_placeholder(match)]
         if not self.pattern and len(labels := sorted(set(map(_label, matches)))) > 1:
-            found = " and ".join(f'"{label}{self.name}"' for label in labels[:3])
-            raise ValueError(f"the program printed {found}; give `metric` the fuller `name`, or a `pattern`")
-        return [self._value(match) for match in matches]
+            named = " and ".join(f'"{label}{self.name}"' for label in labels[:3])
+            raise ValueError(f"the program printed {named}; give `metric` the fuller `name`, or a `pattern`")
+        return [readings.read(match) for match in matches]
 
-    def _value(self, match: re.Match[str]) -> float:
-        word = match[_group(match)] or ""
-        number = _ONE_NUMBER.fullmatch(word)
-        if number is None or not math.isfinite(value := float(number[1].replace(",", ""))):
-            raise ValueError(f'`metric` finds "{word[:40]}", which is not one plain, finite number')
-        # A program may choose its unit by the size of the time.
-        end = match.start(_group(match)) + number.end(1)
-        printed, wanted = _seconds(match.string[end : end + 20]), _seconds(self.unit)
-        return value * printed / wanted if printed and wanted and printed != wanted else value
+    def recorded(self, found: Sequence[Reading]) -> dict[str, Any]:
+        """One process's figures as its evidence keeps them: in the first unit that it printed. Raises ValueError."""
+        found = [self._multiplied(each) for each in found]
+        unit = _first_unit([each.unit for each in found])
+        values = [self._in(unit, each.value, each.unit) for each in found]
+        self._in_own(values, unit)
+        return {"metric": values, "metric_unit": unit}
+
+    def alike(self, processes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Timed processes, with all their figures in one unit. One whose figures can't be gets a fault."""
+        first = _first_unit([timed.get("metric_unit", "") for timed in processes])
+        unit = self.unit if parse(self.unit).powers else first
+
+        def converted(timed: dict[str, Any]) -> dict[str, Any]:
+            if not timed.get("metric_unit"):
+                return timed
+            try:
+                values = [self._in(first, value, timed["metric_unit"]) for value in timed["metric"]]
+                return timed | {"metric": self._in_own(values, first), "metric_unit": unit}
+            except ValueError as error:
+                return timed | {"fault": str(error)}
+
+        return list(map(converted, processes))
+
+    def _multiplied(self, reading: Reading) -> Reading:
+        """A figure such as 1.2k, with no unit after it, is of what the metric's own unit counts."""
+        given, own = parse(reading.unit), parse(self.unit)
+        if given.powers or given.size == 1 or reading.unit == self.unit:
+            return reading
+        if own.time > 0 or own.powers - {("time", -1), ("flop", 1)}:
+            raise ValueError(f'`metric` finds "{reading.value:g}{reading.unit}", which is not one plain {self.unit}')
+        return Reading(reading.value * given.size / parse(re.split("/| per ", self.unit)[0]).size, "")
+
+    def _in(self, unit: str, value: float, given: str) -> float:
+        """Between two units that were printed. A bare number is in the metric's own."""
+        if is_bare := not given or bool(parse(unit).powers and not parse(given).powers):
+            given = self.unit
+        if parse(given).time * parse(unit).time < 0 and not parse(self.unit).time:
+            raise ValueError(f"the program printed both {unit} and {given}; give `metric` one of them as its `unit`")
+        try:
+            return convert(value, given, unit, renamed=is_bare) if given and unit else value
+        except Unlike:
+            remedy = "give `metric` a `pattern` that finds one kind of figure"
+            raise ValueError(f"the {self.name} is in both {unit} and {given}, which differ in kind; {remedy}") from None
+
+    def _in_own(self, values: Sequence[float], given: str) -> list[float]:
+        try:
+            own = [convert(value, given, self.unit, renamed=True) if given else value for value in values]
+        except Unlike as error:
+            raise ValueError(f"the program gave its {self.name} in another kind of `unit`: {error}") from None
+        if not all(map(math.isfinite, own)):
+            raise ValueError(f"the program gave 0 as its {self.name}, and a ratio needs a figure above 0")
+        return own
 
     def removed_from(self, text: str) -> str:
         """What is left for a gate to compare: nothing, where that would be only this figure's label."""
-        text = text.replace("\r\n", "\n")
-        rest = set(re.findall(r"\w+", self.expression.sub("", text).lower()))
+        text, left, unmatched, end, matched_to = text.replace("\r\n", "\n"), [], [], 0, 0
+        for match in self.expression.finditer(text):
+            start, stop = readings.span(match)
+            left.append(text[end:start])
+            unmatched.append(text[matched_to : min(start, match.start())])
+            end, matched_to = max(stop, end), max(stop, match.end())
+        rest = set(re.findall(r"\w+", " ".join([*unmatched, text[matched_to:]]).lower()))
         if not rest - set(re.findall(r"\w+", f"{self.name} {self.unit}".lower())):
             return ""
-        return self.expression.sub(lambda match: match[0].replace(match[_group(match)] or "#", "#"), text)
+        return "#".join([*left, text[end:]])
 
 
-def _group(match: re.Match[str]) -> int:
-    return min(match.re.groups, 1)
+def _first_unit(units: Sequence[str]) -> str:
+    return next((unit for unit in units if parse(unit).powers), next(filter(None, units), ""))
 
 
 def _label(match: re.Match[str]) -> str:
@@ -83,19 +134,15 @@ def _label(match: re.Match[str]) -> str:
     return word[0].lower() if word else ""
 
 
-def _seconds(text: str) -> float | None:
-    """Of the unit of time that a text starts with."""
-    unit = re.match(rf"[ \t]*({_TIME})\b", text)
-    return next(size for start, size in _SECONDS.items() if re.match(start, unit[1])) if unit else None
-
-
 def cost(value: float, better: str) -> float:
     return value if better == "lower" else 1 / value
 
 
 def direction(unit: str) -> Literal["lower", "higher"] | None:
     """Which is better, where the unit says so."""
-    return "lower" if _DURATION.fullmatch(unit) else "higher" if _RATE.fullmatch(unit) else None
+    if ("energy", 1) in (powers := parse(unit).powers):  # watts are a rate, but of a cost
+        return None
+    return "lower" if ("time", 1) in powers else "higher" if ("time", -1) in powers else None
 
 
 def resolve(given: Mapping[str, str] | None, fault: Callable[..., GpuwhyError]) -> Metric | None:
