@@ -1,7 +1,13 @@
+import copy
+import json
+
 import pytest
 from gpuwhy import bundled
 from gpuwhy.claims.check import check_claims
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.evidence.secrets import of_study
+from gpuwhy.evidence.secrets.known import Known
+from gpuwhy.harness import spelled
 from gpuwhy.pipeline.plan import Plan
 from gpuwhy.pipeline.situation import Situation
 from gpuwhy.study import document, sources
@@ -163,17 +169,47 @@ def test_predictions_of_two_metrics_are_two_predictions(tmp_path):
     assert (claim.kernel, [prediction.metric for prediction in claim.predict]) == ("k", ["LDG", "STG"])
 
 
-@pytest.mark.parametrize(
-    ("program", "wanted"), [("command: python{v}", ["3.10", 3.9, "007"]), ("workload: w.py:W", [3.1, 3.9, 7])]
-)
-def test_a_commands_parameter_keeps_its_zeros_and_a_workloads_is_a_number(tmp_path, program, wanted):
-    (path := tmp_path / "s.yaml").write_text(
-        f"name: a\n{program}\nmargin: 0.10\ncases: {{v: [3.10, 3.9, 007]}}\nvariants: {{a: }}"
-    )
-    read = document.read(path)
-    study = resolve(read.data, path, read.error)
-    assert [subject.params["v"] for subject in study.subjects] == wanted
+SPELLINGS = [
+    *("3.10", "3.1", "0.10", "010", "1e3", "1e-5", "1.0E+3", "0x10", "0o17", "1_000", "+5", ".5", "5."),
+    *("no", "True", "~", "2026-01-02", "12:30", "12e4567"),
+]
+
+
+@pytest.mark.parametrize("program", ["command: x", "workload: w.py:W"])
+def test_a_parameter_stays_as_typed_in_settings_and_labels(tmp_path, program):
+    text = f"name: a\n{program}\nmargin: 0.10\nenv: {{TAG: 'v{{v}}', ALL: '{{all}}'}}\nrevision: '{{v}}'\n"
+    text += f"params: {{all: [3.10, 1e3]}}\ncases: {{v: [{', '.join(SPELLINGS)}]}}\nvariants: {{a: }}"
+    read = load(tmp_path, text)
+    study = resolve(json.loads(json.dumps(read.written)), read.path, None)  # as a job gets it
+    assert [subject.label for subject in study.subjects] == [f"a (v={typed})" for typed in SPELLINGS]
+    assert [subject.env for subject in study.subjects] == [{"TAG": f"v{t}", "ALL": "[3.10, 1e3]"} for t in SPELLINGS]
+    assert [(s.revision, str(s.params["v"])) for s in study.subjects] == [(typed, typed) for typed in SPELLINGS]
     assert study.margin == 0.1
+
+
+def test_a_workload_gets_numbers_and_a_version_prints_as_typed(tmp_path):
+    text = (
+        "name: a\nworkload: w.py:W\nparams: {py: 3.10, id: 007, n: 1e6, p: 0.10, on: True, s: '3.10'}\nvariants: {a: }"
+    )
+    (subject,) = load(tmp_path, text).subjects
+    params = json.loads(json.dumps(subject.written["params"]), object_hook=spelled.restored)
+    assert params == {"py": 3.1, "id": 7, "n": 1_000_000, "p": 0.1, "on": True, "s": "3.10"}
+    assert "python{py} {id} {py:.3f} {id:d}".format(**params) == "python3.10 007 3.100 7"
+    assert [type(params[name]) for name in ("n", "p", "on")] == [int, float, bool]
+    assert copy.deepcopy(params)["py"].text == "3.10"
+
+
+def test_a_secret_that_looks_like_a_number_is_not_spelled_out_again(tmp_path):
+    text = "name: a\ncommand: x {api_key}\nparams: {api_key: 0x1234abcd, py: 3.10}\nvariants: {a: }"
+    study = load(tmp_path, text)
+    (shown,) = of_study.cleaned(study, study.written, Known(of_study.secrets(study))).subjects
+    assert (shown.command, shown.params) == (("x", "<secret>"), {"api_key": "<secret>", "py": "3.10"})
+
+
+def test_a_claim_may_spell_its_case_otherwise(tmp_path):
+    text = "name: a\ncommand: x\ncases: {lr: [1e-3, 1e-4]}\nvariants: {a: , b: }\n"
+    text += "claims: [{id: c, mechanism: m, treatment: b, least_saving: 0.1, case: {lr: 0.001}}]"
+    assert load(tmp_path, text).claims[0].case == "lr=1e-3"
 
 
 def test_a_no_break_space_from_a_web_page_gets_its_line(tmp_path):
@@ -196,9 +232,3 @@ def test_what_would_read_as_something_else_is_refused(tmp_path, line, words):
     with pytest.raises(GpuwhyError, match=f"s.yaml:2: .*{words}"):
         read = document.read(path)
         resolve(read.data, path, read.error)
-
-
-def test_a_size_written_as_a_power_of_ten_is_a_whole_number(tmp_path):
-    (path := tmp_path / "s.yaml").write_text("name: a\nparams: {n: 1e6}\nvariants: {a: {command: 'x {n}'}}")
-    read = document.read(path)
-    assert resolve(read.data, path, read.error).subjects[0].command == ("x", "1000000")

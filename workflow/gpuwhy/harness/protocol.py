@@ -15,6 +15,9 @@ BUILD = "GPUWHY_BUILD"  # the folder of the kept binaries
 DEVICE = "GPUWHY_DEVICE"
 REPORT = "GPUWHY_REPORT"  # where the process writes its JSON
 
+# In a Python workload's parameters, {SPELLED: [3.1, "3.10"]} is a number that prints as it was typed.
+SPELLED = "gpuwhy-spelled"
+
 # The NVTX range around each measured repetition.
 REPETITION_RANGE = "gpuwhy-repetition"
 # Those around a request's service, and around its two phases: up to its first token, and from there to its end.

@@ -48,6 +48,7 @@ def start(config: Mapping[str, Any], workflow: Any, checkpoints: Any) -> "StudyW
     with _ending_on_bad_input():
         if embedding.is_module(workflow):
             config = embedding.own_config(config, workflow)
+        config = _as_typed(config)
         if given := submitting.handed_over(config, workflow):
             return StudyWorkflow(given, [], config, workflow, checkpoints)
         # The targets are not known until the Snakefile has been read, so the command line stands in for them.
@@ -60,6 +61,15 @@ def start(config: Mapping[str, Any], workflow: Any, checkpoints: Any) -> "StudyW
     say(f"{plan.study.name}: {whose}")
     started = _STARTED[place] = StudyWorkflow(plan, reruns, config, workflow, checkpoints)
     return started
+
+
+def _as_typed(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Snakemake reads `--config results=3.10` as the number 3.1."""
+    typed = dict(word.partition("=")[::2] for word in sys.argv)
+    numbers = [key for key in ("study", "results", "variant") if isinstance(config.get(key), int | float)]
+    if lost := next((key for key in numbers if key not in typed and type(config[key]) is not int), None):
+        raise GpuwhyError(f"the config's `{lost}` reads as {config[lost]}, and not as text; put it in quotes")
+    return {**config, **{key: typed.get(key, str(config[key])) for key in numbers}}
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from gpuwhy.claims.proposals import Proposal
 from gpuwhy.report.blocks import Block, Folded, Heading, Listing, Paragraph, with_code
 from gpuwhy.study.model import Study, Subject
 from gpuwhy.study.starter import scalar
+from gpuwhy.study.values import Typed, as_typed
 
 ANCHOR = "test-a-finding"
 VARIABLE = "VARIANT"
@@ -73,7 +74,7 @@ def _unused(name: str, study: Study) -> str:
 
 def _variant(study: Study, subject: Subject, name: str) -> dict[str, object]:
     """A variant inherits from the study, and not from its baseline."""
-    own = study.written["variants"][subject.variant] or {}
+    own = as_typed(study.written)["variants"][subject.variant] or {}
     key, entry = ("params", "variant") if subject.workload else ("env", VARIABLE)
     kept = {setting: value for setting, value in own.items() if setting not in ("description", "baseline")}
     return kept | {key: {**own.get(key, {}), entry: name}}
@@ -84,4 +85,6 @@ def _flow(value: object) -> str:
         return "{" + ", ".join(f"{scalar(key)}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(_flow, value))}]"
+    if isinstance(value, Typed):
+        return value
     return scalar(value) if isinstance(value, str) else json.dumps(value)

@@ -17,11 +17,12 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from gpuwhy import bundled
 from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.study.model import Where
+from gpuwhy.study.values import PADDED, TYPED, put
 
 MOST_BYTES = 1 << 20
 MOST_VALUES = 200_000  # aliases can make a small file expand without end
-_PADDED = re.compile(r"\d+\.\d+0|0\d+")  # such as 3.10 and 007, which as numbers would lose their zeros
-_POWER = re.compile(r"\d{1,3}[eE]\+?1?\d")  # a size such as 1e6, which a program can't take as 1000000.0
+_POWER = re.compile(r"\d{1,3}[eE]\+?1?\d")  # a size such as 1e6, which a workload can't take as 1000000.0
+_HASH = re.compile(r"\d+[eE]\d{3,}")  # a commit such as 12e4567, which no float holds
 _KINDS = {"object": "a mapping", "array": "a list", "string": "text", "integer": "a whole number", "number": "a number"}
 
 
@@ -58,19 +59,11 @@ def read(path: Path) -> Document:
     faults = sorted(Draft202012Validator(schema).iter_errors(data), key=lambda e: e.validator != "additionalProperties")
     if faults:
         raise document.error(*_explain(faults[0]))
-    _keep_zeros(data, reader.padded)
+    if not any("workload" in (settings or ()) for settings in (data, *data["variants"].values())):
+        put(data, [(where, typed) for where, typed in reader.typed.items() if PADDED.fullmatch(typed)])
+    if reader.typed:
+        data[TYPED] = [[list(where), typed] for where, typed in reader.typed.items()]
     return document
-
-
-def _keep_zeros(data: dict[str, Any], padded: Mapping[Where, str]) -> None:
-    """A command gets its parameters as text, so they stay as they were typed. A Python workload gets numbers."""
-    if any("workload" in (settings or ()) for settings in (data, *data["variants"].values())):
-        return
-    for where, typed in padded.items():
-        holder: Any = data
-        for key in where[:-1]:
-            holder = holder[key]
-        holder[where[-1]] = typed
 
 
 def _text(path: Path) -> str:
@@ -94,7 +87,7 @@ class _Reader:
         self.path, self.definitions = path, schema["$defs"]
         self.yaml = YAML(typ="safe", pure=True)
         self.lines: dict[Where, int] = {}
-        self.padded: dict[Where, str] = {}
+        self.typed: dict[Where, str] = {}  # parameters whose values would be printed otherwise
 
     def value(self, node: Node, schema: dict[str, Any], where: Where) -> Any:
         self.lines.setdefault(where, node.start_mark.line + 1)
@@ -111,11 +104,14 @@ class _Reader:
                 inner = schema.get("properties", {}).get(name) or schema.get("additionalProperties") or {}
                 mapping[name] = self.value(item, inner, (*where, name))
             return mapping
-        if "type" not in schema and "enum" not in schema and _PADDED.fullmatch(node.value):
-            self.padded[where] = node.value
-        if "type" not in schema and isinstance(node, ScalarNode) and not node.style and _POWER.fullmatch(node.value):
-            return int(Decimal(node.value))
-        return self._scalar(node, "string" in schema.get("type", ()))
+        if "type" in schema or "enum" in schema:
+            return self._scalar(node, "string" in schema.get("type", ()))
+        value = self._scalar(node, bool(_HASH.fullmatch(node.value)))
+        if isinstance(value, float) and _POWER.fullmatch(node.value):
+            value = int(Decimal(node.value))
+        if node.value and not isinstance(value, str) and node.value != json.dumps(value):
+            self.typed[where] = node.value
+        return value
 
     def _entries(self, node: MappingNode) -> dict[str, tuple[Node, Node]]:
         merged: dict[str, tuple[Node, Node]] = {}

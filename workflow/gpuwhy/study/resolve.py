@@ -9,10 +9,11 @@ from gpuwhy.errors import suggest
 from gpuwhy.study import claimed, metric, model, requests
 from gpuwhy.study.sources import is_file
 from gpuwhy.study.subjects import resolve as resolve_subjects
-from gpuwhy.study.values import Fault, fields, whole
+from gpuwhy.study.values import Fault, as_typed, fields, whole
 
 
-def resolve(data: Mapping[str, Any], path: Path, fault: Fault) -> model.Study:
+def resolve(written: Mapping[str, Any], path: Path, fault: Fault) -> model.Study:
+    data = as_typed(written)
     if data["name"] == "recorded":
         raise fault(("name",), "results/recorded holds the recordings; give the study another name")
     _check_timing(data, fault)
@@ -44,7 +45,7 @@ def resolve(data: Mapping[str, Any], path: Path, fault: Fault) -> model.Study:
         profile=model.Profile(**fields(data.get("profile", {}))),
         subjects=subjects,
         claims=tuple(claims),
-        written=data,
+        written=written,
         rules=_rules(data.get("rules", ()), path.parent, fault),
         operators=_operators(data.get("operators", False), subjects, fault),
         time=basis,

@@ -12,7 +12,7 @@ from typing import Any
 from gpuwhy.errors import suggest
 from gpuwhy.study import metric, model, server
 from gpuwhy.study.model import Argv, Where
-from gpuwhy.study.values import Fault, as_text, case_label, fields
+from gpuwhy.study.values import Fault, as_text, as_values, case_label, fields
 
 MOST_SUBJECTS = 10_000
 # A variant changes single keys of these, and replaces the rest whole.
@@ -84,7 +84,8 @@ def _of_variant(data: Mapping[str, Any], name: str, figure: metric.Metric | None
     subjects = []
     for case, point in _cases(own.get("cases", data.get("cases")), where("cases"), fault).items():
         params = data.get("params", {}) | point | own.get("params", {})
-        written = _fill({key: value for key, value in settings.items() if key != "params"}, params) | {"params": params}
+        written = _fill({key: value for key, value in settings.items() if key != "params"}, params)
+        written["params"] = as_values(params, marked="workload" in written)
         written |= {"metric": figure.written} if figure else {}
         file, _, class_name = written.get("workload", "").rpartition(":")
         served = server.resolve(written, data, lambda message, *inner: fault(where("server", *inner), message))

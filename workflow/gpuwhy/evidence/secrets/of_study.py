@@ -15,6 +15,7 @@ from gpuwhy.evidence.secrets.known import Known
 from gpuwhy.evidence.secrets.names import SECRET
 from gpuwhy.study.model import Study, Subject, Where
 from gpuwhy.study.resolve import resolve
+from gpuwhy.study.values import as_typed
 
 _CASES = ("cases", "case")
 _USERS_OWN = ("env", "params", *_CASES)  # beneath these, the keys are the user's
@@ -31,7 +32,7 @@ _NAMES_A_FILE = re.compile(r"(-*[\w.-]+?)[-_](?:file|path)(?:=(.+))?", re.IGNORE
 def secrets(study: Study) -> set[str]:
     """As they are written, and as they are once parameters are put in."""
     found: set[str] = set()
-    for settings in (study.written, *(subject.written for subject in study.subjects)):
+    for settings in (as_typed(study.written), *(subject.written for subject in study.subjects)):
         for _, name, value in _settings(settings):
             found |= known.in_command(value) if isinstance(value, list) else known.in_variable(name, value)
     return found - {study.name, *study.variants}
@@ -77,7 +78,7 @@ def _is_of_case(where: Where) -> bool:
 def _edits(data: Mapping[str, Any], secret: Known) -> dict[Where, str]:
     edits: dict[Where, str] = {}
     of_cases: dict[tuple[str, str], str] = {}
-    for where, name, value in _settings(data):
+    for where, name, value in _settings(as_typed(data)):
         if isinstance(value, list):
             edits |= {(*where, i): new for i, new in enumerate(secret.command(value)) if new != value[i]}
             continue
