@@ -115,23 +115,31 @@ def test_only_the_published_checksum_catches_a_change_that_contradicts_nothing(c
 
 
 @pytest.mark.parametrize("claimed", [{"analysis": {"version": "other"}}, {}], ids=["another", "none"])
-def test_under_another_analysis_a_figure_is_listed_and_a_verdict_fails(copy, claimed, capsys):
+def test_under_another_analysis_a_sentence_is_listed_and_a_result_fails(copy, claimed, capsys):
     edit_json(copy / "manifest.json", lambda manifest: (manifest.pop("analysis"), manifest.update(claimed)))
-    forge(copy, "claims.json", setting("claims", 0, "measured_saving", to=0.25))
+    forge(copy, "claims.json", setting("limits", to=["It was worded otherwise."]))
     if not claimed:  # this also finds which of a gate's sources are its own, as such a manifest does not say
         edit_json(copy / "manifest.json", lambda manifest: [job.pop("own_sources", None) for job in manifest["jobs"]])
         seal(copy)
         assert main(["verify", str(copy)]) == 0
-        assert "claims.json: claims[0].measured_saving has 0.25" in capsys.readouterr().out
-        assert "measured_saving" in faults(verify(copy, strict=True))
+        assert 'claims.json: limits[0] has "It was worded' in capsys.readouterr().out
+        assert "limits[0]" in faults(verify(copy, strict=True))
         return
-    forge(copy, "claims.json", swap("refuted", "supported"))
     forge(copy, "report.md", swap("refuted", "supported"))
     assert main(["verify", str(copy), "--json"]) == 1
     found = json.loads(capsys.readouterr().out)
-    assert {problem["path"] for problem in found["problems"]} == {"claims.json", "report.md"}
-    assert all("supported" in problem["fault"] for problem in found["problems"])
-    assert "claims[0].measured_saving" in [difference["where"] for difference in found["differences"]]
+    assert {problem["path"] for problem in found["problems"]} == {"report.md"}
+    assert 'has "supported"' in found["problems"][0]["fault"]
+    assert main(["archive", str(copy), "-o", str(copy.parent / "a.tar.xz")]) == 1
+    assert not (copy.parent / "a.tar.xz").exists()
+
+
+def test_a_result_is_held_though_its_job_is_made_to_look_like_another(copy):
+    edit_json(copy / "manifest.json", lambda manifest: manifest["analysis"].update(version="other"))
+    edit_json(copy / "manifest.json", lambda m: [job.update(case="x") for job in m["jobs"] if job["stage"] == "claims"])
+    setting("case", to="x")(one(copy, "derived/claims/*/*/job.json"))
+    forge(copy, "claims.json", setting("comparisons", 0, "ratio", to=0.001))
+    assert "the ratio of comparisons[cached, baseline, default] has 0.001" in faults(verify(copy))
 
 
 def test_a_drawing_by_another_matplotlib_is_listed_and_does_not_fail(copy):

@@ -7,7 +7,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -19,14 +19,6 @@ from gpuwhy.evidence import scrub
 TOLERANCE = 1e-9
 ABSENT = "nothing"
 _SHOWN = 80  # characters of a value
-# In claims.json: each list that holds verdicts, what names a row of it, and the row's verdict.
-_VERDICTS = {
-    "claims": (("id",), "verdict"),
-    "capacities": (("id",), "verdict"),
-    "comparisons": (("variant", "baseline", "case"), "verdict"),
-    "gates": (("variant", "case"), "status"),
-}
-_VERDICT_WORD = re.compile(r"\b(?:supported|refuted|inconclusive|faster|slower|same|passed|failed)\b")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?")
 
 _COORDINATE = re.compile(r"((?<![\w#])-?\d+(?:\.\d+)?(?!\w))")
@@ -42,7 +34,7 @@ class Difference:
     where: str
     stated: str
     derived: str
-    verdict: bool = False
+    verdict: bool = False  # or a measured figure: no other version excuses it
     drawing: bool = False
 
     @property
@@ -153,21 +145,13 @@ def _of_figures(path: str, stated: str, derived: str, where: str = "") -> list[D
 
 
 def _of_texts(path: str, stated: str, derived: str) -> list[Difference]:
-    """A line that differs in verdicts alone is marked as a verdict, however the rest of the text has changed."""
     old, new = stated.split("\n"), derived.split("\n")
-    known = set(new)
-    masked = {_VERDICT_WORD.sub("\0", line): line for line in new}
-    found = [
-        Difference(path, f"line {number}", *_excerpts(line, other), verdict=True)
-        for number, line in enumerate(old, 1)
-        if line not in known and (other := masked.get(_VERDICT_WORD.sub("\0", line))) is not None
-    ]
-    marked = {difference.where for difference in found}
+    found = []
     for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
         pairs = zip_longest(old[start:end], new[new_start:new_end], fillvalue=_NONE) if kind != "equal" else ()
         for offset, pair in enumerate(pairs):
             where = f"line {min(start + offset, max(end - 1, start)) + 1}"
-            found += [Difference(path, *each) for each in _walk(where, *pair) if where not in marked]
+            found += [Difference(path, *each) for each in _walk(where, *pair)]
     return found
 
 
@@ -178,27 +162,3 @@ def _of_pages(path: str, stated: str, derived: str) -> list[Difference]:
         old, new = (base64.b64decode(each).decode() for each in pair)
         found += _of_figures(path, old, new, f"figure {number}")
     return found
-
-
-def of_verdicts(path: str, stated: Mapping[str, Any], derived: Mapping[str, Any]) -> list[Difference]:
-    """By name and not by position, since another version may list them in another order."""
-
-    def verdicts(outcome: Mapping[str, Any]) -> dict[str, list[object]]:
-        found: dict[str, list[object]] = {}
-        for kind, (names, field) in _VERDICTS.items():
-            rows = outcome.get(kind, [])
-            for row in rows if isinstance(rows, list) else [rows]:
-                row = row if isinstance(row, dict) else {}
-                name = f"the {field} of {kind}[{', '.join(str(row.get(name)) for name in names)}]"
-                found.setdefault(name, []).append(row.get(field))
-        return found
-
-    def shown(found: list[object] | None) -> str:
-        return " and ".join(map(_shown, found)) if found else ABSENT
-
-    old, new = verdicts(stated), verdicts(derived)
-    return [
-        Difference(path, name, shown(old.get(name)), shown(new.get(name)), verdict=True)
-        for name in new | old
-        if old.get(name) != new.get(name)
-    ]

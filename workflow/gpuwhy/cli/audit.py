@@ -62,13 +62,13 @@ def _withheld(verified: Verified) -> str:
 
 
 def _success(path: Path, verified: Verified, manifest: Json, expected: bool) -> Iterator[str]:
-    but = ", with differences that change no verdict" * bool(verified.differences)
+    but = ", with differences in no verdict or measured result" * bool(verified.differences)
     yield f"{path}: verified{but}. {units.counted(verified.checked, 'file')} match the manifest{_withheld(verified)}."
     yield manifest["evidence"].get("statement", "")
-    agree = "Every verdict agrees." if verified.differences else "All agree."
+    agree = "Every verdict, ratio and measured saving agrees." if verified.differences else "All agree."
     yield f"{units.counted(verified.derived, 'file')} were derived again from the raw evidence. {agree}"
     if not verified.same_analysis:
-        yield "The manifest says that another version of the analysis derived them, so only a verdict can fail."
+        yield "The manifest says that another version of the analysis derived them, so findings and wording may differ."
     yield from _differences(verified)
     if ended := Counter(other["status"] for job in manifest["jobs"] for other in job.get("other_attempts", ())):
         counts = ", ".join(f"{count:,} {status}" for status, count in sorted(ended.items()))

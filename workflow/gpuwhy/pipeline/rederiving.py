@@ -4,16 +4,15 @@ The stages are the very ones that a study runs. They work in a temporary folder,
 """
 
 import errno
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from gpuwhy import files
 from gpuwhy.audit import manifest as manifests
-from gpuwhy.audit import values
+from gpuwhy.audit import measured, statements, values
 from gpuwhy.audit.agreement import Fault
 from gpuwhy.audit.manifest import MANIFEST, Json
 from gpuwhy.audit.values import Difference
@@ -23,11 +22,16 @@ from gpuwhy.claims.outcome import CLAIMS
 from gpuwhy.errors import DISK_FULL, GpuwhyError
 from gpuwhy.evidence import record
 from gpuwhy.evidence.attempt import Attempt
+from gpuwhy.evidence.scrub import Scrubber
 from gpuwhy.pipeline import kept_study, replanning, stamp, underived
 from gpuwhy.pipeline.job import deriver
+from gpuwhy.pipeline.kept_study import KeptStudy
 from gpuwhy.pipeline.plan import Job
 from gpuwhy.pipeline.replanning import Records, Replanned, Stated
 from gpuwhy.pipeline.situation import code_keys
+from gpuwhy.scratch import scratch_folder
+from gpuwhy.study.resolve import resolve
+from gpuwhy.study.values import TYPED
 from gpuwhy.units import counted
 
 _OF_THIS_MACHINE = (*DISK_FULL, errno.ENOMEM, errno.EMFILE)  # no fault of the results
@@ -43,8 +47,8 @@ def verify(path: Path, *, expect: str | None = None, strict: bool = False) -> Ve
             verified = replace(verified, problems=[*problems(manifest, [(MANIFEST, fault)]), *verified.problems])
         if verified.problems:
             return replace(verified, notes=["Nothing was derived again, since the files are not the ones vouched for."])
-        with tempfile.TemporaryDirectory(prefix="gpuwhy-") as scratch:
-            again = _Again(folder.absolute(), manifest, Path(scratch))
+        with scratch_folder() as scratch:
+            again = _Again(folder.absolute(), manifest, scratch)
             again.derive()
     faults = [*again.faults, *_as_faults(each for each in again.differences if strict or not again.excuses(each))]
     return replace(
@@ -106,9 +110,9 @@ class _Again:
         with self._blaming(manifests.study_file(manifest) or MANIFEST, "can't be the study of these results"):
             records = Records(self._results, manifest)
             kept = kept_study.read(self._results, manifest, self._scratch / "study")
-            situation = replanning.situation(kept, records, self._work, own_selection=own_selection)
             scrubber = kept_study.Cleaned(kept, values.text(self._results / "report.html"))
-            plan = Replanned(situation, records, scrubber)
+            plan = self._plan(kept, records, scrubber, own_selection)
+            situation = plan.situation
         self._rules = kept.rules
         self._stop_at(plan.faults)
         raw = {job.folder for job in records.jobs if job.is_raw}
@@ -126,7 +130,9 @@ class _Again:
         self.differences += [Difference(job.path, "", "a job", "none") for job in unplanned]
         self._run(plan, [*profiles, plan.claims, plan.report])
 
-        self.notes = list(
+        self._hold_conclusions(plan)
+
+        self.notes += list(
             underived.notes(
                 manifest,
                 records,
@@ -137,6 +143,28 @@ class _Again:
                 unquoted=self._lacks_quoted_source,
             )
         )
+
+    def _plan(self, kept: KeptStudy, records: Records, scrubber: Scrubber, own_selection: bool) -> Replanned:
+        def planned(kept: KeptStudy) -> Replanned:
+            situation = replanning.situation(kept, records, self._work, own_selection=own_selection)
+            return Replanned(situation, records, scrubber)
+
+        if self.same or TYPED not in kept.study.written:
+            return planned(kept)
+        with suppress(GpuwhyError):
+            if not (plan := planned(kept)).faults:
+                return plan
+        data = {name: value for name, value in kept.study.written.items() if name != TYPED}
+        self.notes.append("An earlier gpuwhy measured this, and respelled its parameters: 3.10 as 3.1, 1e-3 as 0.001.")
+        return planned(replace(kept, study=resolve(data, kept.study.path, lambda _, message: GpuwhyError(message))))
+
+    def _hold_conclusions(self, plan: Replanned) -> None:
+        """What no version excuses. It goes by the files, whatever the manifest says of the jobs that wrote them."""
+        with self._blaming(CLAIMS, "can't be checked"):
+            stated, derived = (files.read_json(top / CLAIMS) for top in (self._results, self._work))
+            self.differences += (wrong := measured.differences(stated, derived))
+            if not wrong:
+                self.faults += statements.check(self._results, self._work, self._manifest, plan.study.written)
 
     def _stop_at(self, faults: list[Fault]) -> None:
         self.faults += faults
@@ -194,10 +222,6 @@ class _Again:
     def _compare(self, stated: Stated, fresh: Json) -> Iterator[Difference]:
         old, new = manifests.outputs_of(stated.folder, stated.record), manifests.outputs_of(stated.folder, fresh)
         for path in dict.fromkeys([*new, *old]):
-            if path == CLAIMS:
-                yield from values.of_verdicts(
-                    path, *(files.read_json(top / path) for top in (self._results, self._work))
-                )
             if path not in old or path not in new:
                 yield Difference(path, "", *_on_one_side("a file", path in old))
                 continue

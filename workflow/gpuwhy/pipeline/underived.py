@@ -4,9 +4,11 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from gpuwhy import files
 from gpuwhy.audit import agreement
 from gpuwhy.audit.manifest import SOURCE, Json
 from gpuwhy.audit.verify import some
+from gpuwhy.collect import blocks
 from gpuwhy.pipeline.replanning import Records, Stated
 from gpuwhy.units import counted
 
@@ -36,6 +38,12 @@ def lacks_quoted_source(results: Path, manifest: Json) -> bool:
     return any(name in listing for listing in listings for name in names)
 
 
+def _has_unconverted_metric(results: Path, job: Stated) -> bool:
+    first = results / job.folder / blocks.name(1)
+    processes = files.read_json(first)["processes"] if job.record["stage"] == "timing" and first.is_file() else ()
+    return any("metric" in timed and "metric_unit" not in timed for timed in processes)
+
+
 def notes(
     manifest: Json,
     records: Records,
@@ -57,10 +65,15 @@ def notes(
             f"The keys of {counted(len(unkeyed), 'measurement')} could not be worked out, as a secret or a path was "
             f"cleaned from their settings, or their sources can't be told apart: {some([j.name for j in unkeyed])}."
         )
+    if unconverted := [job.name for job in records.jobs if _has_unconverted_metric(records.results, job)]:
+        yield (
+            "An earlier gpuwhy read the metric, and converted no unit but those of time. If the program printed "
+            f"several, such as MB/s and GB/s, measure again: {some(unconverted)}."
+        )
     if took_selection:
         yield "The choice of launches to profile is taken as it is stated."
     if withheld := _withheld_sources(manifest):
-        quoted = " The report quotes from them, so only its verdicts are held to the evidence."
+        quoted = " The report quotes from them, so only its verdicts and measured results are held to the evidence."
         yield f"These sources are withheld, and known by their checksums alone: {some(withheld)}.{quoted * unquoted}"
     kept = {artifact["sha256"] for artifact in manifest["artifacts"] if artifact["stage"] == SOURCE}
     if large := [name for job in records.jobs for name, sha256 in job.record["sources"].items() if sha256 not in kept]:

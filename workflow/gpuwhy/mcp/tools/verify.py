@@ -27,7 +27,7 @@ class Verified(Reply):
     checked: int = Field(description="Files whose checksums were taken.")
     withheld: int
     derived: int = Field(description="Files that were derived again from the raw evidence.")
-    same_analysis: bool | None = Field(default=None, description="Where false, only a verdict can fail.")
+    same_analysis: bool | None = Field(default=None, description="Where false, findings and wording may differ.")
     problems: list[Problem]
     differences: list[str]
     notes: list[str] = Field(description="What could not be checked.")
