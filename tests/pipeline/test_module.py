@@ -2,7 +2,7 @@
 
 import json
 
-from support.project import Project
+from support.project import InProcess, Project
 
 STUDY = """\
 name: {name}
@@ -63,6 +63,17 @@ def test_two_studies_run_in_another_workflow_and_share_the_machine_with_its_jobs
     asked = snakemake(project, "both", "--dry-run", "-R", "two_timing").stdout
     rules = {line.split()[1] for line in asked.splitlines() if line.startswith("rule ")}
     assert rules - {"both:", "two_timing:"} == {"one_judge_claims:", "two_time_case:", "two_judge_claims:"}
+
+
+def test_a_module_keeps_its_last_good_result_with_no_hooks(tmp_path):
+    project = InProcess(tmp_path)
+    project.measure("device: cpu\ntiming: {processes: 2}\nvariants: {a: {command: [echo]}}", "manifest")
+    good = (project.results / "manifest.json").read_bytes()
+    project.edit("study.yaml", "device: cpu", "device: cpu\nquestion: Why?")
+    module = 'module m:\n    snakefile: SNAKEFILE\n    config: {"study": "study.yaml"}\nuse rule * from m as m_*\n'
+    project.write("Snakefile", f"from gpuwhy.bundled import SNAKEFILE\n{module}")
+    snakemake(project, "results/demo/claims.json")
+    assert (project.results / "last-good/manifest.json").read_bytes() == good
 
 
 def test_two_modules_cannot_share_a_results_folder(tmp_path):

@@ -156,7 +156,11 @@ def test_a_period_that_does_not_take_falls_back_to_cupti_s_own(run, built):
 
 def test_a_flood_stays_within_the_bounds_on_memory_and_disk(run, built):
     flood = f"start {built.emit('FMUL', FAR, 1, instructions=140_000)} stop "
-    run(f"{built.load} {flood * 3}", "--mode", "range", "--most-disk", "5M")
+    mine = run.folder / "slices/0-notes.txt"  # it comes once the folder is the sampler's, and sorts as the oldest
+    noting = ("sh", "-c", 'echo mine >"$0"; exec "$@"', mine)
+    run(f"{built.load} {flood * 3}", "--mode", "range", "--most-disk", "5M", under=noting)
+    assert mine.read_text() == "mine\n"
+    mine.unlink()
     assert sum(path.stat().st_size for path in run.folder.rglob("*") if path.is_file()) <= 5 << 20
     slices = list(samples.read_each(samples.slice_files(run.folder), []))
     assert [(len(each.samples), each.counts["overflowed"]) for each in slices] == [(2**17, 140_000 - 2**17)] * 2
