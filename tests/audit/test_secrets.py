@@ -73,3 +73,14 @@ def test_results_that_an_older_version_did_not_clean_are_not_archived(tmp_path, 
         archive(project.results, tmp_path / "a.tar.xz")
     assert not (tmp_path / "a.tar.xz").exists()
     assert not archive(project.results, tmp_path / "a.tar.xz", with_private=True).problems
+
+
+def test_a_case_that_is_edited_or_newly_cleaned_leaves_sound_results(tmp_path, monkeypatch):
+    study = "device: cpu\ntiming: {processes: 2}\ncommand: [echo]\nvariants: {baseline: {}}\ncases: {%s}\n"
+    with monkeypatch.context() as older:
+        older.setattr(names, "is_secret", lambda *_: False)
+        project_in(tmp_path, study % "api_key: [LEAK1key], n: [1]", {})
+    for n in (1, 2):
+        project = project_in(tmp_path, study % f"api_key: [LEAK1key], n: [{n}]", {})
+    assert "LEAK" not in (project.results / "manifest.json").read_text()
+    assert not verify(project.results).problems

@@ -9,6 +9,7 @@ from gpuwhy import files
 from gpuwhy.collect.target import Target
 from gpuwhy.evidence import keys
 from gpuwhy.evidence.scrub import Scrubber
+from gpuwhy.evidence.secrets.names import SECRET
 from gpuwhy.pipeline.situation import Situation
 from gpuwhy.study.model import Subject
 
@@ -216,7 +217,10 @@ class Plan:
                 used = ("build", "env", "venv") if subject.build.command else ("build",)
                 settings = keys.picked(subject.written, *used), self._hashed(names)
             shared.setdefault(keys.digest(settings), (settings, names, []))[2].append(subject)
-        yield from shared.values()
+        for settings, names, subjects in shared.values():
+            # An older record of this build may name its case with the secret still in it, and must not be taken.
+            is_cleaned = all(SECRET in subject.case for subject in subjects)
+            yield (settings, SECRET) if is_cleaned else settings, names, subjects
 
     def _plan_captures(self) -> None:
         written = self.study.written

@@ -169,7 +169,8 @@ class Replanned(Plan):
         for need in (self.stated[need] for need in job.needs if need in self.stated):
             if need.path not in stated.inputs:
                 self.faults.append((stated.path, f"does not rest on {need.path}, as it must"))
-        if _identity(stated.record) != _identity(job.about):
+        # A build outlasts an edit to the variants or the cases that it was first made for.
+        if job.stage != "build" and _identity(stated.record) != _identity(job.about):
             self.faults.append((stated.path, f"is not of {_of(job.subjects)}, for which it is used"))
         follows = job.key == stated.record["key"] or self._follows_otherwise(job, stated)
         if follows is None:
