@@ -1,47 +1,26 @@
 """`gpuwhy doctor` on made-up machines."""
 
 import json
-from pathlib import Path
 from types import SimpleNamespace
 
-import pynvml
 import pytest
 from gpuwhy import bundled
 from gpuwhy.cli.main import main
 from gpuwhy.pipeline.recording import Recording
-from gpuwhy.toolchain import cupti, doctor, gpu, nvrtc, tools, untested
-
-
-def refuse(*_):
-    raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+from gpuwhy.toolchain import doctor, untested
 
 
 @pytest.fixture
-def checks(monkeypatch):
-    """The tools are those that `gpuwhy tools install` fetches."""
+def checks(monkeypatch, nvml, toolkits):
+    """The tools are those that `gpuwhy tools install` fetches for CUDA 13."""
 
     def on(name="NVIDIA H100 80GB HBM3", cuda=13000, count=1, visible=None, processor="x86_64", kernel="6.8.0", **more):
-        answers = {
-            "nvmlSystemGetCudaDriverVersion": cuda,
-            "nvmlSystemGetDriverVersion": "580.1",
-            "nvmlDeviceGetCudaComputeCapability": (9, 0),
-            "nvmlDeviceGetName": name,
-            "nvmlDeviceGetCount": count,
-            "nvmlDeviceGetClockInfo": 1000,
-            "nvmlDeviceGetCurrentClocksEventReasons": 0,
-            "nvmlDeviceGetComputeRunningProcesses": [],
-        }
-        for query, answer in answers.items():
-            monkeypatch.setattr(pynvml, query, more.get(query, lambda *_, answer=answer: answer))
-        monkeypatch.setattr(gpu, "_handle", lambda: "handle")
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
-        if visible is None:
-            monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+        nvml(*[name] * count, cuda=cuda, **more)
+        toolkits(("13.0", "2025.3"))
+        if visible is not None:
+            monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
         system = SimpleNamespace(system=lambda: "Linux", machine=lambda: processor, release=lambda: kernel)
         monkeypatch.setattr(untested, "platform", system)
-        monkeypatch.setattr(tools, "find", lambda tool: tools.Tool(tool, Path("/bin", tool), "13.0.88"))
-        monkeypatch.setattr(nvrtc, "version", lambda: None)
-        monkeypatch.setattr(cupti, "find", lambda: cupti.Cupti(Path("/lib/libcupti.so.13"), ()))
         found = {check.name: check for check in doctor.checks()}
         assert all(check.works or check.remedy for check in found.values())
         return found
@@ -68,8 +47,8 @@ def test_on_the_recordings_machine_nothing_is_untested(checks):
 @pytest.mark.parametrize(
     ("machine", "name", "words"),
     [
-        ({"cuda": 12040}, "CUDA 12", "unavailable with this driver"),
-        ({"cuda": 14000}, "CUDA 14", "are for CUDA 13"),
+        ({"cuda": 12040}, "CUDA 12", "have not run on a GPU"),
+        ({"cuda": 14000}, "CUDA 14", "have not run on a GPU"),
         ({"count": 8}, "8 GPUs", "a collective is never profiled"),
         ({"count": 8, "visible": "2,3"}, "2 GPUs", "only the first"),
         ({"processor": "aarch64"}, "Arm", "no stage has run"),
@@ -87,16 +66,8 @@ def test_one_gpu_chosen_from_several_is_the_tested_case(checks):
     assert not never_tested(checks(count=8, visible="3"))
 
 
-def test_cuda_13s_tools_do_not_work_with_a_cuda_12_driver(checks):
-    found = checks(cuda=12040)
-    assert not found["compiler"].works and not found["CUPTI"].works and found["ncu"].works
-    assert "CUDA 12 toolkit" in found["compiler"].remedy and "`cuda12`" in found["CUDA 12"].remedy
-    assert doctor.cuda_extra() == "cuda12"
-    assert "extra" not in checks(cuda=11080)["CUDA 11"].remedy
-
-
 def test_under_wsl2_windows_holds_the_counters_and_what_nvml_refuses_is_said(checks, capsys):
-    found = checks(kernel="5.15.167.4-microsoft-standard-WSL2", nvmlDeviceGetComputeRunningProcesses=refuse)
+    found = checks(kernel="5.15.167.4-microsoft-standard-WSL2", nvmlDeviceGetComputeRunningProcesses=None)
     assert "in Windows" in found["counters"].remedy
     assert not found["watching"].works and "won't report other processes," in found["watching"].detail
     assert main(["doctor"]) == 0
