@@ -235,6 +235,7 @@ def test_large_data_is_hashed_once_and_the_largest_never(tmp_path, monkeypatch):
         tmp_path, **{"run.sh": "cat big huge >/dev/null", "named": "1", "big": "1" * 99, "huge": "1" * 999}
     )
     monkeypatch.setattr(checksums, "_SETTLED_NS", 0)
+    monkeypatch.setattr(checksums, "_WORTH_SAVING_BYTES", 1)
     monkeypatch.setattr(observing, "MOST_HASHED_BYTES", 500)
     hashed, sha256 = [], files.sha256
     monkeypatch.setattr(files, "sha256", lambda path: hashed.append(path) or sha256(path))

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -83,13 +83,14 @@ def observed(
     on_path = {os.path.realpath(folder) for folder in os.get_exec_path()}
     used = {Path(path).name for path in ran if os.path.realpath(Path(path).parent) in on_path}
     used |= {path.rstrip("/") for use, path, _ in lines if use == LIST and Path(path).name in inherited.PACKAGE_FOLDERS}
-    others = {
-        "edition": edition,
-        "overridden": sorted(overridden),
-        "variables": inherited.that_count(variables, set(found.words), overridden),
-        "installed": {name: state for name in sorted(used) if (state := inherited.installed(name))},
-    }
-    _write(context, Dependencies(**vars(found) | others))
+    found = replace(
+        found,
+        edition=edition,
+        overridden=sorted(overridden),
+        variables=inherited.that_count(variables, set(found.words), overridden),
+        installed={name: state for name in sorted(used) if (state := inherited.installed(name))},
+    )
+    _write(context, found)
 
 
 def is_code(name: str) -> bool:

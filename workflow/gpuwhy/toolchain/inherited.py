@@ -7,6 +7,8 @@ import shutil
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from gpuwhy import bundled
+
 # Read by libraries, runtimes and compilers, so no file of the program's need name them.
 _OF_SPEED = re.compile(
     r"(OMP|GOMP|KMP|MKL|OPENBLAS|GOTO|BLIS|VECLIB|NUMEXPR|NUMBA|NPY|TBB|RAYON|POLARS|DNNL|ONEDNN|ATEN|TOKENIZERS"
@@ -35,9 +37,8 @@ def hashed(text: str) -> str:
 
 def variables() -> dict[str, str]:
     """A hash of each variable that could count."""
-    return {
-        name: hashed(_meant(name, value)) for name, value in os.environ.items() if not _OF_A_SESSION.fullmatch(name)
-    }
+    meant = {name: _meant(name, value) for name, value in os.environ.items() if not _OF_A_SESSION.fullmatch(name)}
+    return {name: hashed(value) for name, value in meant.items() if value is not None}
 
 
 def that_count(found: Mapping[str, str], words: Collection[str], overridden: Collection[str]) -> dict[str, str]:
@@ -59,9 +60,10 @@ def installed(name: str) -> str | None:
     return hashed(f"{Path(found).parent.resolve()} {Path(found).resolve()}") if found else None
 
 
-def _meant(name: str, value: str) -> str:
+def _meant(name: str, value: str) -> str | None:
     if name == "CUDA_VISIBLE_DEVICES":  # Slurm gives each job other cards, and their model is in the fingerprint
-        return str(len([device for device in value.split(",") if device.strip() not in ("", "-1")]))
-    if name.endswith("PATH"):  # a nested shell adds the same folders again
-        return os.pathsep.join(dict.fromkeys(value.split(os.pathsep)))
+        return "+" * len([device for device in value.split(",") if device.strip() not in ("", "-1")]) or None
+    if name.endswith("PATH"):  # a nested shell adds the same folders again, and gpuwhy's own is not the program's
+        folders = dict.fromkeys(each for each in value.split(os.pathsep) if each != str(bundled.PACKAGE.parent))
+        return os.pathsep.join(folders) or None
     return value
