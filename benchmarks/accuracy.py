@@ -13,6 +13,7 @@ from pathlib import Path
 
 from gpuwhy import bundled
 from gpuwhy.analysis.timeline.diagnosis import Diagnosis, examine
+from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.audit import tarball
 from gpuwhy.formats import nsys_sqlite
 from gpuwhy.harness.protocol import REPETITION_RANGE
@@ -46,7 +47,7 @@ def rows() -> list[Row]:
         for claim in outcome["claims"]:
             slow = claim["baseline"], claim["case"]
             trace = nsys_sqlite.read(Path(scratch, captures[slow], "trace.sqlite"))
-            diagnoses = examine(trace, REPETITION_RANGE, untraced[slow]).diagnosis, examine(trace).diagnosis
+            diagnoses = examine(trace, REPETITION_RANGE, untraced[slow]).diagnosis, examine_steps(trace).diagnosis
             found.append(Row(claim["cause"], claim["id"].rpartition("-")[2], claim["measured_saving"], *diagnoses))
     return found
 

@@ -328,15 +328,6 @@ def test_work_that_overlaps_on_one_stream_still_fills_the_window(diagnose):
     assert diagnose(p).critical_path["kernel"] == 900 * US
 
 
-def test_work_that_starts_before_its_launch_is_a_stated_limit(diagnose):
-    p = Program()
-    p.LATENCY = -300 * US  # the GPU's clock runs ahead
-    host_work(p, False, 100, 10)
-    diagnosis = diagnose(p)
-    assert sum(diagnosis.critical_path.values()) == diagnosis.window_ns
-    assert "from no call in the trace" in " ".join(diagnosis.limits)
-
-
 def test_an_unclosed_range_runs_to_the_end_of_the_trace(diagnose):
     p = Program()
     p.rows["NVTX_EVENTS"].append((p.now, None, 59, "open", 100 << 24 | 1, None, 0))

@@ -1,7 +1,9 @@
 """What must hold for any trace, on seeded random synthetic programs."""
 
 import json
+import random
 import tempfile
+from collections import Counter
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from gpuwhy import bundled, files
 from gpuwhy.analysis.timeline import loops, view
 from gpuwhy.analysis.timeline.against import against
 from gpuwhy.analysis.timeline.diagnosis import examine
+from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.formats import nsys_sqlite
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -66,11 +69,33 @@ def act(p, action, stream, size, flag):
             p.thread = 1 + flag
 
 
-def examined(processes, window, untraced_ns=None, **layout):
+def examined(processes, window, untraced_ns=None, damage=None, **layout):
     with tempfile.TemporaryDirectory() as folder:
-        return examine(
-            nsys_sqlite.read(write(Path(folder, "t.sqlite"), *programs(processes), **layout)), window, untraced_ns
-        )
+        played = list(programs(processes))
+        for program in played if damage else ():
+            damage(program)
+        trace = nsys_sqlite.read(write(Path(folder, "t.sqlite"), *played, **layout))
+        return examine(trace, window, untraced_ns) if window else examine_steps(trace)
+
+
+def savings(diagnosis):
+    return {finding.cause: finding.saved_ns for finding in (*diagnosis.findings, *diagnosis.negligible)}
+
+
+def damaging(seed):
+    """Drops some records, and gives others a time of zero or an end far too late."""
+
+    def damage(program):
+        chance = random.Random(seed)
+        for table in ("CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME"):
+            first, *rest = program.rows[table]
+            spoilt = [[[], [(0, 0, *r[2:])], [(r[0], r[0], *r[2:])], [(r[0], r[1] + 10**7, *r[2:])]] for r in rest]
+            picks = [
+                chance.choice(ways) if chance.random() < 0.2 else [r] for r, ways in zip(rest, spoilt, strict=True)
+            ]
+            program.rows[table] = [first, *(row for rows in picks for row in rows)]
+
+    return damage
 
 
 @seeded
@@ -85,16 +110,16 @@ def test_a_replay_with_nothing_changed_gives_back_the_trace(processes, window):
 
 
 @seeded
-@given(bodies, windows, st.sampled_from([None, 30 * US]))
-def test_causes_add_up_to_the_window_and_savings_are_shares(processes, window, untraced_ns):
-    result = examined(processes, window, window and untraced_ns)
+@given(bodies, windows, st.sampled_from([None, 30 * US]), st.none() | st.integers(0, 99).map(damaging))
+def test_causes_add_up_to_the_window_and_savings_are_shares(processes, window, untraced_ns, damage):
+    result = examined(processes, window, window and untraced_ns, damage)
     diagnosis = result.diagnosis
     assert sum(diagnosis.critical_path.values()) == diagnosis.window_ns
     assert min(diagnosis.critical_path.values()) >= 0
     assert 0 <= diagnosis.gpu_busy_ns <= diagnosis.window_ns
-    savings = [finding.saving for finding in (*diagnosis.findings, *diagnosis.negligible)]
-    assert savings == sorted(savings, reverse=True)
-    assert all(0 <= saving <= 1 for saving in savings)
+    shares = [finding.saving for finding in (*diagnosis.findings, *diagnosis.negligible)]
+    assert shares == sorted(shares, reverse=True)
+    assert all(0 <= share <= 1 for share in shares)
     jsonschema.validate(json.loads(files.to_json(diagnosis.to_json())), SCHEMA)
     if drawn := view.of(result):
         assert all(0 <= bar.start_ns <= bar.end_ns <= drawn.duration_ns for lane in drawn.lanes for bar in lane.bars)
@@ -106,6 +131,39 @@ def test_shifting_times_and_shuffling_rows_changes_nothing(processes, window, sh
     plain = asdict(examined(processes, window).diagnosis)
     plain["window_start_ns"] += shift
     assert asdict(examined(processes, window, shift=shift, shuffle=shuffle).diagnosis) == plain
+
+
+@seeded
+@given(bodies, windows)
+def test_no_saving_beats_the_kernels_that_remain_on_the_busiest_stream(processes, window):
+    result = examined(processes, window)
+    spans, origin, by_stream = result.graph.model.window.spans, result.diagnosis.window_start_ns, Counter()
+    for program in programs(processes):
+        for start, end, device, _, stream, _, _, name, *_ in program.rows["CUPTI_ACTIVITY_KIND_KERNEL"]:
+            inside = np.minimum(spans.end, end - origin) - np.maximum(spans.start, start - origin)
+            by_stream[device, stream] += inside.clip(0).sum() * (name != "ncclKernel")  # that may be waiting
+    saved = savings(result.diagnosis)
+    saved.pop("collective_wait", None)  # its fix moves work from one rank to another
+    assert result.diagnosis.saving_base_ns - max(saved.values(), default=0) >= max(by_stream.values()) - 1
+
+
+@settings(seeded, max_examples=40)
+@given(bodies, windows)
+def test_renaming_kernels_changes_no_figure(processes, window):
+    plain = examined(processes, window).diagnosis
+    renamed = examined(processes, window, rename=lambda name: name if "nccl" in name else f"z{name[::-1]}").diagnosis
+    assert (renamed.window_ns, renamed.critical_path) == (plain.window_ns, plain.critical_path)
+    assert savings(renamed) == savings(plain)
+
+
+@settings(seeded, max_examples=50)
+@given(st.lists(steps, max_size=10), windows, st.sampled_from([-20 * US, -7 * US, -US, US, 7 * US, 20 * US]))
+def test_a_small_clock_skew_changes_little(body, window, skew):
+    body = [("kernel", NULL_STREAM, 700, False), *body, ("sync", NULL_STREAM, 0, False)]
+    plain, skewed = (examined([body], window, skew=ns).diagnosis for ns in (0, skew))
+    assert skewed.window_ns == pytest.approx(plain.window_ns, rel=0.02)
+    for cause in savings(plain) | savings(skewed):
+        assert abs(savings(skewed).get(cause, 0) - savings(plain).get(cause, 0)) <= 0.03 * plain.window_ns
 
 
 @settings(seeded, max_examples=20)

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from gpuwhy.analysis.timeline.repeating import examine_repeating
+from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.claims import predictions, proposals
 from gpuwhy.claims.facts import gather
 from gpuwhy.cli.main import main
@@ -38,13 +38,13 @@ def training(step_us, set_up_us=0, copied=0):
 def test_the_repeating_part_is_diagnosed_and_the_set_up_is_not(tmp_path):
     def diagnosed(program):
         trace = nsys_sqlite.read(synthetic.write(tmp_path / f"{program.now}.sqlite", program))
-        return examine_repeating(trace).diagnosis
+        return examine_steps(trace, much=0).diagnosis
 
     found, bare = diagnosed(training(100, set_up_us=50_000)), diagnosed(training(100))
     assert (found.kernel_count, found.window_ns) == (40, bare.window_ns)
     # The host's third of each step could overlap the GPU's two thirds.
     assert {each.cause: each.saving for each in found.findings}["blocking_sync"] == pytest.approx(1 / 3, abs=0.03)
-    assert "20 of its 21 periods" in found.limits[0]
+    assert "20 periods of the GPU work that repeats" in found.limits[0]
 
 
 def test_a_small_loop_is_not_taken_for_the_program(tmp_path):
@@ -52,7 +52,7 @@ def test_a_small_loop_is_not_taken_for_the_program(tmp_path):
     for name in ["fill"] * 4 + [f"stage{n}" for n in range(10)]:
         program.kernel(name, 10 * US)
     trace = nsys_sqlite.read(synthetic.write(tmp_path / "t.sqlite", program))
-    assert examine_repeating(trace).diagnosis.kernel_count == 14
+    assert examine_steps(trace, much=0).diagnosis.kernel_count == 14
 
 
 @pytest.mark.parametrize(("step_us", "verdict"), [(20, "inconclusive"), (20_000, "same")])

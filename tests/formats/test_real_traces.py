@@ -3,6 +3,7 @@
 import pytest
 from gpuwhy.analysis.reports import REPORTS
 from gpuwhy.analysis.timeline.diagnosis import examine
+from gpuwhy.analysis.timeline.of_file import examine_file
 from gpuwhy.formats import any_trace, sqlite
 from gpuwhy.formats.sqlite_scan import scan
 from gpuwhy.report import diagnosis_text
@@ -55,3 +56,26 @@ def test_an_amd_trace_has_its_known_span_and_busy_time(real_trace):
 @pytest.mark.parametrize("name", ["nsys/h200-7b-generate.sqlite", "kineto/h200-7b-generate.json.gz"])
 def test_both_profilers_give_one_program_the_same_cause(real_trace, name):
     assert examine(any_trace.read(real_trace(name))).diagnosis.findings[0].cause == "launch_overhead"
+
+
+def test_work_launched_before_the_trace_is_kernel_time(real_trace):
+    diagnosis = examine_file(real_trace("kineto/h100-qwen-earlier-work.json.gz"), None).diagnosis
+    assert diagnosis.critical_path["one_off"] == 0
+    assert diagnosis.critical_path["kernel"] > 0.95 * diagnosis.gpu_busy_ns
+
+
+def test_a_range_saves_no_more_than_the_same_span_does(real_trace):
+    trace = real_trace("ranks/two-of-128/rank-0.json.gz")
+    ranged, whole = (examine_file(trace, name).diagnosis.findings[0] for name in ("ProfilerStep", None))
+    assert ranged.saving == pytest.approx(whole.saving, abs=0.01)
+    assert ranged.saving < 1 - 203 / 1230  # one stream computes for that long
+
+
+def test_a_stall_is_named_by_the_hosts_call_and_frame(real_trace):
+    (stall,) = examine_file(real_trace("kineto/mi300x-sglang-graph.json.gz"), None).diagnosis.stalls
+    assert (round(stall.duration_ns / 1e6), stall.call, stall.operator) == (463, "hipMemcpyWithStream", "aten::copy_")
+    assert stall.frame.endswith("cuda_graph_runner.py(276): populate_from_forward_batch")
+
+
+def test_the_layers_of_a_prefill_are_not_taken_for_steps(real_trace):
+    assert examine_file(real_trace("kineto/h200-7b-generate.json.gz"), None).diagnosis.kernel_count == 4422

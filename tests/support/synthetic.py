@@ -16,11 +16,12 @@ TABLES = {
     "CUPTI_ACTIVITY_KIND_RUNTIME": "start, end, globalTid, correlationId, nameId",
     "CUPTI_ACTIVITY_KIND_KERNEL": f"{_GPU}, demangledName, shortName, mangledName, "
     "gridX, gridY, gridZ, blockX, blockY, blockZ",
-    "CUPTI_ACTIVITY_KIND_MEMCPY": f"{_GPU}, bytes, copyKind, srcKind, dstKind",
+    "CUPTI_ACTIVITY_KIND_MEMCPY": f"{_GPU}, bytes, copyKind, srcKind, dstKind, migrationCause",
     "CUPTI_ACTIVITY_KIND_GRAPH_TRACE": _GPU,
     "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION": f"{_GPU}, syncType, eventId, eventSyncId",
     "CUPTI_ACTIVITY_KIND_CUDA_EVENT": "deviceId, contextId, streamId, correlationId, globalPid, eventId, eventSyncId",
     "NVTX_EVENTS": "start, end, eventType, text, globalTid, textId, domainId",
+    "CUPTI_ACTIVITY_KIND_OVERHEAD": "start, end, globalTid, nameId",
     "OSRT_API": "start, end, globalTid, nameId",
     "TARGET_INFO_CUDA_STREAM": "streamId, processId, flag",
     "TARGET_INFO_GPU": "smCount",
@@ -89,7 +90,7 @@ class Program:
         host_kind = 0 if pageable else 1
         duration = US + size // (self.PAGEABLE_RATE if pageable else self.PINNED_RATE)
         with self.call("cudaMemcpy_v3020" if blocking else "cudaMemcpyAsync_v3020"):
-            self._work("MEMCPY", stream, duration, size, *((2, 2, host_kind) if to_host else (1, host_kind, 2)))
+            self._work("MEMCPY", stream, duration, size, *((2, 2, host_kind) if to_host else (1, host_kind, 2)), None)
             if blocking or pageable:
                 self._wait(self.free[stream])
 
@@ -97,7 +98,24 @@ class Program:
         """cudaMemcpy from pageable memory: it waits for the stream, stages the bytes, and returns before they move."""
         with self.call("cudaMemcpy_v3020"):
             self.now = max(self.now, self._turn(NULL_STREAM)) + size // self.PAGEABLE_RATE
-            self._work("MEMCPY", NULL_STREAM, US + size // self.PINNED_RATE, size, 1, 0, 2)
+            self._work("MEMCPY", NULL_STREAM, US + size // self.PINNED_RATE, size, 1, 0, 2, None)
+
+    def copy_on_device(self, size):
+        with self.call("cudaMemcpy_v3020"):
+            self._work("MEMCPY", NULL_STREAM, US + size // 1000, size, 8, 2, 2, None)
+
+    def migrate(self, start, end, size, to_host=False, cause=2):
+        """Managed memory moves in a piece every 50 µs. The cause is a page fault, or for 1 a prefetch."""
+        times = range(start, end - 10 * US + 1, 50 * US)
+        ids = self.device, 1, 0, 0, self.pid << 24
+        moves = [(at, at + 10 * US, *ids, size // len(times), 11 + to_host, 7, 7, cause) for at in times]
+        self.rows["CUPTI_ACTIVITY_KIND_MEMCPY"] += moves
+
+    @contextmanager
+    def overhead(self, name):
+        start = self.now
+        yield
+        self.rows["CUPTI_ACTIVITY_KIND_OVERHEAD"].append((start, self.now, self._tid, name))
 
     def _wait(self, until):
         self.now = max(self.now, until + self.WAKE)
@@ -142,9 +160,11 @@ class Program:
         return max(row[1] for row in work) - min(row[0] for row in work)
 
 
-def write(path, *programs, shift=0, shuffle=None):
+def write(path, *programs, shift=0, shuffle=None, skew=0, rename=str):
+    """`skew` is added to the GPU's times alone, and `rename` is applied to kernels' names."""
     strings = {}
     with closing(sqlite3.connect(path)) as database:
+        database.execute("PRAGMA synchronous = OFF")
         for program in programs:
             flags = {s: 3 if s == NULL_STREAM else 1 if s in program.blocking else 2 for s in program.free}
             program.rows["TARGET_INFO_CUDA_STREAM"] = [(stream, program.pid, flag) for stream, flag in flags.items()]
@@ -154,9 +174,12 @@ def write(path, *programs, shift=0, shuffle=None):
             if shuffle is not None:
                 random.Random(shuffle).shuffle(rows)
 
-            def stored(column, value):
+            moved = shift + skew * table.endswith(("KERNEL", "MEMCPY", "GRAPH_TRACE"))
+
+            def stored(column, value, moved=moved):
                 if column in ("start", "end"):
-                    return value and value + shift
+                    return value and value + moved
+                value = rename(value) if column.endswith("Name") else value
                 return strings.setdefault(value, len(strings)) if isinstance(value, str) and column != "text" else value
 
             if rows:

@@ -45,6 +45,7 @@ def per_repetition(trace: Trace) -> dict[str, Any]:
             np.add.at(sums[key], (merged[which], position[inside]), values[inside])
         return {str(label): {key: sums[key][i].tolist() for key in sums} for i, label in enumerate(labels)}
 
+    is_copy = np.isin(kind, (Work.COPY, Work.MIGRATION))
     is_nvtx = np.isin(column(trace.ranges, "style"), (Style.PUSH_POP, Style.START_END))
     return {
         "repetitions": len(spans),
@@ -53,6 +54,6 @@ def per_repetition(trace: Trace) -> dict[str, Any]:
         "busy_ns": busy.tolist(),
         "api": by_name(trace.calls, True, call_name),
         "kernel": by_name(trace.work, kind == Work.KERNEL, kernel_name),
-        "copy": by_name(trace.work, kind == Work.COPY, lambda name: name.removeprefix("[CUDA memcpy ").rstrip("]")),
+        "copy": by_name(trace.work, is_copy, lambda name: name.removeprefix("[CUDA memcpy ").rstrip("]")),
         "range": by_name(trace.ranges, is_nvtx, str),
     }

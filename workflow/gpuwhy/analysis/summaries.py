@@ -21,7 +21,7 @@ def cuda_gpu_kern_sum(trace: Trace) -> pa.Table:
 
 
 def cuda_gpu_mem_time_sum(trace: Trace) -> pa.Table:
-    return _work_sum(trace, (Work.COPY, Work.MEMSET), "Count", "Operation")
+    return _work_sum(trace, (Work.COPY, Work.MIGRATION, Work.MEMSET), "Count", "Operation")
 
 
 def nvtx_sum(trace: Trace) -> pa.Table:

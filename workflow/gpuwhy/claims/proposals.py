@@ -68,6 +68,10 @@ _TIMELINE: dict[str, tuple[str, Callable[[Facts], list[Json]]]] = {
         "Copies from pageable memory are staged by the host, and so are slow.",
         lambda facts: [_that("copy.total_ns", "down"), _that("copy.bytes", "same"), _SAME_KERNELS],
     ),
+    "page_faults": (
+        "Managed memory moves page by page, while a kernel or the host waits for it.",
+        lambda facts: [_that("copy.count", "down"), _that("copy.total_ns", "down"), _SAME_KERNELS],
+    ),
     "stream_dependency": (
         "Independent work takes turns.",
         lambda facts: [_that("gpu.busy_ns", "down"), _SAME_KERNELS, _SAME_GPU_TIME],

@@ -15,7 +15,7 @@ from gpuwhy.formats import nsys_sqlite as nsys
 _EVENT_TABLES = (
     *(nsys.CALLS, nsys.KERNELS, nsys.COPIES, nsys.MEMSETS, nsys.GRAPHS, nsys.WAITS, nsys.EVENTS, *nsys.OVERHEADS),
     *(nsys.NVTX, nsys.OS_CALLS, nsys.STREAMS, "CUBLAS_EVENTS", "CUDNN_EVENTS", "TARGET_INFO_CUDA_CONTEXT_INFO"),
-    *("TARGET_INFO_GPU", "COMPOSITE_EVENTS", "SAMPLING_CALLCHAINS"),
+    *("TARGET_INFO_GPU", nsys.DEVICES, nsys.GPU_FAULTS, "COMPOSITE_EVENTS", "SAMPLING_CALLCHAINS"),
 )
 # Text is dropped from those tables, except here.
 _TEXT_COLUMNS = {(nsys.NVTX, "text"), ("TARGET_INFO_GPU", "name"), ("TARGET_INFO_GPU", "chipName")}

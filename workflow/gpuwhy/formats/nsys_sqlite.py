@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import nsys_waits, trace
+from gpuwhy.formats.names import kernel_name
 from gpuwhy.formats.nsys_ids import host_ids, process_of
 from gpuwhy.formats.sqlite import TIMED, Database
-from gpuwhy.formats.trace import FULL, UNKNOWN, Direction, Ints, Strings, Style, Trace, Work
+from gpuwhy.formats.trace import FULL, UNKNOWN, Direction, Ints, Strings, Style, Trace, Work, column
 
 CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
@@ -20,6 +21,8 @@ MEMSETS = "CUPTI_ACTIVITY_KIND_MEMSET"
 GRAPHS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
 WAITS = "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION"
 EVENTS = "CUPTI_ACTIVITY_KIND_CUDA_EVENT"
+GPU_FAULTS = "CUDA_UM_GPU_PAGE_FAULT_EVENTS"
+DEVICES = "TARGET_INFO_CUDA_DEVICE"
 OVERHEADS = ("PROFILER_OVERHEAD", "CUPTI_ACTIVITY_KIND_OVERHEAD")
 NVTX = "NVTX_EVENTS"
 OS_CALLS = "OSRT_API"
@@ -30,6 +33,8 @@ MOST_EVENTS = 60_000_000  # a diagnosis takes about 400 bytes of memory for each
 
 _OPEN = -(2**62)  # in the place of an end that is NULL
 _PAGEABLE = 0
+_UNIFIED = (11, 12, 13)  # of _COPY_KINDS
+_USER_PREFETCH = 1  # of the causes of such a copy
 _DOMAIN_CREATE = 75
 _STYLES = {59: Style.PUSH_POP, 70: Style.PUSH_POP, 60: Style.START_END, 71: Style.START_END}
 # By CUPTI's copy kind. Old exports lack the table that names these.
@@ -84,9 +89,10 @@ def read(path: Path) -> Trace:
         joined = pool.submit(nsys_waits.read, database, WAITS, EVENTS)
         work, ranges, samples = reader.work(), reader.ranges(), reader.samples()
     waits, records = joined.result()
+    work = _with_prefetch_calls(work, calls.result(), reader.strings.all())
     return Trace(
         source=reader.source(),
-        gpus=reader.gpus(),
+        gpus=reader.gpus(work),
         strings=reader.strings.all(),
         calls=calls.result(),
         work=work,
@@ -98,6 +104,23 @@ def read(path: Path) -> Trace:
     )
 
 
+def _with_prefetch_calls(work: pa.Table, calls: pa.Table, strings: list[str]) -> pa.Table:
+    """A prefetch's copies name no call, so each is given to the last prefetch that its process asked for."""
+    unlinked = (column(work, "kind") == Work.COPY) & (column(work, "correlation") == 0)
+    if not unlinked.any():
+        return work
+    asks = np.isin(column(calls, "name"), [i for i, text in enumerate(strings) if "MemPrefetch" in text])
+    correlation = column(work, "correlation").copy()
+    for process in np.unique(column(calls, "process")[asks]):
+        ours = np.flatnonzero(asks & (column(calls, "process") == process))
+        ours, copies = ours[np.argsort(column(calls, "start")[ours])], unlinked & (column(work, "process") == process)
+        asked = np.searchsorted(column(calls, "start")[ours], column(work, "start")[copies])
+        correlation[copies] = np.r_[0, column(calls, "correlation")[ours]][asked]
+    return trace.table(
+        trace.WORK, {name: column(work, name) for name in work.column_names} | {"correlation": correlation}
+    )
+
+
 def read_launches(path: Path) -> list[Launch]:
     """Every kernel launch, in the order in which the host made them."""
     database = open_export(path)
@@ -105,11 +128,11 @@ def read_launches(path: Path) -> list[Launch]:
         return []
     rows = database.rows(
         f"SELECT start, end, s.value, m.value, gridX, gridY, gridZ, blockX, blockY, blockZ FROM {KERNELS} "
-        "JOIN StringIds s ON s.id = shortName "
+        "JOIN StringIds s ON s.id = demangledName "
         f"JOIN StringIds m ON m.id = {database.optional(KERNELS, 'mangledName', 'shortName')} "
         "ORDER BY globalPid, correlationId, start"
     )
-    return [Launch(row[0], row[1], row[2], row[3], row[4:7], row[7:10]) for row in rows]
+    return [Launch(row[0], row[1], kernel_name(row[2]), row[3], row[4:7], row[7:10]) for row in rows]
 
 
 class _Reader:
@@ -130,10 +153,17 @@ class _Reader:
                 return f"Nsight Systems {version}"
         return "Nsight Systems"
 
-    def gpus(self) -> tuple[str, ...]:
-        if not self.database.has("TARGET_INFO_GPU", "name"):
+    def gpus(self, work: pa.Table) -> tuple[str, ...]:
+        """Those that ran the work, where the export says which they are."""
+        database = self.database
+        if not database.has("TARGET_INFO_GPU", "name"):
             return ()
-        return tuple(str(name) for (name,) in self.database.rows("SELECT DISTINCT name FROM TARGET_INFO_GPU") if name)
+        cards = database.rows(f"SELECT {database.optional('TARGET_INFO_GPU', 'id', 0)}, name FROM TARGET_INFO_GPU")
+        used = set(np.unique(column(work, "device")).tolist())
+        if database.has(DEVICES, "gpuId", "cudaId"):
+            used = {card for card, device in database.rows(f"SELECT gpuId, cudaId FROM {DEVICES}") if device in used}
+        names = [name for card, name in cards if card in used] or [name for _, name in cards]
+        return tuple(dict.fromkeys(str(name) for name in names if name))
 
     def calls(self) -> pa.Table:
         read = self.database.integers(
@@ -160,13 +190,18 @@ class _Reader:
         count = len(kernels["stream"])
         kernels["fill"] = self._fill(count) if count and np.ptp(kernels["stream"]) else np.full(count, FULL)
         source, target = (self.database.optional(COPIES, name, UNKNOWN) for name in ("srcKind", "dstKind"))
-        copies = self._work(COPIES, bytes="bytes", kind="copyKind", pageable=f"{_PAGEABLE} IN ({source}, {target})")
+        pageable, cause = f"{_PAGEABLE} IN ({source}, {target})", self.database.optional(COPIES, "migrationCause", 0)
+        copies = self._work(COPIES, bytes="bytes", kind="copyKind", pageable=pageable, cause=cause)
+        unified = np.isin(copies["kind"], _UNIFIED)
+        copies["pageable"] = copies["pageable"] * ~unified
+        faults = self.database.integers(GPU_FAULTS, TIMED, start="start", end="end", ids="globalPid", device="deviceId")
         kinds = np.where((copies["kind"] >= 0) & (copies["kind"] < len(_COPY_KINDS)), copies["kind"], 0)
         copies["name"] = np.array([self.strings[f"[CUDA memcpy {label}]"] for label, _ in _COPY_KINDS])[kinds]
         copies["direction"] = np.array([direction for _, direction in _COPY_KINDS])[kinds]
-        parts = [
+        parts: list[dict[str, Ints | int]] = [
             {**kernels, "kind": Work.KERNEL, "name": self._names(kernels["name"])},
-            {**copies, "kind": Work.COPY},
+            {**copies, "kind": np.where(unified & (copies["cause"] != _USER_PREFETCH), Work.MIGRATION, Work.COPY)},
+            {**faults, "process": process_of(faults["ids"]), "kind": Work.FAULT, "name": self.strings["[page fault]"]},
             {**self._work(MEMSETS, bytes="bytes"), "kind": Work.MEMSET, "name": self.strings["[CUDA memset]"]},
             {**self._work(GRAPHS), "kind": Work.GRAPH, "name": self.strings["[CUDA graph]"]},
         ]

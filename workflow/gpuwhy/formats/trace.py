@@ -24,6 +24,9 @@ class Work(IntEnum):
     COPY = 1
     MEMSET = 2
     GRAPH = 3  # a CUDA graph traced whole
+    MIGRATION = 4  # a copy of managed memory that a page fault set off
+    FAULT = 5  # a page fault that the trace records by itself
+    MISSING = 6  # in no file: it stands for work whose record is lost
 
 
 class Direction(IntEnum):
@@ -39,7 +42,7 @@ class Style(IntEnum):
     OPERATOR = 2  # a framework's operator; `detail` holds its shapes
     PYTHON = 3
     OS_CALL = 4
-    ONE_OFF = 5  # the profiler's own work, or module loading that it reported
+    ONE_OFF = 5  # the profiler's own work, or CUDA's: its name says which
 
 
 class Wait(IntEnum):
@@ -102,9 +105,9 @@ class Trace:
 def table(schema: pa.Schema, columns: Mapping[str, Any] | None = None) -> pa.Table:
     """A table of that schema. A single number stands for a whole column, and a column left out is zeros."""
     given = {name: np.asarray(values, np.int64) for name, values in (columns or {}).items()}
-    rows = max((len(values) for values in given.values() if values.ndim), default=0)
-    arrays = [_filled(given.get(name), rows) for name in schema.names]
-    wrapped = [pa.Array.from_buffers(pa.int64(), rows, [None, pa.py_buffer(array)]) for array in arrays]
+    count = max((len(values) for values in given.values() if values.ndim), default=0)
+    arrays = [_filled(given.get(name), count) for name in schema.names]
+    wrapped = [pa.Array.from_buffers(pa.int64(), count, [None, pa.py_buffer(array)]) for array in arrays]
     return pa.Table.from_arrays(wrapped, schema=schema)
 
 
@@ -112,6 +115,10 @@ def stacked(parts: Sequence[pa.Table]) -> pa.Table:
     """Several tables as one, in one piece of memory a column, so that reading a column copies nothing."""
     whole = pa.concat_tables(parts)
     return table(whole.schema, {name: integers(whole[name]) for name in whole.column_names})
+
+
+def rows(source: pa.Table, chosen: Flags) -> pa.Table:
+    return table(source.schema, {name: column(source, name)[chosen] for name in source.column_names})
 
 
 def _filled(values: Ints | None, rows: int) -> Ints:

@@ -10,7 +10,7 @@ from gpuwhy.analysis.reports import REPORTS
 from gpuwhy.analysis.requests import phases
 from gpuwhy.analysis.timeline import view, window
 from gpuwhy.analysis.timeline.diagnosis import Examined, examine
-from gpuwhy.analysis.timeline.repeating import examine_repeating
+from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.claims import requests, timings
 from gpuwhy.claims.facts import DIAGNOSIS, PHASES, REPETITIONS, STALLS, VIEW, Facts, gather
 from gpuwhy.collect.capture import EXPORT
@@ -66,7 +66,7 @@ def examined(facts: Facts, trace: Trace) -> Examined:
         return examine(trace, REQUEST_RANGE, _untraced_request_ns(facts, trace))
     # With no marked repetition, the timing is of a whole process, and says nothing of the window's untraced length.
     if not len(repetitions.marked(trace)):
-        return examine_repeating(trace)
+        return examine_steps(trace, much=0)
     timed = timings.timed(facts)
     return examine(trace, REPETITION_RANGE, timed.repetition_ns if timed and timed.harness else None)
 

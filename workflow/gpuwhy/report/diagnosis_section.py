@@ -48,13 +48,14 @@ def section(
     def whole(name: str) -> Code:
         found = [each for each in kernels if kernel_name(each) == name] or [name]
         more = f"and {len(found) - INSTANCES_NAMED:,} more" * (len(found) > INSTANCES_NAMED)
-        return standing_for(short(name).text, *found[:INSTANCES_NAMED], more)
+        return standing_for(short(name, 80).text, *found[:INSTANCES_NAMED], more)
 
     def places(rows: str, position: int) -> list[Text]:
         """The cell that names a function and an operator, where the PyTorch profiler ran too."""
         return [operator_text.place(attribution[rows][position]["sites"])] if attribution else []
 
     where = ["In your code"] * bool(attribution)
+    yield from (Paragraph([Strong("Damaged trace."), f" {damage}"], "banner") for damage in diagnosis.get("damage", ()))
     yield Paragraph([Strong(f"Next scope: {diagnosis['next_scope']}."), f" {diagnosis['next_scope_reason']}"], "lead")
     if findings := diagnosis["findings"]:
         yield Table(
@@ -96,8 +97,8 @@ def section(
         )
         if diagnosis["group_count"] > len(groups):
             yield Paragraph(f"The largest {len(groups)} of {diagnosis['group_count']:,} groups.", "note")
-    if diagnosis["limits"]:
-        yield Bullets([f"Limit: {limit}" for limit in diagnosis["limits"]])
+    if limits := text.other_limits(diagnosis):
+        yield Bullets([f"Limit: {limit}" for limit in limits])
 
 
 def _phrase(words: str) -> Span:
@@ -117,6 +118,7 @@ def _facts(diagnosis: Json) -> dict[str, str | None]:
         "One-off costs": "; ".join(
             f"{duration(o['duration_ns'])}, {o['name']}" for o in diagnosis["one_offs"][:GROUPS_SHOWN]
         ),
+        **text.apart(diagnosis),
         "Present, but cheap": ", ".join(f"{f['cause']} ({percent(f['saving'])})" for f in diagnosis["negligible"]),
     }
 

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
+from gpuwhy.analysis.timeline.stalls import Stall
 from gpuwhy.formats.names import kernel_name
 from gpuwhy.report.wording import Json
 from gpuwhy.units import counted, duration, percent, printable, shortened
@@ -37,10 +38,25 @@ def steady(diagnosis: Json) -> str | None:
     )
 
 
-def critical_path(diagnosis: Json) -> str:
+def critical_path(diagnosis: Json, least: float = 0.001) -> str:
     parts = sorted(diagnosis["critical_path"].items(), key=lambda item: -item[1])
-    total = max(diagnosis["window_ns"], 1)
-    return ", ".join(f"{name} {percent(time / total)}" for name, time in parts if time >= total / 1000)
+    total = max(sum(diagnosis["critical_path"].values()), 1)
+    return ", ".join(f"{name} {percent(time / total)}" for name, time in parts if time >= least * total)
+
+
+def apart(diagnosis: Json) -> dict[str, str | None]:
+    """The long stalls, and the start-up. A stall with no known cause is told of in a limit."""
+    stalls = [stall for stall in diagnosis.get("stalls", ()) if stall["cause"] != "unexplained"]
+    said = {"Long stalls": " ".join(f"{Stall(**each).in_words()} ({each['cause']})." for each in stalls) or None}
+    if start_up := diagnosis.get("start_up"):
+        longest = "".join(f" Its longest stall is {Stall(**each).in_words()}." for each in start_up["stalls"][:1])
+        spent = critical_path(start_up, least=0.05)
+        said["Start-up"] = f"{duration(start_up['duration_ns'])} before the steps, of which {spent}.{longest}"
+    return said
+
+
+def other_limits(diagnosis: Json) -> list[str]:
+    return [limit for limit in diagnosis["limits"] if limit not in diagnosis.get("damage", ())]
 
 
 def context(group: Json) -> str:
@@ -48,7 +64,7 @@ def context(group: Json) -> str:
 
 
 def kernels(names: list[str]) -> str:
-    return " + ".join(dict.fromkeys(shortened(kernel_name(name), 40) for name in names)) or "nothing"
+    return " + ".join(dict.fromkeys(shortened(kernel_name(name), WIDTH) for name in names)) or "nothing"
 
 
 def signed(ns: float) -> str:
@@ -62,6 +78,7 @@ def terminal(name: str, diagnosis: Json) -> str:
 
 
 def _diagnosed(diagnosis: Json) -> Iterator[str]:
+    yield from (f"Damaged trace: {damage}" for damage in diagnosis["damage"])
     if diagnosis["window_ns"]:
         yield window(diagnosis)
         yield from filter(None, [steady(diagnosis)])
@@ -82,15 +99,16 @@ def _diagnosed(diagnosis: Json) -> Iterator[str]:
         yield f"What repeats and adds to the critical path ({len(groups)} of {diagnosis['group_count']:,} groups):"
     for group in groups:
         where = f", in {shortened(context(group), 50)}" if context(group) else ""
-        pair = f"{shortened(group['producer'], 30)} → {shortened(group['consumer'], 30)}"
+        pair = f"{shortened(group['producer'], WIDTH)} → {shortened(group['consumer'], WIDTH)}"
         what = f"{group['count']:,} × {group['kind']} ({group['cause']})"
         yield f"  {duration(group['added_ns']):>8}  {what}: {pair}{where}"
         yield shortened(f"            {'; '.join(filter(None, [group['dependency'], group['filled_by']]))}", WIDTH)
     yield ""
     if once := diagnosis["one_offs"][:SHOWN]:
         yield "One-off costs: " + "; ".join(f"{duration(o['duration_ns'])}, {shortened(o['name'])}" for o in once) + "."
+    yield from (f"{title}: {words}" for title, words in apart(diagnosis).items() if words)
     yield f"Next scope: {diagnosis['next_scope']}. {diagnosis['next_scope_reason']}"
-    yield from (f"Limit: {limit}" for limit in diagnosis["limits"])
+    yield from (f"Limit: {limit}" for limit in other_limits(diagnosis))
 
 
 def _compared(against: Json) -> Iterator[str]:

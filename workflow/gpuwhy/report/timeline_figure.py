@@ -15,6 +15,7 @@ COLOURS = {
     "kernel": "#8fb4ec",
     "transfer": "#7fd0c8",
     "pageable_copy": "#2fa39a",
+    "page_faults": "#d98e5f",
     "collective_wait": "#b79a72",
     "host_work": "#f2b347",
     "blocking_sync": "#ec7f73",
@@ -23,6 +24,7 @@ COLOURS = {
     "stream_dependency": "#ef9fc6",
     "one_off": "#b8bec8",
     "unexplained": "#7d8694",
+    "missing": "#d9d4c7",
     "range": "#e4e8ee",
 }
 LABEL_PT, LABEL_GAP_PT = 7.5, 4

@@ -108,8 +108,11 @@ def _named(trace: Trace, events: Events, rows: Ints) -> _Named:
     return _Named(np.where(kind == Wait.DEVICE, device, UNKNOWN), stream, recorded_stream, recorded_at)
 
 
-def host_waits(trace: Trace, events: Events, streams: list[Lane]) -> Edges:
-    """Calls that wait for GPU work. The link of each is RESOURCE where the driver's queue was full."""
+def host_waits(trace: Trace, events: Events, streams: list[Lane], queue_full: Flags) -> Edges:
+    """Calls that wait for GPU work. The link of each is RESOURCE where the driver's queue was full.
+
+    `queue_full` has the calls that the trace says so of.
+    """
     calls, works = events.calls, events.works
     rows = np.flatnonzero(calls.has_role(*SYNCS, Role.FREE))
     named = _named(trace, events, rows)
@@ -128,33 +131,38 @@ def host_waits(trace: Trace, events: Events, streams: list[Lane]) -> Edges:
         covers &= (calls.process[rows] == lane.process) & np.isin(named.device, (UNKNOWN, lane.device))
         in_time = lane.ended_before(calls.end[rows[covers]] + SKEW_NS)
         parts.append((rows[covers], np.minimum(lane.launched_before(since[covers]), in_time), Link.EVENT))
-        parts.append(_full_queue(events, lane))
+        parts.append(_full_queue(events, lane, queue_full))
 
     own = np.flatnonzero(works.launch >= 0)
     call, kind = works.launch[own], works.kind[own]
     downloads = works.direction[own] == Direction.TO_HOST
     staged = (works.pageable[own] > 0) & (downloads | (works.bytes[own] > STAGED_BYTES))
-    blocks = (kind == Work.COPY) & (staged | (calls.role[call] == Role.BLOCKING_COPY))
+    # Between two places on the GPU, even cudaMemcpy returns at once.
+    waits = (calls.role[call] == Role.BLOCKING_COPY) & (works.direction[own] != Direction.ON_DEVICE)
+    blocks = (kind == Work.COPY) & (staged | waits)
     # Some traces do not say that memory is pageable, but a call that outlasts its long work has waited for it.
     outlasts = calls.end[call] >= works.end[own]
     blocks |= outlasts & (
         works.end[own] - np.where(kind == Work.COPY, calls.start[call], works.start[own]) > BLOCKED_KERNEL_NS
     )
-    blocks &= calls.role[call] != Role.GRAPH_LAUNCH
+    blocks &= (calls.role[call] != Role.GRAPH_LAUNCH) & (kind != Work.MISSING)
     # A blocking upload from pageable memory waits for its stream, stages the bytes, and may return before they move.
     awaited = np.where(works.start[own] < calls.end[call], own, events.before_work[own])
+    blocks &= ~queue_full[call] | (kind == Work.COPY)
     blocks &= (awaited == own) | (pick(works.end, awaited, 0) <= calls.end[call])
     edges = Edges.of([*parts, (call[blocks], awaited[blocks], Link.EVENT)])
     possible = works.start[edges.awaited] < calls.end[edges.waiter]
     return Edges(edges.waiter[possible], edges.awaited[possible], edges.link[possible])
 
 
-def _full_queue(events: Events, lane: Lane) -> tuple[Ints, Ints, int]:
+def _full_queue(events: Events, lane: Lane, said: Flags) -> tuple[Ints, Ints, int]:
     calls, launch = events.calls, events.works.launch[lane.first : lane.first + len(lane.ended_by)]
     deep = np.flatnonzero(lane.launched_at[FULL_QUEUE:] < lane.ended_by[: max(len(launch) - FULL_QUEUE, 0)])
     slow = launch[deep + FULL_QUEUE]
     slow = slow[slow >= 0]
     slow = slow[(calls.end[slow] - calls.start[slow] > HELD_NS) & (calls.role[slow] == Role.OTHER)]
+    if said.any():
+        slow = np.union1d(slow, launch[(launch >= 0) & said[launch]])
     return slow, lane.ended_before(calls.end[slow]), Link.RESOURCE
 
 

@@ -8,11 +8,15 @@ import numpy as np
 
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.ordering import changes, pick
-from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS, Role, role
+from gpuwhy.analysis.spans import Spans
+from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS, Role, roles
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.trace import UNKNOWN, Flags, Ints, Trace, column
 
 LEAST_POLLS = 3  # queries in a row that make a wait
+LEAST_POLLING_NS = 20_000  # an allocator checks a few of its events in less
+POLL_GAP_NS = 50_000  # a longer gap between two queries is other work, unless it is one of many such
+LEAST_SLEEPS = 4
 HELPER_SHARE = 0.2  # of the GPU time that its process's busiest thread launches
 HANDOVER_NS = 50_000  # a thread that is silent for this long may be waiting for another
 
@@ -70,6 +74,8 @@ class Events:
     before_call: Ints  # the call that each call follows, or UNKNOWN
     before_work: Ints  # likewise in a stream
     launched_at: Ints  # when each work's call began; it never falls within a stream
+    lost_calls: Spans  # where the host made launches that the trace has no record of
+    uncalled: Flags  # the work of those launches
 
     @cached_property
     def orphans(self) -> Flags:
@@ -84,11 +90,7 @@ def gather(trace: Trace, window: Window) -> Events:
     made_by = ordering.matching((every_call.process,), every_call.correlation, (works.process,), works.correlation)
     launch = np.where(works.correlation > 0, pick(outer, made_by, UNKNOWN), UNKNOWN)
 
-    # Where the clocks disagree so far that work starts before the call ahead of its launch ends, the link is no use.
-    launch[
-        (works.start < pick(calls.start, launch, 0))
-        & (works.start < pick(calls.end, np.maximum(launch - 1, UNKNOWN), 0))
-    ] = UNKNOWN
+    issued, lost = _unrecorded_launches(every_call, works, made_by)
 
     # A thread that launches nothing and waits for nothing, such as a watchdog, holds nobody up.
     thread = ordering.codes(calls.process, calls.thread)
@@ -99,7 +101,7 @@ def gather(trace: Trace, window: Window) -> Events:
     calls, repeated_poll = _merge_polls(calls, thread, works)
     kept = drives[thread] & ~repeated_poll & (calls.start <= window.end)
     kept &= (calls.end > 0) | calls.has_role(Role.MARK) & (calls.end == 0)
-    issued = pick(calls.start, launch, works.start)
+    issued = pick(calls.start, launch, issued)
     launch = pick(np.where(kept, np.cumsum(kept) - 1, UNKNOWN), launch, UNKNOWN)
     calls = calls.take(kept)
     calls = replace(calls, start=np.maximum(calls.start, 0), end=np.minimum(calls.end, window.end))
@@ -115,15 +117,50 @@ def gather(trace: Trace, window: Window) -> Events:
         before_call=_predecessors(calls, thread[kept]),
         before_work=np.where(changes(works.lane), UNKNOWN, np.arange(len(works)) - 1),
         launched_at=np.maximum.accumulate(issued + shift) - shift,
+        lost_calls=Spans.union(lost[0][lost[1] > lost[0]], lost[1][lost[1] > lost[0]]),
+        uncalled=(lost[1] > lost[0])[wanted],
     )
+
+
+def _unrecorded_launches(calls: Calls, works: Works, made_by: Ints) -> tuple[Ints, tuple[Ints, Ints]]:
+    """The latest that work with no call can have been launched, and the stretch of the host's time that held its call.
+
+    Correlation ids count up, so they place a call that is not in the trace. One from before the trace holds no stretch.
+    """
+    issued, first, last = works.start.copy(), np.zeros(len(works), np.int64), np.zeros(len(works), np.int64)
+    rows = np.flatnonzero((made_by < 0) | (works.correlation <= 0))
+    if not len(rows) or not len(known := np.flatnonzero(calls.correlation > 0)):
+        return issued, (first, last)
+    process, correlation = (works.process[rows],), works.correlation[rows]
+    before, after = (
+        pick(
+            known,
+            ordering.last_at_or_before(
+                (calls.process[known],), calls.correlation[known] * way, process, correlation * way
+            ),
+            -1,
+        )
+        for way in (1, -1)
+    )
+    # With no id, work came before the trace if its stream was running by the first call, and no launch is ahead of it.
+    linked = (made_by >= 0) & (works.correlation > 0)
+    lane_start = np.maximum.accumulate(np.where(changes(works.lane), np.arange(len(works)), 0))[rows]
+    so_far: Ints = np.cumsum(linked) - linked
+    leads = (so_far[rows] == so_far[lane_start]) & (works.start[lane_start] <= calls.start[known].min())
+    earlier = leads | ((correlation > 0) & (before < 0) & (after >= 0))
+    placed = (correlation > 0) & (before >= 0) & ~earlier
+    latest = np.where(
+        placed, np.minimum(pick(calls.start, after, works.start[rows] + 1) - 1, works.start[rows]), works.start[rows]
+    )
+    issued[rows] = np.where(earlier, np.minimum(calls.start[known].min(), 0) - 1, latest)
+    first[rows[placed]] = calls.end[before[placed]]
+    last[rows[placed]] = np.maximum(pick(calls.start, after, works.start[rows])[placed], first[rows[placed]] + 1)
+    return issued, (first, last)
 
 
 def _calls(trace: Trace, window: Window) -> Calls:
     read = {name: column(trace.calls, name) for name in trace.calls.column_names}
-    roles = np.zeros(len(trace.strings), np.int8)
-    for name in np.flatnonzero(np.bincount(read["name"], minlength=1)):
-        roles[name] = role(trace.strings[name])
-    read["role"] = roles[read["name"]]
+    read["role"] = roles(trace.strings, read["name"])
     if count := 2 * len(window.instances):
         marks = {name: np.tile(column(trace.ranges, name)[window.instances], 2) for name in ("process", "thread")}
         marks |= {"start": window.edges, "end": window.edges, "role": np.full(count, Role.MARK, np.int8)}
@@ -181,16 +218,26 @@ def _merge_polls(calls: Calls, thread: Ints, works: Works) -> tuple[Calls, Flags
     is_query, absorbed = calls.has_role(Role.QUERY), np.zeros(len(calls), bool)
     if not is_query.any():
         return calls, absorbed
-    first = np.flatnonzero(changes(thread * 2 + is_query))
+    opens = changes(thread * 2 + is_query)
+    first = np.flatnonzero(opens)
     lengths = np.diff(first, append=len(calls))
-    loops = is_query[first] & (lengths >= LEAST_POLLS)
-    ends = np.sort(works.end)  # it waited for something only if some work ended meanwhile
-    loops &= np.searchsorted(ends, calls.end[first + lengths - 1]) > np.searchsorted(ends, calls.start[first])
+    run_ns = np.repeat(calls.end[first + lengths - 1] - calls.start[first], lengths)
+    gap = calls.start - np.roll(calls.end, 1)
+    first = np.flatnonzero(opens | ((gap > POLL_GAP_NS) & (gap * LEAST_SLEEPS > run_ns)))
+    lengths = np.diff(first, append=len(calls))
+    last = first + lengths - 1
+    loops = is_query[first] & (lengths >= LEAST_POLLS) & (calls.end[last] - calls.start[first] >= LEAST_POLLING_NS)
+    # It was a wait only if it stopped as soon as some work had ended.
+    ends, lately = (
+        np.sort(works.end),
+        np.minimum(calls.start[np.maximum(last - 2, 0)], calls.end[last] - LEAST_POLLING_NS),
+    )
+    loops &= np.searchsorted(ends, calls.end[last], "right") > np.searchsorted(ends, lately)
     absorbed = np.repeat(loops, lengths)
     absorbed[first[loops]] = False
-    end, roles = calls.end.copy(), calls.role.copy()
-    end[first[loops]], roles[first[loops]] = calls.end[(first + lengths - 1)[loops]], Role.EVENT_SYNC
-    return replace(calls, end=end, role=roles), absorbed
+    end, role = calls.end.copy(), calls.role.copy()
+    end[first[loops]], role[first[loops]] = calls.end[last[loops]], Role.EVENT_SYNC
+    return replace(calls, end=end, role=role), absorbed
 
 
 def _works(trace: Trace, window: Window) -> Works:

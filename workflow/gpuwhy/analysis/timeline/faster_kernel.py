@@ -21,6 +21,7 @@ class Faster:
         """`starts` picks the launches, by when each began in the trace's own clock."""
         model, costs = self._graph.model, self._costs
         works = model.events.works
-        chosen = np.isin(works.start + model.window.origin, starts) & (works.kind == Work.KERNEL) & model.work_inside
+        mended = [model.mended.moved.get(start, start) for start in starts]
+        chosen = np.isin(works.start + model.window.origin, mended) & (works.kind == Work.KERNEL) & model.work_inside
         duration = np.where(chosen, costs.duration * (1 - saving), costs.duration).astype(np.int64)
         return max(self._graph.replay(replace(costs, duration=duration)).saved_ns - self._already_ns, 0)

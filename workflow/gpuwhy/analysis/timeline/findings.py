@@ -24,6 +24,8 @@ GPU_INFLATION = 0.03
 KERNEL_TRACING_NS = 600
 # A pageable copy goes at the pace of the host's memory, which has been seen to differ 2.3-fold between processes.
 LEAST_COPY_SCALE = 0.25
+# Tracing records each move of pages, and has been seen to make faults take 1.8 times as long (H100).
+LEAST_FAULT_SCALE = 0.3
 SEARCH_STEPS = 7
 
 
@@ -43,12 +45,14 @@ class Correction:
     host_scale: float  # applied to the host's cost of each call, to match that
     window_ns: int  # the replay's length with the scales
     copy_scale: float = 1.0  # applied to large pageable copies, for what the host's costs don't explain
+    fault_scale: float = 1.0  # likewise, to the time in page faults
 
 
 @dataclass(frozen=True)
 class Replayed:
     predicted: dict[str, Predicted]  # by cause, for each that the trace has
     correction: Correction | None
+    already_ns: int  # what the replay saves with no fix, by leaving out the one-off costs
 
     def saved_ns(self, cause: str) -> int:
         return self.predicted[cause].saved_ns if cause in self.predicted else 0
@@ -73,11 +77,13 @@ def corrected(graph: Graph, untraced_ns: int | None) -> tuple[Costs, int, Correc
     already_ns = 0 if costs is graph.model.costs else graph.replay(costs).saved_ns
     if untraced_ns is not None:
         host_scale, costs, already_ns = _fitted(graph, costs, already_ns, untraced_ns, _scaled, LEAST_HOST_SCALE)
-        copy_scale = 1.0
+        copy_scale = fault_scale = 1.0
+        if graph.model.mended.faults.num_rows:
+            fault_scale, costs, already_ns = _fitted(graph, costs, already_ns, untraced_ns, _faults, LEAST_FAULT_SCALE)
         if (graph.model.staged & graph.model.work_inside).any():
             copy_scale, costs, already_ns = _fitted(graph, costs, already_ns, untraced_ns, _copies, LEAST_COPY_SCALE)
         window_ns = max(graph.model.window.spans.total - already_ns, 0)
-        correction = Correction(untraced_ns, host_scale, window_ns, copy_scale)
+        correction = Correction(untraced_ns, host_scale, window_ns, copy_scale, fault_scale)
     return costs, already_ns, correction
 
 
@@ -85,7 +91,9 @@ def replay_all(graph: Graph, untraced_ns: int | None) -> Replayed:
     costs, already_ns, correction = corrected(graph, untraced_ns)
     found = {name: predicted for name, cause in CAUSES.items() if (predicted := cause.predict(graph, costs))}
     return Replayed(
-        {name: replace(p, saved_ns=max(p.saved_ns - already_ns, 0)) for name, p in found.items()}, correction
+        {name: replace(p, saved_ns=max(p.saved_ns - already_ns, 0)) for name, p in found.items()},
+        correction,
+        already_ns,
     )
 
 
@@ -137,6 +145,11 @@ def _copies(model: Model, costs: Costs, scale: float) -> Costs:
         submit=scaled(costs.submit, copies),
         duration=scaled(costs.duration, copies),
     )
+
+
+def _faults(model: Model, costs: Costs, scale: float) -> Costs:
+    in_gap, in_work = ((ns * (1 - scale)).astype(np.int64) for ns in (model.faults.in_gap, model.faults.in_work))
+    return replace(costs, fixed_gap=costs.fixed_gap - in_gap, duration=np.maximum(costs.duration - in_work, 0))
 
 
 def _fitted(

@@ -6,8 +6,10 @@ its start. An edge from UNKNOWN is from the start.
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuwhy.analysis.ordering import changes, codes, pick
 from gpuwhy.analysis.spans import Spans
@@ -121,16 +123,52 @@ class Graph:
             # What runs between the instances may hide a gain, or make one, so each is measured by itself.
             in_instances = model.window.spans.total - self._instances_ns(time)
             saved = in_instances if self._ends_waiting else min(saved, in_instances)
-        return Replay(time, via, saved - self._overload(costs, time[self.first_work : self.finish]))
+        saved -= self._overload(costs, time[self.first_work : self.finish])
+        return Replay(time, via, min(saved, model.window.spans.total - self._busiest_stream_ns(costs)))
+
+    def _busiest_stream_ns(self, costs: Costs) -> int:
+        """What is left of the work that ran in the window, on the stream with most. No fix makes the window shorter."""
+        if not len(self._lanes):
+            return 0
+        return int(np.add.reduceat(costs.duration * self._share_in_window, self._lanes).max())
+
+    @cached_property
+    def _lanes(self) -> Ints:
+        return np.array([lane.first for lane in self.model.lanes], np.int64)
+
+    @cached_property
+    def _share_in_window(self) -> NDArray[np.float64]:
+        """Of each piece of work's time, less what overlaps the work ahead of it on its stream."""
+        works, spans = self.model.events.works, self.model.window.spans
+        ahead = np.concatenate([np.r_[0, lane.ended_by[:-1]] for lane in self.model.lanes])
+        inside = spans.overlap(np.clip(ahead, works.start, works.end), works.end)
+        share: NDArray[np.float64] = inside / np.maximum(works.end - works.start, 1)
+        return share
 
     def _instances_ns(self, time: Ints) -> int:
+        """Each instance lasts until its thread is through, and the work that it launched and saw finish has run."""
         calls, spans = self.model.events.calls, self.model.window.spans
         marks = np.flatnonzero(calls.has_role(Role.MARK))
         span = np.searchsorted(spans.start, calls.end[marks], "right") - 1
         first, last = np.full(len(spans), np.iinfo(np.int64).max), np.zeros(len(spans), np.int64)
         np.minimum.at(first, span, time[marks])
         np.maximum.at(last, span, time[marks])
-        return int(np.maximum(last - first, 0).sum())
+        work, instance = self._finished_in_instances
+        np.maximum.at(last, instance, time[self.first_work + work])
+        return Spans.union(np.minimum(first, last), last).total
+
+    @cached_property
+    def _finished_in_instances(self) -> tuple[Ints, Ints]:
+        """For each instance and stream, the last work that it both launched and saw end; and that instance."""
+        events, spans = self.model.events, self.model.window.spans
+        works, instance = events.works, spans.position(events.launched_at)
+        owners = np.unique(events.calls.process[events.calls.has_role(Role.MARK)])
+        ours = (
+            (instance >= 0) & (works.end <= spans.end[instance]) & (works.launch >= 0) & np.isin(works.process, owners)
+        )
+        rows = np.flatnonzero(ours)
+        rows = rows[np.roll(changes(instance[rows]) | changes(works.lane[rows]), -1)]
+        return rows, instance[rows]
 
     def _overload(self, costs: Costs, ends: Ints) -> int:
         """How much longer a replay really takes, where it overlaps more than a GPU can hold.

@@ -97,7 +97,7 @@ class _Grouper:
             waited |= (amount > 0) & (part == Part.blocking_sync)
         # After a wait the GPU idles until the next launch. That is the wait's doing, not the launch's.
         cause = np.where(waited & (cause == Part.launch_overhead), Part.blocking_sync, cause)
-        counts = (added > 0) & (cause != Part.one_off) & (cause != Part.stream_dependency)
+        counts = (added > 0) & (cause != Part.one_off) & (cause != Part.missing) & (cause != Part.stream_dependency)
         cause, producer, consumer, added, start, end = (
             values[counts] for values in (cause, producer, consumer, added, start, end)
         )

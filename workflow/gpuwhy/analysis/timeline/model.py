@@ -15,10 +15,11 @@ import numpy as np
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.enclosing import NVTX
 from gpuwhy.analysis.ordering import pick, typical
-from gpuwhy.analysis.timeline import dependencies, one_offs, renewals
+from gpuwhy.analysis.timeline import dependencies, faults, one_offs, overheads, renewals
 from gpuwhy.analysis.timeline.dependencies import STAGED_BYTES, Edges, Link
-from gpuwhy.analysis.timeline.events import Events, gather
-from gpuwhy.analysis.timeline.roles import Role
+from gpuwhy.analysis.timeline.events import Events
+from gpuwhy.analysis.timeline.repair.mending import Mended
+from gpuwhy.analysis.timeline.roles import SYNCS, Role
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.trace import UNKNOWN, Flags, Ints, Style, Trace, Work, column
 
@@ -29,6 +30,9 @@ USUAL_CALL_NS = 4_000
 USUAL_QUEUE_NS = 1_200
 USUAL_LATENCY_NS = 2_000  # from the end of a launch to the start of its work, on an idle GPU
 USUAL_LINK_NS = 2_000
+LONGEST_WAKE_NS = (
+    200_000  # a wait that goes on for longer after its work has ended is for work that is not in the trace
+)
 
 # A gap before a call is dispatch (the language and framework on their way to it) up to a limit, and host work beyond.
 MOST_DISPATCH_NS = 30_000  # a traced Python framework's usual gap is below this
@@ -42,10 +46,10 @@ class Costs:
     """A fix is a copy of this with some columns replaced."""
 
     # For each call. Its gap is the sum of the first three, and its own time the sum of the last two.
-    fixed_gap: Ints  # one-off, or outside the window
+    fixed_gap: Ints  # one-off, outside the window, in page faults, or where calls are lost
     host_work: Ints
     dispatch: Ints
-    fixed_own: Ints
+    fixed_own: Ints  # one-off, or a wait for work that is not in the trace
     own: Ints
     waits: Flags  # whether it waits for GPU work
     # For each piece of work.
@@ -59,7 +63,7 @@ class Costs:
 
 @dataclass(frozen=True)
 class Model:
-    trace: Trace
+    mended: Mended
     window: Window
     events: Events
     lanes: list[dependencies.Lane]
@@ -70,12 +74,19 @@ class Model:
     costs: Costs
     one_offs: one_offs.OneOffs
     renewals: renewals.Renewals
+    faults: faults.Faults
+    lost_gap: Ints  # the part of the gap before each call in which other calls were not recorded
+    unseen_wait: Ints  # the part of each call that waited for work which the trace does not have
     call_inside: Flags  # a fix applies only to what is in the window
     work_inside: Flags
     blocks: Flags  # the calls that choose to wait for the GPU
     usual_call_ns: int
     usual_gap_ns: int
     usual_submit_ns: int
+
+    @property
+    def trace(self) -> Trace:
+        return self.mended.trace
 
     @cached_property
     def launches(self) -> Flags:
@@ -96,11 +107,11 @@ class Model:
         return pick(calls, self.events.works.launch, 0).astype(bool)  # type: ignore[arg-type]
 
 
-def build(trace: Trace, window: Window) -> Model:
-    events = gather(trace, window)
-    calls, works = events.calls, events.works
+def build(mended: Mended, window: Window, events: Events) -> Model:
+    trace, calls, works = mended.trace, events.calls, events.works
     lanes = dependencies.lanes(trace, events)
-    waits, links = dependencies.host_waits(trace, events, lanes), dependencies.stream_waits(trace, events, lanes)
+    waits = dependencies.host_waits(trace, events, lanes, overheads.queue_full(trace, window.origin, calls))
+    links = dependencies.stream_waits(trace, events, lanes)
     peers, lone_collectives = dependencies.collectives(trace, events)
 
     gap = calls.start - pick(calls.end, events.before_call, 0)
@@ -112,14 +123,18 @@ def build(trace: Trace, window: Window) -> Model:
     blocks[waits.waiter[waits.link != Link.RESOURCE]] = True
     launchers = works.launch[works.launch >= 0]
     plain = works.launch[(works.launch >= 0) & (works.kind != Work.COPY)]
-    usual_call_ns = typical(own[plain[~waiting[plain]]], USUAL_CALL_NS)
+    usual_call_ns = _usual_call(own[plain[~waiting[plain]]])
 
     whole = len(window.spans) == 1
     call_inside = np.ones(len(calls), bool) if whole else window.spans.holds(calls.start) | calls.has_role(Role.MARK)
     gap_inside = gap if whole else window.spans.overlap(calls.start - gap, calls.start)
+    lost_gap = np.minimum(events.lost_calls.overlap(calls.start - gap, calls.start), gap_inside)
+    faulted = faults.find(mended.faults, window.origin, events, gap_inside - lost_gap)
+    known_gap = gap_inside - lost_gap - faulted.in_gap
     renewed = renewals.find(trace, window, events)
-    once = one_offs.find(trace, window, events, gap_inside, own, renewed.calls)
-    variable_gap = gap_inside - once.in_gap
+    once = one_offs.find(trace, window, events, known_gap, own, renewed.calls, usual_call_ns)
+    variable_gap, variable_own = known_gap - once.in_gap, own - once.in_call
+    unseen_wait = np.where(calls.has_role(*SYNCS) & (variable_own > LONGEST_WAKE_NS), variable_own - usual_call_ns, 0)
     usual_gap_ns = _usual_gap(variable_gap, launchers)
     host_work = _host_work(trace, window, events, variable_gap, usual_gap_ns)
     submit, queue, link_lag, usual_submit_ns = _lags(events, links, waiting, usual_call_ns)
@@ -130,8 +145,8 @@ def build(trace: Trace, window: Window) -> Model:
         fixed_gap=gap - variable_gap,
         host_work=host_work,
         dispatch=variable_gap - host_work,
-        fixed_own=once.in_call,
-        own=own - once.in_call,
+        fixed_own=once.in_call + unseen_wait,
+        own=variable_own - unseen_wait,
         waits=waiting,
         submit=submit,
         queue=queue,
@@ -141,7 +156,7 @@ def build(trace: Trace, window: Window) -> Model:
     )
     work_inside = np.ones(len(works), bool) if whole else window.spans.holds(np.maximum(events.launched_at, 0))
     return Model(
-        trace=trace,
+        mended=mended,
         window=window,
         events=events,
         lanes=lanes,
@@ -152,6 +167,9 @@ def build(trace: Trace, window: Window) -> Model:
         costs=costs,
         one_offs=once,
         renewals=renewed,
+        faults=faulted,
+        lost_gap=lost_gap,
+        unseen_wait=unseen_wait,
         call_inside=call_inside,
         work_inside=work_inside,
         blocks=blocks,
@@ -159,6 +177,13 @@ def build(trace: Trace, window: Window) -> Model:
         usual_gap_ns=usual_gap_ns,
         usual_submit_ns=usual_submit_ns,
     )
+
+
+def _usual_call(launches: Ints) -> int:
+    """Of a few launches, half may be first ones that load a module, so those that slow count only where most are."""
+    quick = launches[launches <= one_offs.SLOW_NS]
+    habit = len(launches) - len(quick) > max(len(quick), 2 * one_offs.LEAST_REPEATS)
+    return typical(launches if habit else quick, USUAL_CALL_NS)
 
 
 def _usual_gap(gap: Ints, launchers: Ints) -> int:

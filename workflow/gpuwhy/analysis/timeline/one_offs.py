@@ -5,20 +5,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuwhy.analysis import ordering
-from gpuwhy.analysis.spans import Spans
+from gpuwhy.analysis.timeline import overheads
 from gpuwhy.analysis.timeline.dependencies import STAGED_BYTES
 from gpuwhy.analysis.timeline.events import Events
-from gpuwhy.analysis.timeline.roles import ALLOCATIONS, Role
+from gpuwhy.analysis.timeline.overheads import Overhead
+from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS, Role
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.names import call_name, kernel_name
-from gpuwhy.formats.trace import Flags, Ints, Style, Trace, column
+from gpuwhy.formats.trace import Flags, Ints, Trace
 
 SLOW_NS = 100_000  # a first call that is quicker than this loaded nothing
 SLOW_FACTOR = 10  # times the usual call of its kind
 LEAST_REPEATS = 3
 LOOK_AHEAD = 8  # calls between a JIT compilation and the loading or launch of its result
 
-PROFILER = "the profiler's own work, and rare stalls in a call"
+PROFILER = Overhead.PROFILER.value
+RARE_STALL = "a rare stall in"  # the profiler stalls so when its buffer is full, and says nothing of it
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,13 @@ class OneOffs:
     names: dict[tuple[int, bool], str]  # by call, and whether in its gap; the rest is PROFILER's
 
 
-def find(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints, renewed: Flags) -> OneOffs:
+def find(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints, renewed: Flags, usual_ns: int) -> OneOffs:
+    """`usual_ns` is what a usual launch takes."""
     calls = events.calls
     found = OneOffs(np.zeros(len(calls), np.int64), np.zeros(len(calls), np.int64), {})
-    _profiler(trace, window, events, gap, own, found)
+    _listed(trace, window, events, gap, own, found, Overhead.PROFILER)
     _rare_slow_calls(trace, events, own, found)
-    first_launches, slow = _first_launches(trace, events, own, found)
+    first_launches, slow = _first_launches(trace, events, own, found, usual_ns)
 
     set_up = calls.has_role(Role.SET_UP) & ~renewed
     # With no range to say what matters, memory that is not freed again and again is the program's set-up.
@@ -45,6 +48,8 @@ def find(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints, ren
     first_uses = set_up.copy()
     first_uses[first_launches if window.name is None else first_launches[slow]] = True
     _gaps_before(first_uses, window, gap, found)
+    for kind in (Overhead.LOADING, Overhead.JIT):
+        _listed(trace, window, events, gap, np.where(renewed, 0, own), found, kind)
     return found
 
 
@@ -60,7 +65,7 @@ def _call_names(trace: Trace, events: Events, rows: Ints) -> list[str]:
 def _rare_slow_calls(trace: Trace, events: Events, own: Ints, found: OneOffs) -> None:
     """A call that is far slower than others of its name, and is so less than three times, is a first use or a stall."""
     calls = events.calls
-    long_calls = np.flatnonzero((own > SLOW_NS) & ~_copies_much(events))
+    long_calls = np.flatnonzero((own > SLOW_NS) & ~_copies_much(events) & ~calls.has_role(*SYNCS))
     first_calls = _firsts(calls.process, calls.name, calls.start) if len(long_calls) else long_calls
     for name in np.unique(calls.name[long_calls]):
         rows, namesakes = long_calls[calls.name[long_calls] == name], np.sort(own[calls.name == name])
@@ -72,16 +77,17 @@ def _rare_slow_calls(trace: Trace, events: Events, own: Ints, found: OneOffs) ->
         first = np.isin(rows, first_calls) | np.isin(calls.role[rows], ALLOCATIONS)
         names = _call_names(trace, events, rows[first])
         _charge(found, rows[first], own[rows[first]] - usual, "a first or rare slow call of", names)
-        found.in_call[rows[~first]] = own[rows[~first]] - usual  # the profiler stalls so when its buffer is full
+        stalled = rows[~first & (2 * found.in_call[rows] < own[rows])]
+        _charge(found, stalled, own[stalled] - usual, RARE_STALL, _call_names(trace, events, stalled))
+        found.in_call[rows] = np.maximum(found.in_call[rows], own[rows] - usual)
 
 
-def _first_launches(trace: Trace, events: Events, own: Ints, found: OneOffs) -> tuple[Ints, Flags]:
+def _first_launches(trace: Trace, events: Events, own: Ints, found: OneOffs, usual: int) -> tuple[Ints, Flags]:
     """Each kernel's first launch, and whether it is slow enough to have loaded its module. Those are charged."""
     works = events.works
     first_works = _firsts(works.process, works.name, events.launched_at)
     first_works = first_works[(works.launch[first_works] >= 0) & (works.bytes[first_works] == 0)]
     launches = works.launch[first_works]
-    usual = ordering.typical(own[works.launch[works.launch >= 0]], 0)
     slow = own[launches] > max(SLOW_NS, SLOW_FACTOR * usual)
     names = [kernel_name(trace.strings[name]) for name in works.name[first_works[slow]]]
     _charge(found, launches[slow], own[launches[slow]] - usual, "the first launch of", names)
@@ -138,17 +144,13 @@ def _firsts(process: Ints, name: Ints, time: Ints) -> Ints:
     return np.sort(rows[np.unique(group[rows], return_index=True)[1]])
 
 
-def _profiler(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints, found: OneOffs) -> None:
-    """The time that the profiler says it took, on each thread. PyTorch's names no thread, so it counts for all."""
+def _listed(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints, found: OneOffs, kind: Overhead) -> None:
+    """The overheads of one kind that the trace lists. CUDA's give their name to a cost that they are most of."""
     calls = events.calls
-    rows = column(trace.ranges, "style") == Style.ONE_OFF
-    process, thread, start, end = (column(trace.ranges, name)[rows] for name in ("process", "thread", "start", "end"))
-    longest_gap = gap.max(initial=0)
-    for ids in sorted(set(zip(process.tolist(), thread.tolist(), strict=True))):
-        ours = (process == ids[0]) & (thread == ids[1])
-        spans = Spans.union(start[ours] - window.origin, end[ours] - window.origin)
-        near = (calls.end >= spans.start[0]) & (calls.start <= spans.end[-1] + longest_gap)
-        hit = np.flatnonzero(near)
-        hit = hit[(((calls.process[hit] == ids[0]) & (calls.thread[hit] == ids[1])) | (ids[0] < 0))]
-        found.in_call[hit] = spans.overlap(calls.end[hit] - np.maximum(own[hit], 0), calls.end[hit])
-        found.in_gap[hit] = spans.overlap(calls.start[hit] - gap[hit], calls.start[hit])
+    for spans, rows in overheads.spans(trace, window.origin, calls, kind):
+        in_call = spans.overlap(calls.end[rows] - np.maximum(own[rows], 0), calls.end[rows])
+        in_gap = spans.overlap(calls.start[rows] - gap[rows], calls.start[rows])
+        for is_gap, charged, listed in ((False, found.in_call, in_call), (True, found.in_gap, in_gap)):
+            if kind is not Overhead.PROFILER:
+                found.names.update({(row, is_gap): kind.value for row in rows[2 * listed > charged[rows]].tolist()})
+            charged[rows] = np.maximum(charged[rows], listed)

@@ -16,19 +16,21 @@ from gpuwhy.formats.trace import UNKNOWN, Flags, Ints, Work
 
 
 class Part(IntEnum):
-    """The first four are GPU work; in the rest, the critical path is not on the GPU."""
+    """The first five are GPU work; in the rest, the critical path is not on the GPU."""
 
     kernel = 0
     transfer = 1
     pageable_copy = 2
-    collective_wait = 3
-    host_work = 4
-    blocking_sync = 5
-    allocation = 6
-    launch_overhead = 7
-    stream_dependency = 8
-    one_off = 9
-    unexplained = 10  # work that started late, for no reason that the trace holds
+    page_faults = 3  # in a kernel, or on the host
+    collective_wait = 4
+    host_work = 5
+    blocking_sync = 6
+    allocation = 7
+    launch_overhead = 8
+    stream_dependency = 9
+    one_off = 10
+    unexplained = 11  # work that started late, or a wait that went on, for a reason that the trace does not hold
+    missing = 12  # where records are lost
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,13 @@ def critical_path(graph: Graph, replay: Replay) -> CriticalPath:
     called = np.flatnonzero(call >= 0)
     call = call[called]
     has_gap = family[called] != Family.WAIT
-    for cost, part in ((costs.fixed_gap, Part.one_off), (costs.host_work, Part.host_work)):
+    in_gaps = {
+        Part.one_off: costs.fixed_gap - model.lost_gap - model.faults.in_gap,
+        Part.missing: model.lost_gap,
+        Part.page_faults: model.faults.in_gap,
+        Part.host_work: costs.host_work,
+    }
+    for part, cost in in_gaps.items():
         rows = np.flatnonzero((cost > 0)[call] & has_gap)
         cutter.cut(called[rows], cost[call[rows]], part, in_gap=True)
     # Dispatch needs a piece of its own only before a call of another part.
@@ -85,7 +93,8 @@ def critical_path(graph: Graph, replay: Replay) -> CriticalPath:
     stalled = (costs.fixed_own > 0)[call]
     rows = np.flatnonzero(((call_part != Part.launch_overhead) | stalled) & has_gap)
     cutter.cut(called[rows], costs.dispatch[call[rows]], Part.launch_overhead, in_gap=True)
-    cutter.cut(called[stalled], costs.fixed_own[call[stalled]], Part.one_off)
+    cutter.cut(called[stalled], model.one_offs.in_call[call[stalled]], Part.one_off)
+    cutter.cut(called[stalled], model.unseen_wait[call[stalled]], Part.unexplained)
 
     lag_part = np.full(len(edge), Part.launch_overhead, np.int8)
     lag_part[called] = call_part
@@ -102,6 +111,8 @@ def critical_path(graph: Graph, replay: Replay) -> CriticalPath:
     cutter.cut(np.arange(len(edge), dtype=np.int32), explained, lag_part)
     cutter.cut(on_gpu, end[on_gpu], Part.unexplained, of_work=True)
     cutter.limit = end
+    faulted = np.flatnonzero(model.faults.in_work[work])
+    cutter.cut(on_gpu[faulted], model.faults.in_work[work[faulted]], Part.page_faults, of_work=True)
     cutter.cut(
         on_gpu, end[on_gpu], np.where(in_collective, Part.collective_wait, work_parts(model)[work]), of_work=True
     )
@@ -128,6 +139,7 @@ def work_parts(model: Model) -> Ints:
     part[(works.kind == Work.COPY) | (works.kind == Work.MEMSET) | collective_rows(model.trace, works)] = Part.transfer
     part[readbacks(model)] = Part.blocking_sync
     part[model.staged] = Part.pageable_copy
+    part[works.kind == Work.MISSING] = Part.missing
     return part
 
 

@@ -6,10 +6,11 @@ import numpy as np
 
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.timeline.events import Events
-from gpuwhy.formats.trace import Flags, Ints
+from gpuwhy.formats.trace import Flags, Ints, Work
 
 LEAST_PERIODS = 3
 MOST_CANDIDATES = 12
+COPY_WEIGHT = 0.01
 NEARLY_AS_LONG = 0.9  # a shorter period is preferred unless a longer one covers clearly more
 
 
@@ -22,8 +23,11 @@ class Steady:
     operations: int  # kernels and copies in one period
 
 
-def find(events: Events, within: Flags | None = None) -> tuple[Steady, Ints] | None:
-    """The longest stretch in which the busiest GPU's work repeats by name and stream, and each period's start."""
+Found = tuple[Steady, Ints]  # with the start of each period
+
+
+def find(events: Events, within: Flags | None = None) -> Found | None:
+    """The stretch with most of the kernels in which the busiest GPU's work repeats by name and stream."""
     works = events.works
     rows = np.arange(len(works)) if within is None else np.flatnonzero(within)
     if len(rows) < LEAST_PERIODS:
@@ -40,13 +44,19 @@ def find(events: Events, within: Flags | None = None) -> tuple[Steady, Ints] | N
     periods = {
         ordering.typical(np.diff(np.flatnonzero(names == by_count[n])), 1) for n in sorted(by_count)[:MOST_CANDIDATES]
     }
-    best = (0, 0, 0)
+    # Kernels count by number and by time. Copies count for little, since loading a model is a loop of them.
+    kernel = np.isin(works.kind[rows], (Work.KERNEL, Work.GRAPH))
+    length = (works.end - works.start)[rows] * kernel
+    weight = np.r_[
+        0, np.cumsum(kernel / max(kernel.sum(), 1) + length / max(length.sum(), 1) + COPY_WEIGHT / len(rows))
+    ]
+    best, most = (0, 0, 0), 0.0
     for period in sorted(periods):
         breaks = np.concatenate([[-1], np.flatnonzero(names[:-period] != names[period:]), [len(names) - period]])
-        longest = int(np.diff(breaks).argmax())
-        repeats = (int(breaks[longest + 1] - breaks[longest]) - 1 + period) // period
-        if repeats >= LEAST_PERIODS and repeats * period * NEARLY_AS_LONG > best[1] * best[2]:
-            best = (int(breaks[longest]) + 1, period, repeats)
+        firsts, times = breaks[:-1] + 1, (np.diff(breaks) - 1 + period) // period
+        held = np.where(times >= LEAST_PERIODS, weight[firsts + times * period] - weight[firsts], 0)
+        if held[heaviest := int(held.argmax())] * NEARLY_AS_LONG > most:
+            best, most = (int(firsts[heaviest]), period, int(times[heaviest])), float(held[heaviest])
     first, period, repeats = best
     if not repeats:
         return None

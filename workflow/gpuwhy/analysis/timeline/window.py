@@ -10,7 +10,7 @@ from gpuwhy.analysis import ordering
 from gpuwhy.analysis.enclosing import unnumbered
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats.trace import Ints, Style, Trace, column
+from gpuwhy.formats.trace import Ints, Style, Trace, Work, column
 from gpuwhy.units import shortened
 
 RANGES_LISTED = 20
@@ -37,12 +37,14 @@ def choose(trace: Trace, name: str | None) -> Window | None:
     """All instances of a range, or else the span of GPU work. None where there is neither."""
     rows = np.zeros(0, np.int64)
     if name is not None:
-        rows = _instances(trace, name)
+        if not len(rows := instances(trace, name)):
+            raise GpuwhyError(_no_such_range(trace, name))
         start, end = column(trace.ranges, "start")[rows], column(trace.ranges, "end")[rows]
         last = max(int(column(table, "end").max(initial=end.max())) for table in (trace.calls, trace.work))
         end = np.where(column(trace.ranges, "unclosed")[rows], last, end)
-    elif trace.work.num_rows:
-        start, end = column(trace.work, "start").min(keepdims=True), column(trace.work, "end").max(keepdims=True)
+    elif (seen := column(trace.work, "kind") != Work.MISSING).any():
+        start, end = (column(trace.work, edge)[seen] for edge in ("start", "end"))
+        start, end = start.min(keepdims=True), end.max(keepdims=True)
     else:
         return None
     times = [column(table, edge) for table in (trace.calls, trace.work) if table.num_rows for edge in ("start", "end")]
@@ -55,7 +57,7 @@ def choose(trace: Trace, name: str | None) -> Window | None:
     return Window(name, origin, spans, rows, np.concatenate([start, end])[: 2 * len(rows)], repeats)
 
 
-def _instances(trace: Trace, name: str) -> Ints:
+def instances(trace: Trace, name: str) -> Ints:
     """The name may be bare, `domain:name` as nsys prints it, or what numbered ranges share, as in ProfilerStep."""
     style, names, domains = (column(trace.ranges, part) for part in ("style", "name", "domain"))
     usable = np.isin(style, (Style.PUSH_POP, Style.START_END, Style.OPERATOR, Style.PYTHON))
@@ -65,18 +67,20 @@ def _instances(trace: Trace, name: str) -> Ints:
     if colon and not (usable & found).any():
         found = (names == positions.get(bare, -1)) & (domains == positions.get(domain, -1))
     if not (usable & found).any():
-        found = np.isin(
-            names, [at for text, at in positions.items() if unnumbered(text).rstrip("# _-:") == name.rstrip("# ")]
-        )
-    if (usable & found).any():
-        return np.flatnonzero(usable & found)
+        stem = name.rstrip("# ")
+        alike = ((text, at) for text, at in positions.items() if text.startswith(stem.partition("#")[0]))
+        found = np.isin(names, [at for text, at in alike if unnumbered(text).rstrip("# _-:") == stem])
+    return np.flatnonzero(usable & found)
 
+
+def _no_such_range(trace: Trace, name: str) -> str:
+    style, names = column(trace.ranges, "style"), column(trace.ranges, "name")
     marked = np.isin(style, (Style.PUSH_POP, Style.START_END))
     known = [trace.strings[position] for position, _ in Counter(names[marked].tolist()).most_common()]
     if not known:
-        raise GpuwhyError(f'there is no range "{name}": the trace has no ranges at all; leave out --range')
+        return f'there is no range "{name}": the trace has no ranges at all; leave out --range'
     listed = list(dict.fromkeys([*get_close_matches(name, known[:5000], n=3), *known]))[:RANGES_LISTED]
     more = (
         f", and {len(known) - len(listed):,} more (`gpuwhy stats --report nvtx_sum`)" if known[RANGES_LISTED:] else ""
     )
-    raise GpuwhyError(f'there is no range "{name}". The ranges are: {", ".join(map(shortened, listed))}{more}')
+    return f'there is no range "{name}". The ranges are: {", ".join(map(shortened, listed))}{more}'

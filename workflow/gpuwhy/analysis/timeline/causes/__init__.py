@@ -7,6 +7,7 @@ NAMES = (
     "allocation",
     "launch_overhead",
     "pageable_copy",
+    "page_faults",
     "stream_dependency",
     "collective_wait",
 )

@@ -64,6 +64,9 @@ def predict(graph: Graph, costs: Costs) -> Predicted | None:
     other = calls.has_role(*ALLOCATIONS) | model.calls_of(model.staged)
     freed = (model.blocks | calls.has_role(*SYNCS)) & model.call_inside & ~other
     freed[closers(model)] = False
+    if model.faults.in_gap.any():  # the host waits so as to touch managed memory that the GPU was using
+        launches_before: Ints = np.cumsum(model.launches) - model.launches
+        freed &= ~np.isin(launches_before, launches_before[model.faults.in_gap > 0])
     if not freed.any():
         return None
     dropped = readbacks(model) & model.work_inside

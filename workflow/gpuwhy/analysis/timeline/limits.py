@@ -1,0 +1,116 @@
+"""What a diagnosis can't be sure of, in words."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuwhy.analysis import ordering
+from gpuwhy.analysis.spans import Spans
+from gpuwhy.analysis.timeline.causes import blocking_sync
+from gpuwhy.analysis.timeline.findings import Correction
+from gpuwhy.analysis.timeline.model import Model
+from gpuwhy.analysis.timeline.path import Part
+from gpuwhy.analysis.timeline.repair.mending import NO_END, NO_RECORD
+from gpuwhy.analysis.timeline.stalls import Stall
+from gpuwhy.formats.trace import Flags, Work, column
+from gpuwhy.units import counted, duration, percent
+
+
+def damage(built: Model) -> Iterator[str]:
+    """What is missing, and what was repaired. With a range, only what touches its instances is counted."""
+    work, window = built.trace.work, built.window
+    if (holes := column(work, "kind") == Work.MISSING).any() or built.events.uncalled.any():
+        start, end = (column(work, edge) - window.origin for edge in ("start", "end"))
+        inside = (window.name is None) | window.spans.holds(start) | (window.spans.overlap(start, end) > 0)
+        holes, lost = holes & inside, built.events.lost_calls
+        unknown = Spans.union(np.r_[start[holes], lost.start], np.r_[end[holes], lost.end])
+        unknown_ns = int(window.spans.overlap(unknown.start, unknown.end).sum())
+        outside_ns = (unknown.total - unknown_ns) * (window.name is None)
+        outside = f", and {duration(outside_ns)} outside it" if outside_ns else ""
+        if what := ", and ".join(_lacking(built, holes, inside)):
+            yield (
+                f"The trace is missing {what}. That leaves {duration(unknown_ns)} of the window unknown "
+                f"({percent(unknown_ns / window.spans.total)}){outside}. No saving is claimed from that time."
+            )
+    yield from built.trace.limits
+    yield from built.mended.repairs
+
+
+def _lacking(built: Model, holes: Flags, inside: Flags) -> Iterator[str]:
+    work = built.trace.work
+    names = [built.trace.strings[name] for name in column(work, "name")[holes]]
+    if count := names.count(NO_RECORD):
+        launches = len(np.unique(ordering.codes(*(column(work, ids)[inside] for ids in ("process", "correlation")))))
+        yield f"the GPU's work for {count:,} of {counted(launches, 'launch', 'launches')}"
+    if count := names.count(NO_END):
+        yield f"a usable end time for {counted(count, 'GPU operation')}"
+    if count := int(np.count_nonzero(built.events.uncalled & built.work_inside)):
+        yield f"the launch of {counted(count, 'GPU operation')}"
+
+
+def others(
+    built: Model, totals: dict[str, int], correction: Correction | None, once_ns: int, stalls: list[Stall]
+) -> Iterator[str]:
+    yield from _of_timing(correction, once_ns, built.window.spans.total)
+    if stall := next((stall for stall in stalls if stall.cause == Part.unexplained.name), None):
+        yield (
+            f"For {duration(totals[stall.cause])}, the program waited for something that the trace does not hold: "
+            f"another process, or work that was not traced. The longest wait was {stall.in_words()}."
+        )
+    yield from _of_trace(built)
+    if built.window.name is not None:
+        yield from _of_range(built, correction)
+
+
+def _of_timing(correction: Correction | None, once_ns: int, window_ns: int) -> Iterator[str]:
+    if correction is None:
+        yield (
+            "Tracing slows each CUDA call, and there is no untraced timing to correct that by: "
+            "savings on the host, launch_overhead's above all, may be overstated."
+        )
+    elif correction.window_ns < 0.9 * correction.untraced_ns:
+        yield (
+            f"The traced process took {duration(correction.window_ns)} for what untraced ones take "
+            f"{duration(correction.untraced_ns)}. A cost varies between processes, so its saving may be understated."
+        )
+    if correction and correction.copy_scale < 0.9:
+        yield (
+            "The traced process was slower than tracing explains, so its pageable copies are taken to last "
+            f"{percent(correction.copy_scale)} of their traced time in the timed processes."
+        )
+    if correction is None and once_ns > 0.2 * window_ns:
+        share = percent(once_ns / window_ns)
+        yield f"One-off costs are {share} of the window, and shrink every saving; name the steady part with --range."
+
+
+def _of_trace(built: Model) -> Iterator[str]:
+    if graphs := int(np.count_nonzero(built.events.works.kind == Work.GRAPH)):
+        yield (
+            f"The trace has {counted(graphs, 'CUDA graph')} traced whole, so the kernels inside are not counted; "
+            "capture with --cuda-graph-trace=node to see them."
+        )
+    if not built.trace.calls.num_rows:
+        yield "The trace has no host calls, so it can't show what the GPU waited for."
+    elif orphans := int((built.events.orphans & ~built.events.uncalled).sum()):
+        yield (
+            f"{counted(orphans, 'GPU operation')} came from a helper thread, or from no call in the trace. "
+            "The replays take that work to be ready whenever its stream is."
+        )
+    if column(built.trace.ranges, "unclosed")[built.window.instances].any():
+        yield "An instance of the range was never closed, so it runs to the end of the trace."
+    if built.lone_collectives:
+        yield (
+            f"The peers of {counted(built.lone_collectives, 'collective')} are not in this trace, so waiting "
+            "can't be told from transfer; trace all ranks into one report."
+        )
+
+
+def _of_range(built: Model, correction: Correction | None) -> Iterator[str]:
+    works, spans = built.events.works, built.window.spans
+    ours = built.work_inside & (built.events.launched_at >= 0)
+    launched, within = (works.end - works.start)[ours], spans.overlap(works.start[ours], works.end[ours])
+    if within.sum() < 0.8 * launched.sum():
+        late = duration(int(launched.sum() - within.sum()))
+        yield f"{late} of the GPU work that the range launches runs outside it; name a range that waits for it."
+    if correction is None and len(spans) > 1 and len(closing := blocking_sync.closers(built)) >= len(spans):
+        yield f"The {counted(len(closing), 'wait')} that end the instances are kept; a wider range tests them."

@@ -1,0 +1,1 @@
+"""Put right what is certain in a damaged trace, and mark what is missing from it."""

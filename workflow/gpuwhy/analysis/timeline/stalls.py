@@ -1,0 +1,88 @@
+"""Single long stops on the critical path, each with what the host was in at the time."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuwhy.analysis.enclosing import NVTX, Enclosing, range_name
+from gpuwhy.analysis.timeline.graph import Graph
+from gpuwhy.analysis.timeline.groups import LEAST_COUNT
+from gpuwhy.analysis.timeline.path import CriticalPath, Part
+from gpuwhy.formats.names import call_name
+from gpuwhy.formats.trace import Style, Trace, column
+from gpuwhy.units import duration, shortened
+
+LEAST_NS = 1_000_000
+LEAST_SHARE = 0.05  # of the window
+MOST_STALLS = 3
+_SOURCE_FRAME = re.compile(r"(?!(.*/)?torch/|<frozen|contextlib\.py).+\(\d+\): ")  # neither a built-in nor PyTorch's
+
+
+@dataclass(frozen=True)
+class Stall:
+    cause: str
+    start_ns: int
+    duration_ns: int
+    call: str | None  # the CUDA call that the host was in
+    next_call: str | None  # or, where it was in none, its next one
+    operator: str | None  # or the call of the operating system
+    frame: str | None  # the innermost Python function outside PyTorch
+    range: str | None
+
+    def in_words(self) -> str:
+        places = [f"in {shortened(name, 160)}" for name in (self.call, self.operator, self.frame or self.range) if name]
+        where = ", ".join([*places, *([f"before {self.next_call}"] if self.next_call else [])])
+        return f"{duration(self.duration_ns)} with the host {where or 'in no CUDA call'}"
+
+
+def find(graph: Graph, path: CriticalPath) -> list[Stall]:
+    """The longest first. Those that recur are left to the groups, unless the trace does not show their cause."""
+    least_ns = max(LEAST_NS, LEAST_SHARE * graph.model.window.spans.total)
+    pieces = np.flatnonzero((path.inside >= least_ns / 2) & (path.part >= Part.host_work) & (path.part != Part.missing))
+    pieces = pieces[np.argsort(-path.inside[pieces], kind="stable")]
+    part, length = path.part[pieces], path.inside[pieces]
+    alike = ((part[:, None] == part) & (2 * length >= length[:, None])).sum(axis=1)
+    chosen = pieces[(length >= least_ns) & (alike < LEAST_COUNT) & (part != Part.unexplained)][:MOST_STALLS].tolist()
+    if (unexplained := path.inside * (path.part == Part.unexplained)).sum() > LEAST_SHARE * path.inside.sum():
+        chosen = sorted([*chosen, int(unexplained.argmax())], key=lambda piece: -path.inside[piece])
+    return [_stall(graph, path, piece) for piece in chosen]
+
+
+def _stall(graph: Graph, path: CriticalPath, piece: int) -> Stall:
+    model, node = graph.model, int(path.node[piece])
+    trace, calls = model.trace, model.events.calls
+    about = Part(path.part[piece]).name, int(path.start[piece]), int(path.inside[piece])
+    if graph.first_work <= node < graph.finish:
+        node = int(model.events.works.launch[node - graph.first_work])
+    start, end = (int(edge[piece]) + model.window.origin for edge in (path.start, path.end))
+    if not 0 <= node < graph.first_work:  # work with no launch: the thread that last made a call stands in
+        if not len(calls):
+            return Stall(*about, None, None, None, None, None)
+        node = int(np.abs(calls.start - path.start[piece]).argmin())
+    place = int(calls.process[node]), int(calls.thread[node]), start + (end - start) // 4, end - (end - start) // 4
+    frames = _around(trace, [Style.PYTHON], *place)
+    return Stall(
+        *about,
+        *_calls(trace, *place[:2], (start + end) // 2),
+        operator=next(iter(_around(trace, [Style.OPERATOR, Style.OS_CALL], *place)), None),
+        frame=next((frame for frame in frames if _SOURCE_FRAME.match(frame)), next(iter(frames), None)),
+        range=next(iter(_around(trace, list(NVTX), *place)), None),
+    )
+
+
+def _calls(trace: Trace, process: int, thread: int, time: int) -> tuple[str | None, str | None]:
+    start, end, names = (column(trace.calls, name) for name in ("start", "end", "name"))
+    rows = np.flatnonzero((column(trace.calls, "process") == process) & (column(trace.calls, "thread") == thread))
+    if not len(rows := rows[end[rows] > time]):
+        return None, None
+    first = min(rows[start[rows] == start[rows].min()], key=lambda row: (-end[row], trace.strings[names[row]]))
+    name = call_name(trace.strings[names[first]])
+    return (name, None) if start[first] <= time else (None, name)
+
+
+def _around(trace: Trace, styles: list[Style], process: int, thread: int, start: int, end: int) -> list[str]:
+    """The ranges that hold a whole stretch, the innermost first."""
+    levels = Enclosing(trace, styles).all_around(np.array([process]), np.array([thread]), np.array([start]))
+    rows = [int(row) for _, found in levels for row in found if column(trace.ranges, "end")[row] >= end]
+    return [range_name(trace, row) or "" for row in rows]

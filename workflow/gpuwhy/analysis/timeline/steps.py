@@ -1,0 +1,139 @@
+"""Find a program's steps in a trace with no range named, so that its start-up is not blamed on them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuwhy.analysis.spans import Spans
+from gpuwhy.analysis.timeline import steady, window
+from gpuwhy.analysis.timeline.events import Events, Works
+from gpuwhy.analysis.timeline.roles import SYNCS, Role
+from gpuwhy.analysis.timeline.window import Window
+from gpuwhy.formats.trace import WORK, Direction, Flags, Ints, Trace, Work, column, rows, table
+from gpuwhy.harness.protocol import REPETITION_RANGE
+
+STEP_RANGES = ("ProfilerStep", REPETITION_RANGE)
+# Of the kernels, or of their time. A smaller loop may be no more than the program's set-up.
+LEAST_SHARE = 0.5
+LEAST_SHARE_OF_LAYERS = 0.8  # of both, for a loop that may be a model's layers: the rest of its step holds more
+NEARLY_ALL = 0.95
+MOST_IN_A_LAYER = 150  # kernels and copies
+WARM_UP_FACTOR = 2  # an early step that takes this many times as long as any late one is part of the start-up
+LEAST_WITHIN = 0.8  # of the steps' GPU time. Where less runs within their ranges, the host is far ahead.
+
+
+@dataclass(frozen=True)
+class Steps:
+    trace: Trace  # cut down, so that its window with `range` is the steps
+    range: str | None
+    count: int
+    marked_by: str | None  # the ranges that mark them; None for the part that repeats
+    start_ns: int  # from the start of the whole window
+    end_ns: int
+
+
+def find(trace: Trace, whole: Window, events: Events, repeating: steady.Found | None, much: float) -> Steps | None:
+    """None where there are no steps, or no more than the share `much` of the window lies outside them."""
+    for name in STEP_RANGES:
+        if len(instances := window.instances(trace, name)):
+            return _marked(trace, whole, events, name, instances, much)
+    return _repeated(trace, whole, events, repeating, much) if repeating else None
+
+
+def _marked(trace: Trace, whole: Window, events: Events, name: str, instances: Ints, much: float) -> Steps | None:
+    start, end = (column(trace.ranges, edge)[instances] - whole.origin for edge in ("start", "end"))
+    # Steps that touch stay apart, and those of several ranks that overlap are one.
+    apart = Spans.union(start, np.maximum(end - 1, start))
+    marks = Spans(apart.start, apart.end + 1)
+    works, step = events.works, marks.position(np.maximum(events.launched_at, 0))
+    if not len(working := np.unique(step[step >= 0])):
+        return None
+    done = marks.end.copy()  # a step is done when its work is
+    np.maximum.at(done, step[step >= 0], works.end[step >= 0])
+    begun = np.maximum(marks.start, np.r_[marks.start[0], np.maximum.accumulate(done)[:-1]])
+    first = working[_warm_ups(np.maximum(done - begun, 0)[working])]
+    ours = step >= first
+    extent = Spans.union(marks.start[first:], done[first:])
+    if extent.overlap(whole.spans.start, whole.spans.end).sum() >= (1 - much) * whole.end:
+        return None
+
+    found = Steps(trace, None, len(working[working >= first]), name, int(marks.start[first]), int(done.max()))
+    within = marks.overlap(works.start[ours], works.end[ours]).sum()
+    if within < LEAST_WITHIN * (works.end - works.start)[ours].sum():
+        return replace(found, trace=_between(trace, whole, int(works.start[ours].min()), int(works.end[ours].max())))
+    kept = np.ones(trace.ranges.num_rows, bool)
+    kept[instances[start < marks.start[first]]] = False
+    return replace(found, trace=replace(trace, ranges=rows(trace.ranges, kept)), range=name, count=len(marks) - first)
+
+
+def _repeated(trace: Trace, whole: Window, events: Events, repeating: steady.Found, much: float) -> Steps | None:
+    works, (part, starts) = events.works, repeating
+    in_period = (works.start >= starts[0]) & (works.start < starts[1])
+    launches = works.launch[(works.start >= starts[0]) & (works.start <= starts[-1])]
+    if not in_period.any() or (launches.min() >= 0 and len(np.unique(launches)) < steady.LEAST_PERIODS):
+        return None  # what repeats within one graph is its layers
+    marks = _marks(works, in_period, starts)
+    warm_ups = _warm_ups(np.diff(marks))
+    begun = int(marks[warm_ups] if warm_ups else min(marks[0], starts[0]))
+    last = max(part.end_ns, int(works.end[works.start <= marks[-1]].max()))
+
+    counted = _kernels_if_any(works.kind, np.ones(len(works), bool))
+    ours = counted & (works.start >= min(marks[0], starts[0])) & (works.start < last)
+    length = (works.end - works.start) * counted
+    shares = ours.sum() / counted.sum(), length[ours].sum() / max(length.sum(), 1)
+    enough = max(shares) >= LEAST_SHARE if _is_a_step(events, starts, part) else min(shares) >= LEAST_SHARE_OF_LAYERS
+    # A few quick kernels may set the steps up, however many they are beside them.
+    if not (enough or shares[1] >= NEARLY_ALL) or last - begun > (1 - much) * whole.end:
+        return None
+    # The first period has the first calls, and whatever they load or compile.
+    first = max(begun, int(marks[1])) if len(marks) > steady.LEAST_PERIODS else begun
+    first = int(starts[starts >= first][0]) if starts[0] < first <= starts[-2] else first
+    return Steps(_between(trace, whole, first, last), None, int((marks >= first).sum()), None, first, last)
+
+
+def _marks(works: Works, in_period: Flags, starts: Ints) -> Ints:
+    """A time in each step. Steps need not repeat exactly, so they go on for as long as a period's rarest work does."""
+    candidates = np.flatnonzero(in_period & _kernels_if_any(works.kind, in_period))
+    uses = np.bincount(works.name)[works.name[candidates]]
+    rarest = candidates[np.lexsort((works.start[candidates], uses))[0]]
+    marks: Ints = works.start[(works.name == works.name[rarest]) & (works.lane == works.lane[rarest])]
+    return marks[:: max(int(np.count_nonzero((marks >= starts[0]) & (marks < starts[1]))), 1)]
+
+
+def _is_a_step(events: Events, starts: Ints, part: steady.Steady) -> bool:
+    """A model's layers repeat too, within one step. They are short, and neither wait nor copy to or from the host."""
+    calls, works = events.calls, events.works
+    crosses = np.isin(works.direction, (Direction.TO_DEVICE, Direction.TO_HOST))
+    times = np.r_[works.start[crosses], calls.end[calls.has_role(*SYNCS, Role.GRAPH_LAUNCH)]]
+    in_periods = np.count_nonzero((times >= starts[0]) & (times <= part.end_ns))
+    return part.operations > MOST_IN_A_LAYER or bool(2 * in_periods >= part.repeats)
+
+
+def _kernels_if_any(kind: Ints, among: Flags) -> Flags:
+    kernels = (kind == Work.KERNEL) | (kind == Work.GRAPH)
+    return kernels if (kernels & among).any() else among
+
+
+def _warm_ups(lengths: Ints) -> int:
+    """How many of the first steps belong to the start-up. One slow step among the late ones does not hide them."""
+    if len(lengths) < 2:
+        return 0
+    late = np.sort(lengths[len(lengths) // 2 :])
+    longest = late[-2] if len(late) > steady.LEAST_PERIODS else late[-1]
+    slow = np.flatnonzero(lengths[: max(len(lengths) // 4, 1)] > WARM_UP_FACTOR * longest)
+    return int(slow.max(initial=-1)) + 1
+
+
+def _between(trace: Trace, whole: Window, first: int, last: int) -> Trace:
+    """The work of one stretch, cut off at its edges. Holes set no window, and all stay to be told of."""
+    work = {name: column(trace.work, name) for name in trace.work.column_names}
+    first, last, hole = whole.origin + first, whole.origin + last, work["kind"] == Work.MISSING
+    kept = hole | ((work["start"] < last) & ((work["end"] > first) | (work["start"] >= first)))
+    work |= {edge: np.where(hole, work[edge], np.clip(work[edge], first, last)) for edge in ("start", "end")}
+    return replace(trace, work=rows(table(WORK, work), kept))
+
+
+def before(trace: Trace, whole: Window, steps: Steps) -> Trace:
+    """The start-up, up to the first work of the steps."""
+    start = column(trace.work, "start") - whole.origin
+    return _between(trace, whole, 0, int(start[start >= steps.start_ns].min(initial=whole.end)) + 1)
