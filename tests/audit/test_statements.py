@@ -64,6 +64,8 @@ CHANGES = {
     "a verdict": (r"(?<=[>*])refuted", "supported"),
     "a comparison's verdict": (r"(?<=[>*])slower", "much faster"),
     "a verdict's denial": (r"(\*\*|<span[^>]*>)refuted", r"not supported \1refuted"),
+    "a heading's verdict": (r"(?<=Claim: all )(\*\*refuted\*\*|<span.*?</span>)", "confirmed"),
+    "a claim's own saving": (r"(The saving is (?:<a [^>]*>|\[))50\.0% \([^)]*\)", r"\g<1>30.0%"),
     "a gate": (r"(\| \*\*|<div><span[^>]*>)failed", r"\1passed"),
     "a prediction": (r"(?<=[>*])holds", "undecided"),
     "a rival": (r"(?<=[>*])rejected", "not rejected"),

@@ -244,6 +244,10 @@ def test_variants_that_print_other_units_pass_a_gate_and_follow_a_change_of_unit
         assert (new["verdict"], new["ratio"], new["metric"]["value"]) == pytest.approx(("faster", 0.5, wanted))
 
 
+def test_a_names_spaces_may_be_of_any_kind():
+    assert Metric("step\xa0time", "ms", "lower").printed("step  time: 5 ms") == [(5, "ms")]
+
+
 def test_figures_with_other_labels_are_not_pooled():
     with pytest.raises(ValueError, match='"load time" and "step time"'):
         Metric("time", "s", "lower").printed("load time: 9\nstep time: 1")

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,7 @@ _NUMBER = r"[−-]?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?"
 _SCALES = {"%": 0.01, "µs": 1e3, "ms": 1e6, "s": 1e9, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 _FIGURE = re.compile(rf"(?<![\w.])({_NUMBER}) ?(%|×|(?:x|times|ns|µs|ms|s|[KMG]iB)\b)?")
 _INTERVAL = re.compile(rf"(?<![\w.])({_NUMBER}%?) \(({_NUMBER}%?) to ({_NUMBER}%?)\)")
+_MOST = 5  # faults of one page
 _QUOTED = 70  # characters of a passage
 
 Mismatch = tuple[str, str]  # what a passage says, and what is so
@@ -203,7 +204,7 @@ def check(results: Path, again: Path, manifest: Json, study: Mapping[str, Any]) 
 def faults(pages: Mapping[str, Sequence[Passage]], evidence: Evidence, fresh: Iterable[Passage] = ()) -> list[Fault]:
     """`fresh` is what today's report says of the same evidence, which needs no check."""
     known = {(passage.section, passage.text, passage.stressed) for passage in fresh}
-    found = [(name, fault) for name, page in pages.items() for fault in _of_page(page, evidence, known)]
+    found = [(name, fault) for name, page in pages.items() for fault in islice(_of_page(page, evidence, known), _MOST)]
     return list(dict.fromkeys(found or _disagreements(pages, evidence)))
 
 
@@ -215,7 +216,7 @@ def _of_page(
         if result := evidence.about(passage):
             about[id(result)].append(passage)
         if (passage.section, passage.text, passage.stressed) not in known:
-            for said, true in _misstated(passage, result, evidence):
+            for said, true in islice(_misstated(passage, result, evidence), 1):
                 yield f'has {said} in "{shortened(passage.text, _QUOTED)}", but the evidence gives {true}'
     for result in (*evidence.claims.values(), *evidence.variants.values()):
         yield from (f"does not state {what}" for what in _unstated(about[id(result)], result, evidence))
@@ -266,6 +267,8 @@ def _wrong_marks(passage: Passage, marks: list[str], result: Result | None, evid
                 yield f'"{mark}"', f'"{gates[0].gate}"' if gates else "no such gate"
         elif mark in _OF_A_CLAIM | _OF_A_COMPARISON and not (result and mark == result.verdict):
             yield f'"{mark}"', _verdict(result)
+    if result and _is_claim(result) and passage.kind == "h2" and not marks:
+        yield "no verdict", _verdict(result)
     if result and _is_claim(result) and passage.kind == LABEL and passage.text in _OF_A_RIVAL:
         rejected = [rival["rejected"] for rival in result.rows[0].get("rivals", ())]
         yield from [(f'"{passage.text}"', "no such rival")] * ((passage.text == "rejected") not in rejected)
@@ -308,7 +311,9 @@ def _unstated(own: Sequence[Passage], result: Result, evidence: Evidence) -> Ite
     for verdict in filter(None, (result.verdict, result.gate)):
         if verdict not in marks:
             yield f'that {result.name} is "{verdict}"'
-    if result.interval and not any(_is_interval(each, result) for p in own for each in _INTERVAL.findall(p.text)):
+    # A claim's own section gives its saving, whatever the page's top says.
+    texts = {passage.text for passage in own if passage.section or "treatment" not in result.rows[0]}
+    if result.interval and not any(_is_interval(each, result) for text in texts for each in _INTERVAL.findall(text)):
         yield f"the measured figure of {result.name}, with its interval"
     for row in (row for row in result.rows if "symptom" in row):
         if not last_share((p for p in own if p.kind == ROW and not p.section), row["measured_saving"]):
@@ -316,7 +321,6 @@ def _unstated(own: Sequence[Passage], result: Result, evidence: Evidence) -> Ite
     if result.subject is None:
         return
     (row,) = result.rows
-    texts = {passage.text for passage in own}
     yield from (f'the reason "{reason}"' for reason in evidence.reasons[result.name] if reason not in texts)
     predictions, rivals = row.get("predictions", []), row.get("rivals", [])
     if [mark for mark in marks if mark in _OF_A_PREDICTION] != [tested["outcome"] for tested in predictions]:

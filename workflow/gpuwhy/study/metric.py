@@ -41,7 +41,8 @@ class Metric:
 
     @property
     def expression(self) -> re.Pattern[str]:
-        named = rf"""(?i)(?<!\w){re.escape(self.name)}["']?[ \t]*[:=]?[ \t]*(?<!\d)({readings.NUMBER}(?:[.:,]?\w)*)"""
+        name = r"[^\S\r\n]+".join(map(re.escape, self.name.split()))  # any kind of space, and any number
+        named = rf"""(?i)(?<!\w){name}["']?[ \t]*[:=]?[ \t]*(?<!\d)({readings.NUMBER}(?:[.:,]?\w)*)"""
         pattern = self.pattern or named
         if self.pattern and len(_OF_TQDM.findall(pattern)) == 1:  # tqdm turns its rate over below one a second
             pattern = _OF_TQDM.sub("(?:it/s|s/it)", pattern)
