@@ -25,8 +25,10 @@ variants:
       - &large {pattern: input, mebibytes: 64, rounds: 1}
       - &limited {pattern: input, mebibytes: 32, rounds: 15000}
       - &decoy {pattern: resident, mebibytes: 32, rounds: 15000}
-      - &unseen-input {pattern: input, mebibytes: 48, rounds: 5000}
-      - &unseen-output {pattern: output, mebibytes: 16, rounds: 25000}
+      - &overlapped {pattern: input, mebibytes: 48, rounds: 5000}
+      - &output {pattern: output, mebibytes: 16, rounds: 25000}
+      - &unseen-input {pattern: input, mebibytes: 24, rounds: 3200}
+      - &unseen-output {pattern: output, mebibytes: 40, rounds: 6500}
   copied:
     description: Keeps the array in device memory, and copies it to or from pinned memory.
     command: managed {pattern} copied {mebibytes} {rounds}
@@ -50,5 +52,7 @@ claims:
       - {measure: kernel.count, change: same}
   - {<<: *claim, id: page-faults-limited, case: *limited}
   - {<<: *claim, id: page-faults-decoy, case: *decoy}
-  - {<<: *claim, id: page-faults-input, case: *unseen-input}
-  - {<<: *claim, id: page-faults-output, case: *unseen-output}
+  - {<<: *claim, id: page-faults-overlapped, case: *overlapped}
+  - {<<: *claim, id: page-faults-output, case: *output}
+  - {<<: *claim, id: page-faults-unseen-input, case: *unseen-input}
+  - {<<: *claim, id: page-faults-unseen-output, case: *unseen-output}

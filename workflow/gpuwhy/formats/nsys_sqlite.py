@@ -187,12 +187,13 @@ class _Reader:
 
     def work(self) -> pa.Table:
         kernels = self._work(KERNELS, name="demangledName")
-        count = len(kernels["stream"])
-        kernels["fill"] = self._fill(count) if count and np.ptp(kernels["stream"]) else np.full(count, FULL)
         source, target = (self.database.optional(COPIES, name, UNKNOWN) for name in ("srcKind", "dstKind"))
         pageable, cause = f"{_PAGEABLE} IN ({source}, {target})", self.database.optional(COPIES, "migrationCause", 0)
         copies = self._work(COPIES, bytes="bytes", kind="copyKind", pageable=pageable, cause=cause)
         unified = np.isin(copies["kind"], _UNIFIED)
+        count = len(kernels["stream"])
+        matters = count and (np.ptp(kernels["stream"]) or unified.any())
+        kernels["fill"] = self._fill(count) if matters else np.full(count, FULL)
         copies["pageable"] = copies["pageable"] * ~unified
         faults = self.database.integers(GPU_FAULTS, TIMED, start="start", end="end", ids="globalPid", device="deviceId")
         kinds = np.where((copies["kind"] >= 0) & (copies["kind"] < len(_COPY_KINDS)), copies["kind"], 0)

@@ -63,7 +63,7 @@ def _schema(*names: str) -> pa.Schema:
 
 
 CALLS = _schema("start", "end", "process", "thread", "correlation", "name")
-# `fill` is the part of the GPU that a kernel's blocks can hold at once, out of FULL. It is read only where it matters.
+# `fill` is how much of the GPU a kernel's blocks need: FULL for each wave of them. It is read only where it matters.
 WORK = _schema(
     "start",
     "end",
@@ -142,7 +142,7 @@ _LARGEST_COUNT = 1 << 28
 
 
 def fill(blocks: Ints, threads: Ints, registers: Ints, shared_bytes: Ints, gpu: Mapping[str, int]) -> Ints:
-    """How much of the GPU a launch holds, by the resource that it runs out of first. Unknown counts as all."""
+    """How much of the GPU a launch needs, by the resource that it runs out of first. Unknown counts as one wave."""
     gpu = {name: count for name, count in gpu.items() if 0 < count < _LARGEST_COUNT}
     threads, registers = (np.clip(counts, 0, _LARGEST_COUNT) for counts in (threads, registers))
     if not gpu.get("sms"):
@@ -154,7 +154,7 @@ def fill(blocks: Ints, threads: Ints, registers: Ints, shared_bytes: Ints, gpu: 
         (gpu.get("shared_bytes") or 65536) // np.maximum(shared_bytes, 1),
     ]
     resident = np.clip(np.minimum.reduce(limits), 1, 32) * gpu["sms"]
-    return np.where(blocks > 0, np.minimum(blocks, resident) * FULL // resident, FULL)
+    return np.where(blocks > 0, np.minimum(blocks, _LARGEST_COUNT) * FULL // resident, FULL)
 
 
 class Strings:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.events import Events
-from gpuwhy.formats.trace import Direction, Flags, Ints, Work, column
+from gpuwhy.formats.trace import FULL, Direction, Flags, Ints, Work, column
 
 # A trace times the moving of pages, not the handling of the faults between. Moves this close are one burst (H100).
 GPU_BURST_GAP_NS = 250_000
@@ -41,7 +41,7 @@ def find(table: pa.Table, origin: int, events: Events, gap: Ints) -> Faults:
         rows = ~on_host & (process == owner) & (device == gpu)
         ours = (works.process == owner) & (works.device == gpu) & np.isin(works.kind, (Work.KERNEL, Work.GRAPH))
         bursts = _bursts(start[rows], end[rows], GPU_BURST_GAP_NS)
-        found.in_work[ours] = _stalled(bursts, works.start[ours], works.end[ours])
+        found.in_work[ours] = _stalled(bursts, works.start[ours], works.end[ours], works.fill[ours])
         found.work_bytes[ours] = moved_bytes(rows, works.start[ours], works.end[ours])
     for owner in np.unique(process[on_host]):
         rows, ours = on_host & (process == owner), calls.process == owner
@@ -56,7 +56,7 @@ def _bursts(start: Ints, end: Ints, gap_ns: int) -> Spans:
     return Spans(merged.start, merged.end - gap_ns)
 
 
-def _stalled(bursts: Spans, start: Ints, end: Ints) -> Ints:
+def _stalled(bursts: Spans, start: Ints, end: Ints, fill: Ints) -> Ints:
     """A kernel stands still during long bursts, and from its start through a first burst that is much of it."""
     long = bursts.end - bursts.start >= LONG_BURST_NS
     first = np.minimum(np.searchsorted(bursts.end, start, "right"), len(bursts) - 1)
@@ -64,4 +64,8 @@ def _stalled(bursts: Spans, start: Ints, end: Ints) -> Ints:
     at_once = bursts.start[first] < np.minimum(start + FIRST_MOVE_NS, end)
     until = np.where(at_once & (long[first] | (2 * (until - start) >= end - start)), until, start)
     stalled: Ints = until - start + Spans(bursts.start[long], bursts.end[long]).overlap(until, end)
-    return stalled
+    # Blocks that compute while others fault hide some of that. The last wave runs after the last page came, and so
+    # shows what each wave takes. Where that would overfill the kernel, the faults had stopped before its last wave.
+    last_page = bursts.end[np.maximum(np.searchsorted(bursts.start, end) - 1, 0)]
+    computing = (np.maximum(end - last_page, 0) * np.maximum(fill / FULL, 1)).astype(np.int64)
+    return np.where(computing <= end - start, np.minimum(stalled, end - start - computing), stalled)

@@ -180,7 +180,7 @@ class Graph:
             return 0
         overload = 0
         computes = np.isin(works.kind, (Work.KERNEL, Work.GRAPH))
-        use = np.where(works.kind == Work.KERNEL, works.fill / FULL, 1.0)
+        use = np.where(works.kind == Work.KERNEL, np.minimum(works.fill / FULL, 1.0), 1.0)
         for device in {lane.device for lane in model.lanes}:
             for engine in (computes, works.direction == Direction.TO_DEVICE, works.direction == Direction.TO_HOST):
                 rows = np.flatnonzero(engine & (works.device == device))
