@@ -2,11 +2,15 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
+from gpuwhy.claims.facts import Facts
+from gpuwhy.claims.predictions import evaluate
 from gpuwhy.cli.main import main
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.study.metric import Metric, direction
+from gpuwhy.study.model import Prediction
 from support.project import InProcess
 
 STUDY = """\
@@ -242,6 +246,17 @@ def test_variants_that_print_other_units_pass_a_gate_and_follow_a_change_of_unit
         project.measure(f"{study}unit: {unit}}}\n")
         (new,) = project.json("claims.json")["comparisons"]
         assert (new["verdict"], new["ratio"], new["metric"]["value"]) == pytest.approx(("faster", 0.5, wanted))
+
+
+def test_a_prediction_converts_a_workloads_own_metric():
+    def reporting(value, unit):
+        timed = {"metric_unit": "", "repetitions": [{"metrics": {"cache": {"value": value, "unit": unit}}}]}
+        return Facts(SimpleNamespace(variant="v", case="default", metric=None), {"status": "passed"}, [timed] * 3)
+
+    up, baseline = Prediction("metric", "up", "cache"), reporting(512, "MiB")
+    tested = evaluate(up, baseline, reporting(1, "GiB"), 0.02)
+    assert (tested.outcome, tested.after) == ("holds", 1024)
+    assert "ms can't be converted to MiB" in evaluate(up, baseline, reporting(900, "ms"), 0.02).limit
 
 
 def test_a_names_spaces_may_be_of_any_kind():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Literal
 
+from gpuwhy.claims import requests
 from gpuwhy.claims.facts import Facts, Missing
 from gpuwhy.claims.measures import MEASURES, Values
 from gpuwhy.errors import suggest
@@ -50,6 +51,7 @@ def evaluate(prediction: Prediction, baseline: Facts, variant: Facts, margin: fl
         return replace(untested, limit="a gate failed")
     try:
         old, new = measure.values(baseline, prediction), measure.values(variant, prediction)
+        new = requests.in_unit_of(baseline, variant, name, new) if measure.unit == "own" else new
     except Missing as missing:
         old, new, untested = [], [], replace(untested, limit=str(missing))
     known = dict.fromkeys([*measure.names(baseline), *measure.names(variant)])

@@ -1,6 +1,6 @@
 """Figures from the timed processes' requests, and from the workload's own metrics. No traced run has a part in them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -8,6 +8,7 @@ from gpuwhy.analysis.requests import times
 from gpuwhy.analysis.requests.service import Service
 from gpuwhy.claims.facts import Facts, Json, Missing
 from gpuwhy.formats.request_events import Request
+from gpuwhy.study.metric_units import Unlike, convert
 from gpuwhy.study.model import Basis
 from gpuwhy.study.requests import STATISTICS, TIMES, Time
 
@@ -164,6 +165,18 @@ def untraced_ns(facts: Facts, count: int) -> tuple[float, float, float] | None:
 def metric_medians(facts: Facts) -> list[float]:
     """The study's own `metric`, in each process."""
     return [median(timed["metric"]) for timed in facts.processes if "metric" in timed]
+
+
+def in_unit_of(baseline: Facts, variant: Facts, name: str | None, values: Iterable[float]) -> list[float]:
+    """A variant's figures of a metric, in the unit that its baseline reports."""
+    wanted, given = (next((m.unit for m in metrics(each) if m.name == name), "") for each in (baseline, variant))
+    # Evidence from before units were converted keeps the outcomes that it had.
+    if not all("metric_unit" in timed for timed in variant.processes):
+        return list(values)
+    try:
+        return [convert(value, given, wanted) for value in values]
+    except Unlike as error:
+        raise Missing(f'the metric "{name}" is of two kinds: {error}') from None
 
 
 def metrics(facts: Facts) -> Iterator[Reported]:

@@ -92,7 +92,7 @@ def _time(context: Context, gated: Gated) -> Timed:
         )
     fault = recheck(context, gated, run)
     shutil.rmtree(run.folder)
-    figures = {}
+    figures: Timed = {"metric_unit": ""}
     if gated.subject.metric and fault is None:
         try:
             figures = printed.values(gated.subject.metric, run)
