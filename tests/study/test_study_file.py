@@ -170,7 +170,7 @@ def test_predictions_of_two_metrics_are_two_predictions(tmp_path):
 
 
 SPELLINGS = [
-    *("3.10", "3.1", "0.10", "010", "1e3", "1e-5", "1.0E+3", "0x10", "0o17", "1_000", "+5", ".5", "5."),
+    *("3.10", "3.1", "0.10", "010", "1234e56", "0x10", "0o17", "2026_01_02", "+5", ".5", "5."),
     *("no", "True", "~", "2026-01-02", "12:30", "12e4567"),
 ]
 
@@ -178,11 +178,11 @@ SPELLINGS = [
 @pytest.mark.parametrize("program", ["command: x", "workload: w.py:W"])
 def test_a_parameter_stays_as_typed_in_settings_and_labels(tmp_path, program):
     text = f"name: a\n{program}\nmargin: 0.10\nenv: {{TAG: 'v{{v}}', ALL: '{{all}}'}}\nrevision: '{{v}}'\n"
-    text += f"params: {{all: [3.10, 1e3]}}\ncases: {{v: [{', '.join(SPELLINGS)}]}}\nvariants: {{a: }}"
+    text += f"params: {{all: [3.10, 2.50]}}\ncases: {{v: [{', '.join(SPELLINGS)}]}}\nvariants: {{a: }}"
     read = load(tmp_path, text)
     study = resolve(json.loads(json.dumps(read.written)), read.path, None)  # as a job gets it
     assert [subject.label for subject in study.subjects] == [f"a (v={typed})" for typed in SPELLINGS]
-    assert [subject.env for subject in study.subjects] == [{"TAG": f"v{t}", "ALL": "[3.10, 1e3]"} for t in SPELLINGS]
+    assert [subject.env for subject in study.subjects] == [{"TAG": f"v{t}", "ALL": "[3.10, 2.50]"} for t in SPELLINGS]
     assert [(s.revision, str(s.params["v"])) for s in study.subjects] == [(typed, typed) for typed in SPELLINGS]
     assert study.margin == 0.1
 
@@ -207,9 +207,9 @@ def test_a_secret_that_looks_like_a_number_is_not_spelled_out_again(tmp_path):
 
 
 def test_a_claim_may_spell_its_case_otherwise(tmp_path):
-    text = "name: a\ncommand: x\ncases: {lr: [1e-3, 1e-4]}\nvariants: {a: , b: }\n"
+    text = "name: a\ncommand: x\ncases: {lr: [0.0010, 1e-4]}\nvariants: {a: , b: }\n"
     text += "claims: [{id: c, mechanism: m, treatment: b, least_saving: 0.1, case: {lr: 0.001}}]"
-    assert load(tmp_path, text).claims[0].case == "lr=1e-3"
+    assert load(tmp_path, text).claims[0].case == "lr=0.0010"
 
 
 def test_a_no_break_space_from_a_web_page_gets_its_line(tmp_path):
@@ -232,3 +232,11 @@ def test_what_would_read_as_something_else_is_refused(tmp_path, line, words):
     with pytest.raises(GpuwhyError, match=f"s.yaml:2: .*{words}"):
         read = document.read(path)
         resolve(read.data, path, read.error)
+
+
+@pytest.mark.parametrize(
+    ("typed", "given"), [("1e6", "1000000"), ("1_000", "1000"), ("1e-3", "0.001"), ("'1e6'", "1e6")]
+)
+def test_an_amount_is_written_out_for_a_command(tmp_path, typed, given):
+    study = load(tmp_path, f"name: a\nparams: {{n: {typed}}}\nvariants: {{a: {{command: 'x {{n}}'}}}}")
+    assert study.subjects[0].command == ("x", given)

@@ -21,7 +21,9 @@ from gpuwhy.study.values import PADDED, TYPED, put
 
 MOST_BYTES = 1 << 20
 MOST_VALUES = 200_000  # aliases can make a small file expand without end
-_POWER = re.compile(r"\d{1,3}[eE]\+?1?\d")  # a size such as 1e6, which a workload can't take as 1000000.0
+_POWER = re.compile(r"\d{1,3}[eE]\+?1?\d")  # a size such as 1e6, which a program can't take as 1000000.0
+# 1e6, 1e-8 and 1_000 are ways to write an amount. A program gets them in a form that it can read.
+_AMOUNT = re.compile(r"[-+]?((\d{1,3}|\d*\.\d*)[eE][-+]?\d\d?|[1-9]\d{0,2}(_\d{3})+)")
 _HASH = re.compile(r"\d+[eE]\d{3,}")  # a commit such as 12e4567, which no float holds
 _KINDS = {"object": "a mapping", "array": "a list", "string": "text", "integer": "a whole number", "number": "a number"}
 
@@ -109,7 +111,8 @@ class _Reader:
         value = self._scalar(node, bool(_HASH.fullmatch(node.value)))
         if isinstance(value, float) and _POWER.fullmatch(node.value):
             value = int(Decimal(node.value))
-        if node.value and not isinstance(value, str) and node.value != json.dumps(value):
+        spelled = node.value and not isinstance(value, str) and node.value != json.dumps(value)
+        if spelled and not _AMOUNT.fullmatch(node.value):
             self.typed[where] = node.value
         return value
 

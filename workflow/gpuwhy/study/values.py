@@ -15,7 +15,7 @@ from gpuwhy.study.model import Where
 
 Fault = Callable[[Where, str], GpuwhyError]
 
-# In a study's data: the place and the text of each parameter that would be printed otherwise, such as 3.10 or 1e-3.
+# In a study's data: the place and the text of each parameter that would be printed otherwise, such as 3.10 or 0x10.
 TYPED = "typed"
 PADDED = re.compile(r"\d+\.\d+0|0\d+")  # as numbers, 3.10 and 007 would lose their zeros
 _JSON_NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?")
