@@ -6,7 +6,7 @@ from typing import Any
 from gpuwhy.errors import suggest
 from gpuwhy.study import model, requests
 from gpuwhy.study.model import Where
-from gpuwhy.study.values import Fault, as_values, case_label
+from gpuwhy.study.values import PADDED, Fault, as_values, case_label
 
 
 def _prediction(given: Mapping[str, Any], where: Where, fault: Fault) -> model.Prediction:
@@ -34,12 +34,17 @@ def _subject_of(
     if "case" not in given and len(cases) > 1:
         raise fault(where, f"the {key} runs at several cases, so the claim needs `case`: {'; '.join(cases)}")
     case = case_label(given["case"]) if "case" in given else next(iter(cases))
-    alike = [name for name, subject in cases.items() if as_values(subject.point) == as_values(given.get("case"))]
-    if case not in cases and len(alike) == 1:  # 0.001 for 1e-3
+    alike = [name for name, subject in cases.items() if _amounts(subject.point) == _amounts(given.get("case", {}))]
+    if case not in cases and len(alike) == 1:  # 0.001 for 0.0010
         (case,) = alike
     if case not in cases:
         raise fault((*where, "case"), f"the {key} does not run at case {case}; {suggest(case, cases)}")
     return cases[case]
+
+
+def _amounts(point: Mapping[str, Any]) -> dict[str, Any]:
+    values = as_values(dict(point))
+    return {name: float(value) if PADDED.fullmatch(str(value)) else value for name, value in values.items()}
 
 
 def claim(
