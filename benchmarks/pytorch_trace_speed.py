@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpuwhy.scratch import scratch_folder
@@ -81,6 +82,16 @@ def measure(program: str, path: Path) -> tuple[float, int]:
     return seconds, most
 
 
+def growth(program: str, usual: Path, large: Path) -> tuple[float, float]:
+    """Of time and memory. The usual size runs again and again beside the large, since a machine's speed drifts."""
+    with ThreadPoolExecutor(1) as pool:
+        running, beside = pool.submit(measure, program, large), [measure(program, usual)]
+        while not running.done():
+            beside.append(measure(program, usual))
+    seconds, most = (statistics.mean(each) for each in zip(*beside, strict=True))
+    return running.result()[0] / seconds, running.result()[1] / most
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=float, default=590)
@@ -89,14 +100,14 @@ def main() -> int:
     with scratch_folder() as folder:
         make_trace(path := folder / "trace.json", arguments.megabytes * 1e6)
         rounds = [{program: measure(program, path) for program in PROGRAMS} for _ in range(arguments.rounds)]
-        make_trace(path, GROWTH * arguments.megabytes * 1e6)
-        large = {program: measure(program, path) for program in ("read", "diagnose")}
+        make_trace(large := folder / "large.json", GROWTH * arguments.megabytes * 1e6)
+        grown = {program: growth(program, path, large) for program in ("read", "diagnose")}
     seconds, most = ({name: statistics.median(each[name][i] for each in rounds) for name in PROGRAMS} for i in (0, 1))
     checks = [
         ("read / json.load, time", seconds["read"] / seconds["json.load"], MOST_TIME_RATIO),
         ("diagnose, GiB", most["diagnose"] / 2**30, MOST_BYTES / 2**30),
-        *((f"{name}, growth of time", large[name][0] / seconds[name], MOST_GROWTH) for name in large),
-        *((f"{name}, growth of memory", large[name][1] / most[name], MOST_GROWTH) for name in large),
+        *((f"{name}, growth of time", grown[name][0], MOST_GROWTH) for name in grown),
+        *((f"{name}, growth of memory", grown[name][1], MOST_GROWTH) for name in grown),
     ]
     for what, value, limit in checks:
         print(f"{what}: {value:.2f}, {'within' if value <= limit else 'OVER'} {limit:g}")
