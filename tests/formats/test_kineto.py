@@ -80,7 +80,7 @@ def test_nanoseconds_survive_at_the_size_of_an_epoch_time(tmp_path):
 def test_an_event_with_no_time_is_left_out_and_counted(tmp_path):
     diagnosis = examine(read(tmp_path, text().replace(f"{EPOCH_US + 1812}", "0"))).diagnosis
     assert diagnosis.window_ns == 3_100_000
-    assert "no time to 1 of the events" in diagnosis.limits[0]
+    assert any("no time to 1 of the events" in limit for limit in diagnosis.limits)
 
 
 def test_merged_processes_are_refused_and_not_guessed_at(tmp_path):

@@ -49,6 +49,8 @@ SPELLINGS = {
         "void _scatter_gather_elementwise_kernel<128, _cuda_scatter_gather_internal_kernel<(bool)0, float>::"
         "operator ()<TensorAssign>(long)::[lambda(int) (instance 1)]>(int, T3)"
     ],
+    "a|b": ["a|b"],
+    "fused-add/1": ["fused-add/1(int)"],
     "fusion.12": ["fusion.12"],
     "[CUDA memset]": ["[CUDA memset]"],
 }

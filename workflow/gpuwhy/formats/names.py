@@ -19,7 +19,6 @@ _LAMBDA = re.compile(r"[{\[]lambda\(\)(#\d+)[}\]]")
 # Anonymous namespaces, ABI tags, and what looks like a bracket and is none.
 _CLUTTER = re.compile(r"<?unnamed>::|(?<=\w)(?:\[[^\[\]]+\])+|::operator ?(?:<=>|<<=?|>>=?|[<>]=?|->)(?=[ (<])|->")
 _CAST = re.compile(r"\(\)(?=[-\w])")
-_SCOPED = re.compile(r"(?<![\w$.])[\w$.]++(?:::[\w$.]++)*+")
 _TOKEN = re.compile(r"#\d+|\b[A-Za-z_]\w*+(?!::\w)|\b\d+")
 _MANGLED = re.compile(r"_Z(N?)L?(?=\d)")
 _MANGLED_PART = re.compile(r"([BL]?)(\d{1,4})")
@@ -129,11 +128,11 @@ def _of_demangled(name: str) -> _Parts:
         for start in reversed(range(len(head))):
             if not (depth := depth + (head[start] == ">") - (head[start] == "<")):
                 break
-    scoped = _SCOPED.findall(before := head[:start])
+    before = head[:start]
     if depth or "<" in before.rpartition("> ")[2].rpartition("::type ")[2]:  # the name was cut short
         before, _, rest = text.rpartition("::type ")[2].partition("<")
-        scoped, head, start = _SCOPED.findall(before), rest, 0
-    *scopes, function = (scoped or [""])[-1].split("::")
+        head, start = rest, 0
+    *scopes, function = (before.split() or [""])[-1].split("::")
     return _Parts(scopes, function, _TOKEN.findall(head[start:]))
 
 
