@@ -20,6 +20,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from gpuwhy import files
@@ -39,7 +40,7 @@ SAMPLES = {
     "uncoalesced_access": ("uncoalescedGlobalAccesses", "addConstDouble3", "addConstDouble"),
 }
 PAIRS = Path(__file__).parent / "kernel-pairs"
-SETS = ("development", "unseen")
+SETS = ("development", "unseen", "atomics", "atomics-unseen")
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,21 @@ def of_samples() -> Iterator[Row]:
         yield _row(f"sample: {names[0]}", cause, 1 - fixed["duration_ns"] / slow["duration_ns"], slow)
 
 
+def _recorded(name: str) -> Json:
+    recorded: Json = json.loads(lzma.decompress((PAIRS / f"{name}.json.xz").read_bytes()))
+    return recorded
+
+
+@cache
 def pairs(name: str) -> list[tuple[Json, Launch]]:
-    recorded = json.loads(lzma.decompress((PAIRS / f"{name}.json.xz").read_bytes()))
+    recorded = _recorded(name)
     return list(zip(recorded["pairs"], ncu_rep.launches(recorded["kernels"]), strict=True))
+
+
+@cache
+def unpaired(name: str) -> list[Launch]:
+    """The kernels of a set that have no fixed twin: its decoys, and those that they are to be told from."""
+    return ncu_rep.launches(_recorded(name)["unpaired"])
 
 
 def of_pairs(name: str) -> Iterator[Row]:
@@ -103,7 +116,9 @@ def pack(name: str, times: Path, report: Path) -> None:
     lines = [line.split() for line in times.read_text().splitlines() if line.startswith("PAIR ")]
     timed = [{"cause": words[1], "slow_us": float(words[4]), "fixed_us": float(words[5])} for words in lines]
     kernels = {each["name"]: each for each in ncu_rep.extract(report, lambda text: re.sub(r"^/\S*/", "", text))}
-    content = json.dumps({"pairs": timed, "kernels": [kernels[words[2]] for words in lines]}, separators=(",", ":"))
+    alone = [each for kernel, each in kernels.items() if not kernel.endswith(("_slow", "_fixed"))]
+    recorded = {"pairs": timed, "kernels": [kernels[words[2]] for words in lines], "unpaired": alone}
+    content = json.dumps(recorded, separators=(",", ":"))
     (PAIRS / f"{name}.json.xz").write_bytes(lzma.compress(content.encode(), preset=9))
 
 

@@ -32,6 +32,7 @@ _UNLABELLED = {
         rf"(?:dram__(?:bytes|sectors)_(?:read|write)|smsp__sass_inst_executed_op_(?:global|local)_(?:ld|st)"
         rf"|l1tex__t_(?:requests|output_wavefronts)_pipe_lsu_mem_{_SPACES}"
         rf"|l1tex__t_sectors_pipe_lsu_mem_{_SPACES}(?:_lookup_(?:hit|miss))?"
+        r"|l1tex__t_(?:requests|sectors)_pipe_lsu_mem_global_op_(?:red|atom)"
         r"|l1tex__data_(?:bank_conflicts_pipe_lsu|pipe_lsu_wavefronts)_mem_shared(?:_op_(?:ld|st))?"
         r"|lts__t_requests(?:_srcunit_tex(?:_op_(?:read|write))?)?"
         r"|lts__t_sectors(?:_srcunit_tex(?:_op_(?:read|write))?)?(?:_lookup_(?:hit|miss))?)\.sum"

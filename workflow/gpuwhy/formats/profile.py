@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gpuwhy.formats.ncu_renames import with_usual_names
+
 # What a file can hold: a report has everything, a raw page every metric, and a details page only those with labels.
 Form = Literal["report", "raw", "details"]
 
@@ -47,3 +49,6 @@ class Launch:
     sources: Mapping[str, str] = field(default_factory=dict)  # the text of each file that the report holds
     settings: Mapping[str, str] = field(default_factory=dict)  # cache_control, clock_control, replay_mode, if known
     form: Form = "report"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "metrics", with_usual_names(self.metrics))

@@ -4,13 +4,15 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+from gpuwhy.analysis.kernel import atomics, waits
 from gpuwhy.analysis.kernel import metrics as m
-from gpuwhy.analysis.kernel import waits
 from gpuwhy.analysis.kernel.demand import BEST_OVERLAP, LATENCY, LOADED_LATENCY, UNITS, Demand
 from gpuwhy.analysis.kernel.kernel import Kernel
 
 # Without these no ceiling is known, and so no saving of the whole kernel.
 NEEDS = (m.DURATION, m.CYCLES, m.SM_CYCLES, m.SM_THROUGHPUT, m.MEMORY_THROUGHPUT)
+# And without these, how long the warps wait for memory is a guess.
+WAITS = (*map(m.stall, ("selected", "long_scoreboard", "short_scoreboard")), m.L2_READ, m.sectors("global", "ld"))
 
 # Measured on an H100.
 BLOCK_START_CYCLES = 1.2  # for the whole GPU
@@ -18,10 +20,13 @@ TURNAROUND_CYCLES = 400  # from a block's end to the start of the next in its pl
 NEAR_TRIP_CYCLES = 25
 MOST_START_NS = 2_500
 
+USUAL_WARPS = 32  # on an SM, where occupancy is unknown
 USUAL_NEAR_CYCLES = 4  # of short-scoreboard stall an instruction, where the instructions are unknown
 USUAL_COMPUTE_CYCLES = 5  # an instruction, where the stall reasons are unknown
 # A unit this busy is what holds up a slow kernel. Scattered requests never get a memory near its peak.
 SATURATED, SATURATED_BY_SCATTER = 0.8, 0.55
+QUEUES_FROM = 0.7  # a memory less busy than this makes no long queue
+DENSE_REQUEST_BYTES = 16 * m.WARP_THREADS  # a load that takes more is scattered
 MOSTLY = 0.4  # of the warps' time: stalls of one kind that take this much say what they wait for
 # With fewer of an SM's slots, or less of them in use, a scheduler now and then has no warp ready.
 FEW_SLOTS, LOW_FILL = 0.4, 0.55
@@ -63,14 +68,32 @@ def utilisation(kernel: Kernel) -> dict[str, float]:
     # ncu's summaries are the largest of many counters. What they have over the known ones is a unit of its own.
     if (l1 := of("l1tex__throughput")) is not None and (l1 > SATURATED_BY_SCATTER or "l1" not in shares):
         shares["l1"] = max(l1, shares.get("l1", 0)) if l1 > 2.2 * shares.get("crossbar", 0) else shares.get("l1", l1)
-    if not shares.keys() & {"dram", "l2", "l1"}:
-        shares["dram"] = kernel[m.MEMORY_THROUGHPUT] / 100
     in_sm = max((share for unit, share in shares.items() if UNITS[unit].group == "compute" or unit == "lsu"), default=0)
     if (whole := kernel[m.SM_THROUGHPUT] / 100) > 1.05 * in_sm:
         shares["sm"] = whole
     if kernel.has(m.GRID):
         shares["blocks"] = kernel[m.GRID] * BLOCK_START_CYCLES / kernel[m.CYCLES]
     return {unit: min(shares[unit], 1.0) for unit in UNITS if unit in shares}
+
+
+def memory_needs(kernel: Kernel) -> dict[str, str]:
+    """By unit, the metric that says how busy it is."""
+    needs = {"l1": f"l1tex__throughput{m.ACTIVE}", "l2": f"lts__throughput{m.ELAPSED}"}
+    return needs | {"dram": m.DRAM_THROUGHPUT} if kernel.counts_dram else needs
+
+
+def unseen(kernel: Kernel) -> dict[str, float]:
+    """For the units that the profile does not cover, the most that they can be busy: ncu's summaries take in all."""
+    shares = utilisation(kernel)
+    most = {unit: kernel[m.MEMORY_THROUGHPUT] / 100 for unit in memory_needs(kernel) if unit not in shares}
+    if not shares.keys() >= {"issue", "fma", "alu", "xu", "lsu", "fp64"}:
+        most["sm"] = kernel[m.SM_THROUGHPUT] / 100
+    return {unit: min(share, 1.0) for unit, share in most.items()}
+
+
+def knows_waits(kernel: Kernel) -> bool:
+    """Whether the profile has what tells waiting for a busy unit from waiting for a distant one."""
+    return kernel.has(*WAITS, m.ACHIEVED, m.THEORETICAL, m.GRID, m.BLOCK, m.SMS, m.SECTORS, m.IDEAL_SECTORS)
 
 
 def calibrated(kernel: Kernel) -> Demand:
@@ -81,8 +104,8 @@ def calibrated(kernel: Kernel) -> Demand:
 
 
 def _resident_warps(kernel: Kernel) -> float:
-    """On an SM, while it has any."""
-    return kernel.get("sm__warps_active.avg.per_cycle_active", kernel.get(m.ACHIEVED) / 100 * kernel.most_warps) or 1.0
+    """On an SM, while it has any. Where they were not counted, no slot is taken to stand empty."""
+    return kernel.counted_warps or kernel.theoretical_warps or kernel.most_warps or USUAL_WARPS
 
 
 def _warp_ns(kernel: Kernel) -> float:
@@ -129,7 +152,7 @@ def _with_waits(kernel: Kernel, demand: Demand, load: float) -> Demand:
     """Take the queues out of the warps' stalls."""
     stalls, warp_ns, cycle = kernel.stalls, _warp_ns(kernel), cycle_ns(kernel)
     loads = waits.loads(kernel, "global", "local")
-    if not stalls.get("selected"):
+    if not (stalls.get("selected") and kernel.has(*WAITS, *[m.DRAM_READ] * kernel.counts_dram)):
         compute_ns = min(kernel.get(m.INSTRUCTIONS) * USUAL_COMPUTE_CYCLES * cycle, warp_ns)
         return replace(demand, compute_ns=compute_ns, trips=kernel.warps or 1, l2_share=1, dram_share=1, exposed=0.01)
 
@@ -154,6 +177,10 @@ def _with_waits(kernel: Kernel, demand: Demand, load: float) -> Demand:
     together = min(demand.barriers / 0.1, 1)
     independent = together * demand.slots / demand.block_warps + (1 - together) * demand.slots
     seen_ns = stalls.get("long_scoreboard", 0) * each_ns / (1 + LOADED_LATENCY * load)
+    queues = load > QUEUES_FROM or loaded > loads * DENSE_REQUEST_BYTES or atomics.most_queued_ns(kernel)
+    if not (kernel.steps or queues) and seen_ns > trips * demand.trip_ns:  # fewer loads were in flight than guessed
+        trips = max(min(seen_ns / demand.trip_ns, loads), trips)
+        demand = replace(demand, trips=trips, loads_per_trip=max(loads / trips, 1))
     return replace(
         demand,
         exposed=min(seen_ns / (trips * demand.trip_ns), 1),
@@ -162,11 +189,11 @@ def _with_waits(kernel: Kernel, demand: Demand, load: float) -> Demand:
 
 
 def _matched(kernel: Kernel, demand: Demand) -> Demand:
-    """Give what the model misses to the unit that is saturated, or else to the warps' waiting."""
+    """Give what the model misses to contended atomics, or the unit that is saturated, or else to the warps' waiting."""
     duration_ns = kernel[m.DURATION]
     span_ns = duration_ns - demand.start_ns
     limits = demand.limits_ns(span_ns)
-    busiest = max(limits.keys() - {LATENCY}, key=lambda unit: (limits[unit], unit))
+    busiest = max(limits.keys() - {LATENCY}, key=lambda unit: (limits[unit], unit), default=LATENCY)
 
     def waiting(factor: float) -> Demand:
         if kernel.stalls and kernel.stalls.get("long_scoreboard", 0) < MOSTLY * sum(kernel.stalls.values()):
@@ -175,14 +202,17 @@ def _matched(kernel: Kernel, demand: Demand) -> Demand:
 
     if demand.time_ns > duration_ns:
         return _solved(lambda factor: replace(demand, overlap=demand.overlap * factor), duration_ns, 4, 1)
-    computes = UNITS[busiest].group == "compute"
+    group = UNITS[busiest].group if busiest in UNITS else LATENCY
+    queued_ns = atomics.most_queued_ns(kernel)  # it must cover most of what the model misses
+    if limits[busiest] < SATURATED * span_ns and 0.8 * (duration_ns - demand.time_ns) < queued_ns:
+        return _solved(lambda ns: demand.with_busy(atomics=ns), duration_ns, 1, duration_ns)
     starved = demand.slots < FEW_SLOTS * kernel.most_warps or demand.fill < LOW_FILL
     starved = starved and kernel.stalls.get("dispatch_stall", 0) < 1  # else the register file slows the pipe itself
-    if computes and starved and limits[busiest] > limits[LATENCY]:
+    if group == "compute" and starved and limits[busiest] > limits[LATENCY]:
         return _solved(lambda factor: replace(demand, schedulers=demand.schedulers / factor), duration_ns, 1, 4)
     dense = kernel.has(m.SECTORS) and kernel.get(m.IDEAL_SECTORS) > 0.8 * kernel[m.SECTORS]
     dense = dense and not waits.loads(kernel, "local") and not kernel.get(m.requests("global", "red"))
-    saturated = SATURATED if dense and UNITS[busiest].group == "memory" else SATURATED_BY_SCATTER
+    saturated = SATURATED if dense and group == "memory" else SATURATED_BY_SCATTER
     queued = sum(kernel.stalls.get(reason, 0) for reason in _QUEUES) > MOSTLY * sum(kernel.stalls.values())
     if limits[busiest] > max(0 if queued else saturated * span_ns, limits[LATENCY]):
         return _solved(lambda factor: demand.scaled(**{busiest: factor}), duration_ns, 1, 100)

@@ -33,6 +33,7 @@ UNITS = {
     "lsu": Unit("the load and store pipe", "l1", 0.98, True),
     "tensor": Unit("the matrix units", "compute", 0.95, True),
     "sm": Unit("another unit of the SM", "compute", 0.98, True),
+    "atomics": Unit("the queue of atomics at their addresses", "atomics", 1.0, False),
     "blocks": Unit("the rate of starting blocks", LATENCY, 1.0, False),
 }
 PIPES = ("issue", "fp64", "fma", "alu", "xu", "lsu", "tensor", "sm")

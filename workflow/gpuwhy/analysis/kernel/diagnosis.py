@@ -6,11 +6,12 @@ from typing import Any
 
 from gpuwhy.analysis.instructions.answer import Answer
 from gpuwhy.analysis.instructions.questions import answers_of_profile
-from gpuwhy.analysis.kernel import calibration, description, hotspots, stalls
+from gpuwhy.analysis.kernel import atomics, calibration, description, hotspots, stalls
 from gpuwhy.analysis.kernel import metrics as m
-from gpuwhy.analysis.kernel.demand import LATENCY, UNITS, Demand, label
-from gpuwhy.analysis.kernel.findings import Finding, apply_all
+from gpuwhy.analysis.kernel.demand import Demand, label
+from gpuwhy.analysis.kernel.findings import LEAST_SAVING, Finding, apply_all
 from gpuwhy.analysis.kernel.kernel import Kernel
+from gpuwhy.analysis.kernel.limit import NEAR_ROOF, Limit, limit
 from gpuwhy.analysis.kernel.roofline import Roofline, roofline
 from gpuwhy.analysis.kernel.rules import NAMES
 from gpuwhy.analysis.kernel.rules.rule import Rule, Share
@@ -19,9 +20,7 @@ from gpuwhy.formats.profile import Advice, Launch
 from gpuwhy.units import counted, duration, percent
 
 SCHEMA_VERSION = 1
-LEAST_SAVING = 0.03  # below this, a prediction is within its own error
 WORTH_FIXING = 0.15
-NEAR_ROOF = 0.8
 SHORT_NS = 10_000  # starting and ending a launch takes a quarter of this
 
 
@@ -83,14 +82,15 @@ def diagnose(launch: Launch, own: Sequence[Rule] = ()) -> Diagnosed:
         for unit, share in sorted(shares.items(), key=lambda item: -item[1])
         if single or unit != "blocks"
     ]
-    applied = apply_all(kernel, demand, own) if single else None
+    applied = apply_all(kernel, None if possible and atomics.in_doubt(kernel) else demand, own) if single else None
     found = applied.findings if applied else []
     findings = [finding for finding in found if finding.saving is not None and finding.saving >= LEAST_SAVING]
-    busiest = ceilings[0] if ceilings and ceilings[0].utilisation.value >= NEAR_ROOF else None
+    bound = limit(kernel, {each.unit: each.utilisation.value for each in ceilings}, demand)
     # A unit that is saturated by waste is no roof, and only a rule that ran can tell that it is not.
     wasteful = any((finding.saving or 0) >= WORTH_FIXING for finding in findings)
-    near_roof = busiest is not None and not wasteful and applied is not None and not applied.skipped.keys() & set(NAMES)
-    limited_by = busiest.unit if busiest else demand.ceiling if demand else None
+    all_ran = applied is not None and not applied.skipped.keys() & set(NAMES)
+    all_ran = all_ran and not any(finding.saving is None and finding.cause in NAMES for finding in found)
+    near_roof = shares.get(bound.unit or "", 0) >= NEAR_ROOF and all_ran and not wasteful
     work = description.work(kernel)
     traffic = description.traffic(kernel)
     missing = _missing(kernel, applied.skipped if applied else {})
@@ -100,8 +100,8 @@ def diagnose(launch: Launch, own: Sequence[Rule] = ()) -> Diagnosed:
         workload=launch.kind,
         gpu=launch.gpu,
         duration_ns=kernel.find(m.DURATION),
-        verdict=_verdict(kernel, limited_by, shares, near_roof, findings, complete=missing is None),
-        limited_by=limited_by,
+        verdict=_verdict(bound, shares, near_roof, findings, complete=missing is None),
+        limited_by=bound.unit,
         near_roof=near_roof,
         findings=findings,
         negligible=[finding for finding in found if finding.saving is not None and finding.saving < LEAST_SAVING],
@@ -122,34 +122,27 @@ def diagnose(launch: Launch, own: Sequence[Rule] = ()) -> Diagnosed:
     )
 
 
-def _verdict(
-    kernel: Kernel, limit: str | None, shares: dict[str, float], near_roof: bool, found: list[Finding], complete: bool
-) -> str:
-    if limit is None:
-        return "The profile does not show what limits it."
-    if near_roof:
-        return f"It is near its roof: {label(limit)} is at {percent(shares[limit])} of peak, so no fix gains much."
-    if limit == LATENCY:
-        waits = next((f", and its warps are mostly {stall.meaning}" for stall in stalls.breakdown(kernel)), "")
-        bound = f"It is limited by latency: no unit is saturated{waits}."
-    else:
-        bound = f"It is limited by {label(limit)}, at {percent(shares[limit])} of peak."
-        if UNITS[limit].in_sm and (idle := 1 - kernel[m.SM_CYCLES] / kernel[m.CYCLES]) > 1 - NEAR_ROOF:
-            bound = f"{bound[:-1]}: the mean SM is idle for {percent(idle)} of the duration."
+def _verdict(bound: Limit, shares: dict[str, float], near_roof: bool, found: list[Finding], complete: bool) -> str:
+    if near_roof and (unit := bound.unit):
+        return f"It is near its roof: {label(unit)} is at {percent(shares[unit])} of peak, so no fix gains much."
+    if not shares:
+        return bound.sentence
     if not found:
-        return f"{bound} No rule {'' if complete else 'that could run '}finds a fix that saves {LEAST_SAVING:.0%}."
+        rule = "rule" if complete else "rule that could run"
+        return f"{bound.sentence} No {rule} finds a fix that saves {LEAST_SAVING:.0%}."
     top = found[0]
-    then = f", and then {label(top.next_ceiling)} would limit it" if top.next_ceiling else ""
-    then = ", and the same would still limit it" if top.next_ceiling == limit else then
-    return f"{bound} Fixing {top.cause} would save {percent(top.saving or 0)} of its time{then}."
+    then = "the same would still" if top.next_ceiling == bound.unit else f"then {label(top.next_ceiling or '')} would"
+    then = f", and {then} limit it" if top.next_ceiling else ""
+    return f"{bound.sentence} Fixing {top.cause} would save {percent(top.saving or 0)} of its time{then}."
 
 
 def _missing(kernel: Kernel, skipped: dict[str, list[str]]) -> Missing | None:
     figures = {
         "ceilings and savings": calibration.NEEDS,
+        "the memories' ceilings": tuple(calibration.memory_needs(kernel).values()),
         "stall reasons": (m.stall("long_scoreboard"),),
         "issue rate": (m.ELIGIBLE,),
-        "traffic": (m.DRAM_READ, m.L2_READ, m.sectors("global", "ld")),
+        "traffic": (*[m.DRAM_READ] * kernel.counts_dram, m.L2_READ, m.sectors("global", "ld")),
         "roofline": (m.per_cycle("ffma"),),
         "occupancy": (m.ACHIEVED,),
     }

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
 
-from gpuwhy.analysis.kernel import hotspots, own_rules, rules
+from gpuwhy.analysis.kernel import calibration, hotspots, own_rules, rules
 from gpuwhy.analysis.kernel.demand import Demand
 from gpuwhy.analysis.kernel.hotspots import Spot
 from gpuwhy.analysis.kernel.kernel import Kernel
@@ -15,6 +15,8 @@ from gpuwhy.analysis.kernel.rules.rule import Found, Rule, Share
 # A parent whose fix is worth making, and saves nearly what its child's does, is the nearer cause and comes first.
 WORTH_FIXING = 0.1
 NEARLY = 0.18
+LEAST_SAVING = 0.03  # below this, a prediction is within its own error
+DOUBT = 0.05  # a saving that may be too large by more than this is not given
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Finding:
 @dataclass(frozen=True)
 class Applied:
     findings: list[Finding]  # the largest saving first
-    skipped: dict[str, list[str]]  # the rules that could not run, with the metrics that each lacks
+    skipped: dict[str, list[str]]  # the rules that could not run or predict, with the metrics that each lacks
 
 
 @cache
@@ -54,18 +56,25 @@ def apply_all(kernel: Kernel, demand: Demand | None, own: Sequence[Rule] = ()) -
     findings, skipped = [], {}
     savings: dict[str, float] = {}
     for rule in (*shipped(), *own):
-        choices = [(need,) if isinstance(need, str) else need for need in rule.needs]
-        if lacking := [names[0] for names in choices if not any(map(kernel.has, names))]:
+        if lacking := _lacking(kernel, rule.needs):
             skipped[rule.cause] = lacking
             continue
         parents = {name: savings[name] for name in rule.parents if name in savings}
         with own_rules.blamed_on(rule.file):
             if (found := rule.apply(kernel, parents)) is None:
                 continue
-            findings.append(finding := _finding(kernel, demand, rule, own_rules.checked(found), parents))
+            if lacking := _lacking(kernel, rule.saving_needs):
+                skipped[rule.cause] = lacking
+            finding = _finding(kernel, None if lacking else demand, rule, own_rules.checked(found), parents)
+        findings.append(finding)
         if finding.saving is not None:
             savings[rule.cause] = finding.saving
     return Applied(sorted(findings, key=lambda finding: -(finding.saving or 0)), skipped)
+
+
+def _lacking(kernel: Kernel, needs: Sequence[str | tuple[str, ...]]) -> list[str]:
+    choices = [(need,) if isinstance(need, str) else need for need in needs]
+    return [names[0] for names in choices if not any(map(kernel.has, names))]
 
 
 def _finding(kernel: Kernel, demand: Demand | None, rule: Rule, found: Found, parents: dict[str, float]) -> Finding:
@@ -73,13 +82,19 @@ def _finding(kernel: Kernel, demand: Demand | None, rule: Rule, found: Found, pa
     if found.fixed and demand:
         fixed = found.fixed(demand)
         saving, ceiling = max(1 - fixed.time_ns / demand.time_ns, 0.0), fixed.ceiling
+        # A memory that the profile does not cover may stop the fix as soon as its own work is done.
+        unseen = max((share for unit, share in calibration.unseen(kernel).items() if unit != "sm"), default=0)
+        # And where no unit is saturated, only the stall reasons can show that a fix gains nothing.
+        idle = max(calibration.utilisation(kernel).values(), default=0) < calibration.SATURATED
+        if saving > 1 - unseen + DOUBT or (saving < LEAST_SAVING and idle and not kernel.has(*calibration.WAITS)):
+            saving, ceiling = None, None
     unbounded = saving
     if saving and parents and max(saving - NEARLY, WORTH_FIXING) <= max(parents.values()) < saving:
         bound = max(parents, key=parents.__getitem__)
         saving = parents[bound]
-    watch = [Watched(metric, kernel[metric], change) for metric, change in rule.watch.items() if kernel.has(metric)]
+    moved = found.watch or rule.watch
+    watch = [Watched(metric, kernel[metric], change) for metric, change in moved.items() if kernel.has(metric)]
     where = hotspots.by_line(kernel, found.blame, found.blamed) if found.blame else []
     scope: Literal["kernel", "local"] = "local" if saving is None else "kernel"
-    return Finding(
-        rule.cause, saving, scope, found.summary, rule.fix, found.local, ceiling, bound, unbounded, watch, where
-    )
+    fix = found.fix or rule.fix
+    return Finding(rule.cause, saving, scope, found.summary, fix, found.local, ceiling, bound, unbounded, watch, where)

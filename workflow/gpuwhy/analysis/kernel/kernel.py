@@ -1,13 +1,20 @@
 """One profiled launch, as a rule sees it."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 from gpuwhy.analysis.kernel import metrics as m
 from gpuwhy.formats import sass
+from gpuwhy.formats.ncu_renames import usual_name
 from gpuwhy.formats.profile import Executed, Launch
+
+# Turing's two smallest chips, with at most 24 SMs, have no matrix units. These are the cards that are made of them.
+_SMALL_TURING = re.compile(r"\bGTX|\bMX ?\d|\bT\d{3,4}\b|\b30HX")
+_SMALL_TURING_SMS = 24
+_INTEGRATED = frozenset([(7, 2), (8, 7), (10, 1), (11, 0), (12, 1)])  # Xavier, Orin, Thor and GB10
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,7 @@ class Kernel:
 
     def find(self, metric: str) -> float | None:
         """A metric's value, or None where it was not collected."""
-        values = (self.launch.metrics.get(name) for name in (metric, *m.ALIASES.get(metric, ())))
+        values = (self.launch.metrics.get(name) for name in (metric, usual_name(metric), *m.ALIASES.get(metric, ())))
         least = 1 if metric in m.NEVER_ZERO else 0
         sound = (value for value in (*values, self._derived.get(metric)) if value is not None)
         return next((value for value in sound if least <= value < math.inf), None)
@@ -98,6 +105,11 @@ class Kernel:
         return self.get(m.THEORETICAL_WARPS, self.most_warps * self.get(m.THEORETICAL) / 100)
 
     @property
+    def counted_warps(self) -> float:
+        """How many an SM held, while it had any."""
+        return self.get("sm__warps_active.avg.per_cycle_active", self.get(m.ACHIEVED) / 100 * self.most_warps)
+
+    @property
     def limited_by(self) -> list[str]:
         """What keeps one more block off an SM."""
         blocks = {name: value for name, metric in m.BLOCK_LIMITS.items() if (value := self.find(metric))}
@@ -107,6 +119,18 @@ class Kernel:
     def capability(self) -> tuple[int, int]:
         major, minor = (int(self.get(f"device__attribute_compute_capability_{part}")) for part in ("major", "minor"))
         return major, minor
+
+    @property
+    def has_matrix_units(self) -> bool:
+        """False too where the profile does not tell."""
+        if self.capability != (7, 5):
+            return self.capability >= (7, 0)
+        return not _SMALL_TURING.search(gpu) if (gpu := self.launch.gpu) else self.get(m.SMS) > _SMALL_TURING_SMS
+
+    @property
+    def counts_dram(self) -> bool:
+        """A GPU that shares the CPU's memory has no counters for it."""
+        return self.capability not in _INTEGRATED
 
     def operations(self, *names: str) -> float:
         """Threads' executions of some arithmetic instructions, such as ffma, over the whole launch."""

@@ -35,11 +35,13 @@ SAMPLED_PREFIX = "smsp__pcsamp_warps_issue_stalled_"
 STALL_PREFIX, STALL_SUFFIX = "smsp__average_warps_issue_stalled_", "_per_issue_active.ratio"
 
 DRAM_READ, DRAM_WRITE = "dram__bytes_read.sum", "dram__bytes_write.sum"
+DRAM_RATE = "dram__bytes.sum.per_second"
 L2_READ, L2_WRITE = "l1tex__m_xbar2l1tex_read_bytes.sum", "l1tex__m_l1tex2xbar_write_bytes.sum"
 SECTORS, IDEAL_SECTORS = "memory_l2_theoretical_sectors_global", "memory_l2_theoretical_sectors_global_ideal"
 WAVEFRONTS, IDEAL_WAVEFRONTS = "memory_l1_wavefronts_shared", "memory_l1_wavefronts_shared_ideal"
 SHARED_WAVEFRONTS = "l1tex__data_pipe_lsu_wavefronts_mem_shared.sum"
 CONFLICTS = "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum"
+SHARED_LOADS = "sass__inst_executed_shared_loads"
 SAMPLES = "smsp__pcsamp_sample_count"
 
 # A launch that ran has some of each, so a zero is a counter that failed.
@@ -54,7 +56,7 @@ def stall(reason: str) -> str:
 
 
 def requests(space: str, operation: str) -> str:
-    """`space` is global or local, and `operation` ld or st."""
+    """`space` is global or local, and `operation` ld, st, red or atom."""
     return f"l1tex__t_requests_pipe_lsu_mem_{space}_op_{operation}.sum"
 
 
@@ -73,6 +75,13 @@ ALIASES = {
     CYCLES: ("sm__cycles_elapsed.max", "sm__cycles_elapsed.avg"),
     DRAM_THROUGHPUT: (f"dram__throughput{ELAPSED}",),
     INSTRUCTIONS: ("sm__inst_executed.sum", "inst_executed"),
+    **{
+        sectors("global", each): (f"lts__t_sectors_srcunit_tex_op_{each}.sum", f"lts__t_sectors_op_{each}.sum")
+        for each in ("red", "atom")
+    },
+    SHARED_LOADS: ("smsp__inst_executed_op_shared_ld.sum", "smsp__sass_inst_executed_op_shared_ld.sum"),
+    requests("global", "red"): ("smsp__inst_executed_op_global_red.sum",),
+    requests("global", "atom"): ("smsp__inst_executed_op_global_atom.sum",),
     **{requests(space, "ld"): (f"sass__inst_executed_{space}_loads",) for space in ("global", "local")},
     **{requests(space, "st"): (f"sass__inst_executed_{space}_stores",) for space in ("global", "local")},
 }

@@ -26,12 +26,13 @@ def wavefront_ns(kernel: Kernel) -> float:
 def within(kernel: Kernel, demand: Demand, load_bytes: float, store_bytes: float) -> Demand:
     """No level moves more than the threads ask for. Traffic below that is the caches' doing, and stays."""
 
-    def kept(read: str, write: str) -> float:
+    def kept(read: str, write: str, moved_bytes: float) -> float:
         if not kernel.has(read, write):
-            return ratio(load_bytes + store_bytes, kernel.get(m.SECTORS) * m.SECTOR_BYTES)
+            return ratio(load_bytes + store_bytes, moved_bytes)
         return ratio(min(kernel[read], load_bytes) + min(kernel[write], store_bytes), kernel[read] + kernel[write])
 
-    dram, l2 = kept(m.DRAM_READ, m.DRAM_WRITE), kept(m.L2_READ, m.L2_WRITE)
+    dram = kept(m.DRAM_READ, m.DRAM_WRITE, kernel.get(m.DRAM_RATE) * kernel[m.DURATION] / 1e9)
+    l2 = kept(m.L2_READ, m.L2_WRITE, kernel.get(m.SECTORS) * m.SECTOR_BYTES)
     fewer = demand.scaled(dram=dram, l2=l2, crossbar=l2)
     if dram < 0.9 and "dram" in demand.busy_ns:  # scattered requests are served slowly, and whole lines are not
         fewer = fewer.with_busy(dram=kernel.get(m.DRAM_THROUGHPUT) / 100 * kernel[m.DURATION] * dram)

@@ -2,6 +2,7 @@
 
 # The modules' names, parents first. They are listed, not imported, so that checking a study file loads no analysis.
 NAMES = (
+    "atomic_contention",
     "uncoalesced_access",
     "bank_conflicts",
     "double_precision",

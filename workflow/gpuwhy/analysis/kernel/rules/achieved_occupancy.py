@@ -12,7 +12,7 @@ from gpuwhy.analysis.kernel.rules.rule import Found, Share
 from gpuwhy.analysis.kernel.traffic import ratio
 from gpuwhy.units import percent
 
-NEEDS = (m.THEORETICAL, m.ACHIEVED)
+NEEDS = (*grid.NEEDS, m.ACHIEVED)
 PARENTS = ("small_grid", "tail_effect")
 WATCH = {m.ACHIEVED: "up", m.SM_CYCLES: "up"}
 FIX = "Give each warp and block a like amount of work, and make very short blocks do more."
@@ -23,8 +23,8 @@ USUAL_FILL = 0.92  # warps of equal work still finish apart
 
 def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
     theoretical, achieved = kernel[m.THEORETICAL], kernel[m.ACHIEVED]
-    even = grid.evenness(kernel) if kernel.has(m.GRID, m.SMS) else 1.0
-    spread = ratio(kernel.get(m.SM_CYCLES), kernel.get("sm__cycles_active.max"))
+    even = grid.evenness(kernel)
+    spread = ratio(kernel.get(m.SM_CYCLES), kernel.get("sm__cycles_active.max")) or 1.0
     if theoretical - achieved > LEAST_GAP:
         summary = f"A busy SM has {achieved:.1f}% of its warp slots in use, where {theoretical:.1f}% would fit."
         local = Share(1 - achieved / theoretical, "theoretical less achieved occupancy", "theoretical occupancy")

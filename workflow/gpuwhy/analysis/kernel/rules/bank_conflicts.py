@@ -10,6 +10,8 @@ from gpuwhy.analysis.kernel.rules.rule import Found, Share
 from gpuwhy.analysis.kernel.traffic import ratio
 
 NEEDS = ((m.WAVEFRONTS, m.SHARED_WAVEFRONTS), (m.IDEAL_WAVEFRONTS, m.CONFLICTS))
+SAVING_NEEDS = (m.SMS,)
+PARENTS = ("atomic_contention",)  # no padding parts the threads that are at one address
 WATCH = {m.CONFLICTS: "down", m.SHARED_WAVEFRONTS: "down", m.stall("mio_throttle"): "down"}
 FIX = "Pad the shared array's rows, or swizzle its indices, so that a warp's threads fall in different banks."
 

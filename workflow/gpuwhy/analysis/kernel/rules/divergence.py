@@ -12,6 +12,7 @@ from gpuwhy.analysis.kernel.traffic import ratio
 from gpuwhy.formats.sass import Instruction
 
 NEEDS = (m.THREADS_PER_INSTRUCTION,)
+PARENTS = ("atomic_contention",)  # the threads whose swap failed go round again
 WATCH = {m.THREADS_PER_INSTRUCTION: "up", m.INSTRUCTIONS: "down"}
 FIX = "Group the work so that a warp's threads take the same path, and loop as many times."
 

@@ -14,6 +14,7 @@ from gpuwhy.units import percent
 
 _PIPE = f"sm__pipe_fp64_cycles_active{m.ACTIVE}"
 NEEDS = (m.INSTRUCTIONS, (_PIPE, f"sm__pipe_fp64_cycles_active{m.ELAPSED}", f"sm__inst_executed_pipe_fp64{m.ACTIVE}"))
+SAVING_NEEDS = (m.SMS, f"sm__inst_executed_pipe_xu{m.ACTIVE}")
 WATCH = {_PIPE: "down", m.stall("math_pipe_throttle"): "down"}
 FIX = "Compute in float where its precision is enough: look for literals with no f, and for sqrt, exp and pow."
 

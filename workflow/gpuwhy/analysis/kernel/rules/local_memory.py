@@ -12,6 +12,14 @@ from gpuwhy.analysis.kernel.traffic import ratio
 from gpuwhy.formats.sass import Instruction
 
 NEEDS = (m.INSTRUCTIONS, m.requests("local", "ld"), m.requests("local", "st"))
+SAVING_NEEDS = (
+    f"lts__throughput{m.ELAPSED}",
+    m.L2_READ,
+    m.L2_WRITE,
+    m.sectors("global", "ld"),
+    m.sectors("global", "st"),
+    m.sectors("local", "ld"),
+)
 WATCH = {m.requests("local", "ld"): "down", m.requests("local", "st"): "down", m.REGISTERS: "up"}
 FIX = "Allow more registers (launch bounds, maxrregcount), or index the array with constants by unrolling its loops."
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from gpuwhy.analysis.kernel import calibration, traffic, waits
 from gpuwhy.analysis.kernel import metrics as m
-from gpuwhy.analysis.kernel import traffic, waits
 from gpuwhy.analysis.kernel.demand import Demand
 from gpuwhy.analysis.kernel.kernel import Kernel, Step
 from gpuwhy.analysis.kernel.rules.rule import Found, Share
@@ -12,6 +12,7 @@ from gpuwhy.analysis.kernel.traffic import ratio
 from gpuwhy.units import number, percent
 
 NEEDS = (m.requests("global", "ld"), m.sectors("global", "ld"), m.INSTRUCTIONS)
+SAVING_NEEDS = (*calibration.WAITS, m.ACHIEVED, m.GRID, m.BLOCK)
 PARENTS = ("small_grid", "tail_effect", "theoretical_occupancy", "achieved_occupancy")  # more warps do the same job
 WATCH = {m.requests("global", "ld"): "down", m.INSTRUCTIONS: "down", m.DRAM_THROUGHPUT: "up"}
 FIX = "Load and store 16 bytes a thread, as float4 or uint4, from aligned addresses."
@@ -68,7 +69,7 @@ def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
     kept = 1 - ratio(removed, loads)
     packed = list(_packed(kernel, steps))
     counts = sum(saved for step, saved in packed if waits.is_special(step.instruction))
-    special = 1 - ratio(counts, kernel.executed(waits.is_special))
+    special = 1 - ratio(counts, kernel.executed(waits.is_special)) if counts else 1.0
 
     def fixed(demand: Demand) -> Demand:
         # A thread that loads once takes over its neighbours' work. One that loops goes round fewer times.
@@ -103,4 +104,6 @@ def _guessed(kernel: Kernel, loads: float) -> tuple[float, float]:
     """Sectors a request are bytes a thread, where none is wasted. Loads that mostly hit L1 are broadcasts, or reuse."""
     streaming = kernel.get(m.L2_READ) >= 0.5 * kernel[m.sectors("global", "ld")] * m.SECTOR_BYTES
     dense = kernel.has(m.SECTORS) and kernel.get(m.IDEAL_SECTORS) >= 0.8 * kernel[m.SECTORS]
-    return (loads if dense and streaming else 0), kernel[m.sectors("global", "ld")] / max(loads, 1)
+    width = kernel[m.sectors("global", "ld")] / max(loads, 1)
+    alike = any(abs(width / each - 1) < 0.05 for each in (1, 2, 4, 8))  # else some are indices, or a window's edge
+    return (loads if dense and streaming and alike else 0), width

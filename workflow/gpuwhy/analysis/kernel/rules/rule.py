@@ -29,11 +29,13 @@ class Found:
     saving: float | None = None
     blame: Callable[[Step], float] | None = None  # each instruction's part in the cause
     blamed: str = "excess"  # what `blame` counts
+    fix: str | None = None  # in place of the rule's, where this launch or its GPU calls for another
+    watch: Mapping[str, str] | None = None  # likewise
 
 
 @dataclass(frozen=True)
 class Rule:
-    """A module with `NEEDS`, `FIX` and `apply(kernel, parents)`, and perhaps `WATCH` and `PARENTS`."""
+    """A module with `NEEDS`, `FIX` and `apply(kernel, parents)`, and perhaps `SAVING_NEEDS`, `WATCH` and `PARENTS`."""
 
     cause: str  # the module's name
     needs: tuple[str | tuple[str, ...], ...]  # the metrics that it can't run without; of a tuple, any one will do
@@ -42,8 +44,12 @@ class Rule:
     fix: str
     apply: Callable[[Kernel, Mapping[str, float]], Found | None]
     file: Path | None = None  # where it is a user's own
+    saving_needs: tuple[str | tuple[str, ...], ...] = ()  # as `needs`: without these it finds, and predicts nothing
 
     @classmethod
     def of(cls, module: ModuleType, cause: str, file: Path | None = None) -> Self:
         parents, watch = getattr(module, "PARENTS", ()), getattr(module, "WATCH", {})
-        return cls(cause, tuple(module.NEEDS), tuple(parents), dict(watch), module.FIX, module.apply, file)
+        saving_needs = tuple(getattr(module, "SAVING_NEEDS", ()))
+        return cls(
+            cause, tuple(module.NEEDS), tuple(parents), dict(watch), module.FIX, module.apply, file, saving_needs
+        )

@@ -11,6 +11,7 @@ from gpuwhy.analysis.kernel.rules.rule import Found, Share
 from gpuwhy.units import counted
 
 NEEDS = grid.NEEDS
+SAVING_NEEDS = (m.ACHIEVED,)
 WATCH = {m.GRID: "up", m.WAVES: "up", m.ACHIEVED: "up"}
 FIX = "Split the work over more blocks, or run other kernels beside this one."
 

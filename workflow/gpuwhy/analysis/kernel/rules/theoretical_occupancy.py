@@ -11,6 +11,7 @@ from gpuwhy.analysis.kernel.rules.rule import Found, Share
 from gpuwhy.units import size
 
 NEEDS = (*grid.NEEDS, m.BLOCK_LIMITS["registers"], m.BLOCK_LIMITS["shared memory"])
+SAVING_NEEDS = (m.ACHIEVED,)
 WATCH = {m.THEORETICAL: "up", m.ACHIEVED: "up", m.ELIGIBLE: "up"}
 FIX = "Take less of what limits the blocks on an SM, or choose a block size that fills it."
 
@@ -30,7 +31,7 @@ def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
         return more.scaled(blocks=min(kernel.block_warps / grid.USUAL_BLOCK_WARPS, 1) if "blocks" in limits else 1)
 
     why = {
-        "registers": f"{kernel.get(m.REGISTERS):.0f} registers a thread",
+        "registers": f"{kernel[m.REGISTERS]:.0f} registers a thread" if kernel.has(m.REGISTERS) else "its registers",
         "shared memory": f"{size(kernel.get('launch__shared_mem_per_block_allocated', _shared_bytes(kernel)))} of "
         "shared memory a block",
     }

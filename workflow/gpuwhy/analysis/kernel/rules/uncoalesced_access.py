@@ -10,6 +10,7 @@ from gpuwhy.analysis.kernel.rules.rule import Found, Share
 from gpuwhy.analysis.kernel.traffic import ratio
 
 NEEDS = (m.SECTORS, m.IDEAL_SECTORS)
+SAVING_NEEDS = (m.SMS, f"lts__throughput{m.ELAPSED}", (m.DRAM_RATE, m.DRAM_READ, m.L2_READ))
 WATCH = {m.SECTORS: "down", m.sectors("global", "ld"): "down", m.sectors("global", "st"): "down"}
 FIX = "Let neighbouring threads touch neighbouring addresses: swap the indices, split the structure, or stage a tile."
 
