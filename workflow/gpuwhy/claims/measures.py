@@ -8,6 +8,7 @@ from typing import Literal
 from gpuwhy.claims import requests, timings
 from gpuwhy.claims.facts import Facts, Missing
 from gpuwhy.formats.names import is_called
+from gpuwhy.formats.ncu_renames import usual_name
 from gpuwhy.study.model import Prediction
 from gpuwhy.study.requests import MEDIAN, STATISTICS, TIMES, Time, measure
 
@@ -129,8 +130,8 @@ def _sampled(as_share: bool) -> Measure:
 def _metric(facts: Facts, asked: Prediction) -> Values:
     from gpuwhy.claims import kernels
 
-    metrics = kernels.profile(facts, asked.name).metrics
-    if (metric := asked.metric or "") not in metrics:
+    metrics, metric = kernels.profile(facts, asked.name).metrics, asked.metric or ""
+    if metric not in metrics and (metric := usual_name(metric)) not in metrics:
         near = get_close_matches(metric, list(metrics), n=1)
         hint = f'did you mean "{near[0]}"?' if near else "name one that `ncu --set full` collects"
         raise Missing(f'the profile of {facts.subject.variant} has no metric "{metric}"; {hint}')

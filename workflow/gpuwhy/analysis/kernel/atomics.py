@@ -45,6 +45,12 @@ def sectors(kernel: Kernel) -> float:
     )
 
 
+def are_repeated(kernel: Kernel) -> bool:
+    """Whether the threads of a warp go to the same addresses."""
+    named = kernel.executed(is_global, m.SECTORS) or kernel.get(m.SECTORS)
+    return 0 < LEAST_REPEATS * named < sectors(kernel)
+
+
 def is_jammed(kernel: Kernel) -> bool:
     """Whether the warps wait far longer than memory's latency, though no unit is busy."""
     issuing = kernel.get(m.SM_THROUGHPUT) / 100 * kernel.get(m.CYCLES) / kernel.get(m.SM_CYCLES, 1)
@@ -57,11 +63,10 @@ def most_queued_ns(kernel: Kernel) -> float:
     """The longest that the atomics can have queued, or 0 where nothing shows that they meet."""
     sent, most = sectors(kernel), kernel.get(MOST_BUSY)
     share = sent * SERIAL_CYCLES / kernel[m.CYCLES]
-    named = kernel.executed(is_global, m.SECTORS) or kernel.get(m.SECTORS)
     if most > LEAST_SKEW * kernel.get(MEAN_BUSY, most):
         each = sent / requests if (requests := sum(map(kernel.get, _L2_REQUESTS))) else m.WARP_THREADS
         share = min(share, most / 100 / min(SECTOR_DUTY * max(each, 1), 0.9)) if not is_jammed(kernel) else share
-    elif not (0 < LEAST_REPEATS * named < sent or is_jammed(kernel)):  # a spot that moves leaves the slices even
+    elif not (are_repeated(kernel) or is_jammed(kernel)):  # a spot that moves leaves the slices even
         return 0.0
     return share * kernel[m.DURATION] if share >= LEAST_QUEUED else 0.0
 

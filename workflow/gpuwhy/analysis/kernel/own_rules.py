@@ -26,7 +26,8 @@ def load(paths: Sequence[Path]) -> list[Rule]:
             module = _run(path)
             if lacking := [name for name in ("NEEDS", "FIX", "apply") if not hasattr(module, name)]:
                 raise GpuwhyError(f"{path}: a rule needs NEEDS, FIX and apply(kernel, parents); add {lacking[0]}")
-            if text := [name for name in ("NEEDS", "PARENTS") if isinstance(getattr(module, name, ()), str)]:
+            lists = "NEEDS", "SAVING_NEEDS", "PARENTS"
+            if text := [name for name in lists if isinstance(getattr(module, name, ()), str)]:
                 raise GpuwhyError(f"{path}: {text[0]} is one string; make it a list of names")
             rule = Rule.of(module, path.stem, path)
             if not all(isinstance(words, str) for words in (rule.fix, *rule.watch, *rule.watch.values())):

@@ -26,8 +26,10 @@ LEAST_TURNS = 5.0  # for a warp's atomic. Random addresses take 3.5, by meeting 
 
 
 def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
-    in_l2 = kernel.has(*calibration.NEEDS) and "atomics" in calibration.calibrated(kernel).busy_ns
-    return _in_l2(kernel) if in_l2 else _in_shared_memory(kernel)
+    if kernel.has(*calibration.NEEDS) and "atomics" in calibration.calibrated(kernel).busy_ns:
+        return _in_l2(kernel)
+    repeated = kernel.has(m.CYCLES) and atomics.are_repeated(kernel)  # too briefly to queue, but L2 serves them all
+    return _in_shared_memory(kernel) or (_in_l2(kernel) if repeated else None)
 
 
 def _in_l2(kernel: Kernel) -> Found:
@@ -40,6 +42,8 @@ def _in_l2(kernel: Kernel) -> Found:
         in_shared = ratio(kernel.get(m.SHARED_WAVEFRONTS) * traffic.wavefront_ns(kernel), demand.busy_ns.get("l1", 1))
         fewer = demand.with_instructions(1 - ratio(sum(retries.values()), kernel.get(m.INSTRUCTIONS, 1)))
         fewer = fewer.scaled(atomics=KEPT, l2=kept, crossbar=kept, l1=max(kept, in_shared))
+        if "atomics" not in demand.busy_ns:
+            return fewer
         trips = waits.memory_trips(kernel, _is_load, waits.loads(kernel, "global", "local"))
         # Slots and SMs stood empty, and blocks at their barriers, while the last warps queued.
         return replace(fewer, trips=min(trips, demand.trips), fill=1, barriers=0)
