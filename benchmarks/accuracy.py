@@ -1,4 +1,4 @@
-"""Print docs/accuracy.md's table: predicted against measured saving, from the timeline-causes recording.
+"""Print docs/accuracy.md's timeline tables: predicted against measured saving, from two studies' recordings.
 
     python benchmarks/accuracy.py
 
@@ -19,7 +19,7 @@ from gpuwhy.formats import nsys_sqlite
 from gpuwhy.harness.protocol import REPETITION_RANGE
 from gpuwhy.pipeline.recording import Recording
 
-RECORDING = bundled.RECORDINGS / "timeline-causes.tar.xz"
+STUDIES = ("timeline-causes", "page-faults")
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,9 @@ class Row:
         return 100 * (self.predicted(diagnosis) - self.measured)
 
 
-def rows() -> list[Row]:
-    recording, outcome = Recording(RECORDING), json.loads(tarball.read_member(RECORDING, "claims.json"))
+def rows(study: str) -> list[Row]:
+    path = bundled.RECORDINGS / f"{study}.tar.xz"
+    recording, outcome = Recording(path), json.loads(tarball.read_member(path, "claims.json"))
     untraced = {(row["variant"], row["case"]): row["wall_ns"] for row in outcome["timings"]}
     captures = {(j["variant"], j["case"]): j["folder"] for j in recording.manifest["jobs"] if j["stage"] == "capture"}
     found = []
@@ -48,7 +49,8 @@ def rows() -> list[Row]:
             slow = claim["baseline"], claim["case"]
             trace = nsys_sqlite.read(Path(scratch, captures[slow], "trace.sqlite"))
             diagnoses = examine(trace, REPETITION_RANGE, untraced[slow]).diagnosis, examine_steps(trace).diagnosis
-            found.append(Row(claim["cause"], claim["id"].rpartition("-")[2], claim["measured_saving"], *diagnoses))
+            size = claim["id"][len(claim["cause"]) + 1 :]
+            found.append(Row(claim["cause"], size, claim["measured_saving"], *diagnoses))
     return found
 
 
@@ -70,4 +72,4 @@ def table(found: list[Row]) -> str:
 
 
 if __name__ == "__main__":
-    print(table(rows()))
+    print("\n\n".join(table(rows(study)) for study in STUDIES))

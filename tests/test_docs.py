@@ -3,7 +3,7 @@ import re
 import pytest
 from gpuwhy import bundled
 
-PAGES = [bundled.ROOT / "README.md", bundled.ROOT / "config/README.md", *sorted(bundled.ROOT.glob("docs/*.md"))]
+PAGES = [page for pattern in ("*.md", "config/README.md", "docs/*.md") for page in sorted(bundled.ROOT.glob(pattern))]
 
 
 def anchors(page):

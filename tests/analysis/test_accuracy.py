@@ -9,7 +9,7 @@ from gpuwhy import bundled
 
 @pytest.fixture(scope="module")
 def rows():
-    return accuracy.rows()
+    return accuracy.rows("timeline-causes")
 
 
 @pytest.mark.parametrize("way", ["in_study", "alone"])
@@ -25,4 +25,13 @@ def test_predictions_meet_their_targets(rows, way):
 
 
 def test_the_documented_table_is_current(rows):
+    assert accuracy.table(rows) in (bundled.ROOT / "docs" / "accuracy.md").read_text()
+
+
+def test_page_faults_rank_first_and_their_documented_table_is_current():
+    rows = accuracy.rows("page-faults")
+    for row in rows:
+        for diagnosis in (row.in_study, row.alone):
+            assert [finding.cause for finding in diagnosis.findings[:1]] == ["page_faults"] * (row.size != "decoy")
+        assert abs(row.error(row.in_study)) <= 20
     assert accuracy.table(rows) in (bundled.ROOT / "docs" / "accuracy.md").read_text()

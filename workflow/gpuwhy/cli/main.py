@@ -60,7 +60,7 @@ def parser() -> argparse.ArgumentParser:
     )
     diagnose.add_argument("file", metavar="FILE", type=Path, help=f"{trace}; or an Nsight Compute report or CSV")
     diagnose.add_argument(
-        "--range", metavar="NAME", help="diagnose all instances of this range (default: the span of GPU work)"
+        "--range", metavar="NAME", help="diagnose all instances of this range (default: the steps, or all GPU work)"
     )
     diagnose.add_argument(
         "--against", metavar="OLD", type=Path, help="split the change since this trace by cause, range and kernel"
