@@ -15,7 +15,7 @@ from gpuwhy import bundled
 from gpuwhy.analysis.timeline.diagnosis import Diagnosis, examine
 from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.audit import tarball
-from gpuwhy.formats import nsys_sqlite
+from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.harness.protocol import REPETITION_RANGE
 from gpuwhy.pipeline.recording import Recording
 

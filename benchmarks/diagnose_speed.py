@@ -19,7 +19,7 @@ from pathlib import Path
 
 from gpuwhy import bundled
 from gpuwhy.audit import tarball
-from gpuwhy.formats import nsys_sqlite as tables
+from gpuwhy.formats.traces import nsys_sqlite as tables
 from gpuwhy.toolchain import nsys, tools
 
 REPORTS = "cuda_api_sum,cuda_gpu_kern_sum,nvtx_sum"

@@ -26,9 +26,10 @@ from pathlib import Path
 from gpuwhy import files
 from gpuwhy.analysis.kernel.diagnosis import diagnose, to_json
 from gpuwhy.analysis.kernel.rules.rule import Rule
-from gpuwhy.claims.facts import EXPLANATION, Json
-from gpuwhy.formats import any_profile, ncu_rep
-from gpuwhy.formats.profile import Launch
+from gpuwhy.claims.facts import EXPLANATION
+from gpuwhy.files import Json
+from gpuwhy.formats.ncu import any_profile, ncu_rep
+from gpuwhy.formats.ncu.profile import Launch
 from gpuwhy.pipeline.workflow import plan_study
 from gpuwhy.toolchain import tools
 from in_process import run_through

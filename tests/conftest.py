@@ -7,7 +7,7 @@ import kernel_accuracy
 import pytest
 from gpuwhy import bundled
 from gpuwhy.pipeline.garbage import collect_less
-from gpuwhy.toolchain import tools, turns
+from gpuwhy.toolchain import locks, tools
 from support.project import SHARED_TRACES
 
 collect_less()  # a worker holds every library at once, so each full collection is slow
@@ -16,7 +16,7 @@ collect_less()  # a worker holds every library at once, so each full collection 
 @pytest.fixture(scope="session", autouse=True)
 def own_locks(tmp_path_factory):
     """Studies on one machine take turns, and the tests' workers need not."""
-    os.environ[turns.FOLDER_VARIABLE] = str(tmp_path_factory.mktemp("locks"))
+    os.environ[locks.FOLDER_VARIABLE] = str(tmp_path_factory.mktemp("locks"))
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from gpuwhy.cli.main import main
-from gpuwhy.formats import any_trace
+from gpuwhy.formats.traces import any_trace
 
 
 def raising(error):

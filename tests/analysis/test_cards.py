@@ -3,7 +3,7 @@ import json
 import pytest
 from gpuwhy.analysis import cards
 from gpuwhy.analysis.timeline.causes.pageable_copy import pinned_rate
-from gpuwhy.formats import kineto
+from gpuwhy.formats.traces import kineto
 
 # As drivers print them, by the link in their data sheets.
 NAMES = {

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 from gpuwhy.analysis.timeline.diagnosis import examine
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats import nsys_sqlite
+from gpuwhy.formats.traces import nsys_sqlite
 from support.synthetic import NULL_STREAM, US, Program, write
 
 MB = 1 << 20

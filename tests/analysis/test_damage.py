@@ -1,7 +1,7 @@
 """Synthetic traces with wrong times or lost records, against the same programs traced whole."""
 
 import pytest
-from gpuwhy.report import diagnosis_text
+from gpuwhy.report.timeline import diagnosis_text
 from support.synthetic import US, Program
 
 KERNELS, CALLS = "CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME"

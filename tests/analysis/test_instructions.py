@@ -11,8 +11,9 @@ from gpuwhy.analysis.instructions.counting import count, executed_count
 from gpuwhy.analysis.instructions.identity import same_code
 from gpuwhy.analysis.instructions.questions import answers, answers_of_profile
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats import ncu_rep, sass
-from gpuwhy.formats.profile import Executed
+from gpuwhy.formats import sass
+from gpuwhy.formats.ncu import ncu_rep
+from gpuwhy.formats.ncu.profile import Executed
 from gpuwhy.toolchain import binaries
 from support.compiled import code, kernels_of, nvcc
 

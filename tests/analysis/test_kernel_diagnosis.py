@@ -11,9 +11,9 @@ from gpuwhy.analysis.kernel.calibration import calibrated
 from gpuwhy.analysis.kernel.demand import Demand
 from gpuwhy.analysis.kernel.diagnosis import diagnose, to_json
 from gpuwhy.analysis.kernel.kernel import Kernel
-from gpuwhy.formats import any_profile
-from gpuwhy.formats.profile import Launch
-from gpuwhy.report import kernel_text
+from gpuwhy.formats.ncu import any_profile
+from gpuwhy.formats.ncu.profile import Launch
+from gpuwhy.report.kernel import kernel_text
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernel_accuracy import SETS, STUDIES, diagnosed, pairs

@@ -9,8 +9,8 @@ from gpuwhy.analysis.kernel import metrics as m
 from gpuwhy.analysis.kernel.diagnosis import diagnose
 from gpuwhy.analysis.kernel.kernel import Kernel
 from gpuwhy.claims import proposals
-from gpuwhy.formats.ncu_renames import usual_name
-from gpuwhy.formats.profile import Launch
+from gpuwhy.formats.ncu.ncu_renames import usual_name
+from gpuwhy.formats.ncu.profile import Launch
 from kernel_accuracy import SETS, diagnosed, pairs, unpaired
 from support.partial_profiles import SECTIONS, with_sections
 from support.profiles import changed, launch
@@ -64,7 +64,8 @@ def test_counters_that_a_chip_renames_give_the_same_diagnosis_and_are_found_by_e
             names = {name: now.replace(old, new) for name, now in names.items()}
         renamed = replace(real, metrics={names[name]: value for name, value in real.metrics.items()})
         assert diagnose(renamed) == diagnose(real)
-        assert (moved := {name: now for name, now in names.items() if name != now})
+        moved = {name: now for name, now in names.items() if name != now}
+        assert moved
         for name, now in moved.items():
             assert renamed.metrics[name] == real.metrics[usual_name(now)] == Kernel(real)[now]
 

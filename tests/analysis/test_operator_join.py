@@ -9,11 +9,11 @@ from gpuwhy.analysis.operators.alignment import match
 from gpuwhy.analysis.operators.attribution import attribute
 from gpuwhy.analysis.timeline.diagnosis import examine
 from gpuwhy.collect.clean_kineto import clean_kineto
-from gpuwhy.formats import kineto, nsys_sqlite
-from gpuwhy.formats.trace import UNKNOWN
+from gpuwhy.formats.traces import kineto, nsys_sqlite
+from gpuwhy.formats.traces.trace import UNKNOWN
 from gpuwhy.harness.protocol import REPETITION_RANGE
-from gpuwhy.report import diagnosis_section, operator_text
-from gpuwhy.report.blocks import Table
+from gpuwhy.report.render.blocks import Table
+from gpuwhy.report.timeline import diagnosis_section, operator_text
 from support import synthetic
 from support.synthetic import US, Program
 

@@ -15,7 +15,7 @@ from gpuwhy.analysis.timeline import loops, view
 from gpuwhy.analysis.timeline.against import against
 from gpuwhy.analysis.timeline.diagnosis import examine
 from gpuwhy.analysis.timeline.start_up import examine_steps
-from gpuwhy.formats import nsys_sqlite
+from gpuwhy.formats.traces import nsys_sqlite
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.synthetic import NULL_STREAM, US, Program, write

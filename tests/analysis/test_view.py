@@ -3,7 +3,7 @@
 import pytest
 from gpuwhy.analysis.timeline import view
 from gpuwhy.analysis.timeline.diagnosis import examine
-from gpuwhy.formats import nsys_sqlite
+from gpuwhy.formats.traces import nsys_sqlite
 from support import synthetic
 
 

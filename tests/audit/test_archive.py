@@ -24,7 +24,7 @@ from gpuwhy.audit.archive import archive
 from gpuwhy.cli.main import main
 from gpuwhy.collect.clean_export import clean_export
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats import nsys_sqlite
+from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.pipeline.rederiving import verify
 from gpuwhy.toolchain import gpu, tools
 from rocrate.rocrate import ROCrate

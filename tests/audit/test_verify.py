@@ -12,7 +12,7 @@ from gpuwhy.audit import verify as checksums
 from gpuwhy.audit.archive import archive
 from gpuwhy.cli.main import main
 from gpuwhy.pipeline.rederiving import verify
-from gpuwhy.report import figures
+from gpuwhy.report.study import figures
 from support.forging import edit_json, faults, forge, mend, one, replace, seal, setting, sha256, swap
 from support.project import InProcess
 

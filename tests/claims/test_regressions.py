@@ -6,7 +6,7 @@ import pytest
 from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.requests import phases
 from gpuwhy.claims.regressions import explain
-from gpuwhy.formats import nsys_sqlite
+from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.pipeline.deriving import examined
 from support import served
 from support.served import serve

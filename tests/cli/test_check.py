@@ -2,7 +2,7 @@
 
 import pytest
 from gpuwhy.pipeline import checking
-from gpuwhy.toolchain import turns
+from gpuwhy.toolchain import locks
 from support import synthetic
 from support.project import InProcess
 from support.synthetic import US, Program
@@ -92,7 +92,7 @@ def test_a_shared_gpu_gives_no_verdict_whether_the_other_came_before_or_during(p
 
 def test_the_wait_for_another_study_is_bounded_too(project):
     project.measure(study("1000"), "gate")
-    with turns.turn(turns.of_device("cpu"), on_wait=pytest.fail):
+    with locks.turn(locks.of_device("cpu"), on_wait=pytest.fail):
         assert "CPU was still in use" in project.run("--check", "--wait", "0", status=3).stderr
 
 
@@ -101,7 +101,7 @@ def test_a_check_tries_a_failed_gate_again_and_never_overlaps_another_check(proj
     project.write("crash", "")
     project.measure(study("900 901"), "gate")
     (project.folder / "crash").unlink()
-    with turns.turn(project.results / ".check.lock", on_wait=pytest.fail):
+    with locks.turn(project.results / ".check.lock", on_wait=pytest.fail):
         assert "another check was still running" in project.run("--check", "--wait", "0", status=3).stderr
     assert "no regression" in project.run("--check").stdout
 

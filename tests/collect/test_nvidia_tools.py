@@ -9,8 +9,9 @@ from gpuwhy import bundled, files
 from gpuwhy.analysis import summaries
 from gpuwhy.collect.clean_export import clean_export
 from gpuwhy.evidence.scrub import Scrubber
-from gpuwhy.formats import any_trace, ncu_rep, nsys_sqlite
-from gpuwhy.report.tables import to_csv
+from gpuwhy.formats.ncu import ncu_rep
+from gpuwhy.formats.traces import any_trace, nsys_sqlite
+from gpuwhy.report.render.tables import to_csv
 from gpuwhy.toolchain import nsys, process, tools
 from support.project import Project
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from gpuwhy.errors import INTERRUPTED, GpuwhyError
-from gpuwhy.formats import nsys_sqlite
+from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.toolchain import tools
 from support import project as projects
 

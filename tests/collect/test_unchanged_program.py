@@ -8,7 +8,7 @@ from gpuwhy.claims import predictions, proposals
 from gpuwhy.claims.facts import gather
 from gpuwhy.cli.main import main
 from gpuwhy.evidence.record import Evidence, Reads
-from gpuwhy.formats import nsys_sqlite
+from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.study.model import Prediction
 from support import synthetic
 from support.project import InProcess

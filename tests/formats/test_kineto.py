@@ -8,7 +8,7 @@ from gpuwhy import bundled
 from gpuwhy.analysis.timeline.diagnosis import examine
 from gpuwhy.audit import tarball
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats import any_trace, kineto_json
+from gpuwhy.formats.traces import any_trace, kineto_json
 
 EPOCH_US = 1_700_000_000_000_000
 NEW = {"call": "cuda_runtime", "kernel": "kernel", "operator": "cpu_op", "step": "user_annotation"}

@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import pytest
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats import any_trace, kineto_json
-from gpuwhy.formats.kineto_mending import Mender
+from gpuwhy.formats.traces import any_trace, kineto_json
+from gpuwhy.formats.traces.kineto_mending import Mender
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

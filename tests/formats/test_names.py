@@ -2,9 +2,9 @@
 
 import pytest
 from gpuwhy.analysis.enclosing import unnumbered
-from gpuwhy.formats import any_trace
 from gpuwhy.formats.names import function_name, is_called, kernel_name
-from gpuwhy.formats.trace import Work, column
+from gpuwhy.formats.traces import any_trace
+from gpuwhy.formats.traces.trace import Work, column
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

@@ -8,7 +8,7 @@ from functools import cache
 
 import pytest
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats import any_profile
+from gpuwhy.formats.ncu import any_profile
 from gpuwhy.toolchain import process, tools
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st

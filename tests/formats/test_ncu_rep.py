@@ -10,8 +10,9 @@ import pyarrow
 import pytest
 from gpuwhy import bundled, files
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats import any_profile, any_trace, ncu_rep
 from gpuwhy.formats.names import function_name
+from gpuwhy.formats.ncu import any_profile, ncu_rep
+from gpuwhy.formats.traces import any_trace
 from gpuwhy.toolchain import process, tools
 
 FILE_HEADER_BYTES = 10
@@ -227,7 +228,7 @@ def test_the_trace_reader_says_what_a_profile_is(ncu_sample):
 
 
 def test_telling_a_profile_loads_no_heavy_library():
-    code = "import sys, gpuwhy.formats.any_profile; sys.exit(bool({'pyarrow', 'numpy'} & set(sys.modules)))"
+    code = "import sys, gpuwhy.formats.ncu.any_profile; sys.exit(bool({'pyarrow', 'numpy'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -3,8 +3,8 @@
 import re
 
 import pytest
-from gpuwhy.formats import ncu_rep
-from gpuwhy.formats.ncu_sections import option_for
+from gpuwhy.formats.ncu import ncu_rep
+from gpuwhy.formats.ncu.ncu_sections import option_for
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,10 @@ import pytest
 from gpuwhy.analysis.reports import REPORTS
 from gpuwhy.analysis.timeline.diagnosis import examine
 from gpuwhy.analysis.timeline.of_file import examine_file
-from gpuwhy.formats import any_trace, sqlite
-from gpuwhy.formats.sqlite_scan import scan
-from gpuwhy.report import diagnosis_text
-from gpuwhy.report.tables import to_csv
+from gpuwhy.formats.traces import any_trace, sqlite
+from gpuwhy.formats.traces.sqlite_scan import scan
+from gpuwhy.report.render.tables import to_csv
+from gpuwhy.report.timeline import diagnosis_text
 from support.project import SHARED_TRACES
 
 EXPORTS = [f"nsys/{path.stem}" for path in sorted(SHARED_TRACES.glob("nsys/*.sqlite.xz"))]

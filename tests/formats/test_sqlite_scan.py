@@ -3,7 +3,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from gpuwhy.formats.sqlite_scan import scan
+from gpuwhy.formats.traces.sqlite_scan import scan
 
 ROOT = 2  # the first table's root page
 EDGES = [0, 1, *(sign * 2**bits + step for bits in (7, 15, 23, 31, 47, 62) for sign in (1, -1) for step in (-1, 0))]

@@ -19,7 +19,7 @@ from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import record
 from gpuwhy.pipeline import job, last_good, resuming
 from gpuwhy.pipeline.stages import COLLECTING, STAGES
-from gpuwhy.toolchain import keeper, turns
+from gpuwhy.toolchain import keeper, locks
 from support import synthetic
 from support.project import InProcess, Project
 from support.synthetic import US, Program
@@ -262,7 +262,7 @@ def test_a_report_of_replaced_timing_is_not_taken_as_current_whatever_the_file_t
 
 
 def test_a_second_study_waits_for_its_turn_and_says_so(project):
-    with turns.turn(turns.of_device("cpu"), on_wait=pytest.fail):
+    with locks.turn(locks.of_device("cpu"), on_wait=pytest.fail):
         run = start(project, "gpuwhy", "gate")
         wait_for(lambda: "waiting: another study is measuring" in (project.folder / "said").read_text())
         time.sleep(0.3)
@@ -316,7 +316,7 @@ def test_an_unpacked_archive_is_not_written_over(project):
 
 
 def test_ctrl_c_ends_the_wait_for_another_run(project):
-    with turns.turn(project.results / ".lock", on_wait=pytest.fail):
+    with locks.turn(project.results / ".lock", on_wait=pytest.fail):
         run = start(project, "snakemake", "gate")
         wait_for(lambda: "waiting: another run" in (project.folder / "said").read_text())
         run.send_signal(signal.SIGINT)

@@ -13,7 +13,7 @@ import pytest
 from gpuwhy import bundled
 from gpuwhy.analysis import campaign, summaries
 from gpuwhy.collect.clean_export import clean_export
-from gpuwhy.formats import nsys_sqlite
+from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.toolchain import nsys, process, tools
 from kernel_accuracy import replay
 from support.synthetic import US, Program, write

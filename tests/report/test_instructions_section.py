@@ -1,9 +1,10 @@
 from gpuwhy.analysis.instructions.comparison import compare
 from gpuwhy.analysis.instructions.questions import answers
 from gpuwhy.formats.sass import instruction
-from gpuwhy.report import html, instructions_section, markdown
-from gpuwhy.report.blocks import Listing
-from gpuwhy.report.instructions_page import terminal
+from gpuwhy.report.instructions import instructions_section
+from gpuwhy.report.instructions.instructions_page import terminal
+from gpuwhy.report.render import html, markdown
+from gpuwhy.report.render.blocks import Listing
 from markdown_it import MarkdownIt
 
 HOSTILE = "<script>a|b ``` *c* \x1b[2J"

@@ -2,8 +2,8 @@ import csv
 import io
 
 import pyarrow as pa
-from gpuwhy.report import html, markdown, tables
-from gpuwhy.report.blocks import Code, Heading, Link, Paragraph, Strong, Table
+from gpuwhy.report.render import html, markdown, tables
+from gpuwhy.report.render.blocks import Code, Heading, Link, Paragraph, Strong, Table
 from markdown_it import MarkdownIt
 
 NAME = '<script>a|b *c* [d](e) `f`\n# g"'

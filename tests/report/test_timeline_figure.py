@@ -1,7 +1,7 @@
 """The timeline's labels, as a real browser sets them. The view is synthetic."""
 
 import pytest
-from gpuwhy.report.timeline_figure import timeline
+from gpuwhy.report.timeline.timeline_figure import timeline
 from support import pages
 
 BOXES = """([selector, pattern]) => [...document.querySelectorAll(selector)]

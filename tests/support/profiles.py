@@ -6,7 +6,7 @@ from functools import cache
 
 from gpuwhy import bundled
 from gpuwhy.audit import tarball
-from gpuwhy.formats import ncu_rep
+from gpuwhy.formats.ncu import ncu_rep
 
 
 @cache

@@ -10,8 +10,8 @@ import pytest
 from gpuwhy.analysis import summaries
 from gpuwhy.cli.main import main
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats import any_trace
-from gpuwhy.report.tables import to_csv
+from gpuwhy.formats.traces import any_trace
+from gpuwhy.report.render.tables import to_csv
 from gpuwhy.toolchain import conda, cupti, doctor, fit, gpu, install, nsys, tools
 
 EXPORTS = Path(__file__).with_name("exports")

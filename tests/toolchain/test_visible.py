@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.toolchain import doctor, gpu, turns, visible
+from gpuwhy.toolchain import doctor, gpu, locks, visible
 from support.project import InProcess
 
 BY_BUS = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
@@ -49,7 +49,7 @@ def test_doctor_says_when_the_variable_hides_every_card(nvml, monkeypatch):
 @pytest.fixture
 def project(tmp_path, monkeypatch, toolkits):
     toolkits(("12.9", "2025.2"))
-    monkeypatch.setenv(turns.FOLDER_VARIABLE, str(tmp_path / "locks"))
+    monkeypatch.setenv(locks.FOLDER_VARIABLE, str(tmp_path / "locks"))
     monkeypatch.setattr(visible, "_LIST_AS_CUDA_DOES", "print('GPU-a000-ffff GPU-a110-ffff GPU-a220-ffff')")
     return InProcess(tmp_path / "study")
 

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+Json = dict[str, Any]  # an object as a JSON file holds it; what is computed crosses a layer as a dataclass
+
 
 def sha256(path: Path) -> str:
     with path.open("rb") as stream:

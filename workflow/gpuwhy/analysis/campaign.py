@@ -8,8 +8,8 @@ from statistics import median
 import pyarrow as pa
 
 from gpuwhy.analysis.timeline.roles import Role, role
-from gpuwhy.formats import nsys_sqlite
 from gpuwhy.formats.names import call_name
+from gpuwhy.formats.traces import nsys_sqlite
 
 CALL_KINDS = ("malloc", "free", "memcpy", "stream sync", "device sync", "launch", "other")
 # Where nsys puts a library's calls, when the library does not mark them itself with NVTX.

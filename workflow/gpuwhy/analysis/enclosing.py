@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gpuwhy.analysis import ordering
-from gpuwhy.formats.trace import UNKNOWN, Ints, Style, Trace, column
+from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Style, Trace, column
 
 NVTX = (Style.PUSH_POP, Style.START_END)
 _NUMBER = re.compile(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats.trace import UNKNOWN, Flags, Ints
+from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints
 
 
 def codes(*columns: Ints) -> Ints:

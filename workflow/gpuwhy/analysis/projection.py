@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from gpuwhy.analysis import ordering, summaries
 from gpuwhy.analysis.enclosing import NVTX, Enclosing
-from gpuwhy.formats.trace import Trace, column
+from gpuwhy.formats.traces.trace import Trace, column
 
 
 def nvtx_gpu_proj_sum(trace: Trace) -> pa.Table:

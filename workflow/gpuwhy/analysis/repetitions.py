@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.formats.names import call_name, kernel_name
-from gpuwhy.formats.trace import Flags, Style, Trace, Work, column
+from gpuwhy.formats.traces.trace import Flags, Style, Trace, Work, column
 from gpuwhy.harness.protocol import REPETITION_RANGE
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pyarrow as pa
 
 from gpuwhy.analysis import projection, summaries
-from gpuwhy.formats.trace import Trace
+from gpuwhy.formats.traces.trace import Trace
 
 REPORTS: dict[str, Callable[[Trace], pa.Table]] = {
     report.__name__: report

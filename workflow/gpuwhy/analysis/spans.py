@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from gpuwhy.formats.trace import Flags, Ints
+from gpuwhy.formats.traces.trace import Flags, Ints
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from gpuwhy.formats.trace import Ints, Style, Trace, Work, column
+from gpuwhy.formats.traces.trace import Ints, Style, Trace, Work, column
 
 
 def cuda_api_sum(trace: Trace) -> pa.Table:

@@ -13,10 +13,13 @@ from gpuwhy.analysis.kernel.of_file import launches_of
 from gpuwhy.analysis.timeline import against as splitting
 from gpuwhy.analysis.timeline.of_file import examine_file
 from gpuwhy.api.arguments import PathLike, own_errors, path_of
-from gpuwhy.api.tables import Json, page, table
+from gpuwhy.api.tables import page, table
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats import any_profile, any_trace
-from gpuwhy.report import diagnosis_text, kernel_text
+from gpuwhy.files import Json
+from gpuwhy.formats.ncu import any_profile
+from gpuwhy.formats.traces import any_trace
+from gpuwhy.report.kernel import kernel_text
+from gpuwhy.report.timeline import diagnosis_text
 
 
 @dataclass(frozen=True, repr=False)

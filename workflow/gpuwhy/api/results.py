@@ -6,9 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from gpuwhy.api.arguments import PathLike, own_errors, path_of
-from gpuwhy.api.tables import Json, page, table
+from gpuwhy.api.tables import page, table
 from gpuwhy.audit.checked import checked
 from gpuwhy.claims.timings import WALL_TIME
+from gpuwhy.files import Json
 from gpuwhy.report import wording
 from gpuwhy.units import printable
 

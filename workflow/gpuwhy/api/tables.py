@@ -8,7 +8,6 @@ import pandas as pd
 
 from gpuwhy.units import counted, duration, number, percent, printable, shortened
 
-Json = dict[str, Any]
 MOST_ROWS_SHOWN = 30
 _CELL_WIDTH = 400  # a templated kernel's name can run to thousands of characters
 # Jupyter would read what lies between two dollar signs in a name as mathematics.

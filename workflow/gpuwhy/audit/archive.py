@@ -12,10 +12,10 @@ from typing import IO
 from gpuwhy import files
 from gpuwhy.audit import crate, disclosure, tarball
 from gpuwhy.audit import manifest as manifests
-from gpuwhy.audit.manifest import Json
 from gpuwhy.audit.verify import Verified, verify
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import keys
+from gpuwhy.files import Json
 
 
 def check_paths(folder: Path, output: Path) -> None:

@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass, field
 from gpuwhy import files
 from gpuwhy.analysis.timeline.against import against
 from gpuwhy.analysis.timeline.diagnosis import Examined, examine
-from gpuwhy.audit.circumstances import Result
-from gpuwhy.audit.manifest import Json
+from gpuwhy.audit.setups import Result
 from gpuwhy.claims.facts import DIAGNOSIS
 from gpuwhy.collect.capture import EXPORT
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats import nsys_sqlite
+from gpuwhy.files import Json
 from gpuwhy.formats.names import kernel_name
+from gpuwhy.formats.traces import nsys_sqlite
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpuwhy import files
-from gpuwhy.audit.circumstances import Result
+from gpuwhy.audit.setups import Result
 from gpuwhy.audit.verify import opened
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.units import printable

@@ -9,11 +9,12 @@ from pathlib import Path, PurePosixPath
 
 from gpuwhy.audit import manifest as manifests
 from gpuwhy.audit import tarball
-from gpuwhy.audit.manifest import MANIFEST, PUBLISHED, Json
+from gpuwhy.audit.manifest import MANIFEST, PUBLISHED
 from gpuwhy.audit.verify import Problem, Verified, verify
 from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.evidence.record import RECORD
-from gpuwhy.report import chain as chains
+from gpuwhy.files import Json
+from gpuwhy.report.why import chain as chains
 from gpuwhy.units import printable
 
 CLAIMS = PUBLISHED[0]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
-from gpuwhy.audit import changes, circumstances
-from gpuwhy.audit.circumstances import Differing, Result
-from gpuwhy.audit.manifest import Json
+from gpuwhy.audit import changes, setups
+from gpuwhy.audit.setups import Differing, Result
 from gpuwhy.claims.timings import WALL_TIME, Figures
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.files import Json
 from gpuwhy.statistics import intervals
 from gpuwhy.statistics.design import Design
 from gpuwhy.study.metric import Metric, cost
@@ -78,10 +78,10 @@ def compare(old: Result, new: Result, threshold: float | None = None) -> Compare
         confidence=intervals.CONFIDENCE,
         comparisons=rows,
         causes=[changes.cause(old, new, row.variant, row.case, row.ratio > 1) for row in changed[:MOST_EXPLAINED]],
-        claims=list(circumstances.differing("claim", _verdicts(old), _verdicts(new))),
+        claims=list(setups.differing("claim", _verdicts(old), _verdicts(new))),
         failed_gates=failed,
-        differences=list(circumstances.differences(old, new)),
-        warnings=[*circumstances.warnings(old, new), *_unlike(olds, news)],
+        differences=list(setups.differences(old, new)),
+        warnings=[*setups.warnings(old, new), *_unlike(olds, news)],
     )
 
 

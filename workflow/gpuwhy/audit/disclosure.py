@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuwhy import files
-from gpuwhy.audit.manifest import MANIFEST, SOURCE, Json, study_file
+from gpuwhy.audit.manifest import MANIFEST, SOURCE, study_file
 from gpuwhy.audit.verify import some
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import record, scrub
 from gpuwhy.evidence.attempt import LOG
 from gpuwhy.evidence.secrets import known, names, of_study
+from gpuwhy.files import Json
 from gpuwhy.study import document
 from gpuwhy.study.resolve import resolve
 

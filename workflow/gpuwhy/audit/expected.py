@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from gpuwhy.audit.manifest import Json
 from gpuwhy.audit.measured import is_traced
 from gpuwhy.audit.passages import ROW, Passage, plain
+from gpuwhy.files import Json
 from gpuwhy.study.model import label
 
 CLAIM = "Claim: "

@@ -14,6 +14,7 @@ from gpuwhy import __version__, bundled, files
 from gpuwhy.evidence import record
 from gpuwhy.evidence.attempt import LOG
 from gpuwhy.evidence.record import Evidence
+from gpuwhy.files import Json
 
 SCHEMA_VERSION = 1
 MANIFEST = "manifest.json"
@@ -34,7 +35,6 @@ REPEATED = (
     "program",
     "sources",
 )
-Json = dict[str, Any]
 
 STUDY_SOURCES = f"{DERIVED}/sources/"
 _LONGEST_NAME, _LONGEST_PATH = 255, 900

@@ -10,10 +10,10 @@ from dataclasses import replace
 from typing import Any
 
 from gpuwhy.audit import values
-from gpuwhy.audit.manifest import Json
 from gpuwhy.audit.values import Difference
 from gpuwhy.claims.measures import MEASURES
 from gpuwhy.claims.outcome import CLAIMS
+from gpuwhy.files import Json
 
 _SUBJECT = ("variant", "case")
 _SAVING = ("measured_saving", "saving_ci_low", "saving_ci_high")

@@ -31,9 +31,9 @@ from gpuwhy.audit.expected import (
     numbers,
     shows,
 )
-from gpuwhy.audit.manifest import Json
 from gpuwhy.audit.passages import LABEL, ROW, Passage, plain
 from gpuwhy.claims.outcome import CLAIMS
+from gpuwhy.files import Json
 from gpuwhy.units import shortened
 
 PAGES = ("report.html", "report.md")

@@ -10,9 +10,10 @@ from gpuwhy import files
 from gpuwhy.audit import agreement, crate, tarball
 from gpuwhy.audit import manifest as manifests
 from gpuwhy.audit.agreement import Fault
-from gpuwhy.audit.manifest import MANIFEST, PUBLISHED, SOURCE, Broken, Json
+from gpuwhy.audit.manifest import MANIFEST, PUBLISHED, SOURCE, Broken
 from gpuwhy.audit.values import Difference
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.files import Json
 from gpuwhy.scratch import scratch_folder
 
 MOST_NAMED = 3

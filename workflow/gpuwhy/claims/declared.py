@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gpuwhy.claims.facts import Facts, Json
+from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.measures import MEASURES
 from gpuwhy.evidence import keys
+from gpuwhy.files import Json
 
 BEFORE, AFTER, UNKNOWN = "before", "after", "unknown"
 # A build or a gate yields no figure to fit a claim to. A listing does, but only for a claim that counts instructions.

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from gpuwhy.collect.blocks import DESIGN
 from gpuwhy.evidence.record import Evidence
+from gpuwhy.files import Json
 from gpuwhy.statistics.design import Design
 from gpuwhy.study.model import Subject
 
@@ -16,7 +16,6 @@ VIEW = "view.json"
 EXPLANATION = "explanation.json"
 ATTRIBUTION = "attribution.json"
 STALLS = "stalls.json"
-Json = dict[str, Any]
 
 
 class Missing(Exception):

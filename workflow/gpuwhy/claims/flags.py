@@ -6,8 +6,9 @@ from statistics import median
 from typing import Literal
 
 from gpuwhy.claims import series
-from gpuwhy.claims.facts import Facts, Json
+from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.series import Series
+from gpuwhy.files import Json
 from gpuwhy.statistics import patterns
 from gpuwhy.study.model import Basis
 from gpuwhy.units import counted, duration, percent

@@ -6,13 +6,15 @@ from pathlib import Path
 
 from gpuwhy import files
 from gpuwhy.analysis.instructions.identity import same_code
-from gpuwhy.claims.facts import Facts, Json, Missing
+from gpuwhy.claims.facts import Facts, Missing
 from gpuwhy.collect.profile import EXTRACT
 from gpuwhy.errors import suggest
 from gpuwhy.evidence.record import LIVE, Evidence
-from gpuwhy.formats import ncu_rep, sass
+from gpuwhy.files import Json
+from gpuwhy.formats import sass
 from gpuwhy.formats.names import is_called, kernel_name
-from gpuwhy.formats.profile import Launch
+from gpuwhy.formats.ncu import ncu_rep
+from gpuwhy.formats.ncu.profile import Launch
 
 OTHER_CODE = "under ncu it ran other instructions than those of the kept binary"
 

@@ -8,7 +8,7 @@ from typing import Literal
 from gpuwhy.claims import requests, timings
 from gpuwhy.claims.facts import Facts, Missing
 from gpuwhy.formats.names import is_called
-from gpuwhy.formats.ncu_renames import usual_name
+from gpuwhy.formats.ncu.ncu_renames import usual_name
 from gpuwhy.study.model import Prediction
 from gpuwhy.study.requests import MEDIAN, STATISTICS, TIMES, Time, measure
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from gpuwhy.claims import capacity, flags, limits, regressions, requests, start_up, timings
-from gpuwhy.claims.facts import Facts, Json, Missing
+from gpuwhy.claims.facts import Facts, Missing
 from gpuwhy.claims.verdicts import judge
+from gpuwhy.files import Json
 from gpuwhy.statistics.intervals import CONFIDENCE
 from gpuwhy.study.metric import Metric
 from gpuwhy.study.model import Basis, Study, label

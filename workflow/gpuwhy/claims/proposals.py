@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS, Role, role
 from gpuwhy.claims import start_up
-from gpuwhy.claims.facts import Facts, Json
+from gpuwhy.claims.facts import Facts
+from gpuwhy.files import Json
 from gpuwhy.study.model import DEFAULT_MARGIN
 
 # A fix rarely removes all of a cause, so a claim promises this share of the predicted saving.

@@ -6,7 +6,8 @@ from statistics import median
 
 from gpuwhy.analysis.requests import times
 from gpuwhy.analysis.requests.service import Service
-from gpuwhy.claims.facts import Facts, Json, Missing
+from gpuwhy.claims.facts import Facts, Missing
+from gpuwhy.files import Json
 from gpuwhy.formats.request_events import Request
 from gpuwhy.study.metric_units import Unlike, convert
 from gpuwhy.study.model import Basis

@@ -7,7 +7,8 @@ from gpuwhy.analysis.requests import QUEUEING, times
 from gpuwhy.analysis.requests.service import Fix, Service
 from gpuwhy.analysis.timeline.causes import NAMES as TIMELINE_CAUSES
 from gpuwhy.claims import requests, start_up
-from gpuwhy.claims.facts import Facts, Json
+from gpuwhy.claims.facts import Facts
+from gpuwhy.files import Json
 from gpuwhy.formats.names import is_called
 from gpuwhy.study.metric import Metric
 from gpuwhy.study.model import Basis

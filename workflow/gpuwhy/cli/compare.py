@@ -9,7 +9,8 @@ from gpuwhy.audit import compare as comparing
 from gpuwhy.audit.checked import Unsound, checked
 from gpuwhy.cli.arguments import share
 from gpuwhy.errors import DONE, FAILED, GpuwhyError
-from gpuwhy.report import compare_page, markdown
+from gpuwhy.report import compare_page
+from gpuwhy.report.render import markdown
 
 
 def compare(arguments: argparse.Namespace) -> int:

@@ -10,10 +10,10 @@ from gpuwhy.analysis.instructions.questions import answers
 from gpuwhy.cli.arguments import refuse_overwriting
 from gpuwhy.errors import DONE, GpuwhyError
 from gpuwhy.evidence import user_files
-from gpuwhy.formats import sass_files
 from gpuwhy.formats.names import function_name
-from gpuwhy.formats.sass_files import Compiled
-from gpuwhy.report.instructions_page import Examined, Page, terminal
+from gpuwhy.formats.sass import sass_files
+from gpuwhy.formats.sass.sass_files import Compiled
+from gpuwhy.report.instructions.instructions_page import Examined, Page, terminal
 from gpuwhy.units import counted, shortened
 
 NAMES_SHOWN = 5
@@ -45,7 +45,7 @@ def sass(arguments: argparse.Namespace) -> int:
 
     page = Page(title, examined, notes, arguments.listing, arguments.ptx)
     if arguments.html:
-        from gpuwhy.report import html
+        from gpuwhy.report.render import html
 
         user_files.write_output(arguments.html, html.render(f"{title}: gpuwhy sass", list(page.blocks())))
     print(files.to_json(page.to_json()).rstrip() if arguments.json else terminal(list(page.blocks())))

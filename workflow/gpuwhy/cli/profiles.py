@@ -7,7 +7,7 @@ from gpuwhy.analysis.kernel import diagnosis, own_rules
 from gpuwhy.analysis.kernel.of_file import launches_of
 from gpuwhy.errors import DONE, GpuwhyError
 from gpuwhy.evidence import user_files
-from gpuwhy.report import kernel_text
+from gpuwhy.report.kernel import kernel_text
 
 _FOR_TRACES = {
     "range": "",
@@ -24,7 +24,8 @@ def diagnose(arguments: argparse.Namespace) -> int:
     rules, launches = own_rules.load(arguments.rule), list(launches_of(path, arguments.kernel).values())
     content = diagnosis.to_json([diagnosis.diagnose(launch, rules) for launch in launches])
     if arguments.html:
-        from gpuwhy.report import html, kernel_section
+        from gpuwhy.report.kernel import kernel_section
+        from gpuwhy.report.render import html
 
         sources = {name: text for launch in launches for name, text in launch.sources.items()}
         blocks = list(kernel_section.page(path.name, content, sources))

@@ -14,7 +14,7 @@ from gpuwhy.study import document
 from gpuwhy.study.locate import locate
 from gpuwhy.study.model import Study
 from gpuwhy.study.resolve import resolve
-from gpuwhy.toolchain import turns
+from gpuwhy.toolchain import locks
 
 DEFAULT_WAIT_S = 120.0
 # Options that ask Snakemake to say something, which it says in its log.
@@ -62,7 +62,7 @@ def _check(arguments: argparse.Namespace, read: document.Document, everything: b
 
     # The verdict is read between two runs of Snakemake, when the results' own lock is free.
     lock, waiting = Path("results", study.name, ".check.lock"), "waiting: another check of this study is running"
-    with turns.turn(lock, lambda: messages.say(waiting), wait_s) as taken:
+    with locks.turn(lock, lambda: messages.say(waiting), wait_s) as taken:
         if taken:
             return _checked(study, threshold, wait_s, everything)
     messages.say(f"another check was still running after {wait_s:g} s", messages.UNDECIDED)

@@ -9,7 +9,7 @@ from gpuwhy.analysis.samples.changes import changes
 from gpuwhy.errors import DONE
 from gpuwhy.evidence import user_files
 from gpuwhy.pipeline import messages
-from gpuwhy.report import pprof, stalls_text
+from gpuwhy.report.samples import pprof, stalls_text
 
 MOST_LISTED_FOR_PPROF = 50
 

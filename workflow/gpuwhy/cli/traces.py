@@ -15,8 +15,9 @@ from gpuwhy.analysis.timeline.of_file import examine_file
 from gpuwhy.cli.arguments import refuse_overwriting
 from gpuwhy.errors import DONE, GpuwhyError, suggest
 from gpuwhy.evidence import user_files
-from gpuwhy.formats import any_profile, any_trace
-from gpuwhy.report import diagnosis_text
+from gpuwhy.formats.ncu import any_profile
+from gpuwhy.formats.traces import any_trace
+from gpuwhy.report.timeline import diagnosis_text
 
 SCHEMA_VERSION = 1
 LARGE_BYTES = 32 << 20
@@ -56,14 +57,15 @@ def diagnose(arguments: argparse.Namespace) -> int:
     if arguments.html:
         from gpuwhy.analysis.summaries import cuda_gpu_kern_sum
         from gpuwhy.analysis.timeline import view
-        from gpuwhy.report import diagnosis_section, html
+        from gpuwhy.report.render import html
+        from gpuwhy.report.timeline import diagnosis_section
 
         drawn = view.of(examined)
         kernels = cuda_gpu_kern_sum(examined.graph.model.trace)["Name"].to_pylist() if examined.graph else []
         blocks = list(diagnosis_section.page(arguments.file.name, content, asdict(drawn) if drawn else None, kernels))
         user_files.write_output(arguments.html, html.render(f"{arguments.file.name}: gpuwhy diagnosis", blocks))
     if arguments.perfetto:
-        from gpuwhy.report import perfetto
+        from gpuwhy.report.timeline import perfetto
 
         with user_files.output(arguments.perfetto) as partial:
             perfetto.write(examined, partial)
@@ -73,7 +75,7 @@ def diagnose(arguments: argparse.Namespace) -> int:
 
 def stats(arguments: argparse.Namespace) -> int:
     from gpuwhy.analysis.reports import REPORTS
-    from gpuwhy.report import tables
+    from gpuwhy.report.render import tables
 
     names = [name for given in arguments.report or REPORTS for name in given.split(",")]
     if unknown := next((name for name in names if name not in REPORTS), None):

@@ -7,12 +7,13 @@ from dataclasses import asdict
 
 from gpuwhy import files
 from gpuwhy.audit.claim_chain import Unreadable, followed
-from gpuwhy.audit.manifest import Json
 from gpuwhy.audit.verify import Problem
 from gpuwhy.claims.declared import UNKNOWN
 from gpuwhy.errors import DONE, FAILED
-from gpuwhy.report import chain_text, wording
-from gpuwhy.report.chain_text import wrapped
+from gpuwhy.files import Json
+from gpuwhy.report import wording
+from gpuwhy.report.why import chain_text
+from gpuwhy.report.why.chain_text import wrapped
 from gpuwhy.units import counted
 
 SCHEMA_VERSION = 1

@@ -6,7 +6,7 @@ from gpuwhy.collect.environment import environment
 from gpuwhy.collect.gate import recheck
 from gpuwhy.collect.launch import launch
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats import nsys_sqlite
+from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.study.model import Study
 from gpuwhy.toolchain import nsys, tools
 from gpuwhy.toolchain.nsys_session import Session

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from gpuwhy.formats import nsys_sqlite as nsys
+from gpuwhy.formats.traces import nsys_sqlite as nsys
 
 _EVENT_TABLES = (
     *(nsys.CALLS, nsys.KERNELS, nsys.COPIES, nsys.MEMSETS, nsys.GRAPHS, nsys.WAITS, nsys.EVENTS, *nsys.OVERHEADS),

@@ -16,9 +16,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gpuwhy.formats import kineto, kineto_columns
-from gpuwhy.formats.kineto_columns import ABSENT, Columns, Table, coded, coded_lists, identity, numbers
-from gpuwhy.formats.trace import Flags, Ints, Strings
+from gpuwhy.formats.traces import kineto, kineto_columns
+from gpuwhy.formats.traces.kineto_columns import ABSENT, Columns, Table, coded, coded_lists, identity, numbers
+from gpuwhy.formats.traces.trace import Flags, Ints, Strings
 
 Row = dict[str, int]
 

@@ -13,7 +13,7 @@ from gpuwhy.evidence.record import Evidence
 from gpuwhy.scratch import scratch_folder
 from gpuwhy.study.folders import TREES, Folders
 from gpuwhy.study.model import Argv, Study, Subject
-from gpuwhy.toolchain import machine, turns
+from gpuwhy.toolchain import locks, machine
 
 UNLISTED = "unlisted/"  # in a build's evidence: the libraries and programs that it wrote besides its `outputs`
 
@@ -65,7 +65,7 @@ class Context:
         places |= {name.removeprefix(UNLISTED): name for name in built.build.names if name.startswith(UNLISTED)}
         for name, place in places.items():
             path, kept = self.folder(built.subject) / name, built.build.path(place)
-            with turns.turn(self.attempt.results / ".outputs.lock", lambda: None):  # a cluster's jobs share the file
+            with locks.turn(self.attempt.results / ".outputs.lock", lambda: None):  # a cluster's jobs share the file
                 if not user_files.same(path, kept):
                     path.parent.mkdir(parents=True, exist_ok=True)
                     with self.taking([path]), scratch_folder(path.parent) as scratch:

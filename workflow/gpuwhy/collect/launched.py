@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from gpuwhy.collect.target import Target
-from gpuwhy.formats import nsys_sqlite
+from gpuwhy.formats.traces import nsys_sqlite
 
 # Each as its name, nsys's column and ncu's metric. They tell two compilations of one kernel apart.
 RESOURCES = (

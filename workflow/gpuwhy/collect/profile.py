@@ -9,8 +9,8 @@ from gpuwhy.collect.context import Context, Gated
 from gpuwhy.collect.gate import recheck
 from gpuwhy.collect.launch import Run, launch
 from gpuwhy.collect.target import Target
-from gpuwhy.formats import ncu_rep
 from gpuwhy.formats.names import is_collective
+from gpuwhy.formats.ncu import ncu_rep
 from gpuwhy.toolchain import tools
 from gpuwhy.toolchain.doctor import COUNTERS_REMEDY
 

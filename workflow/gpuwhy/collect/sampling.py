@@ -9,7 +9,7 @@ from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import samples
 from gpuwhy.formats.samples import Code, Function
 from gpuwhy.scratch import scratch_folder
-from gpuwhy.toolchain import binaries, cupti, turns
+from gpuwhy.toolchain import binaries, cupti, locks
 
 INJECTION = "CUDA_INJECTION64_PATH"
 SOURCE = Path(__file__).with_name("sampler") / "injection.cpp"
@@ -34,7 +34,7 @@ def variables(folder: Path, settings: Settings) -> dict[str, str]:
     (folder / samples.WARNING).unlink(missing_ok=True)
     told = {
         "FOLDER": folder.absolute(),
-        "TURNS": turns.of_device("sampling"),
+        "TURNS": locks.of_device("sampling"),
         "MODE": settings.mode,
         "OVERHEAD_PPM": max(round(settings.overhead * 1e6), 1),
         "WINDOW_US": round(settings.window_s * 1e6),

@@ -9,8 +9,9 @@ from pydantic import Field
 from gpuwhy.claims import kernels
 from gpuwhy.claims.facts import Facts
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats import sass, sass_files
+from gpuwhy.formats import sass
 from gpuwhy.formats.names import kernel_name
+from gpuwhy.formats.sass import sass_files
 from gpuwhy.mcp import profiles, results
 from gpuwhy.mcp.results import Results
 from gpuwhy.mcp.root import Root

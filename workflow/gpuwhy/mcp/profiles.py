@@ -12,11 +12,12 @@ from gpuwhy.claims import kernels
 from gpuwhy.claims.facts import EXPLANATION, Facts
 from gpuwhy.collect.profile import EXTRACT
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats.profile import Launch
+from gpuwhy.files import Json
+from gpuwhy.formats.ncu.profile import Launch
 from gpuwhy.mcp import results
 from gpuwhy.mcp.results import Results
 from gpuwhy.mcp.root import Root
-from gpuwhy.mcp.shapes import Artifact, Json, OfSubject, cite
+from gpuwhy.mcp.shapes import Artifact, OfSubject, cite
 
 
 class OfKernel(OfSubject):

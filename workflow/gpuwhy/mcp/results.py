@@ -9,13 +9,14 @@ from pathlib import Path
 
 from gpuwhy.audit import tarball
 from gpuwhy.audit.checked import checked
-from gpuwhy.audit.circumstances import Result
 from gpuwhy.audit.manifest import MANIFEST, PUBLISHED
+from gpuwhy.audit.setups import Result
 from gpuwhy.claims.facts import Facts, Missing, gather
 from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.evidence.record import Evidence, Reads
+from gpuwhy.files import Json
 from gpuwhy.mcp.root import Root
-from gpuwhy.mcp.shapes import Artifact, Json, OfSubject, cite
+from gpuwhy.mcp.shapes import Artifact, OfSubject, cite
 from gpuwhy.pipeline import kept_study
 from gpuwhy.pipeline.replanning import Records, Stated
 from gpuwhy.report import wording

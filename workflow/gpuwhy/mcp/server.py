@@ -18,8 +18,9 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from gpuwhy import __version__
 from gpuwhy.errors import GpuwhyError, reporting_lack_of_memory, suggest, words_of
+from gpuwhy.files import Json
 from gpuwhy.mcp.root import Root
-from gpuwhy.mcp.shapes import Arguments, Json, Progress, Reply, Tool
+from gpuwhy.mcp.shapes import Arguments, Progress, Reply, Tool
 from gpuwhy.mcp.tools import (
     claim_evidence,
     compare,

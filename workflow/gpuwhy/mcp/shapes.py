@@ -15,7 +15,6 @@ DEFAULT_LIMIT = 10
 MOST_ITEMS = 200
 NAME_WIDTH = 120  # a templated kernel's name can run to thousands of characters
 
-Json = dict[str, Any]
 Item = TypeVar("Item")
 Progress = Callable[[str], Awaitable[None]]
 Detail = Annotated[bool, Field(description="Give everything, with names in full. It is long.")]

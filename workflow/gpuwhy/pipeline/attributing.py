@@ -5,7 +5,7 @@ from gpuwhy.claims.facts import ATTRIBUTION, gather
 from gpuwhy.collect.capture import EXPORT
 from gpuwhy.collect.operators import TRACE
 from gpuwhy.evidence.attempt import Attempt
-from gpuwhy.formats import kineto, nsys_sqlite
+from gpuwhy.formats.traces import kineto, nsys_sqlite
 from gpuwhy.pipeline import deriving
 from gpuwhy.pipeline.plan import Job, Plan
 

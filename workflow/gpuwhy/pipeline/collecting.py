@@ -23,7 +23,7 @@ from gpuwhy.pipeline.stages import WITHOUT_GPU
 from gpuwhy.scratch import scratch_folder
 from gpuwhy.study import sources
 from gpuwhy.study.model import Subject
-from gpuwhy.toolchain import gpu, machine, tenants, turns
+from gpuwhy.toolchain import gpu, locks, machine, tenants
 
 
 def collect(plan: Plan, job: Job) -> None:
@@ -102,7 +102,7 @@ def _turn(plan: Plan, job: Job) -> Iterator[None]:
     with ExitStack() as held:
         for name in sorted(cards) or ["cpu"]:  # all studies take their locks in one order
             waiting = partial(messages.say, f"waiting: another study is measuring on this {device}")
-            taken = held.enter_context(turns.turn(turns.of_device(name), waiting, left_s()))
+            taken = held.enter_context(locks.turn(locks.of_device(name), waiting, left_s()))
             with gpu.on(cards.get(name)):
                 if taken and check and cards and tenants.count():
                     messages.say(f"waiting up to {check['wait_s']:g} s for other processes to leave the GPU")
@@ -197,7 +197,7 @@ def _source(plan: Plan, name: str) -> Path:
 def _note_overwritten(plan: Plan, written: set[str]) -> None:
     """As with `--out model.pt`, where the user has run the program before. From now on its checksum stays."""
     if names := [name for name in written if not observing.is_code(name) and _differs(plan, name)]:
-        with turns.turn((plan.results / WRITTEN).with_suffix(".lock"), lambda: None):
+        with locks.turn((plan.results / WRITTEN).with_suffix(".lock"), lambda: None):
             held = {name: plan.situation.checksums[name] for name in names}
             files.write_json(plan.results / OVERWRITTEN, held | files.read_mapping(plan.results / OVERWRITTEN))
 
@@ -218,7 +218,7 @@ def _named_files(plan: Plan, job: Job) -> dict[str, int | None]:
 def _note_written(plan: Plan, job: Job, before: dict[str, int | None], after: dict[str, int | None]) -> None:
     """A file that a command names is a source, unless the command made it, and goes on writing it when it is timed."""
     path = plan.results / WRITTEN
-    with turns.turn(path.with_suffix(".lock"), lambda: None):  # on a cluster, jobs end at the same time
+    with locks.turn(path.with_suffix(".lock"), lambda: None):  # on a cluster, jobs end at the same time
         noted = set(files.read_json(path) if path.exists() else ())
         written = noted
         if job.stage == "gate":

@@ -70,7 +70,7 @@ def _is_outdated(plan: Plan) -> bool:
     return not plan.path(plan.claims).exists() or bool(resuming.stale(plan))
 
 
-def _conclude_early(plan: Plan, stage: str) -> list[wording.Json]:
+def _conclude_early(plan: Plan, stage: str) -> list[files.Json]:
     from gpuwhy.claims.facts import gather
     from gpuwhy.claims.outcome import gate_row
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from gpuwhy.analysis.kernel import diagnosis, own_rules
 from gpuwhy.analysis.timeline.faster_kernel import Faster
 from gpuwhy.claims import kernels
-from gpuwhy.claims.facts import EXPLANATION, Facts, Json, gather
+from gpuwhy.claims.facts import EXPLANATION, Facts, gather
 from gpuwhy.collect.capture import EXPORT
 from gpuwhy.collect.target import Target
 from gpuwhy.evidence.attempt import Attempt
-from gpuwhy.formats import nsys_sqlite
+from gpuwhy.files import Json
+from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.pipeline import deriving
 from gpuwhy.pipeline.plan import Job, Plan
 from gpuwhy.units import percent

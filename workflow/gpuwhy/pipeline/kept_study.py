@@ -9,10 +9,10 @@ from typing import Any
 
 from gpuwhy import files
 from gpuwhy.audit import manifest as manifests
-from gpuwhy.audit.manifest import Json
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence.scrub import PLACEHOLDER, Scrubber, could_be
 from gpuwhy.evidence.secrets.known import Known
+from gpuwhy.files import Json
 from gpuwhy.study import document
 from gpuwhy.study.model import Study
 from gpuwhy.study.resolve import resolve

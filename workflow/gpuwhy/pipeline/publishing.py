@@ -7,10 +7,11 @@ from dataclasses import replace
 from gpuwhy import files
 from gpuwhy.audit import manifest as manifests
 from gpuwhy.claims import declared
-from gpuwhy.claims.facts import Facts, Json, gather
+from gpuwhy.claims.facts import Facts, gather
 from gpuwhy.claims.outcome import CLAIMS, outcome
 from gpuwhy.evidence.attempt import Attempt, source_path
 from gpuwhy.evidence.scrub import Scrubber
+from gpuwhy.files import Json
 from gpuwhy.pipeline import clearing, revisions, stages, stamp
 from gpuwhy.pipeline.conclude import withdraw
 from gpuwhy.pipeline.plan import DERIVED, SELECTION, Job, Plan
@@ -58,7 +59,8 @@ def _shown(subject: Subject, cleaned: Subject, scrubber: Scrubber) -> Subject:
 
 
 def report(plan: Plan, job: Job, attempt: Attempt) -> None:
-    from gpuwhy.report import blocks, evidence_section, html, markdown, study_report
+    from gpuwhy.report.render import blocks, html, markdown
+    from gpuwhy.report.study import evidence_section, study_report
 
     judged = attempt.evidence(plan.path(plan.claims)).json(CLAIMS)
     reasons = {

@@ -31,7 +31,7 @@ class Recording:
         return (self.path / path).read_bytes() if self.path.is_dir() else tarball.read_member(self.path, path)
 
     @cached_property
-    def manifest(self) -> manifests.Json:
+    def manifest(self) -> files.Json:
         with self._reading():
             content = self._read(manifests.MANIFEST)
             if not manifests.seal_holds(content):

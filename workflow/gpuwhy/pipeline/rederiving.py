@@ -14,7 +14,7 @@ from gpuwhy import files
 from gpuwhy.audit import manifest as manifests
 from gpuwhy.audit import measured, statements, values
 from gpuwhy.audit.agreement import Fault
-from gpuwhy.audit.manifest import MANIFEST, Json
+from gpuwhy.audit.manifest import MANIFEST
 from gpuwhy.audit.values import Difference
 from gpuwhy.audit.verify import Verified, opened, problems
 from gpuwhy.claims.facts import EXPLANATION
@@ -23,6 +23,7 @@ from gpuwhy.errors import DISK_FULL, GpuwhyError
 from gpuwhy.evidence import record
 from gpuwhy.evidence.attempt import Attempt
 from gpuwhy.evidence.scrub import Scrubber
+from gpuwhy.files import Json
 from gpuwhy.pipeline import kept_study, replanning, stamp, underived
 from gpuwhy.pipeline.job import deriver
 from gpuwhy.pipeline.kept_study import KeptStudy

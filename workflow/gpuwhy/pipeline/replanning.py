@@ -10,10 +10,11 @@ from typing import Any
 from gpuwhy import files
 from gpuwhy.audit import manifest as manifests
 from gpuwhy.audit.agreement import Fault
-from gpuwhy.audit.manifest import MANIFEST, Json
+from gpuwhy.audit.manifest import MANIFEST
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import keys, record
 from gpuwhy.evidence.scrub import Scrubber
+from gpuwhy.files import Json
 from gpuwhy.pipeline import kept_study
 from gpuwhy.pipeline.kept_study import KeptStudy
 from gpuwhy.pipeline.plan import DONE, Job, Plan

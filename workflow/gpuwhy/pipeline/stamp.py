@@ -5,8 +5,8 @@ from pathlib import Path
 
 from gpuwhy import files
 from gpuwhy.audit import disclosure
-from gpuwhy.audit.manifest import Json
 from gpuwhy.evidence import keys
+from gpuwhy.files import Json
 from gpuwhy.pipeline.plan import Job, Plan
 
 

@@ -34,7 +34,7 @@ from gpuwhy.scratch import scratch_folder
 from gpuwhy.study import document
 from gpuwhy.study.locate import locate
 from gpuwhy.study.resolve import resolve
-from gpuwhy.toolchain import turns
+from gpuwhy.toolchain import locks
 
 _LOCK = ".lock"
 _CONFIG_KEYS = ("study", "results", "evidence", "rerun", "variant", "check", "measuring")
@@ -224,7 +224,7 @@ class StudyWorkflow:
         most_s = plan.situation.check["wait_s"] if plan.situation.check else None
         submitting.check_executor(self._workflow)
         with interrupts.ended_by_ctrl_c():
-            if not self._held.enter_context(turns.turn(plan.results / _LOCK, lambda: say(waiting), most_s)):
+            if not self._held.enter_context(locks.turn(plan.results / _LOCK, lambda: say(waiting), most_s)):
                 raise NoVerdict(f"another run was still writing to {plan.results} after {most_s:g} s")
         clearing.sweep(plan.results)
         plan.situation.save()

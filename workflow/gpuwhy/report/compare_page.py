@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from gpuwhy.files import Json
 from gpuwhy.report import wording
-from gpuwhy.report.blocks import Block, Bullets, Code, Heading, Paragraph, Strong, Table, Text
-from gpuwhy.report.diagnosis_text import signed
-from gpuwhy.report.wording import Json
+from gpuwhy.report.render.blocks import Block, Bullets, Code, Heading, Paragraph, Strong, Table, Text
+from gpuwhy.report.timeline.diagnosis_text import signed
 from gpuwhy.units import counted, duration, percent, printable, shortened
 
 MOST_DIFFERENCES = 20

@@ -4,13 +4,11 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
-from typing import Any
 
 from gpuwhy.evidence.secrets.known import Known
+from gpuwhy.files import Json
 from gpuwhy.study.model import label
 from gpuwhy.units import amount, duration, number, percent, shortened, size
-
-Json = dict[str, Any]
 
 REFERENCES = {
     "workload": "the workload's own reference",

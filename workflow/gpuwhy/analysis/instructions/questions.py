@@ -8,7 +8,7 @@ from gpuwhy.analysis.instructions.matrix_units import matrix_units
 from gpuwhy.analysis.instructions.spills import spills
 from gpuwhy.analysis.instructions.tail_control_flow import tail_control_flow
 from gpuwhy.analysis.instructions.vector_loads import vector_loads
-from gpuwhy.formats.profile import Executed
+from gpuwhy.formats.ncu.profile import Executed
 from gpuwhy.formats.sass import Instruction, profiled
 
 QUESTIONS: Mapping[str, tuple[str, Callable[[Code], Answer]]] = {

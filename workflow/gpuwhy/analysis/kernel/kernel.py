@@ -8,8 +8,8 @@ from functools import cached_property
 
 from gpuwhy.analysis.kernel import metrics as m
 from gpuwhy.formats import sass
-from gpuwhy.formats.ncu_renames import usual_name
-from gpuwhy.formats.profile import Executed, Launch
+from gpuwhy.formats.ncu.ncu_renames import usual_name
+from gpuwhy.formats.ncu.profile import Executed, Launch
 
 # Turing's two smallest chips, with at most 24 SMs, have no matrix units. These are the cards that are made of them.
 _SMALL_TURING = re.compile(r"\bGTX|\bMX ?\d|\bT\d{3,4}\b|\b30HX")

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from gpuwhy.errors import GpuwhyError, suggest
-from gpuwhy.formats import any_profile
 from gpuwhy.formats.names import is_called
-from gpuwhy.formats.profile import Launch
+from gpuwhy.formats.ncu import any_profile
+from gpuwhy.formats.ncu.profile import Launch
 
 
 def launches_of(path: Path, kernel: str | None) -> dict[int, Launch]:

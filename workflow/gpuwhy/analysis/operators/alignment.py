@@ -12,7 +12,7 @@ from gpuwhy.analysis import ordering, repetitions
 from gpuwhy.analysis.enclosing import NVTX, Enclosing, unnumbered
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.formats.names import kernel_name
-from gpuwhy.formats.trace import UNKNOWN, Ints, Trace, column
+from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Trace, column
 
 # Where two orders part, they are joined again at the next place where this many launches agree; the longest first.
 CONTEXTS = (32, 8, 3)

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 
@@ -15,11 +14,11 @@ from gpuwhy.analysis.timeline.diagnosis import Examined
 from gpuwhy.analysis.timeline.graph import Graph
 from gpuwhy.analysis.timeline.groups import Group
 from gpuwhy.analysis.timeline.path import CriticalPath, Part
+from gpuwhy.files import Json
 from gpuwhy.formats.names import kernel_name
-from gpuwhy.formats.trace import Trace, Work, column
+from gpuwhy.formats.traces.trace import Trace, Work, column
 from gpuwhy.units import percent
 
-Json = dict[str, Any]
 Weights = Counter[Site | None]
 
 MOST_SITES = 5

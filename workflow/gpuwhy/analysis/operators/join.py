@@ -8,7 +8,7 @@ import numpy as np
 from gpuwhy.analysis.operators import alignment
 from gpuwhy.analysis.operators.sites import Site, Sites
 from gpuwhy.formats.names import call_name
-from gpuwhy.formats.trace import UNKNOWN, Trace, column
+from gpuwhy.formats.traces.trace import UNKNOWN, Trace, column
 
 
 class Join:

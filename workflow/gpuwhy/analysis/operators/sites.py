@@ -10,8 +10,8 @@ import numpy as np
 from gpuwhy.analysis.enclosing import Enclosing
 from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.formats.kineto import LIBRARY
-from gpuwhy.formats.trace import Flags, Ints, Style, Trace, column
+from gpuwhy.formats.traces.kineto import LIBRARY
+from gpuwhy.formats.traces.trace import Flags, Ints, Style, Trace, column
 from gpuwhy.harness.protocol import REPETITION_RANGE
 
 _FRAME = re.compile(r"(.+)\((\d+)\): (.+)")

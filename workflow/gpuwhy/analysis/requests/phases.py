@@ -9,7 +9,7 @@ from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.timeline.diagnosis import Examined
 from gpuwhy.analysis.timeline.path import Part
 from gpuwhy.formats.names import kernel_name
-from gpuwhy.formats.trace import Ints, Work
+from gpuwhy.formats.traces.trace import Ints, Work
 from gpuwhy.harness.protocol import FIRST_PHASE_RANGE, REQUEST_RANGE
 
 

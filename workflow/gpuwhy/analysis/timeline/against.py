@@ -13,7 +13,7 @@ from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.timeline.diagnosis import Examined
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.names import kernel_name
-from gpuwhy.formats.trace import UNKNOWN, Ints, Style, Work, column
+from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Style, Work, column
 
 OUTSIDE = "(in no range)"
 CONTEXT = 3  # launches on each side of a kernel's first use that are aligned with the other trace's

@@ -11,7 +11,7 @@ from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.timeline.events import Events, Works
 from gpuwhy.analysis.timeline.roles import SYNCS, Role
 from gpuwhy.formats.names import is_collective
-from gpuwhy.formats.trace import UNKNOWN, Direction, Flags, Ints, Stream, Trace, Wait, Work, column
+from gpuwhy.formats.traces.trace import UNKNOWN, Direction, Flags, Ints, Stream, Trace, Wait, Work, column
 
 SKEW_NS = 3_000  # between the host's clock and the GPU's
 STAGED_BYTES = 65_536  # the driver copies a pageable upload up to this size into its own buffer, and returns

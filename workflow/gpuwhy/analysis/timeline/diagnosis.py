@@ -18,7 +18,7 @@ from gpuwhy.analysis.timeline.path import CriticalPath, Part, critical_path
 from gpuwhy.analysis.timeline.repair.mending import Mended, mend
 from gpuwhy.analysis.timeline.stalls import Stall
 from gpuwhy.analysis.timeline.steady import Steady
-from gpuwhy.formats.trace import Trace, Work, column
+from gpuwhy.formats.traces.trace import Trace, Work, column
 from gpuwhy.units import duration, percent
 
 SCHEMA_VERSION = 1

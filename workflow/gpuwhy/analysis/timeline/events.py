@@ -11,7 +11,7 @@ from gpuwhy.analysis.ordering import changes, pick
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS, Role, roles
 from gpuwhy.analysis.timeline.window import Window
-from gpuwhy.formats.trace import UNKNOWN, Flags, Ints, Trace, column
+from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Trace, column
 
 LEAST_POLLS = 3  # queries in a row that make a wait
 LEAST_POLLING_NS = 20_000  # an allocator checks a few of its events in less

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuwhy.analysis.timeline.findings import corrected
 from gpuwhy.analysis.timeline.graph import Graph
-from gpuwhy.formats.trace import Work
+from gpuwhy.formats.traces.trace import Work
 
 
 class Faster:

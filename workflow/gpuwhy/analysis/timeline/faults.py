@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.events import Events
-from gpuwhy.formats.trace import FULL, Direction, Flags, Ints, Work, column
+from gpuwhy.formats.traces.trace import FULL, Direction, Flags, Ints, Work, column
 
 # A trace times the moving of pages, not the handling of the faults between. Moves this close are one burst (H100).
 GPU_BURST_GAP_NS = 250_000

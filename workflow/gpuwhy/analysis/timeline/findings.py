@@ -12,7 +12,7 @@ from gpuwhy.analysis.timeline.causes.cause import Predicted
 from gpuwhy.analysis.timeline.graph import Graph
 from gpuwhy.analysis.timeline.model import NEVER, USUAL_QUEUE_NS, Costs, Model
 from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS
-from gpuwhy.formats.trace import Flags, Ints
+from gpuwhy.formats.traces.trace import Flags, Ints
 
 CAUSES = {name: importlib.import_module(f"{causes.__name__}.{name}") for name in causes.NAMES}
 

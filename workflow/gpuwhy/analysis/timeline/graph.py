@@ -16,7 +16,7 @@ from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline import loops
 from gpuwhy.analysis.timeline.model import NEVER, Costs, Model
 from gpuwhy.analysis.timeline.roles import Role
-from gpuwhy.formats.trace import FULL, UNKNOWN, Direction, Ints, Work
+from gpuwhy.formats.traces.trace import FULL, UNKNOWN, Direction, Ints, Work
 
 
 class Family(IntEnum):

@@ -15,7 +15,7 @@ from gpuwhy.analysis.timeline.dependencies import Link
 from gpuwhy.analysis.timeline.graph import Graph
 from gpuwhy.analysis.timeline.path import CriticalPath, Part
 from gpuwhy.formats.names import call_name, kernel_name
-from gpuwhy.formats.trace import UNKNOWN, Ints, Style, column
+from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Style, column
 
 LEAST_COUNT = 3
 MOST_GROUPS = 100

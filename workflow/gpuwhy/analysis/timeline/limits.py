@@ -12,7 +12,7 @@ from gpuwhy.analysis.timeline.model import Model
 from gpuwhy.analysis.timeline.path import Part
 from gpuwhy.analysis.timeline.repair.mending import NO_END, NO_RECORD
 from gpuwhy.analysis.timeline.stalls import Stall
-from gpuwhy.formats.trace import Flags, Work, column
+from gpuwhy.formats.traces.trace import Flags, Work, column
 from gpuwhy.units import counted, duration, percent
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuwhy.formats.trace import Ints
+from gpuwhy.formats.traces.trace import Ints
 from gpuwhy.toolchain import native
 
 COMPILED_FROM_EDGES = 50_000  # below this, interpreting every replay is quicker than compiling once

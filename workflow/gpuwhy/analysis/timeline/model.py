@@ -21,7 +21,7 @@ from gpuwhy.analysis.timeline.events import Events
 from gpuwhy.analysis.timeline.repair.mending import Mended
 from gpuwhy.analysis.timeline.roles import SYNCS, Role
 from gpuwhy.analysis.timeline.window import Window
-from gpuwhy.formats.trace import UNKNOWN, Flags, Ints, Style, Trace, Work, column
+from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Style, Trace, Work, column
 
 NEVER = -(2**60)  # as a lag: this edge does not hold anything up
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from gpuwhy.analysis.timeline.diagnosis import Examined, examine
 from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats import any_trace
+from gpuwhy.formats.traces import any_trace
 
 
 def examine_file(path: Path, range_name: str | None, accepted: str = any_trace.KINDS) -> Examined:

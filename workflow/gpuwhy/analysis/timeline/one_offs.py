@@ -12,7 +12,7 @@ from gpuwhy.analysis.timeline.overheads import Overhead
 from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS, Role
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.names import call_name, kernel_name
-from gpuwhy.formats.trace import Flags, Ints, Trace
+from gpuwhy.formats.traces.trace import Flags, Ints, Trace
 
 SLOW_NS = 100_000  # a first call that is quicker than this loaded nothing
 SLOW_FACTOR = 10  # times the usual call of its kind

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.events import Calls
-from gpuwhy.formats.trace import Flags, Ints, Style, Trace, column
+from gpuwhy.formats.traces.trace import Flags, Ints, Style, Trace, column
 
 
 class Overhead(Enum):

@@ -12,7 +12,7 @@ from gpuwhy.analysis.timeline.dependencies import HELD_NS, Link, collective_rows
 from gpuwhy.analysis.timeline.graph import Family, Graph, Replay
 from gpuwhy.analysis.timeline.model import Model
 from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS
-from gpuwhy.formats.trace import UNKNOWN, Flags, Ints, Work
+from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Work
 
 
 class Part(IntEnum):

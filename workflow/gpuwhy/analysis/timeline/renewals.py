@@ -11,7 +11,7 @@ from gpuwhy.analysis.timeline.events import Events
 from gpuwhy.analysis.timeline.roles import Role
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.names import call_name
-from gpuwhy.formats.trace import Flags, Ints, Trace, column
+from gpuwhy.formats.traces.trace import Flags, Ints, Trace, column
 
 LEAST_INSTANCES = 3  # fewer can't tell a warm-up from a habit
 _HANDLE = re.compile(r"(cublas(Lt)?|cudnn|cusparse|cusolver(Dn|Sp)|cutensor)(Create|Destroy)")

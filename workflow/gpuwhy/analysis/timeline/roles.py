@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from gpuwhy.formats.names import call_name
-from gpuwhy.formats.trace import Ints
+from gpuwhy.formats.traces.trace import Ints
 
 
 class Role(IntEnum):

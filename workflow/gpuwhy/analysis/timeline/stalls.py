@@ -10,7 +10,7 @@ from gpuwhy.analysis.timeline.graph import Graph
 from gpuwhy.analysis.timeline.groups import LEAST_COUNT
 from gpuwhy.analysis.timeline.path import CriticalPath, Part
 from gpuwhy.formats.names import call_name
-from gpuwhy.formats.trace import Style, Trace, column
+from gpuwhy.formats.traces.trace import Style, Trace, column
 from gpuwhy.units import duration, shortened
 
 LEAST_NS = 1_000_000

@@ -6,7 +6,7 @@ from gpuwhy.analysis.timeline import steady, steps, window
 from gpuwhy.analysis.timeline.diagnosis import Examined, StartUp, examine_mended
 from gpuwhy.analysis.timeline.events import gather
 from gpuwhy.analysis.timeline.repair.mending import mend
-from gpuwhy.formats.trace import Trace
+from gpuwhy.formats.traces.trace import Trace
 from gpuwhy.units import counted, duration
 
 MUCH = 0.1  # of the span of GPU work

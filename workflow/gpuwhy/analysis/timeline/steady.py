@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.timeline.events import Events
-from gpuwhy.formats.trace import Flags, Ints, Work
+from gpuwhy.formats.traces.trace import Flags, Ints, Work
 
 LEAST_PERIODS = 3
 MOST_CANDIDATES = 12

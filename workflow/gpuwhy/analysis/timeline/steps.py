@@ -9,7 +9,7 @@ from gpuwhy.analysis.timeline import steady, window
 from gpuwhy.analysis.timeline.events import Events, Works
 from gpuwhy.analysis.timeline.roles import SYNCS, Role
 from gpuwhy.analysis.timeline.window import Window
-from gpuwhy.formats.trace import WORK, Direction, Flags, Ints, Trace, Work, column, rows, table
+from gpuwhy.formats.traces.trace import WORK, Direction, Flags, Ints, Trace, Work, column, rows, table
 from gpuwhy.harness.protocol import REPETITION_RANGE
 
 STEP_RANGES = ("ProfilerStep", REPETITION_RANGE)

@@ -14,7 +14,7 @@ from gpuwhy.analysis.timeline.path import CriticalPath, Part, call_parts, work_p
 from gpuwhy.analysis.timeline.roles import Role
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.names import call_name, kernel_name
-from gpuwhy.formats.trace import Flags, Ints, column
+from gpuwhy.formats.traces.trace import Flags, Ints, column
 from gpuwhy.units import counted
 
 MOST_OPERATIONS = 16  # more would be too thin to label

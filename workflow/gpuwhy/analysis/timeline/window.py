@@ -10,7 +10,7 @@ from gpuwhy.analysis import ordering
 from gpuwhy.analysis.enclosing import unnumbered
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats.trace import Ints, Style, Trace, Work, column
+from gpuwhy.formats.traces.trace import Ints, Style, Trace, Work, column
 from gpuwhy.units import shortened
 
 RANGES_LISTED = 20

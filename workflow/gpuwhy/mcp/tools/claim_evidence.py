@@ -12,7 +12,7 @@ from gpuwhy.mcp import reading, results
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Arguments, Pager, Reply, ResultsPath, Shape
 from gpuwhy.report import wording
-from gpuwhy.report.chain import Step
+from gpuwhy.report.why.chain import Step
 
 
 class Given(Arguments):

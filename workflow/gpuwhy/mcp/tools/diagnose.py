@@ -12,10 +12,12 @@ from gpuwhy.analysis.timeline.against import against, ranked
 from gpuwhy.analysis.timeline.of_file import examine_file
 from gpuwhy.claims.facts import ATTRIBUTION, DIAGNOSIS
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats import any_profile, any_trace
+from gpuwhy.files import Json
+from gpuwhy.formats.ncu import any_profile
+from gpuwhy.formats.traces import any_trace
 from gpuwhy.mcp import reading, results, timelines
 from gpuwhy.mcp.root import Root
-from gpuwhy.mcp.shapes import Artifact, Detail, Json, OfSubject, Pager, Reply, Shape, brief, cite
+from gpuwhy.mcp.shapes import Artifact, Detail, OfSubject, Pager, Reply, Shape, brief, cite
 from gpuwhy.mcp.timelines import Timeline
 
 GROUPS_A_FINDING = 3

@@ -6,10 +6,11 @@ from dataclasses import asdict
 from pydantic import Field
 
 from gpuwhy.analysis.kernel import diagnosis
+from gpuwhy.files import Json
 from gpuwhy.mcp import profiles, reading
 from gpuwhy.mcp.places import Code, source_at
 from gpuwhy.mcp.root import Root
-from gpuwhy.mcp.shapes import Detail, Json, Pager, Reply, Shape, brief
+from gpuwhy.mcp.shapes import Detail, Pager, Reply, Shape, brief
 
 MOST_SHOWN = 3  # of the ceilings and of the stalls
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import Field
 
 from gpuwhy.audit import compare as comparing
-from gpuwhy.audit.circumstances import Result
+from gpuwhy.audit.setups import Result
 from gpuwhy.errors import FAILED, GpuwhyError
 from gpuwhy.mcp import child, reading, results
 from gpuwhy.mcp.root import Root

@@ -4,10 +4,11 @@ from pydantic import Field
 
 from gpuwhy.analysis.reports import REPORTS
 from gpuwhy.errors import GpuwhyError, suggest
-from gpuwhy.formats import any_trace
+from gpuwhy.files import Json
+from gpuwhy.formats.traces import any_trace
 from gpuwhy.mcp import reading, timelines
 from gpuwhy.mcp.root import Root
-from gpuwhy.mcp.shapes import Detail, Json, OfSubject, Pager, Reply, brief
+from gpuwhy.mcp.shapes import Detail, OfSubject, Pager, Reply, brief
 
 
 class Given(OfSubject):

@@ -10,7 +10,7 @@ from gpuwhy.analysis.timeline.graph import Graph
 from gpuwhy.analysis.timeline.model import NEVER, Costs, Model
 from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS, Role
 from gpuwhy.formats.names import call_name
-from gpuwhy.formats.trace import Direction, Flags, Ints
+from gpuwhy.formats.traces.trace import Direction, Flags, Ints
 from gpuwhy.units import counted
 
 SCOPE = "host"

@@ -10,7 +10,7 @@ from gpuwhy.analysis.timeline.dependencies import HELD_NS
 from gpuwhy.analysis.timeline.graph import Graph
 from gpuwhy.analysis.timeline.model import Costs
 from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS, Role
-from gpuwhy.formats.trace import UNKNOWN, Ints
+from gpuwhy.formats.traces.trace import UNKNOWN, Ints
 from gpuwhy.units import counted, duration
 
 SCOPE = "host"

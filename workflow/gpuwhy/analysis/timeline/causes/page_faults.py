@@ -8,7 +8,7 @@ from gpuwhy.analysis.timeline.causes.cause import Predicted
 from gpuwhy.analysis.timeline.causes.pageable_copy import COPY_LATENCY_NS, pinned_rate
 from gpuwhy.analysis.timeline.graph import Graph
 from gpuwhy.analysis.timeline.model import Costs
-from gpuwhy.formats.trace import Flags, Ints
+from gpuwhy.formats.traces.trace import Flags, Ints
 from gpuwhy.units import duration, size
 
 SCOPE = "transfer"

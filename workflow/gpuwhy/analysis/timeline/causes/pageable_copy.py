@@ -10,7 +10,7 @@ from gpuwhy.analysis.timeline.causes.cause import Predicted
 from gpuwhy.analysis.timeline.graph import Graph
 from gpuwhy.analysis.timeline.model import USUAL_QUEUE_NS, Costs
 from gpuwhy.analysis.timeline.roles import Role
-from gpuwhy.formats.trace import Direction, Trace, column
+from gpuwhy.formats.traces.trace import Direction, Trace, column
 from gpuwhy.units import counted, size
 
 SCOPE = "transfer"

@@ -12,7 +12,7 @@ from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.repair.records import Columns, Records
 from gpuwhy.analysis.timeline.roles import Role
-from gpuwhy.formats.trace import UNKNOWN, Flags, Ints
+from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints
 
 _LAUNCH = re.compile(r"(cuda|cu|hip).*(Launch(Cooperative)?Kernel|GraphLaunch)")
 LONGEST_LAUNCH_NS = 10_000  # a call that takes longer may have handed its work over by then

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from gpuwhy.analysis.timeline.repair import clocks, holes, stamps
 from gpuwhy.analysis.timeline.repair.records import Records
-from gpuwhy.formats import trace as tables
-from gpuwhy.formats.trace import Ints, Trace, Work, column
+from gpuwhy.formats.traces import trace as tables
+from gpuwhy.formats.traces.trace import Ints, Trace, Work, column
 from gpuwhy.units import counted, duration
 
 NO_RECORD, NO_END = "[no record]", "[no end time]"  # the names of the two kinds of hole

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.timeline.repair.records import Columns, Records
-from gpuwhy.formats.trace import Flags, Ints, Work
+from gpuwhy.formats.traces.trace import Flags, Ints, Work
 
 # Work on one stream may overlap, as with a dependent launch. It does not outlast what follows it by this much.
 PAST_NEXT_NS = 1_000_000

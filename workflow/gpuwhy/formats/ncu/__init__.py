@@ -1,0 +1,1 @@
+"""Kernel profiles from Nsight Compute: its reports and its CSV."""

@@ -1,0 +1,1 @@
+"""The instructions of a kernel, and of two builds side by side."""

@@ -1,0 +1,1 @@
+"""A page as blocks, and how blocks become HTML, Markdown or a terminal's text."""

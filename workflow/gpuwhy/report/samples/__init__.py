@@ -1,0 +1,1 @@
+"""PC samples, in words and for pprof."""

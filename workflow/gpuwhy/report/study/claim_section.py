@@ -1,0 +1,188 @@
+"""One claim's part of the report."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from gpuwhy import units
+from gpuwhy.claims.facts import Facts
+from gpuwhy.claims.measures import MEASURES
+from gpuwhy.claims.predictions import BETWEEN_PROCESSES
+from gpuwhy.claims.timings import WALL_TIME
+from gpuwhy.files import Json
+from gpuwhy.report import wording
+from gpuwhy.report.render.blocks import (
+    Block,
+    Bullets,
+    Code,
+    Heading,
+    Link,
+    Paragraph,
+    Span,
+    Table,
+    Terms,
+    Text,
+    Verdict,
+    joined,
+    with_code,
+)
+from gpuwhy.report.render.full_names import short
+from gpuwhy.report.study import evidence_section, links
+from gpuwhy.report.why import chain as chains
+from gpuwhy.report.why.chain import Chain, Step
+from gpuwhy.study.model import DEFAULT_CASE, Subject
+
+
+def claim_section(
+    claim: Json, anchor: str, variants: Mapping[str, Facts], chain: Chain, trail: evidence_section.Trail
+) -> Iterator[Block]:
+    timing = links.to(variants[claim["baseline"]], "timing")
+    baseline, treatment = variants[claim["baseline"]].subject, variants[claim["treatment"]].subject
+    slow, fast = ("Regression", "Healthy") if claim["regression"] else ("Baseline", "Treatment")
+    yield Heading(2, [f"Claim: {claim['id']} ", Verdict(claim["verdict"]), *evidence_section.mark(claim)], anchor)
+    yield Bullets([with_code(reason) for reason in claim["reasons"]])
+    yield Terms(
+        [
+            ("Mechanism", claim["mechanism"]),
+            ("Workload", workload(baseline)),
+            ("Boundary", _boundaries(baseline, treatment)),
+            (slow, _variant(baseline)),
+            (fast, _variant(treatment)),
+            ("End-to-end effect", _effect(claim, chain.steps, timing)),
+            evidence_section.written(claim, trail),
+        ]
+    )
+    if claim["predictions"]:
+        yield Heading(3, "Kernel and subsystem results")
+        yield Table(
+            ["Measure", "Prediction", f">{slow}", f">{fast}", "Outcome"],
+            [
+                [
+                    _measure(p),
+                    wording.change(p),
+                    *_amounts(p, chain.steps, claim["baseline"], claim["treatment"]),
+                    _outcome(p),
+                ]
+                for p in claim["predictions"]
+            ],
+        )
+        yield Paragraph("Each figure is for one repetition, or for one profiled launch.", "note")
+    if claim["rivals"]:
+        against = claim["treatment" if claim["regression"] else "baseline"]
+        yield Heading(3, "Rivals")
+        yield Table(
+            ["Rival", "Control", "What the control moved", ">Effect on time, at most", "Outcome"],
+            [_rival(rival, against, chain.steps, timing) for rival in claim["rivals"]],
+        )
+        note = f"The effect is 1 − shorter / longer, of the {wording.time(claim)} of the control and of {against}."
+        yield Paragraph(note, "note")
+
+    yield Heading(3, "Limits")
+    limits = [*claim["limits"], "The verdict is for this workload, at these parameters, on this machine."]
+    if variants[claim["baseline"]].capture and any(map(_is_captured_time, claim["predictions"])):
+        limits.append(
+            "Captured durations come from one traced process a variant, and tracing slows the host. They show the "
+            f"mechanism, are no score, and contradict a prediction only with {BETWEEN_PROCESSES:.0%} to spare."
+        )
+    yield Bullets([with_code(limit) for limit in limits])
+    yield from evidence_section.of_claim(chain, anchor)
+
+
+def saving(claim: Json, timing: Link) -> Span:
+    return wording.saving(claim) if claim["measured_saving"] is None else links.on(wording.saving(claim), timing)
+
+
+def predicted(claim: Json, steps: Sequence[Step]) -> Span:
+    return _read_from(units.percent(claim["predicted_saving"]), chains.of_predicted_saving(steps, claim))
+
+
+def _read_from(figure: str, steps: Sequence[Step]) -> Span:
+    """Where a variant has several profiles and the claim names no kernel, claims.json has the figure itself."""
+    return Link(figure, steps[0].link if len(steps) == 1 else "claims.json")
+
+
+def _is_captured_time(tested: Json) -> bool:
+    return bool(tested["unit"] == "ns" and MEASURES[tested["measure"]].stage == "capture")
+
+
+def workload(subject: Subject) -> list[Span]:
+    program = ":".join(subject.workload).rpartition("/")[2] if subject.workload else wording.command(subject.command)
+    params = ", ".join(f"{name} = {value}" for name, value in subject.params.items())
+    case = "" if subject.case == DEFAULT_CASE else f" (case {subject.case})"
+    return [Code(program), f", with {params}{case}" if params else ""]
+
+
+def boundary(subject: Subject) -> str:
+    given = subject.boundary
+    parts = [
+        f"{word} {text.rstrip('.')}."
+        for word, text in (("Includes", given.includes), ("Excludes", given.excludes))
+        if text
+    ]
+    return f"“{given.name}”. {' '.join(parts) or 'One repetition of the workload; the study says no more.'}"
+
+
+def evidence_links(facts: Facts) -> list[Span]:
+    found = []
+    for item in facts.evidence:
+        kernel = item.record.get("kernel")
+        named = f"{item.stage} of {units.shortened(kernel, 40)}" if kernel else item.stage
+        found.append(links.on(named, links.to(facts, item.stage, kernel=kernel)))
+    return joined(found)
+
+
+def _boundaries(baseline: Subject, treatment: Subject) -> str:
+    if baseline.boundary == treatment.boundary:
+        return boundary(baseline)
+    return f"They differ. {baseline.variant}: {boundary(baseline)} {treatment.variant}: {boundary(treatment)}"
+
+
+def _variant(subject: Subject) -> Text:
+    return [Code(subject.variant), f": {subject.description}" if subject.description else ""]
+
+
+def _effect(claim: Json, steps: Sequence[Step], timing: Link) -> Text:
+    if claim["measured_saving"] is None:
+        return "Not reported, since a gate failed or a time is missing."
+    old, new = wording.figures(claim, claim["baseline_time_ns"], claim["treatment_time_ns"])
+    whose = "regression's" if claim["regression"] else "baseline's"
+    what = "a repetition" if claim["time"] == WALL_TIME else f"in {(claim['metric'] or {}).get('name', claim['time'])}"
+    text: list[Span] = [f"From {old} to {new} {what}, with no profiler. The saving is ", saving(claim, timing)]
+    text.append(f" of the {whose} {claim['time'] if claim['metric'] else 'time'}.")
+    if claim["predicted_saving"] is not None:
+        text += [f" From the {whose} evidence alone, ", predicted(claim, steps), " was predicted."]
+    if claim["predicted_kernel_saving"]:
+        share = units.percent(claim["predicted_kernel_saving"])
+        text += [" It comes from replaying the timeline with ", short(claim["kernel"]), f" {share} shorter."]
+    return [*text, *(f" {note}" for note in claim["notes"])]
+
+
+def _measure(tested: Json) -> list[Span]:
+    measure: list[Span] = joined([Code(word) for word in (tested["measure"], tested["metric"]) if word], " ")
+    if tested["name"] and MEASURES[tested["measure"]].choices:
+        return [*measure, f", {tested['name']}"]
+    return [*measure, " of ", short(tested["name"])] if tested["name"] else measure
+
+
+def _amounts(tested: Json, steps: Sequence[Step], *variants: str) -> list[Span]:
+    return [
+        amount if amount == "–" else _read_from(amount, chains.of_measure(steps, tested, variant))
+        for amount, variant in zip(wording.amounts(tested), variants, strict=True)
+    ]
+
+
+def _outcome(tested: Json) -> Text:
+    why = tested["limit"]
+    if tested["outcome"] == "undecided" and None not in (tested["ci_low"], tested["ci_high"]):
+        why = f"the ratio may be {tested['ci_low']:.2f} to {tested['ci_high']:.2f}"
+    return [Verdict(tested["outcome"]), *(with_code(f" {why}") if why else [])]
+
+
+def _rival(rival: Json, against: str, steps: Sequence[Step], timing: Link) -> list[Text]:
+    moves = rival["moves"]
+    moved = [moves["limit"]] if moves["limit"] else joined(_amounts(moves, steps, against, rival["control"]), " → ")
+    return [
+        [Code(rival["id"]), f": {rival['mechanism']}" if rival["mechanism"] else ""],
+        Code(rival["control"]),
+        [*_measure(moves), ": ", *moved],
+        "–" if rival["largest_effect"] is None else links.on(units.percent(rival["largest_effect"]), timing),
+        Verdict("rejected" if rival["rejected"] else "not rejected"),
+    ]

@@ -1,0 +1,1 @@
+"""What a claim rests on, as `gpuwhy why` and the report show it."""
