@@ -4,7 +4,7 @@ import re
 
 import pytest
 from gpuwhy.formats.ncu import ncu_rep
-from gpuwhy.formats.ncu.ncu_sections import option_for
+from gpuwhy.formats.ncu.sections import option_for
 
 
 @pytest.mark.parametrize(

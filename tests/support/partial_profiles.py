@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from gpuwhy.formats.ncu.ncu_labels import HEADERS
+from gpuwhy.formats.ncu.labels import HEADERS
 
 _ELAPSED = r"\.\w+\.pct_of_peak_sustained_elapsed"
 # By section, the metrics that it collects besides those with labels. Any other is the memory tables'.

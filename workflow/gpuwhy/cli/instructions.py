@@ -11,8 +11,8 @@ from gpuwhy.cli.arguments import refuse_overwriting
 from gpuwhy.errors import DONE, GpuwhyError
 from gpuwhy.evidence import user_files
 from gpuwhy.formats.names import function_name
-from gpuwhy.formats.sass import sass_files
-from gpuwhy.formats.sass.sass_files import Compiled
+from gpuwhy.formats.sass import any_listing
+from gpuwhy.formats.sass.any_listing import Compiled
 from gpuwhy.report.instructions.instructions_page import Examined, Page, terminal
 from gpuwhy.units import counted, shortened
 
@@ -21,13 +21,13 @@ NAMES_SHOWN = 5
 
 def sass(arguments: argparse.Namespace) -> int:
     refuse_overwriting([arguments.file, arguments.against], [arguments.html])
-    new = sass_files.read(arguments.file, arguments.kernel, arguments.arch)
+    new = any_listing.read(arguments.file, arguments.kernel, arguments.arch)
     title, notes = arguments.file.name, []
     if new.other_archs:
         notes.append(f"This is the code for {new.arch}. With --arch, see {', '.join(new.other_archs)}.")
     if arguments.against or arguments.against_kernel:
         old_file = arguments.against or arguments.file
-        old = sass_files.read(old_file, arguments.against_kernel or arguments.kernel, arguments.arch, new.arch)
+        old = any_listing.read(old_file, arguments.against_kernel or arguments.kernel, arguments.arch, new.arch)
         pairs = _pairs(old.kernels, new.kernels)
         if not pairs:
             raise GpuwhyError(

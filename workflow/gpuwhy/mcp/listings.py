@@ -11,7 +11,7 @@ from gpuwhy.claims.facts import Facts
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import sass
 from gpuwhy.formats.names import kernel_name
-from gpuwhy.formats.sass import sass_files
+from gpuwhy.formats.sass import any_listing
 from gpuwhy.mcp import profiles, results
 from gpuwhy.mcp.results import Results
 from gpuwhy.mcp.root import Root
@@ -47,7 +47,7 @@ def read(root: Root, given: OfCode) -> Listing:
 
 
 def _of_file(root: Root, path: Path, given: OfCode) -> Listing:
-    found = sass_files.read(path, given.kernel, given.arch, admit=root.path)
+    found = any_listing.read(path, given.kernel, given.arch, admit=root.path)
     first, *rest = found.kernels
     others = [each.title for each in rest]
     return Listing(first.title, first.instructions, first.counters, first.sources, cite(root, path), others, found.arch)

@@ -8,7 +8,7 @@ from gpuwhy.analysis.instructions.flow import Flow
 from gpuwhy.analysis.instructions.origins import Origins
 from gpuwhy.analysis.instructions.remainders import Remainder, find_remainders
 from gpuwhy.formats.sass import Instruction
-from gpuwhy.formats.sass.sass_listing import rebased
+from gpuwhy.formats.sass.listing import rebased
 
 Counters = Sequence[Mapping[str, float]]  # a profile's counters, one mapping an instruction
 

@@ -10,8 +10,8 @@ from typing import Literal, TypeVar
 from gpuwhy.analysis.instructions.code import prepare
 from gpuwhy.analysis.instructions.matrix_units import is_matrix
 from gpuwhy.analysis.instructions.pairing import pair, source_line
-from gpuwhy.formats.sass.sass_instruction import JUMPS, Instruction
-from gpuwhy.formats.sass.sass_listing import INSTRUCTION_BYTES
+from gpuwhy.formats.sass.instructions import JUMPS, Instruction
+from gpuwhy.formats.sass.listing import INSTRUCTION_BYTES
 
 FORMS_KEPT = 2  # a mnemonic with more forms of operands than this, as in an unrolled loop, becomes one run
 _NUMBERED = re.compile(r"\b(U?[RP]|S?B)\d+\b")

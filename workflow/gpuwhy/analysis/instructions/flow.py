@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from gpuwhy.formats.sass.sass_instruction import JUMPS, Instruction
+from gpuwhy.formats.sass.instructions import JUMPS, Instruction
 
 
 @dataclass(frozen=True)

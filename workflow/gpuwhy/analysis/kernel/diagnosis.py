@@ -15,8 +15,8 @@ from gpuwhy.analysis.kernel.limit import NEAR_ROOF, Limit, limit
 from gpuwhy.analysis.kernel.roofline import Roofline, roofline
 from gpuwhy.analysis.kernel.rules import NAMES
 from gpuwhy.analysis.kernel.rules.rule import Rule, Share
-from gpuwhy.formats.ncu.ncu_sections import option_for
 from gpuwhy.formats.ncu.profile import Advice, Launch
+from gpuwhy.formats.ncu.sections import option_for
 from gpuwhy.units import counted, duration, percent
 
 SCHEMA_VERSION = 1

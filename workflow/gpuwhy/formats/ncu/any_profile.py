@@ -7,7 +7,7 @@ from pathlib import Path
 from gpuwhy import files
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import gzipped
-from gpuwhy.formats.ncu import ncu_container, ncu_csv, ncu_rep
+from gpuwhy.formats.ncu import container, csv_file, ncu_rep
 from gpuwhy.formats.ncu.profile import Launch
 
 KINDS = "an Nsight Compute report, its CSV, or a study's kernels.json"
@@ -45,25 +45,25 @@ def read(path: Path) -> list[Launch]:
 def _reader(path: Path) -> Callable[[Path], list[Launch]] | None:
     with path.open("rb") as stream:
         head = stream.read(_HEAD_BYTES)
-    if head.startswith(ncu_container.MAGIC) or ncu_rep.is_packed_report(path):
+    if head.startswith(container.MAGIC) or ncu_rep.is_packed_report(path):
         return _read_report
-    if _EXTRACT.match(ncu_csv.decoded(head)):
+    if _EXTRACT.match(csv_file.decoded(head)):
         return _read_extract
     try:
-        return ncu_csv.read if _is_text_from_ncu(path) else None
+        return csv_file.read if _is_text_from_ncu(path) else None
     except gzipped.DAMAGE:
         return None
 
 
 def _is_text_from_ncu(path: Path) -> bool:
     with gzipped.opened(path) as stream:
-        if (head := stream.read(_HEAD_BYTES)).startswith((*_TRACES, ncu_container.MAGIC)):
+        if (head := stream.read(_HEAD_BYTES)).startswith((*_TRACES, container.MAGIC)):
             return False
-        if ncu_csv.is_ncu_output(text := ncu_csv.decoded(head)):
+        if csv_file.is_ncu_output(text := csv_file.decoded(head)):
             return True
         if _JSON.match(text) or "\0" in text or not (rest := stream.read(_SEARCHED_BYTES)):
             return False
-    return ncu_csv.is_ncu_output(ncu_csv.decoded(head + rest))
+    return csv_file.is_ncu_output(csv_file.decoded(head + rest))
 
 
 def _read_report(path: Path) -> list[Launch]:

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.names import kernel_name
-from gpuwhy.formats.ncu import ncu_container
+from gpuwhy.formats.ncu import container
 from gpuwhy.formats.ncu.profile import Advice, Executed, Launch
 from gpuwhy.scratch import scratch_folder
 from gpuwhy.toolchain import process, tools
@@ -32,8 +32,8 @@ def extract(path: Path, clean: Callable[[str], str] | None = None) -> list[dict[
         report, output = scratch / "profile.ncu-rep", scratch / "launches.jsonl"
         try:
             _place(path, report)
-            outline = ncu_container.outline(report)
-        except (ncu_container.DamagedError, OSError) as error:
+            outline = container.outline(report)
+        except (container.DamagedError, OSError) as error:
             raise GpuwhyError(f"{path}: {error}. {_AGAIN}") from None
         _run_reader(path, report, output)
         with output.open() as lines:
@@ -53,7 +53,7 @@ def is_packed_report(path: Path) -> bool:
         if stream.read(len(_ZSTD_MAGIC)) != _ZSTD_MAGIC:
             return False
     with _unpacking(path) as source:
-        return bool(source.read(len(ncu_container.MAGIC)) == ncu_container.MAGIC)
+        return bool(source.read(len(container.MAGIC)) == container.MAGIC)
 
 
 def launches(extract: list[dict[str, Any]]) -> list[Launch]:
@@ -152,7 +152,7 @@ def _readers() -> Iterator[list[str]]:
 
 
 def _run_reader(path: Path, report: Path, output: Path) -> None:
-    argv = [sys.executable, "-P", "-m", "gpuwhy.formats.ncu.ncu_reader", str(report), str(output)]
+    argv = [sys.executable, "-P", "-m", "gpuwhy.formats.ncu.reader_process", str(report), str(output)]
     limit_s = round(_BASE_LIMIT_S + report.stat().st_size * _LIMIT_S_PER_BYTE)
     faults = []
     for reader in _readers():

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from gpuwhy.formats.sass.sass_instruction import Instruction, Place, instruction
-from gpuwhy.formats.sass.sass_listing import Function, functions, profiled
+from gpuwhy.formats.sass.instructions import Instruction, Place, instruction
+from gpuwhy.formats.sass.listing import Function, functions, profiled
 
 __all__ = ["Function", "Instruction", "Kernel", "Place", "functions", "instruction", "kernels", "profiled"]
 

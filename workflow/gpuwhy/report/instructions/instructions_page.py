@@ -8,7 +8,7 @@ from typing import Any
 from gpuwhy.analysis.instructions.answer import Answer
 from gpuwhy.analysis.instructions.comparison import Comparison
 from gpuwhy.analysis.instructions.counting import count
-from gpuwhy.formats.sass.sass_files import Compiled
+from gpuwhy.formats.sass.any_listing import Compiled
 from gpuwhy.report.instructions import instructions_section as section
 from gpuwhy.report.render import blocks as b
 from gpuwhy.report.render.columns import columns

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from gpuwhy.formats.ncu import ncu_labels
-from gpuwhy.formats.ncu.ncu_names import is_metric
+from gpuwhy.formats.ncu import labels
+from gpuwhy.formats.ncu.metric_names import is_metric
 from gpuwhy.formats.ncu.profile import Form
 
 NAME_COLUMNS = ("demangled name", "kernel name", "function name", "mangled name")
@@ -193,7 +193,7 @@ def _details(header: _Header, rows: Iterator[tuple[int, list[str]]], earlier: li
         label, unit = row.get("metric name", ""), row.get("metric unit")
         if not label and not row.get("rule name"):  # of another table, such as the one of NUMA nodes
             continue
-        metric = ncu_labels.metric_for(row.get("section name", ""), row.get("body item label", ""), label, unit or "")
+        metric = labels.metric_for(row.get("section name", ""), row.get("body item label", ""), label, unit or "")
         record = launches.get(identity := _identity(row))
         # A repeated header may go on with the launch before it. With no ID column, a repeated metric starts the next.
         if record is None and earlier and earlier[-1].form == "details" and _identity(earlier[-1].about) == identity:

@@ -11,8 +11,8 @@ from typing import Literal
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import gzipped
 from gpuwhy.formats.names import is_mangled, kernel_name
-from gpuwhy.formats.ncu import ncu_names, ncu_numbers, ncu_table, ncu_units
-from gpuwhy.formats.ncu.ncu_table import Cell, Record, TableError
+from gpuwhy.formats.ncu import csv_numbers, csv_tables, csv_units, metric_names
+from gpuwhy.formats.ncu.csv_tables import Cell, Record, TableError
 from gpuwhy.formats.ncu.profile import Advice, Launch
 
 MOST_BYTES = 1 << 30
@@ -58,18 +58,18 @@ def decoded(content: bytes) -> str:
 
 def is_ncu_output(text: str) -> bool:
     """Whether `read` would give launches, or could say which of ncu's other outputs this is."""
-    return ncu_table.has_table(text) or _other_output(text) is not None
+    return csv_tables.has_table(text) or _other_output(text) is not None
 
 
 def read(path: Path) -> list[Launch]:
     text = decoded(gzipped.read(path, MOST_BYTES, "CSV", "profile fewer launches"))
     try:
-        records = ncu_table.records(text)
+        records = csv_tables.records(text)
         if not records:
-            headed = f"the table has a header and no launches. {_AGAIN}" if ncu_table.has_table(text) else None
+            headed = f"the table has a header and no launches. {_AGAIN}" if csv_tables.has_table(text) else None
             raise GpuwhyError(f"{path}: {headed or _other_output(text) or f'not a CSV that ncu wrote. {_AGAIN}'}.")
         values = {(cell.metric, cell.text) for record in records for cell in record.cells}
-        locale = ncu_numbers.locale_of((metric, _parts(text)[0]) for metric, text in values)
+        locale = csv_numbers.locale_of((metric, _parts(text)[0]) for metric, text in values)
         number = _converter(locale)
         return [_launch(record, number) for record in records]
     except TableError as error:
@@ -93,12 +93,12 @@ def _parts(text: str) -> tuple[str, str]:
     return (parts[1].strip(), parts[2] or "") if parts else (text, "")
 
 
-def _converter(locale: ncu_numbers.Locale) -> Callable[[str, str], float | None]:
+def _converter(locale: csv_numbers.Locale) -> Callable[[str, str], float | None]:
     @cache
     def number(text: str, unit: str) -> float | None:
         if (value := locale.number(text)) is None:
             return None
-        value = value.scaleb(ncu_units.exponent(unit))
+        value = value.scaleb(csv_units.exponent(unit))
         return int(value) if value == value.to_integral_value() else float(value)
 
     return number
@@ -106,13 +106,13 @@ def _converter(locale: ncu_numbers.Locale) -> Callable[[str, str], float | None]
 
 def _launch(record: Record, number: Callable[[str, str], float | None]) -> Launch:
     about = record.about
-    name = next((about[key] for key in ncu_table.NAME_COLUMNS if about.get(key)), "")
+    name = next((about[key] for key in csv_tables.NAME_COLUMNS if about.get(key)), "")
     kind = _kind(name, about)
     metrics: dict[str, float] = {}
     instances: dict[str, dict[str, float]] = {}
     texts: dict[str, str] = {}
     for cell in record.cells:
-        if not cell.metric or cell.metric in metrics or ncu_names.is_private(cell.metric):
+        if not cell.metric or cell.metric in metrics or metric_names.is_private(cell.metric):
             continue
         total, parts = _parts(cell.text)
         try:
@@ -120,7 +120,7 @@ def _launch(record: Record, number: Callable[[str, str], float | None]) -> Launc
             if parts and (found := _instances(cell, parts, kind != "kernel")):
                 numbers = {key: number(text, "") for key, text in found.items()}
                 instances[cell.metric] = {key: part for key, part in numbers.items() if part is not None}
-        except ncu_numbers.AmbiguousError as error:
+        except csv_numbers.AmbiguousError as error:
             raise TableError(
                 cell.line,
                 f'the value "{total}" of {cell.metric} is ambiguous: it is {error.args[0]} in one locale and '
@@ -160,7 +160,7 @@ def _check(cell: Cell, total: str, value: float | None) -> None:
             raise TableError(cell.line, f'the value "{total[:40]}" of {cell.metric} is not a number. {_AGAIN}')
     elif not cell.unit and _looks_scaled(cell.metric, value):
         raise TableError(cell.line, f'the value "{total}" of {cell.metric} is scaled, and has no unit. {_AGAIN}')
-    elif cell.unit and cell.metric == _DURATION and not ncu_units.is_time(cell.unit):
+    elif cell.unit and cell.metric == _DURATION and not csv_units.is_time(cell.unit):
         raise TableError(cell.line, f'the unit "{cell.unit[:40]}" of {cell.metric} is not one of time. {_AGAIN}')
 
 
@@ -172,7 +172,7 @@ def _looks_scaled(metric: str, value: float) -> bool:
 
 def _instances(cell: Cell, parts: str, by_launch: bool) -> dict[str, str]:
     """Instances printed with no keys can be told apart only in a graph or range, where they are its launches."""
-    if ncu_names.is_time_series(cell.metric) or _BY_ADDRESS.match(parts):
+    if metric_names.is_time_series(cell.metric) or _BY_ADDRESS.match(parts):
         return {}
     per_launch = by_launch and cell.metric.startswith(("launch__", "sm__maximum_", "smsp__maximum_"))
     return _listed(parts) if ": " in parts or (per_launch and "occupancy_per_" not in cell.metric) else {}

@@ -7,7 +7,7 @@ to tell which: "SM Busy" and "Issue Slots Busy" went from active to elapsed cycl
 import re
 from functools import cache
 
-from gpuwhy.formats.ncu.ncu_names import is_metric
+from gpuwhy.formats.ncu.metric_names import is_metric
 
 _ACTIVE = ".avg.pct_of_peak_sustained_active"
 _ELAPSED = ".avg.pct_of_peak_sustained_elapsed"

@@ -12,7 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from gpuwhy.formats.ncu.ncu_names import is_private, is_time_series
+from gpuwhy.formats.ncu.metric_names import is_private, is_time_series
 
 _KINDS = {0: "kernel", 3: "graph"}  # by workload type; the others are ranges and command lists
 _LOWEST_ADDRESS = 1 << 20  # launch numbers, block sizes and shared-memory sizes are smaller

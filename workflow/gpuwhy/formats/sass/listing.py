@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from gpuwhy.formats.ncu.profile import Executed
-from gpuwhy.formats.sass.sass_instruction import Instruction, Place, instruction
+from gpuwhy.formats.sass.instructions import Instruction, Place, instruction
 
 INSTRUCTION_BYTES = 16
 _FUNCTION_ALIGNMENT = 128

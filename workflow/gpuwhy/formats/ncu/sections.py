@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from gpuwhy.formats.ncu.ncu_labels import BODIES, HEADERS
+from gpuwhy.formats.ncu.labels import BODIES, HEADERS
 from gpuwhy.formats.ncu.profile import Form
 
 _MOST_SECTIONS = 3  # past this, the full set is shorter to type
