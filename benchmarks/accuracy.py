@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwhy import bundled
-from gpuwhy.analysis.timeline.diagnosis import Diagnosis, examine
+from gpuwhy.analysis.timeline.diagnosis import examine
+from gpuwhy.analysis.timeline.result import Diagnosis
 from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.audit import tarball
 from gpuwhy.formats.traces import nsys_sqlite

@@ -1,5 +1,5 @@
 import pytest
-from gpuwhy.analysis.timeline.of_file import examine_file
+from gpuwhy.analysis.timeline.trace_file import examine_file
 from support.synthetic import write
 
 

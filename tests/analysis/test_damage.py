@@ -49,7 +49,7 @@ def test_lost_kernels_are_counted_first_and_give_no_saving(as_a_user, lost, wait
     diagnosis = as_a_user(p, window="step")
     assert max(saved(diagnosis).values(), default=0) < 0.07
     assert "missing the GPU's work for" in diagnosis.limits[0]
-    assert diagnosis_text.terminal("t", diagnosis.to_json()).splitlines()[1].startswith("Damaged trace")
+    assert diagnosis_text.terminal("t", diagnosis).splitlines()[1].startswith("Damaged trace")
 
 
 def test_records_that_stop_half_way_are_told_of_though_the_window_ends_there(as_a_user):

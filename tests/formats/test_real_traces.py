@@ -3,7 +3,7 @@
 import pytest
 from gpuwhy.analysis.reports import REPORTS
 from gpuwhy.analysis.timeline.diagnosis import examine
-from gpuwhy.analysis.timeline.of_file import examine_file
+from gpuwhy.analysis.timeline.trace_file import examine_file
 from gpuwhy.formats.traces import any_trace, sqlite
 from gpuwhy.formats.traces.sqlite_scan import scan
 from gpuwhy.report.render.tables import to_csv
@@ -30,7 +30,7 @@ def test_every_trace_gives_a_diagnosis_on_one_screen_or_a_stated_limit(real_trac
     examined = examine(any_trace.read(real_trace(name)))
     diagnosis = examined.diagnosis
     assert sum(diagnosis.critical_path.values()) == diagnosis.window_ns
-    assert len(diagnosis_text.terminal(name, diagnosis.to_json()).splitlines()) <= 36
+    assert len(diagnosis_text.terminal(name, diagnosis).splitlines()) <= 36
     if examined.graph:
         assert examined.graph.replay(examined.graph.model.costs).saved_ns == 0
     else:

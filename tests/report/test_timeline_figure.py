@@ -1,6 +1,7 @@
 """The timeline's labels, as a real browser sets them. The view is synthetic."""
 
 import pytest
+from gpuwhy.analysis.timeline.result import Bar, Lane, View
 from gpuwhy.report.timeline.timeline_figure import timeline
 from support import pages
 
@@ -12,13 +13,10 @@ BOXES = """([selector, pattern]) => [...document.querySelectorAll(selector)]
 @pytest.mark.parametrize("lane", ["a", "a thread with a name that is very long"])
 def test_a_label_stays_inside_its_bar_however_wide_its_letters(lane):
     names = ["MEMORY_WARMUP_WMMA_GEMM" * 3, "launch_overhead" * 5, "MM" * 30, "fill_list_" * 9]
-    bars = [
-        {"start_ns": 1000 * n, "end_ns": 1000 * (n + 1), "part": "kernel", "label": name, "critical": False}
-        for n, name in enumerate(names)
-    ]
+    bars = [Bar(1000 * n, 1000 * (n + 1), "kernel", name) for n, name in enumerate(names)]
     with pages.chromium() as browser:
         tab = browser.new_page(offline=True)
-        tab.set_content(timeline({"duration_ns": 4000, "lanes": [{"name": lane, "bars": bars}]}))
+        tab.set_content(timeline(View("all", 4000, [Lane(lane, bars)])))
         labels = tab.evaluate(BOXES, ["text", "^(MEM|MM|launch|fill)"])
         drawn = tab.evaluate(BOXES, ["[id*=Collection] > path", ""])
     assert len(labels) == len(drawn) == len(names)

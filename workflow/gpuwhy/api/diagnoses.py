@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -10,8 +10,8 @@ import pandas as pd
 
 from gpuwhy.analysis.kernel import diagnosis, own_rules
 from gpuwhy.analysis.kernel.of_file import launches_of
-from gpuwhy.analysis.timeline import against as splitting
-from gpuwhy.analysis.timeline.of_file import examine_file
+from gpuwhy.analysis.timeline.result import Diagnosis
+from gpuwhy.analysis.timeline.trace_file import examine_file
 from gpuwhy.api.arguments import PathLike, own_errors, path_of
 from gpuwhy.api.tables import page, table
 from gpuwhy.errors import GpuwhyError
@@ -26,51 +26,58 @@ from gpuwhy.report.timeline import diagnosis_text
 class TraceDiagnosis:
     kind: ClassVar[Literal["timeline"]] = "timeline"
     path: Path
-    data: Json  # as `gpuwhy diagnose --json` prints it
+    _found: Diagnosis
+
+    @property
+    def data(self) -> Json:
+        """As `gpuwhy diagnose --json` prints it."""
+        return self._found.to_json()
 
     @property
     def next_scope(self) -> str:
         """Where to look next: host, kernel, transfer or none."""
-        return str(self.data["next_scope"])
+        return self._found.next_scope
 
     @property
     def findings(self) -> pd.DataFrame:
         """The largest predicted saving first."""
-        return table(self.data["findings"], "cause saving saved_ns summary fix")
+        return table(map(vars, self._found.findings), "cause saving saved_ns summary fix")
 
     @property
     def critical_path(self) -> pd.DataFrame:
         """What the window's time went on. The parts add up to it."""
-        parts, window_ns = self.data["critical_path"].items(), self.data["window_ns"]
-        rows = ({"part": part, "duration_ns": ns, "share": ns / window_ns} for part, ns in parts if ns)
-        return table(sorted(rows, key=lambda row: -row["duration_ns"]), "part duration_ns share")
+        parts = sorted(self._found.critical_path.items(), key=lambda part: -part[1])
+        rows = ({"part": part, "duration_ns": ns, "share": ns / self._found.window_ns} for part, ns in parts if ns)
+        return table(rows, "part duration_ns share")
 
     @property
     def groups(self) -> pd.DataFrame:
         """The gaps that add most to the critical path."""
-        return table(self.data["groups"], "cause producer consumer dependency range operator count added_ns")
+        return table(map(vars, self._found.groups), "cause producer consumer dependency range operator count added_ns")
 
     @property
     def one_offs(self) -> pd.DataFrame:
-        return table(self.data["one_offs"], "name count duration_ns")
+        return table(map(vars, self._found.one_offs), "name count duration_ns")
 
     @property
     def changes(self) -> pd.DataFrame:
         """With `against`: the change in time, split three ways, by cause, by range and by kernel."""
-        split = splitting.ranked(self.data["against"]) if "against" in self.data else {}
-        rows = ({"by": name.removeprefix("by_"), **change} for name, changes in split.items() for change in changes)
+        split = self._found.against.ranked() if self._found.against else {}
+        rows = (
+            {"by": name.removeprefix("by_"), **vars(change)} for name, changes in split.items() for change in changes
+        )
         return table(rows, "by name old_ns new_ns change_ns")
 
     @property
     def limits(self) -> list[str]:
-        return [*self.data["limits"], *self.data.get("against", {}).get("limits", ())]
+        return self._found.limits + (self._found.against.limits if self._found.against else [])
 
     def __repr__(self) -> str:
-        return diagnosis_text.terminal(self.path.name, self.data)
+        return diagnosis_text.terminal(self.path.name, self._found)
 
     def _repr_html_(self) -> str:
-        window = [diagnosis_text.window(self.data)] if self.data["window_ns"] else []
-        sentences = [*window, f"Next: {self.next_scope}. {self.data['next_scope_reason']}"]
+        window = [diagnosis_text.window(self._found)] if self._found.window_ns else []
+        sentences = [*window, f"Next: {self.next_scope}. {self._found.next_scope_reason}"]
         tables = {name: getattr(self, name) for name in ("changes", "findings", "critical_path", "one_offs")}
         return page(self.path.name, sentences, tables, self.limits)
 
@@ -129,10 +136,8 @@ def diagnose(
                 raise GpuwhyError(f"{file}: `range` and `against` are for a trace, and this is a kernel profile")
             own, launches = own_rules.load(rule_files), launches_of(file, kernel).values()
             return ProfileDiagnosis(file, diagnosis.to_json([diagnosis.diagnose(each, own) for each in launches]))
-        examined = examine_file(file, range, f"{any_trace.KINDS}; or {any_profile.KINDS}")
+        older = None if against is None else path_of(against, "against")
+        examined = examine_file(file, range, f"{any_trace.KINDS}; or {any_profile.KINDS}", older)
         if kernel is not None or rule_files:
             raise GpuwhyError(f"{file}: `kernel` and `rules` are for a kernel profile, and this is a trace")
-        content = examined.diagnosis.to_json()
-        if against is not None:
-            content["against"] = asdict(splitting.against(examined, examine_file(path_of(against, "against"), range)))
-        return TraceDiagnosis(file, content)
+        return TraceDiagnosis(file, examined.diagnosis)

@@ -4,14 +4,11 @@ import argparse
 import ctypes
 import sys
 from contextlib import suppress
-from dataclasses import asdict
-from pathlib import Path
 
 import numpy as np
 
 from gpuwhy import files
-from gpuwhy.analysis.timeline.diagnosis import Examined
-from gpuwhy.analysis.timeline.of_file import examine_file
+from gpuwhy.analysis.timeline.trace_file import examine_file
 from gpuwhy.cli.arguments import refuse_overwriting
 from gpuwhy.errors import DONE, GpuwhyError, suggest
 from gpuwhy.evidence import user_files
@@ -34,42 +31,36 @@ def _reuse_freed_memory() -> None:
             np.empty(2**31 - 2**26, np.uint8)
 
 
-def _examine(path: Path, range_name: str | None, accepted: str = any_trace.KINDS) -> Examined:
-    if path.is_file() and path.stat().st_size > LARGE_BYTES:
-        _reuse_freed_memory()
-    return examine_file(path, range_name, accepted)
-
-
 def diagnose(arguments: argparse.Namespace) -> int:
     refuse_overwriting([arguments.file, arguments.against, *arguments.rule], [arguments.html, arguments.perfetto])
     if any_profile.is_profile(arguments.file):
         from gpuwhy.cli import profiles
 
         return profiles.diagnose(arguments)
-    examined = _examine(arguments.file, arguments.range, f"{any_trace.KINDS}; or {any_profile.KINDS}")
+    if any(
+        path and path.is_file() and path.stat().st_size > LARGE_BYTES for path in (arguments.file, arguments.against)
+    ):
+        _reuse_freed_memory()
+    accepted = f"{any_trace.KINDS}; or {any_profile.KINDS}"
+    examined = examine_file(arguments.file, arguments.range, accepted, arguments.against)
     if arguments.kernel is not None or arguments.rule:
         raise GpuwhyError(f"{arguments.file}: --kernel and --rule are for a kernel profile, and this is a trace")
-    content = examined.diagnosis.to_json()
-    if arguments.against:
-        from gpuwhy.analysis.timeline.against import against
-
-        content["against"] = asdict(against(examined, _examine(arguments.against, arguments.range)))
+    name, diagnosis = arguments.file.name, examined.diagnosis
     if arguments.html:
         from gpuwhy.analysis.summaries import cuda_gpu_kern_sum
         from gpuwhy.analysis.timeline import view
         from gpuwhy.report.render import html
         from gpuwhy.report.timeline import diagnosis_section
 
-        drawn = view.of(examined)
         kernels = cuda_gpu_kern_sum(examined.graph.model.trace)["Name"].to_pylist() if examined.graph else []
-        blocks = list(diagnosis_section.page(arguments.file.name, content, asdict(drawn) if drawn else None, kernels))
-        user_files.write_output(arguments.html, html.render(f"{arguments.file.name}: gpuwhy diagnosis", blocks))
+        blocks = list(diagnosis_section.page(name, diagnosis, view.of(examined), kernels))
+        user_files.write_output(arguments.html, html.render(f"{name}: gpuwhy diagnosis", blocks))
     if arguments.perfetto:
         from gpuwhy.report.timeline import perfetto
 
         with user_files.output(arguments.perfetto) as partial:
             perfetto.write(examined, partial)
-    print(files.to_json(content).rstrip() if arguments.json else diagnosis_text.terminal(arguments.file.name, content))
+    print(files.to_json(diagnosis.to_json()).rstrip() if arguments.json else diagnosis_text.terminal(name, diagnosis))
     return DONE
 
 

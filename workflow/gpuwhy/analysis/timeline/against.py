@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from difflib import SequenceMatcher
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuwhy.analysis.enclosing import NVTX, Enclosing, places, range_name, unnumbered
 from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.timeline.diagnosis import Examined
+from gpuwhy.analysis.timeline.result import Against, Change, KernelChange
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.names import kernel_name
 from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Style, Work, column
@@ -19,53 +19,10 @@ OUTSIDE = "(in no range)"
 CONTEXT = 3  # launches on each side of a kernel's first use that are aligned with the other trace's
 
 
-@dataclass(frozen=True)
-class Change:
-    name: str
-    old_ns: float
-    new_ns: float
-    change_ns: float
-
-
-@dataclass(frozen=True)
-class KernelChange:
-    old: list[str]
-    new: list[str]
-    matched_by: str | None  # name, operator, range or order; None where the other trace has no counterpart
-    old_count: float
-    new_count: float
-    old_ns: float
-    new_ns: float
-    change_ns: float
-
-
-@dataclass(frozen=True)
-class Against:
-    per: str  # what each figure is for: "instance" of the range, or "window"
-    old_ns: float
-    new_ns: float
-    change_ns: float
-    by_cause: list[Change]  # of the critical path: these add up to the change
-    by_range: list[Change]  # likewise, by the innermost NVTX range
-    by_kernel: list[KernelChange]  # of GPU time, which may overlap or be hidden, so these need not add up
-    unmatched: list[KernelChange]
-    limits: list[str]
-
-
 class _Launch(NamedTuple):
     name: str
     range: str
     operator: str
-
-
-def ranked(split: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
-    """From an `Against` as JSON: its three splits in one shape, each with its largest change first."""
-    kernels = [row | {"name": ", ".join(row["new"] or row["old"])} for row in split["by_kernel"] + split["unmatched"]]
-    parts = {"by_cause": split["by_cause"], "by_range": split["by_range"], "by_kernel": kernels}
-    return {
-        name: sorted((row for row in rows if row["change_ns"]), key=lambda row: -abs(row["change_ns"]))
-        for name, rows in parts.items()
-    }
 
 
 def against(new: Examined, old: Examined) -> Against:

@@ -2,26 +2,22 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline import groups, limits, model, stalls, steady, window
 from gpuwhy.analysis.timeline.events import Events, gather
-from gpuwhy.analysis.timeline.findings import Correction, Finding, replay_all
+from gpuwhy.analysis.timeline.findings import replay_all
 from gpuwhy.analysis.timeline.graph import Graph
-from gpuwhy.analysis.timeline.groups import Group
 from gpuwhy.analysis.timeline.one_offs import PROFILER, RARE_STALL
 from gpuwhy.analysis.timeline.path import CriticalPath, Part, critical_path
 from gpuwhy.analysis.timeline.repair.mending import Mended, mend
-from gpuwhy.analysis.timeline.stalls import Stall
-from gpuwhy.analysis.timeline.steady import Steady
+from gpuwhy.analysis.timeline.result import Diagnosis, Finding, OneOff
 from gpuwhy.formats.traces.trace import Trace, Work, column
 from gpuwhy.units import duration, percent
 
-SCHEMA_VERSION = 1
 LEAST_SAVING = 0.02  # of the window without its one-off costs: below this, a prediction is within its own error
 WORTH_FIXING = 0.15  # a finding this large decides where to look next
 MOST_ONE_OFFS = 20
@@ -29,52 +25,6 @@ _SCOPES = {
     "kernel": (Part.kernel,),
     "transfer": (Part.transfer, Part.pageable_copy, Part.page_faults, Part.collective_wait),
 }
-
-
-@dataclass(frozen=True)
-class OneOff:
-    name: str
-    count: int
-    duration_ns: int  # on the critical path
-
-
-@dataclass(frozen=True)
-class StartUp:
-    """What came before the steps, where they are diagnosed alone."""
-
-    duration_ns: int
-    critical_path: dict[str, int]
-    stalls: list[Stall]
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    source: str
-    gpus: tuple[str, ...]
-    range: str | None = None
-    instances: int = 0
-    window_start_ns: int = 0  # in the trace's own clock; every other time counts from here
-    window_ns: int = 0
-    saving_base_ns: int = 0  # each saving's denominator: the window, less what the profiler added to it
-    gpu_busy_ns: int = 0
-    kernel_count: int = 0
-    next_scope: str = "none"
-    next_scope_reason: str = "There is no GPU work in the window."
-    findings: list[Finding] = field(default_factory=list)
-    negligible: list[Finding] = field(default_factory=list)  # causes that are there, and cost next to nothing
-    critical_path: dict[str, int] = field(default_factory=lambda: dict.fromkeys(Part.__members__, 0))
-    groups: list[Group] = field(default_factory=list)
-    group_count: int = 0
-    one_offs: list[OneOff] = field(default_factory=list)
-    stalls: list[Stall] = field(default_factory=list)
-    start_up: StartUp | None = None
-    steady: Steady | None = None
-    tracing_correction: Correction | None = None
-    damage: list[str] = field(default_factory=list)  # the first of the limits: what the trace lacks, or had wrong
-    limits: list[str] = field(default_factory=list)
-
-    def to_json(self) -> dict[str, Any]:
-        return {"schema_version": SCHEMA_VERSION, "kind": "timeline", **asdict(self)}
 
 
 @dataclass(frozen=True)
@@ -105,10 +55,9 @@ def examine_mended(
     chosen = window.choose(trace, range_name)
     if chosen is None or chosen.spans.total == 0:
         limit = "The trace has no kernels, copies or graphs. Either the program ran none, or they were not traced."
+        why, path_ns = [limit if chosen is None else "The window is empty."], dict.fromkeys(Part.__members__, 0)
         return Examined(
-            Diagnosis(
-                trace.source, trace.gpus, range_name, limits=[limit if chosen is None else "The window is empty."]
-            )
+            Diagnosis(source=trace.source, gpus=trace.gpus, range=range_name, critical_path=path_ns, limits=why)
         )
 
     events, repeating = gathered or (gather(trace, chosen), None)

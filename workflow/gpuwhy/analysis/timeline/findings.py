@@ -11,6 +11,7 @@ from gpuwhy.analysis.timeline import causes
 from gpuwhy.analysis.timeline.causes.cause import Predicted
 from gpuwhy.analysis.timeline.graph import Graph
 from gpuwhy.analysis.timeline.model import NEVER, USUAL_QUEUE_NS, Costs, Model
+from gpuwhy.analysis.timeline.result import Correction, Finding
 from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS
 from gpuwhy.formats.traces.trace import Flags, Ints
 
@@ -27,25 +28,6 @@ LEAST_COPY_SCALE = 0.25
 # Tracing records each move of pages, and has been seen to make faults take 1.8 times as long (H100).
 LEAST_FAULT_SCALE = 0.3
 SEARCH_STEPS = 7
-
-
-@dataclass(frozen=True)
-class Finding:
-    cause: str
-    saving: float
-    saved_ns: int  # the saving's numerator
-    scope: str
-    summary: str
-    fix: str
-
-
-@dataclass(frozen=True)
-class Correction:
-    untraced_ns: int  # what the window takes with no profiler
-    host_scale: float  # applied to the host's cost of each call, to match that
-    window_ns: int  # the replay's length with the scales
-    copy_scale: float = 1.0  # applied to large pageable copies, for what the host's costs don't explain
-    fault_scale: float = 1.0  # likewise, to the time in page faults
 
 
 @dataclass(frozen=True)

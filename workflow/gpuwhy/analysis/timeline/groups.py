@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +13,7 @@ from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.dependencies import Link
 from gpuwhy.analysis.timeline.graph import Graph
 from gpuwhy.analysis.timeline.path import CriticalPath, Part
+from gpuwhy.analysis.timeline.result import Group as Group
 from gpuwhy.formats.names import call_name, kernel_name
 from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Style, column
 
@@ -22,20 +22,6 @@ MOST_GROUPS = 100
 EXAMPLES = 16  # of a group, looked at to say what fills its gaps
 # From the positions of some of a group's members: its dependency in words, and what fills its gaps.
 _Explain = Callable[[Ints], tuple[str, str | None]]
-
-
-@dataclass(frozen=True)
-class Group:
-    kind: str  # gap or serialisation
-    cause: str
-    producer: str
-    consumer: str
-    dependency: str
-    range: str | None  # the innermost NVTX range around the consumer's launch
-    operator: str | None
-    filled_by: str | None
-    count: int
-    added_ns: int  # to the critical path
 
 
 def find(graph: Graph, path: CriticalPath, serialised_ns: Callable[[], int]) -> tuple[list[Group], int]:

@@ -7,11 +7,10 @@ import numpy as np
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.causes import blocking_sync
-from gpuwhy.analysis.timeline.findings import Correction
 from gpuwhy.analysis.timeline.model import Model
 from gpuwhy.analysis.timeline.path import Part
 from gpuwhy.analysis.timeline.repair.mending import NO_END, NO_RECORD
-from gpuwhy.analysis.timeline.stalls import Stall
+from gpuwhy.analysis.timeline.result import Correction, Stall
 from gpuwhy.formats.traces.trace import Flags, Work, column
 from gpuwhy.units import counted, duration, percent
 

@@ -1,7 +1,6 @@
 """Single long stops on the critical path, each with what the host was in at the time."""
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,31 +8,14 @@ from gpuwhy.analysis.enclosing import NVTX, Enclosing, range_name
 from gpuwhy.analysis.timeline.graph import Graph
 from gpuwhy.analysis.timeline.groups import LEAST_COUNT
 from gpuwhy.analysis.timeline.path import CriticalPath, Part
+from gpuwhy.analysis.timeline.result import Stall
 from gpuwhy.formats.names import call_name
 from gpuwhy.formats.traces.trace import Style, Trace, column
-from gpuwhy.units import duration, shortened
 
 LEAST_NS = 1_000_000
 LEAST_SHARE = 0.05  # of the window
 MOST_STALLS = 3
 _SOURCE_FRAME = re.compile(r"(?!(.*/)?torch/|<frozen|contextlib\.py).+\(\d+\): ")  # neither a built-in nor PyTorch's
-
-
-@dataclass(frozen=True)
-class Stall:
-    cause: str
-    start_ns: int
-    duration_ns: int
-    call: str | None  # the CUDA call that the host was in
-    next_call: str | None  # or, where it was in none, its next one
-    operator: str | None  # or the call of the operating system
-    frame: str | None  # the innermost Python function outside PyTorch
-    range: str | None
-
-    def in_words(self) -> str:
-        places = [f"in {shortened(name, 160)}" for name in (self.call, self.operator, self.frame or self.range) if name]
-        where = ", ".join([*places, *([f"before {self.next_call}"] if self.next_call else [])])
-        return f"{duration(self.duration_ns)} with the host {where or 'in no CUDA call'}"
 
 
 def find(graph: Graph, path: CriticalPath) -> list[Stall]:
@@ -58,7 +40,7 @@ def _stall(graph: Graph, path: CriticalPath, piece: int) -> Stall:
     start, end = (int(edge[piece]) + model.window.origin for edge in (path.start, path.end))
     if not 0 <= node < graph.first_work:  # work with no launch: the thread that last made a call stands in
         if not len(calls):
-            return Stall(*about, None, None, None, None, None)
+            return Stall(*about)
         node = int(np.abs(calls.start - path.start[piece]).argmin())
     place = int(calls.process[node]), int(calls.thread[node]), start + (end - start) // 4, end - (end - start) // 4
     frames = _around(trace, [Style.PYTHON], *place)

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from gpuwhy.analysis.timeline import steady, steps, window
-from gpuwhy.analysis.timeline.diagnosis import Examined, StartUp, examine_mended
+from gpuwhy.analysis.timeline.diagnosis import Examined, examine_mended
 from gpuwhy.analysis.timeline.events import gather
 from gpuwhy.analysis.timeline.repair.mending import mend
+from gpuwhy.analysis.timeline.result import StartUp
 from gpuwhy.formats.traces.trace import Trace
 from gpuwhy.units import counted, duration
 

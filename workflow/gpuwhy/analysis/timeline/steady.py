@@ -1,26 +1,16 @@
 """Find the part of a trace that repeats."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.timeline.events import Events
+from gpuwhy.analysis.timeline.result import Steady
 from gpuwhy.formats.traces.trace import Flags, Ints, Work
 
 LEAST_PERIODS = 3
 MOST_CANDIDATES = 12
 COPY_WEIGHT = 0.01
 NEARLY_AS_LONG = 0.9  # a shorter period is preferred unless a longer one covers clearly more
-
-
-@dataclass(frozen=True)
-class Steady:
-    start_ns: int
-    end_ns: int
-    repeats: int
-    period_ns: int  # the median
-    operations: int  # kernels and copies in one period
 
 
 Found = tuple[Steady, Ints]  # with the start of each period

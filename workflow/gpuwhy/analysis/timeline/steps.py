@@ -7,6 +7,7 @@ import numpy as np
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline import steady, window
 from gpuwhy.analysis.timeline.events import Events, Works
+from gpuwhy.analysis.timeline.result import Steady
 from gpuwhy.analysis.timeline.roles import SYNCS, Role
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.traces.trace import WORK, Direction, Flags, Ints, Trace, Work, column, rows, table
@@ -100,7 +101,7 @@ def _marks(works: Works, in_period: Flags, starts: Ints) -> Ints:
     return marks[:: max(int(np.count_nonzero((marks >= starts[0]) & (marks < starts[1]))), 1)]
 
 
-def _is_a_step(events: Events, starts: Ints, part: steady.Steady) -> bool:
+def _is_a_step(events: Events, starts: Ints, part: Steady) -> bool:
     """A model's layers repeat too, within one step. They are short, and neither wait nor copy to or from the host."""
     calls, works = events.calls, events.works
     crosses = np.isin(works.direction, (Direction.TO_DEVICE, Direction.TO_HOST))

@@ -1,7 +1,6 @@
 """One repetition of a timeline, small enough to draw."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from gpuwhy.analysis.timeline import steady
 from gpuwhy.analysis.timeline.diagnosis import Examined
 from gpuwhy.analysis.timeline.graph import Graph
 from gpuwhy.analysis.timeline.path import CriticalPath, Part, call_parts, work_parts
+from gpuwhy.analysis.timeline.result import Bar, Lane, View
 from gpuwhy.analysis.timeline.roles import Role
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.names import call_name, kernel_name
@@ -22,28 +22,6 @@ MOST_PERIODS = 6
 MOST_LANES = 6  # of threads, and of streams
 PIXELS = 900  # neighbours closer than one of these are drawn as one
 RANGE_DEPTH = 2
-
-
-@dataclass(frozen=True)
-class Bar:
-    start_ns: int
-    end_ns: int
-    part: str  # one of Part, or "range"
-    label: str
-    critical: bool = False
-
-
-@dataclass(frozen=True)
-class Lane:
-    name: str
-    bars: list[Bar]
-
-
-@dataclass(frozen=True)
-class View:
-    what: str
-    duration_ns: int
-    lanes: list[Lane]
 
 
 def _repetition(window: Window) -> tuple[int, int, str]:

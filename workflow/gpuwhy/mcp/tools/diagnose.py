@@ -1,6 +1,6 @@
 """`gpuwhy diagnose`, of a trace, a kernel profile, or a subject's capture."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Literal
 
@@ -8,8 +8,10 @@ from pydantic import Field
 
 from gpuwhy.analysis.kernel import diagnosis
 from gpuwhy.analysis.kernel.of_file import launches_of
-from gpuwhy.analysis.timeline.against import against, ranked
-from gpuwhy.analysis.timeline.of_file import examine_file
+from gpuwhy.analysis.timeline import result
+from gpuwhy.analysis.timeline.against import against
+from gpuwhy.analysis.timeline.result import Change, Diagnosis
+from gpuwhy.analysis.timeline.trace_file import examine_file
 from gpuwhy.claims.facts import ATTRIBUTION, DIAGNOSIS
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.files import Json
@@ -62,13 +64,6 @@ class Launch(Shape):
     detail: Json | None = None
 
 
-class Change(Shape):
-    name: str
-    old_ns: float
-    new_ns: float
-    change_ns: float
-
-
 class Against(Shape):
     per: str
     old_ns: float
@@ -97,17 +92,6 @@ class Diagnosed(Reply):
     detail: Json | None = None
 
 
-_AS_THEY_ARE = (
-    "range",
-    "window_ns",
-    "saving_base_ns",
-    "gpu_busy_ns",
-    "kernel_count",
-    "next_scope",
-    "next_scope_reason",
-)
-
-
 def diagnose(root: Root, given: Given) -> Diagnosed:
     """Name the causes of slowness in a trace or a kernel profile, and predict what each fix saves, largest first.
     In a study's results it gives one variant's timeline. Where next_scope is kernel, go on to kernel_findings."""
@@ -117,48 +101,49 @@ def diagnose(root: Root, given: Given) -> Diagnosed:
         raise GpuwhyError(f"{path}: `kernel` is for a kernel profile; in results, give it to `kernel_findings`")
     pager, split = Pager(given), None
     with timelines.opened(root, given.path, given) as new:
-        content, artifacts = _diagnosis(new, given)
+        found, artifacts, attribution = _diagnosis(new, given)
         if given.against is not None:
             which = given if results.is_results(root.path(given.against)) else OfSubject.model_validate({})
             with timelines.opened(root, given.against, which) as old:
-                sides = [examine_file(side.file, content["range"]) for side in (new, old)]
-                split = _against(asdict(against(*sides)), pager, given.detail)
+                sides = [examine_file(side.file, found.range) for side in (new, old)]
+                split = _against(against(*sides), pager, given.detail)
                 artifacts.append(old.cite())
+    findings = [_finding(each, found.groups) for each in pager.cut("findings", found.findings)]
+    shown: Json = vars(found) | {"findings": findings, "against": split}
     return Diagnosed(
-        kind="timeline",
+        **shown,
         subject=new.subject,
-        **{name: content.get(name) for name in _AS_THEY_ARE},
-        findings=[_finding(each, content["groups"]) for each in pager.cut("findings", content["findings"])],
-        against=split,
-        limits=content["limits"],
-        detail=content if given.detail else None,
+        detail=found.to_json() | attribution if given.detail else None,
         artifacts=artifacts,
         page=pager.page(),
     )
 
 
-def _diagnosis(timeline: Timeline, given: Given) -> tuple[Json, list[Artifact]]:
-    """A study's own diagnosis knows the untraced time, so it is preferred."""
+def _diagnosis(timeline: Timeline, given: Given) -> tuple[Diagnosis, list[Artifact], Json]:
+    """A study's own diagnosis knows the untraced time, so it is preferred. Last comes what `detail` adds to it."""
     within, facts = timeline.within, timeline.facts
     if not (within and facts and facts.diagnosis and given.range in (None, facts.diagnosis["range"])):
-        return examine_file(timeline.file, given.range, _ACCEPTED).diagnosis.to_json(), [timeline.cite()]
-    content = facts.diagnosis
+        return examine_file(timeline.file, given.range, _ACCEPTED).diagnosis, [timeline.cite()], {}
     artifacts = [within.cite(facts.of_stage("diagnose")[0].relative(DIAGNOSIS)), timeline.cite()]
-    if given.detail and facts.attribution:
-        content = content | {"attribution": facts.attribution}
-        artifacts.append(within.cite(facts.of_stage("attribute")[0].relative(ATTRIBUTION)))
-    return content, artifacts
+    if not (given.detail and facts.attribution):
+        return Diagnosis.from_json(facts.diagnosis), artifacts, {}
+    artifacts.append(within.cite(facts.of_stage("attribute")[0].relative(ATTRIBUTION)))
+    return Diagnosis.from_json(facts.diagnosis), artifacts, {"attribution": facts.attribution}
 
 
-def _finding(finding: Json, groups: list[Json]) -> Finding:
-    own = [group for group in groups if group["cause"] == finding["cause"]][:GROUPS_A_FINDING]
-    return Finding(**finding, where=[Group(**{name: brief(value) for name, value in each.items()}) for each in own])
+def _finding(finding: result.Finding, groups: list[result.Group]) -> Finding:
+    own = [vars(group) for group in groups if group.cause == finding.cause][:GROUPS_A_FINDING]
+    return Finding(
+        **vars(finding), where=[Group(**{name: brief(value) for name, value in each.items()}) for each in own]
+    )
 
 
-def _against(split: Json, pager: Pager, detail: bool) -> Against:
-    for name, changes in ranked(split).items():
-        split[name] = [each | {"name": brief(each["name"], detail)} for each in pager.cut(f"against.{name}", changes)]
-    return Against(**split)
+def _against(split: result.Against, pager: Pager, detail: bool) -> Against:
+    paged = {
+        name: [replace(each, name=brief(each.name, detail)) for each in pager.cut(f"against.{name}", changes)]
+        for name, changes in split.ranked().items()
+    }
+    return Against(**dict(vars(split), **paged))
 
 
 def _of_profile(root: Root, path: Path, given: Given) -> Diagnosed:

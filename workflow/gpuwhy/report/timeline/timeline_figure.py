@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import findfont, get_font
 from matplotlib.patches import Patch
 
-from gpuwhy.files import Json
+from gpuwhy.analysis.timeline.result import View
 from gpuwhy.report.study import figures
 from gpuwhy.units import shortened
 
@@ -32,37 +32,37 @@ ROUNDED_UP = 1.05  # a browser may give each letter whole pixels
 LEAST_CHARACTERS = 8
 
 
-def timeline(view: Json) -> str:
-    lanes, total = view["lanes"], view["duration_ns"]
+def timeline(view: View) -> str:
+    lanes, total = view.lanes, view.duration_ns
     with figures.canvas(1.2 + 0.34 * len(lanes)) as axes:
         for y, lane in enumerate(lanes):
-            bars = lane["bars"]
+            bars = lane.bars
             axes.broken_barh(
-                [(bar["start_ns"], max(bar["end_ns"] - bar["start_ns"], total / 1500)) for bar in bars],
+                [(bar.start_ns, max(bar.end_ns - bar.start_ns, total / 1500)) for bar in bars],
                 (y - 0.38, 0.76),
-                facecolors=[COLOURS[bar["part"]] for bar in bars],
-                edgecolors=[figures.INK if bar["critical"] else "white" for bar in bars],
-                linewidths=[0.9 if bar["critical"] else 0.3 if len(bars) < 150 else 0 for bar in bars],
+                facecolors=[COLOURS[bar.part] for bar in bars],
+                edgecolors=[figures.INK if bar.critical else "white" for bar in bars],
+                linewidths=[0.9 if bar.critical else 0.3 if len(bars) < 150 else 0 for bar in bars],
             )
-        used = {bar["part"] for lane in lanes for bar in lane["bars"]} - {"range"}
+        used = {bar.part for lane in lanes for bar in lane.bars} - {"range"}
         keys = [Patch(facecolor=colour, label=part) for part, colour in COLOURS.items() if part in used]
-        if any(bar["critical"] for lane in lanes for bar in lane["bars"]):
+        if any(bar.critical for lane in lanes for bar in lane.bars):
             keys.append(Patch(facecolor="white", edgecolor=figures.INK, label="on the critical path"))
         axes.legend(handles=keys, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=6, frameon=False, fontsize=8.5)
-        figures.label_rows(axes, [lane["name"] for lane in lanes])
+        figures.label_rows(axes, [lane.name for lane in lanes])
         axes.set_xlim(0, total)
         figures.time_axis(axes, "time under the profiler")
         _label_bars(axes, view)
         return figures.svg(axes)
 
 
-def _label_bars(axes: Axes, view: Json) -> None:
+def _label_bars(axes: Axes, view: View) -> None:
     """Last, since the rows' names decide how wide the bars are."""
-    points_per_ns = figures.settled_width_pt(axes) / max(view["duration_ns"], 1)
-    for y, lane in enumerate(view["lanes"]):
-        for bar in lane["bars"]:
-            if label := _fitted(bar["label"], (bar["end_ns"] - bar["start_ns"]) * points_per_ns - LABEL_GAP_PT):
-                middle = (bar["start_ns"] + bar["end_ns"]) / 2
+    points_per_ns = figures.settled_width_pt(axes) / max(view.duration_ns, 1)
+    for y, lane in enumerate(view.lanes):
+        for bar in lane.bars:
+            if label := _fitted(bar.label, (bar.end_ns - bar.start_ns) * points_per_ns - LABEL_GAP_PT):
+                middle = (bar.start_ns + bar.end_ns) / 2
                 axes.text(middle, y, label, ha="center", va="center", fontsize=LABEL_PT)
 
 

@@ -1,0 +1,194 @@
+"""What a trace's diagnosis holds. These are also the fields of its JSON, and loading them loads no analysis."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from gpuwhy.files import Json
+from gpuwhy.units import duration, shortened
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    saving: float
+    saved_ns: int  # the saving's numerator
+    scope: str
+    summary: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Group:
+    kind: str  # gap or serialisation
+    cause: str
+    producer: str
+    consumer: str
+    dependency: str
+    range: str | None  # the innermost NVTX range around the consumer's launch
+    operator: str | None
+    filled_by: str | None
+    count: int
+    added_ns: int  # to the critical path
+
+
+@dataclass(frozen=True)
+class OneOff:
+    name: str
+    count: int
+    duration_ns: int  # on the critical path
+
+
+@dataclass(frozen=True)
+class Stall:
+    cause: str
+    start_ns: int
+    duration_ns: int
+    call: str | None = None  # the CUDA call that the host was in
+    next_call: str | None = None  # or, where it was in none, its next one
+    operator: str | None = None  # or the call of the operating system
+    frame: str | None = None  # the innermost Python function outside PyTorch
+    range: str | None = None
+
+    def in_words(self) -> str:
+        places = [f"in {shortened(name, 160)}" for name in (self.call, self.operator, self.frame or self.range) if name]
+        where = ", ".join([*places, *([f"before {self.next_call}"] if self.next_call else [])])
+        return f"{duration(self.duration_ns)} with the host {where or 'in no CUDA call'}"
+
+
+@dataclass(frozen=True)
+class StartUp:
+    """What came before the steps, where they are diagnosed alone."""
+
+    duration_ns: int
+    critical_path: dict[str, int]
+    stalls: list[Stall]
+
+
+@dataclass(frozen=True)
+class Steady:
+    start_ns: int
+    end_ns: int
+    repeats: int
+    period_ns: int  # the median
+    operations: int  # kernels and copies in one period
+
+
+@dataclass(frozen=True)
+class Correction:
+    untraced_ns: int  # what the window takes with no profiler
+    host_scale: float  # applied to the host's cost of each call, to match that
+    window_ns: int  # the replay's length with the scales
+    copy_scale: float = 1.0  # applied to large pageable copies, for what the host's costs don't explain
+    fault_scale: float = 1.0  # likewise, to the time in page faults
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    old_ns: float
+    new_ns: float
+    change_ns: float
+
+
+@dataclass(frozen=True)
+class KernelChange:
+    old: list[str]
+    new: list[str]
+    matched_by: str | None  # name, operator, range or order; None where the other trace has no counterpart
+    old_count: float
+    new_count: float
+    old_ns: float
+    new_ns: float
+    change_ns: float
+
+
+@dataclass(frozen=True)
+class Against:
+    per: str  # what each figure is for: "instance" of the range, or "window"
+    old_ns: float
+    new_ns: float
+    change_ns: float
+    by_cause: list[Change]  # of the critical path: these add up to the change
+    by_range: list[Change]  # likewise, by the innermost NVTX range
+    by_kernel: list[KernelChange]  # of GPU time, which may overlap or be hidden, so these need not add up
+    unmatched: list[KernelChange]
+    limits: list[str]
+
+    def ranked(self) -> dict[str, list[Change]]:
+        """The three splits in one shape, each with its largest change first."""
+        kernels = [
+            Change(", ".join(row.new or row.old), row.old_ns, row.new_ns, row.change_ns)
+            for row in self.by_kernel + self.unmatched
+        ]
+        kernels.sort(key=lambda row: -abs(row.change_ns))
+        splits = {"by_cause": self.by_cause, "by_range": self.by_range, "by_kernel": kernels}
+        return {name: [row for row in rows if row.change_ns] for name, rows in splits.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis:
+    """A new field needs a default, so that stored diagnoses still load."""
+
+    schema_version: int = 1
+    kind: str = "timeline"
+    source: str
+    gpus: tuple[str, ...]
+    range: str | None = None
+    instances: int = 0
+    window_start_ns: int = 0  # in the trace's own clock; every other time counts from here
+    window_ns: int = 0
+    saving_base_ns: int = 0  # each saving's denominator: the window, less what the profiler added to it
+    gpu_busy_ns: int = 0
+    kernel_count: int = 0
+    next_scope: str = "none"
+    next_scope_reason: str = "There is no GPU work in the window."
+    findings: list[Finding] = field(default_factory=list)
+    negligible: list[Finding] = field(default_factory=list)  # causes that are there, and cost next to nothing
+    critical_path: dict[str, int]
+    groups: list[Group] = field(default_factory=list)
+    group_count: int = 0
+    one_offs: list[OneOff] = field(default_factory=list)
+    stalls: list[Stall] = field(default_factory=list)
+    start_up: StartUp | None = None
+    steady: Steady | None = None
+    tracing_correction: Correction | None = None
+    damage: list[str] = field(default_factory=list)  # the first of the limits: what the trace lacks, or had wrong
+    limits: list[str] = field(default_factory=list)
+    against: Against | UnsetType = UNSET  # in the JSON only where an older trace was given
+
+    def finding(self, cause: str) -> Finding | None:
+        """However little its fix saves."""
+        return next((each for each in self.findings + self.negligible if each.cause == cause), None)
+
+    def to_json(self) -> Json:
+        return dict(msgspec.to_builtins(self))
+
+    @staticmethod
+    def from_json(content: Json) -> "Diagnosis":
+        return msgspec.convert(content, Diagnosis)
+
+
+@dataclass(frozen=True)
+class Bar:
+    start_ns: int
+    end_ns: int
+    part: str  # a part of the critical path, or "range"
+    label: str
+    critical: bool = False
+
+
+@dataclass(frozen=True)
+class Lane:
+    name: str
+    bars: list[Bar]
+
+
+@dataclass(frozen=True)
+class View:
+    """One repetition, small enough to draw."""
+
+    what: str
+    duration_ns: int
+    lanes: list[Lane]
