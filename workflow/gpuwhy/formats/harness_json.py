@@ -6,15 +6,15 @@ from typing import Any
 
 from gpuwhy import files
 from gpuwhy.formats import request_events
-from gpuwhy.formats.request_events import Metric, Request
+from gpuwhy.formats.request_events import Metric, Number, Request
 from gpuwhy.harness import protocol
 
 
 @dataclass(frozen=True)
 class Repetition:
-    wall_ns: float
-    gpu_ns: float | None
-    counters: dict[str, float]
+    wall_ns: Number
+    gpu_ns: Number | None
+    counters: dict[str, Number]
     metrics: dict[str, Metric] = field(default_factory=dict)
     requests: list[Request] = field(default_factory=list)
     load: float | None = None  # in a sweep

@@ -7,24 +7,25 @@ from typing import Any, TypeGuard
 from gpuwhy.errors import suggest
 
 MOMENTS = ("arrival_ns", "start_ns", "first_token_ns", "end_ns")
+Number = int | float  # read from JSON as such, a whole number stays whole
 
 
 @dataclass(frozen=True)
 class Request:
     """Times count from the repetition's first arrival."""
 
-    arrival_ns: float  # as scheduled, however late it was sent or seen
-    end_ns: float
-    start_ns: float | None = None  # of its service; a client can't see this
-    first_token_ns: float | None = None
-    input_tokens: int | None = None
-    output_tokens: int | None = None
+    arrival_ns: Number  # as scheduled, however late it was sent or seen
+    end_ns: Number
+    start_ns: Number | None = None  # of its service; a client can't see this
+    first_token_ns: Number | None = None
+    input_tokens: Number | None = None
+    output_tokens: Number | None = None
     failed: bool = False
 
 
 @dataclass(frozen=True)
 class Metric:
-    value: float
+    value: Number
     unit: str
 
 
