@@ -7,16 +7,16 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from gpuwhy.toolchain import cupti
+from gpuwhy.toolchain import tools
 from support import compiled
 from support.sampling import FAKE
 
 
 @pytest.fixture(scope="session")
 def built(tmp_path_factory):
-    place, real = tmp_path_factory.mktemp("fake-cupti"), cupti.find()
+    place, real = tmp_path_factory.mktemp("fake-cupti"), tools.for_gpu("cupti")
     assert real, "run `gpuwhy tools install cupti`"
-    compiler, name = ["g++", "-std=c++17", "-pthread", *(f"-I{each}" for each in real.includes)], real.library.name
+    compiler, name = ["g++", "-std=c++17", "-pthread", *(f"-I{each}" for each in real.includes)], real.path.name
     library = ["-shared", "-fPIC", f"-Wl,-soname,{name},--default-symver", FAKE / "cupti.cpp", "-o", place / name]
     subprocess.run([*compiler, *library], check=True)
     empty = ["-shared", "-Wl,-soname,libnvperf_host.so", "-xc", os.devnull, "-o", place / "libnvperf_host.so"]

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pynvml
 import pytest
-from gpuwhy.toolchain import nvrtc, tools, visible
+from gpuwhy.toolchain import tools, visible
 
 CAPABILITIES = {"P100": (6, 0), "V100": (7, 0), "T4": (7, 5), "A100": (8, 0), "L4": (8, 9), "H100": (9, 0)}
 CAPABILITIES |= {"B200": (10, 0), "B300": (10, 3), "RTX 5090": (12, 0), "Future": (13, 0)}
@@ -66,7 +66,7 @@ def nvml(monkeypatch):
 def toolkits(monkeypatch, tmp_path):
     """Call it with pairs of a CUDA and an Nsight version. They are this machine's only tools, the first one first."""
     monkeypatch.setenv("GPUWHY_TOOLS", str(tmp_path / "tools"))
-    monkeypatch.setattr(nvrtc, "version", lambda: None)
+    monkeypatch.setattr(tools, "_nvrtcs", lambda: iter(()))
 
     def having(*versions):
         homes = [tmp_path / f"cuda-{cuda}-{nsight}" for cuda, nsight in versions]
@@ -83,6 +83,6 @@ def toolkits(monkeypatch, tmp_path):
                 (home / name).write_text(text)
                 (home / name).chmod(0o755)
         monkeypatch.setattr(tools, "_candidates", lambda name: [home / "bin" / name for home in homes])
-        monkeypatch.setattr("gpuwhy.toolchain.cupti._homes", lambda: homes)
+        monkeypatch.setattr(tools, "_cupti_homes", lambda: homes)
 
     return having

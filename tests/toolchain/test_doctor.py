@@ -7,7 +7,7 @@ import pytest
 from gpuwhy import bundled
 from gpuwhy.cli.main import main
 from gpuwhy.pipeline.recording import Recording
-from gpuwhy.toolchain import doctor, untested
+from gpuwhy.toolchain import doctor
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def checks(monkeypatch, nvml, toolkits):
         if visible is not None:
             monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
         system = SimpleNamespace(system=lambda: "Linux", machine=lambda: processor, release=lambda: kernel)
-        monkeypatch.setattr(untested, "platform", system)
+        monkeypatch.setattr(doctor, "platform", system)
         found = {check.name: check for check in doctor.checks()}
         assert all(check.works or check.remedy for check in found.values())
         return found

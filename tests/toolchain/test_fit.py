@@ -12,7 +12,7 @@ from gpuwhy.cli.main import main
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.traces import any_trace
 from gpuwhy.report.render.tables import to_csv
-from gpuwhy.toolchain import conda, cupti, doctor, fit, gpu, install, nsys, tools
+from gpuwhy.toolchain import conda, doctor, fit, gpu, install, nsys, tools
 
 EXPORTS = Path(__file__).with_name("exports")
 CUDA_13, CUDA_12_9, CUDA_12_4 = ("13.0", "2025.3"), ("12.9", "2025.2"), ("12.4", "2024.1")
@@ -74,7 +74,11 @@ def test_what_is_fetched_fits(nvml, toolkits, monkeypatch, card, driver, nsight,
 def test_of_several_copies_the_one_that_fits_is_used(nvml, toolkits):
     nvml("V100")
     toolkits(CUDA_13, CUDA_12_9)
-    assert (tools.versions()["ncu"], tools.versions()["nvcc"], cupti.find().version) == ("2025.2.1", "12.9.1", "12.9")
+    assert (tools.versions()["ncu"], tools.versions()["nvcc"], tools.for_gpu("cupti").version) == (
+        "2025.2.1",
+        "12.9.1",
+        "12.9",
+    )
     assert not install.missing(list(install.PACKAGES))
     assert tools.find("ncu").version == "2025.3.1"
 

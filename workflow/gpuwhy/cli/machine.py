@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from gpuwhy import files
 from gpuwhy.errors import DONE, GpuwhyError, suggest
-from gpuwhy.toolchain import cupti, fit, gpu, install, tools
+from gpuwhy.toolchain import fit, gpu, install, tools
 from gpuwhy.toolchain.doctor import checks
 
 SCHEMA_VERSION = 1
@@ -35,10 +35,8 @@ def tools_command(arguments: argparse.Namespace) -> int:
         install.install(cuda, missing)
     for name in names:
         if not (fault := install.why_not(name)):
-            if name == "cupti" and (found := cupti.find()):
-                print(f"{name}: {found.library}")
-            elif tool := tools.for_gpu(name):
-                print(f"{name} {tool.version}: {tool.path}")
+            tool = tools.require(name, "measure")
+            print(f"{name} {tool.version}: {tool.path}")
         elif fit.release(name, gpu.find()):
             raise GpuwhyError(f"{name} was installed into {tools.prefix()}, but does not run on this machine")
         elif arguments.names:

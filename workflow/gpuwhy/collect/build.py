@@ -37,7 +37,7 @@ def build(context: Context, subject: Subject) -> None:
 def _prefers_nvcc() -> bool:
     """One that doesn't fit gives way to an NVRTC that does. Where there is none, nvcc's fault is the one to tell."""
     found = tools.for_gpu("nvcc")
-    return found is not None and not (found.fault and nvrtc.version() and not nvrtc.fault())
+    return found is not None and not (found.fault and tools.why_not("nvrtc") is None)
 
 
 def _run(context: Context, subject: Subject, argv: list[str], env: dict[str, str]) -> None:
@@ -81,8 +81,8 @@ def _nvcc(context: Context, subject: Subject, settings: Build, arch: str) -> lis
 
 
 def _nvrtc(context: Context, subject: Subject, settings: Build, arch: str) -> list[str]:
-    if fault := nvrtc.fault():
-        raise GpuwhyError(f"{context.study.path}: this build needs a compiler: {fault}; {nvrtc.remedy()}")
+    if (found := tools.for_gpu("nvrtc")) and found.fault:
+        raise GpuwhyError(f"{context.study.path}: this build needs a compiler: {tools.why_not('nvrtc')}")
     flags = ["-lineinfo", f"-arch={arch}", *settings.flags]  # NVRTC optimises unless it is told not to
     # It has no working folder of its own, so a relative include folder is made absolute.
     options = [f"-I{context.folder(subject) / flag[2:]}" if flag.startswith("-I") else flag for flag in flags]
@@ -93,5 +93,5 @@ def _nvrtc(context: Context, subject: Subject, settings: Build, arch: str) -> li
             errors = [line for line in log.splitlines() if "error" in line][:3]
             raise GpuwhyError(f'{context.study.path}: the build of "{subject.variant}" failed: {" ".join(errors)}')
         context.attempt.private(f"bin/{Path(source).stem}.cubin").write_bytes(cubin)
-    context.attempt.tools["nvrtc"] = nvrtc.version() or "unknown"
+    context.attempt.tools["nvrtc"] = found.version if found else "unknown"
     return flags

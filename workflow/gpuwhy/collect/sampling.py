@@ -9,7 +9,7 @@ from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import samples
 from gpuwhy.formats.samples import Code, Function
 from gpuwhy.scratch import scratch_folder
-from gpuwhy.toolchain import binaries, cupti, locks
+from gpuwhy.toolchain import binaries, locks, native
 
 INJECTION = "CUDA_INJECTION64_PATH"
 SOURCE = Path(__file__).with_name("sampler") / "injection.cpp"
@@ -28,7 +28,7 @@ class Settings:
 
 def variables(folder: Path, settings: Settings) -> dict[str, str]:
     """What to add to a program's environment. It builds the sampler, and makes the folder."""
-    library = cupti.build(SOURCE)
+    library = native.build_sampler(SOURCE)
     for inner in (samples.SLICES, samples.CUBINS):
         (folder / inner).mkdir(parents=True, exist_ok=True)
     (folder / samples.WARNING).unlink(missing_ok=True)

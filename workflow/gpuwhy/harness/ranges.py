@@ -37,35 +37,21 @@ if "NVTX_INJECTION64_PATH" in os.environ:  # before the workload is imported, so
 
 
 @cache
-def _binding() -> tuple[Callable[[str], object], Callable[[], object]]:
-    for module_name, push_name, pop_name in _BINDINGS:
-        try:
-            module = importlib.import_module(module_name)
-            push, pop = getattr(module, push_name), getattr(module, pop_name)
-            push("gpuwhy-probe")  # a CPU build of PyTorch has the functions, and raises when they are called
-            pop()
-        except (ImportError, AttributeError, RuntimeError):
-            continue
-        return push, pop
-    return (lambda name: None), (lambda: None)
-
-
-@cache
-def _start_end_binding() -> tuple[Callable[[str], Any], Callable[[Any], object]]:
-    for module_name, start_name, end_name in _START_END_BINDINGS:
-        try:
+def _binding(overlapping: bool = False) -> tuple[Callable[[str], Any], Callable[..., object]]:
+    """The functions that start and end a range. To end one that may overlap others, give what its start returned."""
+    for module_name, start_name, end_name in _START_END_BINDINGS if overlapping else _BINDINGS:
+        with suppress(ImportError, AttributeError, RuntimeError):
             module = importlib.import_module(module_name)
             start, end = getattr(module, start_name), getattr(module, end_name)
-            end(start("gpuwhy-probe"))
-        except (ImportError, AttributeError, RuntimeError):
-            continue
-        return start, end
-    return (lambda name: None), (lambda handle: None)
+            handle = start("gpuwhy-probe")  # a CPU build of PyTorch has the functions, and raises when they are called
+            end(*[handle] if overlapping else [])
+            return start, end
+    return (lambda name: None), (lambda *handle: None)
 
 
 def begin(name: str) -> Callable[[], object]:
     """Start a range that may overlap others. Returns the function that ends it."""
-    start, end = _start_end_binding()
+    start, end = _binding(overlapping=True)
     return partial(end, start(name))
 
 

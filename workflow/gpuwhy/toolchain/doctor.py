@@ -3,20 +3,30 @@
 import importlib.metadata
 import importlib.util
 import os
+import platform
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwhy.scratch import scratch_folder
-from gpuwhy.toolchain import cupti, fit, gpu, nsys, nvrtc, process, tools, untested, visible
+from gpuwhy.toolchain import fit, gpu, native, nsys, process, tools, visible
 
 COUNTERS_REMEDY = (
     "run as root (in a container, with CAP_SYS_ADMIN), or load the nvidia module with "
     "NVreg_RestrictProfilingToAdminUsers=0"
 )
+_COMPILERS = ("nvcc", "nvrtc")
 _CAP_SYS_ADMIN, _CAP_PERFMON = 21, 38
-_NEEDED_FOR = {"nsys": "the capture stage", "ncu": "the profile stage", "cuobjdump": "SASS", "nvdisasm": "SASS"}
+_NEEDED_FOR = {
+    "nsys": "the capture stage",
+    "ncu": "the profile stage",
+    "cuobjdump": "SASS",
+    "nvdisasm": "SASS",
+    "cupti": "PC sampling",
+}
+# The one kind of machine that gpuwhy has measured on. docs/support.md says the same, for those who have none yet.
+TESTED_CUDA, TESTED_GPU, TESTED_PROCESSOR = 13, "H100", "x86_64"
 
 
 @dataclass(frozen=True)
@@ -44,58 +54,44 @@ def checks() -> Iterator[Check]:
         why = visible.why_none(os.environ) or "none found"
         remedy = "to measure, use a machine where `nvidia-smi` lists a GPU, and check CUDA_VISIBLE_DEVICES"
         yield Check("GPU", False, f"{why}; cpu studies, recordings and audits still work", remedy)
-    yield from _profilers()
-    yield _sampler()
+    yield from map(_tool, _NEEDED_FOR)
     yield from _compilers(found)
     yield _cupy(found)
-    for each in untested.of_machine(found):
-        yield Check(each.name, True, f"never tested: {each.unavailable}", each.remedy, tested=False)
+    yield from _untested_system()
+    if found:
+        yield from _untested_gpu(found)
 
 
-def _profilers() -> Iterator[Check]:
-    for name, purpose in _NEEDED_FOR.items():
-        if (tool := tools.for_gpu(name)) is None:
-            yield Check(name, False, f"not found; it is needed for {purpose}", tools.remedy(name))
-        elif tool.fault:
-            yield Check(name, False, f"{tool.fault.removeprefix(f'{name} ')}; at {tool.path}", tools.remedy(name))
-        elif name == "nsys" and nsys.lacks_libdw():
-            yield Check(name, False, f"{tool.version}, at {tool.path}", nsys.LIBDW_HINT)
-        else:
-            yield Check(name, True, f"{tool.version}, at {tool.path}")
-
-
-def _sampler() -> Check:
-    if (sampler := cupti.find()) is None:
-        return Check("CUPTI", False, "not found; it is needed for PC sampling", tools.remedy("cupti"))
-    if sampler.fault:
-        return Check(
-            "CUPTI", False, f"{sampler.fault.removeprefix('CUPTI ')}; at {sampler.library}", tools.remedy("cupti")
-        )
-    if cupti.compiler() is None:
-        return Check("CUPTI", False, "there is no C++ compiler to build the sampler with", "install g++")
-    return Check("CUPTI", True, f"at {sampler.library}")
+def _tool(name: str) -> Check:
+    title = tools.TITLES.get(name, name)
+    if (tool := tools.for_gpu(name)) is None:
+        return Check(title, False, f"not found; it is needed for {_NEEDED_FOR[name]}", tools.remedy(name))
+    if tool.fault:
+        return Check(title, False, f"{tool.fault.removeprefix(f'{title} ')}; at {tool.path}", tools.remedy(name))
+    if name == "nsys" and nsys.lacks_libdw():
+        return Check(title, False, f"{tool.version}, at {tool.path}", nsys.LIBDW_HINT)
+    if name == "cupti" and native.compiler("CXX") is None:
+        return Check(title, False, "there is no C++ compiler to build the sampler with", "install g++")
+    return Check(title, True, f"{tool.version}, at {tool.path}")
 
 
 def _compilers(found: gpu.Gpu | None) -> Iterator[Check]:
     """One line for those that work, and one for each that doesn't."""
     working, broken = [], []
-    if nvcc := tools.for_gpu("nvcc"):
-        if nvcc.fault:
-            broken.append(("nvcc", nvcc.fault, tools.remedy("nvcc")))
-        elif found and (fault := _fails_to_compile(nvcc, found)):
-            broken.append(("nvcc", fault, "put a g++ that this nvcc supports first on PATH, or a newer nvcc"))
+    for tool in filter(None, map(tools.for_gpu, _COMPILERS)):
+        title = tools.TITLES.get(tool.name, tool.name)
+        if tool.fault:
+            broken.append((title, tool.fault, tools.remedy(tool.name)))
+        elif tool.name == "nvcc" and found and (fault := _fails_to_compile(tool, found)):
+            broken.append((title, fault, "put a g++ that this nvcc supports first on PATH, or a newer nvcc"))
         else:
-            working.append(f"nvcc {nvcc.version}")
-    if fault := nvrtc.fault():
-        broken.append(("NVRTC", fault, nvrtc.remedy()))
-    elif version := nvrtc.version():
-        working.append(f"NVRTC {version}")
+            working.append(f"{title} {tool.version}")
     if working:
         yield Check("compiler", True, ", ".join(working))
         yield from (Check(name, False, fault.removeprefix(f"{name} "), remedy) for name, fault, remedy in broken)
     else:
         detail = "; ".join(fault for _, fault, _ in broken) or "neither nvcc nor NVRTC was found"
-        remedies = [remedy for *_, remedy in broken] or [tools.remedy("nvcc"), nvrtc.remedy()]
+        remedies = [remedy for *_, remedy in broken] or map(tools.remedy, _COMPILERS)
         yield Check("compiler", False, detail, "; or ".join(remedies))
 
 
@@ -110,11 +106,11 @@ def _fails_to_compile(nvcc: tools.Tool, found: gpu.Gpu) -> str | None:
 
 def _cupy(found: gpu.Gpu | None) -> Check:
     if not importlib.util.find_spec("cupy"):
-        return Check("CuPy", False, "not installed; the pagerank study needs it to run live", nvrtc.remedy())
+        return Check("CuPy", False, "not installed; the pagerank study needs it to run live", tools.remedy("nvrtc"))
     for major in (11, 12, 13):
         package = f"cupy-cuda{major}x"
         if any(importlib.metadata.distributions(name=package)) and (why := fit.fault("nvrtc", f"{major}.9", found)):
-            return Check("CuPy", False, f"{package} {why}", f"uninstall it, and {nvrtc.remedy()}")
+            return Check("CuPy", False, f"{package} {why}", f"uninstall it, and {tools.remedy('nvrtc')}")
     return Check("CuPy", True, "installed")
 
 
@@ -123,7 +119,7 @@ def _counters() -> Check:
         text = Path(file).read_text() if os.access(file, os.R_OK) else ""
         return found[1] if (found := re.search(rf"^{name}:\s*(\w+)", text, re.MULTILINE)) else None
 
-    if untested.is_wsl():  # being root says nothing there
+    if _is_wsl():  # being root says nothing there
         remedy = "allow them in Windows, in the NVIDIA Control Panel's developer settings"
         return Check("counters", False, "Windows decides whether they can be read; studies finish without", remedy)
     capabilities = int(setting("/proc/self/status", "CapEff") or "0", 16)
@@ -133,3 +129,53 @@ def _counters() -> Check:
     return Check(
         "counters", False, "this user is not known to be allowed them; studies finish without", COUNTERS_REMEDY
     )
+
+
+def _untested(name: str, unavailable: str, remedy: str) -> Check:
+    return Check(name, True, f"never tested: {unavailable}", remedy, tested=False)
+
+
+def _is_wsl() -> bool:
+    return "microsoft" in platform.release().lower()
+
+
+def _untested_system() -> Iterator[Check]:
+    if (system := platform.system()) != "Linux":
+        yield _untested(
+            system,
+            "the GPU stages, `gpuwhy sample`, pinning to CPUs, and stopping a program's daemons need Linux",
+            "measure on Linux; diagnose and verify need no GPU",
+        )
+    if (processor := platform.machine()) != TESTED_PROCESSOR:
+        yield _untested(
+            "Arm" if processor in ("aarch64", "arm64") else processor,
+            "no stage has run on this processor, nor has `gpuwhy tools install`; any tool marked NO is unavailable",
+            "where a tool can't be fetched, put NVIDIA's own build for this machine on PATH",
+        )
+    if _is_wsl():
+        yield _untested(
+            "WSL2",
+            "NVML there may list no processes, so another tenant, Windows included, goes unseen, even by --check",
+            "keep the GPU idle in Windows while you measure, and don't carry launch costs over to native Linux",
+        )
+
+
+def _untested_gpu(found: gpu.Gpu) -> Iterator[Check]:
+    if found.cuda_major != TESTED_CUDA:
+        yield _untested(
+            f"CUDA {found.cuda_major}",
+            "the tools for this driver are chosen by NVIDIA's release notes, and have not run on a GPU under gpuwhy",
+            "if one fails, put the toolkit that came with the driver first on PATH",
+        )
+    if (count := len(visible.cards(os.environ))) > 1:
+        yield _untested(
+            f"{count} GPUs",
+            "only the first is timed with events; a collective is never profiled",
+            "choose one by its UUID in CUDA_VISIBLE_DEVICES (`nvidia-smi -L` lists them)",
+        )
+    if TESTED_GPU not in found.name:
+        yield _untested(
+            "GPU model",
+            f"a kernel's predicted savings use latencies from an {TESTED_GPU}, and their error here is unmeasured",
+            "test a finding with a variant and a claim before you rely on its figure",
+        )

@@ -64,14 +64,17 @@ def _card() -> Card | None:
 def find() -> Gpu | None:
     if (card := _card()) is None:
         return None
-    cuda = pynvml.nvmlSystemGetCudaDriverVersion()
     major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(card.handle)
     return Gpu(
         name=visible.ask(pynvml.nvmlDeviceGetName, card.part) or pynvml.nvmlDeviceGetName(card.handle),
         driver=pynvml.nvmlSystemGetDriverVersion(),
-        cuda=f"{cuda // 1000}.{cuda % 1000 // 10}",
+        cuda=cuda_version(pynvml.nvmlSystemGetCudaDriverVersion()),
         arch=f"sm_{major}{minor}",
     )
+
+
+def cuda_version(number: int) -> str:
+    return f"{number // 1000}.{number % 1000 // 10}"
 
 
 def _ask(query: Callable[..., Any], *arguments: int) -> Any:

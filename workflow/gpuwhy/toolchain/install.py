@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.toolchain import conda, cupti, fit, gpu, nsys, tools, visible
+from gpuwhy.toolchain import conda, fit, gpu, nsys, tools, visible
 
 # Nsight Compute holds an nsys, which needs libdw from elfutils.
 _NSIGHT = ("nsight-compute {nsight}.*", "elfutils")
@@ -23,7 +23,7 @@ DEFAULT = ("nsys", "ncu", "cuobjdump", "nvdisasm")
 
 
 def why_not(name: str) -> str | None:
-    return cupti.why_not() if name == "cupti" else nsys.why_not() if name == "nsys" else tools.why_not(name)
+    return nsys.why_not() if name == "nsys" else tools.why_not(name)
 
 
 def missing(names: Sequence[str]) -> dict[str, list[str]]:

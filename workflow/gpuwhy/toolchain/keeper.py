@@ -14,15 +14,25 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
 _PR_SET_CHILD_SUBREAPER = 36
+_WAIT_FOR_THREADS = 0x40000000
 CANNOT_START = 127
 _LOG: ContextVar[str | None] = ContextVar("log", default=None)
+
+
+class Program(NamedTuple):
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    cpus: Sequence[int] | None
+    stdin: int  # a descriptor that the keeper is passed
+    stdout: int  # likewise
 
 
 class Process(NamedTuple):
@@ -60,18 +70,18 @@ def observing(log: Path) -> Iterator[None]:
         _LOG.reset(token)
 
 
-def start(program: dict[str, object], log: int, passed: tuple[int, ...] = ()) -> "subprocess.Popen[bytes]":
-    """For the keeper's parent. The program's output goes to `log`, unless it names `passed` descriptors."""
+def start(program: Program, stderr: int) -> "subprocess.Popen[bytes]":
+    """For the keeper's parent."""
     keeper = subprocess.Popen(
         [sys.executable, "-I", "-S", __file__],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        stderr=log,
-        pass_fds=passed,
+        stderr=stderr,
+        pass_fds=(program.stdin, program.stdout),
         start_new_session=True,
     )
     assert keeper.stdin
-    keeper.stdin.write(json.dumps(program | {"log": _LOG.get()}).encode() + b"\n")
+    keeper.stdin.write(json.dumps([program, _LOG.get()]).encode() + b"\n")
     keeper.stdin.flush()
     return keeper
 
@@ -91,58 +101,46 @@ def _say(status: int, wall_ns: int = 0, cpu_ns: int = 0) -> None:
         os.write(1, f"{status} {wall_ns} {cpu_ns}\n".encode())
 
 
-def _cannot_start(program: dict[str, Any], reason: str | None) -> None:
-    print(f"can't start {program['argv'][0]}: {reason}", file=sys.stderr)
-    _say(CANNOT_START)
-
-
-def _observe(program: dict[str, Any]) -> None:
-    sys.path.append(str(Path(__file__).parent))  # the package is not on this interpreter's path
-    module = importlib.import_module("observer")
-    observer, stdin = module.Observer(program["log"]), program.get("stdin") or os.open(os.devnull, os.O_RDONLY)
-    start_ns = time.perf_counter_ns()
-    child = observer.start(program, stdin, program.get("stdout", 2))
-    threading.Thread(target=_kill_all_at_end_of_input, daemon=True).start()
-    with suppress(ChildProcessError):
-        while True:
-            pid, status, usage = os.wait3(module.WAIT_FOR_THREADS)
-            if os.WIFSTOPPED(status):
-                observer.resume(pid, status)
-            elif pid == child and (reason := observer.failure()):
-                _cannot_start(program, reason)
-            elif pid == child:
-                _say(os.waitstatus_to_exitcode(status), time.perf_counter_ns() - start_ns, _cpu_ns(usage))
-
-
-def _cpu_ns(usage: Any) -> int:
+def cpu_ns(usage: Any) -> int:
     return round(float(usage.ru_utime + usage.ru_stime) * 1e9)
 
 
+def _cannot_start(name: str, reason: str | None) -> None:
+    print(f"can't start {name}: {reason}", file=sys.stderr)
+    _say(CANNOT_START)
+
+
 def main() -> None:
-    program = json.loads(sys.stdin.buffer.readline())
+    fields, log = json.loads(sys.stdin.buffer.readline())
+    argv, cwd, env, cpus, stdin, stdout = Program(*fields)
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     # A handler, unlike SIG_IGN, is not passed on; and it undoes a SIG_IGN that a shell's `&` passed to us.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
-    if program["cpus"]:
-        os.sched_setaffinity(0, program["cpus"])
-    if program["log"]:
-        _observe(program)
-        return
-    streams = {"stdin": program.get("stdin", subprocess.DEVNULL), "stdout": program.get("stdout", 2)}
-    try:
-        start_ns = time.perf_counter_ns()
-        child = subprocess.Popen(program["argv"], cwd=program["cwd"], env=program["env"], process_group=0, **streams)
-    except OSError as error:
-        _cannot_start(program, error.strerror)
-        return
+    if cpus:
+        os.sched_setaffinity(0, cpus)
+    sys.path.append(str(Path(__file__).parent))  # the package is not on this interpreter's path
+    observer = log and importlib.import_module("observer").Observer(log)
+    start_ns = time.perf_counter_ns()
+    if observer:
+        child = observer.start(argv, cwd, env, stdin, stdout)
+    else:
+        try:
+            started = subprocess.Popen(argv, cwd=cwd, env=env, stdin=stdin, stdout=stdout, process_group=0)
+        except OSError as error:
+            _cannot_start(argv[0], error.strerror)
+            return
+        child, started.returncode = started.pid, 0  # it is waited for below, and not by Popen
     threading.Thread(target=_kill_all_at_end_of_input, daemon=True).start()
     with suppress(ChildProcessError):
         while True:
-            pid, status, usage = os.wait3(0)
-            if pid == child.pid:
-                wall_ns, child.returncode = time.perf_counter_ns() - start_ns, os.waitstatus_to_exitcode(status)
-                _say(child.returncode, wall_ns, _cpu_ns(usage))
+            pid, status, usage = os.wait3(_WAIT_FOR_THREADS)
+            if observer and os.WIFSTOPPED(status):
+                observer.resume(pid, status)
+            elif pid == child and observer and (reason := observer.failure()):
+                _cannot_start(argv[0], reason)
+            elif pid == child:
+                _say(os.waitstatus_to_exitcode(status), time.perf_counter_ns() - start_ns, cpu_ns(usage))
 
 
 if __name__ == "__main__":

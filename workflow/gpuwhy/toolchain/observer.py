@@ -19,7 +19,6 @@ LOOK, READ, RUN, LIST, UPDATE, TOUCH, WRITE = "look", "read", "run", "list", "up
 STARTED, SEEN = "started", "seen"  # a program that was started and never seen could not be observed
 UNSEEN = "unseen"  # it may have used more than the log says
 HINDERED = "hindered"  # it did what an observed program can't: gain privileges, or debug itself
-WAIT_FOR_THREADS = 0x40000000
 
 _OPEN, _OPEN_HOW, _CLONE = "open", "open_how", "clone"
 # By use: the call's numbers on x86-64 and on ARM64, and for each path, the arguments that hold its folder and its name.
@@ -94,7 +93,7 @@ class Observer:
         column = self._machine[0] if self._machine else 0
         self._calls = {number: (use, paths) for use, *numbers, paths in _CALLS if (number := numbers[column])}
 
-    def start(self, program: dict[str, Any], stdin: int, stdout: int) -> int:
+    def start(self, argv: list[str], cwd: str, env: dict[str, str], stdin: int, stdout: int) -> int:
         """As Popen, which would wait for an exec that waits for us. The program runs even if it can't be observed."""
         (wait, go), (self._failure, failed) = os.pipe(), os.pipe()
         self._note(STARTED)
@@ -104,7 +103,7 @@ class Observer:
             return pid
         try:
             os.setpgid(0, 0)
-            os.chdir(program["cwd"])
+            os.chdir(cwd)
             os.dup2(stdin, 0)
             os.dup2(stdout, 1)
             for descriptor in {stdin, stdout} - {0, 1, 2}:
@@ -113,7 +112,7 @@ class Observer:
                 signal.signal(number, signal.SIG_DFL)
             if os.read(wait, 1) == b"y":
                 self._filter()
-            os.execvpe(program["argv"][0], program["argv"], program["env"])
+            os.execvpe(argv[0], argv, env)
         except OSError as error:
             os.write(failed, str(error.strerror).encode())
         finally:

@@ -5,13 +5,14 @@ import select
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
 
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.toolchain import keeper
@@ -20,6 +21,7 @@ from gpuwhy.toolchain import keeper
 # death would be recorded as its fault.
 _FROM_OUTSIDE = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL)
 _SIGNAL_SPREADS_S = 1.0
+_POLL_S = 0.02
 
 
 @dataclass(frozen=True)
@@ -60,27 +62,19 @@ def run(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
     timeout_s: float = 600,
-    cpus: Sequence[int] | None = None,
     stdin: Path = Path(os.devnull),
 ) -> Finished:
-    """Output goes to files, since a pipe's reader would compete with the process being timed."""
-    with stdin.open("rb") as source, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+    """For a tool. Its process group ends with it."""
+    with _streams(stdin) as (source, stdout, stderr):
+        start_ns = time.perf_counter_ns()
         try:
-            with _pinned(cpus):
-                start_ns = time.perf_counter_ns()
-                child = subprocess.Popen(
-                    argv, cwd=cwd, env=env, stdin=source, stdout=stdout, stderr=stderr, process_group=0
-                )
+            child = subprocess.Popen(
+                argv, cwd=cwd, env=env, stdin=source, stdout=stdout, stderr=stderr, process_group=0
+            )
         except OSError as error:
             raise GpuwhyError(f"can't start {argv[0]}: {error.strerror}") from None
-        expired = threading.Event()
-
-        def stop() -> None:
-            expired.set()
-            _kill_group(child.pid)
-
         # Popen.wait polls when it is given a time limit, which would round the wall time up.
-        timer = threading.Timer(timeout_s, stop)
+        timer = threading.Timer(timeout_s, _kill_group, [child.pid])
         timer.start()
         try:
             _, status, usage = os.wait4(child.pid, 0)
@@ -89,11 +83,8 @@ def run(
             timer.cancel()
             _kill_group(child.pid)
         child.returncode = os.waitstatus_to_exitcode(status)
-        stdout.seek(0)
-        stderr.seek(0)
-        cpu_ns = round((usage.ru_utime + usage.ru_stime) * 1e9)
-        limit = timeout_s if expired.is_set() else None
-        return Finished(child.returncode, stdout.read(), stderr.read(), wall_ns, cpu_ns, limit)
+        limit = timeout_s if wall_ns >= timeout_s * 1e9 else None
+        return Finished(child.returncode, _read(stdout), _read(stderr), wall_ns, keeper.cpu_ns(usage), limit)
 
 
 def run_kept(
@@ -107,28 +98,33 @@ def run_kept(
 ) -> Finished:
     """For a user's program. All that it started ends with it, daemons too, and even if this process is killed."""
     if sys.platform != "linux":
-        return run(argv, cwd=cwd, env=env, timeout_s=timeout_s, cpus=cpus, stdin=stdin)
-    with stdin.open("rb") as source, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-        streams = {"stdin": source.fileno(), "stdout": stdout.fileno()}
-        program = {"argv": list(argv), "cwd": str(cwd), "env": dict(env), "cpus": cpus, **streams}
-        with keeper.start(dict(program), stderr.fileno(), tuple(streams.values())) as kept:
+        return run(argv, cwd=cwd, env=env, timeout_s=timeout_s, stdin=stdin)
+    with _streams(stdin) as (source, stdout, stderr):
+        program = keeper.Program(list(argv), str(cwd), dict(env), cpus, source.fileno(), stdout.fileno())
+        with keeper.start(program, stderr.fileno()) as kept:
             assert kept.stdin and kept.stdout
             try:
                 in_time = select.select([kept.stdout], [], [], timeout_s)[0]
             finally:
                 kept.stdin.close()
             said = [int(word) for word in kept.stdout.readline().split()]
-        stdout.seek(0)
-        stderr.seek(0)
         if not said:
             raise GpuwhyError(f"{argv[0]} was killed from outside; run the study again")
         status, wall_ns, cpu_ns = said
         if not wall_ns:
-            raise GpuwhyError(stderr.read().decode(errors="replace").strip())
-        finished = Finished(status, stdout.read(), stderr.read(), wall_ns, cpu_ns, None if in_time else timeout_s)
-    if in_time and -status in _FROM_OUTSIDE:
-        time.sleep(_SIGNAL_SPREADS_S)
-    return finished
+            raise GpuwhyError(_read(stderr).decode(errors="replace").strip())
+        if in_time and -status in _FROM_OUTSIDE:
+            time.sleep(_SIGNAL_SPREADS_S)
+        return Finished(status, _read(stdout), _read(stderr), wall_ns, cpu_ns, None if in_time else timeout_s)
+
+
+def comes_true(condition: Callable[[], object], within_s: float) -> bool:
+    deadline = time.monotonic() + within_s
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_POLL_S)
+    return True
 
 
 def allowed_cpus() -> list[int]:
@@ -136,17 +132,15 @@ def allowed_cpus() -> list[int]:
 
 
 @contextmanager
-def _pinned(cpus: Sequence[int] | None) -> Iterator[None]:
-    """A child inherits the affinity of the thread that starts it."""
-    if cpus is None or sys.platform != "linux":
-        yield
-        return
-    before = allowed_cpus()
-    os.sched_setaffinity(0, cpus)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, before)
+def _streams(stdin: Path) -> Iterator[tuple[IO[bytes], ...]]:
+    """Output goes to files, since a pipe's reader would compete with the process being timed."""
+    with stdin.open("rb") as source, TemporaryFile() as stdout, TemporaryFile() as stderr:
+        yield source, stdout, stderr
+
+
+def _read(stream: IO[bytes]) -> bytes:
+    stream.seek(0)
+    return stream.read()
 
 
 def _kill_group(leader: int) -> None:

@@ -12,9 +12,9 @@ from typing import Self
 
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.toolchain import keeper
+from gpuwhy.toolchain.process import comes_true
 
 _LOG_BYTES = 64_000
-_POLL_S = 0.02
 # A profiler starts the program in a group of its own, so the program says who it is.
 _SAY_PID = ("sh", "-c", 'echo $$ >"$1"; shift; exec "$@"', "sh")
 
@@ -39,9 +39,10 @@ class Service:
         self._status: int | None = None
         self._start_ns = time.perf_counter_ns()
         self.wall_ns = self.cpu_ns = 0  # of its whole life, once it has ended
-        program = {"argv": [*under, *_SAY_PID, str(self._pid), *argv], "cwd": str(cwd), "env": dict(env), "cpus": cpus}
-        with self._log.open("ab") as log:
-            self._keeper = keeper.start(dict(program), log.fileno())
+        command = [*under, *_SAY_PID, str(self._pid), *argv]
+        with Path(os.devnull).open("rb") as nothing, self._log.open("ab") as log:
+            program = keeper.Program(command, str(cwd), dict(env), cpus, nothing.fileno(), log.fileno())
+            self._keeper = keeper.start(program, log.fileno())
         assert self._keeper.stdin and self._keeper.stdout
         self._input, self._output = self._keeper.stdin, self._keeper.stdout
 
@@ -54,7 +55,7 @@ class Service:
         self._keeper.returncode = os.waitstatus_to_exitcode(status)
         self._output.close()
         self.wall_ns = time.perf_counter_ns() - self._start_ns
-        self.cpu_ns = round((usage.ru_utime + usage.ru_stime) * 1e9)
+        self.cpu_ns = keeper.cpu_ns(usage)
 
     def status(self, wait_s: float = 0) -> int | None:
         """The program's exit status, or None while it runs."""
@@ -91,9 +92,5 @@ class Service:
 
     def ends_within(self, timeout_s: float, *, all_of_it: bool = False) -> bool:
         """Wait for the program and its process group, or for every process."""
-        deadline = time.monotonic() + timeout_s
-        while self.status() is None or (self.pids() if all_of_it else self._group()):
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(_POLL_S)
-        return True
+        left = self.pids if all_of_it else self._group
+        return comes_true(lambda: self.status() is not None and not left(), timeout_s)

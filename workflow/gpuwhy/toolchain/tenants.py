@@ -7,6 +7,7 @@ from contextvars import copy_context
 from typing import Self
 
 from gpuwhy.toolchain import gpu, keeper
+from gpuwhy.toolchain.process import comes_true
 
 _WATCH_S = 0.1  # asking takes under a millisecond
 _POLL_S = 0.05
@@ -26,12 +27,7 @@ def count() -> int:
 
 
 def wait_for_none(most_s: float) -> bool:
-    deadline = time.monotonic() + most_s
-    while count():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(_POLL_S)
-    return True
+    return comes_true(lambda: not count(), most_s)
 
 
 class Watch:
