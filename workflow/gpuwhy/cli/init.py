@@ -10,9 +10,7 @@ from pathlib import Path
 from gpuwhy.cli.arguments import command_of
 from gpuwhy.errors import DONE, GpuwhyError
 from gpuwhy.pipeline import messages
-from gpuwhy.scratch import scratch_folder
 from gpuwhy.study import document, sources, starter
-from gpuwhy.study.resolve import resolve
 from gpuwhy.toolchain import gpu, process
 
 _PLAIN = "python"
@@ -83,13 +81,10 @@ def _check_command(command: list[str], folder: Path) -> None:
 
 def _check(text: str) -> None:
     """Only a name or a word that the user gave can be wrong."""
-    with scratch_folder() as scratch:
-        (path := Path(scratch, "study.yaml")).write_bytes(text.encode())
-        try:
-            read = document.read(path)
-            resolve(read.data, path, read.error)
-        except GpuwhyError as error:
-            raise GpuwhyError(str(error).removeprefix(str(path)).partition(" ")[2]) from None
+    try:
+        document.parse(text, Path("study.yaml")).study()
+    except GpuwhyError as error:
+        raise GpuwhyError(str(error).partition(" ")[2]) from None  # its file and line mean nothing yet
 
 
 def _create(contents: dict[Path, bytes]) -> None:

@@ -5,40 +5,38 @@ from typing import Any
 
 from gpuwhy.errors import suggest
 from gpuwhy.study import model, requests
-from gpuwhy.study.model import Where
-from gpuwhy.study.values import PADDED, Fault, as_values, case_label
+from gpuwhy.study.mistake import Mistake, Where
+from gpuwhy.study.values import PADDED, as_values, case_label
 
 
-def _prediction(given: Mapping[str, Any], where: Where, fault: Fault) -> model.Prediction:
+def _prediction(given: Mapping[str, Any], where: Where) -> model.Prediction:
     prediction = model.Prediction(**given, where=where)
     stray = "by" if prediction.change == "same" else "within"
     if stray in given:
-        raise fault((*where, stray), f"`{stray}` has no effect with `change: {prediction.change}`; remove it")
+        raise Mistake((*where, stray), f"`{stray}` has no effect with `change: {prediction.change}`; remove it")
     if prediction.change == "down" and (prediction.by or 0) > 1:
-        raise fault((*where, "by"), "nothing goes down by more than 1 (all of it); write 50% as 0.5")
+        raise Mistake((*where, "by"), "nothing goes down by more than 1 (all of it); write 50% as 0.5")
     return prediction
 
 
-def cases_of(variant: str, place: Where, subjects: Sequence[model.Subject], fault: Fault) -> dict[str, model.Subject]:
+def cases_of(variant: str, place: Where, subjects: Sequence[model.Subject]) -> dict[str, model.Subject]:
     if found := {subject.case: subject for subject in subjects if subject.variant == variant}:
         return found
     names = dict.fromkeys(subject.variant for subject in subjects)
-    raise fault(place, f'variant "{variant}" is not defined; {suggest(variant, names)}')
+    raise Mistake(place, f'variant "{variant}" is not defined; {suggest(variant, names)}')
 
 
-def _subject_of(
-    given: Mapping[str, Any], key: str, where: Where, subjects: Sequence[model.Subject], fault: Fault
-) -> model.Subject:
+def _subject_of(given: Mapping[str, Any], key: str, where: Where, subjects: Sequence[model.Subject]) -> model.Subject:
     """The variant that a claim names under `key`, at the claim's case."""
-    cases = cases_of(given[key], (*where, key), subjects, fault)
+    cases = cases_of(given[key], (*where, key), subjects)
     if "case" not in given and len(cases) > 1:
-        raise fault(where, f"the {key} runs at several cases, so the claim needs `case`: {'; '.join(cases)}")
+        raise Mistake(where, f"the {key} runs at several cases, so the claim needs `case`: {'; '.join(cases)}")
     case = case_label(given["case"]) if "case" in given else next(iter(cases))
     alike = [name for name, subject in cases.items() if _amounts(subject.point) == _amounts(given.get("case", {}))]
     if case not in cases and len(alike) == 1:  # 0.001 for 0.0010
         (case,) = alike
     if case not in cases:
-        raise fault((*where, "case"), f"the {key} does not run at case {case}; {suggest(case, cases)}")
+        raise Mistake((*where, "case"), f"the {key} does not run at case {case}; {suggest(case, cases)}")
     return cases[case]
 
 
@@ -48,33 +46,35 @@ def _amounts(point: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def claim(
-    given: Mapping[str, Any], where: Where, subjects: tuple[model.Subject, ...], basis: model.Basis, fault: Fault
+    given: Mapping[str, Any], where: Where, subjects: tuple[model.Subject, ...], basis: model.Basis
 ) -> model.Claim:
     if (regression := "regression" in given) == ("treatment" in given):
-        raise fault(where, "a claim needs one of `treatment` (a variant with the fix) and `regression` (a slower one)")
+        raise Mistake(
+            where, "a claim needs one of `treatment` (a variant with the fix) and `regression` (a slower one)"
+        )
     key = "regression" if regression else "treatment"
-    named = _subject_of(given, key, where, subjects, fault)
+    named = _subject_of(given, key, where, subjects)
     if named.baseline is None:
         wanted = "became slower" if regression else "has the fix"
-        raise fault((*where, key), f'"{named.variant}" is a baseline; name the variant that {wanted}')
+        raise Mistake((*where, key), f'"{named.variant}" is a baseline; name the variant that {wanted}')
     case = named.case
     baseline, treatment = (named.variant, named.baseline) if regression else (named.baseline, named.variant)
 
-    predict = [_prediction(p, (*where, "predict", i), fault) for i, p in enumerate(given.get("predict", ()))]
+    predict = [_prediction(p, (*where, "predict", i)) for i, p in enumerate(given.get("predict", ()))]
     measured = [(prediction.measure, prediction.name, prediction.metric) for prediction in predict]
     for i, prediction in enumerate(predict):
         if measured[i] in measured[:i]:
-            raise fault(prediction.where, "this measure is predicted twice, and would count twice; remove one")
+            raise Mistake(prediction.where, "this measure is predicted twice, and would count twice; remove one")
     rivals = []
     for i, rival in enumerate(given.get("rivals", ())):
         place: Where = (*where, "rivals", i)
-        if case not in cases_of(rival["control"], (*place, "control"), subjects, fault):
-            raise fault((*place, "control"), f'the control "{rival["control"]}" does not run at case {case}')
+        if case not in cases_of(rival["control"], (*place, "control"), subjects):
+            raise Mistake((*place, "control"), f'the control "{rival["control"]}" does not run at case {case}')
         if rival["control"] in (baseline, treatment):
-            raise fault((*place, "control"), "a control is a variant other than the claim's baseline and treatment")
-        moves = _prediction(rival["moves"], (*place, "moves"), fault)
+            raise Mistake((*place, "control"), "a control is a variant other than the claim's baseline and treatment")
+        moves = _prediction(rival["moves"], (*place, "moves"))
         if moves.change == "same":
-            raise fault(moves.where, "a control must move the rival's mechanism; use `up` or `down`")
+            raise Mistake(moves.where, "a control must move the rival's mechanism; use `up` or `down`")
         rivals.append(model.Rival(rival["id"], rival["control"], moves, rival.get("mechanism")))
     return model.Claim(
         id=given["id"],
@@ -87,26 +87,26 @@ def claim(
         predict=tuple(predict),
         rivals=tuple(rivals),
         kernel=given.get("kernel"),
-        time=basis_of(given, where, basis, fault),
+        time=basis_of(given, where, basis),
         regression=regression,
     )
 
 
 def capacity(
-    given: Mapping[str, Any], where: Where, subjects: Sequence[model.Subject], sweep: requests.Sweep, fault: Fault
+    given: Mapping[str, Any], where: Where, subjects: Sequence[model.Subject], sweep: requests.Sweep
 ) -> requests.Capacity:
-    subject = _subject_of(given, "variant", where, subjects, fault)
+    subject = _subject_of(given, "variant", where, subjects)
     if not sweep.loads_of(subject.variant):
         remedy = "add it to `timing.sweep.variants`" if sweep.loads else "set `timing: {sweep: {loads: [...]}}`"
-        raise fault((*where, "variant"), f'a capacity needs the load of "{subject.variant}" to be swept; {remedy}')
+        raise Mistake((*where, "variant"), f'a capacity needs the load of "{subject.variant}" to be swept; {remedy}')
     if not (objective := requests.Objective.of(given["objective"])).limits_ns:
-        raise fault((*where, "objective"), "an objective needs a limit, such as `ttft_ms` or `latency_ms`")
+        raise Mistake((*where, "objective"), "an objective needs a limit, such as `ttft_ms` or `latency_ms`")
     return requests.Capacity(given["id"], subject.variant, subject.case, objective, given["at_least"])
 
 
-def basis_of(settings: Mapping[str, Any], where: Where, inherited: model.Basis, fault: Fault) -> model.Basis:
+def basis_of(settings: Mapping[str, Any], where: Where, inherited: model.Basis) -> model.Basis:
     if "time" not in settings:
         return inherited
     if (time := requests.time(settings["time"])) is None and "name" in settings["time"]:
-        raise fault((*where, "time", "name"), "`name` has no effect with the wall time; remove it")
+        raise Mistake((*where, "time", "name"), "`name` has no effect with the wall time; remove it")
     return time

@@ -16,7 +16,9 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from gpuwhy import bundled
 from gpuwhy.errors import GpuwhyError, suggest
-from gpuwhy.study.model import Where
+from gpuwhy.study.mistake import Where
+from gpuwhy.study.model import Study
+from gpuwhy.study.resolve import resolve
 from gpuwhy.study.values import PADDED, TYPED, put
 
 MOST_BYTES = 1 << 20
@@ -40,9 +42,15 @@ class Document:
             where = where[:-1]
         return GpuwhyError(f"{self.path}:{self.lines.get(where, 1)}: {message}")
 
+    def study(self) -> Study:
+        return resolve(self.data, self.path, self.error)
+
 
 def read(path: Path) -> Document:
-    text = _text(path)
+    return parse(_text(path), path)
+
+
+def parse(text: str, path: Path) -> Document:
     schema = json.loads((bundled.SCHEMAS / "study.schema.json").read_text())
     reader = _Reader(path, schema)
     try:

@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from gpuwhy.errors import GpuwhyError
 from gpuwhy.study import readings
 from gpuwhy.study.metric_units import Unlike, convert, parse
+from gpuwhy.study.mistake import Mistake
 from gpuwhy.study.readings import Reading
 
 UNNAMED = "metric"
@@ -146,19 +146,19 @@ def direction(unit: str) -> Literal["lower", "higher"] | None:
     return "lower" if ("time", 1) in powers else "higher" if ("time", -1) in powers else None
 
 
-def resolve(given: Mapping[str, str] | None, fault: Callable[..., GpuwhyError]) -> Metric | None:
-    """`fault` takes a message, and the key of `metric` that it is about, if any."""
+def resolve(given: Mapping[str, Any] | None) -> Metric | None:
     if given is None:
         return None
     if "name" not in given and "pattern" not in given:
-        raise fault("a metric needs the `name` that is printed before it, or a `pattern` that finds it")
+        raise Mistake(("metric",), "a metric needs the `name` that is printed before it, or a `pattern` that finds it")
     try:
         groups = re.compile(given.get("pattern", "")).groups
     except re.error as error:
-        raise fault(f"the pattern is not a regular expression: {error}", "pattern") from None
+        raise Mistake(("metric", "pattern"), f"the pattern is not a regular expression: {error}") from None
     if groups > 1:
-        raise fault("the pattern may have one group, around the number; write the others as (?:...)", "pattern")
+        raise Mistake(
+            ("metric", "pattern"), "the pattern may have one group, around the number; write the others as (?:...)"
+        )
     if (better := given.get("better") or direction(given.get("unit", ""))) is None:
-        raise fault("say which is better, with `better: lower` or `better: higher`")
-    sense: Literal["lower", "higher"] = "lower" if better == "lower" else "higher"
-    return Metric(given.get("name", UNNAMED), given.get("unit", ""), sense, given.get("pattern"))
+        raise Mistake(("metric",), "say which is better, with `better: lower` or `better: higher`")
+    return Metric(given.get("name", UNNAMED), given.get("unit", ""), better, given.get("pattern"))

@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gpuwhy.study.metric import Metric
+from gpuwhy.study.mistake import Where
 from gpuwhy.study.requests import Capacity, Sweep, Time
 from gpuwhy.study.server import Server
+from gpuwhy.study.values import DEFAULT_CASE as DEFAULT_CASE
 
-Where = tuple[str | int, ...]  # the place of a value in the study file
 Argv = tuple[str, ...]
 Basis = Time | Metric | None  # what two variants are compared by; None for a repetition's wall time
 Change = Literal["up", "down", "same"]
 
-DEFAULT_CASE = "default"
 DEFAULT_MARGIN = 0.02
-DEFAULT_TIMEOUT_S = 600.0
 DEFAULT_BUDGET_S = 60.0
 
 
@@ -96,7 +95,7 @@ class Sample:
     period: int = 16  # an SM is sampled every 2**period cycles
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Subject:
     """One variant at one case: the thing that is run."""
 
@@ -106,11 +105,11 @@ class Subject:
     description: str | None
     command: Argv  # of a server, its load
     workload: tuple[str, str] | None  # file and class
-    interpreter: str | None
+    interpreter: str | None = None
     params: Mapping[str, Any]
-    env: Mapping[str, str]
-    sources: tuple[str, ...]
-    outputs: tuple[str, ...]
+    env: Mapping[str, str] = field(default_factory=dict)
+    sources: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
     build: Build | None
     gate: Gate | None
     boundary: Boundary
@@ -184,16 +183,16 @@ class Claim:
         return self.treatment if self.regression else self.baseline
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Study:
     name: str
     path: Path
-    question: str | None
-    device: str
-    margin: float
-    timeout_s: float
-    cpus: int | None
-    threads: int | None
+    question: str | None = None
+    device: str = "cuda"
+    margin: float = DEFAULT_MARGIN
+    timeout_s: float = 600.0
+    cpus: int | None = None
+    threads: int | None = None
     timing: Timing
     capture: Capture
     profile: Profile

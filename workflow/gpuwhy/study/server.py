@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from gpuwhy.errors import GpuwhyError
+from gpuwhy.study.mistake import Mistake, Where
+from gpuwhy.study.values import fields
 
 PORT = "{port}"
 _COMMANDS = ("start", "ready", "warmup", "load", "stop")
@@ -45,37 +46,37 @@ def commands(settings: Mapping[str, Any]) -> list[tuple[str, str]]:
     return [("server", key) for key in _COMMANDS if not (key == "ready" and _is_url(given.get(key)))]
 
 
-def resolve(written: Mapping[str, Any], study: Mapping[str, Any], fault: Callable[..., GpuwhyError]) -> Server | None:
-    """`fault` takes a message, and the key of `server` that it is about, if any."""
+def resolve(written: Mapping[str, Any], study: Mapping[str, Any], where: Callable[..., Where]) -> Server | None:
+    """`where` gives the place of `server`, or of one of its keys."""
     if "server" not in written:
         return None
-    given: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in written["server"].items()}
+    given = fields(written["server"])
     if lacking := next((key for key in _NEEDED if key not in given), None):
-        raise fault(f"a server needs `{lacking}`: {_NEEDED[lacking]}")
+        raise Mistake(where(), f"a server needs `{lacking}`: {_NEEDED[lacking]}")
     if "stop" in given and "stop_signal" in given:
-        raise fault("give one of `stop` (a command) and `stop_signal`, not both", "stop_signal")
+        raise Mistake(where("stop_signal"), "give one of `stop` (a command) and `stop_signal`, not both")
     if study.get("timing", {}).get("batch", 1) > 1 or study.get("timing", {}).get("graph"):
-        raise fault("`timing.batch` and `timing.graph` have no effect on a server; remove them")
+        raise Mistake(where(), "`timing.batch` and `timing.graph` have no effect on a server; remove them")
     if "range" in study.get("capture", {}):
-        raise fault("a server's capture covers its load, so `capture.range` has no effect; remove it")
-    if "port" in given:
-        given["port"] = int(given["port"])
+        raise Mistake(where(), "a server's capture covers its load, so `capture.range` has no effect; remove it")
     if _is_url(given["ready"]):
-        given["ready_url"] = _url(given.pop("ready"), fault)
+        given["ready_url"] = _url(given.pop("ready"), where("ready"))
     server = Server(**given)
     told = any(PORT in word for word in (*server.start, *written.get("env", {}).values()))
     used = any(PORT in word for command in server.commands for word in command) or PORT in (server.ready_url or "")
     if used and not told and server.port is None:
-        raise fault("the server is never told its {port}; put that in `start` or `env`, or set `port`", "start")
+        raise Mistake(
+            where("start"), "the server is never told its {port}; put that in `start` or `env`, or set `port`"
+        )
     return server
 
 
-def _url(url: str, fault: Callable[..., GpuwhyError]) -> str:
+def _url(url: str, where: Where) -> str:
     try:
         parts = urlsplit(url.replace(PORT, "1"))
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         usable = False
     if not usable or not re.fullmatch(r"[!-~]+", url):
-        raise fault(f'"{url}" is not an http or https URL; write one as http://HOST:{{port}}/PATH', "ready")
+        raise Mistake(where, f'"{url}" is not an http or https URL; write one as http://HOST:{{port}}/PATH')
     return url

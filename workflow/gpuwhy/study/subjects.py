@@ -6,13 +6,15 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gpuwhy.errors import suggest
 from gpuwhy.study import metric, model, server
-from gpuwhy.study.model import Argv, Where
-from gpuwhy.study.values import Fault, as_text, as_values, case_label, fields
+from gpuwhy.study.mistake import Mistake, Where
+from gpuwhy.study.model import Argv
+from gpuwhy.study.values import as_text, as_values, case_label, fields
 
 MOST_SUBJECTS = 10_000
 # A variant changes single keys of these, and replaces the rest whole.
@@ -22,9 +24,9 @@ _MEASURED = (*_PROGRAMS, "interpreter", "venv", "revision", "params", "env", "so
 _SHELL_OPERATOR = re.compile(r"\|\|?|&&?|;|<|[12&]?>(?!=).*")
 
 
-def resolve(data: Mapping[str, Any], figure: metric.Metric | None, fault: Fault) -> tuple[model.Subject, ...]:
-    subjects = tuple(subject for name in data["variants"] for subject in _of_variant(data, name, figure, fault))
-    _check_baselines(subjects, fault)
+def resolve(data: Mapping[str, Any], figure: metric.Metric | None) -> tuple[model.Subject, ...]:
+    subjects = tuple(subject for name in data["variants"] for subject in _of_variant(data, name, figure))
+    _check_baselines(subjects)
     compared = Counter(subject.case for subject in subjects if subject.baseline is not None)
     return tuple(replace(subject, comparisons=max(compared[subject.case], 1)) for subject in subjects)
 
@@ -40,21 +42,21 @@ def _fill(value: Any, params: Mapping[str, Any]) -> Any:
     return value
 
 
-def _argv(command: str | list[str], where: Where, fault: Fault) -> list[str]:
+def _argv(command: str | list[str], where: Where) -> list[str]:
     if isinstance(command, list):
         return command
     try:
         words = shlex.split(command)
     except ValueError as error:
-        raise fault(where, f"can't split this command into words: {error}") from None
+        raise Mistake(where, f"can't split this command into words: {error}") from None
     if not words:
-        raise fault(where, "the command is empty")
+        raise Mistake(where, "the command is empty")
     if operator := next((word for word in command.split() if _SHELL_OPERATOR.fullmatch(word) and word in words), None):
-        raise fault(where, f'commands run with no shell, so "{operator}" has no effect; write [sh, -c, "..."]')
+        raise Mistake(where, f'commands run with no shell, so "{operator}" has no effect; write [sh, -c, "..."]')
     return words
 
 
-def _of_variant(data: Mapping[str, Any], name: str, figure: metric.Metric | None, fault: Fault) -> list[model.Subject]:
+def _of_variant(data: Mapping[str, Any], name: str, figure: metric.Metric | None) -> list[model.Subject]:
     own = data["variants"][name] or {}
 
     def where(key: str, *inner: str) -> Where:
@@ -67,28 +69,28 @@ def _of_variant(data: Mapping[str, Any], name: str, figure: metric.Metric | None
         settings = {key: value for key, value in settings.items() if key in own or key not in _PROGRAMS}
     if sum(key in settings for key in _PROGRAMS) != 1:
         needed = "exactly one of `command` and `workload`, or a `server` in their place"
-        raise fault(("variants", name), f'variant "{name}" needs {needed}')
+        raise Mistake(("variants", name), f'variant "{name}" needs {needed}')
     if "venv" in own and "interpreter" not in own:
         settings.pop("interpreter", None)
     if "command" in settings:
-        settings["command"] = _argv(settings["command"], where("command"), fault)
+        settings["command"] = _argv(settings["command"], where("command"))
     for key, inner in (("build", "command"), ("gate", "reference"), ("gate", "checker"), *server.commands(settings)):
         if inner in settings.get(key, {}):
-            settings[key][inner] = _argv(settings[key][inner], where(key, inner), fault)
+            settings[key][inner] = _argv(settings[key][inner], where(key, inner))
 
     first = next(iter(data["variants"]))
     baseline = own.get("baseline", first)
     if baseline not in data["variants"]:
-        raise fault(where("baseline"), f'variant "{baseline}" is not defined; {suggest(baseline, data["variants"])}')
+        raise Mistake(where("baseline"), f'variant "{baseline}" is not defined; {suggest(baseline, data["variants"])}')
 
     subjects = []
-    for case, point in _cases(own.get("cases", data.get("cases")), where("cases"), fault).items():
+    for case, point in _cases(own.get("cases", data.get("cases")), where("cases")).items():
         params = data.get("params", {}) | point | own.get("params", {})
         written = _fill({key: value for key, value in settings.items() if key != "params"}, params)
         written["params"] = as_values(params, marked="workload" in written)
         written |= {"metric": figure.written} if figure else {}
         file, _, class_name = written.get("workload", "").rpartition(":")
-        served = server.resolve(written, data, lambda message, *inner: fault(where("server", *inner), message))
+        served = server.resolve(written, data, partial(where, "server"))
         subjects.append(
             model.Subject(
                 variant=name,
@@ -97,59 +99,54 @@ def _of_variant(data: Mapping[str, Any], name: str, figure: metric.Metric | None
                 description=own.get("description"),
                 command=served.load if served else tuple(written.get("command", ())),
                 workload=(file, class_name) if file else None,
-                interpreter=written.get("interpreter"),
                 params=params,
-                env=written.get("env", {}),
-                sources=tuple(written.get("sources", ())),
-                outputs=tuple(written.get("outputs", ())),
-                build=_build(written, where("build"), fault),
-                gate=_gate(written, where("gate"), fault),
+                build=_build(written, where("build")),
+                gate=_gate(written, where("gate")),
                 boundary=model.Boundary(**own.get("boundary", data.get("boundary", {}))),
                 written=written,
                 server=served,
                 captured=own.get("capture", True),
                 metric=figure,
                 point=point,
-                revision=written.get("revision"),
-                venv=written.get("venv"),
+                **fields(written, "interpreter", "env", "sources", "outputs", "revision", "venv"),
             )
         )
     return subjects
 
 
-def _cases(cases: Any, where: Where, fault: Fault) -> dict[str, dict[str, Any]]:
+def _cases(cases: Any, where: Where) -> dict[str, dict[str, Any]]:
     points = cases or [{}]
     if isinstance(cases, dict):
         product = itertools.islice(itertools.product(*cases.values()), MOST_SUBJECTS + 1)
         points = [dict(zip(cases, values, strict=True)) for values in product]
     if len(points) > MOST_SUBJECTS:
-        raise fault(where, f"these cases make over {MOST_SUBJECTS:,} points; list the ones that you need")
+        raise Mistake(where, f"these cases make over {MOST_SUBJECTS:,} points; list the ones that you need")
     labelled = {case_label(point): point for point in points}
     if len(labelled) < len(points):
-        raise fault(where, "a case is listed twice; remove one")
+        raise Mistake(where, "a case is listed twice; remove one")
     return labelled
 
 
-def _build(written: Mapping[str, Any], where: Where, fault: Fault) -> model.Build | None:
+def _build(written: Mapping[str, Any], where: Where) -> model.Build | None:
     if "build" not in written:
         return None
     build = model.Build(**fields(written["build"]))
     if bool(build.cuda) == bool(build.command):
-        raise fault(where, "a build needs exactly one of `cuda` (sources to compile) and `command`")
+        raise Mistake(where, "a build needs exactly one of `cuda` (sources to compile) and `command`")
     allowed = ("command", "outputs") if build.command else ("cuda", "executable", "compiler", "arch", "flags")
     if stray := next((key for key in written["build"] if key not in allowed), None):
-        raise fault((*where, stray), f"`{stray}` has no effect in a build with `{allowed[0]}`; remove it")
+        raise Mistake((*where, stray), f"`{stray}` has no effect in a build with `{allowed[0]}`; remove it")
     if build.command and not build.outputs:
-        raise fault(where, "list the files that the build command makes under `outputs`, so that they are kept")
+        raise Mistake(where, "list the files that the build command makes under `outputs`, so that they are kept")
     if build.executable and build.compiler == "nvrtc":
-        raise fault(where, "NVRTC makes cubins only; use `compiler: nvcc` for an executable")
+        raise Mistake(where, "NVRTC makes cubins only; use `compiler: nvcc` for an executable")
     names = [Path(name).name for name in build.outputs] + [Path(n).stem for n in build.cuda if not build.executable]
     if len(set(names)) < len(names):
-        raise fault(where, "two of the build's outputs would have the same file name; rename one")
+        raise Mistake(where, "two of the build's outputs would have the same file name; rename one")
     return build
 
 
-def _gate(written: Mapping[str, Any], where: Where, fault: Fault) -> model.Gate | None:
+def _gate(written: Mapping[str, Any], where: Where) -> model.Gate | None:
     if "gate" not in written:
         return None
     given = written["gate"]
@@ -166,31 +163,31 @@ def _gate(written: Mapping[str, Any], where: Where, fault: Fault) -> model.Gate 
         "harness": (),
     }[compare]
     if stray := next((key for key in given if key not in (*allowed, "compare")), None):
-        raise fault((*where, stray), f"`{stray}` has no effect with `compare: {compare}`; remove it")
+        raise Mistake((*where, stray), f"`{stray}` has no effect with `compare: {compare}`; remove it")
     if compare in ("file", "checker") and compare not in given:
-        raise fault(where, f"`compare: {compare}` needs the key `{compare}`")
+        raise Mistake(where, f"`compare: {compare}` needs the key `{compare}`")
     if (compare == "result") != ("workload" in written):
-        raise fault(where, "a Python workload's gate is `compare: result`, and a command's gate is any other kind")
+        raise Mistake(where, "a Python workload's gate is `compare: result`, and a command's gate is any other kind")
     if "reference" in given and "expected" in given:
-        raise fault(where, "give one of `reference` (a command) and `expected` (a file), not both")
+        raise Mistake(where, "give one of `reference` (a command) and `expected` (a file), not both")
     if "expected" in given and Path(given["expected"]) == Path(given.get("file", "")):
-        raise fault(where, "`expected` and `file` are the same file, so this gate could never fail")
+        raise Mistake(where, "`expected` and `file` are the same file, so this gate could never fail")
     try:
         re.compile(given.get("pattern", ""))
     except re.error as error:
-        raise fault((*where, "pattern"), f"the pattern is not a regular expression: {error}") from None
+        raise Mistake((*where, "pattern"), f"the pattern is not a regular expression: {error}") from None
     return model.Gate(**fields(given) | {"compare": compare})
 
 
-def _check_baselines(subjects: tuple[model.Subject, ...], fault: Fault) -> None:
+def _check_baselines(subjects: tuple[model.Subject, ...]) -> None:
     baselines = {(subject.variant, subject.case): subject.baseline for subject in subjects}
     for (variant, case), baseline in baselines.items():
         where, chain = ("variants", variant, "baseline"), [variant]
         while baseline is not None:
             if baseline in chain:
-                raise fault(where, f"the baselines form a loop: {' → '.join([*chain, baseline])}")
+                raise Mistake(where, f"the baselines form a loop: {' → '.join([*chain, baseline])}")
             if (baseline, case) not in baselines:
-                raise fault(
+                raise Mistake(
                     ("variants", chain[-1], "cases"),
                     f'"{chain[-1]}" runs at case {case}, but its baseline "{baseline}" does not; '
                     f"add the case there, or let it stand alone with `baseline: {chain[-1]}`",

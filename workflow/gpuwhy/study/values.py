@@ -10,11 +10,11 @@ from typing import Any
 
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.harness import protocol
-from gpuwhy.study import model
-from gpuwhy.study.model import Where
+from gpuwhy.study.mistake import Where
 
-Fault = Callable[[Where, str], GpuwhyError]
+Fault = Callable[[Where, str], GpuwhyError]  # makes the error for a mistake at a place in the study file
 
+DEFAULT_CASE = "default"
 # In a study's data: the place and the text of each parameter that would be printed otherwise, such as 3.10 or 0x10.
 TYPED = "typed"
 PADDED = re.compile(r"\d+\.\d+0|0\d+")  # as numbers, 3.10 and 007 would lose their zeros
@@ -59,13 +59,15 @@ def as_values(value: Any, *, marked: bool = False) -> Any:
     return {protocol.SPELLED: [value.value, str(value)]} if is_marked else value.value
 
 
-def whole(value: Any) -> Any:
+def _whole(value: Any) -> Any:
     """JSON Schema takes 1e3 as an integer, and so must we."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def fields(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else whole(value) for key, value in settings.items()}
+def fields(settings: Mapping[str, Any], *only: str) -> dict[str, Any]:
+    """As a frozen dataclass takes them: all, or `only` those of some keys."""
+    chosen = {key: value for key, value in settings.items() if key in only or not only}
+    return {key: tuple(value) if isinstance(value, list) else _whole(value) for key, value in chosen.items()}
 
 
 def as_text(value: Any) -> str:
@@ -83,4 +85,4 @@ def _as_json(value: Any) -> str:
 
 
 def case_label(point: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key}={as_text(value)}" for key, value in sorted(point.items())) or model.DEFAULT_CASE
+    return ", ".join(f"{key}={as_text(value)}" for key, value in sorted(point.items())) or DEFAULT_CASE

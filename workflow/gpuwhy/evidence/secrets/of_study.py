@@ -9,13 +9,13 @@ from itertools import count, islice, pairwise
 from pathlib import Path
 from typing import Any
 
-from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence.secrets import known, names
 from gpuwhy.evidence.secrets.known import Known
 from gpuwhy.evidence.secrets.names import SECRET
-from gpuwhy.study.model import Study, Subject, Where
+from gpuwhy.study.mistake import Where
+from gpuwhy.study.model import Study, Subject
 from gpuwhy.study.resolve import resolve
-from gpuwhy.study.values import as_typed
+from gpuwhy.study.values import as_typed, put
 
 _CASES = ("cases", "case")
 _USERS_OWN = ("env", "params", *_CASES)  # beneath these, the keys are the user's
@@ -95,11 +95,7 @@ def _edits(data: Mapping[str, Any], secret: Known) -> dict[Where, str]:
 
 def settings(data: Mapping[str, Any], secret: Known) -> dict[str, Any]:
     cleaned = copy.deepcopy(dict(data))
-    for where, value in _edits(data, secret).items():
-        holder: Any = cleaned
-        for key in where[:-1]:
-            holder = holder[key]
-        holder[where[-1]] = value
+    put(cleaned, _edits(data, secret).items())
     return cleaned
 
 
@@ -142,7 +138,7 @@ def _node(node: Any, where: Where) -> Any:
 def cleaned(study: Study, data: Mapping[str, Any], secret: Known) -> Study:
     """To show, and never to run."""
     shown = settings(data, secret)
-    return study if shown == data else resolve(shown, study.path, lambda _, message: GpuwhyError(message))
+    return study if shown == data else resolve(shown, study.path)
 
 
 def relabelled(study: Study) -> Study:

@@ -20,7 +20,6 @@ from gpuwhy.pipeline import running
 from gpuwhy.scratch import scratch_folder
 from gpuwhy.study import document, sources
 from gpuwhy.study.model import Study
-from gpuwhy.study.resolve import resolve
 
 _ONE_RUN = asyncio.Lock()  # so that a reply is of its own run
 
@@ -61,8 +60,7 @@ def _study(root: Root, given: Given) -> Study:
         path = root.path(path / "study.yaml")
     if not path.is_file():
         raise GpuwhyError(f"{path}: no such study file; give one under the root")
-    read = document.read(path)
-    study = resolve(read.data, read.path, read.error)
+    study = document.read(path).study()
     for name in sorted(_sources(study)):
         if not root.holds(study.folder / name):
             raise GpuwhyError(
