@@ -15,10 +15,10 @@ from gpuwhy import bundled
 from gpuwhy.analysis.timeline.diagnosis import examine
 from gpuwhy.analysis.timeline.result import Diagnosis
 from gpuwhy.analysis.timeline.start_up import examine_steps
-from gpuwhy.audit import tarball
+from gpuwhy.evidence import tarball
+from gpuwhy.evidence.recording import Recording
 from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.harness.protocol import REPETITION_RANGE
-from gpuwhy.pipeline.recording import Recording
 
 STUDIES = ("timeline-causes", "page-faults")
 

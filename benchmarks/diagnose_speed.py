@@ -18,7 +18,7 @@ from contextlib import closing
 from pathlib import Path
 
 from gpuwhy import bundled
-from gpuwhy.audit import tarball
+from gpuwhy.evidence import tarball
 from gpuwhy.formats.traces import nsys_sqlite as tables
 from gpuwhy.toolchain import nsys, tools
 

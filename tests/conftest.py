@@ -6,7 +6,7 @@ import sys
 import kernel_accuracy
 import pytest
 from gpuwhy import bundled
-from gpuwhy.pipeline.garbage import collect_less
+from gpuwhy.startup import collect_less
 from gpuwhy.toolchain import locks, tools
 from support.project import SHARED_TRACES
 

@@ -18,12 +18,12 @@ from contextlib import closing
 
 import pytest
 from gpuwhy import files
-from gpuwhy.audit import tarball, xz
 from gpuwhy.audit import verify as checksums
 from gpuwhy.audit.archive import archive
 from gpuwhy.cli.main import main
 from gpuwhy.collect.clean_export import clean_export
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.evidence import tarball, xz
 from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.pipeline.rederiving import verify
 from gpuwhy.toolchain import gpu, tools

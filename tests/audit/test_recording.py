@@ -9,9 +9,9 @@ import tarfile
 import pandas as pd
 import pytest
 from gpuwhy import bundled
-from gpuwhy.audit import tarball
 from gpuwhy.audit.archive import archive
 from gpuwhy.audit.verify import verify
+from gpuwhy.evidence import tarball
 from gpuwhy.pipeline.workflow import plan_study
 from support.project import Project
 

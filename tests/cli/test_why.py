@@ -10,9 +10,9 @@ from urllib.parse import unquote
 import jsonschema
 import pytest
 from gpuwhy import bundled, files
-from gpuwhy.audit import manifest
 from gpuwhy.cli.main import main
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.evidence import manifest
 from gpuwhy.pipeline import resuming
 from gpuwhy.pipeline.stages import COLLECTING
 from support import served

@@ -6,8 +6,8 @@ import json
 import pytest
 from gpuwhy import bundled
 from gpuwhy.analysis.timeline.diagnosis import examine
-from gpuwhy.audit import tarball
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.evidence import tarball
 from gpuwhy.formats.traces import any_trace, kineto_json
 
 EPOCH_US = 1_700_000_000_000_000

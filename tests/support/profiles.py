@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from gpuwhy import bundled
-from gpuwhy.audit import tarball
+from gpuwhy.evidence import tarball
 from gpuwhy.formats.ncu import ncu_rep
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from gpuwhy import bundled
 from gpuwhy.cli.main import main
-from gpuwhy.pipeline.recording import Recording
+from gpuwhy.evidence.recording import Recording
 from gpuwhy.toolchain import doctor
 
 

@@ -6,10 +6,11 @@ import warnings
 from collections.abc import Callable
 from typing import Literal
 
+from gpuwhy import messages
 from gpuwhy.api.arguments import PathLike, own_errors, path_of
 from gpuwhy.api.results import Results, load
 from gpuwhy.errors import DONE, FAILED, GpuwhyError
-from gpuwhy.pipeline import messages, running
+from gpuwhy.pipeline import running
 from gpuwhy.pipeline.display import Display
 from gpuwhy.study import document
 from gpuwhy.study.locate import locate

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpuwhy import files
-from gpuwhy.audit import manifest as manifests
-from gpuwhy.audit.manifest import DERIVED, MANIFEST, PUBLISHED, SOURCE, Broken
 from gpuwhy.evidence import keys, record
+from gpuwhy.evidence import manifest as manifests
 from gpuwhy.evidence.attempt import LOG, source_path
+from gpuwhy.evidence.manifest import DERIVED, MANIFEST, PUBLISHED, SOURCE, Broken
 from gpuwhy.files import Json
 
 Fault = tuple[str, str]  # a path, and what is wrong with it

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import IO
 
 from gpuwhy import files
-from gpuwhy.audit import crate, disclosure, tarball
-from gpuwhy.audit import manifest as manifests
+from gpuwhy.audit import crate, disclosure
 from gpuwhy.audit.verify import Verified, verify
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.evidence import keys
+from gpuwhy.evidence import keys, tarball
+from gpuwhy.evidence import manifest as manifests
 from gpuwhy.files import Json
 
 

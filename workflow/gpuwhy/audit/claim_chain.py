@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from gpuwhy.audit import manifest as manifests
-from gpuwhy.audit import tarball
-from gpuwhy.audit.manifest import MANIFEST, PUBLISHED
 from gpuwhy.audit.verify import Problem, Verified, verify
 from gpuwhy.errors import GpuwhyError, suggest
+from gpuwhy.evidence import manifest as manifests
+from gpuwhy.evidence import tarball
+from gpuwhy.evidence.manifest import MANIFEST, PUBLISHED
 from gpuwhy.evidence.record import RECORD
 from gpuwhy.files import Json
 from gpuwhy.report.why import chain as chains

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from urllib.parse import quote
 
 from gpuwhy import files
-from gpuwhy.audit.manifest import MANIFEST
+from gpuwhy.evidence.manifest import MANIFEST
 from gpuwhy.files import Json
 
 FORMAT = 2  # format 1 had neither file, and its manifest has no `archive_format`

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuwhy import files
-from gpuwhy.audit.manifest import MANIFEST, SOURCE, study_file
 from gpuwhy.audit.verify import some
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import record, scrub
 from gpuwhy.evidence.attempt import LOG
+from gpuwhy.evidence.manifest import MANIFEST, SOURCE, study_file
 from gpuwhy.evidence.secrets import known, names, of_study
 from gpuwhy.files import Json
 from gpuwhy.study import document

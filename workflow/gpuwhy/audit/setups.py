@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuwhy.audit import manifest as manifests
+from gpuwhy.evidence import manifest as manifests
 from gpuwhy.files import Json
 
 HASH_DIGITS = 8

@@ -13,8 +13,8 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from gpuwhy.audit.manifest import Broken, strict_json
 from gpuwhy.evidence import scrub
+from gpuwhy.evidence.manifest import Broken, strict_json
 
 TOLERANCE = 1e-9
 ABSENT = "nothing"

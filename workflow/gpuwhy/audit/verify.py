@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpuwhy import files
-from gpuwhy.audit import agreement, crate, tarball
-from gpuwhy.audit import manifest as manifests
+from gpuwhy.audit import agreement, crate
 from gpuwhy.audit.agreement import Fault
-from gpuwhy.audit.manifest import MANIFEST, PUBLISHED, SOURCE, Broken
 from gpuwhy.audit.values import Difference
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.evidence import manifest as manifests
+from gpuwhy.evidence import tarball
+from gpuwhy.evidence.manifest import MANIFEST, PUBLISHED, SOURCE, Broken
 from gpuwhy.files import Json
 from gpuwhy.scratch import scratch_folder
 

@@ -7,9 +7,9 @@ import shlex
 import shutil
 from pathlib import Path
 
+from gpuwhy import messages
 from gpuwhy.cli.arguments import command_of
 from gpuwhy.errors import DONE, GpuwhyError
-from gpuwhy.pipeline import messages
 from gpuwhy.study import document, sources, starter
 from gpuwhy.toolchain import gpu, process
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from gpuwhy import __version__, scratch
 from gpuwhy.errors import BAD_INPUT, DONE, INTERRUPTED, GpuwhyError, reporting_lack_of_memory
-from gpuwhy.pipeline.garbage import collect_less
-from gpuwhy.pipeline.messages import allow_any_locale, say_error
+from gpuwhy.messages import allow_any_locale, say_error
 from gpuwhy.pipeline.stages import STAGES
+from gpuwhy.startup import collect_less
 
 
 def parser() -> argparse.ArgumentParser:

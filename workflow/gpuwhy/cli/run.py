@@ -6,9 +6,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from gpuwhy import messages
 from gpuwhy.cli.arguments import share
 from gpuwhy.errors import FAILED, NO_VERDICT, GpuwhyError
-from gpuwhy.pipeline import interrupts, messages, running
+from gpuwhy.pipeline import interrupts, running
 from gpuwhy.pipeline.display import Display
 from gpuwhy.study import document
 from gpuwhy.study.locate import locate

@@ -11,11 +11,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import NoReturn
 
+from gpuwhy import messages
 from gpuwhy.cli.arguments import command_of, share
 from gpuwhy.collect import sampling
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import samples
-from gpuwhy.pipeline import messages
 
 LEAST_BYTES = 1 << 20
 _SLICE = re.compile(r"\d+-\d+\.json")

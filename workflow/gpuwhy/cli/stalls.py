@@ -3,12 +3,11 @@
 import argparse
 from dataclasses import asdict
 
-from gpuwhy import files
+from gpuwhy import files, messages
 from gpuwhy.analysis.samples import folder
 from gpuwhy.analysis.samples.changes import changes
 from gpuwhy.errors import DONE
 from gpuwhy.evidence import user_files
-from gpuwhy.pipeline import messages
 from gpuwhy.report.samples import pprof, stalls_text
 
 MOST_LISTED_FOR_PPROF = 50

@@ -4,8 +4,8 @@ import asyncio
 
 import anyio
 
+from gpuwhy import messages
 from gpuwhy.mcp.shapes import Progress
-from gpuwhy.pipeline import messages
 from gpuwhy.pipeline.running import Ran, Run
 
 QUIET_S = 10  # a client may give up on a call that says nothing

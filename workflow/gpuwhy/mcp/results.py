@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from gpuwhy.audit import tarball
 from gpuwhy.audit.checked import checked
-from gpuwhy.audit.manifest import MANIFEST, PUBLISHED
 from gpuwhy.audit.setups import Result
 from gpuwhy.claims.facts import Facts, Missing, gather
 from gpuwhy.errors import GpuwhyError, suggest
+from gpuwhy.evidence import tarball
+from gpuwhy.evidence.manifest import MANIFEST, PUBLISHED
 from gpuwhy.evidence.record import Evidence, Reads
 from gpuwhy.files import Json
 from gpuwhy.mcp.root import Root

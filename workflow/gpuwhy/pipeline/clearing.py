@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuwhy import files
-from gpuwhy.audit import manifest as manifests
 from gpuwhy.evidence import keys, record, user_files
+from gpuwhy.evidence import manifest as manifests
 from gpuwhy.pipeline.plan import DERIVED
 from gpuwhy.pipeline.stages import PUBLISHED, STAGES
 

@@ -9,14 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpuwhy import files
+from gpuwhy import files, messages
 from gpuwhy.collect import observing
 from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.errors import GpuwhyError, NoVerdict
 from gpuwhy.evidence import checksums, keys, record
 from gpuwhy.evidence.attempt import Attempt, source_path
 from gpuwhy.evidence.dependencies import Dependencies
-from gpuwhy.pipeline import cluster, editions, messages, resuming, revisions
+from gpuwhy.pipeline import cluster, editions, resuming, revisions
 from gpuwhy.pipeline.plan import Job, Plan
 from gpuwhy.pipeline.situation import OVERWRITTEN, WRITTEN
 from gpuwhy.pipeline.stages import WITHOUT_GPU

@@ -5,10 +5,10 @@ It leaves its receipt only when the gates pass, so a failed study exits 1 on eve
 
 from pathlib import Path
 
-from gpuwhy import files
+from gpuwhy import files, messages
 from gpuwhy.errors import DONE, FAILED
 from gpuwhy.evidence.record import Evidence, Reads
-from gpuwhy.pipeline import clearing, last_good, messages, resuming, stages
+from gpuwhy.pipeline import clearing, last_good, resuming, stages
 from gpuwhy.pipeline.plan import DERIVED, Plan
 from gpuwhy.report import wording
 

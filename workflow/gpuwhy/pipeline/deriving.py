@@ -16,12 +16,12 @@ from gpuwhy.claims.facts import DIAGNOSIS, PHASES, REPETITIONS, STALLS, VIEW, Fa
 from gpuwhy.collect.capture import EXPORT
 from gpuwhy.collect.target import Target
 from gpuwhy.evidence.attempt import Attempt
+from gpuwhy.evidence.recording import Recording
 from gpuwhy.formats.names import is_called
 from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.formats.traces.trace import Trace
 from gpuwhy.harness.protocol import REPETITION_RANGE, REQUEST_RANGE
 from gpuwhy.pipeline.plan import SELECTION, Job, Plan
-from gpuwhy.pipeline.recording import Recording
 from gpuwhy.report.render.tables import to_csv
 from gpuwhy.study.model import Subject
 

@@ -5,7 +5,7 @@ import unicodedata
 from contextlib import suppress
 from typing import Self, TextIO
 
-from gpuwhy.pipeline import messages
+from gpuwhy import messages
 
 _CLEAR_LINE = "\r\x1b[K"
 _USUAL_COLUMNS = 80

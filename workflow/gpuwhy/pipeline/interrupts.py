@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
-from gpuwhy.pipeline import messages
+from gpuwhy import messages
 from gpuwhy.toolchain import keeper
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

@@ -7,13 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
+from gpuwhy import messages, startup
 from gpuwhy.errors import BAD_INPUT, DONE, INTERRUPTED, GpuwhyError, reporting_lack_of_memory, words_of
 from gpuwhy.evidence import record
 from gpuwhy.evidence.attempt import Attempt
-from gpuwhy.pipeline import garbage, interrupts, messages, resuming, steps
+from gpuwhy.evidence.recording import Recording, is_whole
+from gpuwhy.pipeline import interrupts, resuming, steps
 from gpuwhy.pipeline.conclude import conclude
 from gpuwhy.pipeline.plan import Job, Plan
-from gpuwhy.pipeline.recording import Recording, is_whole
 from gpuwhy.pipeline.situation import Situation
 from gpuwhy.pipeline.stages import PUBLISHED
 
@@ -82,5 +83,5 @@ def _replay(plan: Plan, job: Job) -> None:
 
 
 if __name__ == "__main__":
-    garbage.collect_less()
+    startup.collect_less()
     sys.exit(main(*sys.argv[1:]))

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from gpuwhy import files
-from gpuwhy.audit import manifest as manifests
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.evidence import manifest as manifests
 from gpuwhy.evidence.scrub import PLACEHOLDER, Scrubber, could_be
 from gpuwhy.evidence.secrets.known import Known
 from gpuwhy.files import Json

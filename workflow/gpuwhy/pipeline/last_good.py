@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuwhy import files
-from gpuwhy.audit.manifest import MANIFEST
 from gpuwhy.evidence import user_files
+from gpuwhy.evidence.manifest import MANIFEST
 from gpuwhy.pipeline import clearing
 from gpuwhy.scratch import scratch_folder
 

@@ -8,9 +8,9 @@ from gpuwhy import bundled, files
 from gpuwhy.audit import crate
 from gpuwhy.errors import GpuwhyError, NoVerdict
 from gpuwhy.evidence import record
+from gpuwhy.evidence.recording import Recording
 from gpuwhy.pipeline import cluster, editions
 from gpuwhy.pipeline.plan import Plan
-from gpuwhy.pipeline.recording import Recording
 from gpuwhy.pipeline.situation import Situation
 from gpuwhy.toolchain import machine
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpuwhy import files
-from gpuwhy.audit import manifest as manifests
 from gpuwhy.claims import declared
 from gpuwhy.claims.facts import Facts, gather
 from gpuwhy.claims.outcome import CLAIMS, outcome
+from gpuwhy.evidence import manifest as manifests
 from gpuwhy.evidence.attempt import Attempt, source_path
 from gpuwhy.evidence.scrub import Scrubber
 from gpuwhy.files import Json

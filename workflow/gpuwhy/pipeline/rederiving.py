@@ -11,17 +11,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuwhy import files
-from gpuwhy.audit import manifest as manifests
 from gpuwhy.audit import measured, statements, values
 from gpuwhy.audit.agreement import Fault
-from gpuwhy.audit.manifest import MANIFEST
 from gpuwhy.audit.values import Difference
 from gpuwhy.audit.verify import Verified, opened, problems
 from gpuwhy.claims.facts import EXPLANATION
 from gpuwhy.claims.outcome import CLAIMS
 from gpuwhy.errors import DISK_FULL, GpuwhyError
+from gpuwhy.evidence import manifest as manifests
 from gpuwhy.evidence import record
 from gpuwhy.evidence.attempt import Attempt
+from gpuwhy.evidence.manifest import MANIFEST
 from gpuwhy.evidence.scrub import Scrubber
 from gpuwhy.files import Json
 from gpuwhy.pipeline import kept_study, replanning, stamp, underived

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from gpuwhy import files
-from gpuwhy.audit import manifest as manifests
 from gpuwhy.audit.agreement import Fault
-from gpuwhy.audit.manifest import MANIFEST
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import keys, record
+from gpuwhy.evidence import manifest as manifests
+from gpuwhy.evidence.manifest import MANIFEST
 from gpuwhy.evidence.scrub import Scrubber
 from gpuwhy.files import Json
 from gpuwhy.pipeline import kept_study

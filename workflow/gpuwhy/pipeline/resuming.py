@@ -5,9 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gpuwhy import files
+from gpuwhy import files, messages
 from gpuwhy.evidence import record
-from gpuwhy.pipeline import messages
 from gpuwhy.pipeline.plan import Job, Plan
 from gpuwhy.pipeline.stages import COLLECTING, PUBLISHED
 

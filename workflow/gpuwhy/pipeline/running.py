@@ -13,10 +13,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from gpuwhy import bundled, files
+from gpuwhy import bundled, files, messages
 from gpuwhy.errors import BAD_INPUT, DONE, FAILED, NO_VERDICT, GpuwhyError, suggest
 from gpuwhy.evidence.user_files import MOVED
-from gpuwhy.pipeline import messages
 from gpuwhy.pipeline.stages import STAGES
 from gpuwhy.scratch import scratch_folder
 from gpuwhy.toolchain.process import ending
@@ -25,7 +24,7 @@ GRACE_S = 15  # a run that is stopped gives its jobs 10 s to write their records
 _STATE = ".snakemake"
 # As `-m snakemake`, with less time spent on collecting garbage among its imports and at its exit.
 _SNAKEMAKE = (
-    "import sys; from gpuwhy.pipeline.garbage import collect_less; collect_less(); "
+    "import sys; from gpuwhy.startup import collect_less; collect_less(); "
     "from gpuwhy.pipeline.interrupts import end_with; end_with(int(sys.argv.pop(1))); sys.argv[0] = 'snakemake'; "
     # Snakemake makes a temporary folder before it reads the Snakefile. In our scratch, a kill can't leave it behind.
     "import tempfile; tempfile.tempdir = sys.argv.pop(1); from snakemake.cli import main; main()"

@@ -11,8 +11,8 @@ from typing import Any
 from gpuwhy import files
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import keys
+from gpuwhy.messages import say
 from gpuwhy.pipeline import cluster, lanes
-from gpuwhy.pipeline.messages import say
 from gpuwhy.pipeline.plan import Job, Plan
 from gpuwhy.pipeline.situation import Situation
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from gpuwhy import files
 from gpuwhy.audit import agreement
-from gpuwhy.audit.manifest import SOURCE
 from gpuwhy.audit.verify import some
 from gpuwhy.collect import blocks
+from gpuwhy.evidence.manifest import SOURCE
 from gpuwhy.files import Json
 from gpuwhy.pipeline.replanning import Records, Stated
 from gpuwhy.units import counted

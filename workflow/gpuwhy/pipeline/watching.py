@@ -9,7 +9,8 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from gpuwhy.pipeline import conclude, messages, stages, steps
+from gpuwhy import messages
+from gpuwhy.pipeline import conclude, stages, steps
 from gpuwhy.pipeline.plan import Job, Plan
 from gpuwhy.pipeline.progress import Progress, Step
 

@@ -14,6 +14,7 @@ from gpuwhy import files
 from gpuwhy.claims.check import check_claims
 from gpuwhy.errors import BAD_INPUT, NO_VERDICT, GpuwhyError, NoVerdict, suggest
 from gpuwhy.evidence import record
+from gpuwhy.messages import say, say_error
 from gpuwhy.pipeline import (
     clearing,
     cluster,
@@ -27,7 +28,6 @@ from gpuwhy.pipeline import (
     watching,
 )
 from gpuwhy.pipeline.conclude import conclusion_path
-from gpuwhy.pipeline.messages import say, say_error
 from gpuwhy.pipeline.plan import DERIVED, Job, Plan
 from gpuwhy.pipeline.situation import Situation
 from gpuwhy.scratch import scratch_folder

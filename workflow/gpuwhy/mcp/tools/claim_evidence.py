@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import Field
 
 from gpuwhy.audit.claim_chain import CLAIMS, Followed, Unreadable, followed
-from gpuwhy.audit.manifest import MANIFEST
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.evidence.manifest import MANIFEST
 from gpuwhy.mcp import reading, results
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Arguments, Pager, Reply, ResultsPath, Shape

@@ -3,8 +3,8 @@
 from pydantic import Field
 
 from gpuwhy.audit import compare as comparing
-from gpuwhy.audit.manifest import MANIFEST
 from gpuwhy.claims.outcome import CLAIMS
+from gpuwhy.evidence.manifest import MANIFEST
 from gpuwhy.mcp import reading, results
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Arguments, Pager, Reply, ResultsPath, Shape

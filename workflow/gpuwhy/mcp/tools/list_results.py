@@ -8,10 +8,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from gpuwhy.audit import tarball
-from gpuwhy.audit.manifest import MANIFEST
 from gpuwhy.claims.outcome import CLAIMS
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.evidence import tarball
+from gpuwhy.evidence.manifest import MANIFEST
 from gpuwhy.mcp import reading, results
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Arguments, Artifact, Pager, Reply, Shape

@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from gpuwhy.audit.manifest import MANIFEST
 from gpuwhy.claims.outcome import CLAIMS
+from gpuwhy.evidence.manifest import MANIFEST
 from gpuwhy.mcp import reading, results
 from gpuwhy.mcp.results import Results
 from gpuwhy.mcp.root import Root

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from gpuwhy.audit.checked import published_checksum
-from gpuwhy.audit.manifest import MANIFEST
+from gpuwhy.evidence.manifest import MANIFEST
 from gpuwhy.mcp import reading, results
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Arguments, Pager, Reply, ResultsPath, Shape, cite

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from gpuwhy.audit.manifest import Broken
+from gpuwhy.evidence.manifest import Broken
 
 MAGIC = b"\xfd7zXZ\0"
 _FOOTER = struct.Struct("<II2s2s")  # a checksum, the index's size, flags, and "YZ"

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from gpuwhy import files
-from gpuwhy.audit import manifest as manifests
-from gpuwhy.audit import tarball
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.evidence import record
+from gpuwhy.evidence import manifest as manifests
+from gpuwhy.evidence import record, tarball
 
 
 @dataclass

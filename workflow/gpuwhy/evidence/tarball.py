@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import IO, cast
 
 from gpuwhy import files
-from gpuwhy.audit import xz
-from gpuwhy.audit.manifest import MANIFEST, Broken
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.evidence import xz
+from gpuwhy.evidence.manifest import MANIFEST, Broken
 
 MOST_BYTES = 16 << 30  # unpacked
 MOST_FILES = 1_000_000
