@@ -19,6 +19,7 @@ from support.synthetic import US, Program
 
 SCRIPT, PIPE, FORMULA = "<script>console.error(1)</script>", "a|b", "=1+1"
 LONG = "void ns::apply<" + "ns::detail::Functor<float, ns::Tile<128, 64>>, " * 8 + "true>(float const*, float*, int)"
+SHORT = "apply<Functor,Tile>"
 STUDY = """\
 command: [sh, -c, echo 42]
 timing: {processes: 2}
@@ -168,7 +169,7 @@ def assert_names_are_text(page):
     assert page.errors == [] and page.all("script, b", "1") == []
     assert set(page.all("td code", "each.textContent")) >= {"<script>", PIPE, FORMULA}
     whole = "[each.textContent, document.querySelector(each.hash + ' + dd').textContent]"
-    assert ["apply", LONG] in page.all("td a.shortened", whole)
+    assert [SHORT, LONG] in page.all("td a.shortened", whole)
 
 
 def test_odd_and_long_names_stay_text_on_a_traces_page(visit, odd_trace, tmp_path):
@@ -186,8 +187,8 @@ def test_odd_and_long_names_stay_text_in_a_report(visit, odd_names, tmp_path):
     assert page.all("script, b", "1") == []
     rows = page.all("tr", "[...each.cells].map(cell => cell.textContent)")
     assert ["kernel.count of a|b", "same, within 2%", "2", "2", "holds"] in rows
-    assert {row[0] for row in rows} >= {"<script>", SCRIPT, PIPE, FORMULA, "apply"}
-    assert f"apply: {LONG}" in page.all("li:has(a[id])", "each.textContent")
+    assert {row[0] for row in rows} >= {"<script>", SCRIPT, PIPE, FORMULA, SHORT}
+    assert f"{SHORT}: {LONG}" in page.all("li:has(a[id])", "each.textContent")
 
     drawn = [each for path in odd_names.glob("derived/report/*/*/*.svg") for each in ElementTree.parse(path).iter()]
     assert not any(each.tag.endswith("script") for each in drawn)
