@@ -59,12 +59,9 @@ def capture(context: Context, gated: Gated) -> None:
     if run.fault:
         raise GpuwhyError(f"{where} failed: under nsys, {run.fault}")
     if not written.is_file():
-        cause = "the program never called cudaProfilerStart; call it, or set `capture: {range: process}`"
-        if written.with_suffix(".qdstrm").exists():
-            cause = nsys.LIBDW_HINT
-        raise GpuwhyError(
-            f"{where} is empty: {cause if ranged or cause == nsys.LIBDW_HINT else 'nsys wrote no report'}"
-        )
+        unranged = "the program never called cudaProfilerStart; call it, or set `capture: {range: process}`"
+        cause = unranged if ranged else "nsys wrote no report"
+        raise GpuwhyError(f"{where} is empty: {nsys.LIBDW_HINT if written.with_suffix('.qdstrm').exists() else cause}")
 
     export = context.scratch / "export.sqlite"
     attempt.ran(nsys.export(written, export, tool))
@@ -85,8 +82,8 @@ def capture(context: Context, gated: Gated) -> None:
             "repetitions": len(repetitions) or 1,
             "batch": study.timing.batch,
             "graph": study.timing.graph,
-            "compiled": [attempt.scrubber.symbol(name) for name in run.cache.compiled],
-            "loaded": [attempt.scrubber.symbol(name) for name in run.cache.loaded],
+            "compiled": run.cache.compiled,
+            "loaded": run.cache.loaded,
             "instrumented_wall_ns": [repetition.wall_ns for repetition in repetitions],  # no score
             "counters": [repetition.counters for repetition in repetitions],
         },

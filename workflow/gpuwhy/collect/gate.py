@@ -4,7 +4,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from gpuwhy.collect import compare, jit, printed
+from gpuwhy.collect import compare, jit
 from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.collect.environment import environment
 from gpuwhy.collect.launch import Run, gated_paths, launch, output_file, put_back
@@ -58,7 +58,7 @@ def _check_metric(context: Context, built: Built, run: Run) -> None:
     """A figure that can't be read is a fault of the study file, and not a wrong answer."""
     try:
         if built.subject.metric:
-            printed.values(built.subject.metric, run)
+            run.figures(built.subject.metric)
     except ValueError as error:
         last = run.stdout.decode(errors="replace").strip().splitlines()[-1:]
         ending = f'\nIts last line was "{shortened(context.attempt.scrubber.text(last[0]), 100)}".' if last else ""
@@ -118,8 +118,8 @@ def _check(context: Context, built: Built, run: Run, reference: Path) -> str | N
     settings = built.subject.gate
     if run.fault:
         return run.fault
-    if run.report and run.report.gate and not run.report.gate[0]:
-        return f"the program's own check failed: {run.report.gate[1]}"
+    if run.report and run.report.gate and not run.report.gate.passed:
+        return f"the program's own check failed: {run.report.gate.detail}"
     if settings is None:
         return None
     written = output_file(context, built.subject)

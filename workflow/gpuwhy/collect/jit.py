@@ -3,7 +3,7 @@
 import os
 import shutil
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -51,9 +51,10 @@ class Cache:
                 for path in paths:
                     tar.add(path, path.relative_to(self.folder).as_posix())
 
-    def use(self) -> Use:
+    def use(self, clean: Callable[[str], str]) -> Use:
         loaded = [name for name in self.given if (path := self.folder / name).exists() and path.stat().st_atime > 0]
-        return Use([name for name in self.code() if files.sha256(self.folder / name) != self.given.get(name)], loaded)
+        compiled = [name for name in self.code() if files.sha256(self.folder / name) != self.given.get(name)]
+        return Use(list(map(clean, compiled)), list(map(clean, loaded)))
 
 
 def code_in(folder: Path) -> list[str]:

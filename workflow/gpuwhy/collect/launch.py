@@ -8,16 +8,20 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 from gpuwhy import bundled
-from gpuwhy.collect import batching, jit, server
+from gpuwhy.collect import jit, server
 from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.collect.environment import environment
 from gpuwhy.collect.load import Loads, Output
 from gpuwhy.errors import DISK_FULL, FREE_SPACE, GpuwhyError
 from gpuwhy.formats import harness_json
 from gpuwhy.harness import protocol
+from gpuwhy.study.metric import Metric
 from gpuwhy.study.model import Argv, Study, Subject, Timing
+from gpuwhy.study.readings import Reading
 from gpuwhy.study.server import PORT
 from gpuwhy.toolchain import machine, process
 from gpuwhy.toolchain.nsys_session import Session
@@ -34,9 +38,25 @@ class Run:
     stdout: bytes
     report: harness_json.Report | None
     fault: str | None
-    floor_ns: float | None
-    cache: jit.Use
+    cache: jit.Use  # its names are cleaned
     outputs: tuple[Output, ...] = ()  # of a server: what its loads left, each different one once
+
+    def figures(self, metric: Metric) -> dict[str, Any]:
+        """The study's metric, from the harness or else from what was printed. Raises ValueError, with the cause."""
+        repetitions = self.report.repetitions if self.report and not metric.pattern else []
+        given = (each.metrics[metric.name] for each in repetitions if metric.name in each.metrics)
+        found = [Reading(each.value, each.unit) for each in given]
+        for stream in (self.stdout, self.finished.stderr):
+            found = found or metric.printed(stream.decode(errors="replace"))
+        if not found:
+            sought = (
+                "nothing that the pattern of `metric` matches" if metric.pattern else f'no number after "{metric.name}"'
+            )
+            raise ValueError(f"the program printed {sought}")
+        recorded = metric.recorded(found)
+        if (middle := median(recorded["metric"])) <= 0:
+            raise ValueError(f"the program gave {middle:g} as its {metric.name}, and a ratio needs a figure above 0")
+        return recorded
 
 
 def pinned_cpus(study: Study) -> list[int] | None:
@@ -44,14 +64,10 @@ def pinned_cpus(study: Study) -> list[int] | None:
     return process.allowed_cpus()[-study.cpus :] if study.cpus else None
 
 
-def command(context: Context, built: Built) -> Argv:
+def _command(context: Context, built: Built) -> Argv:
     subject = built.subject
     if subject.workload:
-        return (
-            machine.executable(context.study, subject),
-            str(bundled.PACKAGE / "harness" / "launch.py"),
-            *subject.workload,
-        )
+        return machine.executable(context.study, subject), str(bundled.PACKAGE / "harness/launch.py"), *subject.workload
     return context.with_kept_binaries(subject.command, built)
 
 
@@ -75,9 +91,12 @@ def launch(
     study, subject = context.study, built.subject
     folder = Path(tempfile.mkdtemp(dir=context.scratch))
     report, stdout = folder / "report.json", folder / "stdout"
+    # The gate stage makes single runs, since its key holds no timing setting.
+    timing = study.timing if isinstance(built, Gated) else Timing()
     told = {
-        # The gate stage makes single runs, since its key holds no timing setting.
-        **batching.request(study.timing if isinstance(built, Gated) else Timing()),
+        protocol.BATCH: str(timing.batch),
+        protocol.GRAPH: str(int(timing.graph)),
+        protocol.EVICT: str(bundled.PACKAGE / "harness/include/evict.ptx") if timing.cache == "cold" else "",
         protocol.MODE: mode,
         protocol.WARMUPS: str(warmups),
         protocol.REPETITIONS: str(repetitions),
@@ -87,7 +106,7 @@ def launch(
         protocol.DEVICE: study.device,
         protocol.REPORT: str(report),
     }
-    program = list(argv or command(context, built))
+    program = list(argv or _command(context, built))
     with (
         context.taking(gated_paths(context, subject)),
         jit.working_copy(context, built) if isinstance(built, Gated) else nullcontext() as cache,
@@ -108,19 +127,32 @@ def launch(
             printed = stdout.read_bytes() if stdout.exists() else b""
             context.attempt.ran([*profiler, *program], printed.decode(errors="replace") + finished.text)
             fault, outputs = finished.fault and f"the program {finished.fault}", ()
-        used = cache.use() if cache else jit.Use()
+        used = cache.use(context.attempt.scrubber.symbol) if cache else jit.Use()
 
-    content, floor_ns = None, None
+    content = None
     if fault is None and report.exists():
         try:
-            content, floor_ns = harness_json.read(report), batching.floor_ns(report)
+            content = harness_json.read(report)
         except ValueError as error:
             fault = f"the JSON that the program wrote to ${protocol.REPORT} is not valid: {error}"
     if fault:
         _check_space(fault, context.scratch, context.attempt.folder, context.folder(subject))
     if isinstance(built, Gated) and fault is None and (content or not built.has_harness):
-        batching.confirm(study, subject, report)
-    return Run(finished, folder, printed if profiler else finished.stdout, content, fault, floor_ns, used, outputs)
+        _check_obeyed(study, subject, content)
+    return Run(finished, folder, printed if profiler else finished.stdout, content, fault, used, outputs)
+
+
+def _check_obeyed(study: Study, subject: Subject, report: harness_json.Report | None) -> None:
+    """A program that ignores a batch or a cold cache times something else."""
+    for name in ("batch", "graph", "cache"):
+        if getattr(report or Timing(), name) != getattr(study.timing, name):
+            cause = (
+                f'its JSON does not confirm "{name}". If it includes gpuwhy.hpp, build it again (`--rerun build`); '
+                f"if not, obey ${protocol.BATCH}, ${protocol.GRAPH} and ${protocol.EVICT} as docs/protocol.md says"
+                if report
+                else "it has no harness. Give it one (docs/protocol.md), or remove the setting"
+            )
+            raise GpuwhyError(f'{study.path}: "{subject.label}" ignored `timing.{name}`: {cause}')
 
 
 def _check_space(fault: str, *folders: Path) -> None:
@@ -144,8 +176,8 @@ def _serve(
     # The load keeps off the server's CPUs, where there are others.
     spare = [cpu for cpu in process.allowed_cpus() if cpu not in cpus] if cpus else None
     env = {**env, **{name: told[name] for name in (protocol.MODE, protocol.PARAMS, protocol.BUILD, protocol.DEVICE)}}
-    folder, client_env = Path(told[protocol.REPORT]).parent, environment(context, subject)
-    with server.serving(context, built, folder, env=env, client_env=client_env, cpus=cpus, session=session) as running:
+    folder = Path(told[protocol.REPORT]).parent
+    with server.serving(context, built, folder, env=env, cpus=cpus, session=session) as running:
         loads = Loads(context, running, load, told, gated_paths(context, subject), spare or None)
         loads.warm_up(int(told[protocol.WARMUPS]))
         if session and not loads.fault:

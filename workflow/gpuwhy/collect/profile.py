@@ -45,7 +45,7 @@ def profile(context: Context, gated: Gated, target: Target, export: Path) -> Non
             *("--launch-skip", str(target.skip), "--launch-count", "1", "--export", str(written)),
         ]
         run = launch(context, gated, "profile", warmups=context.study.timing.warmups, profiler=profiler)
-        compiled = [attempt.scrubber.symbol(name) for name in run.cache.compiled]
+        compiled = run.cache.compiled
         limit = _why_no_report(run) if run.fault or not written.is_file() else None
         if limit is None:
             fault = recheck(context, gated, run)

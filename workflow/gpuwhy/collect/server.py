@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from gpuwhy.collect.context import Built, Context
+from gpuwhy.collect.environment import environment
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.study.server import PORT, Server
 from gpuwhy.toolchain import ports, process
@@ -28,12 +29,12 @@ class Running:
     service: Service
     has_failed = False  # then that is the news, and not how the server stops
 
-    def __init__(self, context: Context, built: Built, client_env: Mapping[str, str]) -> None:
+    def __init__(self, context: Context, built: Built) -> None:
         assert built.subject.server is not None
         self.settings: Server = built.subject.server
         self._context, self._built = context, built
         self._port = self.settings.port or ports.free()
-        self._client_env = self.with_port(client_env)
+        self._client_env = self.with_port(environment(context, built.subject))
         self._url = self.settings.ready_url and self.settings.ready_url.replace(PORT, str(self._port))
 
     def with_port(self, env: Mapping[str, str]) -> dict[str, str]:
@@ -130,23 +131,16 @@ def serving(
     folder: Path,
     *,
     env: Mapping[str, str],
-    client_env: Mapping[str, str],
     cpus: Sequence[int] | None,
     session: Session | None,
 ) -> Iterator[Running]:
     """A fresh server that is ready. However the block ends, none of its processes is left."""
-    server = Running(context, built, client_env)
+    server = Running(context, built)
     server.check_alone()
     settings, under = server.settings, session.launcher if session else ()
     was_ready = went_well = False
-    with Service(
-        server.argv(settings.start),
-        folder,
-        cwd=context.folder(built.subject),
-        env=server.with_port(env),
-        cpus=cpus,
-        under=under,
-    ) as server.service:
+    argv, cwd = server.argv(settings.start), context.folder(built.subject)
+    with Service(argv, folder, cwd=cwd, env=server.with_port(env), cpus=cpus, under=under) as server.service:
         try:
             server.wait_until_ready()
             was_ready = True

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from gpuwhy.collect import blocks, printed, watched
+from gpuwhy.collect import blocks, watched
 from gpuwhy.collect.context import Context, Gated
 from gpuwhy.collect.environment import THREAD_VARIABLES, environment
 from gpuwhy.collect.gate import recheck
@@ -95,12 +95,12 @@ def _time(context: Context, gated: Gated) -> Timed:
     figures: Timed = {"metric_unit": ""}
     if gated.subject.metric and fault is None:
         try:
-            figures = printed.values(gated.subject.metric, run)
+            figures = run.figures(gated.subject.metric)
         except ValueError as error:
             fault = context.attempt.scrubber.text(str(error))
 
     report, env = run.report, environment(context, gated.subject)
-    repetitions = report.repetitions if report else [Repetition(run.finished.wall_ns, None, {})]
+    repetitions = report.repetitions if report else [Repetition(run.finished.wall_ns)]
     return {
         "variant": gated.subject.variant,
         "fault": fault,
@@ -111,8 +111,8 @@ def _time(context: Context, gated: Gated) -> Timed:
         "batch": study.timing.batch,
         "graph": study.timing.graph,
         "cache": study.timing.cache,
-        "floor_ns": run.floor_ns,
-        "compiled": [context.attempt.scrubber.symbol(name) for name in run.cache.compiled],
+        "floor_ns": report and report.floor_ns,
+        "compiled": run.cache.compiled,
         "process_wall_ns": run.finished.wall_ns,
         "process_cpu_ns": run.finished.cpu_ns,
         "cpus": (report and report.cpus) or pinned_cpus(study) or process.allowed_cpus(),

@@ -2,32 +2,48 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
 
 from gpuwhy import files
 from gpuwhy.formats import request_events
-from gpuwhy.formats.request_events import Metric, Number, Request
+from gpuwhy.formats.request_events import LARGEST, Metric, Request, is_number
 from gpuwhy.harness import protocol
+
+Amount = Annotated[int, Meta(ge=0, lt=2**63 - 1)] | Annotated[float, Meta(ge=0, lt=LARGEST)]
 
 
 @dataclass(frozen=True)
 class Repetition:
-    wall_ns: Number
-    gpu_ns: Number | None
-    counters: dict[str, Number]
+    wall_ns: Amount
+    gpu_ns: Amount | None = None
+    counters: dict[str, Amount] = field(default_factory=dict)
     metrics: dict[str, Metric] = field(default_factory=dict)
     requests: list[Request] = field(default_factory=list)
-    load: float | None = None  # in a sweep
+    load: Amount | None = None  # in a sweep
+
+
+@dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    detail: Any = ""
 
 
 @dataclass(frozen=True)
 class Report:
-    warmups: list[Repetition]
-    repetitions: list[Repetition]
-    gate: tuple[bool, str] | None  # the program's own verdict, and its words
-    cpus: list[int] | None
-    threads: int | None
+    repetitions: Annotated[list[Repetition], Meta(min_length=1)]
+    warmups: list[Repetition] = field(default_factory=list)
     sweep: list[Repetition] = field(default_factory=list)
+    gate: Verdict | None = None  # the program's own
+    cpus: list[int] | None = None
+    threads: int | None = None
+    floor_ns: Annotated[float, Meta(ge=0, lt=LARGEST)] | None = None  # what an empty repetition took
+    # Which of the study's `timing` settings it obeyed.
+    batch: Any = 1
+    graph: Any = False
+    cache: Any = "warm"
 
 
 def read(path: Path) -> Report:
@@ -35,47 +51,21 @@ def read(path: Path) -> Report:
     content = files.read_json(path)
     if not isinstance(content, dict) or content.get("protocol") != protocol.VERSION:
         raise ValueError(f'it needs "protocol": {protocol.VERSION}')
-    repetitions = _repetitions(content, "repetitions")
-    if not repetitions:
-        raise ValueError('"repetitions" is empty')
-    gate = content.get("gate")
-    if gate is not None and not (isinstance(gate, dict) and isinstance(gate.get("passed"), bool)):
-        raise ValueError('"gate" needs "passed": true or false')
-    cpus, threads = content.get("cpus"), content.get("threads")
-    return Report(
-        warmups=_repetitions(content, "warmups"),
-        repetitions=repetitions,
-        gate=(gate["passed"], str(gate.get("detail", ""))) if gate else None,
-        cpus=cpus if isinstance(cpus, list) and all(isinstance(cpu, int) for cpu in cpus) else None,
-        threads=threads if isinstance(threads, int) else None,
-        sweep=_repetitions(content, "sweep"),
-    )
-
-
-def _is_amount(value: object) -> bool:
-    return request_events.is_number(value) and value >= 0
-
-
-def _repetitions(content: dict[str, Any], name: str) -> list[Repetition]:
-    given = content.get(name, [])
-    if not isinstance(given, list):
-        raise ValueError(f'"{name}" must be a list')
-    for item in given:
-        if not isinstance(item, dict) or not _is_amount(item.get("wall_ns")) or not item["wall_ns"]:
-            raise ValueError(f'each of "{name}" needs a "wall_ns" above 0')
-        counters = item.get("counters", {})
-        if not isinstance(counters, dict) or not all(map(_is_amount, [item.get("gpu_ns") or 0, *counters.values()])):
-            raise ValueError('"gpu_ns" and each of "counters" must be a finite number, 0 or more')
-        if name == "sweep" and not _is_amount(item.get("load")):
-            raise ValueError('each of "sweep" needs its "load"')
-    return [
-        Repetition(
-            wall_ns=item["wall_ns"],
-            gpu_ns=item.get("gpu_ns"),
-            counters=item.get("counters", {}),
-            metrics=request_events.metrics(item.get("metrics", {})),
-            requests=request_events.requests(item.get("requests", [])),
-            load=item["load"] if name == "sweep" else None,
-        )
-        for item in given
-    ]
+    for name in ("warmups", "repetitions", "sweep"):
+        if not isinstance(given := content.get(name, []), list):
+            raise ValueError(f'"{name}" must be a list')
+        for item in given:
+            if not isinstance(item, dict) or not is_number(item.get("wall_ns")) or item["wall_ns"] <= 0:
+                raise ValueError(f'each of "{name}" needs a "wall_ns" above 0')
+            if name != "sweep":
+                item.pop("load", None)
+            elif item.get("load") is None:
+                raise ValueError('each of "sweep" needs its "load"')
+            item["requests"] = request_events.requests(item.get("requests", []))
+    cpus, threads = content.get("cpus"), content.get("threads")  # they only describe, so an odd one is left out
+    content["cpus"] = cpus if isinstance(cpus, list) and all(type(cpu) is int for cpu in cpus) else None
+    content["threads"] = threads if type(threads) is int else None
+    try:
+        return msgspec.convert(content, Report)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None

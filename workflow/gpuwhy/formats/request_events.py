@@ -1,13 +1,16 @@
-"""The requests and metrics in a harness's JSON. Each reader raises ValueError, with the cause, on a broken one."""
+"""The requests and metrics in a harness's JSON."""
 
 from dataclasses import dataclass, fields
 from itertools import pairwise
-from typing import Any, TypeGuard
+from typing import Annotated, Any, TypeGuard
+
+from msgspec import Meta
 
 from gpuwhy.errors import suggest
 
 MOMENTS = ("arrival_ns", "start_ns", "first_token_ns", "end_ns")
 Number = int | float  # read from JSON as such, a whole number stays whole
+LARGEST = 1e300
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Metric:
-    value: Number
+    value: Annotated[int, Meta(ge=-(2**63), lt=2**63 - 1)] | Annotated[float, Meta(gt=-LARGEST, lt=LARGEST)]
     unit: str
 
 
@@ -33,10 +36,11 @@ _KEYS = [field.name for field in fields(Request)]
 
 
 def is_number(value: object) -> TypeGuard[float]:
-    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < LARGEST
 
 
 def requests(given: object) -> list[Request]:
+    """Raises ValueError, with the cause, on a broken one."""
     if not isinstance(given, list):
         raise ValueError('"requests" must be a list')
     checked = [_checked(item, f"request {number}") for number, item in enumerate(given, 1)]
@@ -63,12 +67,3 @@ def _checked(item: object, which: str) -> dict[str, Any]:
     if not isinstance(known.get("failed", False), bool):
         raise ValueError(f'{which} needs true or false as "failed"')
     return known
-
-
-def metrics(given: object) -> dict[str, Metric]:
-    if not isinstance(given, dict):
-        raise ValueError('"metrics" must be an object')
-    for name, metric in given.items():
-        if not (isinstance(metric, dict) and is_number(metric.get("value")) and isinstance(metric.get("unit"), str)):
-            raise ValueError(f'the metric "{name}" needs a finite "value", and its "unit" as text')
-    return {name: Metric(metric["value"], metric["unit"]) for name, metric in given.items()}
