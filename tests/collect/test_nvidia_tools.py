@@ -8,12 +8,13 @@ import pytest
 from gpuwhy import bundled, files
 from gpuwhy.analysis import summaries
 from gpuwhy.collect.clean_export import clean_export
+from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence.scrub import Scrubber
 from gpuwhy.formats.ncu import ncu_rep
 from gpuwhy.formats.traces import any_trace, nsys_sqlite
 from gpuwhy.report.render.tables import to_csv
 from gpuwhy.toolchain import nsys, process, tools
-from support.project import Project
+from support.project import InProcess
 
 KERNELS = """\
 extern "C" __global__ void lean(float* x) { x[threadIdx.x] *= 2; }
@@ -26,20 +27,29 @@ extern "C" __global__ void spilling(float* x, int n) {
 SECRET = "planted-4f9a1c77d2"
 
 
-def build(folder, settings, source, stage="sass", status=0):
-    project = Project(folder)
+def study(project, settings, source):
     project.write("k.cu", source)
-    project.write(
-        "study.yaml",
-        f"name: demo\nbuild: {{cuda: [k.cu], arch: sm_90, {settings}}}\nvariants: {{a: {{command: [sh]}}}}",
-    )
-    return project, project.run(stage, status=status)
+    return f"build: {{cuda: [k.cu], arch: sm_90, {settings}}}\nvariants: {{a: {{command: [sh]}}}}"
 
 
-@pytest.mark.parametrize("settings", ["compiler: nvcc", "compiler: nvrtc", "executable: k"])
-def test_sass_has_source_lines_registers_and_spills(tmp_path, settings):
+def build(folder, settings, source):
+    project = InProcess(folder)
+    project.measure("device: cpu\n" + study(project, settings, source), "build")
+    return project
+
+
+@pytest.mark.parametrize(
+    ("settings", "has_gpu"), [("compiler: nvcc", True), ("compiler: nvrtc", False), ("executable: k", True)]
+)
+def test_sass_has_source_lines_registers_and_spills(request, tmp_path, settings, has_gpu):
     main = "#include <gpuwhy.hpp>\nint main() {}\n" if "executable" in settings else ""
-    project, _ = build(tmp_path, settings, KERNELS + main)
+    if has_gpu:
+        project = request.getfixturevalue("stand_ins")
+        project.measure(study(project, settings, KERNELS + main), "sass")
+    else:
+        project = InProcess(tmp_path)
+        project.write("study.yaml", "name: demo\n" + study(project, settings, KERNELS + main))
+        project.run("sass")
     (folder,) = project.results.glob("live/sass/*/attempt-1")
     kernels = {kernel["mangled"]: kernel for kernel in files.read_json(folder / "sass.json")["kernels"]}
     assert (kernels["lean"]["stack_bytes"], kernels["lean"]["local_stores"]) == (0, 0)
@@ -56,13 +66,13 @@ def test_sass_has_source_lines_registers_and_spills(tmp_path, settings):
 
 @pytest.mark.parametrize("compiler", ["nvcc", "nvrtc"])
 def test_a_compile_error_names_its_line(tmp_path, compiler):
-    _, done = build(tmp_path, f"compiler: {compiler}", "\n__global__ void k() { oops; }", "build", status=2)
-    assert "k.cu(2): error" in done.stderr
+    with pytest.raises(GpuwhyError, match=r"k\.cu\(2\): error"):
+        build(tmp_path, f"compiler: {compiler}", "\n__global__ void k() { oops; }")
 
 
 def test_the_shipped_cpp_study_compiles(tmp_path):
     source = (bundled.ROOT / "kernels/timeline-causes/causes.cu").read_text()
-    project, _ = build(tmp_path, "executable: causes", source, "build")
+    project = build(tmp_path, "executable: causes", source)
     (program,) = project.results.glob("live/build/*/*/bin/causes")
     assert "usage: causes" in process.run([str(program)]).text
 

@@ -12,8 +12,7 @@ from gpuwhy.errors import GpuwhyError
 from support.project import InProcess, Project
 
 WORKLOAD = """\
-import os, statistics
-import torch
+import importlib, os, statistics
 from gpuwhy.harness import Workload
 from helpers.routing import choose_route
 
@@ -28,7 +27,9 @@ def summarise():
 
 class Step(Workload):
     def setup(self):
-        self.x, self.weight = torch.ones(96, 384), torch.ones(384, 512)
+        # PyTorch takes seconds to load, and only the traced process needs it.
+        library = importlib.import_module("torch" if os.environ["GPUWHY_MODE"] == "operators" else "numpy")
+        self.x, self.weight = library.ones((96, 384)), library.ones((384, 512))
 
     def run(self):
         with self.range(os.environ["API_TOKEN"]):
@@ -41,7 +42,7 @@ class Step(Workload):
         return self.y
 
     def reference(self):
-        return torch.full((96, 512), 384.0) * 987.654
+        return [[384 * 987.654] * 512] * 96
 """
 ROUTING = """\
 def tiny(i):
@@ -116,7 +117,7 @@ def test_a_recording_replays_with_no_pytorch(traced, tmp_path):
     traced.gpuwhy("archive", traced.results, "-o", copy.folder / "results/recorded/demo.tar.xz")
     copy.write("blocked/torch.py", "raise ImportError('no PyTorch here')")
     copy.env["PYTHONPATH"] = str(copy.folder / "blocked")
-    copy.run("--config", "evidence=recorded")
+    copy.run("attribute", "--config", "evidence=recorded")
     assert not (copy.results / "live").exists()
     assert attribution(copy) == attribution(traced)
 

@@ -7,7 +7,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from gpuwhy.toolchain import tools
+from gpuwhy.toolchain import locks, tools
 from support import compiled
 from support.sampling import FAKE
 
@@ -38,27 +38,20 @@ def built(tmp_path_factory):
     return SimpleNamespace(place=place, program=str(place / "program"), load=f"load {cubin}", emit=emit)
 
 
-@pytest.fixture
-def run(built, tmp_path):
-    def start(script, *options, under=(), **env):
-        command = [
-            sys.executable,
-            "-m",
-            "gpuwhy",
-            "sample",
-            "-o",
-            tmp_path / "s",
-            *options,
-            "--",
-            *under,
-            built.program,
-        ]
-        env = os.environ | {"LD_LIBRARY_PATH": str(built.place)} | env
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen([*command, *script.split()], env=env, cwd=tmp_path, **pipes)
+class Sampling:
+    """Runs a script of the stand-in program under `gpuwhy sample`. A call gives the output, and what gpuwhy said."""
 
-    def finish(*arguments, status=0, **settings):
-        with start(*arguments, **settings) as program:
+    def __init__(self, built, place):
+        self.built, self.place, self.folder = built, place, place / "s"
+
+    def start(self, script, *options, under=(), **env):
+        command = [sys.executable, "-m", "gpuwhy", "sample", "-o", self.folder, *options, "--", *under]
+        env = os.environ | {"LD_LIBRARY_PATH": str(self.built.place)} | env
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen([*command, self.built.program, *script.split()], env=env, cwd=self.place, **pipes)
+
+    def finish(self, program, status=0):
+        with program:
             try:
                 out, said = program.communicate(timeout=60)
             finally:
@@ -66,5 +59,35 @@ def run(built, tmp_path):
         assert program.returncode == status, said
         return out, said.splitlines()[1:] if "gpuwhy stalls" in said else said.splitlines()
 
-    finish.start, finish.folder = start, tmp_path / "s"
-    return finish
+    def __call__(self, *arguments, status=0, **settings):
+        return self.finish(self.start(*arguments, **settings), status)
+
+
+@pytest.fixture
+def run(built, tmp_path):
+    return Sampling(built, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def started(built, tmp_path_factory, request):
+    """For tests that mostly wait out one of the sampler's time limits. Their programs start early, and wait together.
+
+    Mark such a test `@pytest.mark.parametrize("waited", [(SCRIPT, OPTION...)], indirect=True)`.
+    """
+    own = [item for item in request.session.items if item.module is request.module and "waited" in item.fixturenames]
+    Sampling(built, tmp_path_factory.mktemp("first"))("")  # the sampler is built once
+    programs = {}
+    for arguments in (item.callspec.params["waited"] for item in own):
+        run = Sampling(built, tmp_path_factory.mktemp("waiting"))
+        programs[arguments] = run, run.start(*arguments, **{locks.FOLDER_VARIABLE: str(run.place)})
+    yield programs
+    for _, program in programs.values():
+        with program:
+            program.kill()
+
+
+@pytest.fixture
+def waited(started, request):
+    run, program = started[request.param]
+    out, said = run.finish(program)
+    return SimpleNamespace(out=out, said=said, folder=run.folder)

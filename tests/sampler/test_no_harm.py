@@ -10,6 +10,8 @@ from gpuwhy.analysis.samples import folder
 from gpuwhy.formats import samples
 from support.sampling import BUSY, FAR, LINES, OFTEN, stalls
 
+pytestmark = pytest.mark.usefixtures("started")
+
 
 @pytest.mark.parametrize(
     ("env", "words"),
@@ -81,11 +83,6 @@ def test_no_window_opens_or_closes_while_another_thread_is_in_a_launch(run, mode
     assert len(samples.slice_files(run.folder)) >= 4
 
 
-def test_a_thread_that_a_call_under_way_waits_for_is_let_through_the_gate(run):
-    assert run("launch-until-next say done", "--window", "0.01") == ("done\n", [])
-    assert not samples.slice_files(run.folder)
-
-
 @pytest.mark.parametrize(
     ("before", "state"),
     [
@@ -112,30 +109,8 @@ def test_a_context_and_a_module_that_came_while_cupti_was_detached_are_found(run
     assert stalls(capsys, run.folder, "--json")["kernels"][0]["lines"][0]["line"] == LINES["USE"]
 
 
-def test_a_capture_that_began_while_cupti_was_detached_is_not_broken(run):
-    unseen = "begin-capture await-attached sleep 20 captured-launch sleep 3200 end-capture"
-    script = (
-        f"{BUSY} await-window await-detached join {unseen} {BUSY} await-window await-gap sleep 50 say-attached join"
-    )
-    assert run(script, *OFTEN) == ("attached\n", [])
-
-
-@pytest.mark.parametrize("meanwhile", ["sleep 7500", "begin-capture end-capture"])
-def test_a_leave_that_no_call_carried_out_is_taken_back(run, meanwhile):
-    script = f"{BUSY} await-window sleep 50 join await-gap sleep 100 {meanwhile} launch 1 5000 await-window join"
-    # At a higher overhead the wait for the first window could pay for it, and the second would follow at once.
-    assert run(script, "--overhead", "1.5%", "--window", "0.1") == ("", [])
-    assert len(samples.slice_files(run.folder)) == 2
-
-
 def test_a_capture_that_shows_only_as_the_gate_shuts_is_not_broken(run):
     assert run("await-window slow-captured-launch 300 sleep 100 end-capture await-gap", *OFTEN) == ("", [])
-
-
-def test_a_window_that_waits_for_a_long_kernel_is_not_closed_on_a_context_that_has_gone(run):
-    script = "await-window queue 10800 sleep 200 destroy-regardless sleep 1500 say done"
-    out, (said,) = run(script, *OFTEN)
-    assert out == "done\n" and "destroyed before its window could close" in said
 
 
 def test_another_process_s_window_is_outwaited(run):
@@ -156,3 +131,45 @@ def test_counters_that_another_process_holds_are_not_started(run):
 def test_cupti_leaves_when_sampling_has_failed(run):
     out, _ = run("launch 1 100 await-detached join say done", "--mode", "always", FAKE_ENABLE_ERROR="35")
     assert out == "done\n"
+
+
+# These come last, so that their programs wait while the tests above run.
+def waiting(*scripts, options):
+    return pytest.mark.parametrize(
+        "waited", [(script, *options) for script in scripts], indirect=True, ids=lambda _: ""
+    )
+
+
+@waiting("launch-until-next say done", options=("--window", "0.01"))
+def test_a_thread_that_a_call_under_way_waits_for_is_let_through_the_gate(waited):
+    assert (waited.out, waited.said) == ("done\n", [])
+    assert not samples.slice_files(waited.folder)
+
+
+@waiting(
+    f"{BUSY} await-window await-detached join "
+    "begin-capture await-attached sleep 20 captured-launch sleep 3200 end-capture "
+    f"{BUSY} await-window await-gap sleep 50 say-attached join",
+    options=OFTEN,
+)
+def test_a_capture_that_began_while_cupti_was_detached_is_not_broken(waited):
+    assert (waited.out, waited.said) == ("attached\n", [])
+
+
+@waiting(
+    *(
+        f"{BUSY} await-window sleep 50 join await-gap sleep 100 {meanwhile} launch 1 5000 await-window join"
+        for meanwhile in ("sleep 7500", "begin-capture end-capture")
+    ),
+    # At a higher overhead the wait for the first window could pay for it, and the second would follow at once.
+    options=("--overhead", "1.5%", "--window", "0.1"),
+)
+def test_a_leave_that_no_call_carried_out_is_taken_back(waited):
+    assert (waited.out, waited.said) == ("", [])
+    assert len(samples.slice_files(waited.folder)) == 2
+
+
+@waiting("await-window queue 10800 sleep 200 destroy-regardless sleep 1500 say done", options=OFTEN)
+def test_a_window_that_waits_for_a_long_kernel_is_not_closed_on_a_context_that_has_gone(waited):
+    (said,) = waited.said
+    assert waited.out == "done\n" and "destroyed before its window could close" in said
