@@ -12,6 +12,7 @@ from typing import Any
 
 from gpuwhy.claims import stopping, timings
 from gpuwhy.claims.facts import Facts, so_far
+from gpuwhy.claims.outcome import Comparison
 from gpuwhy.collect.timing import first_look, goes_on
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.study.model import Study
@@ -25,7 +26,12 @@ NOISES: dict[str, Noise] = {
     ),
     "2%, in two humps 20% apart": lambda chance: chance.lognormvariate(0, 0.02) * chance.choice((1, 1.2)),
 }
-GATE = {"status": "passed", "harness": True}
+GATE = {"status": "passed", "detail": None, "reference": "none", "harness": True}
+# Of a timed process, what the stopping rule does not look at.
+UNDISTURBED: dict[str, Any] = {
+    **dict.fromkeys(("fault", "threads", "gpu_before", "gpu_after")),
+    **{"warmups": [], "cpus": [], "throttled_ns": {}, "process_wall_ns": 1e9, "process_cpu_ns": 1e9},
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Simulated:
     pairs: float  # on average
 
 
-def run(study: Study, slowdown: float, noise: Noise, chance: random.Random) -> list[timings.Comparison]:
+def run(study: Study, slowdown: float, noise: Noise, chance: random.Random) -> list[Comparison]:
     """The timing stage's own rule, on made-up processes that each use a second of the budget."""
 
     def facts(processes: list[dict[str, Any]]) -> dict[str, Facts]:
@@ -48,7 +54,7 @@ def run(study: Study, slowdown: float, noise: Noise, chance: random.Random) -> l
         for subject in study.subjects:
             wall_ns = 1e6 * noise(chance) * (1 + slowdown if subject.baseline else 1)
             repetitions: list[dict[str, Any]] = [{"wall_ns": wall_ns, "gpu_ns": None, "counters": {}}]
-            processes.append({"variant": subject.variant, "fault": None, "repetitions": repetitions, "spent_ns": 1e9})
+            processes.append(UNDISTURBED | {"variant": subject.variant, "repetitions": repetitions, "spent_ns": 1e9})
     baseline, *others = facts(processes).values()
     return [comparison for other in others if (comparison := timings.compare(other, baseline, study.margin))]
 

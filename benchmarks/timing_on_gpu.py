@@ -93,7 +93,7 @@ def identical(folder: Path) -> None:
         comparison = timings.compare(new, old, MARGIN)
         assert comparison
         alarms += not comparison.ci_low <= 1 <= comparison.ci_high
-        found = f"{comparison.verdict}, {wording.ratio(vars(comparison))}, {comparison.processes} pairs"
+        found = f"{comparison.verdict}, {wording.ratio(comparison.interval)}, {comparison.processes} pairs"
         print(f"{command}: {found}; {alarms} false alarms in {seed + 1}", flush=True)
 
 

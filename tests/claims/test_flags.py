@@ -1,24 +1,24 @@
 """Each disturbance, planted in synthetic times."""
 
 import random
-from types import SimpleNamespace
 
 import pytest
 from gpuwhy.claims import flags
-from gpuwhy.claims.facts import Facts
+from gpuwhy.formats.harness_json import Repetition
 from gpuwhy.toolchain import gpu, keeper, tenants
+from support.served import of_processes, process
 
 
 def facts(time, seed=0, noise=0.005, **timed):
     """`time` gives the true time of a block's repetition."""
     chance = random.Random(seed)
-    usual = {"warmups": [{}] * 3, "gpu_before": None, "gpu_after": None, "throttled_ns": {}, "process_wall_ns": 1e9}
     processes = []
     for block in range(10):
         own = chance.lognormvariate(0, noise)
         times = [1e6 * time(block, i) * own * chance.lognormvariate(0, noise) for i in range(20)]
-        processes.append(usual | {"repetitions": [{"wall_ns": each} for each in times]} | (timed if block < 4 else {}))
-    return Facts(SimpleNamespace(variant="v", case="c"), processes=processes)
+        repetitions = [Repetition(each, None, {}) for each in times]
+        processes.append(process(*repetitions, warmups=repetitions[:3], **(timed if block < 4 else {})))
+    return of_processes("v", processes)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.requests import phases
 from gpuwhy.claims.regressions import explain
+from gpuwhy.claims.stage_files import Phases
 from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.pipeline.deriving import examined
 from support import served
@@ -20,7 +21,7 @@ def variant(tmp_path_factory):
         if captured:
             trace = nsys_sqlite.read(write(tmp_path_factory.mktemp("t") / "t.sqlite", serve(2, **planted)[0]))
             result = examined(facts, trace)
-            facts.diagnosis, facts.phases = result.diagnosis.to_json(), phases.split(result)
+            facts.diagnosis, facts.phases = result.diagnosis.to_json(), Phases(**phases.split(result))
             facts.repetitions = repetitions.per_repetition(trace)
         return facts
 

@@ -9,7 +9,7 @@ from gpuwhy.claims.predictions import evaluate
 from gpuwhy.claims.savings import predicted_saving
 from gpuwhy.claims.verdicts import judge
 from gpuwhy.formats import request_events
-from gpuwhy.formats.request_events import Request
+from gpuwhy.formats.request_events import Metric, Request
 from gpuwhy.study.model import Claim, Prediction, Rival
 from gpuwhy.study.requests import Time
 from support.served import MS, facts, queue
@@ -133,7 +133,7 @@ def test_a_comparison_says_when_fewer_requests_completed():
 def reporting(value, unit="MiB"):
     made = facts("v", queue(20, 100, 10))
     for timed in made.processes:
-        timed["repetitions"][0]["metrics"] = {"cache": {"value": value, "unit": unit}}
+        timed.repetitions[0].metrics["cache"] = Metric(value, unit)
     return made
 
 

@@ -1,13 +1,13 @@
 """The rules of evidence, on synthetic facts."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
-from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.predictions import evaluate
 from gpuwhy.claims.verdicts import judge
-from gpuwhy.study.model import Boundary, Claim, Prediction, Rival
+from gpuwhy.formats.harness_json import Repetition
+from gpuwhy.study.model import Claim, Prediction, Rival
+from support.served import of_processes, process
 
 STEADY, NOISY = (1, 1.01, 0.99, 1, 1.005), (1, 1.6, 0.6, 1.3, 0.8)
 DOWN = tuple(Prediction("counter", "down", name) for name in "abc")
@@ -17,9 +17,7 @@ CLAIM = Claim(
 
 
 def facts(name, wall_ns, noise=STEADY, gate="passed", **counters):
-    subject = SimpleNamespace(variant=name, case="default", boundary=Boundary())
-    processes = [{"repetitions": [{"wall_ns": wall_ns * k, "gpu_ns": None, "counters": counters}]} for k in noise]
-    return Facts(subject, {"status": gate, "harness": True}, [] if gate == "failed" else processes)
+    return of_processes(name, [process(Repetition(wall_ns * k, None, counters)) for k in noise], gate)
 
 
 def judged(claim=CLAIM, **changed):

@@ -1,9 +1,12 @@
 """Batches and graph replay, through the real harness on a stand-in driver."""
 
+from dataclasses import replace
+
 import pytest
 from gpuwhy.claims import limits
-from gpuwhy.claims.facts import Facts
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.formats.harness_json import Repetition
+from support.served import of_processes, process
 
 WORKLOAD = """\
 import ctypes
@@ -112,12 +115,10 @@ def test_a_program_that_ignores_the_batch_is_an_error(stand_ins, script, words):
 
 def limits_of(project, wall_ns, busy_ns=0, **timed):
     project.measure("variants: {a: {command: [sh]}}", "build")
-    process = {"repetitions": [{"wall_ns": wall_ns, "gpu_ns": None, "counters": {}}], "warmups": []}
-    process |= {"gpu_before": None, "gpu_after": None, "process_wall_ns": 1e9, **timed}
     kernel = {"count": [timed.get("batch", 1)], "total_ns": [busy_ns]}
     traced = {"whole_graphs": False, "busy_ns": [busy_ns], "kernel": {"k": kernel}}
-    gate = {"status": "passed", "reference": "workload", "harness": True}
-    return " ".join(limits.of_subject(Facts(project.plan.study.subjects[0], gate, [process] * 2, repetitions=traced)))
+    facts = of_processes("a", [process(Repetition(wall_ns, None, {}), **timed)] * 2)
+    return " ".join(limits.of_subject(replace(facts, subject=project.plan.study.subjects[0], repetitions=traced)))
 
 
 def test_a_time_near_the_floor_is_flagged_with_a_batch_that_clears_it(stand_ins):

@@ -2,16 +2,17 @@
 
 import json
 import shutil
-from types import SimpleNamespace
 
 import pytest
-from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.predictions import evaluate
 from gpuwhy.cli.main import main
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.formats import request_events
+from gpuwhy.formats.harness_json import Repetition
 from gpuwhy.study.metric import Metric, direction
 from gpuwhy.study.model import Prediction
 from support.project import InProcess
+from support.served import of_processes, process
 
 STUDY = """\
 device: cpu
@@ -250,8 +251,8 @@ def test_variants_that_print_other_units_pass_a_gate_and_follow_a_change_of_unit
 
 def test_a_prediction_converts_a_workloads_own_metric():
     def reporting(value, unit):
-        timed = {"metric_unit": "", "repetitions": [{"metrics": {"cache": {"value": value, "unit": unit}}}]}
-        return Facts(SimpleNamespace(variant="v", case="default", metric=None), {"status": "passed"}, [timed] * 3)
+        repetition = Repetition(1, None, {}, {"cache": request_events.Metric(value, unit)})
+        return of_processes("v", [process(repetition, metric_unit="")] * 3)
 
     up, baseline = Prediction("metric", "up", "cache"), reporting(512, "MiB")
     tested = evaluate(up, baseline, reporting(1, "GiB"), 0.02)

@@ -4,6 +4,8 @@ from dataclasses import asdict
 from types import SimpleNamespace
 
 from gpuwhy.claims.facts import Facts
+from gpuwhy.claims.stage_files import GateRun, Process
+from gpuwhy.formats.harness_json import Repetition
 from gpuwhy.formats.request_events import Request
 from gpuwhy.harness import protocol
 from gpuwhy.study.model import Boundary
@@ -57,20 +59,33 @@ def serve(count, gap_ms=100, delay_ms=0, host_us=0, pageable=False, waits=False,
     return program, requests
 
 
+def process(*repetitions, **given):
+    """A timed process that nothing disturbed."""
+    usual = dict.fromkeys(("fault", "threads", "gpu_before", "gpu_after")) | {"warmups": [], "cpus": []}
+    usual |= {"throttled_ns": {}, "process_wall_ns": 1e9, "process_cpu_ns": 1e9}
+    return Process(repetitions=list(repetitions), **usual | given)
+
+
+def of_processes(name, processes, gate="passed"):
+    subject = SimpleNamespace(variant=name, case="default", boundary=Boundary(), label=name, metric=None)
+    return Facts(subject, GateRun(gate, None, "workload", harness=True), [] if gate == "failed" else processes)
+
+
 def repetition(requests, **more):
+    """As a harness writes it."""
     wall_ns = max(request.end_ns for request in requests)
     return {"wall_ns": wall_ns, "gpu_ns": None, "counters": {}, "requests": list(map(asdict, requests)), **more}
+
+
+def _read_back(requests, load=None):
+    return Repetition(max(request.end_ns for request in requests), None, {}, {}, requests, load)
 
 
 def facts(name, *processes, gate="passed", sweeps=None):
     """Each process is its requests. One stands for three that agree. `sweeps` has each one's requests by load."""
     processes = processes * 3 if len(processes) == 1 else processes
     timed = [
-        {
-            "repetitions": [repetition(requests)],
-            "sweep": [repetition(each, load=load) for load, each in (sweeps[i] if sweeps else {}).items()],
-        }
-        for i, requests in enumerate(processes)
+        process(_read_back(requests), sweep=[_read_back(each, load) for load, each in sweep.items()])
+        for requests, sweep in zip(processes, sweeps or [{}] * len(processes), strict=True)
     ]
-    subject = SimpleNamespace(variant=name, case="default", boundary=Boundary(), label=name)
-    return Facts(subject, {"status": gate, "harness": True}, [] if gate == "failed" else timed)
+    return of_processes(name, timed, gate)

@@ -8,6 +8,7 @@ from pathlib import Path
 from gpuwhy import files
 from gpuwhy.audit.setups import Result
 from gpuwhy.audit.verify import opened
+from gpuwhy.claims.outcome import CLAIMS, Outcome
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.units import printable
 
@@ -23,7 +24,11 @@ def checked(path: Path) -> Iterator[Result]:
         if verified.problems or not (verified.manifest and verified.manifest_sha256):
             first = verified.problems[0]
             raise Unsound(printable(f"{path}: {first.path} {first.fault}; `gpuwhy verify` lists all."))
-        yield Result(path, folder, verified.manifest, verified.manifest_sha256, files.read_json(folder / "claims.json"))
+        try:
+            outcome = Outcome.from_json(files.read_json(folder / CLAIMS))
+        except ValueError as error:
+            raise Unsound(printable(f"{path}: {CLAIMS} is not as gpuwhy writes it: {error}.")) from None
+        yield Result(path, folder, verified.manifest, verified.manifest_sha256, outcome)
 
 
 def published_checksum(text: str | None, option: str) -> str | None:

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from gpuwhy.audit.verify import Problem, Verified, verify
+from gpuwhy.claims.outcome import CLAIMS, AnyClaim, Outcome
 from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.evidence import manifest as manifests
 from gpuwhy.evidence import tarball
-from gpuwhy.evidence.manifest import MANIFEST, PUBLISHED
+from gpuwhy.evidence.manifest import MANIFEST
 from gpuwhy.evidence.record import RECORD
 from gpuwhy.files import Json
 from gpuwhy.report.why import chain as chains
 from gpuwhy.units import printable
 
-CLAIMS = PUBLISHED[0]
 _MALFORMED = (KeyError, TypeError, ValueError, AttributeError, IndexError, RecursionError)
 
 
@@ -32,8 +32,8 @@ class Unreadable(Exception):
 class Followed:
     verified: Verified
     artifacts: Mapping[str, Json]  # the manifest's, by path
-    outcome: Json  # claims.json
-    claim: Json
+    outcome: Outcome
+    claim: AnyClaim
     chain: chains.Chain
     study_files: list[chains.File]
     beneath: set[str]  # every file that the claim rests on
@@ -58,16 +58,16 @@ def followed(given: Path, claim_id: str) -> Iterator[Followed]:
     wanted = [name for name in artifacts if name == CLAIMS or name.endswith(f"/{RECORD}")]
     contents = _read(given.parent if given.name == MANIFEST else given, wanted)
     try:
-        outcome = json.loads(contents[CLAIMS])
-        claims = {claim["id"]: claim for claim in (*outcome["claims"], *outcome.get("capacities", ()))}
+        outcome = Outcome.from_json(json.loads(contents[CLAIMS]))
+        claims = {claim.id: claim for claim in outcome.all_claims}
         if claim_id not in claims:
             if hashlib.sha256(contents[CLAIMS]).hexdigest() != artifacts[CLAIMS]["sha256"]:
                 raise Unreadable(verified.problems)
             hint = suggest(claim_id, claims) if claims else "this study makes no claim"
             raise GpuwhyError(printable(f'{given}: there is no claim "{claim_id}"; {hint}'))
         claim = claims[claim_id]
-        beneath = manifests.beneath(artifacts, claim["evidence"])
-        chain = chains.of_claim(claim, outcome["gates"], _steps(beneath, contents, artifacts))
+        beneath = manifests.beneath(artifacts, claim.evidence)
+        chain = chains.of_claim(claim, outcome.gates, _steps(beneath, contents, artifacts))
         study = _study_files(artifacts, chain)
         beneath |= {CLAIMS, *(file.path or "" for file in study)}
         faults = {p.path: p.fault for p in verified.problems if p.path in beneath or _is_general(p, artifacts)}

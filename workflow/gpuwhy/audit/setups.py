@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuwhy.claims.outcome import Outcome
 from gpuwhy.evidence import manifest as manifests
 from gpuwhy.files import Json
 
@@ -18,7 +19,7 @@ class Result:
     folder: Path  # where its checked files are
     manifest: Json
     manifest_sha256: str
-    outcome: Json  # claims.json
+    outcome: Outcome
 
     def jobs(self, stage: str) -> list[Json]:
         return [job for job in self.manifest["jobs"] if job["stage"] == stage]
@@ -82,8 +83,8 @@ def _study_lines(result: Result) -> list[str]:
 
 def warnings(old: Result, new: Result) -> Iterator[str]:
     """Why a difference in time may not be the change's doing."""
-    if old.outcome["study"] != new.outcome["study"]:
-        yield f'These are different studies: "{old.outcome["study"]}" and "{new.outcome["study"]}".'
+    if old.outcome.study != new.outcome.study:
+        yield f'These are different studies: "{old.outcome.study}" and "{new.outcome.study}".'
     if names := [each.name for each in differing("machine", _machine(old), _machine(new))]:
         yield f"They were timed on different machines ({', '.join(names)}), which alone may change the times."
     blocks = [
@@ -93,7 +94,7 @@ def warnings(old: Result, new: Result) -> Iterator[str]:
     if blocks[0] & blocks[1]:
         yield "They share timed processes, so this partly compares a measurement with itself."
     for which, side in (("old", old), ("new", new)):
-        about_gpu = [flag for flag in side.outcome.get("flags", ()) if flag["variant"] is None]
-        yield from (f"In the {which} result: {flag['text']}" for flag in about_gpu)
-        if any(gate["status"] == "none" for gate in side.outcome["gates"]):
+        about_gpu = [flag for flag in side.outcome.flags if flag.variant is None]
+        yield from (f"In the {which} result: {flag.text}" for flag in about_gpu)
+        if any(gate.status == "none" for gate in side.outcome.gates):
             yield f"The {which} result has a variant with no gate, so nothing checked its answer."

@@ -1,14 +1,13 @@
 """A capacity claim's verdict, from a sweep of the load."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 from statistics import fmean
 
 from gpuwhy.analysis.requests import times
 from gpuwhy.claims import requests
 from gpuwhy.claims.facts import Facts
-from gpuwhy.claims.verdicts import Verdict
+from gpuwhy.claims.outcome import CapacityClaim, Point, Verdict
 from gpuwhy.formats.request_events import Request
 from gpuwhy.statistics.intervals import Ratio, paired_ratio
 from gpuwhy.study.requests import TIMES, Capacity, Objective
@@ -16,43 +15,6 @@ from gpuwhy.units import duration, number
 
 # Arrivals may be random, so their rate is near the load that was asked for, and no more. This far off, it was ignored.
 MOST_LOAD_ERROR = 2.0
-
-
-@dataclass(frozen=True)
-class Point:
-    """One load, over all timed processes."""
-
-    load: float
-    arrivals_per_s: float | None  # as the requests were in fact scheduled
-    offered: int
-    met: int  # completed, and inside every limit
-    processes_within: int  # in which enough of the requests met the objective
-    processes: int
-    met_per_s: float  # over the time from the first arrival to the last end
-    process_met_per_s: list[float]
-    elapsed_ns: float  # of one process
-    percentiles_ns: dict[str, float]  # each limited time, at the objective's share of the completed requests
-
-
-@dataclass(frozen=True)
-class Found:
-    id: str
-    verdict: Verdict
-    reasons: list[str]
-    variant: str
-    case: str
-    objective: str
-    limits_ns: dict[str, float]
-    share: float
-    at_least: float
-    capacity: float | None  # requests a second that met the objective, at `load`
-    ci_low: float | None
-    ci_high: float | None
-    load: float | None  # the highest up to which every process is within the objective
-    missed_from: float | None  # the lowest from which none is
-    sweep: list[Point]
-    limits: list[str]
-    evidence: list[str]
 
 
 def meets(request: Request, objective: Objective) -> bool:
@@ -66,7 +28,7 @@ def meets(request: Request, objective: Objective) -> bool:
     return True
 
 
-def judge(claim: Capacity, facts: Facts, loads: Sequence[float]) -> Found:
+def judge(claim: Capacity, facts: Facts, loads: Sequence[float]) -> CapacityClaim:
     swept = {load: _at(facts, load) for load in loads}
     untold = list(_untold(claim, facts, swept))
     sweep = [] if untold else [_point(load, runs, claim.objective) for load, runs in swept.items()]
@@ -76,7 +38,7 @@ def judge(claim: Capacity, facts: Facts, loads: Sequence[float]) -> Found:
     rate = paired_ratio(best.process_met_per_s, [1] * best.processes) if best else None
     verdict: Verdict
     verdict, reasons = ("inconclusive", untold) if untold else _decide(claim, facts, sweep, best, rate, missed_from)
-    return Found(
+    return CapacityClaim(
         id=claim.id,
         verdict=verdict,
         reasons=reasons,
@@ -104,10 +66,7 @@ def words(objective: Objective) -> str:
 
 def _at(facts: Facts, load: float) -> list[list[Request]]:
     """Each process's requests at one load."""
-    return [
-        next((requests.of_repetition(each) for each in timed.get("sweep", ()) if each["load"] == load), [])
-        for timed in facts.processes
-    ]
+    return [next((each.requests for each in timed.sweep if each.load == load), []) for timed in facts.processes]
 
 
 def _untold(claim: Capacity, facts: Facts, swept: dict[float, list[list[Request]]]) -> Iterator[str]:
@@ -172,7 +131,7 @@ def _decide(
         return "refuted", [
             f"From the load {missed_from:g} up, no process meets the objective; the claim needs {least}."
         ]
-    lacking += [f"{claim.variant} has no gate; give it one."] * (facts.gate["status"] == "none")
+    lacking += [f"{claim.variant} has no gate; give it one."] * (facts.gate.status == "none")
     if best is None or rate is None:
         return "inconclusive", [*lacking, "The lowest load already misses the objective; sweep lower loads."]
     if rate.low < claim.at_least:

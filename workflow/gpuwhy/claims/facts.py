@@ -1,8 +1,13 @@
 """What the evidence says of each subject, gathered in one place."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
+import msgspec
+
+from gpuwhy.claims.outcome import Gate, Key
+from gpuwhy.claims.stage_files import Capture, GateRun, Phases, Process, Status
 from gpuwhy.collect.blocks import DESIGN
 from gpuwhy.evidence.record import Evidence
 from gpuwhy.files import Json
@@ -16,6 +21,9 @@ VIEW = "view.json"
 EXPLANATION = "explanation.json"
 ATTRIBUTION = "attribution.json"
 STALLS = "stalls.json"
+_RECHECKED = ("capture", "operators", "sample", "profile")  # like timing, these check the answer again
+
+Content = TypeVar("Content")
 
 
 class Missing(Exception):
@@ -27,24 +35,32 @@ class Facts:
     """A failed gate, in whichever stage, empties the figures: nothing downstream can report them."""
 
     subject: Subject
-    gate: Json = field(default_factory=dict)
-    processes: list[Json] = field(default_factory=list)  # timed, one a block
-    capture: Json | None = None
+    gate: GateRun
+    processes: list[Process] = field(default_factory=list)  # timed, one a block
+    capture: Capture | None = None
     repetitions: Json | None = None
     diagnosis: Json | None = None
-    phases: Json | None = None  # where the diagnosis is of requests: what comes before their first tokens
+    phases: Phases | None = None  # where the diagnosis is of requests: what comes before their first tokens
     profiles: list[Json] = field(default_factory=list)
     sass: Json | None = None
     explanations: list[Json] = field(default_factory=list)  # one for each profile that has counters
     attribution: Json | None = None  # operators and Python functions, on the diagnosis
     evidence: list[Evidence] = field(default_factory=list)
     design: Design = field(default_factory=Design)  # timing that states none keeps the intervals that it had
-    sample: Json | None = None
+    sample: Status | None = None
     stalls: Json | None = None
 
     @property
+    def key(self) -> Key:
+        return self.subject.variant, self.subject.case
+
+    @property
     def failed(self) -> bool:
-        return bool(self.gate["status"] == "failed")
+        return self.gate.status == "failed"
+
+    @property
+    def gate_row(self) -> Gate:
+        return Gate(*self.key, self.gate.status, self.gate.detail or "", self.gate.reference)
 
     @property
     def kernels(self) -> dict[str, Json]:
@@ -59,57 +75,52 @@ class Facts:
         return [evidence for evidence in self.evidence if evidence.stage == stage]
 
 
-def _own(subject: Subject, processes: list[Json]) -> list[Json]:
+def _own(subject: Subject, processes: list[Json]) -> list[Process]:
     """From all of a case's timed processes, since their metric must be in one unit."""
     alike = subject.metric.alike(processes) if subject.metric else processes
-    return [timed for timed in alike if timed["variant"] == subject.variant]
+    return [msgspec.convert(timed, Process) for timed in alike if timed["variant"] == subject.variant]
 
 
 def so_far(subject: Subject, gate: Json, processes: list[Json], first_look: int | None) -> Facts:
     """What a timing job knows while it runs."""
     own = _own(subject, processes)
-    sound = [] if any(timed["fault"] for timed in own) else own
-    return Facts(subject, gate, sound, design=Design(subject.comparisons, first_look))
+    sound = [] if any(timed.fault for timed in own) else own
+    return Facts(subject, msgspec.convert(gate, GateRun), sound, design=Design(subject.comparisons, first_look))
 
 
 def gather(subject: Subject, evidence: Iterable[Evidence]) -> Facts:
-    facts = Facts(subject, evidence=list(evidence))
-    faults: list[tuple[str, str | None]] = []
-    for item in facts.evidence:
-        match item.stage:
-            case "gate":
-                facts.gate = item.json("gate.json")
-            case "timing":
-                blocks = [item.json(name) for name in item.names if name.startswith("block-")]
-                facts.processes = _own(subject, [timed for block in blocks for timed in block["processes"]])
-                if DESIGN in item.names:
-                    facts.design = Design(subject.comparisons, item.json(DESIGN)["first_look"])
-                faults += [(item.stage, timed["fault"]) for timed in facts.processes]
-            case "capture":
-                captured = item.json("capture.json")
-                facts.capture = captured if captured["status"] == "captured" else None
-                faults.append((item.stage, captured["fault"]))
-            case "stats" if REPETITIONS in item.names:
-                facts.repetitions = item.json(REPETITIONS)
-            case "diagnose" if DIAGNOSIS in item.names:
-                facts.diagnosis = item.json(DIAGNOSIS)
-                facts.phases = item.json(PHASES) if PHASES in item.names else None
-            case "profile":
-                facts.profiles.append(profiled := item.json("profile.json"))
-                faults.append((item.stage, profiled["fault"]))
-            case "operators":
-                faults.append((item.stage, item.json("operators.json")["fault"]))
-            case "attribute" if ATTRIBUTION in item.names:
-                facts.attribution = item.json(ATTRIBUTION)
-            case "sample":
-                facts.sample = sampled = item.json("sample.json")
-                faults.append((item.stage, sampled["fault"]))
-            case "stalls" if STALLS in item.names:
-                facts.stalls = item.json(STALLS)
-            case "sass":
-                facts.sass = item.json("sass.json")
-            case "explain" if EXPLANATION in item.names:
-                facts.explanations.append(item.json(EXPLANATION))
-    if fault := next((f"in the {stage} stage, {text}" for stage, text in faults if text), None):
-        facts.gate |= {"status": "failed", "detail": fault}
-    return Facts(subject, facts.gate, evidence=facts.evidence) if facts.failed else facts
+    jobs = list(evidence)
+
+    def every(name: str, kind: type[Content]) -> list[Content]:
+        return [msgspec.convert(job.json(name), kind) for job in jobs if name in job.names]
+
+    def one(name: str, kind: type[Content]) -> Content | None:
+        return next(iter(every(name, kind)), None)
+
+    (gate,), design = every("gate.json", GateRun), one(DESIGN, Json)
+    blocks = [
+        job.json(name) for job in jobs if job.stage == "timing" for name in job.names if name.startswith("block-")
+    ]
+    capture = one("capture.json", Capture)
+    facts = Facts(
+        subject=subject,
+        gate=gate,
+        processes=_own(subject, [timed for block in blocks for timed in block["processes"]]),
+        capture=capture if capture and capture.status == "captured" else None,
+        repetitions=one(REPETITIONS, Json),
+        diagnosis=one(DIAGNOSIS, Json),
+        phases=one(PHASES, Phases),
+        profiles=every("profile.json", Json),
+        sass=one("sass.json", Json),
+        explanations=every(EXPLANATION, Json),
+        attribution=one(ATTRIBUTION, Json),
+        evidence=jobs,
+        design=Design(subject.comparisons, design["first_look"]) if design else Design(),
+        sample=one("sample.json", Status),
+        stalls=one(STALLS, Json),
+    )
+    checked: list[tuple[str, Process | Status]] = [("timing", timed) for timed in facts.processes]
+    checked += [(stage, run) for stage in _RECHECKED for run in every(f"{stage}.json", Status)]
+    if fault := next((f"in the {stage} stage, {run.fault}" for stage, run in checked if run.fault), None):
+        gate = replace(gate, status="failed", detail=fault)
+    return Facts(subject, gate, evidence=jobs) if gate.status == "failed" else facts

@@ -1,14 +1,13 @@
 """What may have disturbed the timing. Each flag has its number, and its remedy."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from statistics import median
-from typing import Literal
 
-from gpuwhy.claims import series
+from gpuwhy.claims import timings
 from gpuwhy.claims.facts import Facts
-from gpuwhy.claims.series import Series
-from gpuwhy.files import Json
+from gpuwhy.claims.outcome import Flag, Timing
+from gpuwhy.claims.stage_files import Process
 from gpuwhy.statistics import patterns
 from gpuwhy.study.model import Basis
 from gpuwhy.units import counted, duration, percent
@@ -20,25 +19,16 @@ LEAST_UNWARMED_SHARE = 0.1
 TENANTS = "other_tenants"
 
 
-@dataclass(frozen=True)
-class Flag:
-    kind: Literal["drift", "warm_up", "two_humps", "throttling", "other_tenants"]
-    value: float  # a change or a share, as the text says; for other tenants, their number
-    text: str
-    variant: str | None = None  # None where it is about the GPU
-    case: str | None = None
-
-
 def of_subject(facts: Facts, time: Basis = None) -> Iterator[Flag]:
     """Within a process, of its repetitions' wall times. Between processes, of the figure that is compared."""
     if not facts.processes:
         return
-    compared = series.of(facts, time)
-    processes = [[repetition["wall_ns"] for repetition in timed["repetitions"]] for timed in facts.processes]
-    within = _warm_up(processes, len(facts.processes[0]["warmups"])) or _rise(processes) or _humps_within(processes)
-    for flag in (within, _drift(compared) or _humps_between(compared)):
-        if flag:
-            yield Flag(flag.kind, flag.value, flag.text, facts.subject.variant, facts.subject.case)
+    compared = timings.timed(facts, time)
+    processes = [[repetition.wall_ns for repetition in timed.repetitions] for timed in facts.processes]
+    within = _warm_up(processes, len(facts.processes[0].warmups)) or _rise(processes) or _humps_within(processes)
+    between = (_drift(compared) or _humps_between(compared)) if compared else None
+    for flag in filter(None, (within, between)):
+        yield replace(flag, variant=facts.subject.variant, case=facts.subject.case)
 
 
 def _warm_up(processes: list[list[float]], warmups: int) -> Flag | None:
@@ -62,7 +52,7 @@ def _rise(processes: list[list[float]]) -> Flag | None:
     )
 
 
-def _drift(compared: Series) -> Flag | None:
+def _drift(compared: Timing) -> Flag | None:
     if (change := patterns.trend(compared.values)) is None:
         return None
     drifts = f"The {compared.name} drifts" if compared.name else "Times drift"
@@ -81,7 +71,7 @@ def _humps_within(processes: list[list[float]]) -> Flag | None:
     return _humps(typical, "repetitions", "A median hides one; make a repetition cover both (`timing.batch`).")
 
 
-def _humps_between(compared: Series) -> Flag | None:
+def _humps_between(compared: Timing) -> Flag | None:
     humps = patterns.humps(compared.values)
     remedy = "Look for what is settled once at start-up, such as a tuned kernel, or the CPU (`cpus` pins it)."
     return _humps(humps, "processes", remedy, compared.name, compared.shown) if humps else None
@@ -103,7 +93,7 @@ def of_gpu(subjects: Sequence[Facts]) -> Iterator[Flag]:
     of_all = f"of {counted(len(processes), 'timed process', 'timed processes')}"
     if throttled := [(timed, reasons) for timed in processes if (reasons := _throttles(timed))]:
         causes = ", ".join(sorted({reason for _, reasons in throttled for reason in reasons}))
-        share = max(max(timed["throttled_ns"].values(), default=0) / timed["process_wall_ns"] for timed, _ in throttled)
+        share = max(max(timed.throttled_ns.values(), default=0) / timed.process_wall_ns for timed, _ in throttled)
         how_long = f", for up to {percent(min(share, 1))} of one's life" if share > LEAST_THROTTLED_SHARE else ""
         text = (
             f"The GPU was throttled ({causes}) in {len(throttled):,} {of_all}{how_long}, so times may not repeat. "
@@ -118,15 +108,11 @@ def of_gpu(subjects: Sequence[Facts]) -> Iterator[Flag]:
         yield Flag("other_tenants", max(shared), text)
 
 
-def _states(timed: Json) -> list[Json]:
-    return [timed[when] for when in ("gpu_before", "gpu_after") if timed[when]]
+def _throttles(timed: Process) -> set[str]:
+    least_ns = LEAST_THROTTLED_SHARE * timed.process_wall_ns
+    lasting = {reason for reason, time_ns in timed.throttled_ns.items() if time_ns > least_ns}
+    return lasting | {reason for state in timed.gpu_states for reason in state.throttled}
 
 
-def _throttles(timed: Json) -> set[str]:
-    least_ns = LEAST_THROTTLED_SHARE * timed["process_wall_ns"]
-    lasting = {reason for reason, time_ns in timed["throttled_ns"].items() if time_ns > least_ns}
-    return lasting | {reason for state in _states(timed) for reason in state["throttled"]}
-
-
-def _tenants(timed: Json) -> int:
-    return int(max([timed.get("other_processes", 0), *(state["other_processes"] or 0 for state in _states(timed))]))
+def _tenants(timed: Process) -> int:
+    return max([timed.other_processes, *(state.other_processes or 0 for state in timed.gpu_states)])

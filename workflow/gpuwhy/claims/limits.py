@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 from statistics import median
 
-from gpuwhy.claims import flags, requests, series, start_up, timings
-from gpuwhy.claims.facts import Facts, Missing
+from gpuwhy.claims import flags, requests, start_up, timings
+from gpuwhy.claims.facts import Facts
+from gpuwhy.claims.outcome import Timing
 from gpuwhy.formats.sass import NO_KERNELS
 from gpuwhy.statistics import intervals
 from gpuwhy.study.metric import Metric
@@ -27,9 +28,9 @@ def of_subject(facts: Facts, time: Basis = None) -> Iterator[str]:
     """Sentences that name no variant, so that one which holds for several variants can be said once."""
     if facts.failed:
         return
-    if facts.gate["status"] == "none":
+    if facts.gate.status == "none":
         yield "There is no gate, so nothing checks that the answer is right."
-    if facts.gate["reference"] == "baseline":
+    if facts.gate.reference == "baseline":
         yield "The gate's reference is the baseline's own output: it shows agreement, not correctness."
     if lent := [name for item in facts.of_stage("gate") for name in item.record.get("lent", ())]:
         yield f"The revision has no {', '.join(lent)}, so the checkout's was used, and no change in it is measured."
@@ -37,7 +38,7 @@ def of_subject(facts: Facts, time: Basis = None) -> Iterator[str]:
         yield f"The program measures its own {time.name}, and nothing checks what that figure covers."
         if len(medians := requests.metric_medians(facts)) > 1 and len(set(medians)) == 1:
             yield f"Each process gave the same {time.name}, so rounding may hide a change; print more digits."
-    elif not facts.gate["harness"]:
+    elif not facts.gate.harness:
         yield start_up.limit(facts)
     yield from _of_timing(facts, time)
     if figures := timings.timed(facts):
@@ -45,15 +46,15 @@ def of_subject(facts: Facts, time: Basis = None) -> Iterator[str]:
         yield from _of_launch_cost(facts, figures)
     yield from _of_requests(facts, time)
     yield from _of_jit(facts)
-    if facts.capture and not facts.capture["warmed"]:
+    if facts.capture and not facts.capture.warmed:
         yield "The capture covers the whole process, with its start-up and first calls."
     if facts.repetitions and facts.repetitions["whole_graphs"]:
         yield "CUDA graphs were traced whole, so the kernels inside them are not counted."
     for profiled in facts.profiles:
         if limit := profiled["limit"] or facts.other_code(profiled["name"]):
             yield f"There are no counters for {profiled['name']}: {limit}. Then rerun the profile stage."
-    if facts.sample and facts.sample["limit"]:
-        yield f"There are no PC samples: {facts.sample['limit']}. Then rerun the sample stage."
+    if facts.sample and facts.sample.limit:
+        yield f"There are no PC samples: {facts.sample.limit}. Then rerun the sample stage."
     if facts.stalls and not facts.stalls["warmed"]:
         yield "The PC samples cover the whole process, with its start-up and first calls."
     yield from _of_sass(facts)
@@ -61,8 +62,8 @@ def of_subject(facts: Facts, time: Basis = None) -> Iterator[str]:
 
 def _of_timing(facts: Facts, time: Basis) -> Iterator[str]:
     yield from (flag.text for flag in flags.of_subject(facts, time))
-    compared = series.of(facts, time)
-    if positions := intervals.outliers(compared.values):
+    compared = timings.timed(facts, time)
+    if compared and (positions := intervals.outliers(compared.values)):
         far = ", ".join(f"{compared.shown(compared.values[at])} in block {at + 1}" for at in positions)
         which = f" of the {compared.name}" if compared.name else ""
         yield f"Outliers{which} were kept: {far}, against a median of {compared.shown(median(compared.values))}."
@@ -83,15 +84,13 @@ def _of_requests(facts: Facts, time: Basis) -> Iterator[str]:
         yield f"{failed:,} of {counted(served.offered, 'request')} failed, and are in no percentile or rate."
     if not isinstance(time, Time):
         return
-    try:
-        timings.process_times_ns(facts, time)
-    except Missing:
+    if facts.processes and not timings.timed(facts, time):
         yield f"A timed process has no completed request with a {TIMES[time.of]}, so nothing is compared by it."
     if served and facts.diagnosis and not facts.phases:
         yield "The capture does not mark the requests, so no saving of a request's time is predicted from it."
 
 
-def _of_floor(figures: timings.Timed) -> Iterator[str]:
+def _of_floor(figures: Timing) -> Iterator[str]:
     if not figures.floor_ns or figures.floor_ns < MOST_FLOOR_SHARE * figures.repetition_ns:
         return
     # The work's own time is lost in the floor's noise below about a tenth of it.
@@ -105,7 +104,7 @@ def _of_floor(figures: timings.Timed) -> Iterator[str]:
     )
 
 
-def _of_launch_cost(facts: Facts, figures: timings.Timed) -> Iterator[str]:
+def _of_launch_cost(facts: Facts, figures: Timing) -> Iterator[str]:
     """Tracing slows launches but hardly kernels, so the traced busy time is set against the untraced whole."""
     if figures.batch == 1 or figures.graph or not facts.repetitions:
         return
@@ -121,13 +120,13 @@ def _of_launch_cost(facts: Facts, figures: timings.Timed) -> Iterator[str]:
 
 
 def _of_jit(facts: Facts) -> Iterator[str]:
-    if names := facts.gate.get("jit", {}).get("elsewhere"):
+    if facts.gate.jit and (names := facts.gate.jit.elsewhere):
         yield f"`env` sets {' and '.join(names)}, so nothing checks that each stage ran the same JIT code."
     remedy = "Make the first run compile all that later ones need, from sources that don't change between processes."
-    if count := sum(bool(timed.get("compiled")) for timed in facts.processes):
+    if count := sum(bool(timed.compiled) for timed in facts.processes):
         yield (
             f"{counted(count, 'timed process', 'timed processes')} of {len(facts.processes)} compiled or tuned code "
             f"that the gate's cache lacks, so they may not all have run the same code. {remedy}"
         )
-    if facts.capture and facts.capture.get("compiled"):
+    if facts.capture and facts.capture.compiled:
         yield f"The captured process compiled or tuned code anew, so it may not show the timed code. {remedy}"

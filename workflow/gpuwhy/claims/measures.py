@@ -73,7 +73,7 @@ def _counter(facts: Facts, asked: Prediction) -> Values:
 
 
 def _event_time(facts: Facts, _: Prediction) -> Values:
-    if (medians := timings.process_medians(facts, "gpu_ns")) is None:
+    if (medians := timings.event_medians_ns(facts)) is None:
         raise Missing(f"{facts.subject.variant} reports no CUDA-event time")
     return medians
 
@@ -176,7 +176,7 @@ MEASURES: dict[str, Measure] = {
     "gpu.busy_ns": Measure("capture", "ns", "none", lambda facts, _: _captured(facts)["busy_ns"]),
     "gpu.idle_ns": Measure("capture", "ns", "none", _idle),
     "gpu.event_ns": Measure("timing", "ns", "none", _event_time),
-    "process.cpu_ns": Measure("timing", "ns", "none", lambda facts, _: [p["process_cpu_ns"] for p in facts.processes]),
+    "process.cpu_ns": Measure("timing", "ns", "none", lambda facts, _: [p.process_cpu_ns for p in facts.processes]),
     "counter": Measure("timing", "count", "required", _counter, lambda facts: list(timings.counter_medians(facts))),
     **{measure(of): _request_time(of) for of in TIMES},
     "request.failed": Measure("timing", "count", "none", lambda facts, _: requests.process_failures(facts)),

@@ -1,13 +1,13 @@
 """Test one predicted change of one measure, between two variants."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import median
-from typing import Literal
 
 from gpuwhy.claims import requests
 from gpuwhy.claims.facts import Facts, Missing
 from gpuwhy.claims.measures import MEASURES, Values
+from gpuwhy.claims.outcome import Holding, Tested
 from gpuwhy.errors import suggest
 from gpuwhy.formats.names import is_called
 from gpuwhy.statistics.intervals import Ratio, unpaired_ratio
@@ -20,25 +20,6 @@ BETWEEN_PROCESSES = 0.15
 BETWEEN_LAUNCHES = 0.05
 # And PC samples are one process's, and a count of a thousand of them is itself unsure by 3%.
 BETWEEN_SAMPLINGS = 0.05
-
-Outcome = Literal["holds", "contradicted", "undecided"]
-
-
-@dataclass(frozen=True)
-class Tested:
-    measure: str
-    name: str | None
-    change: str
-    by: float | None
-    within: float | None
-    unit: str
-    outcome: Outcome = "undecided"
-    before: float | None = None  # medians, for one repetition
-    after: float | None = None
-    ci_low: float | None = None  # of after over before; None where that is infinite
-    ci_high: float | None = None
-    limit: str | None = None
-    metric: str | None = None
 
 
 def evaluate(prediction: Prediction, baseline: Facts, variant: Facts, margin: float) -> Tested:
@@ -89,7 +70,7 @@ def _ratio(new: Values, old: Values, slack: float) -> Ratio:
     return Ratio(divide(median(new), median(old)), low, high)
 
 
-def _outcome(prediction: Prediction, ratio: Ratio, slack: float, margin: float) -> Outcome:
+def _outcome(prediction: Prediction, ratio: Ratio, slack: float, margin: float) -> Holding:
     lowest, highest = ratio.low / slack, ratio.high * slack
     by = None if prediction.by is None else prediction.by - 1e-9  # so that exactly `by` holds, despite rounding
     if prediction.change == "same":

@@ -1,7 +1,6 @@
 """Why a variant serves its requests more slowly than its baseline. Nothing here reads a name, a setting or a claim."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from statistics import fmean
 
 from gpuwhy.analysis.requests import QUEUEING, times
@@ -10,7 +9,7 @@ from gpuwhy.analysis.timeline.causes import NAMES as TIMELINE_CAUSES
 from gpuwhy.analysis.timeline.roles import SYNCS, Role, role
 from gpuwhy.claims import requests, savings, timings
 from gpuwhy.claims.facts import Facts
-from gpuwhy.claims.timings import Comparison
+from gpuwhy.claims.outcome import Regression
 from gpuwhy.study.requests import Time
 
 KERNEL, TRANSFER, SERVICE = "kernel", "transfer", "service"
@@ -19,23 +18,6 @@ SYMPTOMS = (Time("ttft"), Time("tpot"), Time("latency"))
 SYNC, ON_HOST = "blocking_sync", ("host_work", "launch_overhead", "allocation")
 MORE_WAITS = 1.05  # times the baseline's count
 LEAST_EXPLAINED = 0.5  # of the change: a cause that explains less is not named
-
-
-@dataclass(frozen=True)
-class Regression:
-    variant: str
-    baseline: str
-    case: str
-    symptom: Comparison  # the time that surely grew by the largest factor
-    change_ns: float  # in the mean latency
-    growth_ns: dict[str, float]  # of each cause, for one request; the largest first
-    knock_on_ns: float  # the wait behind other requests that is only due to their longer service
-    cause: str | None
-    kernel: str | None  # where the cause is `kernel`: the one that grew most
-    kernel_cause: str | None  # and its profile's top finding
-    predicted_saving: float | None  # of the symptom's time, from this variant's evidence alone
-    measured_saving: float
-    limits: list[str]
 
 
 def explain(slow: Facts, baseline: Facts, margin: float) -> Regression | None:
@@ -96,8 +78,7 @@ def _waits(facts: Facts) -> float:
     """How often the host waits for the GPU, in one traced request."""
     assert facts.repetitions and facts.phases
     rows = [row for name, row in facts.repetitions["api"].items() if role(name) in (*SYNCS, Role.BLOCKING_COPY)]
-    count: float = sum(sum(row["count"]) for row in rows) / facts.phases["requests"]
-    return count
+    return float(sum(sum(row["count"]) for row in rows) / facts.phases.requests)
 
 
 def _costs_ns(facts: Facts) -> dict[str, float]:
@@ -109,7 +90,7 @@ def _costs_ns(facts: Facts) -> dict[str, float]:
     pageable_ns = path["pageable_copy"] * (correction["copy_scale"] if correction else 1)  # as its saving was scaled
     # Pinned, a pageable copy would still be a transfer.
     costs |= {KERNEL: path[KERNEL], TRANSFER: path[TRANSFER] + max(pageable_ns - costs["pageable_copy"], 0)}
-    return {cause: ns / facts.phases["requests"] for cause, ns in costs.items()}
+    return {cause: ns / facts.phases.requests for cause, ns in costs.items()}
 
 
 def _knock_on_ns(slow: Facts, baseline: Facts, margin: float) -> float:
@@ -133,7 +114,7 @@ def _busy_wait_ns(facts: Facts) -> float:
 def kernel_ns(facts: Facts) -> dict[str, float]:
     """Each kernel's time, for one traced request."""
     assert facts.repetitions and facts.phases
-    return {name: sum(row["total_ns"]) / facts.phases["requests"] for name, row in facts.repetitions["kernel"].items()}
+    return {name: sum(row["total_ns"]) / facts.phases.requests for name, row in facts.repetitions["kernel"].items()}
 
 
 def _most_grown(slow: Facts, baseline: Facts) -> str | None:

@@ -1,13 +1,12 @@
 """Figures from the timed processes' requests, and from the workload's own metrics. No traced run has a part in them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from statistics import median
 
 from gpuwhy.analysis.requests import times
 from gpuwhy.analysis.requests.service import Service
 from gpuwhy.claims.facts import Facts, Missing
-from gpuwhy.files import Json
+from gpuwhy.claims.outcome import Distribution, Reported, Served
 from gpuwhy.formats.request_events import Request
 from gpuwhy.study.metric_units import Unlike, convert
 from gpuwhy.study.model import Basis
@@ -22,58 +21,13 @@ _EVENTS_NEEDED = {
 }
 
 
-@dataclass(frozen=True)
-class Distribution:
-    """One time, over the completed requests of all timed processes."""
-
-    count: int
-    values_ns: dict[str, float]  # by statistic
-    too_few: list[str]  # the statistics that need more requests than there are
-
-
-@dataclass(frozen=True)
-class Served:
-    variant: str
-    case: str
-    offered: int
-    completed: int
-    elapsed_ns: float  # each repetition's, from its first arrival to its last end, summed
-    requests_per_s: float | None  # completed ones, over the elapsed time
-    input_tokens_per_s: float | None  # likewise, of the completed requests
-    output_tokens_per_s: float | None
-    busy_share: float | None  # of the elapsed time, that in which some request was being served
-    idle_wait_share: float | None  # of the queue time, that in which none was
-    times: dict[str, Distribution]
-
-
-@dataclass(frozen=True)
-class Reported:
-    """One of the workload's own metrics."""
-
-    variant: str
-    case: str
-    name: str
-    unit: str
-    value: float  # the median of the processes' medians
-    process_medians: list[float]
-
-
-def of_repetition(repetition: Json) -> list[Request]:
-    return [Request(**each) for each in repetition.get("requests", ())]
-
-
-def by_process(facts: Facts) -> list[list[list[Request]]]:
-    """Each timed process's repetitions, and each one's requests."""
-    return [[of_repetition(repetition) for repetition in timed["repetitions"]] for timed in facts.processes]
-
-
 def pooled(repetitions: Sequence[Sequence[Request]]) -> list[Request]:
     return [request for requests in repetitions for request in requests]
 
 
 def services(facts: Facts, most: int | None = None) -> list[Service]:
     """One for each timed repetition, or none where a request does not say when it started."""
-    found = [Service.of(requests, most) for process in by_process(facts) for requests in process if requests]
+    found = [Service.of(requests, most) for process in facts.processes for requests in process.requests if requests]
     return [each for each in found if each] if all(found) else []
 
 
@@ -83,7 +37,7 @@ def _lacking(facts: Facts, need: str) -> Missing:
 
 def process_times_ns(facts: Facts, time: Time) -> list[float]:
     """The statistic over each process's completed requests. None is below 1 ns, so that any two have a ratio."""
-    found = [times.of_requests(pooled(process), time) for process in by_process(facts)]
+    found = [times.of_requests(pooled(process.requests), time) for process in facts.processes]
     if None in found:
         raise _lacking(facts, f"completed request with {_EVENTS_NEEDED[time.of]}")
     return [max(value or 0, 1) for value in found]
@@ -93,7 +47,7 @@ def too_few(facts: Facts, time: Basis) -> str | None:
     """Why each process's own statistic is not to be trusted."""
     if not isinstance(time, Time):
         return None
-    count = min((len(times.times_ns(pooled(process), time.of)) for process in by_process(facts)), default=0)
+    count = min((len(times.times_ns(pooled(process.requests), time.of)) for process in facts.processes), default=0)
     if count >= (needed := times.least_count(STATISTICS[time.statistic])):
         return None
     return f"the {time.words} needs {needed:,} completed requests a process, and {facts.subject.variant} has {count:,}"
@@ -108,7 +62,7 @@ def rate(repetitions: Sequence[Sequence[Request]], amount: str | None = None) ->
 
 
 def process_rates(facts: Facts, amount: str | None = None) -> list[float]:
-    found = [rate(process, amount) for process in by_process(facts)]
+    found = [rate(process.requests, amount) for process in facts.processes]
     if None in found:
         raise _lacking(facts, f'"{amount}" for some request' if amount else "requests")
     return [value or 0 for value in found]
@@ -116,14 +70,14 @@ def process_rates(facts: Facts, amount: str | None = None) -> list[float]:
 
 def process_failures(facts: Facts) -> list[float]:
     """Failed requests in one repetition."""
-    processes = by_process(facts)
+    processes = [process.requests for process in facts.processes]
     if not all(map(pooled, processes)):
         raise _lacking(facts, "requests")
     return [sum(request.failed for request in pooled(process)) / len(process) for process in processes]
 
 
 def served(facts: Facts) -> Served | None:
-    repetitions = [requests for process in by_process(facts) for requests in process]
+    repetitions = [requests for process in facts.processes for requests in process.requests]
     if not (everyone := pooled(repetitions)):
         return None
     elapsed_ns, started = sum(map(times.elapsed_ns, repetitions)), services(facts)
@@ -165,14 +119,14 @@ def untraced_ns(facts: Facts, count: int) -> tuple[float, float, float] | None:
 
 def metric_medians(facts: Facts) -> list[float]:
     """The study's own `metric`, in each process."""
-    return [median(timed["metric"]) for timed in facts.processes if "metric" in timed]
+    return [median(timed.metric) for timed in facts.processes if timed.metric]
 
 
 def in_unit_of(baseline: Facts, variant: Facts, name: str | None, values: Iterable[float]) -> list[float]:
     """A variant's figures of a metric, in the unit that its baseline reports."""
     wanted, given = (next((m.unit for m in metrics(each) if m.name == name), "") for each in (baseline, variant))
     # Evidence from before units were converted keeps the outcomes that it had.
-    if not all("metric_unit" in timed for timed in variant.processes):
+    if any(timed.metric_unit is None for timed in variant.processes):
         return list(values)
     try:
         return [convert(value, given, wanted) for value in values]
@@ -182,14 +136,14 @@ def in_unit_of(baseline: Facts, variant: Facts, name: str | None, values: Iterab
 
 def metrics(facts: Facts) -> Iterator[Reported]:
     """A process that never reports a metric has no part in it."""
-    processes = [[repetition.get("metrics", {}) for repetition in timed["repetitions"]] for timed in facts.processes]
+    processes = [[repetition.metrics for repetition in timed.repetitions] for timed in facts.processes]
     names = {name for process in processes for reported in process for name in reported}
     if (medians := metric_medians(facts)) and (chosen := facts.subject.metric):
         names.discard(chosen.name)
-        yield Reported(facts.subject.variant, facts.subject.case, chosen.name, chosen.unit, median(medians), medians)
+        yield Reported(*facts.key, chosen.name, chosen.unit, median(medians), medians)
     for name in sorted(names):
         given = [[reported[name] for reported in process if name in reported] for process in processes]
-        for unit in sorted({each["unit"] for process in given for each in process}):
-            values = [[each["value"] for each in process if each["unit"] == unit] for process in given]
+        for unit in sorted({each.unit for process in given for each in process}):
+            values = [[each.value for each in process if each.unit == unit] for process in given]
             medians = [median(each) for each in values if each]
-            yield Reported(facts.subject.variant, facts.subject.case, name, unit, median(medians), medians)
+            yield Reported(*facts.key, name, unit, median(medians), medians)

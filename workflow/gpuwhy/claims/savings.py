@@ -34,7 +34,7 @@ def predicted_saving(slow: Facts, cause: str | None, kernel: str | None = None, 
         return predicted
     if slow.phases is None:
         return replace(predicted, saving=None if time else predicted.saving * (1 - (start_up.share(slow) or 0)))
-    early = slow.phases["kernels"].get(predicted.kernel) if predicted.kernel else slow.phases["causes"].get(cause)
+    early = slow.phases.kernels.get(predicted.kernel) if predicted.kernel else slow.phases.causes.get(cause)
     fix = _by_phase(slow, predicted.saving, early)
     return replace(predicted, saving=_replayed(slow, fix, time) if fix else None)
 
@@ -65,7 +65,7 @@ def _by_phase(slow: Facts, saving: float, early: float | None) -> Fix | None:
     """Share out a saving of the traced requests' service. `early` is how much of it comes before first tokens."""
     assert slow.phases and slow.diagnosis and slow.repetitions
     repetitions = slow.repetitions["repetitions"]
-    untraced = requests.untraced_ns(slow, max(round(slow.phases["requests"] / repetitions), 1))
+    untraced = requests.untraced_ns(slow, max(round(slow.phases.requests / repetitions), 1))
     if untraced is None:
         return None
     # Where the traced requests were slower for no known reason, the cause keeps its share, not its traced time.
@@ -78,13 +78,16 @@ def _by_phase(slow: Facts, saving: float, early: float | None) -> Fix | None:
 def _replayed(slow: Facts, fix: Fix, time: Time | None) -> float | None:
     """Replay each timed process's requests with the fix. The median process gives the saving."""
     savings = []
-    for timed, repetitions in zip(slow.processes, requests.by_process(slow), strict=True):
+    for timed in slow.processes:
+        repetitions = timed.requests
         services = [Service.of(each) for each in repetitions if each]
         if not (services and all(services)):
             return None
         replayed = [service.replay(fix) for service in services if service]
+        old: float | None
+        new: float | None
         if time is None:
-            old = sum(repetition["wall_ns"] for repetition in timed["repetitions"]) * timed.get("batch", 1)
+            old = sum(repetition.wall_ns for repetition in timed.repetitions) * timed.batch
             new = old - sum(map(times.elapsed_ns, repetitions)) + sum(map(times.elapsed_ns, replayed))
         else:
             old, new = (times.of_requests(requests.pooled(each), time) for each in (repetitions, replayed))

@@ -12,7 +12,7 @@ REMEDY = "Read a figure that the program prints with `metric:`, give it a harnes
 
 def share(facts: Facts) -> float | None:
     """Of a process's time, that outside the diagnosed window. None where no capture of the whole process shows it."""
-    if facts.gate["harness"] or not (facts.diagnosis and facts.capture) or facts.capture["warmed"]:
+    if facts.gate.harness or not (facts.diagnosis and facts.capture) or facts.capture.warmed:
         return None
     window_ns, before_ns = facts.diagnosis["saving_base_ns"], facts.diagnosis["window_start_ns"]
     # Tracing lengthens the window, so the trace's own proportion bounds it too.
@@ -26,7 +26,7 @@ def dominates(facts: Facts) -> bool:
 def may_dominate(facts: Facts) -> bool:
     if share(facts) is not None:
         return dominates(facts)
-    return not facts.gate["harness"] and facts.subject.boundary.name != WHOLE_PROCESS
+    return not facts.gate.harness and facts.subject.boundary.name != WHOLE_PROCESS
 
 
 def limit(facts: Facts) -> str:
@@ -47,4 +47,4 @@ def why_not_same(*pair: Facts) -> str:
 
 
 def _process_ns(facts: Facts) -> float:
-    return float(median(timed["process_wall_ns"] for timed in facts.processes))
+    return float(median(timed.process_wall_ns for timed in facts.processes))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gpuwhy.claims import timings
 from gpuwhy.claims.facts import Facts
-from gpuwhy.claims.timings import Comparison
+from gpuwhy.claims.outcome import Comparison
 from gpuwhy.study.model import Study
 
 

@@ -1,121 +1,76 @@
 """Figures and comparisons from the timed processes. A fresh process is the unit of replication."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from statistics import median
+from typing import Any
+
+from msgspec import UNSET
 
 from gpuwhy.claims import requests, start_up
 from gpuwhy.claims.facts import Facts, Missing
+from gpuwhy.claims.outcome import WALL_TIME, Comparison, Figures, MetricValues, Timing
 from gpuwhy.statistics import design, intervals
-from gpuwhy.study.metric import Metric, cost
+from gpuwhy.study.metric import Metric
 from gpuwhy.study.model import Basis
 from gpuwhy.study.requests import Time
 from gpuwhy.units import counted
 
-WALL_TIME = "wall time"
 
-
-@dataclass(frozen=True)
-class Timed:
-    variant: str
-    case: str
-    boundary: str
-    wall_ns: float  # the median of the processes' medians
-    gpu_ns: float | None  # likewise, between CUDA events
-    process_medians_ns: list[float]
-    repetitions: int  # in each process
-    counters: dict[str, float]
-    outliers: list[int]  # blocks, counted from 1
-    harness: bool
-    batch: int = 1  # runs in a repetition; the times and counters above are for one run
-    graph: bool = False
-    floor_ns: float | None = None  # an empty repetition
-    cache: str = "warm"
-
-    @property
-    def repetition_ns(self) -> float:
-        """What the clock read, and what a capture's marked range covers: a whole batch."""
-        return self.wall_ns * self.batch
-
-
-@dataclass(frozen=True)
-class Figures:
-    """The study's metric in two variants, as the program gives it: each the median over processes."""
-
-    name: str
-    unit: str
-    better: str
-    value: float
-    baseline_value: float
-
-
-@dataclass(frozen=True)
-class Comparison:
-    variant: str
-    baseline: str
-    case: str
-    ratio: float
-    ci_low: float
-    ci_high: float
-    verdict: intervals.Verdict
-    processes: int
-    notes: list[str]
-    time: str  # what is compared, in words
-    time_ns: float  # the median over processes; beside a metric, of the wall time
-    baseline_time_ns: float
-    confidence: float = intervals.CONFIDENCE  # of this one interval, so that all of its case's hold together
-    more_processes: int | None = None  # where it is inconclusive: how many more of each variant should decide it
-    metric: Figures | None = None  # where the ratio is of the study's metric, or of its inverse
-    start_up: str | None = None  # why two times within the margin are not called the same
-
-    @property
-    def interval(self) -> intervals.Ratio:
-        return intervals.Ratio(self.ratio, self.ci_low, self.ci_high)
-
-
-def process_medians(facts: Facts, name: str = "wall_ns") -> list[float] | None:
-    values = [[repetition[name] for repetition in timed["repetitions"]] for timed in facts.processes]
-    return [median(each) for each in values] if values and all(None not in each for each in values) else None
+def event_medians_ns(facts: Facts) -> list[float] | None:
+    """None unless every repetition was timed between CUDA events."""
+    times: list[list[Any]] = [[each.gpu_ns for each in timed.repetitions] for timed in facts.processes]
+    return [median(each) for each in times] if times and all(None not in each for each in times) else None
 
 
 def counter_medians(facts: Facts) -> dict[str, list[float]]:
-    processes = [[repetition["counters"] for repetition in timed["repetitions"]] for timed in facts.processes]
+    processes = [[repetition.counters for repetition in timed.repetitions] for timed in facts.processes]
     names = sorted({name for repetitions in processes for counters in repetitions for name in counters})
     return {name: [median(counters.get(name, 0) for counters in each) for each in processes] for name in names}
 
 
-def timed(facts: Facts) -> Timed | None:
-    if (wall := process_medians(facts)) is None:
+def timed(facts: Facts, time: Basis = None) -> Timing | None:
+    """None where the gate failed, or where a process lacks the time."""
+    if not facts.processes:
         return None
-    on_gpu = process_medians(facts, "gpu_ns")
-    floors_ns = [each["floor_ns"] for each in facts.processes if each.get("floor_ns")]
-    return Timed(
+    wall_ns = [median(repetition.wall_ns for repetition in each.repetitions) for each in facts.processes]
+    try:
+        times_ns = requests.process_times_ns(facts, time) if isinstance(time, Time) else wall_ns
+    except Missing:
+        return None
+    first, harness, on_gpu = facts.processes[0], facts.gate.harness, event_medians_ns(facts)
+    floors_ns = [each.floor_ns for each in facts.processes if each.floor_ns]
+    return Timing(
         variant=facts.subject.variant,
         case=facts.subject.case,
         boundary=facts.subject.boundary.name,
-        wall_ns=median(wall),
+        wall_ns=median(wall_ns),
         gpu_ns=median(on_gpu) if on_gpu else None,
-        process_medians_ns=wall,
-        repetitions=len(facts.processes[0]["repetitions"]),
+        process_medians_ns=wall_ns,
+        repetitions=len(first.repetitions),
         counters={name: median(values) for name, values in counter_medians(facts).items()},
-        outliers=[position + 1 for position in intervals.outliers(wall)],
-        harness=facts.gate["harness"],
-        batch=facts.processes[0].get("batch", 1),
-        graph=facts.processes[0].get("graph", False),
+        outliers=[position + 1 for position in intervals.outliers(wall_ns)],
+        harness=harness,
+        batch=first.batch,
+        graph=first.graph,
         floor_ns=median(floors_ns) if floors_ns else None,
-        cache=facts.processes[0].get("cache", "warm"),
+        cache=first.cache,
+        time=time.words if isinstance(time, Time) else WALL_TIME,
+        process_times_ns=times_ns,
+        start_up_share=UNSET if harness else start_up.share(facts),
+        start_up_may_dominate=UNSET if harness else start_up.may_dominate(facts),
+        metric=_metric_values(facts, time) if isinstance(time, Metric) else UNSET,
     )
+
+
+def _metric_values(facts: Facts, metric: Metric) -> MetricValues:
+    printed_unit = None if metric.unit else facts.processes[0].metric_unit
+    return MetricValues(metric.name, metric.unit, metric.better, printed_unit or UNSET, requests.metric_medians(facts))
 
 
 def _built_alike(*pair: Facts) -> bool:
     builds = {item.folder: item.record["outputs"] for facts in pair for item in facts.of_stage("build")}
     made = [{out["sha256"] for name, out in outputs.items() if name.startswith("bin/")} for outputs in builds.values()]
     return len(made) == 2 and bool(made[0]) and made[0] == made[1]
-
-
-def process_times_ns(facts: Facts, time: Basis) -> list[float]:
-    """One for each process: a statistic of its requests, or else its median repetition."""
-    return requests.process_times_ns(facts, time) if isinstance(time, Time) else process_medians(facts) or []
 
 
 def _of_requests(variant: Facts, baseline: Facts, time: Basis) -> Iterator[str]:
@@ -133,25 +88,18 @@ def compare(
     variant: Facts, baseline: Facts, margin: float, time: Basis = None, *, for_claim: bool = False
 ) -> Comparison | None:
     """None where a gate failed, or where either lacks the time."""
-    new, old = timed(variant), timed(baseline)
+    new, old = timed(variant, time), timed(baseline, time)
     if new is None or old is None:
         return None
-    try:
-        new_ns, old_ns = process_times_ns(variant, time), process_times_ns(baseline, time)
-    except Missing:
-        return None
-    planned = variant.design.alone if for_claim else variant.design
-    confidence = planned.confidence(len(new_ns))
-    compared, figures = [new_ns, old_ns], None
-    if isinstance(time, Metric):
-        given = [requests.metric_medians(each) for each in (variant, baseline)]
-        compared = [[cost(value, time.better) for value in values] for values in given]
-        figures = Figures(time.name, time.unit, time.better, median(given[0]), median(given[1]))
-    ratio = intervals.paired_ratio(compared[0], compared[1], confidence)
+    planned, processes = variant.design.alone if for_claim else variant.design, len(variant.processes)
+    confidence, figures = planned.confidence(processes), None
+    if metric := new.metric:
+        figures = Figures(metric.name, metric.unit, metric.better, median(new.values), median(old.values))
+    ratio = intervals.paired_ratio(new.costs, old.costs, confidence)
     verdict, more, hidden = intervals.verdict(ratio, margin), None, None
     if verdict == "inconclusive":
-        more = planned.more_needed(ratio, len(new_ns), design.distance_to_verdict(ratio, margin))
-    elif verdict == "same" and time is None and any(map(start_up.may_dominate, (variant, baseline))):
+        more = planned.more_needed(ratio, processes, design.distance_to_verdict(ratio, margin))
+    elif verdict == "same" and time is None and (new.start_up_could_hide or old.start_up_could_hide):
         verdict, hidden = "inconclusive", start_up.why_not_same(variant, baseline)
     notes = [
         f"The work differs: {name} is {new.counters.get(name, 0):g} against {old.counters.get(name, 0):g}."
@@ -165,7 +113,7 @@ def compare(
         notes.append("One is timed by its harness, and the other as a whole process.")
     if _built_alike(variant, baseline):
         notes.append("The two builds have different settings, yet gave the same bytes.")
-    notes += [f"{each.subject.variant} has no gate." for each in (variant, baseline) if each.gate["status"] == "none"]
+    notes += [f"{each.subject.variant} has no gate." for each in (variant, baseline) if each.gate.status == "none"]
     return Comparison(
         variant=new.variant,
         baseline=old.variant,
@@ -174,11 +122,11 @@ def compare(
         ci_low=ratio.low,
         ci_high=ratio.high,
         verdict=verdict,
-        processes=len(new.process_medians_ns),
+        processes=processes,
         notes=notes,
         time=time.words if time else WALL_TIME,
-        time_ns=median(new_ns),
-        baseline_time_ns=median(old_ns),
+        time_ns=median(new.process_times_ns),
+        baseline_time_ns=median(old.process_times_ns),
         confidence=confidence,
         more_processes=more,
         metric=figures,

@@ -1,62 +1,19 @@
 """A claim's verdict, by the rules of evidence."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Literal
 
 from gpuwhy.claims import predictions, requests, start_up, timings
 from gpuwhy.claims.facts import Facts, Missing
-from gpuwhy.claims.predictions import Tested
+from gpuwhy.claims.outcome import WALL_TIME, Challenge, Comparison, SavingClaim, Tested, Verdict
 from gpuwhy.claims.savings import predicted_saving
 from gpuwhy.study.model import Claim, Rival
+from gpuwhy.study.requests import Time
 from gpuwhy.units import counted, percent
 
 LEAST_PREDICTIONS = 3
 
-Verdict = Literal["supported", "refuted", "inconclusive"]
 
-
-@dataclass(frozen=True)
-class Challenge:
-    id: str
-    mechanism: str | None
-    control: str
-    moves: Tested
-    ratio: float | None  # the control's time over the baseline's
-    largest_effect: float | None  # the top of the interval of 1 - shorter time / longer time
-    rejected: bool
-
-
-@dataclass(frozen=True)
-class Judged:
-    id: str
-    verdict: Verdict
-    reasons: list[str]
-    mechanism: str
-    cause: str | None
-    treatment: str
-    baseline: str
-    case: str
-    regression: bool  # the baseline is the slower variant, and the treatment the healthy one
-    time: str  # what each saving is of
-    baseline_time_ns: float | None
-    treatment_time_ns: float | None
-    notes: list[str]
-    least_saving: float
-    predicted_saving: float | None
-    kernel: str | None  # for a kernel's cause: the kernel whose profile gave the prediction
-    predicted_kernel_saving: float | None  # and the saving of that kernel's own time
-    measured_saving: float | None
-    saving_ci_low: float | None
-    saving_ci_high: float | None
-    predictions: list[Tested]
-    rivals: list[Challenge]
-    evidence: list[str]  # the record of each job that the verdict rests on
-    more_processes: int | None = None  # where the saving's interval includes `least_saving`
-    metric: timings.Figures | None = None  # where each saving is of the study's metric, or of its inverse
-
-
-def judge(claim: Claim, variants: Mapping[str, Facts], margin: float) -> Judged:
+def judge(claim: Claim, variants: Mapping[str, Facts], margin: float) -> SavingClaim:
     """`variants` holds the facts of each variant at the claim's case."""
     baseline, treatment = variants[claim.baseline], variants[claim.treatment]
     involved = [baseline, treatment, *(variants[rival.control] for rival in claim.rivals)]
@@ -66,7 +23,7 @@ def judge(claim: Claim, variants: Mapping[str, Facts], margin: float) -> Judged:
     rivals = [_challenge(rival, claim, against, variants[rival.control], margin) for rival in claim.rivals]
     verdict, reasons = _decide(claim, involved, comparison, tested, rivals)
     predicted = predicted_saving(baseline, claim.cause, claim.kernel, claim.time)
-    return Judged(
+    return SavingClaim(
         id=claim.id,
         verdict=verdict,
         reasons=reasons,
@@ -76,7 +33,7 @@ def judge(claim: Claim, variants: Mapping[str, Facts], margin: float) -> Judged:
         baseline=claim.baseline,
         case=claim.case,
         regression=claim.regression,
-        time=claim.time.words if claim.time else timings.WALL_TIME,
+        time=claim.time.words if claim.time else WALL_TIME,
         baseline_time_ns=comparison.baseline_time_ns if comparison else None,
         treatment_time_ns=comparison.time_ns if comparison else None,
         notes=comparison.notes if comparison else [],
@@ -105,15 +62,10 @@ def _challenge(rival: Rival, claim: Claim, baseline: Facts, control: Facts, marg
     return Challenge(rival.id, rival.mechanism, rival.control, moves, ratio, effect, rejected)
 
 
-def _described(tested: Tested) -> str:
-    measure = f"{tested.measure} {tested.metric}" if tested.metric else tested.measure
-    return f"{measure} of {tested.name}" if tested.name else measure
-
-
 def _decide(
     claim: Claim,
     involved: list[Facts],
-    comparison: timings.Comparison | None,
+    comparison: Comparison | None,
     tested: list[Tested],
     rivals: list[Challenge],
 ) -> tuple[Verdict, list[str]]:
@@ -126,7 +78,7 @@ def _decide(
     saves = "Undoing the regression saves" if claim.regression else "The treatment saves"
     whole = ("its " if claim.regression else "the baseline's ") + (claim.time.words if claim.time else "time")
 
-    against = [f"The prediction for {_described(t)} is contradicted." for t in tested if t.outcome == "contradicted"]
+    against = [f"The prediction for {t.words} is contradicted." for t in tested if t.outcome == "contradicted"]
     if high < claim.least_saving:
         short = f"{saves} at most {percent(high)} of {whole}; the claim needs {least}."
         if claim.time is None and not against and start_up.dominates(involved[0]):
@@ -137,7 +89,7 @@ def _decide(
         return "refuted", against
 
     held = sum(t.outcome == "holds" for t in tested)
-    ungated = [facts.subject.variant for facts in involved if facts.gate["status"] == "none"]
+    ungated = [facts.subject.variant for facts in involved if facts.gate.status == "none"]
     lacking = failed + [f"{variant} has no gate; give it one." for variant in ungated]
     if _failed_share(involved[1]) > _failed_share(involved[0]):
         lacking.append(f"More requests fail in {claim.treatment}, and a failed request has no time; mend that first.")
@@ -146,7 +98,7 @@ def _decide(
         lacking.append(f"The saving's interval includes {least}. {needed}")
     if held < LEAST_PREDICTIONS:
         lacking.append(f"Of the {LEAST_PREDICTIONS} predictions that must hold, {held} did; predict more measures.")
-        lacking += [f"{_described(t)} was not tested: {t.limit}" for t in tested if t.limit]
+        lacking += [f"{t.words} was not tested: {t.limit}" for t in tested if t.limit]
     if not rivals:
         lacking.append("No rival was tested; add one, with its control.")
     elif not any(rival.rejected for rival in rivals):
@@ -156,11 +108,11 @@ def _decide(
     return "supported", [
         f"{saves} at least {percent(low)} of {whole}; the claim needs {least}.",
         f"{held} of {counted(len(tested), 'prediction')} hold, and none is contradicted.",
-        *(f'The rival "{rival.id}" is {"rejected" if rival.rejected else "not rejected"}.' for rival in rivals),
+        *(f'The rival "{rival.id}" is {rival.outcome}.' for rival in rivals),
     ]
 
 
-def _more_processes(claim: Claim, baseline: Facts, comparison: timings.Comparison | None) -> int | None:
+def _more_processes(claim: Claim, baseline: Facts, comparison: Comparison | None) -> int | None:
     limit = 1 - claim.least_saving
     if comparison is None or not comparison.ci_low <= limit <= comparison.ci_high:
         return None
@@ -168,9 +120,11 @@ def _more_processes(claim: Claim, baseline: Facts, comparison: timings.Compariso
 
 
 def _untimed(claim: Claim, pair: list[Facts]) -> Iterator[str]:
+    if not isinstance(claim.time, Time):
+        return
     for facts in pair:
         try:
-            timings.process_times_ns(facts, claim.time)
+            requests.process_times_ns(facts, claim.time)
         except Missing as missing:
             yield f"The claim's time is missing: {missing}."
 
@@ -182,7 +136,7 @@ def _failed_share(facts: Facts) -> float:
 
 def _why_standing(rival: Challenge, least: str) -> str:
     if rival.moves.outcome != "holds" or rival.largest_effect is None:
-        return f'The control of the rival "{rival.id}" was not seen to move {_described(rival.moves)}; make it do so.'
+        return f'The control of the rival "{rival.id}" was not seen to move {rival.moves.words}; make it do so.'
     return (
         f'The control of the rival "{rival.id}" may change the time by {percent(rival.largest_effect)}, which is not '
         f"below {least}; time more processes, or accept that the rival matters."

@@ -6,10 +6,10 @@ from dataclasses import asdict
 
 from gpuwhy import files
 from gpuwhy.audit import compare as comparing
+from gpuwhy.audit import compare_page
 from gpuwhy.audit.checked import Unsound, checked
 from gpuwhy.cli.arguments import share
 from gpuwhy.errors import DONE, FAILED, GpuwhyError
-from gpuwhy.report import compare_page
 from gpuwhy.report.render import markdown
 
 
@@ -23,11 +23,11 @@ def compare(arguments: argparse.Namespace) -> int:
     except Unsound as error:
         print(error, file=sys.stderr)
         return FAILED
-    content = {"schema_version": comparing.SCHEMA_VERSION, "passed": compared.passed, **asdict(compared)}
     if arguments.json:
+        content = {"schema_version": comparing.SCHEMA_VERSION, "passed": compared.passed, **asdict(compared)}
         print(files.to_json(content), end="")
     elif arguments.markdown:
-        print(markdown.render(list(compare_page.compose(content)), ""), end="")
+        print(markdown.render(list(compare_page.compose(compared)), ""), end="")
     else:
-        print(compare_page.terminal(content))
+        print(compare_page.terminal(compared))
     return DONE if compared.passed else FAILED

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from gpuwhy import files
 from gpuwhy.audit.claim_chain import Unreadable, followed
 from gpuwhy.audit.verify import Problem
-from gpuwhy.claims.declared import UNKNOWN
+from gpuwhy.claims.outcome import AnyClaim, Outcome
 from gpuwhy.errors import DONE, FAILED
 from gpuwhy.files import Json
 from gpuwhy.report import wording
@@ -33,12 +33,12 @@ def why(arguments: argparse.Namespace) -> int:
     if arguments.json:
         content = {
             **_verdict(arguments.claim, faults),
-            "study": outcome["study"],
+            "study": outcome.study,
             "manifest_sha256": found.verified.manifest_sha256,
-            "evidence": outcome["evidence"],
-            "reasons": claim["reasons"],
-            "declared": claim.get("declared", UNKNOWN),
-            "declared_after": claim.get("declared_after", []),
+            "evidence": asdict(outcome.evidence),
+            "reasons": claim.reasons,
+            "declared": claim.declared,
+            "declared_after": claim.declared_after,
             **asdict(found.chain),
             "study_files": [asdict(file) for file in found.study_files],
             "withheld": withheld,
@@ -58,11 +58,11 @@ def why(arguments: argparse.Namespace) -> int:
     return FAILED if faults else DONE
 
 
-def _head(outcome: Json, claim: Json, faults: Mapping[str, str]) -> Iterator[str]:
-    verdict = f'NOT SOUND. Its stated verdict, "{claim["verdict"]}", can\'t be trusted.' if faults else claim["verdict"]
-    yield wrapped(f'Claim "{claim["id"]}" of {outcome["study"]}: {verdict}')
+def _head(outcome: Outcome, claim: AnyClaim, faults: Mapping[str, str]) -> Iterator[str]:
+    verdict = f'NOT SOUND. Its stated verdict, "{claim.verdict}", can\'t be trusted.' if faults else claim.verdict
+    yield wrapped(f'Claim "{claim.id}" of {outcome.study}: {verdict}')
     yield from _faults(faults)
-    for sentence in (wording.statement(claim), " ".join(claim["reasons"]), outcome["evidence"]["statement"]):
+    for sentence in (wording.statement(claim), " ".join(claim.reasons), outcome.evidence.statement):
         yield wrapped(sentence, 2)
     yield wrapped(wording.declared(claim), 2)
 

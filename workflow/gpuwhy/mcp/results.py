@@ -10,11 +10,11 @@ from pathlib import Path
 from gpuwhy.audit.checked import checked
 from gpuwhy.audit.setups import Result
 from gpuwhy.claims.facts import Facts, Missing, gather
+from gpuwhy.claims.outcome import Gate
 from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.evidence import tarball
 from gpuwhy.evidence.manifest import MANIFEST, PUBLISHED
 from gpuwhy.evidence.record import Evidence, Reads
-from gpuwhy.files import Json
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Artifact, OfSubject, cite
 from gpuwhy.pipeline import kept_study
@@ -77,11 +77,11 @@ class Results:
     def facts(self, variant: str | None, case: str | None) -> Facts:
         """All but its timing. A subject whose gate failed has no figure to give."""
         gate = self._gate(variant, case)
-        if gate["status"] == "failed":
+        if gate.status == "failed":
             raise self.error(f"{wording.gate_failure(gate)}; it has no figures until its answer is right")
         folder, manifest = self.result.folder, self.result.manifest
         study = kept_study.read(folder, manifest, self.scratch / "study").study
-        subject, records = study.subject(gate["variant"], gate["case"]), Records(folder, manifest)
+        subject, records = study.subject(gate.variant, gate.case), Records(folder, manifest)
         build = records.build(study, subject)
 
         def is_own(job: Stated) -> bool:
@@ -98,13 +98,14 @@ class Results:
         listed = {artifact["path"]: artifact["sha256"] for artifact in self.result.manifest["artifacts"]}
         return listed | {MANIFEST: self.result.manifest_sha256}
 
-    def _gate(self, variant: str | None, case: str | None) -> Json:
-        gates: list[Json] = self.result.outcome["gates"]
+    def _gate(self, variant: str | None, case: str | None) -> Gate:
+        gates = self.result.outcome.gates
         for name, wanted in (("variant", variant), ("case", case)):
-            known = dict.fromkeys(gate[name] for gate in gates)
+            known = dict.fromkeys(getattr(gate, name) for gate in gates)
             if wanted is not None and wanted not in known:
                 raise self.error(f'there is no {name} "{wanted}"; {suggest(wanted, known)}')
-            gates = [gate for gate in gates if gate[name] == (gates[0][name] if wanted is None else wanted)]
+            chosen = next(iter(known)) if wanted is None else wanted
+            gates = [gate for gate in gates if getattr(gate, name) == chosen]
         return gates[0]
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from gpuwhy import files
 from gpuwhy.claims import flags, stopping, timings
 from gpuwhy.claims.facts import gather
-from gpuwhy.claims.outcome import gate_row
 from gpuwhy.errors import DONE, FAILED, NO_VERDICT
 from gpuwhy.evidence import record
 from gpuwhy.evidence.record import Evidence, Reads
@@ -41,7 +40,7 @@ def check(plan: Plan, threshold: float) -> Checked:
     evidence = {job: Evidence(reads, plan.path(job)) for job in plan.with_needs(plan.at("timing"))}
     facts = {(s.variant, s.case): gather(s, (evidence[j] for j in plan.of(s) if j in evidence)) for s in study.subjects}
     facts = {key: stopping.for_check(study, each) for key, each in facts.items()}
-    if failed := [wording.gate_failure(gate_row(each)) for each in facts.values() if each.failed]:
+    if failed := [wording.gate_failure(each.gate_row) for each in facts.values() if each.failed]:
         return Checked(FAILED, [f"{study.name}: {failure}" for failure in failed])
     lines, found = [], set()
     for each in (each for each in facts.values() if each.subject.baseline is not None):
@@ -51,10 +50,8 @@ def check(plan: Plan, threshold: float) -> Checked:
             found.add("undecided")
             continue
         found.add(outcome := intervals.against_threshold(comparison.interval, threshold))
-        row = vars(comparison)
-        lines.append(
-            f"  {subject.label}: {outcome}, at {wording.ratio(row)} of the {wording.time(row)} of {row['baseline']}"
-        )
+        against = f"of the {wording.time(comparison)} of {comparison.baseline}"
+        lines.append(f"  {subject.label}: {outcome}, at {wording.ratio(comparison.interval)} {against}")
         if outcome == "undecided":
             more = each.design.more_to_exclude(comparison.interval, comparison.processes, 1 + threshold)
             lines.append(f"    {timings.still_needed(comparison.processes, more)}")

@@ -6,6 +6,7 @@ It leaves its receipt only when the gates pass, so a failed study exits 1 on eve
 from pathlib import Path
 
 from gpuwhy import files, messages
+from gpuwhy.claims.outcome import Gate, Outcome
 from gpuwhy.errors import DONE, FAILED
 from gpuwhy.evidence.record import Evidence, Reads
 from gpuwhy.pipeline import clearing, last_good, resuming, stages
@@ -32,12 +33,12 @@ def withdraw(plan: Plan, stage: str) -> None:
 def conclude(plan: Plan, stage: str) -> int:
     resuming.end_rerun(plan)
     if stage in stages.PUBLISHED:
-        outcome = files.read_json(plan.results / "claims.json")
-        gates = outcome["gates"]
+        outcome = Outcome.from_json(files.read_json(plan.results / "claims.json"))
+        gates = outcome.gates
         print(f"{wording.terminal(outcome)}\nWritten: {_shown(plan, stage)}")
     else:
         gates = _conclude_early(plan, stage)
-    failed = [gate for gate in gates if gate["status"] == "failed"]
+    failed = [gate for gate in gates if gate.status == "failed"]
     for gate in failed:
         messages.say(wording.gate_failure(gate), messages.FAILED)
     if failed and not plan.situation.recording and not plan.situation.check:
@@ -57,7 +58,7 @@ def conclude(plan: Plan, stage: str) -> int:
 def up_to_date(plan: Plan, stage: str) -> str:
     """The end of a run that had nothing to do."""
     if stage in stages.PUBLISHED and (claims := plan.results / "claims.json").exists():
-        return f"{wording.terminal(files.read_json(claims))}\nUp to date: {_shown(plan, stage)}"
+        return f"{wording.terminal(Outcome.from_json(files.read_json(claims)))}\nUp to date: {_shown(plan, stage)}"
     return f"Up to date: the {stage} stage of {plan.results}"
 
 
@@ -70,9 +71,8 @@ def _is_outdated(plan: Plan) -> bool:
     return not plan.path(plan.claims).exists() or bool(resuming.stale(plan))
 
 
-def _conclude_early(plan: Plan, stage: str) -> list[files.Json]:
+def _conclude_early(plan: Plan, stage: str) -> list[Gate]:
     from gpuwhy.claims.facts import gather
-    from gpuwhy.claims.outcome import gate_row
 
     if stage in stages.AFTER_SELECTION:
         plan.add_profiles()
@@ -81,4 +81,4 @@ def _conclude_early(plan: Plan, stage: str) -> list[files.Json]:
     evidence = {job: Evidence(reads, plan.path(job)) for job in reached}
     print("\n".join(f"Written: {plan.results / evidence[job].folder}" for job in jobs) or f"There is no {stage} job.")
     gated = [subject for subject in plan.study.subjects if plan.job("gate", subject) in reached]
-    return [gate_row(gather(s, (evidence[job] for job in plan.of(s) if job in reached))) for s in gated]
+    return [gather(s, (evidence[job] for job in plan.of(s) if job in reached)).gate_row for s in gated]

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpuwhy import files
-from gpuwhy.claims import declared
 from gpuwhy.claims.facts import Facts, gather
-from gpuwhy.claims.outcome import CLAIMS, outcome
+from gpuwhy.claims.judging import judge_study
+from gpuwhy.claims.outcome import CLAIMS, Outcome
 from gpuwhy.evidence import manifest as manifests
 from gpuwhy.evidence.attempt import Attempt, source_path
 from gpuwhy.evidence.scrub import Scrubber
@@ -38,8 +38,7 @@ def claims(plan: Plan, job: Job, attempt: Attempt) -> None:
     attempt.reads.checked(kept, sha256, job.stage)
     subjects = _facts(plan, attempt)
     notes = [*_selection(plan, attempt)["notes"], *_server_limits(subjects)]
-    content = outcome(plan.study, subjects, plan.situation.origin, notes)
-    content = declared.marked(content, plan.study.written, subjects)
+    content = judge_study(plan.study, subjects, plan.situation.origin, notes).to_json()
     withdraw(plan, job.stage)
     attempt.publish(CLAIMS, files.to_json(content))
 
@@ -62,7 +61,7 @@ def report(plan: Plan, job: Job, attempt: Attempt) -> None:
     from gpuwhy.report.render import blocks, html, markdown
     from gpuwhy.report.study import evidence_section, study_report
 
-    judged = attempt.evidence(plan.path(plan.claims)).json(CLAIMS)
+    judged = Outcome.from_json(attempt.evidence(plan.path(plan.claims)).json(CLAIMS))
     reasons = {
         (entry["target"]["variant"], entry["target"]["case"], entry["target"]["name"]): entry["reason"]
         for entry in _selection(plan, attempt)["targets"]

@@ -5,7 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from gpuwhy.audit.claim_chain import CLAIMS, Followed, Unreadable, followed
+from gpuwhy.audit.claim_chain import Followed, Unreadable, followed
+from gpuwhy.claims.outcome import CLAIMS
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence.manifest import MANIFEST
 from gpuwhy.mcp import reading, results
@@ -98,14 +99,14 @@ def _evidence(root: Root, path: Path, found: Followed, given: Given) -> Evidence
     if CLAIMS in found.faults:  # the manifest's checksum is not that of the file which was read
         del cited[CLAIMS]
     return Evidence(
-        claim=claim["id"],
+        claim=claim.id,
         sound=not found.faults,
-        verdict=None if found.faults else claim["verdict"],
+        verdict=None if found.faults else claim.verdict,
         statement=wording.statement(claim),
-        reasons=["Its stated verdict can't be trusted; restore its files."] if found.faults else claim["reasons"],
+        reasons=["Its stated verdict can't be trusted; restore its files."] if found.faults else claim.reasons,
         declared=wording.declared(claim),
-        evidence=found.outcome["evidence"]["statement"],
-        limits=claim.get("limits", []),
+        evidence=found.outcome.evidence.statement,
+        limits=claim.limits,
         problems=[Fault(path=name, fault=fault) for name, fault in pager.cut("problems", list(found.faults.items()))],
         measurements=measurements,
         jobs=jobs,

@@ -70,7 +70,7 @@ def compare(root: Root, given: Given) -> Compared:
         return Compared(
             passed=compared.passed,
             threshold=compared.threshold,
-            failed_gates=[Gate(**gate) for gate in pager.cut("failed_gates", compared.failed_gates)],
+            failed_gates=[Gate.model_validate(gate) for gate in pager.cut("failed_gates", compared.failed_gates)],
             **dict(changes(compared, pager)),
             artifacts=[side.cite(name) for side in (old, new) for name in (CLAIMS, MANIFEST)],
             page=pager.page(),

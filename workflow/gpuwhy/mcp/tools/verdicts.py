@@ -1,5 +1,7 @@
 """What one study concluded."""
 
+from dataclasses import asdict
+
 from pydantic import Field
 
 from gpuwhy.claims.outcome import CLAIMS
@@ -73,21 +75,22 @@ def verdicts(root: Root, given: Given) -> Verdicts:
 
 def of_results(within: Results, pager: Pager) -> Verdicts:
     outcome = within.result.outcome
-    gates = sorted(outcome["gates"], key=lambda gate: gate["status"] != "failed")
-    claims = [*outcome["claims"], *outcome.get("capacities", ())]
+    gates = sorted(outcome.gates, key=lambda gate: gate.status != "failed")
     return Verdicts(
         results=within.root.name(within.result.path),
-        study=outcome["study"],
-        evidence=outcome["evidence"]["statement"],
-        gates_passed=all(gate["status"] != "failed" for gate in gates),
-        gates=[Gate(**gate | {"detail": gate["detail"] or None}) for gate in pager.cut("gates", gates)],
-        timings=[Timing(**row) for row in pager.cut("timings", outcome["timings"])],
-        comparisons=[
-            Comparison(**row | {"notes": row.get("notes") or None})
-            for row in pager.cut("comparisons", outcome["comparisons"])
+        study=outcome.study,
+        evidence=outcome.evidence.statement,
+        gates_passed=not outcome.failed_gates,
+        gates=[
+            Gate.model_validate(asdict(gate) | {"detail": gate.detail or None}) for gate in pager.cut("gates", gates)
         ],
-        claims=[Claim(**claim) for claim in pager.cut("claims", claims)],
-        limits=pager.cut("limits", outcome["limits"]),
+        timings=[Timing.model_validate(row) for row in pager.cut("timings", outcome.timings)],
+        comparisons=[
+            Comparison.model_validate(asdict(row) | {"notes": row.notes or None})
+            for row in pager.cut("comparisons", outcome.comparisons)
+        ],
+        claims=[Claim.model_validate(claim) for claim in pager.cut("claims", outcome.all_claims)],
+        limits=pager.cut("limits", outcome.limits),
         artifacts=[within.cite(CLAIMS), within.cite(MANIFEST)],
         page=pager.page(),
     )

@@ -49,7 +49,7 @@ def _windows_ns(facts: Facts) -> list[int]:
 
 
 def _work(facts: Facts) -> str:
-    counters = (facts.capture or {}).get("counters", [])
+    counters = facts.capture.counters if facts.capture else []
     names = dict.fromkeys(name for each in counters for name in each)
     return ", ".join(f"{name} {units.number(median(each.get(name, 0) for each in counters))}" for name in names)
 
@@ -77,7 +77,7 @@ def _counts(captured: Sequence[Facts], calls: Sequence[dict[str, campaign.Calls]
     headers += [*(f">{kind}" for kind in _COUNTED), ">kernel launches", *["Work in one run"] * has_work]
     yield Heading(3, "Campaign", "campaign")
     each = f"Each capture has {units.counted(min(sizes), 'repetition')}. " * (len(sizes) == 1)
-    warmed = sorted({bool(facts.capture and facts.capture["warmed"]) for facts in captured})
+    warmed = sorted({bool(facts.capture and facts.capture.warmed) for facts in captured})
     beside = " or ".join("what runs between repetitions" if one else "the program's start-up" for one in warmed)
     yield Paragraph(
         f"{each}Counts are for a whole capture, as nsys stats gives them, so they include {beside}. The median is of "

@@ -5,14 +5,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from gpuwhy import units
 from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.measures import MEASURES
+from gpuwhy.claims.outcome import (
+    WALL_TIME,
+    AnyClaim,
+    Challenge,
+    SavingClaim,
+    Tested,
+)
 from gpuwhy.claims.predictions import BETWEEN_PROCESSES
-from gpuwhy.claims.timings import WALL_TIME
-from gpuwhy.files import Json
 from gpuwhy.report import wording
 from gpuwhy.report.render.blocks import (
     Block,
     Bullets,
     Code,
+    Figure,
     Heading,
     Link,
     Paragraph,
@@ -25,73 +31,87 @@ from gpuwhy.report.render.blocks import (
     with_code,
 )
 from gpuwhy.report.render.full_names import short
-from gpuwhy.report.study import evidence_section, links
+from gpuwhy.report.study import links
+from gpuwhy.report.study.evidence_section import Trail
 from gpuwhy.report.why import chain as chains
+from gpuwhy.report.why import chain_figure
 from gpuwhy.report.why.chain import Chain, Step
 from gpuwhy.study.model import DEFAULT_CASE, Subject
 
+LATE = "written after its evidence"
+
+
+def _verdict(claim: AnyClaim) -> list[Span]:
+    late: list[Span] = [" ", Verdict(LATE)] if claim.declared == "after" else []
+    return [Verdict(claim.verdict), *late]
+
+
+def lead(claim: AnyClaim, anchor: str, *text: Span) -> Paragraph:
+    """A claim of either kind, at the top of the report."""
+    return Paragraph([*_verdict(claim), " ", *text, Link(f"Claim: {claim.id}", f"#{anchor}")], "lead")
+
+
+def opening(claim: AnyClaim, anchor: str, terms: Sequence[tuple[str, Text]], trail: Trail) -> Iterator[Block]:
+    """How the section of a claim of either kind begins."""
+    earlier = [Link(trail.steps[path].label, path) for path in claim.declared_after]
+    listed: list[Span] = [" It came after: ", *joined(earlier), "."] if earlier else []
+    yield Heading(2, [f"Claim: {claim.id} ", *_verdict(claim)], anchor)
+    yield Bullets([with_code(reason) for reason in claim.reasons])
+    yield Terms([*terms, ("Written", [*with_code(wording.declared(claim)), *listed])])
+
+
+def closing(chain: Chain, anchor: str) -> Iterator[Block]:
+    yield Heading(3, "Evidence")
+    drawn, linked = (chain_figure.draw(chain, linked=linked) for linked in (False, True))
+    evidence = [Link("each job's files and commands", "#jobs")]
+    yield Figure(f"{anchor}-chain", drawn, chain_figure.CAPTION, evidence, linked_svg=linked)
+    command = Code(wording.command(["gpuwhy", "why", "PATH", chain.claim]))
+    yield Paragraph([command, " prints this chain, and checks each file in it."], "note")
+
 
 def claim_section(
-    claim: Json, anchor: str, variants: Mapping[str, Facts], chain: Chain, trail: evidence_section.Trail
+    claim: SavingClaim, anchor: str, variants: Mapping[str, Facts], chain: Chain, trail: Trail
 ) -> Iterator[Block]:
-    timing = links.to(variants[claim["baseline"]], "timing")
-    baseline, treatment = variants[claim["baseline"]].subject, variants[claim["treatment"]].subject
-    slow, fast = ("Regression", "Healthy") if claim["regression"] else ("Baseline", "Treatment")
-    yield Heading(2, [f"Claim: {claim['id']} ", Verdict(claim["verdict"]), *evidence_section.mark(claim)], anchor)
-    yield Bullets([with_code(reason) for reason in claim["reasons"]])
-    yield Terms(
-        [
-            ("Mechanism", claim["mechanism"]),
-            ("Workload", workload(baseline)),
-            ("Boundary", _boundaries(baseline, treatment)),
-            (slow, _variant(baseline)),
-            (fast, _variant(treatment)),
-            ("End-to-end effect", _effect(claim, chain.steps, timing)),
-            evidence_section.written(claim, trail),
-        ]
-    )
-    if claim["predictions"]:
+    timing = links.to(variants[claim.baseline], "timing")
+    baseline, treatment = variants[claim.baseline].subject, variants[claim.treatment].subject
+    slow, fast = ("Regression", "Healthy") if claim.regression else ("Baseline", "Treatment")
+    terms: list[tuple[str, Text]] = [
+        ("Mechanism", claim.mechanism),
+        ("Workload", workload(baseline)),
+        ("Boundary", _boundaries(baseline, treatment)),
+        (slow, _variant(baseline)),
+        (fast, _variant(treatment)),
+        ("End-to-end effect", _effect(claim, chain.steps, timing)),
+    ]
+    yield from opening(claim, anchor, terms, trail)
+    if claim.predictions:
         yield Heading(3, "Kernel and subsystem results")
-        yield Table(
-            ["Measure", "Prediction", f">{slow}", f">{fast}", "Outcome"],
-            [
-                [
-                    _measure(p),
-                    wording.change(p),
-                    *_amounts(p, chain.steps, claim["baseline"], claim["treatment"]),
-                    _outcome(p),
-                ]
-                for p in claim["predictions"]
-            ],
-        )
+        rows = [_prediction(tested, claim, chain.steps) for tested in claim.predictions]
+        yield Table(["Measure", "Prediction", f">{slow}", f">{fast}", "Outcome"], rows)
         yield Paragraph("Each figure is for one repetition, or for one profiled launch.", "note")
-    if claim["rivals"]:
-        against = claim["treatment" if claim["regression"] else "baseline"]
+    if claim.rivals:
+        against = claim.treatment if claim.regression else claim.baseline
         yield Heading(3, "Rivals")
         yield Table(
             ["Rival", "Control", "What the control moved", ">Effect on time, at most", "Outcome"],
-            [_rival(rival, against, chain.steps, timing) for rival in claim["rivals"]],
+            [_rival(rival, against, chain.steps, timing) for rival in claim.rivals],
         )
         note = f"The effect is 1 − shorter / longer, of the {wording.time(claim)} of the control and of {against}."
         yield Paragraph(note, "note")
 
     yield Heading(3, "Limits")
-    limits = [*claim["limits"], "The verdict is for this workload, at these parameters, on this machine."]
-    if variants[claim["baseline"]].capture and any(map(_is_captured_time, claim["predictions"])):
+    limits = [*claim.limits, "The verdict is for this workload, at these parameters, on this machine."]
+    if variants[claim.baseline].capture and any(map(_is_captured_time, claim.predictions)):
         limits.append(
             "Captured durations come from one traced process a variant, and tracing slows the host. They show the "
             f"mechanism, are no score, and contradict a prediction only with {BETWEEN_PROCESSES:.0%} to spare."
         )
     yield Bullets([with_code(limit) for limit in limits])
-    yield from evidence_section.of_claim(chain, anchor)
+    yield from closing(chain, anchor)
 
 
-def saving(claim: Json, timing: Link) -> Span:
-    return wording.saving(claim) if claim["measured_saving"] is None else links.on(wording.saving(claim), timing)
-
-
-def predicted(claim: Json, steps: Sequence[Step]) -> Span:
-    return _read_from(units.percent(claim["predicted_saving"]), chains.of_predicted_saving(steps, claim))
+def predicted(claim: SavingClaim, steps: Sequence[Step]) -> Span:
+    return _read_from(wording.or_dash(units.percent, claim.predicted_saving), chains.of_predicted_saving(steps, claim))
 
 
 def _read_from(figure: str, steps: Sequence[Step]) -> Span:
@@ -99,8 +119,8 @@ def _read_from(figure: str, steps: Sequence[Step]) -> Span:
     return Link(figure, steps[0].link if len(steps) == 1 else "claims.json")
 
 
-def _is_captured_time(tested: Json) -> bool:
-    return bool(tested["unit"] == "ns" and MEASURES[tested["measure"]].stage == "capture")
+def _is_captured_time(tested: Tested) -> bool:
+    return tested.unit == "ns" and MEASURES[tested.measure].stage == "capture"
 
 
 def workload(subject: Subject) -> list[Span]:
@@ -139,50 +159,59 @@ def _variant(subject: Subject) -> Text:
     return [Code(subject.variant), f": {subject.description}" if subject.description else ""]
 
 
-def _effect(claim: Json, steps: Sequence[Step], timing: Link) -> Text:
-    if claim["measured_saving"] is None:
+def _effect(claim: SavingClaim, steps: Sequence[Step], timing: Link) -> Text:
+    if claim.measured_saving is None:
         return "Not reported, since a gate failed or a time is missing."
-    old, new = wording.figures(claim, claim["baseline_time_ns"], claim["treatment_time_ns"])
-    whose = "regression's" if claim["regression"] else "baseline's"
-    what = "a repetition" if claim["time"] == WALL_TIME else f"in {(claim['metric'] or {}).get('name', claim['time'])}"
-    text: list[Span] = [f"From {old} to {new} {what}, with no profiler. The saving is ", saving(claim, timing)]
-    text.append(f" of the {whose} {claim['time'] if claim['metric'] else 'time'}.")
-    if claim["predicted_saving"] is not None:
+    old, new = wording.figures(claim.metric, claim.baseline_time_ns, claim.treatment_time_ns)
+    whose = "regression's" if claim.regression else "baseline's"
+    what = "a repetition" if claim.time == WALL_TIME else f"in {claim.metric.name if claim.metric else claim.time}"
+    text: list[Span] = [
+        f"From {old} to {new} {what}, with no profiler. The saving is ",
+        links.on(wording.saving(claim), timing),
+    ]
+    text.append(f" of the {whose} {claim.time if claim.metric else 'time'}.")
+    if claim.predicted_saving is not None:
         text += [f" From the {whose} evidence alone, ", predicted(claim, steps), " was predicted."]
-    if claim["predicted_kernel_saving"]:
-        share = units.percent(claim["predicted_kernel_saving"])
-        text += [" It comes from replaying the timeline with ", short(claim["kernel"]), f" {share} shorter."]
-    return [*text, *(f" {note}" for note in claim["notes"])]
+    if claim.kernel and claim.predicted_kernel_saving:
+        share = units.percent(claim.predicted_kernel_saving)
+        text += [" It comes from replaying the timeline with ", short(claim.kernel), f" {share} shorter."]
+    return [*text, *(f" {note}" for note in claim.notes)]
 
 
-def _measure(tested: Json) -> list[Span]:
-    measure: list[Span] = joined([Code(word) for word in (tested["measure"], tested["metric"]) if word], " ")
-    if tested["name"] and MEASURES[tested["measure"]].choices:
-        return [*measure, f", {tested['name']}"]
-    return [*measure, " of ", short(tested["name"])] if tested["name"] else measure
+def _measure(tested: Tested) -> list[Span]:
+    measure: list[Span] = joined([Code(word) for word in (tested.measure, tested.metric) if word], " ")
+    if tested.name and MEASURES[tested.measure].choices:
+        return [*measure, f", {tested.name}"]
+    return [*measure, " of ", short(tested.name)] if tested.name else measure
 
 
-def _amounts(tested: Json, steps: Sequence[Step], *variants: str) -> list[Span]:
+def _amounts(tested: Tested, steps: Sequence[Step], *variants: str) -> list[Span]:
     return [
         amount if amount == "–" else _read_from(amount, chains.of_measure(steps, tested, variant))
         for amount, variant in zip(wording.amounts(tested), variants, strict=True)
     ]
 
 
-def _outcome(tested: Json) -> Text:
-    why = tested["limit"]
-    if tested["outcome"] == "undecided" and None not in (tested["ci_low"], tested["ci_high"]):
-        why = f"the ratio may be {tested['ci_low']:.2f} to {tested['ci_high']:.2f}"
-    return [Verdict(tested["outcome"]), *(with_code(f" {why}") if why else [])]
-
-
-def _rival(rival: Json, against: str, steps: Sequence[Step], timing: Link) -> list[Text]:
-    moves = rival["moves"]
-    moved = [moves["limit"]] if moves["limit"] else joined(_amounts(moves, steps, against, rival["control"]), " → ")
+def _prediction(tested: Tested, claim: SavingClaim, steps: Sequence[Step]) -> list[Text]:
+    why = tested.limit
+    if tested.outcome == "undecided" and None not in (tested.ci_low, tested.ci_high):
+        why = f"the ratio may be {tested.ci_low:.2f} to {tested.ci_high:.2f}"
+    outcome: Text = [Verdict(tested.outcome), *(with_code(f" {why}") if why else [])]
     return [
-        [Code(rival["id"]), f": {rival['mechanism']}" if rival["mechanism"] else ""],
-        Code(rival["control"]),
+        _measure(tested),
+        wording.change(tested),
+        *_amounts(tested, steps, claim.baseline, claim.treatment),
+        outcome,
+    ]
+
+
+def _rival(rival: Challenge, against: str, steps: Sequence[Step], timing: Link) -> list[Text]:
+    moves = rival.moves
+    moved = [moves.limit] if moves.limit else joined(_amounts(moves, steps, against, rival.control), " → ")
+    return [
+        [Code(rival.id), f": {rival.mechanism}" if rival.mechanism else ""],
+        Code(rival.control),
         [*_measure(moves), ": ", *moved],
-        "–" if rival["largest_effect"] is None else links.on(units.percent(rival["largest_effect"]), timing),
-        Verdict("rejected" if rival["rejected"] else "not rejected"),
+        "–" if rival.largest_effect is None else links.on(units.percent(rival.largest_effect), timing),
+        Verdict(rival.outcome),
     ]

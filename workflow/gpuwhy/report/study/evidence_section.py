@@ -1,4 +1,4 @@
-"""The report's account of its evidence: each claim's chain, each job, and each attempt that gave no result."""
+"""The report's account of its evidence: each job, and each attempt that gave no result."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import Self
 
 from gpuwhy import files, units
-from gpuwhy.claims.declared import AFTER
 from gpuwhy.claims.facts import Facts
+from gpuwhy.claims.outcome import (
+    AnyClaim,
+    Outcome,
+)
 from gpuwhy.evidence import other_attempts
 from gpuwhy.evidence.record import RECORD
-from gpuwhy.files import Json
 from gpuwhy.report import wording
 from gpuwhy.report.render.blocks import (
     Block,
     Code,
-    Figure,
     Folded,
     Heading,
     Link,
@@ -25,17 +26,14 @@ from gpuwhy.report.render.blocks import (
     Text,
     Verdict,
     joined,
-    with_code,
 )
 from gpuwhy.report.why import chain as chains
-from gpuwhy.report.why import chain_figure
 from gpuwhy.report.why.chain import Chain, File, Step
 from gpuwhy.study.model import DEFAULT_CASE
 
 HASH_DIGITS = 8
 FILES_SHOWN = 12  # of one job; its record lists them all
 LONGEST_ERROR = 600  # characters
-LATE = "written after its evidence"
 
 
 @dataclass(frozen=True)
@@ -52,28 +50,8 @@ class Trail:
         raw = {path: step for path, step in steps.items() if step.machine}
         return cls(steps, {path: other_attempts.beside(results, step.folder) for path, step in raw.items()})
 
-    def chain(self, claim: Json, outcome: Json) -> Chain:
-        return chains.of_claim(claim, outcome["gates"], self.steps)
-
-
-def mark(claim: Json) -> list[Span]:
-    """What follows the verdict of a claim that came after its evidence."""
-    return [" ", Verdict(LATE)] if claim["declared"] == AFTER else []
-
-
-def written(claim: Json, trail: Trail) -> tuple[str, Text]:
-    earlier = [Link(trail.steps[path].label, path) for path in claim["declared_after"]]
-    listed: list[Span] = [" It came after: ", *joined(earlier), "."] if earlier else []
-    return "Written", [*with_code(wording.declared(claim)), *listed]
-
-
-def of_claim(chain: Chain, anchor: str) -> Iterator[Block]:
-    yield Heading(3, "Evidence")
-    drawn, linked = (chain_figure.draw(chain, linked=linked) for linked in (False, True))
-    evidence = [Link("each job's files and commands", "#jobs")]
-    yield Figure(f"{anchor}-chain", drawn, chain_figure.CAPTION, evidence, linked_svg=linked)
-    command = Code(wording.command(["gpuwhy", "why", "PATH", chain.claim]))
-    yield Paragraph([command, " prints this chain, and checks each file in it."], "note")
+    def chain(self, claim: AnyClaim, outcome: Outcome) -> Chain:
+        return chains.of_claim(claim, outcome.gates, self.steps)
 
 
 def attempts_note(trail: Trail) -> Iterator[Block]:

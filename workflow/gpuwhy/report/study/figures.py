@@ -13,7 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, PercentFormatter
 
-from gpuwhy.files import Json
+from gpuwhy.claims.outcome import (
+    SavingClaim,
+)
 from gpuwhy.units import duration, shortened
 
 INK, SOFT, BLUE, PALE = "#1c2430", "#596577", "#1d5bb8", "#c9d9f2"
@@ -82,23 +84,24 @@ def timings(rows: Sequence[tuple[str, Sequence[float]]], label: str, *, is_time:
         return svg(axes)
 
 
-def savings(claims: Sequence[Json], *, narrow: bool = False) -> str:
+def savings(claims: Sequence[SavingClaim], *, narrow: bool = False) -> str:
     with canvas(1.15 + 0.6 * narrow + 0.36 * len(claims), narrow) as axes:
         axes.axvline(0, color=SOFT, lw=0.6)
         for y, claim in enumerate(claims):
-            colour = VERDICT_COLOURS[claim["verdict"]]
-            axes.plot([claim["saving_ci_low"], claim["saving_ci_high"]], [y, y], color=colour, lw=3, alpha=0.5)
-            axes.plot(claim["measured_saving"], y, "o", color=colour)
-            axes.plot(claim["least_saving"], y, "|", color=INK, ms=16)
-            if claim["predicted_saving"] is not None:
-                axes.plot(claim["predicted_saving"], y, "D", color=BLUE, mfc="none", ms=8)
+            colour = VERDICT_COLOURS[claim.verdict]
+            low, measured, high = claim.saving_ci_low or 0, claim.measured_saving or 0, claim.saving_ci_high or 0
+            axes.plot([low, high], [y, y], color=colour, lw=3, alpha=0.5)
+            axes.plot(measured, y, "o", color=colour)
+            axes.plot(claim.least_saving, y, "|", color=INK, ms=16)
+            if claim.predicted_saving is not None:
+                axes.plot(claim.predicted_saving, y, "D", color=BLUE, mfc="none", ms=8)
         axes.plot([], [], "o-", color=SOFT, label="measured, with its interval")
-        if any(claim["predicted_saving"] is not None for claim in claims):
+        if any(claim.predicted_saving is not None for claim in claims):
             axes.plot([], [], "D", color=BLUE, mfc="none", label="predicted")
         axes.plot([], [], "|", color=INK, ms=12, label="least that the claim needs")
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=1 if narrow else 3, frameon=False)
-        label_rows(axes, [claim["id"] for claim in claims], narrow)
+        label_rows(axes, [claim.id for claim in claims], narrow)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
-        pair = ("healthy", "slower") if all(claim["regression"] for claim in claims) else ("treatment's", "baseline's")
+        pair = ("healthy", "slower") if all(claim.regression for claim in claims) else ("treatment's", "baseline's")
         axes.set_xlabel("saving: 1 − {} time{}/ {} time".format(pair[0], "\n" if narrow else " ", pair[1]))
         return svg(axes)

@@ -4,14 +4,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from gpuwhy.claims.facts import Facts
-from gpuwhy.files import Json
+from gpuwhy.claims.outcome import (
+    OfSubject,
+    SavingClaim,
+)
 from gpuwhy.report.render.blocks import Block, Figure, Folded, Link, Span, Table, Terms, Text, joined, spans
 from gpuwhy.report.why.chain import FIRST_FILE
 
 
-def subject_of(row: Json, subjects: Sequence[Facts], variant: str = "variant") -> Facts:
-    """The subject of a row of claims.json. `variant` is the row's field that names it."""
-    return next(f for f in subjects if (f.subject.variant, f.subject.case) == (row[variant], row["case"]))
+def subject_of(row: OfSubject | SavingClaim, subjects: Sequence[Facts]) -> Facts:
+    """The subject of a row of claims.json. A claim's is its baseline."""
+    return next(facts for facts in subjects if facts.key == row.key)
+
+
+def timed(text: str, row: OfSubject | SavingClaim, subjects: Sequence[Facts]) -> Link:
+    """A figure, as a link to the timing of a row's subject."""
+    return on(text, to(subject_of(row, subjects), "timing"))
 
 
 def to(facts: Facts, stage: str, name: str | None = None, kernel: str | None = None) -> Link:

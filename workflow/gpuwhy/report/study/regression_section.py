@@ -5,9 +5,13 @@ from collections.abc import Iterator, Sequence
 from gpuwhy import units
 from gpuwhy.analysis.requests import QUEUEING
 from gpuwhy.claims.facts import Facts
+from gpuwhy.claims.outcome import (
+    Comparison,
+    Outcome,
+    Regression,
+    Served,
+)
 from gpuwhy.claims.regressions import KERNEL, SERVICE, TRANSFER, kernel_ns
-from gpuwhy.files import Json
-from gpuwhy.report import wording
 from gpuwhy.report.render.blocks import Block, Bullets, Code, Heading, Link, Paragraph, Span, Strong, Table, Terms, Text
 from gpuwhy.report.render.full_names import short
 from gpuwhy.report.study import links
@@ -30,18 +34,18 @@ _WORDS = {
 }
 
 
-def leads(outcome: Json, subjects: Sequence[Facts]) -> Iterator[Block]:
-    if not (regressions := outcome["regressions"]):
+def leads(outcome: Outcome, subjects: Sequence[Facts]) -> Iterator[Block]:
+    if not (regressions := outcome.regressions):
         return
     yield Table(
         ["Slower variant", "Symptom", "Cause", ">Predicted saving", ">Measured saving"],
         [
             [
-                Code(wording.subject(row)),
-                _symptom(row["symptom"]),
+                Code(row.label),
+                _symptom(row.symptom),
                 _cause(row),
                 _predicted(row, links.subject_of(row, subjects)),
-                links.on(units.percent(row["measured_saving"]), links.to(links.subject_of(row, subjects), "timing")),
+                links.timed(units.percent(row.measured_saving), row, subjects),
             ]
             for row in regressions
         ],
@@ -53,11 +57,11 @@ def leads(outcome: Json, subjects: Sequence[Facts]) -> Iterator[Block]:
     yield Paragraph([note, Link("How they are told apart", "#regressions")], "note")
 
 
-def _predicted(row: Json, slow: Facts) -> Text:
-    if row["predicted_saving"] is None:
+def _predicted(row: Regression, slow: Facts) -> Text:
+    if row.predicted_saving is None:
         return "–"
-    stage = "explain" if row["kernel"] in slow.kernels else _stage(row["cause"], slow)
-    return links.on(units.percent(row["predicted_saving"]), links.to(slow, stage, kernel=row["kernel"]))
+    stage = "explain" if row.kernel in slow.kernels else _stage(row.cause, slow)
+    return links.on(units.percent(row.predicted_saving), links.to(slow, stage, kernel=row.kernel))
 
 
 def _stage(cause: str | None, slow: Facts) -> str:
@@ -65,34 +69,34 @@ def _stage(cause: str | None, slow: Facts) -> str:
     return "timing" if cause in (QUEUEING, SERVICE) or not slow.diagnosis else "diagnose"
 
 
-def _symptom(symptom: Json) -> str:
-    return f"{symptom['time']}: {units.duration(symptom['baseline_time_ns'])} → {units.duration(symptom['time_ns'])}"
+def _symptom(symptom: Comparison) -> str:
+    return f"{symptom.time}: {units.duration(symptom.baseline_time_ns)} → {units.duration(symptom.time_ns)}"
 
 
-def _cause(row: Json) -> Text:
-    if row["kernel"]:
-        why: list[Span] = [": ", Code(row["kernel_cause"])] if row["kernel_cause"] else []
-        return [Strong("The kernel"), " ", short(row["kernel"]), *why]
-    return Strong(_WORDS[row["cause"]]) if row["cause"] else "No one cause"
+def _cause(row: Regression) -> Text:
+    if row.kernel:
+        why: list[Span] = [": ", Code(row.kernel_cause)] if row.kernel_cause else []
+        return [Strong("The kernel"), " ", short(row.kernel), *why]
+    return Strong(_WORDS[row.cause]) if row.cause else "No one cause"
 
 
-def section(outcome: Json, subjects: Sequence[Facts]) -> Iterator[Block]:
-    if not (regressions := outcome["regressions"]):
+def section(outcome: Outcome, subjects: Sequence[Facts]) -> Iterator[Block]:
+    if not (regressions := outcome.regressions):
         return
     yield Heading(2, "Where the extra time goes", "regressions")
     causes = [
         cause
         for cause in _WORDS
-        if any(abs(row["growth_ns"].get(cause, 0)) > LEAST_SHOWN * abs(row["change_ns"]) for row in regressions)
+        if any(abs(row.growth_ns.get(cause, 0)) > LEAST_SHOWN * abs(row.change_ns) for row in regressions)
     ]
     yield Table(
         ["Change, for one request", ">Mean latency", *(f">{_WORDS[cause]}" for cause in causes), ">Knock-on wait"],
         [
             [
-                Code(wording.subject(row)),
-                links.on(signed(row["change_ns"]), links.to(links.subject_of(row, subjects), "timing")),
+                Code(row.label),
+                links.timed(signed(row.change_ns), row, subjects),
                 *(_growth(row, cause) for cause in causes),
-                _change(row["knock_on_ns"]) if QUEUEING in row["growth_ns"] else "–",
+                _change(row.knock_on_ns) if QUEUEING in row.growth_ns else "–",
             ]
             for row in regressions
         ],
@@ -100,41 +104,41 @@ def section(outcome: Json, subjects: Sequence[Facts]) -> Iterator[Block]:
     traced = (
         "The rest come from each variant's capture: the time of kernels and copies on the critical path, and what "
         "removing each other cause would save. They are separate estimates, and need not add up. "
-    ) * any(KERNEL in row["growth_ns"] for row in regressions)
+    ) * any(KERNEL in row.growth_ns for row in regressions)
     yield Paragraph(
         "Each is against the variant's baseline. Latency and waits come from the timed requests. The knock-on wait is "
         f"behind requests that now take longer, so it is not counted as queueing. {traced}"
         "The largest is named if it explains half of the change.",
         "note",
     )
-    facts = {(each.subject.variant, each.subject.case): each for each in subjects}
-    served = {(each["variant"], each["case"]): each for each in outcome["requests"]}
+    facts = {each.key: each for each in subjects}
+    served = {each.key: each for each in outcome.requests}
     terms: list[tuple[str, Text]] = []
     for row in regressions:
-        slow, healthy = (row["variant"], row["case"]), (row["baseline"], row["case"])
-        seen = _queue(served[slow], served[healthy]) if row["cause"] == QUEUEING else _seen(row, facts[slow])
-        seen += _kernel(row, facts[slow], facts[healthy]) if row["kernel"] else []
-        cited: list[Span] = [" (", links.to(facts[slow], _stage(row["cause"], facts[slow])), ")"]
-        terms += [(wording.subject(row), seen + cited)] if seen else []
+        slow, healthy = row.key, (row.baseline, row.case)
+        seen = _queue(served[slow], served[healthy]) if row.cause == QUEUEING else _seen(row, facts[slow])
+        seen += _kernel(row.kernel, facts[slow], facts[healthy]) if row.kernel else []
+        cited: list[Span] = [" (", links.to(facts[slow], _stage(row.cause, facts[slow])), ")"]
+        terms += [(row.label, seen + cited)] if seen else []
     if terms:
         yield Terms(terms)
-    if limits := dict.fromkeys(limit for row in regressions for limit in row["limits"]):
+    if limits := dict.fromkeys(limit for row in regressions for limit in row.limits):
         yield Bullets([f"Limit: {limit}" for limit in limits])
 
 
-def _growth(row: Json, cause: str) -> Text:
-    if (ns := row["growth_ns"].get(cause)) is None:
+def _growth(row: Regression, cause: str) -> Text:
+    if (ns := row.growth_ns.get(cause)) is None:
         return "–"
-    return Strong(signed(ns)) if cause == row["cause"] else _change(ns)
+    return Strong(signed(ns)) if cause == row.cause else _change(ns)
 
 
 def _change(ns: float) -> str:
     return signed(ns) if round(ns) else "0"
 
 
-def _queue(slow: Json, healthy: Json) -> list[Span]:
-    new, old = (units.duration(each["times"]["queue"]["values_ns"]["mean"]) for each in (slow, healthy))
-    idle = slow["idle_wait_share"] or 0
+def _queue(slow: Served, healthy: Served) -> list[Span]:
+    new, old = (units.duration(each.times["queue"].values_ns["mean"]) for each in (slow, healthy))
+    idle = slow.idle_wait_share or 0
     remedy = "look at how requests are admitted" if idle > 0.5 else "the load is too near the capacity"
     return [
         f"A request waits {new} on average before its service starts, against {old}. For {units.percent(idle)} of "
@@ -142,16 +146,16 @@ def _queue(slow: Json, healthy: Json) -> list[Span]:
     ]
 
 
-def _seen(row: Json, slow: Facts) -> list[Span]:
+def _seen(row: Regression, slow: Facts) -> list[Span]:
     """What the slower variant's own diagnosis says of the cause."""
     diagnosis = slow.diagnosis or {"findings": []}
-    position = next((i for i, each in enumerate(diagnosis["findings"]) if each["cause"] == row["cause"]), None)
+    position = next((i for i, each in enumerate(diagnosis["findings"]) if each["cause"] == row.cause), None)
     if position is None:
         return []
     seen: list[Span] = [
         f"In {units.counted(diagnosis['instances'], 'traced request')}: {diagnosis['findings'][position]['summary']}"
     ]
-    for group in [group for group in diagnosis["groups"] if group["cause"] == row["cause"]][:1]:
+    for group in [group for group in diagnosis["groups"] if group["cause"] == row.cause][:1]:
         seen += [f" A {group['kind']} of {units.duration(group['added_ns'] / group['count'])} repeats "]
         seen += [f"{group['count']:,} times, before ", short(group["consumer"])]
         seen += [" in ", short(group["range"]), "."] if group["range"] else ["."]
@@ -160,8 +164,7 @@ def _seen(row: Json, slow: Facts) -> list[Span]:
     return seen
 
 
-def _kernel(row: Json, slow: Facts, healthy: Facts) -> list[Span]:
-    name = row["kernel"]
+def _kernel(name: str, slow: Facts, healthy: Facts) -> list[Span]:
     new, old = (units.duration(kernel_ns(facts).get(name, 0)) for facts in (slow, healthy))
     seen: list[Span] = [short(name), f" takes {new} of a traced request, against {old}. "]
     if name not in slow.kernels:

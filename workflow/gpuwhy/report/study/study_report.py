@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from gpuwhy import units
 from gpuwhy.claims.facts import DIAGNOSIS, VIEW, Facts
-from gpuwhy.files import Json
+from gpuwhy.claims.outcome import (
+    Outcome,
+)
 from gpuwhy.report import wording
 from gpuwhy.report.render.blocks import (
     Block,
@@ -39,7 +41,7 @@ from gpuwhy.report.study import (
     stalls_section,
     timing_section,
 )
-from gpuwhy.report.study.claim_section import claim_section, evidence_links, predicted, saving
+from gpuwhy.report.study.claim_section import claim_section, evidence_links, lead, predicted
 from gpuwhy.report.study.evidence_section import Trail
 from gpuwhy.report.timeline import diagnosis_section
 from gpuwhy.study.folders import SHORT
@@ -48,7 +50,7 @@ from gpuwhy.study.model import Study
 
 def compose(
     study: Study,
-    outcome: Json,
+    outcome: Outcome,
     subjects: Sequence[Facts],
     reasons: Mapping[tuple[str, str, str], str],
     trail: Trail,
@@ -56,8 +58,8 @@ def compose(
 ) -> Iterator[Block]:
     yield Heading(1, study.question or study.name)
     replayed = " Nothing was measured for this report: it was derived afresh from that recording."
-    recorded = outcome["evidence"]["origin"] == "recorded"
-    yield Paragraph([Strong(study.name), f". {outcome['evidence']['statement']}{replayed * recorded}"], "banner")
+    recorded = outcome.evidence.origin == "recorded"
+    yield Paragraph([Strong(study.name), f". {outcome.evidence.statement}{replayed * recorded}"], "banner")
     yield from _answer(outcome, subjects, trail)
     yield from operator_section.leads(subjects)
     if proposals := list(proposal_section.section(study, subjects, cleaned)):
@@ -65,14 +67,14 @@ def compose(
     yield from evidence_section.attempts_note(trail)
     yield from request_section.section(outcome, subjects)
     yield from regression_section.section(outcome, subjects)
-    for number, claim in enumerate(outcome["claims"], 1):
-        variants = {facts.subject.variant: facts for facts in subjects if facts.subject.case == claim["case"]}
+    for number, claim in enumerate(outcome.claims, 1):
+        variants = {facts.subject.variant: facts for facts in subjects if facts.subject.case == claim.case}
         yield from claim_section(claim, f"claim-{number}", variants, trail.chain(claim, outcome), trail)
     yield from capacity_section.section(outcome, subjects, trail)
     yield from _timelines(subjects)
     yield from operator_section.section(subjects)
     kernels = list(kernels_section.kernels(study, _slower_first(subjects, outcome), reasons))
-    kernels_matter = any(row["next_scope"] == "kernel" for row in outcome["diagnoses"][:1])
+    kernels_matter = any(row.next_scope == "kernel" for row in outcome.diagnoses[:1])
     yield from kernels * kernels_matter
     yield from stalls_section.section(subjects)
     yield from proposals
@@ -80,19 +82,19 @@ def compose(
     yield from mechanism_section.captures(subjects)
     yield from kernels * (not kernels_matter)
     yield from _gates(subjects)
-    if outcome["limits"]:
+    if outcome.limits:
         yield Heading(2, "Limits")
-        yield Bullets([with_code(limit) for limit in outcome["limits"]])
+        yield Bullets([with_code(limit) for limit in outcome.limits])
     yield from evidence_section.attempts(trail)
     yield from _provenance(subjects)
     yield from evidence_section.jobs(trail, [facts.subject.variant for facts in subjects])
 
 
-def _slower_first(subjects: Sequence[Facts], outcome: Json) -> list[Facts]:
+def _slower_first(subjects: Sequence[Facts], outcome: Outcome) -> list[Facts]:
     """A kernel is shown from the slow variant to the fast one, so a profiled regression takes its baseline's place."""
-    pairs = [(row["variant"], row["case"]) for row in outcome["regressions"] if row["kernel"]]
-    pairs += [(claim["baseline"], claim["case"]) for claim in outcome["claims"] if claim["regression"]]
-    slower = [f for f in subjects if f.profiles and (f.subject.variant, f.subject.case) in pairs]
+    pairs = [row.key for row in outcome.regressions if row.kernel]
+    pairs += [claim.key for claim in outcome.claims if claim.regression]
+    slower = [f for f in subjects if f.profiles and f.key in pairs]
     grown = [f for f in slower if any(kernel["findings"] for kernel in f.kernels.values())] or slower
     baselines: dict[tuple[str | None, str], str | None] = {}
     for subject in (facts.subject for facts in grown):
@@ -101,68 +103,52 @@ def _slower_first(subjects: Sequence[Facts], outcome: Json) -> list[Facts]:
 
     def turned(facts: Facts) -> Facts:
         own = facts.subject
-        baseline = baselines.get(
-            (own.variant, own.case), None if (own.baseline, own.case) in baselines else own.baseline
-        )
+        baseline = baselines.get(facts.key, None if (own.baseline, own.case) in baselines else own.baseline)
         return replace(facts, subject=replace(own, baseline=baseline))
 
     return [turned(facts) for facts in sorted(subjects, key=lambda facts: not any(facts is each for each in grown))]
 
 
-def _answer(outcome: Json, subjects: Sequence[Facts], trail: Trail) -> Iterator[Block]:
-    for gate in outcome["gates"]:
-        if gate["status"] == "failed":
-            failure = wording.gate_failure(gate)
-            yield Paragraph([Verdict("failed"), f" T{failure[1:]}. No figure of this variant is reported."], "lead")
+def _answer(outcome: Outcome, subjects: Sequence[Facts], trail: Trail) -> Iterator[Block]:
+    for failure in map(wording.gate_failure, outcome.failed_gates):
+        yield Paragraph([Verdict("failed"), f" T{failure[1:]}. No figure of this variant is reported."], "lead")
     yield from regression_section.leads(outcome, subjects)
     yield from capacity_section.leads(outcome, subjects)
-    for number, claim in enumerate(outcome["claims"], 1):
-        timing = links.to(links.subject_of(claim, subjects, "baseline"), "timing")
-        effect: list[Span] = [" saves ", saving(claim, timing), f" of the {wording.time(claim)} of {claim['baseline']}"]
-        if claim["predicted_saving"] is not None:
+    for number, claim in enumerate(outcome.claims, 1):
+        saving = links.timed(wording.saving(claim), claim, subjects)
+        effect: list[Span] = [" saves ", saving, f" of the {wording.time(claim)} of {claim.baseline}"]
+        if claim.predicted_saving is not None:
             effect += ["; ", predicted(claim, trail.chain(claim, outcome).steps), " was predicted"]
-        effect += [". ", *(f"{note} " for note in claim["notes"] if note.startswith("The boundaries differ"))]
-        yield Paragraph(
-            [
-                *(Verdict(claim["verdict"]), *evidence_section.mark(claim), " "),
-                *(Strong(claim["mechanism"]), " ", Code(claim["treatment"])),
-                *([" was not compared. "] if claim["measured_saving"] is None else effect),
-                Link(f"Claim: {claim['id']}", f"#claim-{number}"),
-            ],
-            "lead",
-        )
-    if measured := [claim for claim in outcome["claims"] if claim["measured_saving"] is not None]:
-        caption = (
-            f"Each claim's saving, timed with no profiler. Intervals are at {units.percent(outcome['confidence'])}."
-        )
-        timings = timing_section.evidence([links.subject_of(claim, subjects, "baseline") for claim in measured])
+        effect += [". ", *(f"{note} " for note in claim.notes if note.startswith("The boundaries differ"))]
+        if claim.measured_saving is None:
+            effect = [" was not compared. "]
+        yield lead(claim, f"claim-{number}", Strong(claim.mechanism), " ", Code(claim.treatment), *effect)
+    if measured := [claim for claim in outcome.claims if claim.measured_saving is not None]:
+        caption = f"Each claim's saving, timed with no profiler. Intervals are at {units.percent(outcome.confidence)}."
+        timings = timing_section.evidence([links.subject_of(claim, subjects) for claim in measured])
         wide, narrow = (figures.savings(measured, narrow=narrow) for narrow in (False, True))
         yield Figure("savings", wide, caption, [*timings, Link("claims.json", "claims.json")], narrow)
-    if not outcome["claims"]:
+    if not outcome.claims:
         yield from _unclaimed(outcome, subjects)
 
 
-def _unclaimed(outcome: Json, subjects: Sequence[Facts]) -> Iterator[Block]:
-    def cited(text: str, row: Json, stage: str) -> Link:
-        return links.on(text, links.to(links.subject_of(row, subjects), stage))
-
-    for row in outcome["comparisons"]:
-        ratio = cited(wording.ratio(row), row, "timing")
-        rest = f" of the {wording.time(row)} of {row['baseline']}{wording.by_metric(row)}. "
-        rest += " ".join([*row["notes"], *filter(None, [row["start_up"]])]).replace("`", "")
-        yield Paragraph([Verdict(row["verdict"]), " ", Strong(wording.subject(row)), " takes ", ratio, rest], "lead")
-    for row in outcome["diagnoses"][:1]:
-        causes = [f"{f['cause']} would save {units.percent(f['saving'])}" for f in row["findings"]]
+def _unclaimed(outcome: Outcome, subjects: Sequence[Facts]) -> Iterator[Block]:
+    for row in outcome.comparisons:
+        ratio = links.timed(wording.ratio(row.interval), row, subjects)
+        notes = " ".join([*row.notes, *filter(None, [row.start_up])]).replace("`", "")
+        rest = f" {wording.against(row)}. {notes}"
+        yield Paragraph([Verdict(row.verdict), " ", Strong(row.label), " takes ", ratio, rest], "lead")
+    for timeline in outcome.diagnoses[:1]:
+        causes = [f"{f.cause} would save {units.percent(f.saving)}" for f in timeline.findings]
         found = f": removing {'; '.join(causes)}" if causes else ": no fix on the timeline saves much"
-        scope = f"{found}. Next scope: {row['next_scope']}. "
-        yield Paragraph([Strong(wording.subject(row)), scope, cited("Diagnosis", row, "diagnose")], "lead")
-    for row in outcome["kernels"][:1]:
-        yield Paragraph([short(row["name"]), f": {row['verdict']} ", Link("Kernels", "#kernels")], "lead")
-    for row in [] if outcome["comparisons"] else outcome["timings"]:
-        inside = ", start-up included" * (not row["harness"] and "metric" not in row)
-        yield Paragraph(
-            [Strong(wording.subject(row)), ": ", cited(wording.taken(row), row, "timing"), f"{inside}."], "lead"
-        )
+        diagnosis = links.on("Diagnosis", links.to(links.subject_of(timeline, subjects), "diagnose"))
+        yield Paragraph([Strong(timeline.label), f"{found}. Next scope: {timeline.next_scope}. ", diagnosis], "lead")
+    for kernel in outcome.kernels[:1]:
+        yield Paragraph([short(kernel.name), f": {kernel.verdict} ", Link("Kernels", "#kernels")], "lead")
+    for timing in [] if outcome.comparisons else outcome.timings:
+        inside = ", start-up included" * (not timing.harness and not timing.metric)
+        taken = links.timed(wording.taken(timing), timing, subjects)
+        yield Paragraph([Strong(timing.label), ": ", taken, f"{inside}."], "lead")
 
 
 def _timelines(subjects: Sequence[Facts]) -> Iterator[Block]:
@@ -174,9 +160,7 @@ def _timelines(subjects: Sequence[Facts]) -> Iterator[Block]:
     baselines = {(facts.subject.baseline, facts.subject.case) for facts in subjects}
     for number, (facts, diagnosis) in enumerate(diagnosed, 1):
         subject, (evidence,) = facts.subject, facts.of_stage("diagnose")
-        drawn = (
-            subject.baseline is None or (subject.variant, subject.case) in baselines or len(diagnosed) <= figures.MOST
-        )
+        drawn = subject.baseline is None or facts.key in baselines or len(diagnosed) <= figures.MOST
         view = evidence.json(VIEW) if drawn and VIEW in evidence.names else None
         section = diagnosis_section.section(diagnosis, view, f"timeline-{number}", facts.attribution, _kernels(facts))
         blocks = list(links.cited(section, [links.on(DIAGNOSIS, links.to(facts, "diagnose"))]))
@@ -210,8 +194,8 @@ def _gates(subjects: Sequence[Facts]) -> Iterator[Block]:
         [
             [
                 Code(f.subject.label),
-                Verdict(f.gate["status"]),
-                wording.REFERENCES[f.gate["reference"]],
+                Verdict(f.gate.status),
+                wording.REFERENCES[f.gate.reference],
                 rule(f),
                 evidence_links(f),
             ]
@@ -225,7 +209,7 @@ def _provenance(subjects: Sequence[Facts]) -> Iterator[Block]:
     # A job that ran on unlike GPUs has their names together. Each gate has its own.
     machines = [record["machine"] for record in records if "gpus" not in record["machine"]]
     processes = [timed for facts in subjects for timed in facts.processes]
-    states = [timed["gpu_after"] for timed in processes if timed["gpu_after"]]
+    states = [timed.gpu_after for timed in processes if timed.gpu_after]
     builds = [item.json("build.json") for facts in subjects for item in facts.of_stage("build")]
 
     def spread(values: Sequence[int | None], unit: str) -> list[str]:
@@ -235,13 +219,13 @@ def _provenance(subjects: Sequence[Facts]) -> Iterator[Block]:
     terms = {
         "GPU": [f"{m['gpu']['name']}, {m['gpu']['arch']}, driver {m['gpu']['driver']}" for m in machines if m["gpu"]],
         "Clocks": [
-            *spread([state["sm_mhz"] for state in states], "MHz (SM)"),
-            *spread([state["memory_mhz"] for state in states], "MHz (memory), read after each timed process"),
+            *spread([state.sm_mhz for state in states], "MHz (SM)"),
+            *spread([state.memory_mhz for state in states], "MHz (memory), read after each timed process"),
         ],
         "Host": [
             *(f"{machine['cpu']}, {machine['system']}" for machine in machines),
-            *spread([len(timed["cpus"]) for timed in processes], "CPUs allowed"),
-            *spread([timed["threads"] for timed in processes], "threads a process"),
+            *spread([len(timed.cpus) for timed in processes], "CPUs allowed"),
+            *spread([timed.threads for timed in processes], "threads a process"),
         ],
         "Revisions": [f"{r['variant']} is commit {r['commit'][:SHORT]}" for r in records if "commit" in r],
         "Build": [" ".join([build["compiler"], *build["flags"]]) for build in builds if build["compiler"]],

@@ -10,7 +10,7 @@ from gpuwhy import units
 from gpuwhy.analysis.requests import QUEUEING
 from gpuwhy.claims.facts import ATTRIBUTION, DIAGNOSIS, EXPLANATION, REPETITIONS, STALLS
 from gpuwhy.claims.measures import MEASURES
-from gpuwhy.claims.timings import WALL_TIME
+from gpuwhy.claims.outcome import AnyClaim, CapacityClaim, Gate, SavingClaim, Tested
 from gpuwhy.evidence.attempt import source_path
 from gpuwhy.evidence.record import LIVE, RECORD
 from gpuwhy.files import Json
@@ -46,8 +46,6 @@ _ORDER = (
     "gate",
 )
 _READ_FROM = {"capture": "stats", "sample": "stalls"}  # a captured measure is read from the capture's summary
-# What claims.json meant before it had these fields.
-_OLDER_CLAIM: Json = {"regression": False, "time": WALL_TIME, "baseline_time_ns": None, "kernel": None}
 
 
 @dataclass(frozen=True)
@@ -144,38 +142,31 @@ def step(path: str, sha256: str, record: Json) -> Step:
     )
 
 
-def of_claim(claim: Json, gates: Sequence[Json], steps: Mapping[str, Step]) -> Chain:
-    """`claim` and `gates` are as in claims.json. `steps` holds the claim's jobs and their builds, by record."""
-    claim = _OLDER_CLAIM | claim
+def of_claim(claim: AnyClaim, gates: Sequence[Gate], steps: Mapping[str, Step]) -> Chain:
+    """`steps` holds the claim's jobs and their builds, by record."""
     needed = [
-        f"{need}/{RECORD}" for path in claim["evidence"] if steps[path].stage == "gate" for need in steps[path].needs
+        f"{need}/{RECORD}" for path in claim.evidence if steps[path].stage == "gate" for need in steps[path].needs
     ]
-    own = in_order([steps[path] for path in {*claim["evidence"], *needed} if path in steps], variants(claim))
+    own = in_order([steps[path] for path in {*claim.evidence, *needed} if path in steps], claim.variants)
     own = [each for each in own if each.stage != "build" or each.commands or each.sources]  # else nothing is built
     folders = {each.folder for each in own}
     own = [replace(each, needs=[need for need in each.needs if need in folders]) for each in own]
-    measurements = [*(_of_capacity(claim, own) if "sweep" in claim else _of_saving(claim, own))]
-    for gate in (gate for gate in gates if gate["case"] == claim["case"] and gate["variant"] in variants(claim)):
-        against = f"checked against {wording.REFERENCES[gate['reference']]}"
-        found = _folders(_at(own, "gate", gate["variant"]))
-        measurements.append(Measurement("gate", gate["variant"], gate["detail"] or against, gate["status"], found))
+    measurements = [*(_of_capacity(claim, own) if isinstance(claim, CapacityClaim) else _of_saving(claim, own))]
+    for gate in (gate for gate in gates if gate.case == claim.case and gate.variant in claim.variants):
+        against = f"checked against {wording.REFERENCES[gate.reference]}"
+        found = _folders(_at(own, "gate", gate.variant))
+        measurements.append(Measurement("gate", gate.variant, gate.detail or against, gate.status, found))
     read = beneath(own, [folder for each in measurements for folder in each.steps])
     used = [each for each in own if each.folder in read]
     return Chain(
-        claim=claim["id"],
-        verdict=claim["verdict"],
+        claim=claim.id,
+        verdict=claim.verdict,
         measurements=measurements,
         steps=used,
         other_steps=[each for each in own if each.folder not in read],
         binaries=list(dict.fromkeys(file for each in used for file in each.binaries)),
         sources=list(dict.fromkeys(file for each in used for file in each.sources)),
     )
-
-
-def variants(claim: Json) -> list[str]:
-    if "sweep" in claim:
-        return [claim["variant"]]
-    return list(dict.fromkeys([claim["baseline"], claim["treatment"], *(each["control"] for each in claim["rivals"])]))
 
 
 def in_order(steps: Sequence[Step], names: Sequence[str]) -> list[Step]:
@@ -197,17 +188,17 @@ def beneath(steps: Sequence[Step], folders: Sequence[str]) -> set[str]:
     return reached
 
 
-def of_measure(steps: Sequence[Step], tested: Json, variant: str) -> list[Step]:
+def of_measure(steps: Sequence[Step], tested: Tested, variant: str) -> list[Step]:
     """The jobs from which one variant's side of a prediction is read."""
-    stage = MEASURES[tested["measure"]].stage if tested["measure"] in MEASURES else ""
-    found = _at(steps, _READ_FROM.get(stage, stage), variant, tested["name"])
-    return found or _at(steps, "profile", variant, tested["name"]) * (stage == "sass")
+    stage = MEASURES[tested.measure].stage if tested.measure in MEASURES else ""
+    found = _at(steps, _READ_FROM.get(stage, stage), variant, tested.name)
+    return found or _at(steps, "profile", variant, tested.name) * (stage == "sass")
 
 
-def of_predicted_saving(steps: Sequence[Step], claim: Json) -> list[Step]:
-    if claim["cause"] == QUEUEING:
-        return _at(steps, "timing", claim["baseline"])
-    return _at(steps, "explain" if claim["kernel"] else "diagnose", claim["baseline"], claim["kernel"])
+def of_predicted_saving(steps: Sequence[Step], claim: SavingClaim) -> list[Step]:
+    if claim.cause == QUEUEING:
+        return _at(steps, "timing", claim.baseline)
+    return _at(steps, "explain" if claim.kernel else "diagnose", claim.baseline, claim.kernel)
 
 
 def _at(steps: Sequence[Step], stage: str, variant: str, kernel: str | None = None) -> list[Step]:
@@ -223,41 +214,41 @@ def _folders(*groups: Sequence[Step]) -> list[str]:
     return list(dict.fromkeys(each.folder for group in groups for each in group))
 
 
-def _of_saving(claim: Json, steps: Sequence[Step]) -> Iterator[Measurement]:
-    baseline, treatment = claim["baseline"], claim["treatment"]
+def _of_saving(claim: SavingClaim, steps: Sequence[Step]) -> Iterator[Measurement]:
+    baseline, treatment = claim.baseline, claim.treatment
     timing, result = _at(steps, "timing", baseline), wording.saving(claim)
-    if claim["measured_saving"] is not None:
+    if claim.measured_saving is not None:
         result += f" of the {wording.time(claim)} of {baseline}"
-    if claim["baseline_time_ns"] is not None:
-        result += ", " + " → ".join(wording.figures(claim, claim["baseline_time_ns"], claim["treatment_time_ns"]))
+    if claim.baseline_time_ns is not None:
+        result += ", " + " → ".join(wording.figures(claim.metric, claim.baseline_time_ns, claim.treatment_time_ns))
     yield Measurement("saving", treatment, result, None, _folders(timing))
-    if claim["predicted_saving"] is not None:
-        result = f"{units.percent(claim['predicted_saving'])}, from the evidence of {baseline} alone"
+    if claim.cause and claim.predicted_saving is not None:
+        result = f"{units.percent(claim.predicted_saving)}, from the evidence of {baseline} alone"
         found = _folders(of_predicted_saving(steps, claim))
-        yield Measurement("predicted saving", claim["cause"], result, None, found)
-    for tested in claim["predictions"]:
+        yield Measurement("predicted saving", claim.cause, result, None, found)
+    for tested in claim.predictions:
         found = _folders(of_measure(steps, tested, baseline), of_measure(steps, tested, treatment))
-        what = f"{wording.measure(tested)}: {wording.change(tested)}"
-        yield Measurement("prediction", what, _moved(tested), tested["outcome"], found)
-    for rival in claim["rivals"]:
-        moves, pair = rival["moves"], (treatment if claim["regression"] else baseline, rival["control"])
-        result = f"in {rival['control']}, {wording.measure(moves)}: {_moved(moves)}"
-        if rival["largest_effect"] is not None:
-            result += f"; the time changes by at most {units.percent(rival['largest_effect'])}"
+        what = f"{tested.words}: {wording.change(tested)}"
+        yield Measurement("prediction", what, _moved(tested), tested.outcome, found)
+    for rival in claim.rivals:
+        moves, pair = rival.moves, (treatment if claim.regression else baseline, rival.control)
+        result = f"in {rival.control}, {moves.words}: {_moved(moves)}"
+        if rival.largest_effect is not None:
+            result += f"; the time changes by at most {units.percent(rival.largest_effect)}"
         found = _folders(timing, *(of_measure(steps, moves, variant) for variant in pair))
-        yield Measurement("rival", rival["id"], result, "rejected" if rival["rejected"] else "not rejected", found)
+        yield Measurement("rival", rival.id, result, rival.outcome, found)
 
 
-def _moved(tested: Json) -> str:
-    return str(tested["limit"] or " → ".join(wording.amounts(tested)))
+def _moved(tested: Tested) -> str:
+    return tested.limit or " → ".join(wording.amounts(tested))
 
 
-def _of_capacity(claim: Json, steps: Sequence[Step]) -> Iterator[Measurement]:
-    timing = _folders(_at(steps, "timing", claim["variant"]))
-    yield Measurement("capacity", claim["variant"], wording.capacity(claim), None, timing)
-    for point in claim["sweep"]:
+def _of_capacity(claim: CapacityClaim, steps: Sequence[Step]) -> Iterator[Measurement]:
+    timing = _folders(_at(steps, "timing", claim.variant))
+    yield Measurement("capacity", claim.variant, wording.capacity(claim), None, timing)
+    for point in claim.sweep:
         result = (
-            f"{point['met']:,} of {point['offered']:,} requests met the objective; "
-            f"{point['processes_within']} of {point['processes']} processes were within it"
+            f"{point.met:,} of {point.offered:,} requests met the objective; "
+            f"{point.processes_within} of {point.processes} processes were within it"
         )
-        yield Measurement("load", f"{point['load']:g} requests a second", result, None, timing)
+        yield Measurement("load", f"{point.load:g} requests a second", result, None, timing)

@@ -1,0 +1,91 @@
+"""What the claims read of the stages' JSON files. A default is what a file from before that field meant."""
+
+from dataclasses import dataclass, field
+
+from gpuwhy.formats.harness_json import Repetition
+from gpuwhy.formats.request_events import Number, Request
+
+
+@dataclass(frozen=True)
+class Jit:
+    elsewhere: list[str]  # the variables with which the study keeps a JIT's cache in a place of its own
+
+
+@dataclass(frozen=True)
+class GateRun:
+    """gate.json"""
+
+    status: str  # passed, failed or none
+    detail: str | None
+    reference: str
+    harness: bool
+    jit: Jit | None = None
+
+
+@dataclass(frozen=True)
+class GpuState:
+    sm_mhz: int | None
+    memory_mhz: int | None
+    throttled: list[str]
+    other_processes: int | None
+
+
+@dataclass(frozen=True)
+class Process:
+    """One timed process, in its block's file."""
+
+    fault: str | None
+    warmups: list[Repetition]
+    repetitions: list[Repetition]
+    process_wall_ns: Number
+    process_cpu_ns: Number
+    cpus: list[int]
+    threads: int | None
+    gpu_before: GpuState | None
+    gpu_after: GpuState | None
+    throttled_ns: dict[str, Number]  # by reason
+    other_processes: int = 0
+    sweep: list[Repetition] = field(default_factory=list)
+    metric: list[Number] = field(default_factory=list)  # the study's, each time that the process gave it
+    metric_unit: str | None = None  # None in evidence from before units were converted
+    batch: int = 1
+    graph: bool = False
+    cache: str = "warm"
+    floor_ns: Number | None = None
+    compiled: list[str] = field(default_factory=list)
+
+    @property
+    def requests(self) -> list[list[Request]]:
+        """Of each repetition."""
+        return [repetition.requests for repetition in self.repetitions]
+
+    @property
+    def gpu_states(self) -> list[GpuState]:
+        return [state for state in (self.gpu_before, self.gpu_after) if state]
+
+
+@dataclass(frozen=True)
+class Capture:
+    """capture.json"""
+
+    status: str
+    warmed: bool = False
+    compiled: list[str] = field(default_factory=list)
+    counters: list[dict[str, float]] = field(default_factory=list)  # of each repetition
+
+
+@dataclass(frozen=True)
+class Phases:
+    """phases.json: the share of each cause, and of each kernel, that comes before a request's first token."""
+
+    requests: int
+    causes: dict[str, float]
+    kernels: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Status:
+    """How a stage that runs the program again ended, in the file that is named for the stage."""
+
+    fault: str | None  # of the gate, in this stage
+    limit: str | None = None  # why the stage has no evidence
