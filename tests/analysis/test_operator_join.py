@@ -156,7 +156,7 @@ def test_a_real_decoders_kernels_get_the_shapes_of_its_layers(real_trace, tmp_pa
 
     raw, clean = real_trace("kineto/h200-7b-generate.json.gz"), tmp_path / "clean.gz"
     clean_kineto(raw, clean, str, lambda file: False)
-    assert clean.stat().st_size < raw.stat().st_size / 3
+    assert clean.stat().st_size < raw.stat().st_size * 2 / 3
     captured = marked(nsys_sqlite.read(real_trace("nsys/h200-7b-generate.sqlite")))
     attribution = attribute(marked(kineto.read(clean)), examine(captured, REPETITION_RANGE))
     assert attribution["matched"] == attribution["launches"] == captured.work.num_rows

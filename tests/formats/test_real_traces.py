@@ -4,8 +4,7 @@ import pytest
 from gpuwhy.analysis.reports import REPORTS
 from gpuwhy.analysis.timeline.diagnosis import examine
 from gpuwhy.analysis.timeline.trace_file import examine_file
-from gpuwhy.formats.traces import any_trace, sqlite
-from gpuwhy.formats.traces.sqlite_scan import scan
+from gpuwhy.formats.traces import any_trace
 from gpuwhy.report.render.tables import to_csv
 from gpuwhy.report.timeline import diagnosis_text
 from support.project import SHARED_TRACES
@@ -35,16 +34,6 @@ def test_every_trace_gives_a_diagnosis_on_one_screen_or_a_stated_limit(real_trac
         assert examined.graph.replay(examined.graph.model.costs).saved_ns == 0
     else:
         assert (diagnosis.next_scope, "no kernels" in diagnosis.limits[0]) == ("none", True)
-
-
-@pytest.mark.parametrize("name", EXPORTS)
-def test_the_scanner_reads_what_sqlite_reads(real_trace, name, monkeypatch):
-    by_sql = any_trace.read(real_trace(name))
-    monkeypatch.setattr(sqlite, "SCANNED_FROM_ROWS", 1)
-    scans = []
-    monkeypatch.setattr(sqlite, "scan", lambda *arguments: scans.append(scan(*arguments)) or scans[-1])
-    assert any_trace.read(real_trace(name)) == by_sql
-    assert any(found is not None for found in scans)
 
 
 def test_an_amd_trace_has_its_known_span_and_busy_time(real_trace):

@@ -1,12 +1,13 @@
 """Which range encloses a moment on a thread."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from gpuwhy.analysis import ordering
-from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Style, Trace, column
+from gpuwhy.formats.traces import ordering
+from gpuwhy.formats.traces.nesting import Nesting
+from gpuwhy.formats.traces.trace import Ints, Style, Trace, column, columns
 
 NVTX = (Style.PUSH_POP, Style.START_END)
 _NUMBER = re.compile(
@@ -15,44 +16,12 @@ _NUMBER = re.compile(
 )
 
 
-class Enclosing:
+class Enclosing(Nesting):
     """The ranges of some styles. Its answers are rows of `trace.ranges`, or UNKNOWN."""
 
     def __init__(self, trace: Trace, styles: Sequence[Style]) -> None:
-        rows = np.flatnonzero(np.isin(column(trace.ranges, "style"), styles))
-        process, thread, start, end = (
-            column(trace.ranges, name)[rows] for name in ("process", "thread", "start", "end")
-        )
-        group = ordering.codes(process, thread)
-        by_time = ordering.order(group, start, -end, name_ranks(trace)[column(trace.ranges, "name")[rows]])
-        self._rows, self._threads = rows[by_time], (process[by_time], thread[by_time])
-        self._start, self._end = start[by_time], end[by_time]
-
-        # Each range's parent is the nearest earlier one on its thread that ends no sooner.
-        self._parent = np.where(ordering.changes(group[by_time]), UNKNOWN, np.arange(len(rows)) - 1)
-        self._climb(self._parent, self._end)
-
-    def _climb(self, found: Ints, until: Ints) -> None:
-        pending = np.arange(len(found))
-        while len(pending := pending[(found[pending] >= 0) & (self._end[found[pending]] < until[pending])]):
-            found[pending] = self._parent[found[pending]]
-
-    def innermost(self, process: Ints, thread: Ints, start: Ints, end: Ints | None = None) -> Ints:
-        """The innermost range that holds each moment, or the whole of each interval."""
-        found = ordering.last_at_or_before(self._threads, self._start, (process, thread), start)
-        if len(self._rows):
-            self._climb(found, start + 1 if end is None else end)
-        return ordering.pick(self._rows, found, UNKNOWN)
-
-    def all_around(self, process: Ints, thread: Ints, time: Ints) -> Iterator[tuple[Ints, Ints]]:
-        """Each range around each moment, one level a step: positions of moments, and the rows of their ranges."""
-        found = ordering.last_at_or_before(self._threads, self._start, (process, thread), time)
-        moments = np.arange(len(time))
-        while (found >= 0).any():
-            moments, found = moments[found >= 0], found[found >= 0]
-            holds = self._end[found] > time[moments]
-            yield moments[holds], self._rows[found[holds]]
-            found = self._parent[found]
+        ranges = columns(trace.ranges)
+        super().__init__(ranges, np.isin(ranges["style"], styles), name_ranks(trace)[ranges["name"]])
 
 
 def name_ranks(trace: Trace) -> Ints:

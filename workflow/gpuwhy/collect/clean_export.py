@@ -14,7 +14,7 @@ from gpuwhy.formats.traces import nsys_sqlite as nsys
 
 _EVENT_TABLES = (
     *(nsys.CALLS, nsys.KERNELS, nsys.COPIES, nsys.MEMSETS, nsys.GRAPHS, nsys.WAITS, nsys.EVENTS, *nsys.OVERHEADS),
-    *(nsys.NVTX, nsys.OS_CALLS, nsys.STREAMS, "CUBLAS_EVENTS", "CUDNN_EVENTS", "TARGET_INFO_CUDA_CONTEXT_INFO"),
+    *(nsys.NVTX, nsys.OS_CALLS, nsys.STREAMS, *nsys.LIBRARY_CALLS, nsys.RANKS, "TARGET_INFO_CUDA_CONTEXT_INFO"),
     *("TARGET_INFO_GPU", nsys.DEVICES, nsys.GPU_FAULTS, "COMPOSITE_EVENTS", "SAMPLING_CALLCHAINS"),
 )
 # Text is dropped from those tables, except here.
@@ -48,6 +48,10 @@ def clean_export(export: Path, cleaned: Path, clean: Callable[[str], str]) -> No
             copy(table, ["*"])
         for table in filter(source.has, nsys.VERSIONS):
             copy(table, ["*"], _VERSION_ROWS)
+        if variables := nsys.rank_variables(source):  # all that stays of the environment
+            target.execute(f"CREATE TABLE main.{nsys.SETTINGS} (name TEXT, value TEXT)")
+            settings = [(nsys.VARIABLE, f"{name}={number}") for name, number in variables.items()]
+            target.executemany(f"INSERT INTO main.{nsys.SETTINGS} VALUES (?, ?)", settings)
         copy("StringIds", ["id", "coalesce(clean(CAST(value AS BLOB)), '')"], f"id IN ({' UNION '.join(used)})")
         target.commit()
 

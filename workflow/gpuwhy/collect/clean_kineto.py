@@ -1,135 +1,124 @@
 """Copy what analysis needs of a PyTorch profiler trace into a fresh one.
 
 A trace holds paths, the host's name, process ids, the time of day and the values of operators' arguments, and most of
-its size is PyTorch's own frames. Only allowed events and fields are copied.
+its size is PyTorch's own frames. Only the events and fields that the reader decodes are copied.
 """
 
 import gzip
 import json
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
-from itertools import chain, islice
+from functools import cache, lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from gpuwhy.formats.traces import kineto, kineto_columns
-from gpuwhy.formats.traces.kineto_columns import ABSENT, Columns, Table, coded, coded_lists, identity, numbers
-from gpuwhy.formats.traces.trace import Flags, Ints, Strings
+from gpuwhy.formats.traces import kineto, kineto_columns, ordering
+from gpuwhy.formats.traces.kineto_columns import ABSENT, Args, Table
+from gpuwhy.formats.traces.linking import FRAME, MODULE
+from gpuwhy.formats.traces.trace import Columns, Flags, Strings, per_text, taken
 
-Row = dict[str, int]
+Clean = Callable[[str], str]
 
 # A shorter frame that runs no operator and no CUDA call is left to its caller. A hot loop makes millions.
 LEAST_USER_FRAME_NS = 20_000
 LEAST_LIBRARY_FRAME_NS = 50_000
-_CATEGORIES = {
-    "operators": ("cpu_op",),
-    "calls": ("cuda_runtime", "cuda_driver"),
-    "work": ("kernel", "gpu_memcpy", "gpu_memset"),
-    "annotations": ("user_annotation",),
-    "frames": ("python_function",),
-}
-_NUMBERS = ("correlation", "device", "stream")
 _AT_ONCE = 10_000  # events that are Python objects at one time
-# These hold operators, and are none.
-_WRAPPER = re.compile(r"^(torch::)?autograd::|Backward\d*$|^Torch-Compiled Region|^TorchDynamo|^CompiledFunction|^## ")
-_FRAME = re.compile(r"(.+)\(\d+\): .+")
-_MACHINERY = re.compile(r"(^|/)(torch|gpuwhy/harness)/|^nn\.Module: |^<built-in (method|function _)")
+_MACHINERY = re.compile(r"(^|/)(torch|gpuwhy/harness)/|^<built-in (method|function _)")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_ARGUMENTS = {field.name: field for field in msgspec.structs.fields(Args)}
+_LISTS = {name for name, field in _ARGUMENTS.items() if field.type is msgspec.Raw}
 
 
-def clean_kineto(raw: Path, cleaned: Path, clean: Callable[[str], str], is_users: Callable[[str], bool]) -> None:
+def clean_kineto(raw: Path, cleaned: Path, clean: Clean, is_users: Callable[[str], bool]) -> None:
     """`is_users` says whether a frame's file is the user's own."""
-    tables, texts = _read(raw)
-    operators = tables["operators"]
-    tables["operators"] = _outermost(_rows(operators, ~_named(operators, texts, _WRAPPER.search)))
-    tables["frames"] = _frames(tables["frames"], [tables["operators"], tables["calls"]], texts, is_users)
-    events = _events(tables, texts, cache(lambda name: clean(_ADDRESS.sub("", texts[name]))))
-    with cleaned.open("wb") as file, gzip.GzipFile("", "wb", fileobj=file, mtime=0) as packed:
-        packed.write(b'{"traceEvents":[')
+    strings = Strings()
+    found = kineto_columns.read(raw, wanted := kineto.wanted(strings))
+    tables, texts = {name: taken(table, table["start"] > 0) for name, table in found.tables.items()}, strings.all()
+    tables["ranges"] = _with_fewer_frames(tables["ranges"], wanted["ranges"], tables["calls"], texts, is_users)
+    events = _events(tables, wanted, texts, clean)
+    devices = [
+        {key: _cleaned(device[key], clean) for key in ("id", "name", *kineto.GPU_PROPERTIES.values()) if key in device}
+        for device in kineto.devices(found)
+    ]
+    head = msgspec.json.encode({"distributedInfo": kineto.distributed(found), "deviceProperties": devices})
+    with cleaned.open("wb") as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
+        packed.write(head[:-1] + b',"traceEvents":[')
         for position, some in enumerate(iter(lambda: list(islice(events, _AT_ONCE)), [])):
             packed.write(b"," * bool(position) + msgspec.json.encode(some)[1:-1])
         packed.write(b"]}")
 
 
-def _read(raw: Path) -> tuple[dict[str, Columns], list[str]]:
-    strings = Strings()
-    every = {"name": coded("name", lambda name: strings[str(name)]), "thread": coded("tid", identity)}
-    ids = {"correlation": numbers("args.correlation")} | {key: coded(f"args.{key}", identity) for key in _NUMBERS[1:]}
-    shapes = {"shapes": coded_lists("args.shapes", lambda dims: strings[json.dumps(_shapes(dims))])}
-    own = {"operators": shapes, "calls": ids, "work": ids}
-    wanted = {name: Table(categories, every | own.get(name, {})) for name, categories in _CATEGORIES.items()}
-    tables = kineto_columns.read(raw, wanted).tables
-    return {name: _rows(table, table["start"] > 0) for name, table in tables.items()}, strings.all()
+def _cleaned(value: Any, clean: Clean | None) -> Any:
+    """Whole numbers, and text where there is a way to clean it. Anything else becomes a null."""
+    if isinstance(value, list):
+        return [_cleaned(item, clean) for item in value]
+    if isinstance(value, str) and clean:
+        return clean(_ADDRESS.sub("", value))
+    return value if isinstance(value, int) else None
 
 
-def _events(tables: dict[str, Columns], texts: list[str], name: Callable[[int], str]) -> Iterator[dict[str, Any]]:
+def _events(
+    tables: dict[str, Columns], wanted: dict[str, Table], texts: list[str], clean: Clean
+) -> Iterator[dict[str, Any]]:
     origin = min((int(table["start"].min()) for table in tables.values() if len(table["start"])), default=0)
-    threads: dict[tuple[bool, int], int] = {}
+    name = cache(lambda code: _cleaned(texts[code], clean))
+    processes, threads = Strings(), Strings()  # each numbers its own from 1
+
+    @lru_cache(_AT_ONCE)
+    def argument(key: str, value: int) -> dict[str, Any]:
+        if key not in _LISTS and key != "collective":
+            return {} if value in (ABSENT, _ARGUMENTS[key].default) else {_ARGUMENTS[key].encode_name: value}
+        if not value:
+            return {}
+        given = {key: json.loads(texts[value])} if key in _LISTS else json.loads(texts[value])
+        of_text = clean if key in ("dtypes", "collective") else None
+        return {_ARGUMENTS[part].encode_name: _cleaned(each, of_text) for part, each in given.items()}
+
     for kind, table in tables.items():
-        for row in chain.from_iterable(_some(table, at) for at in range(0, len(table["start"]), _AT_ONCE)):
-            args: dict[str, Any] = {key: row[key] for key in _NUMBERS if row.get(key, ABSENT) != ABSENT}
-            if kind == "operators":
-                args["Input Dims"] = msgspec.Raw(texts[row["shapes"]])
-            if row.get("is_library"):
-                args[kineto.LIBRARY] = True
-            yield {
-                "ph": "X",
-                "cat": _CATEGORIES[kind][row["category"]],
-                "name": name(row["name"]),
-                "pid": 0 if kind == "work" else 1,
-                "tid": threads.setdefault((kind == "work", row["thread"]), len(threads) + 1),
+        categories, keys = list(wanted[kind].categories), [key for key in table if key in _ARGUMENTS]
+        on_gpu = "device" in table
+        for row in _rows(table):
+            event = {
+                "ph": "sf"[row["is_head"]] if "is_head" in row else "X",
+                "cat": categories[row["category"]],
+                "name": name(row.get("name", 0)),
+                "pid": 0 if on_gpu else processes[str(row["process"])],
+                "tid": threads[f"{on_gpu} {row['thread']}"],
                 "ts": (row["start"] - origin) / 1000,
                 "dur": (row["end"] - row["start"]) / 1000,
-                "args": args,
+                "args": {label: value for key in keys for label, value in argument(key, row[key]).items()},
             }
+            yield event | {"id": row["id"], "bp": "e"} if "is_head" in row else event
 
 
-def _some(table: Columns, first: int) -> Iterator[Row]:
-    columns = [values[first : first + _AT_ONCE].tolist() for values in table.values()]
-    return (dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True))
+def _rows(table: Columns) -> Iterator[dict[str, int]]:
+    for first in range(0, len(table["start"]), _AT_ONCE):
+        columns = [values[first : first + _AT_ONCE].tolist() for values in table.values()]
+        yield from (dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True))
 
 
-def _rows(table: Columns, rows: Flags | Ints) -> Columns:
-    return {key: values[rows] for key, values in table.items()}
+def _with_fewer_frames(
+    ranges: Columns, table: Table, calls: Columns, texts: list[str], is_users: Callable[[str], bool]
+) -> Columns:
+    """Those that stay are the user's functions and modules, and the long calls into libraries other than PyTorch."""
+    is_frame, is_operator = (
+        ranges["category"] == list(table.categories).index(each) for each in ("python_function", "cpu_op")
+    )
+    thread, marked = (np.r_[ranges[key][is_operator], calls[key]] for key in ("thread", "start"))
+    last_mark = ordering.last_at_or_before((thread,), marked, (ranges["thread"],), ranges["end"] - 1)
+    holds_a_mark, length = ordering.pick(marked, last_mark, ABSENT) >= ranges["start"], ranges["end"] - ranges["start"]
 
+    def named(test: Callable[[str], object]) -> Flags:
+        return per_text(texts, ranges["name"], test, bool)
 
-def _named(table: Columns, texts: list[str], test: Callable[[str], object]) -> Flags:
-    """Whether each row's name passes the test."""
-    names, which = np.unique(table["name"], return_inverse=True)
-    return np.array([bool(test(texts[name])) for name in names], bool)[which]
-
-
-def _shapes(dims: object) -> list[Any]:
-    """The shapes of the tensors, alone or in lists. Every other argument has an empty one."""
-    found = (item if isinstance(item, int) else _shapes(item) for item in dims) if isinstance(dims, list) else ()
-    return [item for item in found if item != []]
-
-
-def _outermost(table: Columns) -> Columns:
-    order, ends, kept = np.lexsort((-table["end"], table["start"])), dict[int, int](), []
-    for row, thread, start, end in zip(order, *(table[key][order] for key in ("thread", "start", "end")), strict=True):
-        if start >= ends.get(thread, start):
-            ends[thread] = end
-            kept.append(row)
-    return _rows(table, np.array(kept, np.int64))
-
-
-def _frames(frames: Columns, marks: list[Columns], texts: list[str], is_users: Callable[[str], bool]) -> Columns:
-    """The user's functions, and the long calls into libraries other than PyTorch."""
-    frames = _rows(frames, ~_named(frames, texts, _MACHINERY.search))
-    start, end = frames["start"], frames["end"]
-    holds_a_mark = np.zeros(len(start), bool)
-    for thread in np.unique(frames["thread"]):
-        times = np.sort(np.concatenate([table["start"][table["thread"] == thread] for table in marks]))
-        own = frames["thread"] == thread
-        holds_a_mark[own] = np.searchsorted(times, start[own]) < np.searchsorted(times, end[own])
-    located = _named(frames, texts, _FRAME.fullmatch)
-    users = _named(frames, texts, lambda name: (found := _FRAME.fullmatch(name)) and is_users(found[1]))
-    of_user = holds_a_mark | (end - start >= LEAST_USER_FRAME_NS)
+    users = named(lambda name: (found := FRAME.fullmatch(name)) and is_users(found["file"]))
+    of_user = holds_a_mark | (length >= LEAST_USER_FRAME_NS)
     # A built-in function around an operator is PyTorch's binding for it.
-    of_library = (end - start >= LEAST_LIBRARY_FRAME_NS) & (located | ~holds_a_mark)
-    return _rows(frames | {"is_library": (~users).astype(np.int64)}, np.where(users, of_user, of_library))
+    of_library = (length >= LEAST_LIBRARY_FRAME_NS) & (named(FRAME.fullmatch) | ~holds_a_mark)
+    is_module = named(lambda name: name.startswith(MODULE))
+    stays = np.select([is_module, users], [holds_a_mark, of_user], of_library) & ~named(_MACHINERY.search)
+    return taken(ranges | {"library": (is_frame & ~users & ~is_module).astype(np.int64)}, stays | ~is_frame)

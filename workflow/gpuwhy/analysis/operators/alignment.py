@@ -8,11 +8,12 @@ from functools import cache
 
 import numpy as np
 
-from gpuwhy.analysis import ordering, repetitions
+from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.enclosing import NVTX, Enclosing, unnumbered
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.formats.names import kernel_name
-from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Trace, column
+from gpuwhy.formats.traces import ordering
+from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Trace, column, columns
 
 # Where two orders part, they are joined again at the next place where this many launches agree; the longest first.
 CONTEXTS = (32, 8, 3)
@@ -32,13 +33,12 @@ class Launches:
 
 
 def launches(trace: Trace) -> Launches:
-    calls, work, windows = trace.calls, trace.work, repetitions.marked(trace)
-    keys = [((column(table, "process"),), column(table, "correlation")) for table in (calls, work)]
-    call = ordering.matching(*keys[0], *keys[1])
+    calls, work, windows = columns(trace.calls), columns(trace.work), repetitions.marked(trace)
+    call = ordering.launching_calls(calls, work)
     rows = np.flatnonzero(call >= 0)
-    rows = rows[windows.holds(column(calls, "start")[call[rows]])]
-    rows = rows[np.lexsort((column(work, "start")[rows], column(calls, "start")[call[rows]]))]
-    process, thread, start, end = (column(calls, name)[call[rows]] for name in ("process", "thread", "start", "end"))
+    rows = rows[windows.holds(calls["start"][call[rows]])]
+    rows = rows[np.lexsort((work["start"][rows], calls["start"][call[rows]]))]
+    process, thread, start, end = (calls[name][call[rows]] for name in ("process", "thread", "start", "end"))
     return Launches(rows, process, thread, start, end, windows.position(start), windows)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.enclosing import NVTX, Enclosing, places, unnumbered
 from gpuwhy.analysis.operators.join import Join
-from gpuwhy.analysis.operators.sites import Site, Sites, function
+from gpuwhy.analysis.operators.sites import Function, Site, Sites
 from gpuwhy.analysis.timeline.diagnosis import Examined
 from gpuwhy.analysis.timeline.graph import Graph
 from gpuwhy.analysis.timeline.groups import Group
@@ -48,9 +48,8 @@ def _limits(content: Json) -> Iterator[str]:
         yield "No PyTorch operator ran in the repetitions. A replayed CUDA graph runs none."
 
 
-def _described(frame: str) -> Json | None:
-    found = function(frame)
-    return asdict(found) if found else None
+def _described(function: Function | None) -> Json | None:
+    return asdict(function) if function else None
 
 
 def _ranked(weights: Weights, most: int = MOST_SITES) -> list[Json]:
@@ -59,7 +58,7 @@ def _ranked(weights: Weights, most: int = MOST_SITES) -> list[Json]:
     for site, weight in weights.items():
         if site and (site.function or site.operator):
             # What follows host work may differ from one time to the next, and is not what did that work.
-            merged[Site(site.function, "", "" if site.before else site.operator)][site] += weight
+            merged[Site(site.function, None, "" if site.before else site.operator)][site] += weight
     rows: list[Json] = []
     total = max(weights.total(), 1)
     for alike in sorted(merged.values(), key=lambda each: -each.total())[:most]:
@@ -85,7 +84,8 @@ def _heaviest(sites: Sites) -> Json:
     for start, end in zip(windows.start.tolist(), windows.end.tolist(), strict=True):
         spent += sites.time_by_site(sites.main_thread, start, end)
     total = max(spent.total(), 1)
-    own, in_operators, libraries = Counter[str](), Counter[str](), defaultdict[str, Counter[str]](Counter)
+    own, in_operators = Counter[Function](), Counter[Function]()
+    libraries = defaultdict[Function, Counter[Function | None]](Counter)
     operators: Weights = Counter()
     for site, time_ns in spent.items():
         operators[site if site.operator else None] += time_ns

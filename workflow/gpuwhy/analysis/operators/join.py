@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from gpuwhy.analysis.operators import alignment
-from gpuwhy.analysis.operators.sites import Site, Sites
+from gpuwhy.analysis.operators.sites import Function, Site, Sites
 from gpuwhy.formats.names import call_name
 from gpuwhy.formats.traces.trace import UNKNOWN, Trace, column
 
@@ -72,7 +72,7 @@ class Join:
     def _dominant(self, start: int, end: int, following: int) -> Site | None:
         thread = self._sites.main_thread if following == UNKNOWN else int(self._theirs.thread[following])
         spent = self._sites.time_by_site(thread, start, end)
-        by_function: Counter[str] = Counter()
+        by_function: Counter[Function | None] = Counter()
         for site, time_ns in spent.items():
             by_function[site.function] += time_ns * bool(site.function)
         if not by_function:

@@ -1,21 +1,23 @@
 """Where in the user's program a moment of the PyTorch profiler's trace is."""
 
+import json
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuwhy.analysis.enclosing import Enclosing
-from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.formats.traces.kineto import LIBRARY
-from gpuwhy.formats.traces.trace import Flags, Ints, Style, Trace, column
+from gpuwhy.formats.traces import schemas
+from gpuwhy.formats.traces.nesting import Nesting
+from gpuwhy.formats.traces.ordering import pick
+from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Strings, Trace, column, per_text
 from gpuwhy.harness.protocol import REPETITION_RANGE
 
-_FRAME = re.compile(r"(.+)\((\d+)\): (.+)")
-_BUILT_IN = re.compile(r"<built-in function (.+)>")
+# These hold operators, and are none.
+_WRAPPER = re.compile(r"^(torch::)?autograd::|Backward\d*$|^Torch-Compiled Region|^TorchDynamo|^CompiledFunction|^## ")
 
 
 @dataclass(frozen=True)
@@ -25,53 +27,61 @@ class Function:
     line: int | None  # of its `def`
 
 
-def function(frame: str) -> Function | None:
-    if found := _FRAME.fullmatch(frame):
-        return Function(found[3], found[1], int(found[2]))
-    return Function(_BUILT_IN.sub(r"\1", frame), None, None) if frame else None
-
-
 class Site(NamedTuple):
-    """Each part is the profiler's own text, or empty."""
-
-    function: str = ""  # the innermost of the user's
-    library: str = ""  # the innermost function, below that one, of a library other than PyTorch
-    operator: str = ""
+    function: Function | None = None  # the innermost of the user's
+    library: Function | None = None  # the innermost function, below that one, of a library other than PyTorch
+    operator: str = ""  # the outermost, which is the one that the program called
     shapes: str = ""
     before: bool = False  # the moment lies before the operator, not in it
 
 
+def _without_empty(dims: Any) -> Any:
+    """The shapes of the tensors, alone or in lists. Every other argument has an empty one."""
+    return [each for each in map(_without_empty, dims) if each != []] if isinstance(dims, list) else dims
+
+
 class Sites:
     def __init__(self, trace: Trace) -> None:
-        self.trace = trace
-        ranges, style = trace.ranges, column(trace.ranges, "style")
-        self._start, self._name, self._detail = (column(ranges, name) for name in ("start", "name", "detail"))
-        library = (style == Style.PYTHON) & (self._detail > 0) if LIBRARY in trace.strings else style < 0
-        self._layers = [
-            self._layer(rows) for rows in ((style == Style.PYTHON) & ~library, library, style == Style.OPERATOR)
-        ]
-        marks = np.flatnonzero(np.array(trace.strings, object)[self._name] == REPETITION_RANGE)
-        self.main_thread = int(column(ranges, "thread")[marks[0]]) if len(marks) else 0
-        self._process = int(column(ranges, "process")[0]) if ranges.num_rows else 0
+        self.trace, tables, strings = trace, trace.tables(), Strings()
+        self._frames = frames = schemas.coded("frames", tables.frames, strings)
+        self._operators = operators = schemas.coded("operators", tables.operators, strings)
+        self._texts, self._in_frames, self._in_operators = strings.all(), Nesting(frames), Nesting(operators)
+        self._user, self._library = (
+            self._in_frames.nearest((frames["library"] == is_library) & (frames["module"] == 0))
+            for is_library in (0, 1)
+        )
+        is_real = ~per_text(self._texts, operators["name"], _WRAPPER.search, bool)
+        is_called = is_real & (pick(self._in_operators.nearest(is_real), operators["parent"], UNKNOWN) < 0)
+        self._called = self._in_operators.nearest(is_called)
+        marks = np.flatnonzero(per_text(trace.strings, column(trace.ranges, "name"), REPETITION_RANGE.__eq__))
+        self.main_thread = int(column(trace.ranges, "thread")[marks[0]]) if len(marks) else 0
+        self._process = int(column(trace.ranges, "process")[0]) if trace.ranges.num_rows else 0
         self._slices: dict[int, tuple[Ints, list[Site | None]]] = {}
 
-    def _layer(self, chosen: Flags) -> tuple[Ints, Enclosing]:
-        rows = np.flatnonzero(chosen)
-        part = replace(self.trace, ranges=self.trace.ranges.take(rows))
-        return rows, Enclosing(part, [Style.PYTHON, Style.OPERATOR])
-
     def at(self, thread: Ints, time: Ints) -> list[Site]:
-        def innermost(layer: int, threads: Ints) -> Ints:
-            rows, enclosing = self._layers[layer]
-            return pick(rows, enclosing.innermost(np.full(len(time), self._process), threads, time), -1)
-
-        user, library, operator = (innermost(layer, thread) for layer in range(3))
-        library = np.where(pick(self._start, library, 0) >= pick(self._start, user, 0), library, -1)
+        frames, texts, process = self._frames, self._texts, np.full(len(time), self._process)
+        frame = self._in_frames.innermost(process, thread, time)
+        user, library = pick(self._user, frame, UNKNOWN), pick(self._library, frame, UNKNOWN)
+        library = np.where(pick(frames["start"], library, 0) >= pick(frames["start"], user, 0), library, UNKNOWN)
         # Autograd's threads run no Python: their work is that of the function which waits in backward().
-        user = np.where(user >= 0, user, innermost(0, np.full(len(time), self.main_thread)))
-        ids = [*(pick(self._name, rows, 0) for rows in (user, library, operator)), pick(self._detail, operator, 0)]
-        text = self.trace.strings
-        return [Site(text[a], text[b], text[c], text[d]) for a, b, c, d in np.stack(ids, axis=1).tolist()]
+        waiting = self._in_frames.innermost(process, np.full(len(time), self.main_thread), time)
+        user = np.where(user >= 0, user, pick(self._user, waiting, UNKNOWN))
+        operator = pick(self._called, self._in_operators.innermost(process, thread, time), UNKNOWN)
+
+        @cache
+        def function(row: int) -> Function | None:
+            if row < 0:
+                return None
+            name, file, line = (int(frames[key][row]) for key in ("function", "file", "line"))
+            return Function(texts[name], texts[file] or None, line if file else None)
+
+        @cache
+        def site(user: int, library: int, name: int, detail: int) -> Site:
+            shapes = json.dumps(_without_empty(json.loads(texts[detail]))) if detail else ""
+            return Site(function(user), function(library), texts[name], "" if shapes == "[]" else shapes)
+
+        parts = [user, library, *(pick(self._operators[key], operator, 0) for key in ("name", "detail"))]
+        return [site(*row) for row in np.stack(parts, axis=1).tolist()]
 
     def time_by_site(self, thread: int, start: int, end: int) -> Counter[Site]:
         """How a thread spent a stretch, outside CUDA calls."""

@@ -1,1 +1,7 @@
-"""Traces from Nsight Systems and PyTorch's profiler, as one set of tables."""
+"""Timelines: a reader for each profiler, and the tables that they all become."""
+
+TABLES = (
+    *("about", "calls", "work", "ranges", "operators", "frames", "collectives"),
+    *("waits", "records", "streams", "samples"),
+)
+TABLE_FILES = tuple(f"{name}.parquet" for name in TABLES)  # here, so that planning need not load Arrow

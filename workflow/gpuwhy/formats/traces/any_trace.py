@@ -59,7 +59,7 @@ def _read_unpacked(path: Path, name: str) -> Trace:
                 f"{path}: can't be unpacked into {folder.parent} ({error.strerror}); unpack it first, or set TMPDIR"
             ) from None
         try:
-            return read(unpacked)
+            return _whole(read(unpacked))
         except GpuwhyError as error:
             raise GpuwhyError(str(error).replace(str(unpacked), str(path))) from None
 
@@ -67,4 +67,10 @@ def _read_unpacked(path: Path, name: str) -> Trace:
 def _read_report(path: Path) -> Trace:
     with scratch_folder() as folder:
         nsys.export(path, folder / "export.sqlite")
-        return nsys_sqlite.read(folder / "export.sqlite")
+        return _whole(nsys_sqlite.read(folder / "export.sqlite"))
+
+
+def _whole(trace: Trace) -> Trace:
+    """Some of its tables' columns are still in a file that is about to be removed."""
+    trace.tables()
+    return trace

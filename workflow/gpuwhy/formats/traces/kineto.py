@@ -1,18 +1,19 @@
 """Read a PyTorch profiler trace: Chrome's JSON, plain or gzipped, old or new."""
 
 import json
-import math
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats.traces import kineto_columns, trace
-from gpuwhy.formats.traces.kineto_columns import ABSENT, Columns, Table, coded, coded_lists, identity, numbers, whole
+from gpuwhy.formats.traces import kineto_columns, linking, ordering, tensors, trace
+from gpuwhy.formats.traces.kineto_columns import ABSENT, Table, coded, coded_lists, identity, numbers, whole
 from gpuwhy.formats.traces.kineto_mending import windows_path
-from gpuwhy.formats.traces.trace import UNKNOWN, Direction, Ints, Strings, Style, Trace, Wait, Work
+from gpuwhy.formats.traces.schemas import DIMENSIONS
+from gpuwhy.formats.traces.trace import UNKNOWN, Columns, Direction, Ints, Strings, Style, Trace, Wait, Work, per_text
 
 _CALLS = ("cuda_runtime", "cuda_driver", "runtime")
 _WORK = {
@@ -42,24 +43,22 @@ _COPIES = {
     "PtoP": ("Peer-to-Peer", Direction.ON_DEVICE),
     "HtoH": ("Host-to-Host", Direction.NONE),
 }
-_GPU_PROPERTIES = {
+GPU_PROPERTIES = {
     "sms": "numSms",
     "threads": "maxThreadsPerMultiprocessor",
     "registers": "regsPerMultiprocessor",
     "shared_bytes": "sharedMemPerMultiprocessor",
 }
-# gpuwhy's own mark on a Python frame that is not the user's: a key of its arguments, and then its `detail`.
-LIBRARY = "library"
 _NO_STREAM = 0xFFFFFFFF
 _LONG_AGO_NS = 10**12  # where all other times are past this, a time of 0 is a time that was not recorded
 
 
 def read(path: Path) -> Trace:
     strings = Strings()
-    found = kineto_columns.read(path, _tables(strings))
-    calls, work, ranges, waits = (found.tables[name] for name in ("calls", "work", "ranges", "waits"))
+    found = kineto_columns.read(path, wanted(strings))
+    calls, work, ranges, waits, flows = found.tables.values()
     limits = _drop_untimed(calls, work, ranges)
-    if not any(len(table["start"]) for table in found.tables.values()):
+    if not any(len(table["start"]) for table in (calls, work, ranges, waits)):
         what = "no event in it has a number for its time" if limits else "with no PyTorch profiler events"
         raise GpuwhyError(f"{path}: JSON, but {what}; write a trace with `profile.export_chrome_trace`")
     process_of = _processes(path, calls)
@@ -67,14 +66,20 @@ def read(path: Path) -> Trace:
         table["device"] = np.where(table["device"] == ABSENT, table["process"], table["device"])
         table["stream"] = np.where(table["stream"] == ABSENT, table["thread"], table["stream"])
         table["process"] = process_of(table["correlation"])
-    devices = _devices(found.entries.get("deviceProperties", b"[]"), work["device"])
-    _finish_work(work, strings, devices)
+    ids = np.unique(work["device"]).tolist()
+    used = [each for each in devices(found) if each.get("id") in ids] or devices(found)
+    _finish_work(work, strings, used)
     _finish_ranges(ranges, strings)
     records = _finish_waits(waits)
-    return Trace(
+    if found.has_windows_paths:
+        ranges["name"] = per_text(strings.all(), ranges["name"], lambda name: strings[windows_path(name)])
+    job = distributed(found)
+    ranks = dict.fromkeys(np.unique(np.r_[calls["process"], ranges["process"]]).tolist(), job.get("rank", UNKNOWN))
+    details = linking.Details(strings, work, ranges, ranks, job.get("world_size"), flows)
+    made: Trace = Trace(
         source="PyTorch profiler",
-        gpus=tuple(dict.fromkeys(str(device["name"]) for device in devices if device.get("name"))),
-        strings=[windows_path(text) for text in strings.all()] if found.has_windows_paths else strings.all(),
+        gpus=tuple(dict.fromkeys(str(device["name"]) for device in used if device.get("name"))),
+        strings=strings.all(),
         calls=trace.table(trace.CALLS, calls),
         work=trace.table(trace.WORK, work),
         ranges=trace.table(trace.RANGES, ranges),
@@ -82,35 +87,38 @@ def read(path: Path) -> Trace:
         records=trace.table(trace.RECORDS, records | {"process": process_of(records["correlation"])}),
         streams=trace.table(trace.STREAMS),
         samples=trace.table(trace.SAMPLES),
+        tables=cache(lambda: linking.tables(made, details)),
         limits=limits,
     )
+    return made
 
 
-def _tables(strings: Strings) -> dict[str, Table]:
-    def shapes(dims: Any) -> int:
-        return strings[str(dims) if dims else ""]
+def wanted(strings: Strings) -> dict[str, Table]:
+    """All that is read of the events. A column is named as its field of `Args` is, and a list becomes its JSON."""
+
+    def listed(name: str, check: Callable[[Any], Any] = lambda value: value) -> kineto_columns.Column:
+        return coded_lists(f"args.{name}", lambda value: strings[json.dumps(check(value)) if value else ""])
 
     def owner(value: Any) -> int:
         return identity(value or 0)
 
-    every = {
-        "process": coded("pid", owner),
-        "thread": coded("tid", owner),
-        "name": coded("name", lambda name: strings[str(name)]),
-    }
+    place = {"process": coded("pid", owner), "thread": coded("tid", owner)}
+    every = place | {"name": coded("name", lambda name: strings[str(name)])}
     calls = every | {"correlation": numbers("args.correlation")}
     on_gpu = calls | {"device": coded("args.device", identity), "stream": coded("args.stream", identity)}
     work = {
-        "bytes": numbers("args.size"),
-        "blocks": coded_lists("args.grid", _volume),
-        "threads": coded_lists("args.block", _volume),
+        "bytes": numbers("args.bytes"),
+        "grid": listed("grid", _extent),
+        "block": listed("block", _extent),
         "registers": numbers("args.registers"),
-        "shared_bytes": numbers("args.shared_bytes"),
+        "shared_bytes": numbers("args.shared_bytes", UNKNOWN),
+        "collective": kineto_columns.collectives(strings),
     }
     ranges = {
-        "detail": coded_lists("args.shapes", shapes),
-        "old_detail": coded_lists("args.old_shapes", shapes),
-        "library": coded("args.library", lambda mark: strings[LIBRARY * bool(mark)]),
+        **{name: listed(name) for name in ("shapes", "old_shapes", "dtypes", "strides")},
+        "sequence": numbers("args.sequence", UNKNOWN),
+        "library": coded("args.library", bool),
+        "collective": kineto_columns.collectives(strings),
     }
     waits = {
         "kind": coded("args.wait", lambda kind: UNKNOWN if kind is None else _WAITS.get(kind, 0)),
@@ -118,17 +126,34 @@ def _tables(strings: Strings) -> dict[str, Table]:
         "record": numbers("args.record", UNKNOWN),
         "record_stream": numbers("args.record_stream", UNKNOWN),
     }
+    flows = {"id": coded("id", owner), "is_head": coded("ph", lambda phase: phase == "f")}
     return {
         "calls": Table(_CALLS, calls),
         "work": Table(_WORK, on_gpu | work),
         "ranges": Table(_STYLES, every | ranges),
         "waits": Table(["cuda_sync"], on_gpu | waits),
+        "flows": Table(["fwdbwd", "forward_backward"], place | flows, ("s", "f")),
     }
 
 
-def _volume(shape: Any) -> int:
+def _entry(found: kineto_columns.Read, key: str) -> Any:
+    return json.loads(found.entries.get(key, b"null"), parse_int=lambda digits: int(digits[:20]))
+
+
+def devices(found: kineto_columns.Read) -> list[dict[str, Any]]:
+    listed = _entry(found, "deviceProperties")
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+
+
+def distributed(found: kineto_columns.Read) -> dict[str, int]:
+    """The `rank` and `world_size` that the trace gives."""
+    given = job if isinstance(job := _entry(found, "distributedInfo"), dict) else {}
+    return {key: given[key] for key in ("rank", "world_size") if tensors.is_shape([given.get(key)])}
+
+
+def _extent(shape: Any) -> list[int]:
     is_known = isinstance(shape, list) and len(shape) == 3 and None not in shape
-    return whole(math.prod(map(whole, shape))) if is_known else 0
+    return [whole(size) for size in shape] if is_known else [0, 0, 0]
 
 
 def _keep(table: Columns, rows: trace.Flags) -> None:
@@ -153,41 +178,36 @@ def _processes(path: Path, calls: Columns) -> Callable[[Ints], Ints]:
     usual = process.min() if len(process) else 0
     if (process == usual).all():
         return lambda correlation: np.full(len(correlation), usual)
-    ids, first, which = np.unique(calls["correlation"], return_index=True, return_inverse=True)
-    if ((process[first][which] != process) & (calls["correlation"] != 0)).any():
+    correlations = calls["correlation"]
+
+    def process_of(correlation: Ints) -> Ints:
+        return ordering.pick(process, ordering.matching((), correlations, (), correlation), usual)
+
+    if ((process_of(correlations) != process) & (correlations != 0)).any():
         raise GpuwhyError(
             f"{path}: several processes use the same correlation ids, so their GPU work can't be told apart; "
             "diagnose each process's own trace, or capture them together with nsys"
         )
-
-    def process_of(correlation: Ints) -> Ints:
-        at = np.minimum(np.searchsorted(ids, correlation), len(ids) - 1)
-        return np.where(ids[at] == correlation, process[first[at]], usual)
-
     return process_of
 
 
-def _devices(properties: bytes, used: Ints) -> list[dict[str, Any]]:
-    """Those that ran the work, or all where the trace does not say."""
-    listed = json.loads(properties, parse_int=lambda digits: int(digits[:20]))
-    devices = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
-    ids = np.unique(used).tolist()
-    return [each for each in devices if each.get("id") in ids] or devices
-
-
-def _finish_work(work: Columns, strings: Strings, devices: list[dict[str, Any]]) -> None:
+def _finish_work(work: Columns, strings: Strings, gpus: list[dict[str, Any]]) -> None:
     kind = work["kind"] = np.array(list(_WORK.values()))[work["category"]]
     work["direction"], work["pageable"] = (np.zeros(len(kind), np.int64) for _ in range(2))
-    texts, copies = strings.all(), np.flatnonzero(kind == Work.COPY)
-    names, which = np.unique(work["name"][copies], return_inverse=True)
-    described = np.array([_copy(texts[name], strings) for name in names], np.int64).reshape(-1, 3)
-    work["name"][copies], work["direction"][copies], work["pageable"][copies] = described[which].T
+    copies = kind == Work.COPY
+    described = per_text(strings.all(), work["name"][copies], lambda name: _copy(name, strings)).reshape(-1, 3)
+    work["name"][copies], work["direction"][copies], work["pageable"][copies] = described.T
     if (memsets := kind == Work.MEMSET).any():
         work["name"][memsets] = strings["[CUDA memset]"]
-    first = devices[0] if devices else {}
-    gpu = {key: first[name] for key, name in _GPU_PROPERTIES.items() if isinstance(first.get(name), int)}
-    fill = trace.fill(work.pop("blocks"), work.pop("threads"), work.pop("registers"), work.pop("shared_bytes"), gpu)
-    work["fill"] = np.where(kind == Work.KERNEL, fill, 0)
+    first = gpus[0] if gpus else {}
+    gpu = {key: first[name] for key, name in GPU_PROPERTIES.items() if isinstance(first.get(name), int)}
+    extents = [
+        per_text(strings.all(), work.pop(key), lambda text: json.loads(text or "[0, 0, 0]"))
+        for key in ("grid", "block")
+    ]
+    work |= zip(DIMENSIONS, np.hstack([each.reshape(-1, 3) for each in extents]).T, strict=True)
+    work["fill"] = np.where(kind == Work.KERNEL, trace.fill(work, gpu), 0)
+    work["mangled"] = np.zeros(len(kind), np.int64)
 
 
 def _copy(name: str, strings: Strings) -> tuple[int, Direction, bool]:
@@ -202,8 +222,8 @@ def _finish_ranges(ranges: Columns, strings: Strings) -> None:
     # Before annotations had a category of their own, they were operators without a namespace.
     if (old := category == list(_STYLES).index("operator")).any():
         ranges["style"][old & np.array(["::" not in text for text in strings.all()])[ranges["name"]]] = Style.PUSH_POP
-    for fallback in ("old_detail", "library"):
-        ranges["detail"] = np.where(ranges["detail"], ranges["detail"], ranges.pop(fallback))
+    ranges["shapes"] = np.where(ranges["shapes"], ranges["shapes"], ranges.pop("old_shapes"))
+    ranges["operator"], ranges["detail"] = ranges["name"] * (ranges["style"] == Style.OPERATOR), ranges["shapes"]
 
 
 def _finish_waits(waits: Columns) -> Columns:

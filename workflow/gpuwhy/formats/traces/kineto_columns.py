@@ -5,6 +5,7 @@ without being decoded. Each column is made by one pass over a piece's events, si
 would take longer than the decoding.
 """
 
+import json
 import re
 import zlib
 from collections.abc import Callable, Collection, Mapping
@@ -21,7 +22,7 @@ from msgspec import Raw, field
 
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.traces.kineto_json import Document
-from gpuwhy.formats.traces.trace import UNKNOWN, Ints
+from gpuwhy.formats.traces.trace import UNKNOWN, Columns, Ints, Strings
 
 ABSENT = -(2**62)  # a time or an id that an event lacks; every other value is nearer to 0
 _LONGEST_ID = 40  # characters
@@ -35,19 +36,33 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     correlation: Any = 0
     device: Any = None
     stream: Any = None
-    size: Any = field(default=0, name="bytes")
+    bytes: Any = 0
     grid: Raw = _NULL
     block: Raw = _NULL
     registers: Any = field(default=0, name="registers per thread")
-    shared_bytes: Any = field(default=0, name="shared memory")
+    shared_bytes: Any = field(default=UNKNOWN, name="shared memory")
     shapes: Raw = field(default=_NULL, name="Input Dims")
     old_shapes: Raw = field(default=_NULL, name="Input dims")
+    dtypes: Raw = field(default=_NULL, name="Input type")
+    strides: Raw = field(default=_NULL, name="Input Strides")
+    sequence: Any = field(default=UNKNOWN, name="Sequence number")
     wait: Any = field(default=None, name="cuda_sync_kind")
     record: Any = field(default=UNKNOWN, name="wait_on_cuda_event_record_corr_id")
     record_stream: Any = field(default=UNKNOWN, name="wait_on_stream")
-    library: Any = 0
+    library: Any = 0  # gpuwhy's own mark, on a Python frame that is not the user's
+    collective: Any = field(default=None, name="Collective name")
+    dtype: Any = None
+    elements: Any = field(default=None, name="In msg nelems")
+    output_elements: Any = field(default=None, name="Out msg nelems")
+    group: Any = field(default=None, name="Process Group Name")
+    group_size: Any = field(default=None, name="Group size")
+    members: Any = field(default=None, name="Process Group Ranks")
+    number: Any = field(default=None, name="Seq")
+    source: Any = field(default=None, name="Src Rank")
+    target: Any = field(default=None, name="Dst Rank")
 
 
+COLLECTIVE = Args.__struct_fields__[Args.__struct_fields__.index("collective") :]
 _NO_ARGS = Args()
 
 
@@ -57,21 +72,22 @@ class Event(msgspec.Struct, gc=False):
     name: Any = ""
     pid: Any = 0
     tid: Any = 0
+    id: Any = 0  # of an arrow
     ts: Raw = _NULL  # as text, since a double can't hold nanoseconds at the size of an epoch time
     dur: Raw = Raw(b"0")
     args: Args | None = _NO_ARGS
 
 
 Column = Callable[[list[Event]], Ints]
-Columns = dict[str, Ints]
 
 
 @dataclass(frozen=True)
 class Table:
-    """Its rows are the complete events of some categories. Each has a `start`, an `end` and a `category` besides."""
+    """Its rows are the events of some categories. Each has a `start`, an `end` and a `category` besides."""
 
     categories: Collection[str]  # in lower case; `category` is a position among them
     columns: Mapping[str, Column]
+    phases: Collection[str] = ("X",)  # complete events
 
 
 @dataclass(frozen=True)
@@ -138,20 +154,33 @@ def coded_lists(path: str, convert: Callable[[Any], int]) -> Column:
     return column
 
 
+def collectives(strings: Strings) -> Column:
+    """The JSON of the arguments in `COLLECTIVE`, which few events have."""
+
+    def text(args: Any) -> str:
+        return json.dumps({key: value for key in COLLECTIVE if (value := getattr(args, key)) is not None})
+
+    def column(events: list[Any]) -> Ints:
+        return np.array([strings[text(each.args)] if each.args.collective else 0 for each in events], np.int64)
+
+    return column
+
+
 def read(path: Path, tables: Mapping[str, Table]) -> Read:
     document = Document(path, msgspec.json.Decoder(list[Event]))
     places = {
-        category: (table << 8) + position
+        (phase, category): (table << 8) + position
         for table, each in enumerate(tables.values())
         for position, category in enumerate(each.categories)
+        for phase in each.phases
     }
-    place_of, is_complete = (
-        coded("cat", lambda cat: places.get(str(cat).lower(), UNKNOWN)),
-        coded("ph", lambda ph: ph == "X"),
+    place_of, kind_of = (
+        _Once(lambda kind: places.get((kind[0], str(kind[1]).lower()), UNKNOWN)),
+        attrgetter("ph", "cat"),
     )
 
     def converted(events: list[Event]) -> dict[str, Columns]:
-        place = np.where(is_complete(events), place_of(events), UNKNOWN)
+        place = place_of.of(list(map(kind_of, events)))
         every = np.fromiter(events, object, len(events))
         return {
             name: _columns(table, every[rows].tolist(), place[rows] & 0xFF)

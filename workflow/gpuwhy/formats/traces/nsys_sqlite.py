@@ -1,18 +1,32 @@
 """Read an Nsight Systems SQLite export, of any version since 2020."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats.names import kernel_name
-from gpuwhy.formats.traces import nsys_waits, trace
-from gpuwhy.formats.traces.nsys_ids import host_ids, process_of
+from gpuwhy.formats.traces import launches, linking, ordering, trace
+from gpuwhy.formats.traces.launches import Launch as Launch
+from gpuwhy.formats.traces.schemas import DIMENSIONS
 from gpuwhy.formats.traces.sqlite import TIMED, Database
-from gpuwhy.formats.traces.trace import FULL, UNKNOWN, Direction, Ints, Strings, Style, Trace, Work, column
+from gpuwhy.formats.traces.trace import (
+    FULL,
+    UNKNOWN,
+    Columns,
+    Direction,
+    Ints,
+    Strings,
+    Style,
+    Trace,
+    Wait,
+    Work,
+    column,
+    per_text,
+)
 
 CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
@@ -27,12 +41,30 @@ OVERHEADS = ("PROFILER_OVERHEAD", "CUPTI_ACTIVITY_KIND_OVERHEAD")
 NVTX = "NVTX_EVENTS"
 OS_CALLS = "OSRT_API"
 STREAMS = "TARGET_INFO_CUDA_STREAM"
+RANKS = "MPI_RANKS"
+SETTINGS, VARIABLE = "META_DATA_CAPTURE", "PROCESS_0:ENVIRONMENT_VARIABLE"
+# Where nsys puts a library's calls, when the library does not mark them itself with NVTX.
+LIBRARY_CALLS = {"CUBLAS_EVENTS": "cuBLAS", "CUDNN_EVENTS": "cuDNN"}
+# As torchrun, Open MPI, MPICH and Slurm set them: a process's rank, and how many there are. The first one holds.
+RANK_VARIABLES = {
+    "RANK": "WORLD_SIZE",
+    "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",
+    "PMI_RANK": "PMI_SIZE",
+    "SLURM_PROCID": "SLURM_NTASKS",
+}
 VERSIONS = ("META_DATA_EXPORT", "EXPORT_META_DATA")
 
 MOST_EVENTS = 60_000_000  # a diagnosis takes about 400 bytes of memory for each
 
 _OPEN = -(2**62)  # in the place of an end that is NULL
+_ID_BITS = 24  # a global id holds a thread in so many low bits, and its process in the next
+_NO_ID = 0xFFFFFFFF
 _PAGEABLE = 0
+# A range that PyTorch's `emit_nvtx` made.
+_OPERATOR = re.compile(
+    r"(?P<name>[^,]+)(?=, (?:stashed seq|seq|op_id|sizes) ?=)(?:, (?:stashed )?seq ?= ?(?P<sequence>\d{1,18}))?"
+    r"(?:, op_id = \d+)?(?:, sizes = (?P<shapes>\[[][\d, ]*\]))?"
+)
 _UNIFIED = (11, 12, 13)  # of _COPY_KINDS
 _USER_PREFETCH = 1  # of the causes of such a copy
 _DOMAIN_CREATE = 75
@@ -56,16 +88,12 @@ _COPY_KINDS = (
 )
 
 
-@dataclass(frozen=True)
-class Launch:
-    """A kernel launch, with what ncu needs to find it again."""
+def process_of(global_ids: Ints) -> Ints:
+    return (global_ids >> _ID_BITS) & ((1 << _ID_BITS) - 1)
 
-    start: int
-    end: int
-    name: str
-    mangled: str
-    grid: tuple[int, int, int]
-    block: tuple[int, int, int]
+
+def host_ids(global_ids: Ints) -> Columns:
+    return {"process": process_of(global_ids), "thread": global_ids & ((1 << _ID_BITS) - 1)}
 
 
 def open_export(path: Path) -> Database:
@@ -86,11 +114,11 @@ def read(path: Path) -> Trace:
     # These two add no strings, so another thread can read them.
     with ThreadPoolExecutor(1) as pool:
         calls = pool.submit(reader.calls)
-        joined = pool.submit(nsys_waits.read, database, WAITS, EVENTS)
+        joined = pool.submit(reader.waits)
         work, ranges, samples = reader.work(), reader.ranges(), reader.samples()
     waits, records = joined.result()
     work = _with_prefetch_calls(work, calls.result(), reader.strings.all())
-    return Trace(
+    found = Trace(
         source=reader.source(),
         gpus=reader.gpus(work),
         strings=reader.strings.all(),
@@ -101,7 +129,9 @@ def read(path: Path) -> Trace:
         records=records,
         streams=reader.streams(),
         samples=samples,
+        tables=cache(lambda: linking.tables(found, reader.details(found))),
     )
+    return found
 
 
 def _with_prefetch_calls(work: pa.Table, calls: pa.Table, strings: list[str]) -> pa.Table:
@@ -109,30 +139,26 @@ def _with_prefetch_calls(work: pa.Table, calls: pa.Table, strings: list[str]) ->
     unlinked = (column(work, "kind") == Work.COPY) & (column(work, "correlation") == 0)
     if not unlinked.any():
         return work
-    asks = np.isin(column(calls, "name"), [i for i, text in enumerate(strings) if "MemPrefetch" in text])
-    correlation = column(work, "correlation").copy()
-    for process in np.unique(column(calls, "process")[asks]):
-        ours = np.flatnonzero(asks & (column(calls, "process") == process))
-        ours, copies = ours[np.argsort(column(calls, "start")[ours])], unlinked & (column(work, "process") == process)
-        asked = np.searchsorted(column(calls, "start")[ours], column(work, "start")[copies])
-        correlation[copies] = np.r_[0, column(calls, "correlation")[ours]][asked]
-    return trace.table(
-        trace.WORK, {name: column(work, name) for name in work.column_names} | {"correlation": correlation}
+    asks = trace.taken(
+        trace.columns(calls), per_text(strings, column(calls, "name"), lambda name: "MemPrefetch" in name, bool)
     )
+    read = trace.columns(work)
+    asked = ordering.last_at_or_before((asks["process"],), asks["start"], (read["process"],), read["start"] - 1)
+    correlation = np.where(unlinked, ordering.pick(asks["correlation"], asked, 0), read["correlation"])
+    return trace.table(trace.WORK, read | {"correlation": correlation})
 
 
 def read_launches(path: Path) -> list[Launch]:
-    """Every kernel launch, in the order in which the host made them."""
-    database = open_export(path)
-    if not database.has(KERNELS):
-        return []
-    rows = database.rows(
-        f"SELECT start, end, s.value, m.value, gridX, gridY, gridZ, blockX, blockY, blockZ FROM {KERNELS} "
-        "JOIN StringIds s ON s.id = demangledName "
-        f"JOIN StringIds m ON m.id = {database.optional(KERNELS, 'mangledName', 'shortName')} "
-        "ORDER BY globalPid, correlationId, start"
-    )
-    return [Launch(row[0], row[1], kernel_name(row[2]), row[3], row[4:7], row[7:10]) for row in rows]
+    return launches.of(read(path))
+
+
+def rank_variables(database: Database) -> dict[str, int]:
+    """Those of `RANK_VARIABLES` that the profiled command was given."""
+    if not database.has(SETTINGS, "name", "value"):
+        return {}
+    rows = database.rows(f"SELECT CAST(value AS TEXT) FROM {SETTINGS} WHERE name = '{VARIABLE}'")
+    settings = filter(None, (re.fullmatch(r'(\w+)="?(\d{1,9})"?', value or "") for (value,) in rows))
+    return {each[1]: int(each[2]) for each in settings if each[1] in (*RANK_VARIABLES, *RANK_VARIABLES.values())}
 
 
 class _Reader:
@@ -193,7 +219,7 @@ class _Reader:
         unified = np.isin(copies["kind"], _UNIFIED)
         count = len(kernels["stream"])
         matters = count and (np.ptp(kernels["stream"]) or unified.any())
-        kernels["fill"] = self._fill(count) if matters else np.full(count, FULL)
+        kernels["fill"] = self._fill() if matters else np.full(count, FULL)
         copies["pageable"] = copies["pageable"] * ~unified
         faults = self.database.integers(GPU_FAULTS, TIMED, start="start", end="end", ids="globalPid", device="deviceId")
         kinds = np.where((copies["kind"] >= 0) & (copies["kind"] < len(_COPY_KINDS)), copies["kind"], 0)
@@ -208,18 +234,18 @@ class _Reader:
         ]
         return trace.stacked([trace.table(trace.WORK, part) for part in parts])
 
-    def _fill(self, kernels: int) -> Ints:
-        names = [f"{part}{axis}" for part in ("grid", "block") for axis in "XYZ"]
-        names += ["registersPerThread", "staticSharedMemory", "dynamicSharedMemory"]
-        if not (present := {name: name for name in names if self.database.has(KERNELS, name)}):
-            return np.full(kernels, FULL)
-        read = dict.fromkeys(names, np.zeros(kernels, np.int64)) | self.database.integers(KERNELS, TIMED, **present)
-        launches = {
-            "blocks": read["gridX"] * read["gridY"] * read["gridZ"],
-            "threads": read["blockX"] * read["blockY"] * read["blockZ"],
-            "registers": read["registersPerThread"],
-            "shared_bytes": read["staticSharedMemory"] + read["dynamicSharedMemory"],
-        }
+    def _launches(self, **extra: str) -> Columns:
+        """A row for each kernel."""
+
+        def optional(name: str, default: int = 0) -> str:
+            return self.database.optional(KERNELS, name, default)
+
+        sizes = {key: optional(f"{key[:-2]}{key[-1].upper()}") for key in DIMENSIONS}
+        shared = f"{optional('staticSharedMemory', UNKNOWN)} + {optional('dynamicSharedMemory')}"
+        registers = optional("registersPerThread")
+        return self.database.integers(KERNELS, TIMED, **sizes, registers=registers, shared_bytes=shared, **extra)
+
+    def _fill(self) -> Ints:
         table, names = "TARGET_INFO_GPU", ["smCount", "maxWarpsPerSm", "maxRegistersPerSm", "maxShmemPerSm"]
         if not self.database.has(table, names[0]):
             table = "TARGET_INFO_CUDA_GPU"
@@ -229,14 +255,15 @@ class _Reader:
             ]
         sms, warps, registers, shared = (self.database.optional(table, name, 0) for name in names)
         gpus = self.database.integers(table, sms=sms, threads=f"32 * {warps}", registers=registers, shared_bytes=shared)
-        return trace.fill(**launches, gpu={name: int(values.max(initial=0)) for name, values in gpus.items()})
+        return trace.fill(self._launches(), {name: int(values.max(initial=0)) for name, values in gpus.items()})
 
     def ranges(self) -> pa.Table:
         parts = [self._nvtx()]
-        for table, style in ((OS_CALLS, Style.OS_CALL), *((table, Style.ONE_OFF) for table in OVERHEADS)):
+        styles = {OS_CALLS: Style.OS_CALL} | dict.fromkeys(OVERHEADS, Style.ONE_OFF)
+        for table, style in (styles | dict.fromkeys(LIBRARY_CALLS, Style.LIBRARY_CALL)).items():
             read = self.database.integers(table, TIMED, start="start", end="end", ids="globalTid", name="nameId")
-            named = {**read, **host_ids(read["ids"]), "name": self._names(read["name"]), "style": style}
-            parts.append(trace.table(trace.RANGES, named))
+            named = {"name": self._names(read["name"]), "domain": self.strings[LIBRARY_CALLS.get(table, "")]}
+            parts.append(trace.table(trace.RANGES, {**read, **host_ids(read["ids"]), **named, "style": style}))
         return trace.stacked(parts)
 
     def _nvtx(self) -> pa.Table:
@@ -273,7 +300,32 @@ class _Reader:
             "domain": domains,
             "style": np.select([read["kind"] == kind for kind in _STYLES], list(_STYLES.values())),
         }
-        return trace.table(trace.RANGES, {name: values[is_range] for name, values in read.items()})
+        return trace.table(trace.RANGES, trace.taken(read, is_range))
+
+    def waits(self) -> tuple[pa.Table, pa.Table]:
+        """Each wait, joined to the last record of its event before it; and those records."""
+
+        def rows(table: str, **extra: str) -> Columns:
+            read = self.database.integers(
+                table,
+                process="globalPid",
+                correlation="correlationId",
+                device="deviceId",
+                stream="streamId",
+                event=self.database.optional(table, "eventId", _NO_ID),
+                sync=self.database.optional(table, "eventSyncId", 0),
+                **extra,
+            )
+            stream = np.where(read["stream"] == _NO_ID, UNKNOWN, read["stream"])
+            return read | {"process": process_of(read["process"]), "stream": stream}
+
+        waits, records = rows(WAITS, kind="syncType"), rows(EVENTS)
+        # New exports number each record (`sync`), and old ones leave it 0, so one key serves both.
+        recorded, awaited = ((each["process"], each["event"], each["sync"]) for each in (records, waits))
+        last = ordering.last_at_or_before(recorded, records["correlation"], awaited, waits["correlation"])
+        last[~np.isin(waits["kind"], (Wait.EVENT, Wait.STREAM_ON_EVENT))] = UNKNOWN
+        waits["record"] = ordering.pick(records["correlation"], last, UNKNOWN)
+        return trace.table(trace.WAITS, waits), trace.table(trace.RECORDS, records)
 
     def streams(self) -> pa.Table:
         flagged = self.database.integers(
@@ -292,3 +344,33 @@ class _Reader:
         names = self._names(leaves["name"][in_leaves])
         columns = {"time": taken["time"][in_taken], "name": names, **host_ids(taken["ids"][in_taken])}
         return trace.table(trace.SAMPLES, columns)
+
+    def details(self, found: Trace) -> linking.Details:
+        kernels = self._launches(mangled=self.database.optional(KERNELS, "mangledName", "shortName"))
+        kernels |= {"mangled": self._names(kernels["mangled"]), "collective": np.zeros_like(kernels["mangled"])}
+        others = found.work.num_rows - len(kernels["mangled"])  # they follow the kernels
+        work = {
+            key: np.r_[values, np.full(others, UNKNOWN if key == "shared_bytes" else 0)]
+            for key, values in kernels.items()
+        }
+
+        operators = per_text(found.strings, column(found.ranges, "name"), self._operator).reshape(-1, 3)
+        ranges = dict(zip(("operator", "sequence", "shapes"), operators.T, strict=True))
+        ranges |= dict.fromkeys(("dtypes", "strides", "collective", "library"), np.zeros(len(operators), np.int64))
+        return linking.Details(self.strings, work, ranges, *self._ranks(found))
+
+    def _operator(self, text: str) -> tuple[int, int, int]:
+        if not (found := _OPERATOR.match(text)):
+            return 0, UNKNOWN, 0
+        return self.strings[found["name"]], int(found["sequence"] or UNKNOWN), self.strings[found["shapes"] or ""]
+
+    def _ranks(self, found: Trace) -> tuple[dict[int, int], int | None]:
+        """Each process's rank, and how many the job has. A launcher's variables say nothing of its children."""
+        variables = rank_variables(self.database)
+        name = next((name for name in RANK_VARIABLES if name in variables), "")
+        processes = np.unique(column(found.calls, "process")).tolist()
+        is_alone = name and len(processes) == 1
+        listed = self.database.integers(RANKS, ids="globalTid", rank="rank")
+        ranks = {processes[0]: variables[name]} if is_alone else {}
+        ranks |= zip(process_of(listed["ids"]).tolist(), listed["rank"].tolist(), strict=True)
+        return ranks, variables.get(RANK_VARIABLES[name]) if is_alone else None

@@ -11,10 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from gpuwhy.errors import GpuwhyError, is_lack_of_memory
-from gpuwhy.formats.traces.sqlite_scan import scan
 from gpuwhy.formats.traces.trace import Ints, integers
 
-SCANNED_FROM_ROWS = 50_000  # below this, SQL is quicker than compiling the scanner once
 HEADROOM_BYTES = 160 << 20  # for one batch of rows, and for the heap that another thread may reserve meanwhile
 TIMED = "start IS NOT NULL AND end IS NOT NULL"
 
@@ -52,8 +50,6 @@ class Database:
         """Columns of whole numbers, given as SQL expressions. NULL reads as 0, and an absent table as no rows."""
         if table not in self.tables:
             return {name: np.zeros(0, np.int64) for name in columns}
-        if where in ("1", TIMED) and (scanned := self._scanned(table, list(columns.values()))) is not None:
-            return dict(zip(columns, scanned, strict=True))
         query = f"SELECT {', '.join(columns.values())} FROM {table} WHERE {where}"
         _check_headroom()
         try:
@@ -69,20 +65,9 @@ class Database:
                     batches.append(batch)
                     _check_headroom()
                 read = pa.Table.from_batches(batches, reader.schema)
-            return {name: _as_integers(values) for name, values in zip(columns, read.columns, strict=True)}
+            return {name: integers(values) for name, values in zip(columns, read.columns, strict=True)}
         except (adbc_driver_manager.Error, pa.ArrowException, OSError) as error:
             raise self._damaged(error) from None
-
-    def _scanned(self, table: str, columns: list[str]) -> Ints | None:
-        """The scanner gives up at a NULL, so it needs no filter for rows that have no time."""
-        if not self.has(table, *columns) or len(set(columns)) < len(columns):
-            return None
-        ((rows, root, computed),) = self.rows(
-            f"SELECT (SELECT count(*) FROM {table}), rootpage, (SELECT max(hidden) FROM pragma_table_xinfo(name)) "
-            f"FROM sqlite_master WHERE type = 'table' AND name = '{table}'"
-        )
-        positions = [self.tables[table].index(column) for column in columns]
-        return None if computed or rows < SCANNED_FROM_ROWS else scan(self.path, root, positions, rows)
 
     def _damaged(self, error: Exception) -> Exception:
         if is_lack_of_memory(error):
@@ -94,8 +79,3 @@ class Database:
 def _check_headroom() -> None:
     """ADBC's driver crashes where an allocation fails. This raises a MemoryError first, and touches no page."""
     np.empty(HEADROOM_BYTES, np.uint8)
-
-
-def _as_integers(values: pa.ChunkedArray) -> Ints:
-    whole = values if values.type == pa.int64() else values.cast(pa.int64())
-    return integers(whole.fill_null(0) if whole.null_count else whole)

@@ -1,13 +1,14 @@
-"""A timeline as Arrow tables, whichever profiler wrote it.
+"""A timeline, whichever profiler wrote it.
 
-Times are integer nanoseconds. A `name` or `detail` is a position in `Trace.strings`, where 0 is the
-empty string. A correlation id joins a host call to its GPU work, within one process only.
+`Tables` is all that is known of it, as it is stored and as a user reads it. `Trace` has what a replay needs of those
+tables, as plain integers. There, a `name` or `detail` is a position in `Trace.strings`, where 0 is the empty string.
+Times are nanoseconds. A correlation id joins a host call to its GPU work, within one process only.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.signedinteger[Any]]
 Flags = NDArray[np.bool_]
+Columns = dict[str, Ints]
 UNKNOWN = -1
 FULL = 1_000_000
 
@@ -43,6 +45,7 @@ class Style(IntEnum):
     PYTHON = 3
     OS_CALL = 4
     ONE_OFF = 5  # the profiler's own work, or CUDA's: its name says which
+    LIBRARY_CALL = 6  # one that nsys traced itself; its domain names the library
 
 
 class Wait(IntEnum):
@@ -87,6 +90,22 @@ STREAMS = _schema("process", "stream", "kind")
 SAMPLES = _schema("time", "process", "thread", "name")  # CPU samples, by their innermost function
 
 
+class Tables(NamedTuple):
+    """Their columns are declared in `schemas.py`."""
+
+    about: pa.Table
+    calls: pa.Table
+    work: pa.Table
+    ranges: pa.Table
+    operators: pa.Table
+    frames: pa.Table
+    collectives: pa.Table
+    waits: pa.Table
+    records: pa.Table
+    streams: pa.Table
+    samples: pa.Table
+
+
 @dataclass(frozen=True)
 class Trace:
     source: str  # the profiler, in words
@@ -94,11 +113,13 @@ class Trace:
     strings: list[str]
     calls: pa.Table
     work: pa.Table
-    ranges: pa.Table
+    ranges: pa.Table  # with the operators and the frames
     waits: pa.Table
     records: pa.Table
     streams: pa.Table
     samples: pa.Table
+    # Of the whole file as it was read, whatever is cut from a copy or mended in it. They are made when first asked for.
+    tables: Callable[[], Tables] = field(compare=False, repr=False)
     limits: tuple[str, ...] = ()
 
 
@@ -113,12 +134,15 @@ def table(schema: pa.Schema, columns: Mapping[str, Any] | None = None) -> pa.Tab
 
 def stacked(parts: Sequence[pa.Table]) -> pa.Table:
     """Several tables as one, in one piece of memory a column, so that reading a column copies nothing."""
-    whole = pa.concat_tables(parts)
-    return table(whole.schema, {name: integers(whole[name]) for name in whole.column_names})
+    return table(parts[0].schema, columns(pa.concat_tables(parts)))
 
 
 def rows(source: pa.Table, chosen: Flags) -> pa.Table:
-    return table(source.schema, {name: column(source, name)[chosen] for name in source.column_names})
+    return table(source.schema, taken(columns(source), chosen))
+
+
+def taken(source: Columns, chosen: Flags | Ints) -> Columns:
+    return {name: values[chosen] for name, values in source.items()}
 
 
 def _filled(values: Ints | None, rows: int) -> Ints:
@@ -131,20 +155,43 @@ def column(source: pa.Table, name: str) -> Ints:
     return integers(source[name])
 
 
-def integers(values: pa.ChunkedArray) -> Ints:
-    """A column of 64-bit integers with no nulls. Arrow's own conversions import pandas, which takes 0.3 s."""
-    chunks = [np.frombuffer(c.buffers()[1], np.int64, len(c), 8 * c.offset) for c in values.chunks if len(c)]
-    return chunks[0] if len(chunks) == 1 else np.concatenate([np.zeros(0, np.int64), *chunks])
+def columns(source: pa.Table) -> Columns:
+    return {name: column(source, name) for name in source.column_names}
+
+
+def integers(values: pa.ChunkedArray | pa.Array, null: int = 0) -> Ints:
+    """Arrow's own conversions import pandas, which takes 0.3 s."""
+    whole = values if values.type == pa.int64() else values.cast(pa.int64())
+    parts = [_numbers(chunk, null) for chunk in getattr(whole, "chunks", [whole]) if len(chunk)]
+    return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0, np.int64), *parts])
+
+
+def _numbers(chunk: pa.Array, null: int) -> Ints:
+    numbers = np.frombuffer(chunk.buffers()[1], np.int64, len(chunk), 8 * chunk.offset)
+    return np.where(integers(chunk.is_null()), null, numbers) if chunk.null_count else numbers
+
+
+def per_text(strings: Sequence[str], codes: Ints, of: Callable[[str], Any], kind: type = np.int64) -> NDArray[Any]:
+    """A function of each row's text, which is called once for each different one."""
+    used = np.bincount(codes) > 0
+    results: NDArray[Any] = np.array([of(strings[code]) for code in np.flatnonzero(used).tolist()], kind)
+    return results.take((np.cumsum(used) - 1)[codes], axis=0)
 
 
 # Of threads, registers or bytes on an SM. No GPU comes near it, and a product of two stays within 64 bits.
 _LARGEST_COUNT = 1 << 28
 
 
-def fill(blocks: Ints, threads: Ints, registers: Ints, shared_bytes: Ints, gpu: Mapping[str, int]) -> Ints:
+def fill(launches: Columns, gpu: Mapping[str, int]) -> Ints:
     """How much of the GPU a launch needs, by the resource that it runs out of first. Unknown counts as one wave."""
-    gpu = {name: count for name, count in gpu.items() if 0 < count < _LARGEST_COUNT}
-    threads, registers = (np.clip(counts, 0, _LARGEST_COUNT) for counts in (threads, registers))
+
+    def count(*factors: str) -> Ints:
+        product: NDArray[np.floating] = np.prod([launches[name] for name in factors], 0, float)
+        return product.clip(0, _LARGEST_COUNT).astype(np.int64)
+
+    gpu = {name: limit for name, limit in gpu.items() if 0 < limit < _LARGEST_COUNT}
+    blocks, threads = count("grid_x", "grid_y", "grid_z"), count("block_x", "block_y", "block_z")
+    registers, shared_bytes = count("registers"), launches["shared_bytes"]
     if not gpu.get("sms"):
         return np.full(len(blocks), FULL, np.int64)
     warps = np.maximum(-(-threads // 32), 1)
@@ -154,7 +201,7 @@ def fill(blocks: Ints, threads: Ints, registers: Ints, shared_bytes: Ints, gpu: 
         (gpu.get("shared_bytes") or 65536) // np.maximum(shared_bytes, 1),
     ]
     resident = np.clip(np.minimum.reduce(limits), 1, 32) * gpu["sms"]
-    return np.where(blocks > 0, np.minimum(blocks, _LARGEST_COUNT) * FULL // resident, FULL)
+    return np.where(blocks > 0, blocks * FULL // resident, FULL)
 
 
 class Strings:

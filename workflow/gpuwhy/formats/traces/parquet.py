@@ -1,0 +1,64 @@
+"""A trace as a folder of Parquet files, one for each of its tables."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gpuwhy.errors import GpuwhyError
+from gpuwhy.formats.traces import TABLE_FILES, TABLES, schemas
+from gpuwhy.formats.traces import trace as integer
+from gpuwhy.formats.traces.trace import UNKNOWN, Columns, Strings, Style, Tables, Trace
+
+FILES = TABLE_FILES
+
+
+def write(trace: Trace, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for file, table in zip(FILES, trace.tables(), strict=True):
+        with (folder / file).open("wb") as stream:
+            pq.write_table(table, stream, compression="zstd")
+
+
+def read(folder: Path) -> Trace:
+    stored, strings = (
+        Tables(*(_table(folder / file, name) for name, file in zip(TABLES, FILES, strict=True))),
+        Strings(),
+    )
+
+    def coded(name: str, *wanted: str) -> Columns:
+        table = getattr(stored, name)
+        present = [key for key in table.column_names if key.removesuffix("_ns") in wanted]
+        return schemas.coded(name, table.select(present), strings)
+
+    def plain(name: str, schema: pa.Schema, **constants: int) -> pa.Table:
+        return integer.table(schema, coded(name, *schema.names) | constants)
+
+    # An operator that was marked with NVTX is among the ranges already.
+    unmarked = coded("operators", "range")["range"] == UNKNOWN
+    operators = integer.rows(plain("operators", integer.RANGES, style=Style.OPERATOR), unmarked)
+    frames = plain("frames", integer.RANGES, style=Style.PYTHON)
+    (about,) = stored.about.to_pylist()
+    return Trace(
+        source=about["source"],
+        gpus=tuple(about["gpus"]),
+        calls=plain("calls", integer.CALLS),
+        work=plain("work", integer.WORK),
+        ranges=integer.stacked([plain("ranges", integer.RANGES), operators, frames]),
+        waits=plain("waits", integer.WAITS),
+        records=plain("records", integer.RECORDS),
+        streams=plain("streams", integer.STREAMS),
+        samples=plain("samples", integer.SAMPLES),
+        strings=strings.all(),
+        tables=lambda: stored,
+        limits=tuple(about["limits"]),
+    )
+
+
+def _table(path: Path, name: str) -> pa.Table:
+    try:
+        with path.open("rb") as stream:
+            return pq.ParquetFile(stream).read().cast(schemas.SCHEMAS[name]).unify_dictionaries()
+    except (OSError, ValueError) as error:
+        cause = str(error).splitlines()[0][:200]
+        raise GpuwhyError(f"{path}: not a table as gpuwhy writes it ({cause}); make the tables again") from None
