@@ -115,7 +115,9 @@ def launch(
         context.restore_outputs(built)
         env = {**(env or environment(context, subject)), **(cache.variables if cache else {})}
         if subject.server and (not argv or any(PORT in word for word in argv)):
-            finished, fault, outputs = _serve(context, built, argv or subject.command, env, told, session)
+            finished, loaded = _serve(context, built, argv or subject.command, env, told, session)
+            content, fault = None if loaded.fault else loaded.report, loaded.fault
+            outputs = tuple(dict.fromkeys(loaded.outputs))
         else:
             finished = process.run_kept(
                 [*profiler, *_REDIRECT, str(stdout), *program] if profiler else program,
@@ -126,15 +128,11 @@ def launch(
             )
             printed = stdout.read_bytes() if stdout.exists() else b""
             context.attempt.ran([*profiler, *program], printed.decode(errors="replace") + finished.text)
-            fault, outputs = finished.fault and f"the program {finished.fault}", ()
+            content, fault, outputs = None, finished.fault and f"the program {finished.fault}", ()
+            if fault is None:
+                content, fault = harness_json.left_by("the program", report)
         used = cache.use(context.attempt.scrubber.symbol) if cache else jit.Use()
 
-    content = None
-    if fault is None and report.exists():
-        try:
-            content = harness_json.read(report)
-        except ValueError as error:
-            fault = f"the JSON that the program wrote to ${protocol.REPORT} is not valid: {error}"
     if fault:
         _check_space(fault, context.scratch, context.attempt.folder, context.folder(subject))
     if isinstance(built, Gated) and fault is None and (content or not built.has_harness):
@@ -170,8 +168,8 @@ def _serve(
     env: Mapping[str, str],
     told: Mapping[str, str],
     session: Session | None,
-) -> tuple[process.Finished, str | None, tuple[Output, ...]]:
-    """Returns the server's own times with its last load's output, what went wrong, and what the loads left."""
+) -> tuple[process.Finished, Loads]:
+    """Returns the server's own times with its last load's output, and the loads."""
     subject, cpus = built.subject, pinned_cpus(context.study)
     # The load keeps off the server's CPUs, where there are others.
     spare = [cpu for cpu in process.allowed_cpus() if cpu not in cpus] if cpus else None
@@ -186,10 +184,8 @@ def _serve(
         if session and not loads.fault:
             session.stop()
         running.has_failed = loads.fault is not None
-    loads.write_report()
     stdout = loads.outputs[-1].stdout if loads.outputs else b""
-    finished = process.Finished(0, stdout, b"", running.service.wall_ns, running.service.cpu_ns, None)
-    return finished, loads.fault, tuple(dict.fromkeys(loads.outputs))
+    return process.Finished(0, stdout, b"", running.service.wall_ns, running.service.cpu_ns, None), loads
 
 
 def output_file(context: Context, subject: Subject) -> Path | None:

@@ -1,19 +1,18 @@
 """Run a server's load. One run of that command is one repetition, so gpuwhy knows when warm-up has ended."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from gpuwhy import files
 from gpuwhy.collect.context import Context
 from gpuwhy.collect.server import Running
 from gpuwhy.formats import harness_json
+from gpuwhy.formats.harness_json import Repetition, Report
 from gpuwhy.harness import protocol
+from gpuwhy.toolchain.process import Finished
 
 # A load's connection breaks a moment before the server's end is known.
 _DYING_S = 0.5
-_OF_THE_CLIENT = ("cpus", "threads", "floor_ns")
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,8 @@ class Loads:
     cpus: Sequence[int] | None
     fault: str | None = None
     outputs: list[Output] = field(default_factory=list)
-    _content: dict[str, Any] = field(default_factory=lambda: {"warmups": [], "repetitions": []})
+    report: Report = field(default_factory=lambda: Report([]))  # all the runs, as if one process had made them
+    _reports: bool = False  # whether the load times itself
 
     def warm_up(self, count: int) -> None:
         own = self.server.settings.warmup
@@ -44,26 +44,21 @@ class Loads:
             if own:
                 self._run("warmup", own)
             else:
-                self._load("warmups")
+                self.report.warmups.extend(self._load())
 
     def repeat(self, count: int) -> None:
         """Only the last run is asked for a sweep, which a process makes once."""
         for left in reversed(range(count)):
-            self._load("repetitions", sweeps=not left)
-
-    def write_report(self) -> None:
-        """All the runs as one process's JSON."""
-        if self.fault is None:
-            files.write_json(self._report, {"protocol": protocol.VERSION, **self._content})
+            self.report.repetitions.extend(self._load(sweeps=not left))
 
     @property
-    def _report(self) -> Path:
+    def _report_file(self) -> Path:
         return Path(self.told[protocol.REPORT])
 
-    def _run(self, name: str, command: Sequence[str], sweeps: bool = False) -> tuple[bytes, int] | None:
+    def _run(self, name: str, command: Sequence[str], sweeps: bool = False) -> Finished | None:
         if self.fault:
             return None
-        for path in (self._report, *self.checked):
+        for path in (self._report_file, *self.checked):
             if path.is_file():
                 path.unlink()
         told = {**self.told, protocol.WARMUPS: "0", protocol.REPETITIONS: "1"}
@@ -76,26 +71,22 @@ class Loads:
             self.fault = ": ".join([f"the server {ended} under its load", *(line[:300] for line in last)])
         elif finished.fault:
             self.fault = f"the `{name}` command {finished.fault}"
-        return None if self.fault else (finished.stdout, finished.wall_ns)
+        return None if self.fault else finished
 
-    def _load(self, part: str, sweeps: bool = False) -> None:
+    def _load(self, sweeps: bool = False) -> list[Repetition]:
         if (ran := self._run("load", self.command, sweeps)) is None:
-            return
-        stdout, wall_ns = ran
-        self.outputs.append(Output(stdout, tuple((path, path.read_bytes()) for path in self.checked if path.is_file())))
-        said: dict[str, Any] = {"repetitions": [{"wall_ns": wall_ns}]}
-        if self._report.exists():
-            try:
-                harness_json.read(self._report)
-            except ValueError as error:
-                self.fault = f"the JSON that the load wrote to ${protocol.REPORT} is not valid: {error}"
-                return
-            said = files.read_json(self._report)
-        if len(self.outputs) > 1 and ("protocol" in said) != ("protocol" in self._content):
+            return []
+        written = tuple((path, path.read_bytes()) for path in self.checked if path.is_file())
+        self.outputs.append(Output(ran.stdout, written))
+        said, self.fault = harness_json.left_by("the load", self._report_file)
+        is_first, so_far = len(self.outputs) == 1, self.report
+        if not (is_first or self.fault) and self._reports != bool(said):
             self.fault = f"the load wrote ${protocol.REPORT} in some runs and not in others"
-        self._content[part] += said["repetitions"]
+        self._reports = bool(said)
+        if said is None:
+            return [Repetition(ran.wall_ns)]
         # One run that gives no verdict, or a bad one, decides for them all.
-        gate = self._content.get("gate")
-        verdict = said.get("gate") if len(self.outputs) == 1 or (gate and gate["passed"]) else gate
-        others = {key: value for key, value in said.items() if key not in ("warmups", "repetitions", *_OF_THE_CLIENT)}
-        self._content |= others | {"gate": verdict}
+        gate = said.gate if is_first or (so_far.gate and so_far.gate.passed) else so_far.gate
+        # Its CPUs, threads and floor are the client's, and so are left out.
+        self.report = replace(so_far, gate=gate, sweep=said.sweep, batch=said.batch, graph=said.graph, cache=said.cache)
+        return said.repetitions

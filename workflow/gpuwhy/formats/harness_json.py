@@ -46,6 +46,14 @@ class Report:
     cache: Any = "warm"
 
 
+def left_by(writer: str, path: Path) -> tuple[Report | None, str | None]:
+    """The report, if a process wrote one; or else what is wrong with it."""
+    try:
+        return read(path) if path.exists() else None, None
+    except ValueError as error:
+        return None, f"the JSON that {writer} wrote to ${protocol.REPORT} is not valid: {error}"
+
+
 def read(path: Path) -> Report:
     """Raises ValueError, with the cause, where the file breaks the protocol."""
     content = files.read_json(path)
