@@ -8,7 +8,7 @@ import venv
 import pytest
 from gpuwhy.cli.main import main
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.toolchain import machine, python
+from gpuwhy.toolchain import interpreters, machine
 from support.project import InProcess
 
 HEAD = "device: cpu\ntiming: {processes: 2}\nmetric: {name: cost, unit: ms}\n"
@@ -35,7 +35,7 @@ def repository(folder, name, text, **others):
 
 
 def costs(project):
-    python.ask.cache_clear()  # each run is a process of its own
+    interpreters.ask.cache_clear()  # each run is a process of its own
     machine._with_editable.cache_clear()
     return {row["variant"]: row["value"] for row in project.json("claims.json")["metrics"]}
 

@@ -7,7 +7,7 @@ from gpuwhy.claims.check import check_claims
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence.secrets import of_study
 from gpuwhy.evidence.secrets.known import Known
-from gpuwhy.harness import spelled
+from gpuwhy.harness import typed_numbers
 from gpuwhy.pipeline.plan import Plan
 from gpuwhy.pipeline.situation import Situation
 from gpuwhy.study import document, sources
@@ -192,7 +192,7 @@ def test_a_workload_gets_numbers_and_a_version_prints_as_typed(tmp_path):
         "name: a\nworkload: w.py:W\nparams: {py: 3.10, id: 007, n: 1e6, p: 0.10, on: True, s: '3.10'}\nvariants: {a: }"
     )
     (subject,) = load(tmp_path, text).subjects
-    params = json.loads(json.dumps(subject.written["params"]), object_hook=spelled.restored)
+    params = json.loads(json.dumps(subject.written["params"]), object_hook=typed_numbers.restored)
     assert params == {"py": 3.1, "id": 7, "n": 1_000_000, "p": 0.1, "on": True, "s": "3.10"}
     assert "python{py} {id} {py:.3f} {id:d}".format(**params) == "python3.10 007 3.100 7"
     assert [type(params[name]) for name in ("n", "p", "on")] == [int, float, bool]

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pynvml
 import pytest
-from gpuwhy.toolchain import tools, visible
+from gpuwhy.toolchain import tools, visible_cards
 
 CAPABILITIES = {"P100": (6, 0), "V100": (7, 0), "T4": (7, 5), "A100": (8, 0), "L4": (8, 9), "H100": (9, 0)}
 CAPABILITIES |= {"B200": (10, 0), "B300": (10, 3), "RTX 5090": (12, 0), "Future": (13, 0)}
@@ -15,7 +15,7 @@ def _refuse(*_):
 
 
 def _forget():
-    for cached in (visible.on_machine, visible._numbered, tools.find):
+    for cached in (visible_cards.on_machine, visible_cards._numbered, tools.find):
         cached.cache_clear()
 
 
@@ -56,7 +56,7 @@ def nvml(monkeypatch):
         _forget()
         return cards
 
-    for name in (visible.DEVICES, visible.ORDER):
+    for name in (visible_cards.DEVICES, visible_cards.ORDER):
         monkeypatch.delenv(name, raising=False)
     yield having
     _forget()

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from gpuwhy import files
 from gpuwhy.errors import DONE, GpuwhyError, suggest
-from gpuwhy.toolchain import fit, gpu, install, tools
+from gpuwhy.toolchain import compatibility, gpu, install, tools
 from gpuwhy.toolchain.doctor import checks
 
 SCHEMA_VERSION = 1
@@ -37,7 +37,7 @@ def tools_command(arguments: argparse.Namespace) -> int:
         if not (fault := install.why_not(name)):
             tool = tools.require(name, "measure")
             print(f"{name} {tool.version}: {tool.path}")
-        elif fit.release(name, gpu.find()):
+        elif compatibility.release(name, gpu.find()):
             raise GpuwhyError(f"{name} was installed into {tools.prefix()}, but does not run on this machine")
         elif arguments.names:
             raise GpuwhyError(fault)

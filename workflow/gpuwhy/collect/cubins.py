@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuwhy import files
-from gpuwhy.collect import jit, launched
+from gpuwhy.collect import captured_kernels, jit
 from gpuwhy.collect.capture import EXPORT
 from gpuwhy.collect.context import Context, Gated, binaries
 from gpuwhy.evidence import keys
@@ -27,7 +27,7 @@ class Captured:
 
     @classmethod
     def of(cls, gated: Gated, capture: Evidence) -> "Captured":
-        time_ns = launched.time_by_kernel(capture.path(EXPORT)) if EXPORT in capture.names else Counter[str]()
+        time_ns = captured_kernels.time_by_kernel(capture.path(EXPORT)) if EXPORT in capture.names else Counter[str]()
         return cls(gated, time_ns, capture.json("capture.json").get("loaded", ()))
 
 

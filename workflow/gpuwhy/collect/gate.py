@@ -4,7 +4,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from gpuwhy.collect import compare, jit
+from gpuwhy.collect import gate_comparison, jit
 from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.collect.environment import environment
 from gpuwhy.collect.launch import Run, gated_paths, launch, output_file, put_back
@@ -136,13 +136,15 @@ def _check(context: Context, built: Built, run: Run, reference: Path) -> str | N
             for name, when in ((protocol.BEFORE, "before"), (protocol.AFTER, "after")):
                 if not (run.folder / name).exists():
                     return _NO_RESULT
-                if fault := compare.named_arrays(arrays.load(run.folder / name), expected, settings):
+                if fault := gate_comparison.named_arrays(arrays.load(run.folder / name), expected, settings):
                     return f"{when} the repetitions, {fault}"
             return None
     found, wanted = written.read_bytes() if written else run.stdout, reference.read_bytes()
     if (metric := built.subject.metric) and not (written or settings.pattern):
         found, wanted = (metric.removed_from(each.decode(errors="replace")).encode() for each in (found, wanted))
-    return compare.outputs(found, wanted, settings, settings.file or "the output", context.attempt.scrubber.text)
+    return gate_comparison.outputs(
+        found, wanted, settings, settings.file or "the output", context.attempt.scrubber.text
+    )
 
 
 def _run_checker(context: Context, built: Built, run: Run, settings: Gate) -> str | None:

@@ -15,13 +15,13 @@ from gpuwhy import bundled
 from gpuwhy.collect import jit, server
 from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.collect.environment import environment
-from gpuwhy.collect.load import Loads, Output
+from gpuwhy.collect.server_load import Loads, Output
 from gpuwhy.errors import DISK_FULL, FREE_SPACE, GpuwhyError
 from gpuwhy.formats import harness_json
 from gpuwhy.harness import protocol
 from gpuwhy.study.metric import Metric
 from gpuwhy.study.model import Argv, Study, Subject, Timing
-from gpuwhy.study.readings import Reading
+from gpuwhy.study.printed_figures import Reading
 from gpuwhy.study.server import PORT
 from gpuwhy.toolchain import machine, process
 from gpuwhy.toolchain.nsys_session import Session

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from gpuwhy.collect import launched
+from gpuwhy.collect import captured_kernels
 from gpuwhy.collect.capture import uses_profiler_range
 from gpuwhy.collect.context import Context, Gated
 from gpuwhy.collect.gate import recheck
@@ -82,8 +82,8 @@ def _other_launch(kernels: list[dict[str, dict[str, dict[str, int]]]], target: T
     shape = [tuple(metrics[f"launch__{part}_dim_{axis}"]["value"] for axis in "xyz") for part in ("grid", "block")]
     if shape != [target.grid, target.block]:
         return f"ncu met a launch of grid {shape[0]} and block {shape[1]}, which is not the one captured"
-    for name, column, metric in launched.RESOURCES:
-        found, captured = metrics.get(metric, {}).get("value"), launched.amounts(export, target, column)
+    for name, column, metric in captured_kernels.RESOURCES:
+        found, captured = metrics.get(metric, {}).get("value"), captured_kernels.amounts(export, target, column)
         if found is not None and captured and found not in captured:
             return f"ncu met a launch with {found:,.0f} {name}, and the captured one has {min(captured):,}"
     return None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from gpuwhy.collect import blocks, watched
+from gpuwhy.collect import blocks, gpu_conditions
 from gpuwhy.collect.context import Context, Gated
 from gpuwhy.collect.environment import THREAD_VARIABLES, environment
 from gpuwhy.collect.gate import recheck
@@ -86,7 +86,7 @@ def goes_on(settings: Timing, count: int, processes: list[Timed], is_settled: Se
 def _time(context: Context, gated: Gated) -> Timed:
     study, start_ns = context.study, time.perf_counter_ns()
     warmups, repeated, loads = study.timing.warmups, study.timing.repetitions, study.timing.sweep.loads_of
-    with watched.gpus(study, gated.subject) as seen:
+    with gpu_conditions.gpus(study, gated.subject) as seen:
         run = launch(
             context, gated, "timing", warmups=warmups, repetitions=repeated, loads=loads(gated.subject.variant)
         )

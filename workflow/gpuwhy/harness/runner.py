@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-from gpuwhy.harness import arrays, operators, protocol, spelled
+from gpuwhy.harness import arrays, operators, protocol, typed_numbers
 from gpuwhy.harness.device import Cpu, Cuda
 from gpuwhy.harness.repetition import Repetition, floor_ns
 from gpuwhy.harness.workload import Workload
@@ -17,7 +17,7 @@ from gpuwhy.harness.workload import Workload
 def main(file: str, class_name: str) -> None:
     mode, report = os.environ[protocol.MODE], Path(os.environ[protocol.REPORT])
     tracer = operators.Tracer(report.with_name(protocol.OPERATORS)) if mode == "operators" else None
-    params = json.loads(os.environ[protocol.PARAMS], object_hook=spelled.restored)
+    params = json.loads(os.environ[protocol.PARAMS], object_hook=typed_numbers.restored)
     workload = _load(Path(file), class_name)(params, Path(os.environ[protocol.BUILD]))
     if mode == "reference":
         arrays.save(workload.reference(), report.with_name(protocol.REFERENCE))

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from gpuwhy.study import readings
+from gpuwhy.study import printed_figures
 from gpuwhy.study.metric_units import Unlike, convert, parse
 from gpuwhy.study.mistake import Mistake
-from gpuwhy.study.readings import Reading
+from gpuwhy.study.printed_figures import Reading
 
 UNNAMED = "metric"
 _OF_TQDM = re.compile(r"(?<!\w\w)(?:it\\?/s|s\\?/it)\b")
@@ -42,7 +42,7 @@ class Metric:
     @property
     def expression(self) -> re.Pattern[str]:
         name = r"[^\S\r\n]+".join(map(re.escape, self.name.split()))  # any kind of space, and any number
-        named = rf"""(?i)(?<!\w){name}["']?[ \t]*[:=]?[ \t]*(?<!\d)({readings.NUMBER}(?:[.:,]?\w)*)"""
+        named = rf"""(?i)(?<!\w){name}["']?[ \t]*[:=]?[ \t]*(?<!\d)({printed_figures.NUMBER}(?:[.:,]?\w)*)"""
         pattern = self.pattern or named
         if self.pattern and len(_OF_TQDM.findall(pattern)) == 1:  # tqdm turns its rate over below one a second
             pattern = _OF_TQDM.sub("(?:it/s|s/it)", pattern)
@@ -51,11 +51,11 @@ class Metric:
     def printed(self, text: str) -> list[Reading]:
         """Raises ValueError, with the cause, where what it finds could be misread."""
         found = self.expression.finditer(text.replace("\r\n", "\n"))
-        matches = [match for match in found if not readings.is_placeholder(match)]
+        matches = [match for match in found if not printed_figures.is_placeholder(match)]
         if not self.pattern and len(labels := sorted(set(map(_label, matches)))) > 1:
             named = " and ".join(f'"{label}{self.name}"' for label in labels[:3])
             raise ValueError(f"the program printed {named}; give `metric` the fuller `name`, or a `pattern`")
-        return [readings.read(match) for match in matches]
+        return [printed_figures.read(match) for match in matches]
 
     def recorded(self, found: Sequence[Reading]) -> dict[str, Any]:
         """One process's figures as its evidence keeps them: in the first unit that it printed. Raises ValueError."""
@@ -115,7 +115,7 @@ class Metric:
         """What is left for a gate to compare: nothing, where that would be only this figure's label."""
         text, left, unmatched, end, matched_to = text.replace("\r\n", "\n"), [], [], 0, 0
         for match in self.expression.finditer(text):
-            start, stop = readings.span(match)
+            start, stop = printed_figures.span(match)
             left.append(text[end:start])
             unmatched.append(text[matched_to : min(start, match.start())])
             end, matched_to = max(stop, end), max(stop, match.end())

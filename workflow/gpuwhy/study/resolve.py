@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.study import claimed, metric, model, requests
+from gpuwhy.study import claim_settings, metric, model, requests
 from gpuwhy.study.mistake import Mistake, Where
 from gpuwhy.study.sources import is_file
 from gpuwhy.study.subjects import resolve as resolve_subjects
@@ -28,10 +28,14 @@ def _study(written: Mapping[str, Any], path: Path) -> model.Study:
     _check_timing(data)
     figure = metric.resolve(data.get("metric"))
     subjects = resolve_subjects(data, figure)
-    basis = claimed.basis_of(data, (), figure)
-    claims = [claimed.claim(claim, ("claims", i), subjects, basis) for i, claim in enumerate(data.get("claims", ()))]
+    basis = claim_settings.basis_of(data, (), figure)
+    claims = [
+        claim_settings.claim(claim, ("claims", i), subjects, basis) for i, claim in enumerate(data.get("claims", ()))
+    ]
     sweep = _sweep(data.get("timing", {}), subjects)
-    capacities = [claimed.capacity(c, ("capacity", i), subjects, sweep) for i, c in enumerate(data.get("capacity", ()))]
+    capacities = [
+        claim_settings.capacity(c, ("capacity", i), subjects, sweep) for i, c in enumerate(data.get("capacity", ()))
+    ]
     ids = [(each["id"], (key, i, "id")) for key in ("claims", "capacity") for i, each in enumerate(data.get(key, ()))]
     for i, (name, place) in enumerate(ids):
         if any(name == other for other, _ in ids[:i]):
@@ -83,7 +87,7 @@ def _sweep(timing: Mapping[str, Any], subjects: Sequence[model.Subject]) -> requ
 def _variants(settings: Mapping[str, Any], where: Where, subjects: Sequence[model.Subject]) -> tuple[str, ...]:
     """Those that a stage's settings name. Each must be defined."""
     for i, name in enumerate(names := tuple(settings.get("variants", ()))):
-        claimed.cases_of(name, (*where, "variants", i), subjects)
+        claim_settings.cases_of(name, (*where, "variants", i), subjects)
     return names
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwhy.scratch import scratch_folder
-from gpuwhy.toolchain import fit, gpu, native, nsys, process, tools, visible
+from gpuwhy.toolchain import compatibility, gpu, native, nsys, process, tools, visible_cards
 
 COUNTERS_REMEDY = (
     "run as root (in a container, with CAP_SYS_ADMIN), or load the nvidia module with "
@@ -40,7 +40,7 @@ class Check:
 
 def cuda_extra() -> str | None:
     """The extra that brings the CuPy for this machine's driver and card."""
-    return fit.cupy_extra(found) if (found := gpu.find()) else None
+    return compatibility.cupy_extra(found) if (found := gpu.find()) else None
 
 
 def checks() -> Iterator[Check]:
@@ -51,7 +51,7 @@ def checks() -> Iterator[Check]:
             detail = f"NVML won't report {' or '.join(unseen)}, so a timing can't be flagged for that"
             yield Check("watching", False, detail, "see for yourself that the GPU is cool and idle while you measure")
     else:
-        why = visible.why_none(os.environ) or "none found"
+        why = visible_cards.why_none(os.environ) or "none found"
         remedy = "to measure, use a machine where `nvidia-smi` lists a GPU, and check CUDA_VISIBLE_DEVICES"
         yield Check("GPU", False, f"{why}; cpu studies, recordings and audits still work", remedy)
     yield from map(_tool, _NEEDED_FOR)
@@ -108,8 +108,8 @@ def _cupy(found: gpu.Gpu | None) -> Check:
     if not importlib.util.find_spec("cupy"):
         return Check("CuPy", False, "not installed; the pagerank study needs it to run live", tools.remedy("nvrtc"))
     for major in (11, 12, 13):
-        package = f"cupy-cuda{major}x"
-        if any(importlib.metadata.distributions(name=package)) and (why := fit.fault("nvrtc", f"{major}.9", found)):
+        package, why = f"cupy-cuda{major}x", compatibility.fault("nvrtc", f"{major}.9", found)
+        if why and any(importlib.metadata.distributions(name=package)):
             return Check("CuPy", False, f"{package} {why}", f"uninstall it, and {tools.remedy('nvrtc')}")
     return Check("CuPy", True, "installed")
 
@@ -167,7 +167,7 @@ def _untested_gpu(found: gpu.Gpu) -> Iterator[Check]:
             "the tools for this driver are chosen by NVIDIA's release notes, and have not run on a GPU under gpuwhy",
             "if one fails, put the toolkit that came with the driver first on PATH",
         )
-    if (count := len(visible.cards(os.environ))) > 1:
+    if (count := len(visible_cards.cards(os.environ))) > 1:
         yield _untested(
             f"{count} GPUs",
             "only the first is timed with events; a collective is never profiled",

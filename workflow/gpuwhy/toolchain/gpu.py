@@ -9,8 +9,8 @@ from typing import Any
 
 import pynvml
 
-from gpuwhy.toolchain import visible
-from gpuwhy.toolchain.visible import Card
+from gpuwhy.toolchain import visible_cards
+from gpuwhy.toolchain.visible_cards import Card
 
 # The reasons for a lower clock that bear on a measurement. An idle GPU's low clock does not.
 _THROTTLES = {
@@ -58,7 +58,7 @@ def _card() -> Card | None:
     try:
         return _chosen.get()
     except LookupError:
-        return next(iter(visible.cards(os.environ)), None)
+        return next(iter(visible_cards.cards(os.environ)), None)
 
 
 def find() -> Gpu | None:
@@ -66,7 +66,7 @@ def find() -> Gpu | None:
         return None
     major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(card.handle)
     return Gpu(
-        name=visible.ask(pynvml.nvmlDeviceGetName, card.part) or pynvml.nvmlDeviceGetName(card.handle),
+        name=visible_cards.ask(pynvml.nvmlDeviceGetName, card.part) or pynvml.nvmlDeviceGetName(card.handle),
         driver=pynvml.nvmlSystemGetDriverVersion(),
         cuda=cuda_version(pynvml.nvmlSystemGetCudaDriverVersion()),
         arch=f"sm_{major}{minor}",
@@ -78,12 +78,12 @@ def cuda_version(number: int) -> str:
 
 
 def _ask(query: Callable[..., Any], *arguments: int) -> Any:
-    return visible.ask(query, card.handle, *arguments) if (card := _card()) else None
+    return visible_cards.ask(query, card.handle, *arguments) if (card := _card()) else None
 
 
 def _processes() -> Any:
     """Of a MIG slice, only its own."""
-    return visible.ask(pynvml.nvmlDeviceGetComputeRunningProcesses, card.part) if (card := _card()) else None
+    return visible_cards.ask(pynvml.nvmlDeviceGetComputeRunningProcesses, card.part) if (card := _card()) else None
 
 
 def unanswered() -> list[str]:

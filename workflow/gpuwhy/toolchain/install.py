@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.toolchain import conda, fit, gpu, nsys, tools, visible
+from gpuwhy.toolchain import compatibility, conda, gpu, nsys, tools, visible_cards
 
 # Nsight Compute holds an nsys, which needs libdw from elfutils.
 _NSIGHT = ("nsight-compute {nsight}.*", "elfutils")
@@ -29,11 +29,11 @@ def why_not(name: str) -> str | None:
 def missing(names: Sequence[str]) -> dict[str, list[str]]:
     """By CUDA release: the tools to fetch, so that each visible card has one that fits."""
     wanted: dict[str, list[str]] = {}
-    cards: Sequence[visible.Card | None] = visible.cards(os.environ)
+    cards: Sequence[visible_cards.Card | None] = visible_cards.cards(os.environ)
     for card in cards or [None]:
         with gpu.on(card):
             for name in filter(why_not, names):
-                if (cuda := fit.release(name, gpu.find())) and name not in wanted.setdefault(cuda, []):
+                if (cuda := compatibility.release(name, gpu.find())) and name not in wanted.setdefault(cuda, []):
                     wanted[cuda].append(name)
     return wanted
 
@@ -47,7 +47,8 @@ def install(cuda: str, names: Iterable[str]) -> None:
     # A solve describes the whole folder, so it must name what an earlier call put there too.
     installed = {path.name.rsplit("-", 2)[0] for path in (folder(cuda) / "conda-meta").glob("*.json")}
     kept = [name for name, specs in PACKAGES.items() if specs[0].split()[0] in installed]
-    specs = {spec.format(cuda=cuda, nsight=fit.RELEASES[cuda]) for name in (*names, *kept) for spec in PACKAGES[name]}
+    nsight = compatibility.RELEASES[cuda]
+    specs = {spec.format(cuda=cuda, nsight=nsight) for name in (*names, *kept) for spec in PACKAGES[name]}
     try:
         conda.install(sorted(specs), folder(cuda))
     except GpuwhyError as error:

@@ -15,10 +15,10 @@ from typing import Any
 from gpuwhy import files
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.study.model import Study, Subject
-from gpuwhy.toolchain import gpu, node, nsys, python, tools, visible
+from gpuwhy.toolchain import gpu, interpreters, node, nsys, tools, visible_cards
 
 # A sweep has many subjects with one program.
-_sha256, _with_editable = cache(files.sha256), cache(python.with_editable)
+_sha256, _with_editable = cache(files.sha256), cache(interpreters.with_editable)
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,15 @@ def variables(subject: Subject) -> dict[str, str]:
     return {**os.environ, **subject.env, **dict(word.split("=", 1) for word in takewhile(lambda w: "=" in w, words))}
 
 
-def card(subject: Subject) -> visible.Card | None:
+def card(subject: Subject) -> visible_cards.Card | None:
     """Its CUDA device 0."""
-    return next(iter(visible.cards(variables(subject))), None)
+    return next(iter(visible_cards.cards(variables(subject))), None)
 
 
-def cards(subject: Subject) -> list[visible.Card]:
+def cards(subject: Subject) -> list[visible_cards.Card]:
     """Those that were set aside for it: all that CUDA_VISIBLE_DEVICES lists, or else its device 0."""
     env = variables(subject)
-    return visible.cards(env)[: None if visible.DEVICES in env else 1]
+    return visible_cards.cards(env)[: None if visible_cards.DEVICES in env else 1]
 
 
 def describe(study: Study, subjects: Sequence[Subject]) -> dict[str, Any]:
@@ -80,7 +80,7 @@ def _joined(each: Iterable[Mapping[str, str]]) -> dict[str, str]:
 
 
 def why_no_gpu(study: Study) -> str:
-    return visible.why_none(variables(study.subjects[0])) or "none was found"
+    return visible_cards.why_none(variables(study.subjects[0])) or "none was found"
 
 
 def check(study: Study, subjects: Sequence[Subject], captures: bool = True) -> None:
@@ -92,8 +92,8 @@ def check(study: Study, subjects: Sequence[Subject], captures: bool = True) -> N
         with gpu.on(card(subject)):
             if (found := gpu.find()) is None:
                 # An empty value, or -1, is how a variant is kept off the GPU on purpose.
-                if re.match(r"\s*(\d|GPU-|MIG-)", env.get(visible.DEVICES, "")):
-                    raise GpuwhyError(f"{where} gets no GPU: {visible.why_none(env)}")
+                if re.match(r"\s*(\d|GPU-|MIG-)", env.get(visible_cards.DEVICES, "")):
+                    raise GpuwhyError(f"{where} gets no GPU: {visible_cards.why_none(env)}")
                 continue
             if captures and subject.captured and found not in checked:
                 checked.add(found)
@@ -147,8 +147,8 @@ def program(study: Study, subject: Subject, folder: Path) -> Program | None:
     for command in subject.server.commands if subject.server else ():
         _find(study, subject, command[0], folder)  # a missing one must not wait for a server that is slow to start
     found = _find(study, subject, name := executable(study, subject), folder)
-    is_python = found is not None and python.NAME.fullmatch(found.name)
-    named = found and not is_python and python.of_script(found)
+    is_python = found is not None and interpreters.NAME.fullmatch(found.name)
+    named = found and not is_python and interpreters.of_script(found)
     used = found if is_python else _find(study, subject, named, folder) if named else None
     if of_venv and used and not used.parent.samefile(of_venv.parent):
         raise GpuwhyError(
@@ -157,7 +157,7 @@ def program(study: Study, subject: Subject, folder: Path) -> Program | None:
         )
     if (used := used or of_venv) is None:
         return Program(found.name, _sha256(found), None) if found else None
-    interpreter = python.ask(used, study.folder, subject.env.get("PYTHONPATH"))
+    interpreter = interpreters.ask(used, study.folder, subject.env.get("PYTHONPATH"))
     # A revision runs none of the checkout's code, and a build may write extension modules.
     packages = interpreter.installed if subject.revision else _with_editable(interpreter, subject.build is None)
     if found and not is_python:

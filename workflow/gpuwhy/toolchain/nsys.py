@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.toolchain import fit, gpu, process, tools
+from gpuwhy.toolchain import compatibility, gpu, process, tools
 
 LIBDW = "libdw.so.1"
 LIBDW_HINT = f"this nsys needs {LIBDW} to make a report; {tools.INSTALL_HINT}, or install libdw1 (elfutils)"
@@ -41,14 +41,14 @@ def why_not(options: Sequence[str] = ()) -> str | None:
         tool, found, remedy = tools.require("nsys", "capture"), gpu.find(), "take it out of `capture.options`"
         if not has_event_trace(tool):
             return f"nsys {tool.version} has no {EVENT_TRACE}; {remedy}"
-        if asked[1] != "false" and found and fit.numbers(found.cuda) < _EVENT_TRACE_DRIVER:
+        if asked[1] != "false" and found and compatibility.numbers(found.cuda) < _EVENT_TRACE_DRIVER:
             return f"{EVENT_TRACE} needs a driver for CUDA 12.8, and this one is for CUDA {found.cuda}; {remedy}"
     return None
 
 
 def has_event_trace(tool: tools.Tool) -> bool:
     """Only some builds of 2025.1 have that option, and an nsys stops at one that it doesn't know."""
-    if (version := fit.numbers(tool.version)[:2]) != (2025, 1):
+    if (version := compatibility.numbers(tool.version)[:2]) != (2025, 1):
         return version > (2025, 1)
     return EVENT_TRACE in process.run([str(tool.path), "profile", "--help"], timeout_s=60).text
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.toolchain import fit, gpu, process
+from gpuwhy.toolchain import compatibility, gpu, process
 
 NAMES = ("nsys", "ncu", "nvcc", "cuobjdump", "nvdisasm")
 INSTALL_HINT = "run `gpuwhy tools install`"
@@ -37,7 +37,7 @@ class Tool:
     @property
     def fault(self) -> str | None:
         """Why it can't work with the GPU or its driver."""
-        fault = fit.fault(self.name, self.version, gpu.find())
+        fault = compatibility.fault(self.name, self.version, gpu.find())
         return fault and f"{TITLES.get(self.name, self.name)} {self.version} {fault}"
 
 
@@ -79,10 +79,10 @@ def why_not(name: str) -> str | None:
 def remedy(name: str) -> str:
     found = gpu.find()
     if name == "nvrtc":
-        extra = fit.cupy_extra(found)
+        extra = compatibility.cupy_extra(found)
         return f"install gpuwhy's `{extra}` extra" if extra else "install a CuPy and an NVRTC for this GPU and driver"
-    if found and fit.release(name, found) is None:
-        return fit.otherwise(name, found)
+    if found and compatibility.release(name, found) is None:
+        return compatibility.otherwise(name, found)
     return f"run `gpuwhy tools install {name}`" if name in ("nvcc", "cupti") else INSTALL_HINT
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.study.model import Study, Subject
-from gpuwhy.toolchain import gpu, machine, tenants, visible
+from gpuwhy.toolchain import gpu, machine, tenants, visible_cards
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def gpus(study: Study, subject: Subject) -> Iterator[dict[str, Any]]:
     A program may pick its cards itself, so all are watched. Those that it was seen on count, or else its device 0.
     """
     own = machine.card(subject) if study.device == "cuda" else None
-    cards = list(dict.fromkeys([own, *visible.on_machine()])) if own else []
+    cards = list(dict.fromkeys([own, *visible_cards.on_machine()])) if own else []
     seen: dict[str, Any] = {}
     before, watches = {card: _read(card) for card in cards}, {}
     with ExitStack() as stack:
@@ -29,7 +29,7 @@ def gpus(study: Study, subject: Subject) -> Iterator[dict[str, Any]]:
     if own and own not in used and (ran := _name(used[0])) != _name(own):
         raise GpuwhyError(
             f'{study.path}: variant "{subject.variant}" ran on the {ran}, but is recorded on its CUDA device 0, the '
-            f"{_name(own)}. Choose its card with {visible.DEVICES} in its `env`, and not inside the program."
+            f"{_name(own)}. Choose its card with {visible_cards.DEVICES} in its `env`, and not inside the program."
         )
     after = {card: _read(card) for card in used}
     throttled: dict[str, int] = {}
@@ -44,12 +44,12 @@ def gpus(study: Study, subject: Subject) -> Iterator[dict[str, Any]]:
     }
 
 
-def _read(card: visible.Card) -> tuple[gpu.State | None, dict[str, int]]:
+def _read(card: visible_cards.Card) -> tuple[gpu.State | None, dict[str, int]]:
     with gpu.on(card):
         return gpu.state(), gpu.throttled_ns()
 
 
-def _name(card: visible.Card) -> str | None:
+def _name(card: visible_cards.Card) -> str | None:
     with gpu.on(card):
         return found.name if (found := gpu.find()) else None
 

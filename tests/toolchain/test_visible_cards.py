@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.toolchain import doctor, gpu, locks, visible
+from gpuwhy.toolchain import doctor, gpu, locks, visible_cards
 from support.project import InProcess
 
 BY_BUS = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
 def numbers(env):
-    return [int(card.uuid[5]) for card in visible.cards(env)]
+    return [int(card.uuid[5]) for card in visible_cards.cards(env)]
 
 
 @pytest.mark.parametrize(
@@ -24,25 +24,25 @@ def numbers(env):
 )
 def test_the_visible_cards_are_those_that_cuda_shows(nvml, value, cards):
     nvml("A100", "A100", "A100")
-    assert numbers({visible.DEVICES: value}) == cards
+    assert numbers({visible_cards.DEVICES: value}) == cards
 
 
 def test_unlike_cards_are_numbered_as_cuda_says_and_not_by_the_bus(nvml, monkeypatch):
     nvml("L4", "A100")
-    monkeypatch.setattr(visible, "_LIST_AS_CUDA_DOES", "print('GPU-a110-ffff GPU-a000-ffff')")
-    assert (numbers({}), numbers({visible.DEVICES: "1"}), numbers(BY_BUS)) == ([1, 0], [0], [0, 1])
+    monkeypatch.setattr(visible_cards, "_LIST_AS_CUDA_DOES", "print('GPU-a110-ffff GPU-a000-ffff')")
+    assert (numbers({}), numbers({visible_cards.DEVICES: "1"}), numbers(BY_BUS)) == ([1, 0], [0], [0, 1])
 
 
 def test_a_slice_is_recorded_as_one_and_has_only_its_own_tenants(nvml, monkeypatch):
     (card,) = nvml("A100")
     card.pids = lambda: [1]
-    monkeypatch.setenv(visible.DEVICES, "MIG-b000-ffff")
+    monkeypatch.setenv(visible_cards.DEVICES, "MIG-b000-ffff")
     assert (gpu.find().name, gpu.state().other_processes) == ("A100 MIG 1g.5gb", 0)
 
 
 def test_doctor_says_when_the_variable_hides_every_card(nvml, monkeypatch):
     nvml("A100")
-    monkeypatch.setenv(visible.DEVICES, "1")
+    monkeypatch.setenv(visible_cards.DEVICES, "1")
     assert 'CUDA_VISIBLE_DEVICES="1" names none' in next(doctor.checks()).detail
 
 
@@ -50,7 +50,7 @@ def test_doctor_says_when_the_variable_hides_every_card(nvml, monkeypatch):
 def project(tmp_path, monkeypatch, toolkits):
     toolkits(("12.9", "2025.2"))
     monkeypatch.setenv(locks.FOLDER_VARIABLE, str(tmp_path / "locks"))
-    monkeypatch.setattr(visible, "_LIST_AS_CUDA_DOES", "print('GPU-a000-ffff GPU-a110-ffff GPU-a220-ffff')")
+    monkeypatch.setattr(visible_cards, "_LIST_AS_CUDA_DOES", "print('GPU-a000-ffff GPU-a110-ffff GPU-a220-ffff')")
     return InProcess(tmp_path / "study")
 
 

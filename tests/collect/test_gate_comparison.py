@@ -2,7 +2,7 @@ import io
 
 import numpy as np
 import pytest
-from gpuwhy.collect import compare
+from gpuwhy.collect import gate_comparison
 from gpuwhy.study.model import Gate
 
 
@@ -27,7 +27,7 @@ def npy(values):
     ],
 )
 def test_a_right_output_passes(found, expected, settings):
-    assert compare.outputs(found, expected, Gate("stdout", **settings), "out") is None
+    assert gate_comparison.outputs(found, expected, Gate("stdout", **settings), "out") is None
 
 
 @pytest.mark.parametrize(
@@ -53,4 +53,4 @@ def test_a_right_output_passes(found, expected, settings):
     ],
 )
 def test_a_wrong_output_fails_and_says_where(found, expected, settings, message):
-    assert message in compare.outputs(found, expected, Gate("stdout", **settings), "out")
+    assert message in gate_comparison.outputs(found, expected, Gate("stdout", **settings), "out")

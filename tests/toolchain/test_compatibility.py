@@ -12,7 +12,7 @@ from gpuwhy.cli.main import main
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.traces import any_trace
 from gpuwhy.report.render.tables import to_csv
-from gpuwhy.toolchain import conda, doctor, fit, gpu, install, nsys, tools
+from gpuwhy.toolchain import compatibility, conda, doctor, gpu, install, nsys, tools
 
 EXPORTS = Path(__file__).with_name("exports")
 CUDA_13, CUDA_12_9, CUDA_12_4 = ("13.0", "2025.3"), ("12.9", "2025.2"), ("12.4", "2024.1")
@@ -116,8 +116,8 @@ def test_the_real_nvcc_and_ncu_know_just_the_cards_that_they_are_said_to():
     known = {60: "gp100", 70: "gv100", 75: "tu104", 80: "ga100", 90: "gh100", 100: "gb100", 103: "gb110", 120: "gb202"}
     for arch, chip in known.items():
         card = gpu.Gpu("Synthetic GPU", "1.0", "99.0", f"sm_{arch}")
-        assert (fit.fault("nvcc", nvcc.version, card) is None) == (card.arch in archs)
-        assert (fit.fault("ncu", ncu.version, card) is None) == (chip in chips)
+        assert (compatibility.fault("nvcc", nvcc.version, card) is None) == (card.arch in archs)
+        assert (compatibility.fault("ncu", ncu.version, card) is None) == (chip in chips)
 
 
 def test_a_folder_that_holds_the_users_files_is_not_installed_into(toolkits, monkeypatch):
