@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from gpuwhy import bundled
 from gpuwhy.audit import measured, passages, statements
+from gpuwhy.claims.outcome import Outcome
 from gpuwhy.pipeline import kept_study, rederiving
 from support.forging import faults
 
@@ -30,7 +31,8 @@ class Results:
     def faults(self, pages, derived=None):
         """No page of today's helps here, as none will once the report is redesigned."""
         read = {name: self.read(name, text) for name, text in pages}
-        return statements.faults(read, statements.Evidence(self.outcome, derived or self.outcome, self.study))
+        outcomes = map(Outcome.from_json, (self.outcome, derived or self.outcome))
+        return statements.faults(read, statements.Evidence(*outcomes, self.study))
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +50,7 @@ def test_verify_says_what_the_earlier_gpuwhy_misread():
 @pytest.mark.parametrize("path", sorted(RELEASED.parent.glob("format-2*")), ids=lambda path: path.name)
 def test_honest_pages_state_their_results(path, tmp_path):
     results = Results(path, tmp_path)
-    lists = {name: [] for name in ("capacities", "regressions", "requests", "metrics", "kernels", "diagnoses")}
-    assert results.faults(results.pages.items(), lists | results.outcome) == []
+    assert results.faults(results.pages.items()) == []
 
 
 def test_a_gpu_studys_pages_may_have_their_own_predicted_savings(tmp_path):

@@ -5,7 +5,7 @@ Findings, predicted savings and sentences are left out, since a later version wo
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -81,12 +81,12 @@ def _held(own: Any, other: Any) -> Any:
         return [_held(item, other[i] if i < len(other) else item) for i, item in enumerate(own)]
     if not (isinstance(own, dict) and isinstance(other, dict)):
         return own
-    free = _FREE | ({"before", "after", "ci_low", "ci_high"} if is_traced(own) and is_traced(other) else set())
+    both_traced = is_traced(own.get("measure")) and is_traced(other.get("measure"))
+    free = _FREE | ({"before", "after", "ci_low", "ci_high"} if both_traced else set())
     shared = other.keys() | {"outcome", "rejected", "largest_effect"}
     return {name: _held(item, other.get(name)) for name, item in own.items() if name in shared and name not in free}
 
 
-def is_traced(tested: Mapping[str, Any]) -> bool:
-    """Whether it is a prediction whose figures come from a profiler's file, which a later version may read better."""
-    measure = MEASURES.get(str(tested.get("measure")))
-    return measure is not None and measure.stage != "timing"
+def is_traced(measure: object) -> bool:
+    """Whether a measure's figures come from a profiler's file, which a later version may read better."""
+    return str(measure) in MEASURES and MEASURES[str(measure)].stage != "timing"

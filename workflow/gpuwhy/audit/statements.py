@@ -12,18 +12,19 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from gpuwhy import files
 from gpuwhy.audit import passages, values
 from gpuwhy.audit.agreement import Fault
-from gpuwhy.audit.expected import (
+from gpuwhy.audit.allowed_statements import (
     CLAIM,
     FIGURE,
     IN_PROSE,
     INTERVAL,
-    OF_A_CLAIM,
-    OF_A_COMPARISON,
     OF_A_GATE,
     OF_A_PREDICTION,
+    OF_A_RESULT,
     OF_A_RIVAL,
     VERDICTS,
     Evidence,
@@ -32,7 +33,7 @@ from gpuwhy.audit.expected import (
     shows,
 )
 from gpuwhy.audit.passages import LABEL, ROW, Passage, plain
-from gpuwhy.claims.outcome import CLAIMS
+from gpuwhy.claims.outcome import CLAIMS, CapacityClaim, Outcome, Regression
 from gpuwhy.files import Json
 from gpuwhy.units import shortened
 
@@ -59,8 +60,8 @@ def check(results: Path, again: Path, manifest: Json, study: Mapping[str, Any]) 
 
         return {name: passages.read(name, values.text(top / name), drawing) for name in PAGES}
 
-    evidence = Evidence(files.read_json(results / CLAIMS), files.read_json(again / CLAIMS), study)
-    return faults(read(results), evidence, chain(*read(again).values()))
+    stated, derived = (Outcome.from_json(files.read_json(top / CLAIMS)) for top in (results, again))
+    return faults(read(results), Evidence(stated, derived, study), chain(*read(again).values()))
 
 
 def faults(pages: Mapping[str, Sequence[Passage]], evidence: Evidence, fresh: Iterable[Passage] = ()) -> list[Fault]:
@@ -94,10 +95,10 @@ def _misstated(passage: Passage, result: Result | None, evidence: Evidence) -> I
     if not (is_held or (result and marks)):
         return
     prose = evidence.prose(passage, is_lead=bool(marks and passage.kind == "p"))
-    rows = result.rows if result else evidence.derived["limits"]
+    rows = result.rows if result else evidence.limits
     if is_held and (passage.kind != LABEL or _is_claim(result)):
         for word in IN_PROSE.findall(prose):
-            if word not in marks and word.lower() not in json.dumps(rows):
+            if word not in marks and word.lower() not in json.dumps(msgspec.to_builtins(rows)):
                 yield f'"{word}"', _verdict(result)
     intervals = INTERVAL.findall(prose)
     yield from _wrong_intervals(passage, intervals, marks, result)
@@ -114,7 +115,7 @@ def _misstated(passage: Passage, result: Result | None, evidence: Evidence) -> I
 
 
 def _is_claim(result: Result | None) -> bool:
-    return result is not None and result.subject is not None
+    return result is not None and result.claim is not None
 
 
 def _verdict(result: Result | None) -> str:
@@ -127,13 +128,14 @@ def _wrong_marks(passage: Passage, marks: list[str], result: Result | None, evid
             gates = [result] if result else [v for v in evidence.variants.values() if f'"{v.name}"' in passage.text]
             if mark not in (gate.gate for gate in gates):
                 yield f'"{mark}"', f'"{gates[0].gate}"' if gates else "no such gate"
-        elif mark in OF_A_CLAIM | OF_A_COMPARISON and not (result and mark == result.verdict):
+        elif mark in OF_A_RESULT and not (result and mark == result.verdict):
             yield f'"{mark}"', _verdict(result)
     if result and _is_claim(result) and passage.kind == "h2" and not marks:
         yield "no verdict", _verdict(result)
     if result and _is_claim(result) and passage.kind == LABEL and passage.text in OF_A_RIVAL:
-        rejected = [rival["rejected"] for rival in result.rows[0].get("rivals", ())]
-        yield from [(f'"{passage.text}"', "no such rival")] * ((passage.text == "rejected") not in rejected)
+        rivals = result.saving_claim.rivals if result.saving_claim else []
+        if passage.text not in (rival.outcome for rival in rivals):
+            yield f'"{passage.text}"', "no such rival"
 
 
 def _wrong_intervals(
@@ -151,8 +153,10 @@ def _wrong_intervals(
     if not intervals:
         return
     # Markdown has no code for a name with a bar or an angle bracket in it.
-    if result.subject and not (result.subject in passage.code or re.search("[`|<>]", result.subject)):
-        yield "another variant", result.subject
+    if claim := result.claim:
+        variant = plain(claim.label if isinstance(claim, CapacityClaim) else claim.treatment)
+        if not (variant in passage.code or re.search("[`|<>]", variant)):
+            yield "another variant", variant
     if result.baseline and not re.search(rf"(?:of|against) {re.escape(plain(result.baseline))}(?!\w)", passage.text):
         yield "another baseline", result.baseline
 
@@ -174,25 +178,25 @@ def _unstated(own: Sequence[Passage], result: Result, evidence: Evidence) -> Ite
         if verdict not in marks:
             yield f'that {result.name} is "{verdict}"'
     # A claim's own section gives its saving, whatever the page's top says.
-    texts = {passage.text for passage in own if passage.section or "treatment" not in result.rows[0]}
+    texts = {passage.text for passage in own if passage.section or not result.saving_claim}
     if result.interval and not any(_is_interval(each, result) for text in texts for each in INTERVAL.findall(text)):
         yield f"the measured figure of {result.name}, with its interval"
-    for row in (row for row in result.rows if "symptom" in row):
-        if not last_share((p for p in own if p.kind == ROW and not p.section), row["measured_saving"]):
+    for row in (row for row in result.rows if isinstance(row, Regression)):
+        if not last_share((p for p in own if p.kind == ROW and not p.section), row.measured_saving):
             yield f"the measured saving of undoing {result.name}"
-    if result.subject is None:
+    if result.claim is None:
         return
-    (row,) = result.rows
     yield from (f'the reason "{reason}"' for reason in evidence.reasons[result.name] if reason not in texts)
-    predictions, rivals = row.get("predictions", []), row.get("rivals", [])
-    if [mark for mark in marks if mark in OF_A_PREDICTION] != [tested["outcome"] for tested in predictions]:
+    claim = result.saving_claim
+    predictions, rivals = (claim.predictions, claim.rivals) if claim else ([], [])
+    if [mark for mark in marks if mark in OF_A_PREDICTION] != [tested.outcome for tested in predictions]:
         yield f"the outcomes of the predictions of {result.name} as the evidence gives them"
     of_rivals = [passage for passage in own if OF_A_RIVAL & set(passage.stressed)]
     for rival, passage in zip_longest(rivals, of_rivals):
-        if not (rival and passage) or ("not rejected" if rival["rejected"] else "rejected") in passage.stressed:
+        if not (rival and passage) or ("not rejected" if rival.rejected else "rejected") in passage.stressed:
             yield f"which rivals of {result.name} are rejected as the evidence gives it"
-        elif rival["largest_effect"] is not None and not last_share([passage], rival["largest_effect"]):
-            yield f"the effect of the rival {rival['id']}"
+        elif rival.largest_effect is not None and not last_share([passage], rival.largest_effect):
+            yield f"the effect of the rival {rival.id}"
 
 
 def _disagreements(pages: Mapping[str, Sequence[Passage]], evidence: Evidence) -> Iterator[Fault]:

@@ -1,24 +1,24 @@
 """What a report may say of each variant and claim, and how its verdicts and figures are recognised."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, get_args
+
+import msgspec
 
 from gpuwhy.audit.measured import is_traced
 from gpuwhy.audit.passages import ROW, Passage, plain
-from gpuwhy.files import Json
-from gpuwhy.study.model import label
+from gpuwhy.claims.outcome import AnyClaim, Holding, Outcome, SavingClaim, Tested, Verdict
+from gpuwhy.statistics import intervals
 
 CLAIM = "Claim: "
-OF_A_CLAIM = {"supported", "refuted", "inconclusive"}
-OF_A_COMPARISON = {"faster", "slower", "same", "inconclusive"}
+OF_A_RESULT = {*get_args(Verdict), *get_args(intervals.Verdict)}  # a claim, or a comparison
 OF_A_GATE = {"passed", "failed", "none"}
-OF_A_PREDICTION = {"holds", "contradicted", "undecided"}
+OF_A_PREDICTION = set(get_args(Holding))
 OF_A_RIVAL = {"rejected", "not rejected"}
-VERDICTS = OF_A_CLAIM | OF_A_COMPARISON | OF_A_GATE | OF_A_PREDICTION | OF_A_RIVAL
+VERDICTS = OF_A_RESULT | OF_A_GATE | OF_A_PREDICTION | OF_A_RIVAL
 # Those that are a verdict in any sentence; "same" and "failed" are also plain English.
 IN_PROSE = re.compile(r"\b(?:not )?(?:supported|refuted|inconclusive|faster|slower(?! variant))\b", re.IGNORECASE)
 
@@ -33,12 +33,16 @@ class Result:
     """What the evidence gives for one variant or claim."""
 
     name: str
-    rows: list[Json]
+    rows: Sequence[object]  # all that claims.json has on it
     verdict: str | None = None
     interval: tuple[float, ...] = ()
-    gate: str | None = None
-    subject: str | None = None  # of a claim: the variant whose saving it is
     baseline: str | None = None
+    gate: str | None = None  # of a variant
+    claim: AnyClaim | None = None
+
+    @property
+    def saving_claim(self) -> SavingClaim | None:
+        return self.claim if isinstance(self.claim, SavingClaim) else None
 
 
 def _leaves(value: Any) -> Iterator[Any]:
@@ -52,7 +56,7 @@ def _leaves(value: Any) -> Iterator[Any]:
 def numbers(value: Any) -> list[float]:
     """With those in its sentences."""
     found: list[float] = []
-    for leaf in _leaves(value):
+    for leaf in _leaves(msgspec.to_builtins(value)):
         if isinstance(leaf, str):
             found += [float(_decimal(text)) * _SCALES.get(unit, 1) for text, unit in FIGURE.findall(leaf)]
         elif type(leaf) in (int, float):
@@ -73,14 +77,28 @@ def shows(figure: str, value: float) -> bool:
     return any(abs(value / scale - float(number)) <= half_digit for scale in scales)
 
 
-def _with_stated(derived: Json, stated: Json) -> Json:
-    """A page shows its own version's predictions, and its own reading of a profiler's files."""
-    if is_traced(derived):
-        return derived | {name: stated.get(name) for name in ("before", "after", "ci_low", "ci_high", "limit")}
-    own = {name: stated.get(name) for name in derived if name.startswith("predicted_")}
-    for name in derived.keys() & {"predictions", "rivals"}:
-        own[name] = [_with_stated(*pair) for pair in zip(derived[name], stated[name], strict=True)]
-    return derived | own | ({"moves": _with_stated(derived["moves"], stated["moves"])} if "moves" in derived else {})
+def _as_read(derived: Tested, stated: Tested) -> Tested:
+    """A page shows its own version's reading of a profiler's files."""
+    read = {name: getattr(stated, name) for name in ("before", "after", "ci_low", "ci_high", "limit")}
+    return replace(derived, **read) if is_traced(derived.measure) else derived
+
+
+def _of_saving(derived: SavingClaim, stated: SavingClaim) -> Result:
+    """A page shows its own version's predicted savings."""
+    rivals = zip(derived.rivals, stated.rivals, strict=True)
+    claim = replace(
+        derived,
+        predicted_saving=stated.predicted_saving,
+        predicted_kernel_saving=stated.predicted_kernel_saving,
+        predictions=[_as_read(*pair) for pair in zip(derived.predictions, stated.predictions, strict=True)],
+        rivals=[replace(rival, moves=_as_read(rival.moves, given.moves)) for rival, given in rivals],
+    )
+    interval = _known(claim.measured_saving, claim.saving_ci_low, claim.saving_ci_high)
+    return Result(plain(claim.id), [claim], claim.verdict, interval, claim.baseline, claim=claim)
+
+
+def _known(*figures: float | None) -> tuple[float, ...]:
+    return tuple(figure for figure in figures if figure is not None)
 
 
 def _could_mislead(words: str) -> bool:
@@ -88,53 +106,36 @@ def _could_mislead(words: str) -> bool:
     return bool(re.search(r"\d", words) or IN_PROSE.search(words)) and not FIGURE.fullmatch(words)
 
 
-def _subject(row: Json) -> str:
-    return plain(label(row["variant"], row["case"]))
-
-
 class Evidence:
     """`stated` and `derived` are claims.json, which agree in all that is measured. `study` is the study's settings."""
 
-    def __init__(self, stated: Json, derived: Json, study: Mapping[str, Any]) -> None:
-        self.derived = derived
-        self.has_findings = bool(derived["diagnoses"] or derived["kernels"])
-        self.claims: dict[str, Result] = {}
-        self.reasons: dict[str, list[str]] = {}
-        for kind, fields in (
-            ("claims", ("measured_saving", "saving_ci_low", "saving_ci_high")),
-            ("capacities", ("capacity", "ci_low", "ci_high")),
-        ):
-            given = {row["id"]: row for row in stated.get(kind, ())}
-            for row in derived[kind]:
-                interval = tuple(row[name] for name in fields) if row[fields[0]] is not None else ()
-                subject = plain(row["treatment"]) if "treatment" in row else _subject(row)
-                name, own = plain(row["id"]), [_with_stated(row, given[row["id"]])]
-                self.claims[name] = Result(name, own, row["verdict"], interval, None, subject, row.get("baseline"))
-                self.reasons[name] = [plain(each.replace("`", "")) for each in given[row["id"]]["reasons"]]
+    def __init__(self, stated: Outcome, derived: Outcome, study: Mapping[str, Any]) -> None:
+        self.limits = derived.limits
+        self.has_findings = bool(derived.diagnoses or derived.kernels)
+        self.reasons = {plain(c.id): [plain(each.replace("`", "")) for each in c.reasons] for c in stated.all_claims}
+        given = {claim.id: claim for claim in stated.claims}
+        self.claims = {plain(claim.id): _of_saving(claim, given[claim.id]) for claim in derived.claims}
+        for claim in derived.capacities:
+            name, interval = plain(claim.id), _known(claim.capacity, claim.ci_low, claim.ci_high)
+            self.claims[name] = Result(name, [claim], claim.verdict, interval, claim=claim)
 
-        rows: dict[str, list[Json]] = defaultdict(list)
-        slower = {_subject(row): row for row in stated.get("regressions", ())}
-        for kind in ("gates", "timings", "comparisons", "requests", "metrics"):
-            for row in derived[kind]:
-                rows[_subject(row)].append(row)
-        for row in derived["regressions"]:
-            rows[_subject(row)].append(_with_stated(row, slower[_subject(row)]))
-        compared = {_subject(row): row for row in derived["comparisons"]}
+        predicted = {row.key: row.predicted_saving for row in stated.regressions}
+        slower = [replace(row, predicted_saving=predicted[row.key]) for row in derived.regressions]
+        rows = [*derived.gates, *derived.timings, *derived.comparisons, *derived.requests, *derived.metrics, *slower]
         self.variants: dict[str, Result] = {}
-        for name, (gate, *others) in rows.items():
-            row = compared.get(name, {})
-            interval = tuple(row[field] for field in ("ratio", "ci_low", "ci_high") if row)
-            self.variants[name] = Result(
-                name, [gate, *others], row.get("verdict"), interval, gate["status"], None, row.get("baseline")
-            )
+        for gate in derived.gates:
+            result = Result(plain(gate.label), [row for row in rows if row.key == gate.key], gate=gate.status)
+            for row in (row for row in derived.comparisons if row.key == gate.key):
+                result = replace(result, verdict=row.verdict, interval=astuple(row.interval), baseline=row.baseline)
+            self.variants[result.name] = result
 
         # The study's words and a program's errors say what they like, and a kernel's summary is a finding.
-        texts = [*_leaves(dict(study)), *study["variants"], *rows, derived["evidence"]["statement"]]
-        texts += [row["detail"] for row in derived["gates"]]
-        texts += [row["verdict"] for row in stated.get("kernels", ()) if derived["kernels"]]
+        texts = [*_leaves(dict(study)), *study["variants"], *self.variants, derived.evidence.statement]
+        texts += [row.detail for row in derived.gates]
+        texts += [row.verdict for row in stated.kernels if derived.kernels]
         words = {plain(text).rstrip(".") for text in texts if isinstance(text, str)}
         self._words = sorted(filter(_could_mislead, words), key=len, reverse=True)
-        self.numbers = [1, derived["confidence"], derived["margin"], *numbers([dict(study), *study["variants"]])]
+        self.numbers = [1, derived.confidence, derived.margin, *numbers([dict(study), *study["variants"]])]
 
     def prose(self, passage: Passage, *, is_lead: bool) -> str:
         """What gpuwhy itself says in it. Code is a command or a kernel's name, and a lead has neither."""
@@ -159,6 +160,7 @@ class Evidence:
     def marks(self, passage: Passage, result: Result | None) -> list[str]:
         """The verdicts that it stresses."""
         marks = [each for each in passage.stressed if each in VERDICTS]
-        if result and passage.kind == "p" and marks[1:] == [result.rows[0].get("mechanism", result.name)]:
+        title = result and (result.saving_claim.mechanism if result.saving_claim else result.name)
+        if passage.kind == "p" and marks[1:] == [title]:
             marks.pop()
         return marks
