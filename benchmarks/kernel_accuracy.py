@@ -23,8 +23,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import msgspec
 from gpuwhy import files
-from gpuwhy.analysis.kernel.diagnosis import diagnose, to_json
+from gpuwhy.analysis.kernel.diagnosis import diagnose
 from gpuwhy.analysis.kernel.rules.rule import Rule
 from gpuwhy.claims.facts import EXPLANATION
 from gpuwhy.files import Json
@@ -78,7 +79,7 @@ def of_study(results: Path) -> Iterator[Row]:
 
 
 def diagnosed(launch: Launch, rules: Sequence[Rule] = ()) -> Json:
-    kernel: Json = to_json([diagnose(launch, rules)])["kernels"][0]
+    kernel: Json = msgspec.to_builtins(diagnose(launch, rules))
     return kernel
 
 

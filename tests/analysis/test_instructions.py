@@ -9,7 +9,7 @@ import pytest
 from gpuwhy.analysis.instructions.comparison import compare
 from gpuwhy.analysis.instructions.counting import count, executed_count
 from gpuwhy.analysis.instructions.identity import same_code
-from gpuwhy.analysis.instructions.questions import answers, answers_of_profile
+from gpuwhy.analysis.instructions.questions import answers
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import sass
 from gpuwhy.formats.ncu import ncu_rep
@@ -71,7 +71,7 @@ def test_one_changed_instruction_is_other_code(spmv, opcode, change):
 
 def test_a_profile_and_its_listing_agree_and_the_profile_adds_what_ran(spmv):
     executed, listed, metrics = spmv
-    profiled, static = answers_of_profile(executed), answers(listed["spmv"])
+    profiled, static = answers(sass.profiled(executed), [each.counters for each in executed]), answers(listed["spmv"])
     assert {name: each.counts for name, each in profiled.items()} == {
         name: each.counts for name, each in static.items()
     }

@@ -4,12 +4,13 @@ import json
 from dataclasses import replace
 
 import jsonschema
+import msgspec
 import pytest
 from gpuwhy import bundled
 from gpuwhy.analysis.kernel import metrics as m
 from gpuwhy.analysis.kernel.calibration import calibrated
 from gpuwhy.analysis.kernel.demand import Demand
-from gpuwhy.analysis.kernel.diagnosis import diagnose, to_json
+from gpuwhy.analysis.kernel.diagnosis import Diagnoses, diagnose, diagnose_all
 from gpuwhy.analysis.kernel.kernel import Kernel
 from gpuwhy.formats.ncu import any_profile
 from gpuwhy.formats.ncu.profile import Launch
@@ -126,9 +127,12 @@ def test_the_model_takes_as_long_as_each_launch_did(launches):
         assert calibrated(Kernel(each)).time_ns == pytest.approx(each.metrics[m.DURATION], rel=0.05), each.name
 
 
-def test_every_diagnosis_fits_the_schema(launches):
+def test_every_diagnosis_fits_the_schema_and_is_read_back_whole(launches):
     schema = json.loads((bundled.ROOT / "schemas/kernels.schema.json").read_text())
-    jsonschema.validate(json.loads(json.dumps(to_json([diagnose(each) for each in launches]))), schema)
+    found = diagnose_all(launches)
+    content = json.loads(json.dumps(msgspec.to_builtins(found)))
+    jsonschema.validate(content, schema)
+    assert msgspec.convert(content, Diagnoses) == found
 
 
 def test_a_warp_s_life_too_short_to_add_to_the_gaps_between_blocks_divides_nothing_by_zero():
@@ -203,6 +207,7 @@ def test_failed_or_absent_counters_never_give_a_crash_or_an_impossible_saving(st
     real = random.choice(list(recorded(study).values()))
     odd = random.sample([None, 0, 1, 1e-9, 1e18, -1, float("nan")], 2)
     damaged = changed(real, {name: random.choice(odd) for name in real.metrics if random.random() < share})
-    content = to_json([diagnose(replace(damaged, instructions=()))])
-    assert all(0 <= finding["saving"] <= 1 for finding in content["kernels"][0]["findings"])
-    assert "nan" not in kernel_text.terminal("x", json.loads(json.dumps(content, allow_nan=False))).split()
+    found = diagnose(replace(damaged, instructions=()))
+    assert all(0 <= finding.saving <= 1 for finding in found.findings)
+    json.dumps(msgspec.to_builtins(found), allow_nan=False)
+    assert "nan" not in kernel_text.terminal("x", [found]).split()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal
 
+import msgspec
 import pandas as pd
 
 from gpuwhy.analysis.kernel import diagnosis, own_rules
@@ -86,12 +87,17 @@ class TraceDiagnosis:
 class ProfileDiagnosis:
     kind: ClassVar[Literal["kernels"]] = "kernels"
     path: Path
-    data: Json  # as `gpuwhy diagnose --json` prints it
+    _found: diagnosis.Diagnoses
+
+    @property
+    def data(self) -> Json:
+        """As `gpuwhy diagnose --json` prints it."""
+        return dict(msgspec.to_builtins(self._found))
 
     @property
     def kernels(self) -> pd.DataFrame:
         """One row a launch, in order."""
-        rows = ({"launch": position, **kernel} for position, kernel in enumerate(self.data["kernels"]))
+        rows = ({"launch": position, **vars(kernel)} for position, kernel in enumerate(self._found.kernels))
         return table(rows, "launch name duration_ns limited_by near_roof verdict")
 
     @property
@@ -106,10 +112,10 @@ class ProfileDiagnosis:
 
     @property
     def limits(self) -> list[str]:
-        return list(dict.fromkeys(limit for kernel in self.data["kernels"] for limit in kernel["limits"]))
+        return list(dict.fromkeys(limit for kernel in self._found.kernels for limit in kernel.limits))
 
     def __repr__(self) -> str:
-        return kernel_text.terminal(self.path.name, self.data)
+        return kernel_text.terminal(self.path.name, self._found.kernels)
 
     def _repr_html_(self) -> str:
         return page(self.path.name, [], {"kernels": self.kernels, "findings": self.findings}, self.limits)
@@ -135,7 +141,7 @@ def diagnose(
             if range is not None or against is not None:
                 raise GpuwhyError(f"{file}: `range` and `against` are for a trace, and this is a kernel profile")
             own, launches = own_rules.load(rule_files), launches_of(file, kernel).values()
-            return ProfileDiagnosis(file, diagnosis.to_json([diagnosis.diagnose(each, own) for each in launches]))
+            return ProfileDiagnosis(file, diagnosis.diagnose_all(launches, own))
         older = None if against is None else path_of(against, "against")
         examined = examine_file(file, range, f"{any_trace.KINDS}; or {any_profile.KINDS}", older)
         if kernel is not None or rule_files:

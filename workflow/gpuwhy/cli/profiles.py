@@ -2,6 +2,8 @@
 
 import argparse
 
+import msgspec
+
 from gpuwhy import files
 from gpuwhy.analysis.kernel import diagnosis, own_rules
 from gpuwhy.analysis.kernel.of_file import launches_of
@@ -22,13 +24,16 @@ def diagnose(arguments: argparse.Namespace) -> int:
         if getattr(arguments, option) is not None:
             raise GpuwhyError(f"{path}: --{option} is for a trace, and this is a kernel profile{hint}")
     rules, launches = own_rules.load(arguments.rule), list(launches_of(path, arguments.kernel).values())
-    content = diagnosis.to_json([diagnosis.diagnose(launch, rules) for launch in launches])
+    found = diagnosis.diagnose_all(launches, rules)
     if arguments.html:
         from gpuwhy.report.kernel import kernel_section
         from gpuwhy.report.render import html
 
         sources = {name: text for launch in launches for name, text in launch.sources.items()}
-        blocks = list(kernel_section.page(path.name, content, sources))
+        blocks = list(kernel_section.page(path.name, found.kernels, sources))
         user_files.write_output(arguments.html, html.render(f"{path.name}: gpuwhy diagnosis", blocks))
-    print(files.to_json(content).rstrip() if arguments.json else kernel_text.terminal(path.name, content))
+    if arguments.json:
+        print(files.to_json(msgspec.to_builtins(found)), end="")
+    else:
+        print(kernel_text.terminal(path.name, found.kernels))
     return DONE

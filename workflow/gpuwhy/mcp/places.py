@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pydantic import Field
 
 from gpuwhy.analysis.instructions.pairing import source_line
-from gpuwhy.formats.sass import Instruction, Place
+from gpuwhy.analysis.kernel.hotspots import Located
+from gpuwhy.formats.sass import Place
 from gpuwhy.mcp.shapes import Shape
 from gpuwhy.units import shortened
 
@@ -25,7 +26,5 @@ def source_at(sources: Mapping[str, str], file: str | None, line: int | None) ->
     return text and shortened(text, SOURCE_WIDTH)
 
 
-def code_of(instruction: Instruction, sources: Mapping[str, str]) -> Code:
-    file, line = instruction.place or (None, None)
-    source = source_at(sources, file, line)
-    return Code(file=file, line=line, source=source, offset=instruction.offset, sass=instruction.text)
+def code_of(at: Located, sources: Mapping[str, str]) -> Code:
+    return Code(**vars(at), source=source_at(sources, at.file, at.line))

@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from pydantic import Field
 
 from gpuwhy.analysis.kernel import metrics
+from gpuwhy.analysis.kernel.diagnosis import Diagnosed
 from gpuwhy.analysis.kernel.of_file import launches_of
 from gpuwhy.claims import kernels
 from gpuwhy.claims.facts import EXPLANATION, Facts
 from gpuwhy.collect.profile import EXTRACT
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.files import Json
 from gpuwhy.formats.ncu.profile import Launch
 from gpuwhy.mcp import results
 from gpuwhy.mcp.results import Results
@@ -34,7 +35,7 @@ class Profiled:
     others: list[str]  # the names of the other kernels that were profiled, where known
     position: int | None = None  # in a file
     subject: str | None = None  # the rest are of results
-    explained: Json | None = None  # the study's diagnosis, with its own rules' findings and end-to-end savings
+    explained: Diagnosed | None = None  # the study's diagnosis, with its own rules' findings and end-to-end savings
     explanation: Artifact | None = None
 
 
@@ -62,7 +63,7 @@ def of_subject(within: Results, facts: Facts, kernel: str | None) -> Profiled:
         artifact=within.cite(facts.of_stage("profile")[names.index(name)].relative(EXTRACT)),
         others=[other for other in names if other != name],
         subject=facts.subject.label,
-        explained=facts.kernels.get(name),
+        explained=msgspec.convert(facts.kernels.get(name), Diagnosed | None),
         explanation=within.cite(explain.relative(EXPLANATION)) if explain else None,
     )
 

@@ -8,8 +8,7 @@ from gpuwhy.analysis.instructions.matrix_units import matrix_units
 from gpuwhy.analysis.instructions.spills import spills
 from gpuwhy.analysis.instructions.tail_control_flow import tail_control_flow
 from gpuwhy.analysis.instructions.vector_loads import vector_loads
-from gpuwhy.formats.ncu.profile import Executed
-from gpuwhy.formats.sass import Instruction, profiled
+from gpuwhy.formats.sass import Instruction
 
 QUESTIONS: Mapping[str, tuple[str, Callable[[Code], Answer]]] = {
     "vector_loads": ("Are the loads vectorised?", vector_loads),
@@ -22,7 +21,3 @@ QUESTIONS: Mapping[str, tuple[str, Callable[[Code], Answer]]] = {
 def answers(instructions: Sequence[Instruction], counters: Counters | None = None) -> dict[str, Answer]:
     code = prepare(instructions, counters)
     return {name: ask(code) for name, (_, ask) in QUESTIONS.items()}
-
-
-def answers_of_profile(executed: Sequence[Executed]) -> dict[str, Answer]:
-    return answers(profiled(executed), [each.counters for each in executed])

@@ -1,11 +1,13 @@
 """Diagnose the launches of a profile."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
 
 from gpuwhy.analysis.instructions.answer import Answer
-from gpuwhy.analysis.instructions.questions import answers_of_profile
+from gpuwhy.analysis.instructions.questions import answers
 from gpuwhy.analysis.kernel import atomics, calibration, description, hotspots, stalls
 from gpuwhy.analysis.kernel import metrics as m
 from gpuwhy.analysis.kernel.demand import Demand, label
@@ -68,8 +70,31 @@ class Diagnosed:
     limits: list[str]
 
 
-def to_json(kernels: Sequence[Diagnosed]) -> dict[str, Any]:
-    return {"schema_version": SCHEMA_VERSION, "kind": "kernels", "kernels": [asdict(kernel) for kernel in kernels]}
+@dataclass(frozen=True, kw_only=True)
+class Diagnoses:
+    """Of a profile's launches, as `gpuwhy diagnose --json` prints them."""
+
+    schema_version: int = SCHEMA_VERSION
+    kind: Literal["kernels"] = "kernels"
+    kernels: list[Diagnosed]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What a study's explain stage stores of one profiled kernel."""
+
+    name: str
+    limit: str | None  # why there is no diagnosis
+    whole_saving: float | None = None  # of a repetition, if the kernel took no time at all
+    kernel: Diagnosed | None = None
+
+
+def to_json(kernels: Sequence[Diagnosed]) -> Any:
+    return msgspec.to_builtins(Diagnoses(kernels=list(kernels)))
+
+
+def diagnose_all(launches: Iterable[Launch], own: Sequence[Rule] = ()) -> Diagnoses:
+    return Diagnoses(kernels=[diagnose(launch, own) for launch in launches])
 
 
 def diagnose(launch: Launch, own: Sequence[Rule] = ()) -> Diagnosed:
@@ -115,7 +140,7 @@ def diagnose(launch: Launch, own: Sequence[Rule] = ()) -> Diagnosed:
         scheduler=stalls.scheduler(kernel),
         stalls=stalls.breakdown(kernel),
         stalled_at=hotspots.stalls(kernel),
-        instructions=answers_of_profile(launch.instructions) if launch.instructions else None,
+        instructions=answers(kernel.instructions, launch.counters) if launch.instructions else None,
         ncu_advice=[advice for advice in launch.advice if advice.saving is not None],
         missing=missing,
         limits=list(_limits(kernel, demand, missing)),

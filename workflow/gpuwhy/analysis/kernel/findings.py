@@ -2,15 +2,18 @@
 
 import importlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
+from graphlib import TopologicalSorter
 from typing import Literal
+
+import msgspec
 
 from gpuwhy.analysis.kernel import calibration, hotspots, own_rules, rules
 from gpuwhy.analysis.kernel.demand import Demand
 from gpuwhy.analysis.kernel.hotspots import Spot
 from gpuwhy.analysis.kernel.kernel import Kernel
-from gpuwhy.analysis.kernel.rules.rule import Found, Rule, Share
+from gpuwhy.analysis.kernel.rules.rule import ARITHMETIC, Found, Needs, Rival, Rule, Share
 
 # A parent whose fix is worth making, and saves nearly what its child's does, is the nearer cause and comes first.
 WORTH_FIXING = 0.1
@@ -26,8 +29,7 @@ class Watched:
     change: str
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     cause: str
     saving: float | None  # of the kernel's duration; None where there is only a local estimate
     scope: Literal["kernel", "local"]
@@ -38,7 +40,16 @@ class Finding:
     bounded_by: str | None  # the parent whose saving this one was cut to
     unbounded_saving: float | None
     watch: list[Watched]
-    where: list[Spot] = field(default_factory=list)
+    where: list[Spot]
+    end_to_end_saving: float | None = None  # of a repetition, in a study; elsewhere the JSON leaves it out
+
+    @property
+    def rival(self) -> Rival:
+        return shipped()[self.cause].rival if self.cause in rules.NAMES else ARITHMETIC
+
+    @property
+    def of_one_shape(self) -> bool:
+        return self.cause in rules.NAMES and shipped()[self.cause].of_one_shape
 
 
 @dataclass(frozen=True)
@@ -48,14 +59,17 @@ class Applied:
 
 
 @cache
-def shipped() -> tuple[Rule, ...]:
-    return tuple(Rule.of(importlib.import_module(f"{rules.__name__}.{name}"), name) for name in rules.NAMES)
+def shipped() -> dict[str, Rule]:
+    """By cause, parents first."""
+    found = {name: Rule.of(importlib.import_module(f"{rules.__name__}.{name}"), name) for name in rules.NAMES}
+    order = TopologicalSorter({name: rule.parents for name, rule in found.items()}).static_order()
+    return {name: found[name] for name in order}
 
 
 def apply_all(kernel: Kernel, demand: Demand | None, own: Sequence[Rule] = ()) -> Applied:
     findings, skipped = [], {}
     savings: dict[str, float] = {}
-    for rule in (*shipped(), *own):
+    for rule in (*shipped().values(), *own):
         if lacking := _lacking(kernel, rule.needs):
             skipped[rule.cause] = lacking
             continue
@@ -72,7 +86,7 @@ def apply_all(kernel: Kernel, demand: Demand | None, own: Sequence[Rule] = ()) -
     return Applied(sorted(findings, key=lambda finding: -(finding.saving or 0)), skipped)
 
 
-def _lacking(kernel: Kernel, needs: Sequence[str | tuple[str, ...]]) -> list[str]:
+def _lacking(kernel: Kernel, needs: Needs) -> list[str]:
     choices = [(need,) if isinstance(need, str) else need for need in needs]
     return [names[0] for names in choices if not any(map(kernel.has, names))]
 

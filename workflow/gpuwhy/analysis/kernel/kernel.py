@@ -59,9 +59,13 @@ class Kernel:
         return all(self.find(metric) is not None for metric in metrics)
 
     @cached_property
+    def instructions(self) -> tuple[sass.Instruction, ...]:
+        return sass.profiled(self.launch.instructions)
+
+    @cached_property
     def steps(self) -> list[Step]:
         """The instructions that ran, in address order. Empty without source counters, as in every CSV."""
-        steps = map(Step, sass.profiled(self.launch.instructions), self.launch.instructions)
+        steps = map(Step, self.instructions, self.launch.instructions)
         return [step for step in steps if step.count()]
 
     def executed(self, chosen: Callable[[sass.Instruction], object], counter: str = "inst_executed") -> float:

@@ -21,10 +21,6 @@ def is_near(instruction: Instruction) -> bool:
     return instruction.opcode in _SHORT
 
 
-# By stall reason, whether an instruction's result is one that a warp in that state waits for.
-AWAITED_IN = {"long_scoreboard": is_far, "short_scoreboard": is_near}
-
-
 def is_special(instruction: Instruction) -> bool:
     """Whether it runs on the special-function pipe."""
     return instruction.opcode in ("MUFU", "F2F", "F2I", "I2F", "FRND", "POPC", "FLO", "BREV")

@@ -31,7 +31,7 @@ class Read:
         return replace(found, limits=[*self.limits, *found.limits])
 
     def to_json(self) -> dict[str, Any]:
-        return {"schema_version": stalls.SCHEMA_VERSION, "kind": "samples", **asdict(self.stalls())}
+        return asdict(self.stalls())
 
 
 def read(folder: Path, span: str | None = None, kernel: str | None = None, most_listed: int = MOST_LISTED) -> Read:

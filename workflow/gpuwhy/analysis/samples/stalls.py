@@ -1,14 +1,13 @@
 """Where warps wait and why: by reason, by kernel, and by source line."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal
 
-from gpuwhy.analysis.kernel.hotspots import Awaited
+from gpuwhy.analysis.kernel.blame import Blame
+from gpuwhy.analysis.kernel.hotspots import Hot, Located, by_reason, hottest, located, waits_for
 from gpuwhy.analysis.kernel.stalls import meaning
-from gpuwhy.analysis.samples.blame import Blame
-from gpuwhy.analysis.samples.totals import Amount, Spot, Totals, summed
+from gpuwhy.analysis.samples.totals import Amounts, Totals
 from gpuwhy.formats import sass
 from gpuwhy.formats.names import kernel_name
 from gpuwhy.formats.samples import Code, Function
@@ -18,7 +17,6 @@ SCHEMA_VERSION = 1
 MOST_LINES = 20  # of a kernel
 FEW_SAMPLES = 1000  # a share of this many is known to about 3 points
 FEW_WINDOWS = 5
-Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class Line:
     reason: str
     offset: int
     sass: str | None
-    waits_for: Awaited | None
+    waits_for: Located | None
 
 
 @dataclass(frozen=True)
@@ -57,8 +55,12 @@ class Kernel:
     limit: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stalls:
+    """As `gpuwhy stalls --json` prints them."""
+
+    schema_version: int = SCHEMA_VERSION
+    kind: Literal["samples"] = "samples"
     gpus: list[str]
     processes: int
     slices: int
@@ -75,9 +77,17 @@ class Stalls:
     limits: list[str]
 
 
+@dataclass(frozen=True, kw_only=True)
+class StudyStalls(Stalls):
+    """What a study's stalls stage stores."""
+
+    repetitions: int
+    warmed: bool  # whether the samples are of the marked repetitions alone
+
+
 def stalls(totals: Totals, code: Code) -> Stalls:
-    spots = [pair for spots in totals.by_function.values() for pair in spots.items()]
-    whole = summed(amount for _, amount in spots)
+    reasons = _reasons(*totals.by_function.values())
+    samples, cycles = sum(each.samples for each in reasons), sum((each.cycles for each in reasons), 0.0)
     return Stalls(
         gpus=sorted(totals.gpus),
         processes=len(totals.processes),
@@ -87,71 +97,45 @@ def stalls(totals: Totals, code: Code) -> Stalls:
         covered_ns=totals.covered_ns,
         sampled_ns=totals.sampled_ns,
         cost_ns=totals.cost_ns,
-        samples=whole.samples,
-        cycles=whole.cycles,
+        samples=samples,
+        cycles=cycles,
         dropped=totals.counts["dropped"] + totals.counts["overflowed"],
-        reasons=_reasons(spots),
-        kernels=[_kernel(function, totals.by_function[function], code, whole) for function in totals.ranked()],
-        limits=list(_limits(totals, whole)),
+        reasons=reasons,
+        kernels=[_kernel(function, totals.by_function[function], code, cycles) for function in totals.ranked()],
+        limits=list(_limits(totals, samples)),
     )
 
 
-def blame_of(function: Function, code: Code) -> Blame | None:
-    found = [
-        each for each in sass.functions(code.listings.get(Code.key(function), "")) if each.mangled == function.mangled
-    ]
-    return Blame(found[0].instructions) if found else None
+def blame_of(function: Function, code: Code) -> Blame:
+    listed = sass.functions(code.listings.get(Code.key(function), ""))
+    return Blame(next((each.instructions for each in listed if each.mangled == function.mangled), ()))
 
 
-def _grouped(spots: Iterable[tuple[Spot, Amount]], key: Callable[[Spot], Key]) -> list[tuple[Key, dict[Spot, Amount]]]:
-    """The heaviest first."""
-    groups: dict[Key, dict[Spot, Amount]] = defaultdict(lambda: defaultdict(Amount))
-    for spot, amount in sorted(spots, key=lambda pair: pair[0]):
-        groups[key(spot)][spot].add(amount)
-    return sorted(groups.items(), key=lambda group: -summed(group[1].values()).cycles)
+def _reasons(*kernels: Amounts) -> list[Reason]:
+    samples, cycles = by_reason(*(each.samples for each in kernels)), by_reason(*(each.cycles for each in kernels))
+    whole = sum(cycles.values()) or 1
+    return [Reason(name, meaning(name), own / whole, int(samples[name]), own) for name, own in cycles.items()]
 
 
-def _reasons(spots: Iterable[tuple[Spot, Amount]]) -> list[Reason]:
-    amounts = [(reason, summed(own.values())) for reason, own in _grouped(spots, lambda spot: spot[1])]
-    cycles = sum(amount.cycles for _, amount in amounts) or 1
-    return [
-        Reason(reason, meaning(reason), each.cycles / cycles, each.samples, each.cycles) for reason, each in amounts
-    ]
+def _kernel(function: Function, amounts: Amounts, code: Code, all_cycles: float) -> Kernel:
+    cycles, blame, limit = sum(amounts.cycles.values()), blame_of(function, code), code.limits.get(Code.key(function))
 
+    def line(hot: Hot) -> Line:
+        at, share = located(hot.instruction), hot.weight / (cycles or 1)
+        samples = sum(amounts.samples[key] for key in hot.weights)
+        return Line(at.file, at.line, share, samples, hot.reason, at.offset, at.sass or None, waits_for(blame, hot))
 
-def _kernel(function: Function, spots: Mapping[Spot, Amount], code: Code, whole: Amount) -> Kernel:
-    own, blame, limit = summed(spots.values()), blame_of(function, code), code.limits.get(Code.key(function))
-
-    def place(spot: Spot) -> sass.Place | int:
-        instruction = blame and blame.at(spot[0])
-        return (instruction and instruction.place) or spot[0]
-
-    def line(where: sass.Place | int, here: Mapping[Spot, Amount]) -> Line:
-        _, of_reason = _grouped(here.items(), lambda spot: spot[1])[0]
-        (offset, reason), amount = max(of_reason, key=lambda spot: of_reason[spot].cycles), summed(here.values())
-        instruction, awaited = (blame.at(offset), blame.awaited(offset, reason)) if blame else (None, None)
-        file, number = (None, None) if isinstance(where, int) else where
-        share, text = amount.cycles / (own.cycles or 1), instruction.text if instruction else None
-        return Line(file, number, share, amount.samples, reason, offset, text, _awaited(awaited) if awaited else None)
-
-    lines = [line(*group) for group in _grouped(spots.items(), place)[:MOST_LINES]] if blame or limit else []
-    if blame and not any(each.file for each in lines):
+    lines = [line(hot) for hot in hottest(blame, amounts.cycles)[:MOST_LINES]] if blame.code or limit else []
+    if blame.code and not any(each.file for each in lines):
         limit = "it has no source lines; compile it with -lineinfo"
     full_name = code.names.get(function.mangled, function.mangled)
-    share, reasons = own.cycles / (whole.cycles or 1), _reasons(spots.items())
-    return Kernel(
-        kernel_name(full_name), full_name, function.mangled, share, own.samples, own.cycles, reasons, lines, limit
-    )
+    share, samples, reasons = cycles / (all_cycles or 1), amounts.samples.total(), _reasons(amounts)
+    return Kernel(kernel_name(full_name), full_name, function.mangled, share, samples, cycles, reasons, lines, limit)
 
 
-def _awaited(instruction: sass.Instruction) -> Awaited:
-    file, line = instruction.place or (None, None)
-    return Awaited(file, line, instruction.offset, instruction.text)
-
-
-def _limits(totals: Totals, whole: Amount) -> Iterator[str]:
+def _limits(totals: Totals, samples: int) -> Iterator[str]:
     counts = totals.counts
-    taken = max(counts["total"], whole.samples + counts["dropped"] + counts["unattributed"] + counts["overflowed"])
+    taken = max(counts["total"], samples + counts["dropped"] + counts["unattributed"] + counts["overflowed"])
     if counts["dropped"]:
         share = percent(counts["dropped"] / taken)
         yield f"The GPU dropped {counted(counts['dropped'], 'sample')}, {share} of all; a longer period drops fewer."
@@ -163,7 +147,7 @@ def _limits(totals: Totals, whole: Amount) -> Iterator[str]:
         yield f"{counted(counts['overflowed'], 'sample')} found no room in a slice's table; use shorter slices."
     if counts["unattributed"] and (share := percent(counts["unattributed"] / taken)) != percent(0):
         yield f"{share} of all samples are in no share: CUPTI can't name the driver's kernels, or another context's."
-    if whole.samples < FEW_SAMPLES:
-        yield f"With {counted(whole.samples, 'sample')}, the shares are rough."
+    if samples < FEW_SAMPLES:
+        yield f"With {counted(samples, 'sample')}, the shares are rough."
     if totals.slices < FEW_WINDOWS and 2 * totals.sampled_ns < totals.covered_ns:
         yield f"With {counted(totals.slices, 'window')}, a program whose work varies may be shown at an unusual moment."

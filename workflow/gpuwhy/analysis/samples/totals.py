@@ -6,22 +6,19 @@ from dataclasses import dataclass, field
 
 from gpuwhy.formats.samples import Function, Slice
 
-Spot = tuple[int, str]  # an instruction's offset, and a stall reason
-
 
 @dataclass
-class Amount:
-    samples: int = 0
-    cycles: float = 0.0  # the estimate for all of the time covered
+class Amounts:
+    """One kernel's, by an instruction's offset and a stall reason."""
 
-    def add(self, other: "Amount") -> None:
-        self.samples += other.samples
-        self.cycles += other.cycles
+    samples: Counter[tuple[int, str]] = field(default_factory=Counter)
+    # The estimate for all of the time covered.
+    cycles: dict[tuple[int, str], float] = field(default_factory=lambda: defaultdict(float))
 
 
 @dataclass
 class Totals:
-    by_function: dict[Function, dict[Spot, Amount]] = field(default_factory=dict)
+    by_function: dict[Function, Amounts] = field(default_factory=lambda: defaultdict(Amounts))
     counts: Counter[str] = field(default_factory=Counter)
     gpus: set[str] = field(default_factory=set)
     processes: set[int] = field(default_factory=set)
@@ -33,15 +30,8 @@ class Totals:
     cost_ns: int = 0
 
     def ranked(self) -> list[Function]:
-        cycles = {function: summed(spots.values()).cycles for function, spots in self.by_function.items()}
+        cycles = {function: sum(amounts.cycles.values()) for function, amounts in self.by_function.items()}
         return sorted(cycles, key=lambda function: (-cycles[function], function))
-
-
-def summed(amounts: Iterable[Amount]) -> Amount:
-    total = Amount()
-    for amount in amounts:
-        total.add(amount)
-    return total
 
 
 def add_up(slices: Iterable[Slice]) -> Totals:
@@ -57,7 +47,7 @@ def add_up(slices: Iterable[Slice]) -> Totals:
         totals.gpus.add(each.gpu)
         totals.processes.add(each.process)
         for function, offset, reason, samples in each.samples:
-            if function not in totals.by_function:
-                totals.by_function[function] = defaultdict(Amount)
-            totals.by_function[function][offset, reason].add(Amount(samples, samples * each.cycles_per_sample))
+            amounts = totals.by_function[function]
+            amounts.samples[offset, reason] += samples
+            amounts.cycles[offset, reason] += samples * each.cycles_per_sample
     return totals

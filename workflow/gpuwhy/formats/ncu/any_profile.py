@@ -4,10 +4,12 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec import ValidationError
+
 from gpuwhy import files
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats import gzipped
-from gpuwhy.formats.ncu import container, csv_file, ncu_rep
+from gpuwhy.formats.ncu import MAGIC, csv_file, ncu_rep
 from gpuwhy.formats.ncu.profile import Launch
 
 KINDS = "an Nsight Compute report, its CSV, or a study's kernels.json"
@@ -45,7 +47,7 @@ def read(path: Path) -> list[Launch]:
 def _reader(path: Path) -> Callable[[Path], list[Launch]] | None:
     with path.open("rb") as stream:
         head = stream.read(_HEAD_BYTES)
-    if head.startswith(container.MAGIC) or ncu_rep.is_packed_report(path):
+    if head.startswith(MAGIC) or ncu_rep.is_packed_report(path):
         return _read_report
     if _EXTRACT.match(csv_file.decoded(head)):
         return _read_extract
@@ -57,7 +59,7 @@ def _reader(path: Path) -> Callable[[Path], list[Launch]] | None:
 
 def _is_text_from_ncu(path: Path) -> bool:
     with gzipped.opened(path) as stream:
-        if (head := stream.read(_HEAD_BYTES)).startswith((*_TRACES, container.MAGIC)):
+        if (head := stream.read(_HEAD_BYTES)).startswith((*_TRACES, MAGIC)):
             return False
         if csv_file.is_ncu_output(text := csv_file.decoded(head)):
             return True
@@ -73,7 +75,7 @@ def _read_report(path: Path) -> list[Launch]:
 def _read_extract(path: Path) -> list[Launch]:
     try:
         return ncu_rep.launches(files.read_json(path)["kernels"])
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except (ValidationError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise GpuwhyError(
             f"{path}: the extract is cut short or damaged. Run the study's profile stage again."
         ) from None

@@ -7,17 +7,30 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-MAGIC = b"NVR\0"
+from google.protobuf.message import DecodeError
+
+from gpuwhy.formats.ncu import MAGIC
+from gpuwhy.formats.protobuf import message_classes
+
 _KNOWN_VERSION = 7
-# Field numbers, from the format's description in Nsight Compute's extras/FileFormat.
-_VERSION = 1
-_SESSION, _PAYLOAD_BYTES = 3, 5
-_RESULT_COUNTS = (2, 7, 8, 9)  # kernels, ranges, command lists and graphs
-_SETTINGS, _COMMAND_LINE = 10, 11
-_CLOCK_MODE, _REPLAY_MODE = 8, 11
-_FIXED_BYTES = {1: 8, 5: 4}
+# The fields that are read, from the format's description in Nsight Compute's extras/FileFormat.
+_MESSAGES = message_classes(
+    {
+        "FileHeader": {"version": (1, "uint64")},
+        "BlockHeader": {
+            "kernels": (2, "uint64"),
+            "session": (3, "Session"),
+            "payload_bytes": (5, "uint64"),
+            "ranges": (7, "uint64"),
+            "command_lists": (8, "uint64"),
+            "graphs": (9, "uint64"),
+        },
+        "Session": {"settings": (10, "Settings"), "command_line": (11, "bytes")},
+        "Settings": {"clock_control": (8, "bytes"), "replay_mode": (11, "bytes")},
+    }
+)
 _OPTIONS = {
     "cache_control": "all|none",
     "clock_control": "base|boost|force-boost|none",
@@ -36,82 +49,46 @@ class Outline:
 
 
 def outline(path: Path) -> Outline:
-    headers = list(_headers(path))
-    counts = [header.get(number) for header in headers for number in _RESULT_COUNTS]
-    return Outline(sum(count for count in counts if isinstance(count, int)), _settings(headers))
+    try:
+        with path.open("rb") as stream:
+            headers = list(_headers(stream, path.stat().st_size))
+    except DecodeError:
+        raise DamagedError("the report is damaged") from None
+    count = sum(each.kernels + each.ranges + each.command_lists + each.graphs for each in headers)
+    return Outline(count, _settings([header.session for header in headers]))
 
 
-def _settings(headers: list[dict[int, int | bytes]]) -> dict[str, str]:
+def _settings(sessions: list[Any]) -> dict[str, str]:
     found: dict[str, str] = {}
-    for header in headers:
-        session = _fields(_bytes(header, _SESSION))
-        if command := _bytes(session, _COMMAND_LINE).decode(errors="replace"):
+    for session in sessions:
+        if command := session.command_line.decode(errors="replace"):
             found.setdefault("cache_control", "all")  # ncu's default; that for the clocks depends on its version
             for name, values in _OPTIONS.items():
                 if given := re.search(rf"\s--{name.replace('_', '-')}[= ]+\"?({values})\b", command):
                     found[name] = given[1]
-        stored = _fields(_bytes(session, _SETTINGS))
-        for name, number in (("clock_control", _CLOCK_MODE), ("replay_mode", _REPLAY_MODE)):
-            value = _bytes(stored, number).decode(errors="replace").lower()
-            if value in _OPTIONS[name].split("|"):
-                found.setdefault(name, value)
+        for field, stored in session.settings.ListFields():
+            if (value := stored.decode(errors="replace").lower()) in _OPTIONS[field.name].split("|"):
+                found.setdefault(field.name, value)
     return found
 
 
-def _headers(path: Path) -> Iterator[dict[int, int | bytes]]:
-    size = path.stat().st_size
-    with path.open("rb") as stream:
-        if stream.read(len(MAGIC)) != MAGIC:
-            raise DamagedError("not an Nsight Compute report" if size else "the file is empty")
-        if _message(stream, size).get(_VERSION) != _KNOWN_VERSION:
-            return
-        while stream.tell() < size:
-            header = _message(stream, size)
-            payload_bytes = header.get(_PAYLOAD_BYTES, 0)
-            if not header or not isinstance(payload_bytes, int):
-                raise DamagedError("the report is damaged")
-            stream.seek(_end(stream, payload_bytes, size))
-            yield header
+def _headers(stream: BinaryIO, size: int) -> Iterator[Any]:
+    def within(length: int) -> int:
+        if stream.tell() + length > size:
+            raise DamagedError("the report is cut short or damaged")
+        return length
 
+    def message(name: str) -> Any:
+        length = int.from_bytes(stream.read(within(4)), "little")
+        return _MESSAGES[name].FromString(stream.read(within(length)))
 
-def _message(stream: BinaryIO, size: int) -> dict[int, int | bytes]:
-    _end(stream, 4, size)
-    length = int.from_bytes(stream.read(4), "little")
-    _end(stream, length, size)
-    return _fields(stream.read(length))
-
-
-def _end(stream: BinaryIO, length: int, size: int) -> int:
-    if stream.tell() + length > size:
-        raise DamagedError("the report is cut short or damaged")
-    return stream.tell() + length
-
-
-def _fields(message: bytes) -> dict[int, int | bytes]:
-    fields: dict[int, int | bytes] = {}
-    at = 0
-    while at < len(message):
-        tag, at = _varint(message, at)
-        number, wire_type = divmod(tag, 8)
-        if wire_type == 0:
-            fields[number], at = _varint(message, at)
-            continue
-        length, at = _varint(message, at) if wire_type == 2 else (_FIXED_BYTES.get(wire_type, len(message)), at)
-        fields[number], at = message[at : at + length], at + length
-    if at > len(message):
-        raise DamagedError("the report is damaged")
-    return fields
-
-
-def _varint(message: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for i, byte in enumerate(message[at : at + 10]):
-        value |= (byte & 0x7F) << (7 * i)
-        if byte < 0x80:
-            return value, at + i + 1
-    raise DamagedError("the report is damaged")
-
-
-def _bytes(fields: dict[int, int | bytes], number: int) -> bytes:
-    value = fields.get(number)
-    return value if isinstance(value, bytes) else b""
+    if stream.read(len(MAGIC)) != MAGIC:
+        raise DamagedError("not an Nsight Compute report" if size else "the file is empty")
+    if message("FileHeader").version != _KNOWN_VERSION:
+        return
+    while stream.tell() < size:
+        header = message("BlockHeader")
+        if not header.ByteSize():
+            raise DamagedError("the report is damaged")
+        stream.seek(stream.tell() + within(header.payload_bytes))
+        yield header

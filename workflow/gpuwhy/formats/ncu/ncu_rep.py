@@ -8,26 +8,29 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any
+
+import msgspec
 
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.names import kernel_name
-from gpuwhy.formats.ncu import container
-from gpuwhy.formats.ncu.profile import Advice, Executed, Launch
+from gpuwhy.formats.ncu import MAGIC
+from gpuwhy.formats.ncu.profile import Launch
 from gpuwhy.scratch import scratch_folder
 from gpuwhy.toolchain import process, tools
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_SCOPES: dict[int, Literal["local", "global"]] = {1: "local", 2: "global"}
+_SCOPES = {1: "local", 2: "global"}
 # A reader that takes longer has hung: a sound report takes under a second a megabyte.
 _BASE_LIMIT_S, _LIMIT_S_PER_BYTE = 60, 2e-5
 _LARGEST = 1e30  # no count or rate comes near this
-Value = TypeVar("Value")
 _AGAIN = "Copy it again, or profile again."
 
 
 def extract(path: Path, clean: Callable[[str], str] | None = None) -> list[dict[str, Any]]:
     """One entry a profiled launch. `clean` is applied to every text; without it the extract is not fit to share."""
+    from gpuwhy.formats.ncu import container  # its library is slow to load, and only a report needs it
+
     with scratch_folder() as scratch:
         report, output = scratch / "profile.ncu-rep", scratch / "launches.jsonl"
         try:
@@ -53,58 +56,34 @@ def is_packed_report(path: Path) -> bool:
         if stream.read(len(_ZSTD_MAGIC)) != _ZSTD_MAGIC:
             return False
     with _unpacking(path) as source:
-        return bool(source.read(len(container.MAGIC)) == container.MAGIC)
+        return bool(source.read(len(MAGIC)) == MAGIC)
 
 
 def launches(extract: list[dict[str, Any]]) -> list[Launch]:
     """The launches of a stored extract. This needs none of NVIDIA's software.
 
-    A damaged one raises a TypeError, LookupError or AttributeError here, and not in whatever uses the launches.
+    A damaged one raises a ValidationError, TypeError, LookupError or AttributeError here, and not where it is used.
     """
-    return [_converted(entry) for entry in extract]
+    return msgspec.convert([_as_launch(entry) for entry in extract], list[Launch])
 
 
-def _converted(entry: dict[str, Any]) -> Launch:
-    metrics, kind = entry["metrics"], entry.get("kind", "kernel")
-    demangled = _typed(entry["demangled"], str)
-    if kind not in ("kernel", "graph", "range"):
-        raise TypeError(kind)
+def _as_launch(entry: dict[str, Any]) -> dict[str, Any]:
+    metrics, is_kernel = entry["metrics"], entry.get("kind", "kernel") == "kernel"
     instances = {name: _numbers(metric["instances"]) for name, metric in metrics.items() if "instances" in metric}
-    members = metrics.get("launch__kernel_name", {}).get("instances", {}) if kind != "kernel" else {}
-    return Launch(
-        name=kernel_name(demangled) if kind == "kernel" else _typed(entry["name"], str),
-        demangled=demangled,
-        mangled=_optional(entry["mangled"], str),
-        gpu=_optional(metrics.get("device__attribute_display_name", {}).get("value"), str),
-        kind=kind,
-        metrics=_numbers({name: metric["value"] for name, metric in metrics.items()}),
-        instances={name: parts for name, parts in instances.items() if parts},
-        members={key: kernel_name(_typed(name, str)) for key, name in members.items() if name},
-        advice=tuple(_advice(rule) for rule in entry["rules"] if not _is_only_a_table(rule)),
-        instructions=tuple(map(_executed, entry["instructions"])),
-        sources=_texts(entry.get("sources", {})),
-        settings=_texts(entry.get("settings", {})),
-    )
+    members = {} if is_kernel else metrics.get("launch__kernel_name", {}).get("instances", {})
+    return entry | {
+        "name": kernel_name(entry["demangled"]) if is_kernel else entry["name"],
+        "gpu": metrics.get("device__attribute_display_name", {}).get("value"),
+        "metrics": _numbers({name: metric["value"] for name, metric in metrics.items()}),
+        "instances": {name: parts for name, parts in instances.items() if parts},
+        "members": {key: kernel_name(name) for key, name in members.items() if name},
+        "advice": [_advice(rule) for rule in entry["rules"] if not _is_only_a_table(rule)],
+        "instructions": [item | {"counters": _counts(item["counters"])} for item in entry["instructions"]],
+    }
 
 
-def _executed(item: dict[str, Any]) -> Executed:
-    counters = {name: count for name, count in _numbers(item["counters"]).items() if count >= 0}
-    place = _optional(item["file"], str), _optional(item["line"], int)
-    return Executed(_typed(item["offset"], int), _typed(item["sass"], str), *place, counters)
-
-
-def _typed(value: object, kind: type[Value]) -> Value:
-    if not isinstance(value, kind):
-        raise TypeError(value)
-    return value
-
-
-def _optional(value: object, kind: type[Value]) -> Value | None:
-    return None if value is None else _typed(value, kind)
-
-
-def _texts(values: dict[str, Any]) -> dict[str, str]:
-    return {name: _typed(text, str) for name, text in values.items()}
+def _counts(values: dict[str, Any]) -> dict[str, float]:
+    return {name: count for name, count in _numbers(values).items() if count >= 0}
 
 
 def _numbers(values: dict[str, Any]) -> dict[str, float]:
@@ -120,11 +99,11 @@ def _is_only_a_table(rule: dict[str, Any]) -> bool:
     return "speedup_estimation" not in rule and not rule.get("rule_message", {}).get("message")
 
 
-def _advice(rule: dict[str, Any]) -> Advice:
+def _advice(rule: dict[str, Any]) -> dict[str, Any]:
     estimate = rule.get("speedup_estimation", {})
     scope, percent = _SCOPES.get(estimate.get("type")), estimate.get("speedup")
-    name = _typed(rule["rule_identifier"], str)
-    return Advice(name, scope, percent / 100) if scope and _is_number(percent) else Advice(name)
+    given = {"scope": scope, "saving": percent / 100} if scope and _is_number(percent) else {}
+    return {"rule": rule["rule_identifier"], **given}
 
 
 def _place(path: Path, report: Path) -> None:

@@ -8,6 +8,7 @@ from gpuwhy.formats.ncu.ncu_renames import with_usual_names
 
 # What a file can hold: a report has everything, a raw page every metric, and a details page only those with labels.
 Form = Literal["report", "raw", "details"]
+Numbers = Mapping[str, int | float]  # not float alone, which would make a stored count one
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Executed:
     sass: str
     file: str | None
     line: int | None
-    counters: Mapping[str, float]
+    counters: Numbers
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,9 @@ class Launch:
     gpu: str | None = None
     kind: Literal["kernel", "graph", "range"] = "kernel"
     # By ncu's raw name, in base units: ns, bytes, Hz, a second, and percent from 0 to 100.
-    metrics: Mapping[str, float] = field(default_factory=dict)
+    metrics: Numbers = field(default_factory=dict)
     # The parts of a metric that has them: by opcode, by block size, or by launch within a graph or range.
-    instances: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    instances: Mapping[str, Numbers] = field(default_factory=dict)
     members: Mapping[str, str] = field(default_factory=dict)  # in a graph or range: each instance's kernel name
     advice: tuple[Advice, ...] = ()
     instructions: tuple[Executed, ...] = ()
@@ -52,3 +53,8 @@ class Launch:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "metrics", with_usual_names(self.metrics))
+
+    @property
+    def counters(self) -> list[Numbers]:
+        """One mapping an instruction."""
+        return [each.counters for each in self.instructions]

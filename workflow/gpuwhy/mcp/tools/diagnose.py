@@ -1,9 +1,10 @@
 """`gpuwhy diagnose`, of a trace, a kernel profile, or a subject's capture."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+import msgspec
 from pydantic import Field
 
 from gpuwhy.analysis.kernel import diagnosis
@@ -161,7 +162,7 @@ def _of_profile(root: Root, path: Path, given: Given) -> Diagnosed:
                 duration_ns=found.duration_ns,
                 verdict=found.verdict,
                 findings=[Finding(cause=each.cause, saving=each.saving or 0) for each in found.findings],
-                detail=asdict(found) if given.detail else None,
+                detail=msgspec.to_builtins(found) if given.detail else None,
             )
         )
     return Diagnosed(kind="kernels", kernels=rows, artifacts=[cite(root, path)], page=pager.page())

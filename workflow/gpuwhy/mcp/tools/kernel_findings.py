@@ -1,18 +1,19 @@
 """What limits one kernel, and what to change."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 
+import msgspec
 from pydantic import Field
 
-from gpuwhy.analysis.kernel import diagnosis
+from gpuwhy.analysis.kernel import diagnosis, findings
 from gpuwhy.files import Json
 from gpuwhy.mcp import profiles, reading
-from gpuwhy.mcp.places import Code, source_at
+from gpuwhy.mcp.places import Code, code_of
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Detail, Pager, Reply, Shape, brief
 
 MOST_SHOWN = 3  # of the ceilings and of the stalls
+_AS_THEY_ARE = ("gpu", "duration_ns", "verdict", "limited_by", "near_roof", "limits")
 
 
 class Given(profiles.OfKernel):
@@ -55,28 +56,29 @@ def kernel_findings(root: Root, given: Given) -> Findings:
     """Say what limits one profiled kernel, and give its findings: each cause, its fix, its predicted saving and the
     source lines that it is on. With detail: the roofline, traffic, occupancy and the counters to watch."""
     profiled, pager = profiles.read(root, given), Pager(given)
-    found = profiled.explained or asdict(diagnosis.diagnose(profiled.launch))
-    findings = pager.cut("findings", [*found["findings"], *found["unranked"]])
+    found = profiled.explained or diagnosis.diagnose(profiled.launch)
+    shown = pager.cut("findings", [*found.findings, *found.unranked])
     return Findings(
         subject=profiled.subject,
-        kernel=found["name"],
+        kernel=found.name,
         launch=profiled.position,
-        **{name: found[name] for name in ("gpu", "duration_ns", "verdict", "limited_by", "near_roof", "limits")},
-        findings=[
-            Finding(**each | {"where": [_spot(spot, profiled.sources) for spot in each["where"]]}) for each in findings
-        ],
-        ceilings={each["unit"]: each["utilisation"]["value"] for each in found["ceilings"][:MOST_SHOWN]},
-        stalls={each["reason"]: each["share"]["value"] for each in found["stalls"][:MOST_SHOWN]},
+        **{name: getattr(found, name) for name in _AS_THEY_ARE},
+        findings=[_finding(each, profiled.sources) for each in shown],
+        ceilings={each.unit: each.utilisation.value for each in found.ceilings[:MOST_SHOWN]},
+        stalls={each.reason: each.share.value for each in found.stalls[:MOST_SHOWN]},
         other_kernels=[brief(name, given.detail) for name in pager.cut("other_kernels", profiled.others)],
-        detail=found if given.detail else None,
+        detail=msgspec.to_builtins(found) if given.detail else None,
         artifacts=list(filter(None, [profiled.explanation, profiled.artifact])),
         page=pager.page(),
     )
 
 
-def _spot(spot: Json, sources: Mapping[str, str]) -> Spot:
-    share, source = spot["share"], source_at(sources, spot["file"], spot["line"])
-    return Spot(**spot | {"share": share["value"]}, share_of=share["denominator"], source=source)
+def _finding(finding: findings.Finding, sources: Mapping[str, str]) -> Finding:
+    where = [
+        Spot(**dict(code_of(spot, sources)), share=spot.share.value, share_of=spot.share.denominator)
+        for spot in finding.where
+    ]
+    return Finding.model_validate(msgspec.structs.asdict(finding) | {"where": where})
 
 
 TOOL = reading.tool(kernel_findings, Given, Findings)

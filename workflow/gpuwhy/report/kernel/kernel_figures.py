@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from matplotlib.ticker import FuncFormatter, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
-from gpuwhy.files import Json
-from gpuwhy.report.study.figures import BLUE, INK, canvas, label_rows, svg
-from gpuwhy.units import duration, shortened
+from gpuwhy.analysis.kernel.diagnosis import Diagnosed
+from gpuwhy.report.study.figures import BLUE, INK, canvas, label_rows, svg, time_axis
+from gpuwhy.units import shortened
 
 COLOURS = ("#d9822b", BLUE, "#1a7f41", "#8a4fb0")
 STALL_COLOURS = ("#1d5bb8", "#d9822b", "#1a7f41", "#b3382c", "#8a4fb0", "#7fb2e5")
@@ -20,8 +20,8 @@ def legend_entry(name: str) -> str:
     return shortened(name, 24).lstrip("_") or "_ "
 
 
-def ceilings(kernels: Mapping[str, Json], *, narrow: bool = False) -> str:
-    shares = [{each["label"]: each["utilisation"]["value"] for each in k["ceilings"]} for k in kernels.values()]
+def ceilings(kernels: Mapping[str, Diagnosed], *, narrow: bool = False) -> str:
+    shares = [{each.label: each.utilisation.value for each in k.ceilings} for k in kernels.values()]
     # A unit that one profile lacks is not idle there, so it is left out unless it is another's busiest.
     names = dict.fromkeys(name for each in shares for name in each if all(name in other for other in shares))
     names |= dict.fromkeys(next(iter(each)) for each in shares if each)
@@ -43,10 +43,10 @@ def ceilings(kernels: Mapping[str, Json], *, narrow: bool = False) -> str:
         return svg(axes)
 
 
-def stalls(kernels: Mapping[str, Json], *, narrow: bool = False) -> str:
+def stalls(kernels: Mapping[str, Diagnosed], *, narrow: bool = False) -> str:
     """Each bar is as long as its launch, so that a fix shows as a part that has gone."""
     times = [
-        {each["meaning"]: each["share"]["value"] * (kernel["duration_ns"] or 1) for each in kernel["stalls"]}
+        {each.meaning: each.share.value * (kernel.duration_ns or 1) for each in kernel.stalls}
         for kernel in kernels.values()
     ]
     reasons = _largest(times)
@@ -59,9 +59,8 @@ def stalls(kernels: Mapping[str, Json], *, narrow: bool = False) -> str:
         rest = np.array([sum(each.values()) for each in times]) - start
         axes.barh(range(len(times)), rest, 0.62, start, color="#c5ccd6", label="other states")
         label_rows(axes, list(kernels), narrow)
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda ns, _: duration(ns) if ns else "0"))
         gap = "\n" if narrow else " "
-        axes.set_xlabel(f"the launch's duration,{gap}split as its warps' cycles are")
+        time_axis(axes, f"the launch's duration,{gap}split as its warps' cycles are")
         axes.figure.legend(loc="outside upper center", ncols=1 if narrow else 2, frameon=False, fontsize=9)
         return svg(axes)
 

@@ -2,124 +2,135 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
 
 from gpuwhy.analysis.instructions.pairing import file_name
 from gpuwhy.analysis.kernel.demand import label
+from gpuwhy.analysis.kernel.diagnosis import Diagnosed
+from gpuwhy.analysis.kernel.findings import Finding
+from gpuwhy.analysis.kernel.hotspots import Located, Spot
+from gpuwhy.analysis.kernel.rules.rule import Share
 from gpuwhy.analysis.kernel.stalls import meaning
-from gpuwhy.files import Json
+from gpuwhy.analysis.samples.stalls import Line
 from gpuwhy.report.timeline.diagnosis_text import SHOWN, WIDTH
 from gpuwhy.units import counted, duration, number, percent, printable, scaled, shortened, size
 
 MOST_IN_FULL = 5  # launches; a longer profile is shown by kernel
 LEVELS = {"dram": "DRAM", "l2": "L2", "l1": "L1", "shared": "Shared memory"}
-_WORK = {"threads": "threads", "instructions": "warp instructions", "matrix_flops": "matrix operations"}
 
 
-def share(given: Json) -> str:
-    return f"{percent(given['value'])} ({given['numerator']} / {given['denominator']})"
+def share(given: Share) -> str:
+    return f"{percent(given.value)} ({given.numerator} / {given.denominator})"
 
 
-def place(spot: Json) -> str:
-    if spot["file"] and spot["line"]:
-        return f"{shortened(file_name(spot['file']), 40)}:{spot['line']}"
-    return f"+{spot['offset']:#x}"
+def place(spot: Located | Line) -> str:
+    if spot.file and spot.line:
+        return f"{shortened(file_name(spot.file), 40)}:{spot.line}"
+    return f"+{spot.offset:#x}"
 
 
-def opcode(spot: Json) -> str:
-    return next((word for word in spot["sass"].split() if not word.startswith("@")), "")
+def opcode(spot: Located) -> str:
+    return next((word for word in spot.sass.split() if not word.startswith("@")), "")
 
 
-def stalled(spot: Json) -> str:
-    awaited = spot["waits_for"] and f", from the {opcode(spot['waits_for'])} at {place(spot['waits_for'])}"
-    return meaning(spot["reason"] or "unknown") + (awaited or "")
+def stalled(spot: Spot) -> str:
+    awaited = f", from the {opcode(spot.waits_for)} at {place(spot.waits_for)}" if spot.waits_for else ""
+    return meaning(spot.reason or "unknown") + awaited
 
 
-def outlook(finding: Json) -> str:
+def outlook(finding: Finding) -> str:
     """What becomes of the kernel after the fix."""
-    parts = [f"Then {label(finding['next_ceiling'])} limits it."] if finding["next_ceiling"] else []
-    if finding["bounded_by"]:
-        alone = percent(finding["unbounded_saving"])
-        parts.append(f"Alone it would save {alone}, but fixing {finding['bounded_by']} comes first.")
+    parts = [f"Then {label(finding.next_ceiling)} limits it."] if finding.next_ceiling else []
+    if finding.bounded_by:
+        alone = percent(finding.unbounded_saving or 0)
+        parts.append(f"Alone it would save {alone}, but fixing {finding.bounded_by} comes first.")
     return " ".join(parts)
 
 
-def shape(kernel: Json) -> str:
-    given = kernel["shape"]
-    parts = [f"{name} {'×'.join(map(str, given[name]))}" for name in ("grid", "block") if given[name]]
-    parts += [f"{number(given['registers'])} registers a thread"] if given["registers"] else []
-    parts += [f"{size(given['shared_bytes'])} of shared memory a block"] if given["shared_bytes"] else []
-    return ", ".join([*parts, *([f"{number(given['waves'])} waves"] if given["waves"] else [])])
+def shape(kernel: Diagnosed) -> str:
+    given = kernel.shape
+    dimensions = {"grid": given.grid, "block": given.block}
+    parts = [f"{name} {'×'.join(map(str, sizes))}" for name, sizes in dimensions.items() if sizes]
+    parts += [f"{number(given.registers)} registers a thread"] if given.registers else []
+    parts += [f"{size(given.shared_bytes)} of shared memory a block"] if given.shared_bytes else []
+    return ", ".join([*parts, *([f"{number(given.waves)} waves"] if given.waves else [])])
 
 
-def work(kernel: Json) -> str:
-    given = kernel["work"]
-    parts = [f"{scaled(given[name])} {noun}" for name, noun in _WORK.items() if given[name]]
-    parts += [f"{scaled(count)} {precision.upper()} operations" for precision, count in given["flops"].items() if count]
-    return ", ".join(parts)
+def work(kernel: Diagnosed) -> str:
+    given = kernel.work
+    counts = {
+        "threads": given.threads,
+        "warp instructions": given.instructions,
+        "matrix operations": given.matrix_flops,
+    }
+    counts |= {f"{precision.upper()} operations": count for precision, count in given.flops.items()}
+    return ", ".join(f"{scaled(count)} {noun}" for noun, count in counts.items() if count)
 
 
-def traffic(kernel: Json) -> str:
-    known = [each for each in kernel["traffic"] if each["bytes"]]
-    return ", ".join(f"{LEVELS[each['level']]} {size(each['bytes'])}" for each in known)
+def traffic(kernel: Diagnosed) -> str:
+    return ", ".join(f"{LEVELS[each.level]} {size(each.bytes)}" for each in kernel.traffic if each.bytes)
 
 
-def occupancy(kernel: Json) -> str:
-    given = kernel["occupancy"]
-    parts = [f"{percent(given[name]['value'])} {name}" for name in ("achieved", "theoretical") if given[name]]
-    text = parts and f"{' and '.join(parts)}, of an SM's warp slots"
-    if given["theoretical"] and given["theoretical"]["value"] < 1 and given["limited_by"]:
-        text = f"{text}; limited by {' and '.join(given['limited_by'])}"
-    if gaps := given["ncu_estimate"] and given["ncu_estimate"]["launches"]:
-        named = (f"{shortened(gap['name'] or 'launch ' + gap['launch'])} {percent(gap['theoretical'])}" for gap in gaps)
+def occupancy(kernel: Diagnosed) -> str:
+    given = kernel.occupancy
+    shares = {"achieved": given.achieved, "theoretical": given.theoretical}
+    parts = [f"{percent(each.value)} {name}" for name, each in shares.items() if each]
+    text = f"{' and '.join(parts)}, of an SM's warp slots" if parts else ""
+    if given.theoretical and given.theoretical.value < 1 and given.limited_by:
+        text = f"{text}; limited by {' and '.join(given.limited_by)}"
+    if given.ncu_estimate and (gaps := given.ncu_estimate.launches):
+        named = (f"{shortened(gap.name or 'launch ' + gap.launch)} {percent(gap.theoretical)}" for gap in gaps)
         text = f"{text}; far below the theoretical of {', '.join(named)}"
-    return text or ""
+    return text
 
 
-def scheduler(kernel: Json) -> str:
-    given = kernel["scheduler"]
-    if None in (given["active_warps"], given["eligible_warps"], given["issue_rate"]):
+def scheduler(kernel: Diagnosed) -> str:
+    given = kernel.scheduler
+    if given.active_warps is None or given.eligible_warps is None or given.issue_rate is None:
         return ""
     return (
-        f"{number(given['eligible_warps'])} of a scheduler's {number(given['active_warps'])} warps are eligible, and "
-        f"it issues in {percent(given['issue_rate']['value'])} of its active cycles"
+        f"{number(given.eligible_warps)} of a scheduler's {number(given.active_warps)} warps are eligible, and "
+        f"it issues in {percent(given.issue_rate.value)} of its active cycles"
     )
 
 
-def by_kernel(kernels: Sequence[Json]) -> list[tuple[int, Json, int, float]]:
+def by_kernel(kernels: Sequence[Diagnosed]) -> list[tuple[int, Diagnosed, int, float]]:
     """Each kernel's median launch, with its position, and the count and total time of all. The heaviest is first."""
-    groups: dict[str, list[tuple[int, Json]]] = {}
+    groups: dict[str, list[tuple[int, Diagnosed]]] = {}
     for position, kernel in enumerate(kernels):
-        groups.setdefault(f"{kernel['demangled']} {shape(kernel)}", []).append((position, kernel))
+        groups.setdefault(f"{kernel.demangled} {shape(kernel)}", []).append((position, kernel))
     rows = []
     for group in groups.values():
-        group.sort(key=lambda pair: pair[1]["duration_ns"] or 0)
-        rows.append((*group[len(group) // 2], len(group), sum(kernel["duration_ns"] or 0 for _, kernel in group)))
+        group.sort(key=lambda pair: pair[1].duration_ns or 0)
+        rows.append((*group[len(group) // 2], len(group), sum(kernel.duration_ns or 0 for _, kernel in group)))
     return sorted(rows, key=lambda row: -row[3])
 
 
-def top(kernel: Json) -> str:
-    if findings := kernel["findings"]:
-        return f"{findings[0]['cause']} {percent(findings[0]['saving'])}"
-    return "near its roof" if kernel["near_roof"] else "no finding"
+def top(kernel: Any) -> str:
+    kernel = msgspec.convert(kernel, Diagnosed)
+    if findings := kernel.findings:
+        return f"{findings[0].cause} {percent(findings[0].saving or 0)}"
+    return "near its roof" if kernel.near_roof else "no finding"
 
 
-def terminal(name: str, diagnosis: Json) -> str:
-    kernels = diagnosis["kernels"]
-    gpus = dict.fromkeys(kernel["gpu"] for kernel in kernels if kernel["gpu"])
+def terminal(name: str, kernels: Sequence[Diagnosed]) -> str:
+    gpus = dict.fromkeys(kernel.gpu for kernel in kernels if kernel.gpu)
     lines = [f"{name}: {', '.join([counted(len(kernels), 'launch', 'launches'), *gpus])}"]
     shown = list(enumerate(kernels))
     if len(kernels) > MOST_IN_FULL:
         rows = by_kernel(kernels)
         lines += ["", "By kernel and shape, with the top finding of the median launch:"]
         lines += [
-            f"  {duration(total_ns):>9}  {count:>4} × {shortened(kernel['name'], 50)}: {top(kernel)}"
+            f"  {duration(total_ns):>9}  {count:>4} × {shortened(kernel.name, 50)}: {top(kernel)}"
             for _, kernel, count, total_ns in rows
         ]
         lines += ["The heaviest follows; choose another with --kernel NAME."] if len(rows) > 1 else []
         shown = [rows[0][:2]]
     for position, kernel in shown:
         lines += ["", *_launch(position, kernel)]
-    limits = dict.fromkeys(limit for _, kernel in shown for limit in kernel["limits"])
+    limits = dict.fromkeys(limit for _, kernel in shown for limit in kernel.limits)
     lines += [*[""] * bool(limits), *(f"Limit: {limit}" for limit in limits)]
     return "\n".join(
         textwrap.fill(
@@ -129,39 +140,39 @@ def terminal(name: str, diagnosis: Json) -> str:
     )
 
 
-def _launch(position: int, kernel: Json) -> Iterator[str]:
-    about = [duration(kernel["duration_ns"]) if kernel["duration_ns"] else "", shape(kernel)]
-    yield f"[{position}] {shortened(kernel['name'])}: {', '.join(filter(None, about))}".rstrip(": ")
-    yield kernel["verdict"]
-    if kernel["findings"]:
+def _launch(position: int, kernel: Diagnosed) -> Iterator[str]:
+    about = [duration(kernel.duration_ns) if kernel.duration_ns else "", shape(kernel)]
+    yield f"[{position}] {shortened(kernel.name)}: {', '.join(filter(None, about))}".rstrip(": ")
+    yield kernel.verdict
+    if kernel.findings:
         yield "Predicted savings, of the kernel's duration. They do not add up."
-    for rank, finding in enumerate(kernel["findings"]):
-        yield f"  {percent(finding['saving']):>6}  {finding['cause']}: {finding['summary']} {outlook(finding)}"
-        if rank == 0 and (spots := finding["where"][:SHOWN]):
-            where = ", ".join(f"{place(s)} {opcode(s)} {percent(s['share']['value'])}" for s in spots)
-            yield f"          Of {spots[0]['share']['denominator']}: {where}."
+    for rank, finding in enumerate(kernel.findings):
+        yield f"  {percent(finding.saving or 0):>6}  {finding.cause}: {finding.summary} {outlook(finding)}"
+        if rank == 0 and (spots := finding.where[:SHOWN]):
+            where = ", ".join(f"{place(s)} {opcode(s)} {percent(s.share.value)}" for s in spots)
+            yield f"          Of {spots[0].share.denominator}: {where}."
         if rank == 0:
-            yield f"          Fix: {finding['fix']}"
-    for finding in kernel["unranked"]:
-        local = f" Local estimate: {share(finding['local'])}." if finding["local"] else ""
-        yield f"   local  {finding['cause']}: {finding['summary']}{local}"
+            yield f"          Fix: {finding.fix}"
+    for finding in kernel.unranked:
+        local = f" Local estimate: {share(finding.local)}." if finding.local else ""
+        yield f"   local  {finding.cause}: {finding.summary}{local}"
     facts = {
-        "Present, but a fix gains next to nothing": ", ".join(finding["cause"] for finding in kernel["negligible"]),
+        "Present, but a fix gains next to nothing": ", ".join(finding.cause for finding in kernel.negligible),
         "Work": work(kernel),
         "Traffic": traffic(kernel),
         "Busy time at peak rate, of the duration": ", ".join(
-            f"{each['label']} {percent(each['utilisation']['value'])}" for each in kernel["ceilings"][:SHOWN]
+            f"{each.label} {percent(each.utilisation.value)}" for each in kernel.ceilings[:SHOWN]
         ),
         "Occupancy": occupancy(kernel),
         "Issue": scheduler(kernel),
         "Of all warp cycles": "; ".join(
-            f"{percent(each['share']['value'])} {each['meaning']}" for each in kernel["stalls"][:SHOWN]
+            f"{percent(each.share.value)} {each.meaning}" for each in kernel.stalls[:SHOWN]
         ),
         "Of all warp samples": "; ".join(
-            f"{percent(spot['share']['value'])} at {place(spot)}, {stalled(spot)}" for spot in kernel["stalled_at"][:2]
+            f"{percent(spot.share.value)} at {place(spot)}, {stalled(spot)}" for spot in kernel.stalled_at[:2]
         ),
         "Instructions": "; ".join(
-            f"{name.replace('_', ' ')}: {answer['verdict']}" for name, answer in (kernel["instructions"] or {}).items()
+            f"{name.replace('_', ' ')}: {answer.verdict}" for name, answer in (kernel.instructions or {}).items()
         ),
     }
     yield from (f"{term}: {text}." for term, text in facts.items() if text)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from gpuwhy.files import Json
+from gpuwhy.analysis.kernel.diagnosis import Diagnosed
 from gpuwhy.report.kernel.kernel_figures import COLOURS, legend_entry
 from gpuwhy.report.kernel.kernel_text import LEVELS
 from gpuwhy.report.study.figures import INK, SOFT, canvas, svg
@@ -23,23 +24,27 @@ MARKERS: dict[str, dict[str, Any]] = {
 _WORK = {"flops": ("FLOP/s", "floating-point operations"), "instructions": ("/s", "warp instructions")}
 
 
-def work_of(kernels: Mapping[str, Json]) -> str | None:
+def work_of(kernels: Mapping[str, Diagnosed]) -> str | None:
     """What the roofline counts as work: flops where every launch has some, else instructions; None if neither."""
-    lines = [kernel["roofline"] for kernel in kernels.values() if kernel["roofline"] and kernel["roofline"]["slopes"]]
-    known = (work for work in _WORK if all(line[f"{work}_per_s"] and line[f"peak_{work}_per_s"] for line in lines))
-    return next(known, None) if lines else None
+    lines = [kernel.roofline for kernel in kernels.values() if kernel.roofline and kernel.roofline.slopes]
+    if not lines:
+        return None
+    if all(line.flops_per_s and line.peak_flops_per_s for line in lines):
+        return "flops"
+    return "instructions" if all(line.instructions_per_s and line.peak_instructions_per_s for line in lines) else None
 
 
-def roofline(kernels: Mapping[str, Json], work: str) -> str:
-    lines = {name: line for name, kernel in kernels.items() if (line := kernel["roofline"]) and line["slopes"]}
+def roofline(kernels: Mapping[str, Diagnosed], work: str) -> str:
+    lines = {name: line for name, kernel in kernels.items() if (line := kernel.roofline) and line.slopes}
     unit, counted = _WORK[work]
-    peaks = {"issue rate": max(line["peak_instructions_per_s"] for line in lines.values())}
+    peaks = {"issue rate": max(line.peak_instructions_per_s for line in lines.values())}
     if work == "flops":
-        peaks = {name: peak for line in lines.values() for name, peak in line["peak_flops_per_s"].items()}
-    slopes = {slope["level"]: slope["peak_bytes_per_s"] for line in lines.values() for slope in line["slopes"]}
-    top, across = max(peaks.values()), [s[f"{work}_per_byte"] for line in lines.values() for s in line["slopes"]]
+        peaks = {name: peak for line in lines.values() for name, peak in line.peak_flops_per_s.items()}
+    slopes = {slope.level: slope.peak_bytes_per_s for line in lines.values() for slope in line.slopes}
+    per_byte, per_s = attrgetter(f"{work}_per_byte"), attrgetter(f"{work}_per_s")
+    top, across = max(peaks.values()), [per_byte(slope) for line in lines.values() for slope in line.slopes]
     left, right = min(*across, top / max(slopes.values())) / 8, max(*across, top / min(slopes.values())) * 4
-    bottom = min(*(line[f"{work}_per_s"] for line in lines.values()), *peaks.values()) / 8
+    bottom = min(*map(per_s, lines.values()), *peaks.values()) / 8
     with canvas(3.9) as axes:
         axes.set(xscale="log", yscale="log", xlim=(left, right), ylim=(bottom, top * 2.5))
         for name, peak in peaks.items():
@@ -47,9 +52,8 @@ def roofline(kernels: Mapping[str, Json], work: str) -> str:
             roof = f"{name.upper() if name.startswith('fp') else name}, {scaled(peak, unit)} "
             axes.text(right, peak * 1.03, roof, ha="right", va="bottom", color=INK, size=9)
         for colour, name in zip(COLOURS, kernels, strict=False):
-            for slope in lines[name]["slopes"] if name in lines else ():
-                point = slope[f"{work}_per_byte"], lines[name][f"{work}_per_s"]
-                axes.plot(*point, color=colour, mew=1.4, zorder=3, **MARKERS[slope["level"]])
+            for slope in lines[name].slopes if name in lines else ():
+                axes.plot(per_byte(slope), per_s(lines[name]), color=colour, mew=1.4, zorder=3, **MARKERS[slope.level])
             axes.plot([], [], color=colour, lw=6, label=legend_entry(name))
         for level in slopes:
             axes.plot([], [], ls="", color=SOFT, label=LEVELS[level], **MARKERS[level])

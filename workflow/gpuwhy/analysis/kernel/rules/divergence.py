@@ -7,13 +7,14 @@ from gpuwhy.analysis.kernel import metrics as m
 from gpuwhy.analysis.kernel import waits
 from gpuwhy.analysis.kernel.demand import Demand
 from gpuwhy.analysis.kernel.kernel import Kernel, Step
-from gpuwhy.analysis.kernel.rules.rule import Found, Share
+from gpuwhy.analysis.kernel.rules.rule import BANDWIDTH, Found, Share
 from gpuwhy.analysis.kernel.traffic import ratio
 from gpuwhy.formats.sass import Instruction
 
 NEEDS = (m.THREADS_PER_INSTRUCTION,)
 PARENTS = ("atomic_contention",)  # the threads whose swap failed go round again
 WATCH = {m.THREADS_PER_INSTRUCTION: "up", m.INSTRUCTIONS: "down"}
+RIVAL = BANDWIDTH
 FIX = "Group the work so that a warp's threads take the same path, and loop as many times."
 
 LEAST_WASTE = 0.1

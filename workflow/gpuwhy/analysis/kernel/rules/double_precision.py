@@ -7,7 +7,7 @@ from gpuwhy.analysis.kernel import calibration, waits
 from gpuwhy.analysis.kernel import metrics as m
 from gpuwhy.analysis.kernel.demand import Demand
 from gpuwhy.analysis.kernel.kernel import Kernel
-from gpuwhy.analysis.kernel.rules.rule import Found, Share
+from gpuwhy.analysis.kernel.rules.rule import BANDWIDTH, Found, Share
 from gpuwhy.analysis.kernel.traffic import ratio
 from gpuwhy.formats.sass import Instruction
 from gpuwhy.units import percent
@@ -16,6 +16,7 @@ _PIPE = f"sm__pipe_fp64_cycles_active{m.ACTIVE}"
 NEEDS = (m.INSTRUCTIONS, (_PIPE, f"sm__pipe_fp64_cycles_active{m.ELAPSED}", f"sm__inst_executed_pipe_fp64{m.ACTIVE}"))
 SAVING_NEEDS = (m.SMS, f"sm__inst_executed_pipe_xu{m.ACTIVE}")
 WATCH = {_PIPE: "down", m.stall("math_pipe_throttle"): "down"}
+RIVAL = BANDWIDTH
 FIX = "Compute in float where its precision is enough: look for literals with no f, and for sqrt, exp and pow."
 
 LEAST_SHARE = 0.005  # of the instructions: at a 64th of the rate, this many take a third of the issue time

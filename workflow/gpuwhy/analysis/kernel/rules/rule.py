@@ -1,11 +1,12 @@
 """What a rule is, and what it gives back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Self
 
+from gpuwhy.analysis.kernel import metrics as m
 from gpuwhy.analysis.kernel.demand import Demand
 from gpuwhy.analysis.kernel.kernel import Kernel, Step
 
@@ -34,22 +35,47 @@ class Found:
 
 
 @dataclass(frozen=True)
+class Rival:
+    """The other explanation that a claim about a cause must reject."""
+
+    id: str
+    control: str  # what its control variant must do
+    metric: str  # which that sends up
+
+
+ARITHMETIC = Rival("arithmetic", "No fix, and a kernel that does more arithmetic.", m.INSTRUCTIONS)
+# For a cause that is in the arithmetic, where more arithmetic would be no rival.
+BANDWIDTH = Rival("bandwidth", "No fix, and a kernel that reads more bytes.", m.DRAM_READ)
+
+Needs = Sequence[str | tuple[str, ...]]  # metrics; of a tuple, any one will do
+
+
+@dataclass(frozen=True)
 class Rule:
-    """A module with `NEEDS`, `FIX` and `apply(kernel, parents)`, and perhaps `SAVING_NEEDS`, `WATCH` and `PARENTS`."""
+    """A module with `apply(kernel, parents)`, and the later fields in capitals: FIX, NEEDS, and any of the rest."""
 
     cause: str  # the module's name
-    needs: tuple[str | tuple[str, ...], ...]  # the metrics that it can't run without; of a tuple, any one will do
+    file: Path | None  # where it is a user's own
+    apply: Callable[[Kernel, Mapping[str, float]], Found | None]
+    fix: str
+    needs: Needs  # it can't run without these
+    saving_needs: Needs  # without these it finds, and predicts nothing
     parents: tuple[str, ...]  # rules whose fix comes first where it saves nearly as much; `apply` gets their savings
     watch: Mapping[str, str]  # the metrics that the fix should move, and which way: up or down
-    fix: str
-    apply: Callable[[Kernel, Mapping[str, float]], Found | None]
-    file: Path | None = None  # where it is a user's own
-    saving_needs: tuple[str | tuple[str, ...], ...] = ()  # as `needs`: without these it finds, and predicts nothing
+    rival: Rival
+    of_one_shape: bool  # whether the kernel's launches with another grid or block are free of the cause
 
     @classmethod
     def of(cls, module: ModuleType, cause: str, file: Path | None = None) -> Self:
-        parents, watch = getattr(module, "PARENTS", ()), getattr(module, "WATCH", {})
-        saving_needs = tuple(getattr(module, "SAVING_NEEDS", ()))
         return cls(
-            cause, tuple(module.NEEDS), tuple(parents), dict(watch), module.FIX, module.apply, file, saving_needs
+            cause,
+            file,
+            module.apply,
+            module.FIX,
+            needs=tuple(module.NEEDS),
+            saving_needs=tuple(getattr(module, "SAVING_NEEDS", ())),
+            parents=tuple(getattr(module, "PARENTS", ())),
+            watch=dict(getattr(module, "WATCH", {})),
+            rival=getattr(module, "RIVAL", ARITHMETIC),
+            of_one_shape=getattr(module, "OF_ONE_SHAPE", False),
         )

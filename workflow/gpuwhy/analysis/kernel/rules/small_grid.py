@@ -13,6 +13,7 @@ from gpuwhy.units import counted
 NEEDS = grid.NEEDS
 SAVING_NEEDS = (m.ACHIEVED,)
 WATCH = {m.GRID: "up", m.WAVES: "up", m.ACHIEVED: "up"}
+OF_ONE_SHAPE = True
 FIX = "Split the work over more blocks, or run other kernels beside this one."
 
 MOST_WAVES = 0.8

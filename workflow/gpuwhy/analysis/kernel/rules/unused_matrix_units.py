@@ -9,7 +9,7 @@ from gpuwhy.analysis.kernel import calibration, traffic, waits
 from gpuwhy.analysis.kernel import metrics as m
 from gpuwhy.analysis.kernel.demand import Demand
 from gpuwhy.analysis.kernel.kernel import Kernel
-from gpuwhy.analysis.kernel.rules.rule import Found, Share
+from gpuwhy.analysis.kernel.rules.rule import BANDWIDTH, Found, Share
 from gpuwhy.analysis.kernel.traffic import ratio
 from gpuwhy.units import percent
 
@@ -26,6 +26,7 @@ PARENTS = (
     "achieved_occupancy",
 )
 WATCH = {_TENSOR: "up", m.INSTRUCTIONS: "down"}
+RIVAL = BANDWIDTH
 FIX = "Use cuBLAS, CUTLASS or wmma, with TF32, half or bfloat16 inputs where their precision is enough."
 _FIX_BEFORE_AMPERE = "Use cuBLAS, CUTLASS or wmma, with half inputs where their precision is enough."
 
