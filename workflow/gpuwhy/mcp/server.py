@@ -3,54 +3,44 @@
 import json
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
+from importlib import import_module
 from itertools import count
-from typing import Any
+from typing import Any, get_type_hints
 
 import anyio
 from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from gpuwhy import __version__
 from gpuwhy.errors import GpuwhyError, reporting_lack_of_memory, suggest, words_of
 from gpuwhy.files import Json
+from gpuwhy.mcp.reading import in_turn
 from gpuwhy.mcp.root import Root
-from gpuwhy.mcp.shapes import Arguments, Progress, Reply, Tool
-from gpuwhy.mcp.tools import (
-    claim_evidence,
-    compare,
-    diagnose,
-    hot_instructions,
-    kernel_findings,
-    list_results,
-    run_study,
-    sass,
-    stats,
-    verdicts,
-    verify,
-)
+from gpuwhy.mcp.shapes import Arguments, Progress, Reply
 
 LONGEST_TEXT = 4_000  # of any one string; gpuwhy's own sentences are far shorter, and a file's may be any length
-READING: tuple[Tool[Any], ...] = tuple(
-    module.TOOL
-    for module in (
-        list_results,
-        verdicts,
-        diagnose,
-        stats,
-        kernel_findings,
-        hot_instructions,
-        sass,
-        claim_evidence,
-        compare,
-        verify,
-    )
+# Each is the function of that name, in the module of that name under tools/. Its docstring describes it to a model, and
+# its annotations give its arguments and its reply.
+READING = (
+    "list_results",
+    "verdicts",
+    "diagnose",
+    "stats",
+    "kernel_findings",
+    "hot_instructions",
+    "sass",
+    "claim_evidence",
+    "compare",
+    "verify",
 )
+RUNNING = "run_study"
+Tool = Callable[..., Any]
 INSTRUCTIONS = (
     "gpuwhy says why a GPU program is slow, predicts what a fix gains, and tests that. Start with list_results, or "
     "with diagnose on a trace or a profile. Where next_scope is kernel, go on to kernel_findings, hot_instructions "
@@ -73,7 +63,8 @@ async def _on_stdio(server: Server[Any]) -> None:
 
 
 def build(root: Root, *, allow_run: bool) -> Server[Any]:
-    tools = {tool.name: tool for tool in (*READING, *[run_study.TOOL] * allow_run)}
+    names = (*READING, RUNNING) if allow_run else READING
+    tools = {name: getattr(import_module(f"gpuwhy.mcp.tools.{name}"), name) for name in names}
 
     async def list_tools(_: ServerRequestContext[Any], __: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_described(tool) for tool in tools.values()])
@@ -98,32 +89,30 @@ def build(root: Root, *, allow_run: bool) -> Server[Any]:
     )
 
 
-async def _answer(
-    root: Root, tools: Mapping[str, Tool[Any]], call: types.CallToolRequestParams, progress: Progress
-) -> Any:
-    if call.name == run_study.TOOL.name and call.name not in tools:
+async def _answer(root: Root, tools: Mapping[str, Tool], call: types.CallToolRequestParams, progress: Progress) -> Any:
+    if call.name == RUNNING and call.name not in tools:
         raise GpuwhyError("this server only reads; to run a study, start it with `gpuwhy mcp --allow-run`")
     if (tool := tools.get(call.name)) is None:
         raise GpuwhyError(f'there is no tool "{call.name}"; {suggest(call.name, tools)}')
-    reply = await tool.answer(root, _checked(tool, call.arguments or {}), progress)
+    given = _checked(call.name, get_type_hints(tool)["given"], call.arguments or {})
+    reply = await (tool(root, given, progress) if call.name == RUNNING else in_turn(lambda: tool(root, given)))
     content = reply.model_dump(exclude_none=True)
     shared = {name: content.pop(name) for name in Reply.model_fields}
     return _plain(content | shared)  # the answer comes first
 
 
-def _checked(tool: Tool[Any], given: Json) -> Arguments:
-    known = tool.arguments.model_fields
+def _checked(tool: str, model: type[Arguments], given: Json) -> Arguments:
+    known = model.model_fields
     if unknown := [name for name in given if name not in known]:
-        raise GpuwhyError(f'{tool.name} has no argument "{unknown[0]}"; {suggest(unknown[0], known)}')
+        raise GpuwhyError(f'{tool} has no argument "{unknown[0]}"; {suggest(unknown[0], known)}')
     try:
-        arguments: Arguments = tool.arguments.model_validate(given)
+        return model.model_validate(given)
     except ValidationError as error:
         fault = error.errors()[0]
         name = fault["loc"][0] if fault["loc"] else "an argument"
         if fault["type"] == "missing":
-            raise GpuwhyError(f"{tool.name} needs `{name}`. {known[str(name)].description}") from None
-        raise GpuwhyError(f"{tool.name}: `{name}` can't be {fault['input']!r:.80}. {fault['msg']}.") from None
-    return arguments
+            raise GpuwhyError(f"{tool} needs `{name}`. {known[str(name)].description}") from None
+        raise GpuwhyError(f"{tool}: `{name}` can't be {fault['input']!r:.80}. {fault['msg']}.") from None
 
 
 def _sentence(tool: str, error: Exception) -> str:
@@ -152,15 +141,12 @@ class _Untitled(GenerateJsonSchema):
         return False
 
 
-def _schema(model: type[BaseModel]) -> Json:
-    return model.model_json_schema(schema_generator=_Untitled)
-
-
-def _described(tool: Tool[Any]) -> types.Tool:
+def _described(tool: Tool) -> types.Tool:
+    hints, runs = get_type_hints(tool), tool.__name__ == RUNNING
     return types.Tool(
-        name=tool.name,
-        description=tool.description,
-        input_schema=_schema(tool.arguments),
-        output_schema=_schema(tool.reply),
-        annotations=types.ToolAnnotations(read_only_hint=tool.read_only, open_world_hint=not tool.read_only),
+        name=tool.__name__,
+        description=" ".join((tool.__doc__ or "").split()),
+        input_schema=hints["given"].model_json_schema(schema_generator=_Untitled),
+        output_schema=hints["return"].model_json_schema(schema_generator=_Untitled),
+        annotations=types.ToolAnnotations(read_only_hint=not runs, open_world_hint=runs),
     )

@@ -1,9 +1,8 @@
 """What the tools share: paged arguments, and replies that cite their artifacts."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -72,19 +71,6 @@ class Pager:
         """Call it after the last cut."""
         more = any(total > self._end for total in self._totals.values())
         return Page(offset=self._start, totals=self._totals, next_offset=self._end if more else None)
-
-
-Given = TypeVar("Given", bound=Arguments)
-
-
-@dataclass(frozen=True)
-class Tool(Generic[Given]):
-    name: str
-    description: str
-    arguments: type[Given]
-    reply: type[Reply]
-    answer: Callable[[Root, Given, Progress], Awaitable[Reply]]
-    read_only: bool = False
 
 
 def cite(root: Root, path: Path) -> Artifact:

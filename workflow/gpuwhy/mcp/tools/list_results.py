@@ -12,7 +12,7 @@ from gpuwhy.claims.outcome import CLAIMS
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import tarball
 from gpuwhy.evidence.manifest import MANIFEST
-from gpuwhy.mcp import reading, results
+from gpuwhy.mcp import results
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Arguments, Artifact, Pager, Reply, Shape
 
@@ -85,6 +85,3 @@ def _summary(root: Root, path: Path) -> tuple[Found, Artifact]:
         claims={claim["id"]: claim["verdict"] for claim in (*outcome["claims"], *outcome.get("capacities", ()))},
     )
     return row, results.cite_in(root, real, CLAIMS, hashlib.sha256(content).hexdigest())
-
-
-TOOL = reading.tool(list_results, Given, Listed)

@@ -14,7 +14,7 @@ from gpuwhy.audit.setups import Result
 from gpuwhy.errors import FAILED, GpuwhyError
 from gpuwhy.mcp import child, reading, results
 from gpuwhy.mcp.root import Root
-from gpuwhy.mcp.shapes import Arguments, Pager, Progress, Tool
+from gpuwhy.mcp.shapes import Arguments, Pager, Progress
 from gpuwhy.mcp.tools import compare, verdicts
 from gpuwhy.pipeline import running
 from gpuwhy.scratch import scratch_folder
@@ -42,6 +42,10 @@ class Ran(verdicts.Verdicts):
 
 
 async def run_study(root: Root, given: Given, progress: Progress) -> Ran:
+    """Run a study into results/NAME: build, check each variant's answer, time, profile, and judge its claims. Only what
+    an edit changed is redone. A failed gate means that the answer is wrong. To test an edit, make it a new variant
+    and read comparisons; or edit in place and read since_last_run, which is weaker, as the two were not interleaved.
+    It may take minutes, and reports progress. For more pages, use verdicts."""
     if _ONE_RUN.locked():
         await progress("waiting: another run is in progress")
     async with _ONE_RUN:
@@ -116,15 +120,3 @@ def _since(old: Result, new: Result, pager: Pager) -> SinceLastRun | None:
             changes = compare.changes(comparing.compare(old, new), pager, "since_last_run.")
             return SinceLastRun(**dict(changes), old_manifest_sha256=old.manifest_sha256)
     return None
-
-
-TOOL = Tool(
-    "run_study",
-    "Run a study into results/NAME: build, check each variant's answer, time, profile, and judge its claims. Only what "
-    "an edit changed is redone. A failed gate means that the answer is wrong. To test an edit, make it a new variant "
-    "and read comparisons; or edit in place and read since_last_run, which is weaker, as the two were not interleaved. "
-    "It may take minutes, and reports progress. For more pages, use verdicts.",
-    Given,
-    Ran,
-    run_study,
-)

@@ -6,7 +6,7 @@ from gpuwhy.analysis.reports import REPORTS
 from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.files import Json
 from gpuwhy.formats.traces import any_trace
-from gpuwhy.mcp import reading, timelines
+from gpuwhy.mcp import timelines
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Detail, OfSubject, Pager, Reply, brief
 
@@ -38,6 +38,3 @@ def stats(root: Root, given: Given) -> Table:
             artifacts=[timeline.cite()],
             page=pager.page(),
         )
-
-
-TOOL = reading.tool(stats, Given, Table)

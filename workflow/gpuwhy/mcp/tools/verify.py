@@ -4,7 +4,7 @@ from pydantic import Field
 
 from gpuwhy.audit.checked import published_checksum
 from gpuwhy.evidence.manifest import MANIFEST
-from gpuwhy.mcp import reading, results
+from gpuwhy.mcp import results
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Arguments, Pager, Reply, ResultsPath, Shape, cite
 from gpuwhy.pipeline import rederiving
@@ -53,6 +53,3 @@ def verify(root: Root, given: Given) -> Verified:
         artifacts=artifacts,
         page=pager.page(),
     )
-
-
-TOOL = reading.tool(verify, Given, Verified)
