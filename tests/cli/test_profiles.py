@@ -2,15 +2,26 @@
 
 import json
 import shlex
+from subprocess import CompletedProcess
 
 import pytest
+from gpuwhy.cli.main import main
 from gpuwhy.toolchain import process, tools
 from support.project import Project
 
 
 @pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
+def project(tmp_path, monkeypatch, capsys):
+    """Its commands run in this process, which is quicker."""
+
+    def gpuwhy(*arguments, status=0):
+        assert main(list(map(str, arguments))) == status
+        return CompletedProcess(arguments, status, *capsys.readouterr())
+
+    monkeypatch.chdir(tmp_path)
+    project = Project(tmp_path)
+    project.gpuwhy = gpuwhy
+    return project
 
 
 @pytest.fixture(scope="module")
