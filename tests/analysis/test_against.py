@@ -1,6 +1,6 @@
 import pytest
 from gpuwhy.analysis.projection import nvtx_gpu_proj_sum
-from gpuwhy.analysis.timeline.against import against
+from gpuwhy.analysis.timeline.comparison import against
 from gpuwhy.analysis.timeline.diagnosis import examine
 from gpuwhy.formats.traces import nsys_sqlite
 from support.synthetic import US, Program, write

@@ -11,9 +11,10 @@ import jsonschema
 import numpy as np
 import pytest
 from gpuwhy import bundled, files
-from gpuwhy.analysis.timeline import loops, view
-from gpuwhy.analysis.timeline.against import against
+from gpuwhy.analysis.timeline import view
+from gpuwhy.analysis.timeline.comparison import against
 from gpuwhy.analysis.timeline.diagnosis import examine
+from gpuwhy.analysis.timeline.replay import loops
 from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.formats.traces import nsys_sqlite
 from hypothesis import given, settings

@@ -7,7 +7,7 @@ from statistics import median
 
 import pyarrow as pa
 
-from gpuwhy.analysis.timeline.roles import Role, role
+from gpuwhy.analysis.timeline.model.call_roles import Role, role
 from gpuwhy.formats.names import call_name
 from gpuwhy.formats.traces import nsys_sqlite
 

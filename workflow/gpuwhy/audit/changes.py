@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from gpuwhy import files
-from gpuwhy.analysis.timeline.against import against
+from gpuwhy.analysis.timeline.comparison import against
 from gpuwhy.analysis.timeline.diagnosis import Examined, examine
 from gpuwhy.analysis.timeline.result import Against
 from gpuwhy.audit.setups import Result

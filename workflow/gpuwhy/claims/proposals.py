@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS, Role, role
+from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, SYNCS, Role, role
 from gpuwhy.claims import start_up
 from gpuwhy.claims.facts import Facts
 from gpuwhy.files import Json

@@ -6,7 +6,7 @@ from statistics import fmean
 from gpuwhy.analysis.requests import QUEUEING, times
 from gpuwhy.analysis.requests.service import Fix
 from gpuwhy.analysis.timeline.causes import NAMES as TIMELINE_CAUSES
-from gpuwhy.analysis.timeline.roles import SYNCS, Role, role
+from gpuwhy.analysis.timeline.model.call_roles import SYNCS, Role, role
 from gpuwhy.claims import requests, savings, timings
 from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.outcome import Regression

@@ -10,10 +10,10 @@ from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.enclosing import NVTX, Enclosing, places, unnumbered
 from gpuwhy.analysis.operators.join import Join
 from gpuwhy.analysis.operators.sites import Function, Site, Sites
+from gpuwhy.analysis.timeline.details.groups import Group
 from gpuwhy.analysis.timeline.diagnosis import Examined
-from gpuwhy.analysis.timeline.graph import Graph
-from gpuwhy.analysis.timeline.groups import Group
-from gpuwhy.analysis.timeline.path import CriticalPath, Part
+from gpuwhy.analysis.timeline.replay.critical_path import CriticalPath, Part
+from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.files import Json
 from gpuwhy.formats.names import kernel_name
 from gpuwhy.formats.traces.trace import Trace, Work, column

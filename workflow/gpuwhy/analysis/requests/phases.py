@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.timeline.diagnosis import Examined
-from gpuwhy.analysis.timeline.path import Part
+from gpuwhy.analysis.timeline.replay.critical_path import Part
 from gpuwhy.formats.names import kernel_name
 from gpuwhy.formats.traces.trace import Ints, Work
 from gpuwhy.harness.protocol import FIRST_PHASE_RANGE, REQUEST_RANGE

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline import groups, limits, model, stalls, steady, window
-from gpuwhy.analysis.timeline.events import Events, gather
-from gpuwhy.analysis.timeline.findings import replay_all
-from gpuwhy.analysis.timeline.graph import Graph
-from gpuwhy.analysis.timeline.one_offs import PROFILER, RARE_STALL
-from gpuwhy.analysis.timeline.path import CriticalPath, Part, critical_path
+from gpuwhy.analysis.timeline import periods, window
+from gpuwhy.analysis.timeline.details import groups, limits, stalls
+from gpuwhy.analysis.timeline.model import costs
+from gpuwhy.analysis.timeline.model.events import Events, gather
+from gpuwhy.analysis.timeline.model.one_offs import PROFILER, RARE_STALL
 from gpuwhy.analysis.timeline.repair.mending import Mended, mend
+from gpuwhy.analysis.timeline.replay.baseline import replay_all
+from gpuwhy.analysis.timeline.replay.critical_path import CriticalPath, Part, critical_path
+from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Diagnosis, Finding, OneOff
 from gpuwhy.formats.traces.trace import Trace, Work, column
 from gpuwhy.units import duration, percent
@@ -48,7 +50,7 @@ def examine_mended(
     mended: Mended,
     range_name: str | None = None,
     untraced_ns: float | None = None,
-    gathered: tuple[Events, steady.Found | None] | None = None,
+    gathered: tuple[Events, periods.Found | None] | None = None,
 ) -> Examined:
     """`gathered` is the window's events and what repeats in them, where the caller has those already."""
     trace = mended.trace
@@ -61,7 +63,7 @@ def examine_mended(
         )
 
     events, repeating = gathered or (gather(trace, chosen), None)
-    graph = Graph(model.build(mended, chosen, events))
+    graph = Graph(costs.build(mended, chosen, events))
     works, spans = graph.model.events.works, chosen.spans
     unchanged = graph.replay(graph.model.costs)
     all_untraced_ns = None if untraced_ns is None else round(untraced_ns * chosen.repeats)
@@ -70,7 +72,7 @@ def examine_mended(
         replays = pool.submit(replay_all, graph, all_untraced_ns)
         seen = works.kind != Work.MISSING
         busy = pool.submit(Spans.union, works.start[seen], works.end[seen])
-        repeats = None if gathered else pool.submit(steady.find, events)
+        repeats = None if gathered else pool.submit(periods.find, events)
         path = critical_path(graph, unchanged)
         grouped, group_count = groups.find(graph, path, lambda: replays.result().saved_ns(Part.stream_dependency.name))
     totals, once, repeating = path.totals(), _one_offs(graph, path), repeats.result() if repeats else repeating

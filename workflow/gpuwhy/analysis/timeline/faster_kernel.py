@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuwhy.analysis.timeline.findings import corrected
-from gpuwhy.analysis.timeline.graph import Graph
+from gpuwhy.analysis.timeline.replay.baseline import corrected
+from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.formats.traces.trace import Work
 
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from gpuwhy.analysis.timeline import steady, steps, window
+from gpuwhy.analysis.timeline import periods, steps, window
 from gpuwhy.analysis.timeline.diagnosis import Examined, examine_mended
-from gpuwhy.analysis.timeline.events import gather
+from gpuwhy.analysis.timeline.model.events import gather
 from gpuwhy.analysis.timeline.repair.mending import mend
 from gpuwhy.analysis.timeline.result import StartUp
 from gpuwhy.formats.traces.trace import Trace
@@ -19,7 +19,7 @@ def examine_steps(trace: Trace, much: float = MUCH) -> Examined:
     if (whole := window.choose(mended.trace, None)) is None or not whole.end:
         return examine_mended(mended)
     events = gather(mended.trace, whole)
-    repeating = steady.find(events)
+    repeating = periods.find(events)
     if (found := steps.find(mended.trace, whole, events, repeating, much)) is None:
         return examine_mended(mended, gathered=(events, repeating))
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline import steady, window
-from gpuwhy.analysis.timeline.events import Events, Works
+from gpuwhy.analysis.timeline import periods, window
+from gpuwhy.analysis.timeline.model.call_roles import SYNCS, Role
+from gpuwhy.analysis.timeline.model.events import Events, Works
 from gpuwhy.analysis.timeline.result import Steady
-from gpuwhy.analysis.timeline.roles import SYNCS, Role
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.traces.trace import WORK, Direction, Flags, Ints, Trace, Work, column, rows, table
 from gpuwhy.harness.protocol import REPETITION_RANGE
@@ -33,7 +33,7 @@ class Steps:
     end_ns: int
 
 
-def find(trace: Trace, whole: Window, events: Events, repeating: steady.Found | None, much: float) -> Steps | None:
+def find(trace: Trace, whole: Window, events: Events, repeating: periods.Found | None, much: float) -> Steps | None:
     """None where there are no steps, or no more than the share `much` of the window lies outside them."""
     for name in STEP_RANGES:
         if len(instances := window.instances(trace, name)):
@@ -67,11 +67,11 @@ def _marked(trace: Trace, whole: Window, events: Events, name: str, instances: I
     return replace(found, trace=replace(trace, ranges=rows(trace.ranges, kept)), range=name, count=len(marks) - first)
 
 
-def _repeated(trace: Trace, whole: Window, events: Events, repeating: steady.Found, much: float) -> Steps | None:
+def _repeated(trace: Trace, whole: Window, events: Events, repeating: periods.Found, much: float) -> Steps | None:
     works, (part, starts) = events.works, repeating
     in_period = (works.start >= starts[0]) & (works.start < starts[1])
     launches = works.launch[(works.start >= starts[0]) & (works.start <= starts[-1])]
-    if not in_period.any() or (launches.min() >= 0 and len(np.unique(launches)) < steady.LEAST_PERIODS):
+    if not in_period.any() or (launches.min() >= 0 and len(np.unique(launches)) < periods.LEAST_PERIODS):
         return None  # what repeats within one graph is its layers
     marks = _marks(works, in_period, starts)
     warm_ups = _warm_ups(np.diff(marks))
@@ -87,7 +87,7 @@ def _repeated(trace: Trace, whole: Window, events: Events, repeating: steady.Fou
     if not (enough or shares[1] >= NEARLY_ALL) or last - begun > (1 - much) * whole.end:
         return None
     # The first period has the first calls, and whatever they load or compile.
-    first = max(begun, int(marks[1])) if len(marks) > steady.LEAST_PERIODS else begun
+    first = max(begun, int(marks[1])) if len(marks) > periods.LEAST_PERIODS else begun
     first = int(starts[starts >= first][0]) if starts[0] < first <= starts[-2] else first
     return Steps(_between(trace, whole, first, last), None, int((marks >= first).sum()), None, first, last)
 
@@ -120,7 +120,7 @@ def _warm_ups(lengths: Ints) -> int:
     if len(lengths) < 2:
         return 0
     late = np.sort(lengths[len(lengths) // 2 :])
-    longest = late[-2] if len(late) > steady.LEAST_PERIODS else late[-1]
+    longest = late[-2] if len(late) > periods.LEAST_PERIODS else late[-1]
     slow = np.flatnonzero(lengths[: max(len(lengths) // 4, 1)] > WARM_UP_FACTOR * longest)
     return int(slow.max(initial=-1)) + 1
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from gpuwhy.analysis.timeline.against import against
+from gpuwhy.analysis.timeline.comparison import against
 from gpuwhy.analysis.timeline.diagnosis import Examined, examine
 from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.errors import GpuwhyError

@@ -6,12 +6,12 @@ import numpy as np
 
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.enclosing import NVTX
-from gpuwhy.analysis.timeline import steady
+from gpuwhy.analysis.timeline import periods
 from gpuwhy.analysis.timeline.diagnosis import Examined
-from gpuwhy.analysis.timeline.graph import Graph
-from gpuwhy.analysis.timeline.path import CriticalPath, Part, call_parts, work_parts
+from gpuwhy.analysis.timeline.model.call_roles import Role
+from gpuwhy.analysis.timeline.replay.critical_path import CriticalPath, Part, call_parts, work_parts
+from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Bar, Lane, View
-from gpuwhy.analysis.timeline.roles import Role
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.names import call_name, kernel_name
 from gpuwhy.formats.traces.trace import Flags, Ints, column
@@ -42,7 +42,7 @@ def of(examined: Examined) -> View | None:
     what = whole
     # Too much to read: zoom in on a few periods of what repeats in it, and again while that helps.
     while (shown := (events.works.start >= start) & (events.works.start < end)).sum() > 2 * MOST_OPERATIONS:
-        if (repeating := steady.find(events, shown)) is None:
+        if (repeating := periods.find(events, shown)) is None:
             break
         part, starts = repeating
         steps = min(max(MOST_OPERATIONS // part.operations, 1), MOST_PERIODS, len(starts) - 1)

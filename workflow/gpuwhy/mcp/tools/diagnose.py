@@ -10,7 +10,7 @@ from pydantic import Field
 from gpuwhy.analysis.kernel import diagnosis
 from gpuwhy.analysis.kernel.of_file import launches_of
 from gpuwhy.analysis.timeline import result
-from gpuwhy.analysis.timeline.against import against
+from gpuwhy.analysis.timeline.comparison import against
 from gpuwhy.analysis.timeline.result import Change, Diagnosis
 from gpuwhy.analysis.timeline.trace_file import examine_file
 from gpuwhy.claims.facts import ATTRIBUTION, DIAGNOSIS

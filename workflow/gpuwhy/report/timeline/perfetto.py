@@ -10,7 +10,7 @@ import numpy as np
 from gpuwhy import files
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.timeline.diagnosis import Examined
-from gpuwhy.analysis.timeline.path import Part
+from gpuwhy.analysis.timeline.replay.critical_path import Part
 from gpuwhy.formats.names import call_name, kernel_name
 from gpuwhy.formats.traces.trace import Style, column
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuwhy.analysis.timeline.causes.cause import Predicted
-from gpuwhy.analysis.timeline.graph import Graph
-from gpuwhy.analysis.timeline.model import Costs
-from gpuwhy.analysis.timeline.roles import ALLOCATIONS
+from gpuwhy.analysis.timeline.cause import Predicted
+from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS
+from gpuwhy.analysis.timeline.model.costs import Costs
+from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.units import counted, duration
 
 SCOPE = "host"

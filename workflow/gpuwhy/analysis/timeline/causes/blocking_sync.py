@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuwhy.analysis.timeline.causes.cause import Predicted
-from gpuwhy.analysis.timeline.dependencies import STAGED_BYTES
-from gpuwhy.analysis.timeline.graph import Graph
-from gpuwhy.analysis.timeline.model import NEVER, Costs, Model
-from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS, Role
+from gpuwhy.analysis.timeline.cause import Predicted
+from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, SYNCS, Role
+from gpuwhy.analysis.timeline.model.costs import NEVER, Costs, Model
+from gpuwhy.analysis.timeline.model.dependencies import STAGED_BYTES
+from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.formats.names import call_name
 from gpuwhy.formats.traces.trace import Direction, Flags, Ints
 from gpuwhy.units import counted

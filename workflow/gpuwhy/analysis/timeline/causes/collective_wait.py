@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from gpuwhy.analysis import ordering
-from gpuwhy.analysis.timeline.causes.cause import Predicted
-from gpuwhy.analysis.timeline.graph import Graph
-from gpuwhy.analysis.timeline.model import NEVER, Costs
+from gpuwhy.analysis.timeline.cause import Predicted
+from gpuwhy.analysis.timeline.model.costs import NEVER, Costs
+from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.units import counted, duration
 
 SCOPE = "transfer"

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from gpuwhy.analysis.ordering import pick, typical
-from gpuwhy.analysis.timeline.causes.cause import Predicted
-from gpuwhy.analysis.timeline.dependencies import HELD_NS
-from gpuwhy.analysis.timeline.graph import Graph
-from gpuwhy.analysis.timeline.model import Costs
-from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS, Role
+from gpuwhy.analysis.timeline.cause import Predicted
+from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, SYNCS, Role
+from gpuwhy.analysis.timeline.model.costs import Costs
+from gpuwhy.analysis.timeline.model.dependencies import HELD_NS
+from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.formats.traces.trace import UNKNOWN, Ints
 from gpuwhy.units import counted, duration
 

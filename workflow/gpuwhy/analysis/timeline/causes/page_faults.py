@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuwhy.analysis.timeline.causes.cause import Predicted
+from gpuwhy.analysis.timeline.cause import Predicted
 from gpuwhy.analysis.timeline.causes.pageable_copy import COPY_LATENCY_NS, pinned_rate
-from gpuwhy.analysis.timeline.graph import Graph
-from gpuwhy.analysis.timeline.model import Costs
+from gpuwhy.analysis.timeline.model.costs import Costs
+from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.formats.traces.trace import Flags, Ints
 from gpuwhy.units import duration, size
 

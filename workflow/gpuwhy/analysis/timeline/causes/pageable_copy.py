@@ -6,10 +6,10 @@ import numpy as np
 
 from gpuwhy.analysis import cards
 from gpuwhy.analysis.ordering import pick
-from gpuwhy.analysis.timeline.causes.cause import Predicted
-from gpuwhy.analysis.timeline.graph import Graph
-from gpuwhy.analysis.timeline.model import USUAL_QUEUE_NS, Costs
-from gpuwhy.analysis.timeline.roles import Role
+from gpuwhy.analysis.timeline.cause import Predicted
+from gpuwhy.analysis.timeline.model.call_roles import Role
+from gpuwhy.analysis.timeline.model.costs import USUAL_QUEUE_NS, Costs
+from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.formats.traces.trace import Direction, Trace, column
 from gpuwhy.units import counted, size
 

@@ -10,8 +10,8 @@ import numpy as np
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.spans import Spans
+from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.analysis.timeline.repair.records import Columns, Records
-from gpuwhy.analysis.timeline.roles import Role
 from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints
 
 _LAUNCH = re.compile(r"(cuda|cu|hip).*(Launch(Cooperative)?Kernel|GraphLaunch)")

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.ordering import pick
-from gpuwhy.analysis.timeline.roles import Role, roles
+from gpuwhy.analysis.timeline.model.call_roles import Role, roles
 from gpuwhy.formats.traces.trace import UNKNOWN, Direction, Flags, Ints, Trace, column
 
 Columns = dict[str, Ints]

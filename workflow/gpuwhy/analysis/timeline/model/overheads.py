@@ -7,7 +7,7 @@ from enum import Enum
 import numpy as np
 
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline.events import Calls
+from gpuwhy.analysis.timeline.model.events import Calls
 from gpuwhy.formats.traces.trace import Flags, Ints, Style, Trace, column
 
 

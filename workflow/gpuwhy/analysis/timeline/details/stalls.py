@@ -5,9 +5,9 @@ import re
 import numpy as np
 
 from gpuwhy.analysis.enclosing import NVTX, Enclosing, range_name
-from gpuwhy.analysis.timeline.graph import Graph
-from gpuwhy.analysis.timeline.groups import LEAST_COUNT
-from gpuwhy.analysis.timeline.path import CriticalPath, Part
+from gpuwhy.analysis.timeline.details.groups import LEAST_COUNT
+from gpuwhy.analysis.timeline.replay.critical_path import CriticalPath, Part
+from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Stall
 from gpuwhy.formats.names import call_name
 from gpuwhy.formats.traces.trace import Style, Trace, column

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuwhy.analysis import ordering
-from gpuwhy.analysis.timeline import overheads
-from gpuwhy.analysis.timeline.dependencies import STAGED_BYTES
-from gpuwhy.analysis.timeline.events import Events
-from gpuwhy.analysis.timeline.overheads import Overhead
-from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS, Role
+from gpuwhy.analysis.timeline.model import overheads
+from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, SYNCS, Role
+from gpuwhy.analysis.timeline.model.dependencies import STAGED_BYTES
+from gpuwhy.analysis.timeline.model.events import Events
+from gpuwhy.analysis.timeline.model.overheads import Overhead
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.names import call_name, kernel_name
 from gpuwhy.formats.traces.trace import Flags, Ints, Trace

@@ -7,8 +7,8 @@ import numpy as np
 
 from gpuwhy.analysis.enclosing import NVTX
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline.events import Events
-from gpuwhy.analysis.timeline.roles import Role
+from gpuwhy.analysis.timeline.model.call_roles import Role
+from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.names import call_name
 from gpuwhy.formats.traces.trace import Flags, Ints, Trace, column

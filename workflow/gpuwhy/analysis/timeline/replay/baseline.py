@@ -8,11 +8,11 @@ import numpy as np
 
 from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.timeline import causes
-from gpuwhy.analysis.timeline.causes.cause import Predicted
-from gpuwhy.analysis.timeline.graph import Graph
-from gpuwhy.analysis.timeline.model import NEVER, USUAL_QUEUE_NS, Costs, Model
+from gpuwhy.analysis.timeline.cause import Predicted
+from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, SYNCS
+from gpuwhy.analysis.timeline.model.costs import NEVER, USUAL_QUEUE_NS, Costs, Model
+from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Correction, Finding
-from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS
 from gpuwhy.formats.traces.trace import Flags, Ints
 
 CAUSES = {name: importlib.import_module(f"{causes.__name__}.{name}") for name in causes.NAMES}

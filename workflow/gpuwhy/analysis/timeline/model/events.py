@@ -9,7 +9,7 @@ import numpy as np
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.ordering import changes, pick
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS, Role, roles
+from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, SYNCS, Role, roles
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Trace, column
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline.events import Events
+from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.formats.traces.trace import FULL, Direction, Flags, Ints, Work, column
 
 # A trace times the moving of pages, not the handling of the faults between. Moves this close are one burst (H100).

@@ -15,11 +15,11 @@ import numpy as np
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.enclosing import NVTX
 from gpuwhy.analysis.ordering import pick, typical
-from gpuwhy.analysis.timeline import dependencies, faults, one_offs, overheads, renewals
-from gpuwhy.analysis.timeline.dependencies import STAGED_BYTES, Edges, Link
-from gpuwhy.analysis.timeline.events import Events
+from gpuwhy.analysis.timeline.model import dependencies, faults, one_offs, overheads, recurring_set_up
+from gpuwhy.analysis.timeline.model.call_roles import SYNCS, Role
+from gpuwhy.analysis.timeline.model.dependencies import STAGED_BYTES, Edges, Link
+from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.analysis.timeline.repair.mending import Mended
-from gpuwhy.analysis.timeline.roles import SYNCS, Role
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Style, Trace, Work, column
 
@@ -73,7 +73,7 @@ class Model:
     lone_collectives: int
     costs: Costs
     one_offs: one_offs.OneOffs
-    renewals: renewals.Renewals
+    renewals: recurring_set_up.Renewals
     faults: faults.Faults
     lost_gap: Ints  # the part of the gap before each call in which other calls were not recorded
     unseen_wait: Ints  # the part of each call that waited for work which the trace does not have
@@ -131,7 +131,7 @@ def build(mended: Mended, window: Window, events: Events) -> Model:
     lost_gap = np.minimum(events.lost_calls.overlap(calls.start - gap, calls.start), gap_inside)
     faulted = faults.find(mended.faults, window.origin, events, gap_inside - lost_gap)
     known_gap = gap_inside - lost_gap - faulted.in_gap
-    renewed = renewals.find(trace, window, events)
+    renewed = recurring_set_up.find(trace, window, events)
     once = one_offs.find(trace, window, events, known_gap, own, renewed.calls, usual_call_ns)
     variable_gap, variable_own = known_gap - once.in_gap, own - once.in_call
     unseen_wait = np.where(calls.has_role(*SYNCS) & (variable_own > LONGEST_WAKE_NS), variable_own - usual_call_ns, 0)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuwhy.analysis import ordering
-from gpuwhy.analysis.timeline.events import Events
+from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.analysis.timeline.result import Steady
 from gpuwhy.formats.traces.trace import Flags, Ints, Work
 

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from gpuwhy.analysis.ordering import changes, codes, pick
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline import loops
-from gpuwhy.analysis.timeline.model import NEVER, Costs, Model
-from gpuwhy.analysis.timeline.roles import Role
+from gpuwhy.analysis.timeline.model.call_roles import Role
+from gpuwhy.analysis.timeline.model.costs import NEVER, Costs, Model
+from gpuwhy.analysis.timeline.replay import loops
 from gpuwhy.formats.traces.trace import FULL, UNKNOWN, Direction, Ints, Work
 
 

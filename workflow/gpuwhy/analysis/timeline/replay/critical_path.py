@@ -6,12 +6,12 @@ from enum import IntEnum
 import numpy as np
 
 from gpuwhy.analysis.ordering import pick
-from gpuwhy.analysis.timeline import loops
 from gpuwhy.analysis.timeline.causes.blocking_sync import readbacks
-from gpuwhy.analysis.timeline.dependencies import HELD_NS, Link, collective_rows
-from gpuwhy.analysis.timeline.graph import Family, Graph, Replay
-from gpuwhy.analysis.timeline.model import Model
-from gpuwhy.analysis.timeline.roles import ALLOCATIONS, SYNCS
+from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, SYNCS
+from gpuwhy.analysis.timeline.model.costs import Model
+from gpuwhy.analysis.timeline.model.dependencies import HELD_NS, Link, collective_rows
+from gpuwhy.analysis.timeline.replay import loops
+from gpuwhy.analysis.timeline.replay.graph import Family, Graph, Replay
 from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Work
 
 

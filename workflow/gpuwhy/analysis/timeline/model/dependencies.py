@@ -8,8 +8,8 @@ import numpy as np
 
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.ordering import pick
-from gpuwhy.analysis.timeline.events import Events, Works
-from gpuwhy.analysis.timeline.roles import SYNCS, Role
+from gpuwhy.analysis.timeline.model.call_roles import SYNCS, Role
+from gpuwhy.analysis.timeline.model.events import Events, Works
 from gpuwhy.formats.names import is_collective
 from gpuwhy.formats.traces.trace import UNKNOWN, Direction, Flags, Ints, Stream, Trace, Wait, Work, column
 

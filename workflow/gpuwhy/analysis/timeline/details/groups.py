@@ -10,9 +10,9 @@ from gpuwhy.analysis import ordering
 from gpuwhy.analysis.enclosing import NVTX, Enclosing, places, range_name, unnumbered
 from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline.dependencies import Link
-from gpuwhy.analysis.timeline.graph import Graph
-from gpuwhy.analysis.timeline.path import CriticalPath, Part
+from gpuwhy.analysis.timeline.model.dependencies import Link
+from gpuwhy.analysis.timeline.replay.critical_path import CriticalPath, Part
+from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Group as Group
 from gpuwhy.formats.names import call_name, kernel_name
 from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Style, column
