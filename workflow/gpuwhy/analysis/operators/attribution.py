@@ -10,10 +10,10 @@ from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.enclosing import NVTX, Enclosing, places, unnumbered
 from gpuwhy.analysis.operators.join import Join
 from gpuwhy.analysis.operators.sites import Function, Site, Sites
-from gpuwhy.analysis.timeline.details.groups import Group
 from gpuwhy.analysis.timeline.diagnosis import Examined
-from gpuwhy.analysis.timeline.replay.critical_path import CriticalPath, Part
+from gpuwhy.analysis.timeline.replay.critical_path import CAUSES, PARTS, CriticalPath
 from gpuwhy.analysis.timeline.replay.graph import Graph
+from gpuwhy.analysis.timeline.result import Group
 from gpuwhy.files import Json
 from gpuwhy.formats.names import kernel_name
 from gpuwhy.formats.traces.trace import Trace, Work, column
@@ -133,12 +133,12 @@ class _Attributor:
     def _on_the_path(self) -> tuple[dict[str, Weights], dict[tuple[str, ...], Weights]]:
         """The critical path's time by site: for each cause, and for each cause between two kernels in a range."""
         path, works = self.path, self.graph.model.events.works
-        pieces = np.flatnonzero((path.inside > 0) & (path.part >= Part.pageable_copy) & (path.part < Part.one_off))
+        pieces = np.flatnonzero((path.inside > 0) & path.is_of(*CAUSES))
         by_start = np.argsort(works.start, kind="stable")
         following = np.searchsorted(works.start[by_start], path.end[pieces])
         by_cause, by_gap = defaultdict[str, Weights](Counter), defaultdict[tuple[str, ...], Weights](Counter)
         for piece, after in zip(pieces.tolist(), following.tolist(), strict=True):
-            cause, site, time_ns = Part(path.part[piece]).name, self._site(piece), int(path.inside[piece])
+            cause, site, time_ns = PARTS[path.part[piece]], self._site(piece), int(path.inside[piece])
             by_cause[cause][site] += time_ns
             if 0 < after < len(by_start):
                 producer, consumer = (self.launch_of[row] for row in by_start[after - 1 : after + 1])
@@ -147,15 +147,15 @@ class _Attributor:
         return by_cause, by_gap
 
     def _site(self, piece: int) -> Site | None:
-        graph, node, part = self.graph, int(self.path.node[piece]), self.path.part[piece]
+        graph, node, part = self.graph, int(self.path.node[piece]), PARTS[self.path.part[piece]]
         if node >= graph.first_work:
             launch = self.launch_of[node - graph.first_work] if node < graph.finish else None
             return None if launch is None else self.join.of_launch(launch)
         calls = graph.model.events.calls
         time = int(calls.start[node]) + self.origin
-        if part == Part.host_work:
+        if part == "host_work":
             return self.join.of_host_work(time)
-        if part == Part.launch_overhead or graph.model.launches[node]:
+        if part == "launch_overhead" or graph.model.events.launches[node]:
             return self.join.of_next_launch(time)
         return self.join.of_call(time, self.trace.strings[calls.name[node]])
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.timeline.diagnosis import Examined
-from gpuwhy.analysis.timeline.replay.critical_path import Part
+from gpuwhy.analysis.timeline.replay.critical_path import PARTS
 from gpuwhy.formats.names import kernel_name
 from gpuwhy.formats.traces.trace import Ints, Work
 from gpuwhy.harness.protocol import FIRST_PHASE_RANGE, REQUEST_RANGE
@@ -25,7 +25,7 @@ def split(examined: Examined) -> dict[str, Any] | None:
     def early(start: Ints, end: Ints) -> Ints:
         return first.overlap(start + window.origin, end + window.origin)
 
-    early_ns, all_ns = (np.bincount(path.part, ns, len(Part)) for ns in (early(path.start, path.end), path.inside))
+    early_ns, all_ns = (np.bincount(path.part, ns, len(PARTS)) for ns in (early(path.start, path.end), path.inside))
     kernels = works.kind == Work.KERNEL
     kernel_early, kernel_all = Counter[str](), Counter[str]()
     for totals, ns in ((kernel_early, early), (kernel_all, window.spans.overlap)):
@@ -34,6 +34,6 @@ def split(examined: Examined) -> dict[str, Any] | None:
             totals[kernel_name(trace.strings[name])] += int(sums[name])
     return {
         "requests": examined.diagnosis.instances,
-        "causes": {part.name: float(early_ns[part] / all_ns[part]) for part in Part if all_ns[part]},
+        "causes": {PARTS[code]: float(early_ns[code] / all_ns[code]) for code in np.flatnonzero(all_ns)},
         "kernels": {name: kernel_early[name] / total_ns for name, total_ns in sorted(kernel_all.items())},
     }

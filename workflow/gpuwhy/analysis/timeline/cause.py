@@ -1,9 +1,64 @@
-"""What every cause's module gives back."""
+"""What a module in causes/ defines."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Literal
+
+from gpuwhy.analysis.timeline.model.call_roles import Role
+from gpuwhy.analysis.timeline.model.costs import Costs, Model
+from gpuwhy.analysis.timeline.replay.graph import Graph
+from gpuwhy.formats.traces.trace import Flags, Ints
 
 
 @dataclass(frozen=True)
 class Predicted:
+    """It becomes one finding."""
+
     saved_ns: int
     summary: str  # what was seen in the trace
+
+
+@dataclass(frozen=True)
+class Expected:
+    """A prediction of a claim, in the study file's words."""
+
+    measure: str
+    change: Literal["up", "down", "same"]
+    name: str | None = None
+    within: float | None = None
+    roles: tuple[Role, ...] = ()  # in place of a name: the commonest call that has one of these
+
+
+UNCHANGED = 0.2  # two captures' durations differ by up to 15% with no change at all
+LESS_IDLE = Expected("gpu.idle_ns", "down")
+SAME_KERNELS = Expected("kernel.count", "same")
+SAME_BYTES = Expected("copy.bytes", "same")
+SAME_GPU_TIME = Expected("kernel.total_ns", "same", within=UNCHANGED)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The claim that would test a finding: what the fix must change, and what it must leave."""
+
+    mechanism: str
+    predict: list[Expected]
+    left_alone: str = "kernel.count"  # a further count, which stands in for LESS_IDLE where start-up hides that
+    rival: str = "kernels"
+    control: str = "No fix, and kernels that do a quarter more work."
+    moves: Expected = Expected("kernel.total_ns", "up")  # in that control
+
+
+@dataclass(frozen=True)
+class Cause:
+    label: str
+    colour: str
+    scope: Literal["host", "kernel", "transfer"]
+    fix: str  # the usual one, in words
+    predict: Callable[[Graph, Costs], Iterator[Predicted]]  # replays that fix; nothing where the trace lacks the cause
+    claim: Claim
+    # What it takes of the critical path: these calls, this GPU work, and so many ns of the gap before each call.
+    calls: Callable[[Model], Flags] | None = None
+    work: Callable[[Model], Flags] | None = None
+    gap_ns: Callable[[Model], Ints] | None = None
+    precedence: int = 100  # where two causes would take the same time, the higher does
+    is_wait: bool = False  # its time is spent in waiting, not in the host's own work

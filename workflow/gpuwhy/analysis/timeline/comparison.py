@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuwhy.analysis.enclosing import NVTX, Enclosing, places, range_name, unnumbered
-from gpuwhy.analysis.ordering import pick
+from gpuwhy.analysis.enclosing import NVTX, Enclosing, places
 from gpuwhy.analysis.timeline.diagnosis import Examined
 from gpuwhy.analysis.timeline.result import Against, Change, KernelChange
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.names import kernel_name
-from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Style, Work, column
+from gpuwhy.formats.traces.trace import Style, column
 
 OUTSIDE = "(in no range)"
 CONTEXT = 3  # launches on each side of a kernel's first use that are aligned with the other trace's
@@ -64,7 +63,7 @@ class _Side:
         self.nvtx = Enclosing(self.trace, NVTX)
 
         works = self.model.events.works
-        rows = np.flatnonzero(self.model.work_inside & np.isin(works.kind, (Work.KERNEL, Work.GRAPH)))
+        rows = np.flatnonzero(self.model.work_inside & works.computes)
         self.rows = rows[np.argsort(self.model.events.launched_at[rows], kind="stable")]
         ids, first, which_id = np.unique(works.name[self.rows], return_index=True, return_inverse=True)
         self.names = [self.trace.strings[i] for i in ids]
@@ -76,23 +75,12 @@ class _Side:
     def each(self, totals: Mapping[str, float]) -> dict[str, float]:
         return {name: total / self.instances for name, total in totals.items()}
 
-    def _around(self, ranges: Enclosing, call: Ints, time: Ints) -> Ints:
-        calls = self.model.events.calls
-        return ranges.innermost(
-            pick(calls.process, call, UNKNOWN), pick(calls.thread, call, UNKNOWN), time + self.model.window.origin
-        )
-
     def path_by_range(self) -> dict[str, int]:
         """Host time belongs to the range that it is in, and GPU time to the range that launched it."""
-        path, events = self.path, self.model.events
-        work = np.where(
-            (path.node >= self.graph.first_work) & (path.node < self.graph.finish),
-            path.node - self.graph.first_work,
-            UNKNOWN,
-        )
-        call = np.where(path.node < self.graph.first_work, path.node, pick(events.works.launch, work, UNKNOWN))
-        time = np.where(work >= 0, pick(events.calls.start, call, 0), (path.start + path.end) // 2)
-        code, names = places(self.trace, self._around(self.nvtx, call, time))
+        path, origin = self.path, self.model.window.origin
+        process, thread, called = self.model.events.places(self.graph.call_at(path.node), origin)
+        time = np.where(path.node < self.graph.first_work, (path.start + path.end) // 2 + origin, called)
+        code, names = places(self.trace, self.nvtx.innermost(process, thread, time))
         return {name or OUTSIDE: int(total) for name, total in zip(names, np.bincount(code, path.inside), strict=False)}
 
     def places(self) -> set[str]:
@@ -102,16 +90,12 @@ class _Side:
         """The launches near some positions, in order."""
         near = sorted({i for at in around for i in range(at - CONTEXT, at + CONTEXT + 1) if 0 <= i < len(self.rows)})
         works, rows = self.model.events.works, self.rows[near]
-        call = works.launch[rows]
-        time = pick(self.model.events.calls.start, call, 0)
-        contexts = [self._around(ranges, call, time) for ranges in (self.nvtx, Enclosing(self.trace, [Style.OPERATOR]))]
-        return [
-            _Launch(
-                self.trace.strings[works.name[row]],
-                *(unnumbered(range_name(self.trace, int(found[i])) or "") for found in contexts),
-            )
-            for i, row in enumerate(rows)
-        ]
+        launched = self.model.events.places(works.launch[rows], self.model.window.origin)
+        contexts = []
+        for enclosing in (self.nvtx, Enclosing(self.trace, [Style.OPERATOR])):
+            code, names = places(self.trace, enclosing.innermost(*launched))
+            contexts.append([names[each] for each in code])
+        return list(map(_Launch, map(works.text, rows), *contexts))
 
 
 def _kernel_changes(old: _Side, new: _Side) -> Iterator[KernelChange]:

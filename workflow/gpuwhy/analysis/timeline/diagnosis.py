@@ -2,19 +2,19 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline import periods, window
 from gpuwhy.analysis.timeline.details import groups, limits, stalls
-from gpuwhy.analysis.timeline.model import costs
+from gpuwhy.analysis.timeline.model.costs import Model
 from gpuwhy.analysis.timeline.model.events import Events, gather
 from gpuwhy.analysis.timeline.model.one_offs import PROFILER, RARE_STALL
 from gpuwhy.analysis.timeline.repair.mending import Mended, mend
-from gpuwhy.analysis.timeline.replay.baseline import replay_all
-from gpuwhy.analysis.timeline.replay.critical_path import CriticalPath, Part, critical_path
+from gpuwhy.analysis.timeline.replay.baseline import Baseline
+from gpuwhy.analysis.timeline.replay.critical_path import CAUSES, PARTS, SCOPE, CriticalPath, critical_path
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Diagnosis, Finding, OneOff
 from gpuwhy.formats.traces.trace import Trace, Work, column
@@ -23,10 +23,7 @@ from gpuwhy.units import duration, percent
 LEAST_SAVING = 0.02  # of the window without its one-off costs: below this, a prediction is within its own error
 WORTH_FIXING = 0.15  # a finding this large decides where to look next
 MOST_ONE_OFFS = 20
-_SCOPES = {
-    "kernel": (Part.kernel,),
-    "transfer": (Part.transfer, Part.pageable_copy, Part.page_faults, Part.collective_wait),
-}
+_SCOPE_WORDS = {"kernel": "Kernels", "transfer": "Copies and collectives", "host": "Calls and delays on the host"}
 
 
 @dataclass(frozen=True)
@@ -57,35 +54,36 @@ def examine_mended(
     chosen = window.choose(trace, range_name)
     if chosen is None or chosen.spans.total == 0:
         limit = "The trace has no kernels, copies or graphs. Either the program ran none, or they were not traced."
-        why, path_ns = [limit if chosen is None else "The window is empty."], dict.fromkeys(Part.__members__, 0)
+        why, path_ns = [limit if chosen is None else "The window is empty."], dict.fromkeys(PARTS, 0)
         return Examined(
             Diagnosis(source=trace.source, gpus=trace.gpus, range=range_name, critical_path=path_ns, limits=why)
         )
 
     events, repeating = gathered or (gather(trace, chosen), None)
-    graph = Graph(costs.build(mended, chosen, events))
+    graph = Graph(Model(mended, chosen, events))
     works, spans = graph.model.events.works, chosen.spans
     unchanged = graph.replay(graph.model.costs)
     all_untraced_ns = None if untraced_ns is None else round(untraced_ns * chosen.repeats)
     # The replays and the critical path need nothing of each other, and NumPy lets two threads run.
     with ThreadPoolExecutor(1) as pool:
-        replays = pool.submit(replay_all, graph, all_untraced_ns)
+        replays = pool.submit(_predict, graph, all_untraced_ns)
         seen = works.kind != Work.MISSING
         busy = pool.submit(Spans.union, works.start[seen], works.end[seen])
         repeats = None if gathered else pool.submit(periods.find, events)
         path = critical_path(graph, unchanged)
-        grouped, group_count = groups.find(graph, path, lambda: replays.result().saved_ns(Part.stream_dependency.name))
+        grouped, group_count = groups.find(graph, path, lambda: replays.result()[1])
+    baseline, predictions = replays.result()
     totals, once, repeating = path.totals(), _one_offs(graph, path), repeats.result() if repeats else repeating
     busy_ns = int(spans.overlap(busy.result().start, busy.result().end).sum())
     has_work = busy_ns > 0 or bool(graph.model.work_inside.any())
 
     # Where other work hid the profiler's, the program is no quicker without it.
     profiler_ns = sum(cost.duration_ns for cost in once if cost.name.startswith((PROFILER, RARE_STALL)))
-    profiler_ns = min(profiler_ns, max(replays.result().already_ns, 0))
-    correction = replays.result().correction
+    profiler_ns = min(profiler_ns, max(baseline.already_ns, 0))
+    correction = baseline.correction
     base_ns = correction.window_ns if correction else spans.total - profiler_ns
-    predicted = replays.result().findings(base_ns) if has_work else []
-    recurring_ns = max(correction.window_ns if correction else spans.total - totals[Part.one_off.name], 1)
+    predicted = _ranked(predictions, base_ns) if has_work else []
+    recurring_ns = max(correction.window_ns if correction else spans.total - totals["one_off"], 1)
     findings = [finding for finding in predicted if finding.saved_ns >= LEAST_SAVING * recurring_ns]
     scope, reason = (
         _next_scope(findings, totals, recurring_ns) if has_work else (Diagnosis.next_scope, Diagnosis.next_scope_reason)
@@ -119,11 +117,25 @@ def examine_mended(
     return Examined(diagnosis, graph, path)
 
 
+def _predict(graph: Graph, untraced_ns: int | None) -> tuple[Baseline, list[Finding]]:
+    """Replay each cause's fix. The savings are in nanoseconds only, until their denominator is known."""
+    baseline = Baseline(graph, untraced_ns)
+    return baseline, [
+        Finding(name, 0.0, baseline.beyond(predicted.saved_ns), cause.scope, predicted.summary, cause.fix)
+        for name, cause in CAUSES.items()
+        for predicted in cause.predict(graph, baseline.costs)
+    ]
+
+
+def _ranked(findings: list[Finding], base_ns: int) -> list[Finding]:
+    """Each saving as a share of `base_ns`, the largest first, however small."""
+    capped = [replace(each, saved_ns=min(each.saved_ns, base_ns)) for each in findings]
+    return sorted((replace(each, saving=each.saved_ns / max(base_ns, 1)) for each in capped), key=lambda f: -f.saving)
+
+
 def _kernel_count(trace: Trace, chosen: window.Window) -> int:
-    """A kernel counts where it runs in the window. With no range, that is all of them."""
     start, end = (column(trace.work, edge) - chosen.origin for edge in ("start", "end"))
-    inside = (chosen.name is None) | chosen.spans.holds(start) | (chosen.spans.overlap(start, end) > 0)
-    return int(((column(trace.work, "kind") == Work.KERNEL) & inside).sum())
+    return int(((column(trace.work, "kind") == Work.KERNEL) & chosen.touches(start, end)).sum())
 
 
 def _next_scope(findings: list[Finding], totals: dict[str, int], recurring_ns: int) -> tuple[str, str]:
@@ -131,14 +143,13 @@ def _next_scope(findings: list[Finding], totals: dict[str, int], recurring_ns: i
     if findings and findings[0].saved_ns >= WORTH_FIXING * recurring_ns:
         top = findings[0]
         return top.scope, f"Removing {top.cause} would save {percent(top.saving)} of the window."
-    times = {scope: sum(totals[part.name] for part in parts) for scope, parts in _SCOPES.items()}
-    if 2 * (missing_ns := totals[Part.missing.name]) > recurring_ns:
+    times = {scope: sum(totals[part] for part in SCOPE if SCOPE[part] == scope) for scope in _SCOPE_WORDS}
+    if 2 * (missing_ns := totals["missing"]) > recurring_ns:
         return "none", f"The trace has no records for {duration(missing_ns)} of its {duration(window_ns)}. Trace again."
-    times["host"] = window_ns - totals[Part.one_off.name] - missing_ns - sum(times.values())
+    times["host"] += totals["unexplained"]
     scope = max(times, key=times.__getitem__)
-    what = {"kernel": "Kernels", "transfer": "Copies and collectives", "host": "Calls and delays on the host"}[scope]
     return scope, (
-        f"{what} take {duration(times[scope])} of the critical path's {duration(window_ns)}, "
+        f"{_SCOPE_WORDS[scope]} take {duration(times[scope])} of the critical path's {duration(window_ns)}, "
         f"and no fix on the timeline saves {WORTH_FIXING:.0%}."
     )
 
@@ -146,7 +157,7 @@ def _next_scope(findings: list[Finding], totals: dict[str, int], recurring_ns: i
 def _one_offs(graph: Graph, path: CriticalPath) -> list[OneOff]:
     time: Counter[str] = Counter()
     count: Counter[str] = Counter()
-    for piece in np.flatnonzero((path.part == Part.one_off) & (path.inside > 0)).tolist():
+    for piece in np.flatnonzero(path.is_of("one_off") & (path.inside > 0)).tolist():
         key = int(path.node[piece]), bool(path.in_gap[piece])
         name = graph.model.one_offs.names.get(key, PROFILER)
         time[name] += int(path.inside[piece])

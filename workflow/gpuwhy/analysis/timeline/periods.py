@@ -5,7 +5,7 @@ import numpy as np
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.analysis.timeline.result import Steady
-from gpuwhy.formats.traces.trace import Flags, Ints, Work
+from gpuwhy.formats.traces.trace import Flags, Ints
 
 LEAST_PERIODS = 3
 MOST_CANDIDATES = 12
@@ -35,7 +35,7 @@ def find(events: Events, within: Flags | None = None) -> Found | None:
         ordering.typical(np.diff(np.flatnonzero(names == by_count[n])), 1) for n in sorted(by_count)[:MOST_CANDIDATES]
     }
     # Kernels count by number and by time. Copies count for little, since loading a model is a loop of them.
-    kernel = np.isin(works.kind[rows], (Work.KERNEL, Work.GRAPH))
+    kernel = works.computes[rows]
     length = (works.end - works.start)[rows] * kernel
     weight = np.r_[
         0, np.cumsum(kernel / max(kernel.sum(), 1) + length / max(length.sum(), 1) + COPY_WEIGHT / len(rows))

@@ -7,10 +7,11 @@ import numpy as np
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline import periods, window
 from gpuwhy.analysis.timeline.model.call_roles import SYNCS, Role
-from gpuwhy.analysis.timeline.model.events import Events, Works
+from gpuwhy.analysis.timeline.model.columns import Works, edited
+from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.analysis.timeline.result import Steady
 from gpuwhy.analysis.timeline.window import Window
-from gpuwhy.formats.traces.trace import WORK, Direction, Flags, Ints, Trace, Work, column, rows, table
+from gpuwhy.formats.traces.trace import Direction, Flags, Ints, Trace, Work, column
 from gpuwhy.harness.protocol import REPETITION_RANGE
 
 STEP_RANGES = ("ProfilerStep", REPETITION_RANGE)
@@ -64,7 +65,7 @@ def _marked(trace: Trace, whole: Window, events: Events, name: str, instances: I
         return replace(found, trace=_between(trace, whole, int(works.start[ours].min()), int(works.end[ours].max())))
     kept = np.ones(trace.ranges.num_rows, bool)
     kept[instances[start < marks.start[first]]] = False
-    return replace(found, trace=replace(trace, ranges=rows(trace.ranges, kept)), range=name, count=len(marks) - first)
+    return replace(found, trace=replace(trace, ranges=edited(trace.ranges, kept)), range=name, count=len(marks) - first)
 
 
 def _repeated(trace: Trace, whole: Window, events: Events, repeating: periods.Found, much: float) -> Steps | None:
@@ -78,7 +79,7 @@ def _repeated(trace: Trace, whole: Window, events: Events, repeating: periods.Fo
     begun = int(marks[warm_ups] if warm_ups else min(marks[0], starts[0]))
     last = max(part.end_ns, int(works.end[works.start <= marks[-1]].max()))
 
-    counted = _kernels_if_any(works.kind, np.ones(len(works), bool))
+    counted = _kernels_if_any(works, np.ones(len(works), bool))
     ours = counted & (works.start >= min(marks[0], starts[0])) & (works.start < last)
     length = (works.end - works.start) * counted
     shares = ours.sum() / counted.sum(), length[ours].sum() / max(length.sum(), 1)
@@ -94,7 +95,7 @@ def _repeated(trace: Trace, whole: Window, events: Events, repeating: periods.Fo
 
 def _marks(works: Works, in_period: Flags, starts: Ints) -> Ints:
     """A time in each step. Steps need not repeat exactly, so they go on for as long as a period's rarest work does."""
-    candidates = np.flatnonzero(in_period & _kernels_if_any(works.kind, in_period))
+    candidates = np.flatnonzero(_kernels_if_any(works, in_period))
     uses = np.bincount(works.name)[works.name[candidates]]
     rarest = candidates[np.lexsort((works.start[candidates], uses))[0]]
     marks: Ints = works.start[(works.name == works.name[rarest]) & (works.lane == works.lane[rarest])]
@@ -110,9 +111,9 @@ def _is_a_step(events: Events, starts: Ints, part: Steady) -> bool:
     return part.operations > MOST_IN_A_LAYER or bool(2 * in_periods >= part.repeats)
 
 
-def _kernels_if_any(kind: Ints, among: Flags) -> Flags:
-    kernels = (kind == Work.KERNEL) | (kind == Work.GRAPH)
-    return kernels if (kernels & among).any() else among
+def _kernels_if_any(works: Works, among: Flags) -> Flags:
+    kernels = works.computes & among
+    return kernels if kernels.any() else among
 
 
 def _warm_ups(lengths: Ints) -> int:
@@ -127,11 +128,11 @@ def _warm_ups(lengths: Ints) -> int:
 
 def _between(trace: Trace, whole: Window, first: int, last: int) -> Trace:
     """The work of one stretch, cut off at its edges. Holes set no window, and all stay to be told of."""
-    work = {name: column(trace.work, name) for name in trace.work.column_names}
-    first, last, hole = whole.origin + first, whole.origin + last, work["kind"] == Work.MISSING
-    kept = hole | ((work["start"] < last) & ((work["end"] > first) | (work["start"] >= first)))
-    work |= {edge: np.where(hole, work[edge], np.clip(work[edge], first, last)) for edge in ("start", "end")}
-    return replace(trace, work=rows(table(WORK, work), kept))
+    start, end, kind = (column(trace.work, name) for name in ("start", "end", "kind"))
+    first, last, hole = whole.origin + first, whole.origin + last, kind == Work.MISSING
+    kept = hole | ((start < last) & ((end > first) | (start >= first)))
+    start, end = (np.where(hole, edge, np.clip(edge, first, last))[kept] for edge in (start, end))
+    return replace(trace, work=edited(trace.work, kept, start=start, end=end))
 
 
 def before(trace: Trace, whole: Window, steps: Steps) -> Trace:

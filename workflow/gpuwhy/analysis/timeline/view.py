@@ -1,6 +1,6 @@
 """One repetition of a timeline, small enough to draw."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -9,12 +9,13 @@ from gpuwhy.analysis.enclosing import NVTX
 from gpuwhy.analysis.timeline import periods
 from gpuwhy.analysis.timeline.diagnosis import Examined
 from gpuwhy.analysis.timeline.model.call_roles import Role
-from gpuwhy.analysis.timeline.replay.critical_path import CriticalPath, Part, call_parts, work_parts
+from gpuwhy.analysis.timeline.model.columns import Calls, Ranges, Works
+from gpuwhy.analysis.timeline.replay.critical_path import PARTS, CriticalPath, call_parts, work_parts
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Bar, Lane, View
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.names import call_name, kernel_name
-from gpuwhy.formats.traces.trace import Flags, Ints, column
+from gpuwhy.formats.traces.trace import Flags, Ints
 from gpuwhy.units import counted
 
 MOST_OPERATIONS = 16  # more would be too thin to label
@@ -60,13 +61,12 @@ def of(examined: Examined) -> View | None:
 class _Drawer:
     def __init__(self, graph: Graph, path: CriticalPath, start: int, end: int) -> None:
         self.graph, self.path, self.start, self.end = graph, path, start, end
-        self.model, self.strings = graph.model, graph.model.trace.strings
-        self.on_path = path.passes_through(graph)
+        self.model = graph.model
 
-    def _shown(self, start: Ints, end: Ints) -> Flags:
-        return (end > self.start) & (start < self.end)
+    def _shown(self, rows: Calls | Works | Ranges) -> Flags:
+        return (rows.end > self.start) & (rows.start < self.end)
 
-    def _lane(self, name: str, bars: Iterator[Bar]) -> Lane:
+    def _lane(self, name: str, bars: Iterable[Bar]) -> Lane:
         pixel, merged = (self.end - self.start) / PIXELS, list[Bar]()
         for bar in bars:
             start, end = max(bar.start_ns, self.start) - self.start, min(bar.end_ns, self.end) - self.start
@@ -90,40 +90,33 @@ class _Drawer:
                 yield np.flatnonzero(shown & (lane == code))
 
     def ranges(self) -> Iterator[Lane]:
-        table, origin = self.model.trace.ranges, self.model.window.origin
-        start, end = column(table, "start") - origin, column(table, "end") - origin
-        shown = self._shown(start, end) & np.isin(column(table, "style"), NVTX)
-        shown &= (start > self.start) | (end < self.end)
-        thread, names = ordering.codes(column(table, "process"), column(table, "thread")), column(table, "name")
-        for rows in list(self._busiest(thread, shown))[:1]:
+        ranges = Ranges.of(self.model.trace, NVTX).since(self.model.window.origin)
+        start, end = ranges.start, ranges.end
+        shown = self._shown(ranges) & ((start > self.start) | (end < self.end))
+        for rows in list(self._busiest(ordering.codes(ranges.process, ranges.thread), shown))[:1]:
             levels: list[list[Bar]] = [[] for _ in range(RANGE_DEPTH)]
             for row in sorted(rows.tolist(), key=lambda row: (start[row], -end[row])):
                 if free := [level for level in levels if not level or level[-1].end_ns <= start[row]]:
-                    free[0].append(Bar(int(start[row]), int(end[row]), "range", self.strings[names[row]]))
-            yield from (self._lane("ranges" if depth == 0 else "", iter(level)) for depth, level in enumerate(levels))
+                    free[0].append(Bar(int(start[row]), int(end[row]), "range", ranges.text(row)))
+            yield from (self._lane("ranges" if depth == 0 else "", level) for depth, level in enumerate(levels))
 
     def threads(self) -> Iterator[Lane]:
-        calls = self.model.events.calls
-        part = call_parts(self.model)
-        shown = self._shown(calls.start, calls.end) & ~calls.has_role(Role.MARK)
+        calls, part = self.model.events.calls, call_parts(self.model)
+        shown = self._shown(calls) & ~calls.has_role(Role.MARK)
         for rows in self._busiest(ordering.codes(calls.process, calls.thread), shown):
-            bars = (
-                Bar(int(calls.start[i]), int(calls.end[i]), Part(part[i]).name, call_name(self.strings[calls.name[i]]))
-                for i in rows
-            )
+            bars = (Bar(int(calls.start[i]), int(calls.end[i]), PARTS[part[i]], call_name(calls.text(i))) for i in rows)
             yield self._lane(f"thread {calls.thread[rows[0]]}", bars)
 
     def streams(self) -> Iterator[Lane]:
-        works = self.model.events.works
-        part = work_parts(self.model)
-        critical = self.on_path[self.graph.first_work :]
-        for rows in self._busiest(works.lane, self._shown(works.start, works.end)):
+        works, part = self.model.events.works, work_parts(self.model)
+        critical = self.path.passes_through(self.graph)[self.graph.first_work :]
+        for rows in self._busiest(works.lane, self._shown(works)):
             bars = (
                 Bar(
                     int(works.start[i]),
                     int(works.end[i]),
-                    Part(part[i]).name,
-                    kernel_name(self.strings[works.name[i]]),
+                    PARTS[part[i]],
+                    kernel_name(works.text(i)),
                     bool(critical[i]),
                 )
                 for i in rows
@@ -131,12 +124,5 @@ class _Drawer:
             yield self._lane(f"GPU {works.device[rows[0]]}, stream {works.stream[rows[0]]}", bars)
 
     def critical(self) -> Lane:
-        path = self.path
-        rows = np.flatnonzero(self._shown(path.start, path.end))
-        first = rows[ordering.changes(path.part[rows])]
-        ends = [*path.start[first[1:]].tolist(), *path.end[rows[-1:]].tolist()]
-        names = [Part(part).name for part in path.part[first]]
-        return self._lane(
-            "critical path",
-            (Bar(int(path.start[i]), end, name, name) for i, end, name in zip(first, ends, names, strict=True)),
-        )
+        runs = self.path.runs(self.start, self.end)
+        return self._lane("critical path", (Bar(start, end, part, part) for start, end, part in runs))

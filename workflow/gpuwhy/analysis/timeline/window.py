@@ -7,10 +7,11 @@ from difflib import get_close_matches
 import numpy as np
 
 from gpuwhy.analysis import ordering
-from gpuwhy.analysis.enclosing import unnumbered
+from gpuwhy.analysis.enclosing import NVTX, unnumbered
 from gpuwhy.analysis.spans import Spans
+from gpuwhy.analysis.timeline.model.columns import Ranges
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats.traces.trace import Ints, Style, Trace, Work, column
+from gpuwhy.formats.traces.trace import Flags, Ints, Style, Trace, Work, column
 from gpuwhy.units import shortened
 
 RANGES_LISTED = 20
@@ -31,6 +32,12 @@ class Window:
     @property
     def end(self) -> int:
         return int(self.spans.end[-1])
+
+    def touches(self, start: Ints, end: Ints) -> Flags:
+        """Which of some work runs in it. With no range, that is all."""
+        if self.name is None:
+            return np.ones(len(start), bool)
+        return self.spans.holds(start) | (self.spans.overlap(start, end) > 0)
 
 
 def choose(trace: Trace, name: str | None) -> Window | None:
@@ -74,9 +81,7 @@ def instances(trace: Trace, name: str) -> Ints:
 
 
 def _no_such_range(trace: Trace, name: str) -> str:
-    style, names = column(trace.ranges, "style"), column(trace.ranges, "name")
-    marked = np.isin(style, (Style.PUSH_POP, Style.START_END))
-    known = [trace.strings[position] for position, _ in Counter(names[marked].tolist()).most_common()]
+    known = [trace.strings[position] for position, _ in Counter(Ranges.of(trace, NVTX).name.tolist()).most_common()]
     if not known:
         return f'there is no range "{name}": the trace has no ranges at all; leave out --range'
     listed = list(dict.fromkeys([*get_close_matches(name, known[:5000], n=3), *known]))[:RANGES_LISTED]

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from gpuwhy import files
-from gpuwhy.analysis import ordering
+from gpuwhy.analysis.enclosing import NVTX
 from gpuwhy.analysis.timeline.diagnosis import Examined
-from gpuwhy.analysis.timeline.replay.critical_path import Part
+from gpuwhy.analysis.timeline.model.columns import Ranges
+from gpuwhy.files import Json
 from gpuwhy.formats.names import call_name, kernel_name
-from gpuwhy.formats.traces.trace import Style, column
-
-Event = dict[str, Any]
+from gpuwhy.formats.traces.trace import Style
 
 
 def write(examined: Examined, path: Path) -> None:
@@ -33,7 +32,7 @@ class _Exporter:
         self.groups: dict[str, int] = {}
         self.tracks: dict[tuple[str, str, int], tuple[int, list[int]]] = {}
 
-    def _slice(self, group: str, track: str, name: str, start: int, end: int, **extra: Any) -> Iterator[Event]:
+    def _slice(self, group: str, track: str, name: str, start: int, end: int, **extra: Any) -> Iterator[Json]:
         """Perfetto drops a slice that overlaps another without nesting in it, so such a one goes to a spare track."""
         if group not in self.groups:
             self.groups[group] = len(self.groups) + 1
@@ -41,14 +40,9 @@ class _Exporter:
         pid, spare = self.groups[group], 0
         while True:
             if (group, track, spare) not in self.tracks:
-                self.tracks[group, track, spare] = (1000 + len(self.tracks), [])
-                yield {
-                    "ph": "M",
-                    "name": "thread_name",
-                    "pid": pid,
-                    "tid": 999 + len(self.tracks),
-                    "args": {"name": track},
-                }
+                tid = 1000 + len(self.tracks)
+                self.tracks[group, track, spare] = (tid, [])
+                yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": track}}
             tid, open_ends = self.tracks[group, track, spare]
             while open_ends and open_ends[-1] <= start:
                 open_ends.pop()
@@ -66,38 +60,32 @@ class _Exporter:
             **extra,
         }
 
-    def events(self) -> Iterator[Event]:
+    def events(self) -> Iterator[Json]:
         graph, path = self.examined.graph, self.examined.path
         if graph is None or path is None:
             return
-        model, strings = graph.model, graph.model.trace.strings
+        model = graph.model
         calls, works = model.events.calls, model.events.works
         critical = path.passes_through(graph)
 
-        first = np.flatnonzero(ordering.changes(path.part))
-        for start, end, part in zip(
-            path.start[first].tolist(),
-            [*path.start[first[1:]].tolist(), model.window.end],
-            path.part[first],
-            strict=False,
-        ):
-            yield from self._slice("gpuwhy", "critical path", Part(part).name, start, end, cat="critical path")
+        for start, end, part in path.runs(0, model.window.end):
+            yield from self._slice("gpuwhy", "critical path", part, start, end, cat="critical path")
 
-        table = model.trace.ranges
-        start, end = (column(table, edge) - model.window.origin for edge in ("start", "end"))
-        rows = np.flatnonzero((end > 0) & (start < model.window.end))
-        for row in table.take(rows[np.lexsort((-end[rows], start[rows]))]).to_pylist():
-            kind = "ranges" if row["style"] <= Style.START_END else Style(row["style"]).name.lower().replace("_", " ")
-            edges = (min(max(row[edge] - model.window.origin, 0), model.window.end) for edge in ("start", "end"))
-            track = f"thread {row['thread']}: {kind}"
-            yield from self._slice(f"process {row['process']}", track, strings[row["name"]], *edges, cat=kind)
+        ranges = Ranges.of(model.trace).since(model.window.origin)
+        ranges = ranges.take((ranges.end > 0) & (ranges.start < model.window.end))
+        for i in np.lexsort((-ranges.end, ranges.start)):
+            style = Style(ranges.style[i])
+            kind = "ranges" if style in NVTX else style.name.lower().replace("_", " ")
+            edges = max(int(ranges.start[i]), 0), min(int(ranges.end[i]), model.window.end)
+            track = f"thread {ranges.thread[i]}: {kind}"
+            yield from self._slice(f"process {ranges.process[i]}", track, ranges.text(i), *edges, cat=kind)
 
         for i in np.flatnonzero(calls.name > 0).tolist():
-            flow = {"bind_id": i + 1, "flow_out": True} if model.launches[i] else {}
+            flow = {"bind_id": i + 1, "flow_out": True} if model.events.launches[i] else {}
             yield from self._slice(
                 f"process {calls.process[i]}",
                 f"thread {calls.thread[i]}: CUDA",
-                call_name(strings[calls.name[i]]),
+                call_name(calls.text(i)),
                 int(calls.start[i]),
                 int(calls.end[i]),
                 cat="call",
@@ -105,7 +93,7 @@ class _Exporter:
                 **flow,
             )
         for i in range(len(works)):
-            name, launch = strings[works.name[i]], int(works.launch[i])
+            name, launch = works.text(i), int(works.launch[i])
             yield from self._slice(
                 f"GPU {works.device[i]} (process {works.process[i]})",
                 f"stream {works.stream[i]}",

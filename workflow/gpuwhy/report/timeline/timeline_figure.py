@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import findfont, get_font
 from matplotlib.patches import Patch
 
+from gpuwhy.analysis.timeline import causes
 from gpuwhy.analysis.timeline.result import View
 from gpuwhy.report.study import figures
 from gpuwhy.units import shortened
@@ -14,14 +15,7 @@ from gpuwhy.units import shortened
 COLOURS = {
     "kernel": "#8fb4ec",
     "transfer": "#7fd0c8",
-    "pageable_copy": "#2fa39a",
-    "page_faults": "#d98e5f",
-    "collective_wait": "#b79a72",
-    "host_work": "#f2b347",
-    "blocking_sync": "#ec7f73",
-    "allocation": "#c49be0",
-    "launch_overhead": "#a9cf7c",
-    "stream_dependency": "#ef9fc6",
+    **{name: cause.colour for name, cause in causes.load().items()},
     "one_off": "#b8bec8",
     "unexplained": "#7d8694",
     "missing": "#d9d4c7",

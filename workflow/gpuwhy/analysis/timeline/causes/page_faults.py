@@ -1,31 +1,32 @@
 """Managed memory moves between the host and the GPU page by page, while whoever touched it waits."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from gpuwhy.analysis.timeline.cause import Predicted
+from gpuwhy.analysis.timeline.cause import (
+    SAME_KERNELS,
+    Cause,
+    Claim,
+    Expected,
+    Predicted,
+)
 from gpuwhy.analysis.timeline.causes.pageable_copy import COPY_LATENCY_NS, pinned_rate
 from gpuwhy.analysis.timeline.model.costs import Costs
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.formats.traces.trace import Flags, Ints
 from gpuwhy.units import duration, size
 
-SCOPE = "transfer"
-FIX = (
-    "Keep the data in cudaMalloc memory, and copy it in one piece to or from pinned memory. "
-    "Prefetching it with cudaMemPrefetchAsync is a smaller change, and gains a part of this."
-)
 
-
-def predict(graph: Graph, costs: Costs) -> Predicted | None:
+def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     model, faults = graph.model, graph.model.faults
     in_work, in_gap = (
         (faults.work_bytes + faults.in_work > 0) & model.work_inside,
         (faults.in_gap > 0) & model.call_inside,
     )
     if not (in_work.any() or in_gap.any()):
-        return None
+        return
     rate, source = pinned_rate(model.trace)
 
     def copied(now: Ints, rest: Ints, moved_bytes: Ints, rows: Flags) -> Ints:
@@ -44,4 +45,20 @@ def predict(graph: Graph, costs: Costs) -> Predicted | None:
         f"Page faults in managed memory hold up {held}, and move {moved}. "
         f"Pinned copies would move that at {rate:.0f} GB/s ({source})."
     )
-    return Predicted(graph.replay(fixed).saved_ns, summary)
+    yield Predicted(graph.replay(fixed).saved_ns, summary)
+
+
+CAUSE = Cause(
+    label="Page faults",
+    colour="#d98e5f",
+    scope="transfer",
+    fix="Keep the data in cudaMalloc memory, and copy it in one piece to or from pinned memory. "
+    "Prefetching it with cudaMemPrefetchAsync is a smaller change, and gains a part of this.",
+    predict=predict,
+    claim=Claim(
+        "Managed memory moves page by page, while a kernel or the host waits for it.",
+        [Expected("copy.count", "down"), Expected("copy.total_ns", "down"), SAME_KERNELS],
+    ),
+    gap_ns=lambda model: model.faults.in_gap,
+    precedence=60,
+)

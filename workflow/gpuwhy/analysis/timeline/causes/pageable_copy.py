@@ -1,20 +1,25 @@
 """Copies to or from pageable memory go through a staging buffer, slowly, and hold up the host."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from gpuwhy.analysis import cards
 from gpuwhy.analysis.ordering import pick
-from gpuwhy.analysis.timeline.cause import Predicted
+from gpuwhy.analysis.timeline.cause import (
+    SAME_BYTES,
+    SAME_KERNELS,
+    Cause,
+    Claim,
+    Expected,
+    Predicted,
+)
 from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.analysis.timeline.model.costs import USUAL_QUEUE_NS, Costs
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.formats.traces.trace import Direction, Trace, column
 from gpuwhy.units import counted, size
-
-SCOPE = "transfer"
-FIX = "Pin the host memory (cudaMallocHost, or pin_memory), and copy asynchronously."
 
 COPY_LATENCY_NS = 2_000
 TELLING_BYTES = 4 << 20  # a pinned copy this large shows the link's rate
@@ -38,18 +43,18 @@ def _assumed_rate(name: str) -> tuple[float, str]:
     return _USUAL_LINK.gb_s, f"assumed for {_USUAL_LINK}, since the link of the {name} is unknown"
 
 
-def predict(graph: Graph, costs: Costs) -> Predicted | None:
+def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     model = graph.model
     calls, works = model.events.calls, model.events.works
     copies = model.staged & model.work_inside
     if not copies.any():
-        return None
+        return
     rate, source = pinned_rate(model.trace)
-    callers, blocking = model.calls_of(copies), calls.has_role(Role.BLOCKING_COPY)
+    callers, blocking = model.events.calls_of(copies), calls.has_role(Role.BLOCKING_COPY)
     pinned = np.minimum(costs.duration, COPY_LATENCY_NS + (works.bytes / rate).astype(np.int64))
     own = np.where(callers, model.usual_call_ns, costs.own)
     # A blocking call that returned once its bytes were staged will now wait for them to move.
-    early = copies & model.work_of(blocking) & (works.start >= pick(calls.end, works.launch, 0))
+    early = copies & model.events.work_of(blocking) & (works.start >= pick(calls.end, works.launch, 0))
     own[works.launch[early]] += pinned[early]
     fixed = replace(
         costs,
@@ -65,4 +70,20 @@ def predict(graph: Graph, costs: Costs) -> Predicted | None:
         f"{size(total)} move in {counted(int(copies.sum()), 'pageable copy', 'pageable copies')}, at {seen:.1f} GB/s. "
         f"Pinned, they would reach {rate:.0f} GB/s ({source})."
     )
-    return Predicted(graph.replay(fixed).saved_ns, summary)
+    yield Predicted(graph.replay(fixed).saved_ns, summary)
+
+
+CAUSE = Cause(
+    label="Pageable copies",
+    colour="#2fa39a",
+    scope="transfer",
+    fix="Pin the host memory (cudaMallocHost, or pin_memory), and copy asynchronously.",
+    predict=predict,
+    claim=Claim(
+        "Copies from pageable memory are staged by the host, and so are slow.",
+        [Expected("copy.total_ns", "down"), SAME_BYTES, SAME_KERNELS],
+    ),
+    calls=lambda model: model.events.calls_of(model.staged),
+    work=lambda model: model.staged,
+    precedence=50,
+)

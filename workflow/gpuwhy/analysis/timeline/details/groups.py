@@ -8,14 +8,13 @@ import numpy as np
 
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.enclosing import NVTX, Enclosing, places, range_name, unnumbered
-from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.model.dependencies import Link
-from gpuwhy.analysis.timeline.replay.critical_path import CriticalPath, Part
+from gpuwhy.analysis.timeline.replay.critical_path import CODE, OFF_GPU, PARTS, CriticalPath
 from gpuwhy.analysis.timeline.replay.graph import Graph
-from gpuwhy.analysis.timeline.result import Group as Group
+from gpuwhy.analysis.timeline.result import Finding, Group
 from gpuwhy.formats.names import call_name, kernel_name
-from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Style, column
+from gpuwhy.formats.traces.trace import Ints, Style, column
 
 LEAST_COUNT = 3
 MOST_GROUPS = 100
@@ -24,14 +23,14 @@ EXAMPLES = 16  # of a group, looked at to say what fills its gaps
 _Explain = Callable[[Ints], tuple[str, str | None]]
 
 
-def find(graph: Graph, path: CriticalPath, serialised_ns: Callable[[], int]) -> tuple[list[Group], int]:
+def find(graph: Graph, path: CriticalPath, findings: Callable[[], list[Finding]]) -> tuple[list[Group], int]:
     """The groups that add most, and how many there are in all.
 
-    `serialised_ns` gives what freeing the streams saves. It is called last, since another thread may be finding it.
+    `findings` tell what freeing the streams saves. It is called last, since another thread may be finding them.
     """
     grouper = _Grouper(graph, path)
     found = [group for device in sorted({lane.device for lane in graph.model.lanes}) for group in grouper.gaps(device)]
-    found += grouper.serialisations(serialised_ns())
+    found += grouper.serialisations(sum(each.saved_ns for each in findings() if each.cause == "stream_dependency"))
     found.sort(
         key=lambda g: (-g.added_ns, g.cause, g.producer, g.consumer, g.dependency, g.range or "", g.operator or "")
     )
@@ -61,29 +60,28 @@ class _Grouper:
         end = works.start[consumer]
 
         # Host pieces of the path count for the GPU whose work they lead to.
-        is_work = (path.node >= self.graph.first_work) & (path.node < self.graph.finish)
-        ours = path.part >= Part.host_work
-        if any(lane.device != device for lane in self.graph.model.lanes) and is_work.any():
-            on_gpu = np.flatnonzero(is_work)
-            following = on_gpu[np.minimum(np.searchsorted(on_gpu, np.arange(len(is_work))), len(on_gpu) - 1)]
-            ours &= works.device[path.node[following] - self.graph.first_work] == device
+        ours = path.inside > 0
+        if any(lane.device != device for lane in self.graph.model.lanes):
+            work = self.graph.work_at(path.node)
+            if len(on_gpu := np.flatnonzero(work >= 0)):
+                following = on_gpu[np.minimum(np.searchsorted(on_gpu, np.arange(len(work))), len(on_gpu) - 1)]
+                ours &= works.device[work[following]] == device
         added, most, cause = (np.zeros(len(idle), np.int64) for _ in range(3))
         waited = np.zeros(len(idle), bool)
-        ours &= path.inside > 0
         edges = np.stack([start, end], axis=1).ravel()
-        for part in Part:
-            if not (pieces := ours & (path.part == part)).any():
+        for part in OFF_GPU:
+            if not (pieces := ours & (path.part == CODE[part])).any():
                 continue
             opens, closes = pieces.copy(), pieces.copy()
             opens[1:] &= ~pieces[:-1]
             closes[:-1] &= ~pieces[1:]
             amount = np.diff(Spans(path.start[opens], path.end[closes]).before(edges))[::2]
-            cause, most = np.where(amount > most, part, cause), np.maximum(most, amount)
-            added += amount * (part != Part.one_off)
-            waited |= (amount > 0) & (part == Part.blocking_sync)
+            cause, most = np.where(amount > most, CODE[part], cause), np.maximum(most, amount)
+            added += amount * (part != "one_off")
+            waited |= (amount > 0) & (part == "blocking_sync")
         # After a wait the GPU idles until the next launch. That is the wait's doing, not the launch's.
-        cause = np.where(waited & (cause == Part.launch_overhead), Part.blocking_sync, cause)
-        counts = (added > 0) & (cause != Part.one_off) & (cause != Part.missing) & (cause != Part.stream_dependency)
+        cause = np.where(waited & (cause == CODE["launch_overhead"]), CODE["blocking_sync"], cause)
+        counts = (added > 0) & ~np.isin(PARTS, ("one_off", "missing", "stream_dependency"))[cause]
         cause, producer, consumer, added, start, end = (
             values[counts] for values in (cause, producer, consumer, added, start, end)
         )
@@ -91,10 +89,9 @@ class _Grouper:
         def explain(examples: Ints) -> tuple[str, str | None]:
             one = examples[0]
             stream, launch = works.stream[consumer[one]], works.launch[consumer[one]]
-            if cause[one] == Part.launch_overhead and launch >= 0:
-                by = call_name(self.trace.strings[self.calls.name[launch]])
-                return f"stream {stream} waits for a launch by {by}", None
-            return self._explain_gaps(Part(cause[one]), start[examples], end[examples], stream)
+            if cause[one] == CODE["launch_overhead"] and launch >= 0:
+                return f"stream {stream} waits for a launch by {call_name(self.calls.text(launch))}", None
+            return self._explain_gaps(cause[one], start[examples], end[examples], stream)
 
         return self._grouped("gap", cause, producer, consumer, added, explain)
 
@@ -106,7 +103,7 @@ class _Grouper:
         # Each could overlap the other for the shorter one's length. The replay's saving is shared out by that.
         overlap = np.minimum(*((works.end - works.start)[rows] for rows in (producer, consumer))) + 1
         added = (overlap * (saved_ns / max(int(overlap.sum()), 1))).astype(np.int64)
-        cause = np.full(len(taken), Part.stream_dependency)
+        cause = np.full(len(taken), CODE["stream_dependency"])
 
         def explain(examples: Ints) -> tuple[str, None]:
             one = examples[0]
@@ -121,7 +118,8 @@ class _Grouper:
     ) -> list[Group]:
         if len(consumer) < LEAST_COUNT:
             return []
-        ranges, operators = self._around_launches(consumer)
+        launched = self.graph.model.events.places(self.works.launch[consumer], self.origin)
+        ranges, operators = self.nvtx.innermost(*launched), self.operators.innermost(*launched)
         groups = []
         for members in self._largest(self._keys(cause, producer, consumer, ranges, operators), added):
             one, examples = members[0], members[:: -(-len(members) // EXAMPLES)]
@@ -129,9 +127,9 @@ class _Grouper:
             groups.append(
                 Group(
                     kind=kind,
-                    cause=Part(cause[one]).name,
-                    producer=kernel_name(self.trace.strings[self.works.name[producer[one]]]),
-                    consumer=kernel_name(self.trace.strings[self.works.name[consumer[one]]]),
+                    cause=PARTS[cause[one]],
+                    producer=kernel_name(self.works.text(producer[one])),
+                    consumer=kernel_name(self.works.text(consumer[one])),
                     dependency=dependency,
                     range=self._shared_name(ranges[examples]),
                     operator=self._shared_name(operators[examples]),
@@ -141,16 +139,6 @@ class _Grouper:
                 )
             )
         return groups
-
-    def _around_launches(self, work: Ints) -> tuple[Ints, Ints]:
-        """The innermost NVTX range, and operator, that each piece of work was launched in."""
-        calls, launch = self.calls, self.works.launch[work]
-        where = (
-            pick(calls.process, launch, UNKNOWN),
-            pick(calls.thread, launch, UNKNOWN),
-            pick(calls.start, launch, 0) + self.origin,
-        )
-        return self.nvtx.innermost(*where), self.operators.innermost(*where)
 
     def _keys(self, cause: Ints, producer: Ints, consumer: Ints, *enclosing: Ints) -> Ints:
         """Small numbers, equal within a group. Kernels go by the name that a reader sees, whatever their templates."""
@@ -182,7 +170,7 @@ class _Grouper:
         code = places(self.trace, rows)[0]
         return self._shared_name(rows[code == np.bincount(code).argmax()])
 
-    def _explain_gaps(self, cause: Part, first: Ints, last: Ints, stream: int) -> tuple[str, str | None]:
+    def _explain_gaps(self, cause: int, first: Ints, last: Ints, stream: int) -> tuple[str, str | None]:
         """The dependency, and what the host was doing, in the longest piece of that cause in each gap."""
         path, calls = self.path, self.calls
         first, last = (
@@ -197,8 +185,8 @@ class _Grouper:
         if not len(pieces):
             return f"the order of stream {stream}", None
         call = path.node[pieces]
-        name = call_name(_commonest([self.trace.strings[name] for name in calls.name[call]]))
-        if cause != Part.host_work:
+        name = call_name(_commonest([calls.text(row) for row in call]))
+        if cause != CODE["host_work"]:
             return f"the host waits in {name}", None
 
         process, thread = calls.process[call], calls.thread[call]

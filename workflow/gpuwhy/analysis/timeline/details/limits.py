@@ -9,7 +9,6 @@ from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.causes import blocking_sync
 from gpuwhy.analysis.timeline.model.costs import Model
 from gpuwhy.analysis.timeline.repair.mending import NO_END, NO_RECORD
-from gpuwhy.analysis.timeline.replay.critical_path import Part
 from gpuwhy.analysis.timeline.result import Correction, Stall
 from gpuwhy.formats.traces.trace import Flags, Work, column
 from gpuwhy.units import counted, duration, percent
@@ -20,7 +19,7 @@ def damage(built: Model) -> Iterator[str]:
     work, window = built.trace.work, built.window
     if (holes := column(work, "kind") == Work.MISSING).any() or built.events.uncalled.any():
         start, end = (column(work, edge) - window.origin for edge in ("start", "end"))
-        inside = (window.name is None) | window.spans.holds(start) | (window.spans.overlap(start, end) > 0)
+        inside = window.touches(start, end)
         holes, lost = holes & inside, built.events.lost_calls
         unknown = Spans.union(np.r_[start[holes], lost.start], np.r_[end[holes], lost.end])
         unknown_ns = int(window.spans.overlap(unknown.start, unknown.end).sum())
@@ -51,7 +50,7 @@ def others(
     built: Model, totals: dict[str, int], correction: Correction | None, once_ns: int, stalls: list[Stall]
 ) -> Iterator[str]:
     yield from _of_timing(correction, once_ns, built.window.spans.total)
-    if stall := next((stall for stall in stalls if stall.cause == Part.unexplained.name), None):
+    if stall := next((stall for stall in stalls if stall.cause == "unexplained"), None):
         yield (
             f"For {duration(totals[stall.cause])}, the program waited for something that the trace does not hold: "
             f"another process, or work that was not traced. The longest wait was {stall.in_words()}."

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuwhy.analysis.enclosing import NVTX, Enclosing, range_name
 from gpuwhy.analysis.timeline.details.groups import LEAST_COUNT
-from gpuwhy.analysis.timeline.replay.critical_path import CriticalPath, Part
+from gpuwhy.analysis.timeline.replay.critical_path import CODE, OFF_GPU, PARTS, CriticalPath
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Stall
 from gpuwhy.formats.names import call_name
@@ -21,24 +21,22 @@ _SOURCE_FRAME = re.compile(r"(?!(.*/)?torch/|<frozen|contextlib\.py).+\(\d+\): "
 def find(graph: Graph, path: CriticalPath) -> list[Stall]:
     """The longest first. Those that recur are left to the groups, unless the trace does not show their cause."""
     least_ns = max(LEAST_NS, LEAST_SHARE * graph.model.window.spans.total)
-    pieces = np.flatnonzero((path.inside >= least_ns / 2) & (path.part >= Part.host_work) & (path.part != Part.missing))
+    pieces = np.flatnonzero((path.inside >= least_ns / 2) & path.is_of(*OFF_GPU) & ~path.is_of("missing"))
     pieces = pieces[np.argsort(-path.inside[pieces], kind="stable")]
     part, length = path.part[pieces], path.inside[pieces]
     alike = ((part[:, None] == part) & (2 * length >= length[:, None])).sum(axis=1)
-    chosen = pieces[(length >= least_ns) & (alike < LEAST_COUNT) & (part != Part.unexplained)][:MOST_STALLS].tolist()
-    if (unexplained := path.inside * (path.part == Part.unexplained)).sum() > LEAST_SHARE * path.inside.sum():
+    chosen = pieces[(length >= least_ns) & (alike < LEAST_COUNT) & (part != CODE["unexplained"])][:MOST_STALLS].tolist()
+    if (unexplained := path.inside * path.is_of("unexplained")).sum() > LEAST_SHARE * path.inside.sum():
         chosen = sorted([*chosen, int(unexplained.argmax())], key=lambda piece: -path.inside[piece])
     return [_stall(graph, path, piece) for piece in chosen]
 
 
 def _stall(graph: Graph, path: CriticalPath, piece: int) -> Stall:
-    model, node = graph.model, int(path.node[piece])
+    model, node = graph.model, int(graph.call_at(path.node[[piece]])[0])
     trace, calls = model.trace, model.events.calls
-    about = Part(path.part[piece]).name, int(path.start[piece]), int(path.inside[piece])
-    if graph.first_work <= node < graph.finish:
-        node = int(model.events.works.launch[node - graph.first_work])
+    about = PARTS[path.part[piece]], int(path.start[piece]), int(path.inside[piece])
     start, end = (int(edge[piece]) + model.window.origin for edge in (path.start, path.end))
-    if not 0 <= node < graph.first_work:  # work with no launch: the thread that last made a call stands in
+    if node < 0:  # work with no launch: the thread that last made a call stands in
         if not len(calls):
             return Stall(*about)
         node = int(np.abs(calls.start - path.start[piece]).argmin())

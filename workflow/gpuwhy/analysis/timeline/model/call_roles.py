@@ -3,10 +3,7 @@
 import re
 from enum import IntEnum
 
-import numpy as np
-
 from gpuwhy.formats.names import call_name
-from gpuwhy.formats.traces.trace import Ints
 
 
 class Role(IntEnum):
@@ -47,10 +44,3 @@ _PATTERNS = {
 def role(name: str) -> Role:
     action = re.sub(r"^(cuda|cu|hip)", "", call_name(name))
     return next((found for found, pattern in _PATTERNS.items() if re.fullmatch(pattern, action)), Role.OTHER)
-
-
-def roles(strings: list[str], names: Ints) -> Ints:
-    by_name = np.zeros(len(strings), np.int8)
-    for name in np.flatnonzero(np.bincount(names, minlength=1)):
-        by_name[name] = role(strings[name])
-    return by_name[names]

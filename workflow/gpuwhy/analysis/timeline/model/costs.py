@@ -8,7 +8,6 @@ than what was observed. So the unchanged model gives back the trace exactly, and
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -17,11 +16,12 @@ from gpuwhy.analysis.enclosing import NVTX
 from gpuwhy.analysis.ordering import pick, typical
 from gpuwhy.analysis.timeline.model import dependencies, faults, one_offs, overheads, recurring_set_up
 from gpuwhy.analysis.timeline.model.call_roles import SYNCS, Role
+from gpuwhy.analysis.timeline.model.columns import Ranges
 from gpuwhy.analysis.timeline.model.dependencies import STAGED_BYTES, Edges, Link
 from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.analysis.timeline.repair.mending import Mended
 from gpuwhy.analysis.timeline.window import Window
-from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Style, Trace, Work, column
+from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Style, Trace, Work
 
 NEVER = -(2**60)  # as a lag: this edge does not hold anything up
 
@@ -61,122 +61,65 @@ class Costs:
     peer_lag: Ints
 
 
-@dataclass(frozen=True)
 class Model:
-    mended: Mended
-    window: Window
-    events: Events
-    lanes: list[dependencies.Lane]
-    host_waits: Edges
-    links: Edges
-    peers: Edges
-    lone_collectives: int
-    costs: Costs
-    one_offs: one_offs.OneOffs
-    renewals: recurring_set_up.Renewals
-    faults: faults.Faults
-    lost_gap: Ints  # the part of the gap before each call in which other calls were not recorded
-    unseen_wait: Ints  # the part of each call that waited for work which the trace does not have
-    call_inside: Flags  # a fix applies only to what is in the window
-    work_inside: Flags
-    blocks: Flags  # the calls that choose to wait for the GPU
-    usual_call_ns: int
-    usual_gap_ns: int
-    usual_submit_ns: int
+    def __init__(self, mended: Mended, window: Window, events: Events) -> None:
+        self.mended, self.trace, self.window, self.events = mended, mended.trace, window, events
+        trace, calls, works, spans = mended.trace, events.calls, events.works, window.spans
+        self.lanes = dependencies.lanes(trace, events)
+        queue_full = overheads.queue_full(trace, window.origin, calls)
+        self.host_waits = waits = dependencies.host_waits(trace, events, self.lanes, queue_full)
+        self.links = dependencies.stream_waits(trace, events, self.lanes)
+        self.peers, self.lone_collectives = dependencies.collectives(events)
 
-    @property
-    def trace(self) -> Trace:
-        return self.mended.trace
+        gap = calls.start - pick(calls.end, events.before_call, 0)
+        free_at = calls.start.copy()
+        np.maximum.at(free_at, waits.waiter, works.end[waits.awaited])
+        own = calls.end - free_at
+        waiting, self.blocks = np.zeros(len(calls), bool), np.zeros(len(calls), bool)
+        waiting[waits.waiter] = True
+        self.blocks[waits.waiter[waits.link != Link.RESOURCE]] = True  # the calls that choose to wait for the GPU
+        self.syncs = self.blocks | calls.has_role(*SYNCS)  # and those that found nothing to wait for
+        plain = works.launch[(works.launch >= 0) & (works.kind != Work.COPY)]
+        self.usual_call_ns = usual_ns = _usual_call(own[plain[~waiting[plain]]])
+        # The pageable copies that are large enough for pinning to matter.
+        self.staged = (works.pageable > 0) & (works.bytes > STAGED_BYTES)
 
-    @cached_property
-    def launches(self) -> Flags:
-        """The calls that put work on the GPU."""
-        return self.calls_of(np.ones(len(self.events.works), bool))
+        # A fix applies only to what is in the window.
+        whole = len(spans) == 1
+        self.call_inside = np.ones(len(calls), bool) if whole else spans.holds(calls.start) | calls.has_role(Role.MARK)
+        self.work_inside = np.ones(len(works), bool) if whole else spans.holds(np.maximum(events.launched_at, 0))
+        gap_inside = gap if whole else spans.overlap(calls.start - gap, calls.start)
 
-    @cached_property
-    def staged(self) -> Flags:
-        """The pageable copies that are large enough for pinning to matter."""
-        return (self.events.works.pageable > 0) & (self.events.works.bytes > STAGED_BYTES)
+        # The part of the gap before each call in which other calls were not recorded.
+        self.lost_gap = np.minimum(events.lost_calls.overlap(calls.start - gap, calls.start), gap_inside)
+        self.faults = faults.find(mended.faults, window.origin, events, gap_inside - self.lost_gap)
+        known_gap = gap_inside - self.lost_gap - self.faults.in_gap
+        self.set_up = recurring_set_up.find(trace, window, events)
+        self.one_offs = once = one_offs.find(trace, window, events, known_gap, own, self.set_up.calls, usual_ns)
+        variable_gap, variable_own = known_gap - once.in_gap, own - once.in_call
+        # The part of each call that waited for work which the trace does not have.
+        self.unseen_wait = np.where(
+            calls.has_role(*SYNCS) & (variable_own > LONGEST_WAKE_NS), variable_own - usual_ns, 0
+        )
+        self.usual_gap_ns = _usual_gap(variable_gap, events.launches)
+        host_work = _host_work(trace, window, events, variable_gap, self.usual_gap_ns)
+        submit, queue, link_lag, self.usual_submit_ns = _lags(events, self.links, waiting, usual_ns)
 
-    def calls_of(self, work: Flags) -> Flags:
-        chosen, launch = np.zeros(len(self.events.calls), bool), self.events.works.launch
-        chosen[launch[work & (launch >= 0)]] = True
-        return chosen
-
-    def work_of(self, calls: Flags) -> Flags:
-        return pick(calls, self.events.works.launch, 0).astype(bool)  # type: ignore[arg-type]
-
-
-def build(mended: Mended, window: Window, events: Events) -> Model:
-    trace, calls, works = mended.trace, events.calls, events.works
-    lanes = dependencies.lanes(trace, events)
-    waits = dependencies.host_waits(trace, events, lanes, overheads.queue_full(trace, window.origin, calls))
-    links = dependencies.stream_waits(trace, events, lanes)
-    peers, lone_collectives = dependencies.collectives(trace, events)
-
-    gap = calls.start - pick(calls.end, events.before_call, 0)
-    free_at = calls.start.copy()
-    np.maximum.at(free_at, waits.waiter, works.end[waits.awaited])
-    own = calls.end - free_at
-    waiting, blocks = np.zeros(len(calls), bool), np.zeros(len(calls), bool)
-    waiting[waits.waiter] = True
-    blocks[waits.waiter[waits.link != Link.RESOURCE]] = True
-    launchers = works.launch[works.launch >= 0]
-    plain = works.launch[(works.launch >= 0) & (works.kind != Work.COPY)]
-    usual_call_ns = _usual_call(own[plain[~waiting[plain]]])
-
-    whole = len(window.spans) == 1
-    call_inside = np.ones(len(calls), bool) if whole else window.spans.holds(calls.start) | calls.has_role(Role.MARK)
-    gap_inside = gap if whole else window.spans.overlap(calls.start - gap, calls.start)
-    lost_gap = np.minimum(events.lost_calls.overlap(calls.start - gap, calls.start), gap_inside)
-    faulted = faults.find(mended.faults, window.origin, events, gap_inside - lost_gap)
-    known_gap = gap_inside - lost_gap - faulted.in_gap
-    renewed = recurring_set_up.find(trace, window, events)
-    once = one_offs.find(trace, window, events, known_gap, own, renewed.calls, usual_call_ns)
-    variable_gap, variable_own = known_gap - once.in_gap, own - once.in_call
-    unseen_wait = np.where(calls.has_role(*SYNCS) & (variable_own > LONGEST_WAKE_NS), variable_own - usual_call_ns, 0)
-    usual_gap_ns = _usual_gap(variable_gap, launchers)
-    host_work = _host_work(trace, window, events, variable_gap, usual_gap_ns)
-    submit, queue, link_lag, usual_submit_ns = _lags(events, links, waiting, usual_call_ns)
-
-    duration = works.end - works.start
-    duration[peers.waiter] = works.end[peers.waiter] - works.start[peers.awaited]
-    costs = Costs(
-        fixed_gap=gap - variable_gap,
-        host_work=host_work,
-        dispatch=variable_gap - host_work,
-        fixed_own=once.in_call + unseen_wait,
-        own=variable_own - unseen_wait,
-        waits=waiting,
-        submit=submit,
-        queue=queue,
-        duration=duration,
-        link_lag=link_lag,
-        peer_lag=works.end[peers.waiter] - works.end[peers.awaited],
-    )
-    work_inside = np.ones(len(works), bool) if whole else window.spans.holds(np.maximum(events.launched_at, 0))
-    return Model(
-        mended=mended,
-        window=window,
-        events=events,
-        lanes=lanes,
-        host_waits=waits,
-        links=links,
-        peers=peers,
-        lone_collectives=lone_collectives,
-        costs=costs,
-        one_offs=once,
-        renewals=renewed,
-        faults=faulted,
-        lost_gap=lost_gap,
-        unseen_wait=unseen_wait,
-        call_inside=call_inside,
-        work_inside=work_inside,
-        blocks=blocks,
-        usual_call_ns=usual_call_ns,
-        usual_gap_ns=usual_gap_ns,
-        usual_submit_ns=usual_submit_ns,
-    )
+        peers, duration = self.peers, works.end - works.start
+        duration[peers.waiter] = works.end[peers.waiter] - works.start[peers.awaited]
+        self.costs = Costs(
+            fixed_gap=gap - variable_gap,
+            host_work=host_work,
+            dispatch=variable_gap - host_work,
+            fixed_own=once.in_call + self.unseen_wait,
+            own=variable_own - self.unseen_wait,
+            waits=waiting,
+            submit=submit,
+            queue=queue,
+            duration=duration,
+            link_lag=link_lag,
+            peer_lag=works.end[peers.waiter] - works.end[peers.awaited],
+        )
 
 
 def _usual_call(launches: Ints) -> int:
@@ -186,10 +129,8 @@ def _usual_call(launches: Ints) -> int:
     return typical(launches if habit else quick, USUAL_CALL_NS)
 
 
-def _usual_gap(gap: Ints, launchers: Ints) -> int:
+def _usual_gap(gap: Ints, launches: Flags) -> int:
     """The host's usual time outside CUDA from one launch to the next, or 0 where that is too long for dispatch."""
-    launches = np.zeros(len(gap), bool)
-    launches[launchers] = True
     between = np.diff(np.cumsum(gap)[launches])
     short = between[between <= MOST_DISPATCH_NS]
     return typical(short, 0) if 4 * len(short) >= len(between) else 0
@@ -200,13 +141,10 @@ def _host_work(trace: Trace, window: Window, events: Events, gap: Ints, usual: i
     calls = events.calls
     host_work = np.where(gap > max(LEAST_HOST_WORK_NS, HOST_WORK_FACTOR * usual), gap - usual, 0)
 
-    style, start, end = (column(trace.ranges, name) for name in ("style", "start", "end"))
-    rows = np.flatnonzero(np.isin(style, (*NVTX, Style.OS_CALL)) & (end - start >= LEAST_NAMED_WORK_NS))
-    names = column(trace.ranges, "name")[rows]
+    ranges = Ranges.of(trace, [*NVTX, Style.OS_CALL]).since(window.origin)
     # A framework that marks its operators with NVTX marks its dispatch, not the program's work.
-    rows = rows[~np.isin(names, [name for name in np.unique(names) if "::" in trace.strings[name]])]
-    start, end = start[rows] - window.origin, end[rows] - window.origin
-    threads = tuple(column(trace.ranges, name)[rows] for name in ("process", "thread"))
+    ranges = ranges.take((ranges.end - ranges.start >= LEAST_NAMED_WORK_NS) & ~ranges.named(lambda name: "::" in name))
+    start, end, threads = ranges.start, ranges.end, (ranges.process, ranges.thread)
     following = ordering.last_at_or_before((calls.process, calls.thread), -calls.start, threads, -end)
     empty = (following >= 0) & (pick(calls.end, pick(events.before_call, following, UNKNOWN), NEVER) <= start)
     np.maximum.at(host_work, following[empty], np.minimum((end - start)[empty], gap[following[empty]]))
@@ -224,7 +162,7 @@ def _lags(events: Events, links: Edges, waiting: Flags, usual_call_ns: int) -> t
     ready = np.maximum(after_stream, after_links)
 
     # A call that waits, or launches a whole graph, has handed its work over long before it returns.
-    lingers = pick(waiting | calls.has_role(Role.GRAPH_LAUNCH), works.launch, 0) > 0  # type: ignore[arg-type]
+    lingers = events.work_of(waiting | calls.has_role(Role.GRAPH_LAUNCH))
     in_call = np.where(lingers, usual_call_ns, pick(calls.end, works.launch, 0) - begun)
     idle = called & (begun > ready)
     latency = max(typical((works.start - begun - in_call)[idle & ~lingers], USUAL_LATENCY_NS), -usual_call_ns)

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.timeline.model.call_roles import SYNCS, Role
-from gpuwhy.analysis.timeline.model.events import Events, Works
+from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.formats.names import is_collective
 from gpuwhy.formats.traces.trace import UNKNOWN, Direction, Flags, Ints, Stream, Trace, Wait, Work, column
 
@@ -65,9 +67,8 @@ class Lane:
 def lanes(trace: Trace, events: Events) -> list[Lane]:
     works = events.works
     kinds = {(row["process"], row["stream"]): row["kind"] for row in trace.streams.to_pylist()}
-    bounds = [*np.flatnonzero(ordering.changes(works.lane)).tolist(), len(works)]
     found = []
-    for first, after in zip(bounds, bounds[1:], strict=False):  # noqa: RUF007
+    for first, after in pairwise([*np.flatnonzero(ordering.changes(works.lane)).tolist(), len(works)]):
         process, device, stream = (int(values[first]) for values in (works.process, works.device, works.stream))
         kind = kinds.get((process, stream)) or (Stream.DEFAULT if stream == USUAL_DEFAULT_STREAM else 0)
         ended_by = np.maximum.accumulate(works.end[first:after])
@@ -88,11 +89,10 @@ class _Named:
 def _named(trace: Trace, events: Events, rows: Ints) -> _Named:
     calls, process = events.calls, (events.calls.process[rows],)
 
-    def find(table: str, correlation: Ints) -> Ints:
-        source = getattr(trace, table)
+    def find(source: pa.Table, correlation: Ints) -> Ints:
         return ordering.matching((column(source, "process"),), column(source, "correlation"), process, correlation)
 
-    wait = find("waits", calls.correlation[rows])
+    wait = find(trace.waits, calls.correlation[rows])
     device, stream, record, kind = (
         pick(column(trace.waits, n), wait, UNKNOWN) for n in ("device", "stream", "record", "kind")
     )
@@ -103,7 +103,7 @@ def _named(trace: Trace, events: Events, rows: Ints) -> _Named:
         )
         recorded_at = pick(calls.start, recorder, UNKNOWN)
         recorded_stream = np.where(
-            recorder >= 0, pick(column(trace.records, "stream"), find("records", record), UNKNOWN), UNKNOWN
+            recorder >= 0, pick(column(trace.records, "stream"), find(trace.records, record), UNKNOWN), UNKNOWN
         )
     return _Named(np.where(kind == Wait.DEVICE, device, UNKNOWN), stream, recorded_stream, recorded_at)
 
@@ -243,17 +243,10 @@ def _inferred(events: Events, known: Edges, told_to_wait: Flags) -> tuple[Ints, 
     )
 
 
-def collective_rows(trace: Trace, works: Works) -> Flags:
-    named = np.zeros(len(trace.strings), bool)
-    named[works.name] = True
-    named[named] = [is_collective(trace.strings[name]) for name in np.flatnonzero(named)]
-    return named[works.name]
-
-
-def collectives(trace: Trace, events: Events) -> tuple[Edges, int]:
+def collectives(events: Events) -> tuple[Edges, int]:
     """Each rank's kernel of a collective waits for the last rank's. Also returns how many have no peer in the trace."""
     works = events.works
-    rows = np.flatnonzero(collective_rows(trace, works))
+    rows = np.flatnonzero(works.named(is_collective))
     rows = rows[np.lexsort((works.lane[rows], works.end[rows], works.name[rows]))]
     groups: list[list[int]] = []
     for row in rows.tolist():

@@ -1,15 +1,15 @@
 """The window's host calls and GPU work, each in order, and joined to each other."""
 
-from dataclasses import dataclass, fields, replace
-from functools import cached_property, reduce
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.ordering import changes, pick
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, SYNCS, Role, roles
+from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, SYNCS, Role
+from gpuwhy.analysis.timeline.model.columns import Calls, Works
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Trace, column
 
@@ -22,55 +22,9 @@ HANDOVER_NS = 50_000  # a thread that is silent for this long may be waiting for
 
 
 @dataclass(frozen=True)
-class _Columns:
-    start: Ints
-    end: Ints
-    process: Ints
-    correlation: Ints
-    name: Ints
-
-    def __len__(self) -> int:
-        return len(self.start)
-
-    def take(self, rows: Ints | Flags) -> Self:
-        """Rows that are one run, as they mostly are, share the columns' memory."""
-        chosen = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
-        is_run = len(chosen) and chosen[-1] - chosen[0] == len(chosen) - 1 and ordering.is_sorted(chosen)
-        index = slice(chosen[0], chosen[-1] + 1) if is_run else chosen
-        return replace(self, **{field.name: getattr(self, field.name)[index] for field in fields(self)})
-
-
-@dataclass(frozen=True)
-class Calls(_Columns):
-    """By thread, then time. None overlaps the next on its thread."""
-
-    thread: Ints
-    role: Ints
-
-    def has_role(self, *roles: Role) -> Flags:
-        found: Flags = reduce(np.logical_or, (self.role == int(each) for each in roles))
-        return found
-
-
-@dataclass(frozen=True)
-class Works(_Columns):
-    """By stream, then time."""
-
-    device: Ints
-    stream: Ints
-    kind: Ints
-    bytes: Ints
-    direction: Ints
-    pageable: Ints
-    fill: Ints
-    lane: Ints  # a code for process, device and stream
-    launch: Ints  # the call that made it, or UNKNOWN
-
-
-@dataclass(frozen=True)
 class Events:
-    calls: Calls
-    works: Works
+    calls: Calls  # by thread, then time. None overlaps the next on its thread.
+    works: Works  # by stream, then time
     before_call: Ints  # the call that each call follows, or UNKNOWN
     before_work: Ints  # likewise in a stream
     launched_at: Ints  # when each work's call began; it never falls within a stream
@@ -82,15 +36,37 @@ class Events:
         """Work that was launched in the window, by no call that the graph has."""
         return (self.works.launch < 0) & (self.launched_at > 0)
 
+    @cached_property
+    def launches(self) -> Flags:
+        """The calls that put work on the GPU."""
+        return self.calls_of(np.ones(len(self.works), bool))
+
+    def calls_of(self, work: Flags) -> Flags:
+        chosen, launch = np.zeros(len(self.calls), bool), self.works.launch
+        chosen[launch[work & (launch >= 0)]] = True
+        return chosen
+
+    def work_of(self, calls: Flags) -> Flags:
+        return pick(calls, self.works.launch, 0).astype(bool)  # type: ignore[arg-type]
+
+    def places(self, call: Ints, origin: int) -> tuple[Ints, Ints, Ints]:
+        """The process, thread and start of some calls, any of which may be UNKNOWN, in the trace's own clock."""
+        calls = self.calls
+        return (
+            pick(calls.process, call, UNKNOWN),
+            pick(calls.thread, call, UNKNOWN),
+            pick(calls.start, call, 0) + origin,
+        )
+
 
 def gather(trace: Trace, window: Window) -> Events:
     every_call = _calls(trace, window)
     calls, outer = _outermost(every_call)
-    works = _works(trace, window)
-    made_by = ordering.matching((every_call.process,), every_call.correlation, (works.process,), works.correlation)
-    launch = np.where(works.correlation > 0, pick(outer, made_by, UNKNOWN), UNKNOWN)
+    works = Works.of(trace, every_call).since(window.origin)
+    works = works.take(ordering.order(works.lane, works.start, works.end, works.correlation, works.kind))
+    launch = pick(outer, works.launch, UNKNOWN)
 
-    issued, lost = _unrecorded_launches(every_call, works, made_by)
+    issued, lost = _unrecorded_launches(every_call, works)
 
     # A thread that launches nothing and waits for nothing, such as a watchdog, holds nobody up.
     thread = ordering.codes(calls.process, calls.thread)
@@ -122,28 +98,19 @@ def gather(trace: Trace, window: Window) -> Events:
     )
 
 
-def _unrecorded_launches(calls: Calls, works: Works, made_by: Ints) -> tuple[Ints, tuple[Ints, Ints]]:
+def _unrecorded_launches(calls: Calls, works: Works) -> tuple[Ints, tuple[Ints, Ints]]:
     """The latest that work with no call can have been launched, and the stretch of the host's time that held its call.
 
     Correlation ids count up, so they place a call that is not in the trace. One from before the trace holds no stretch.
     """
     issued, first, last = works.start.copy(), np.zeros(len(works), np.int64), np.zeros(len(works), np.int64)
-    rows = np.flatnonzero((made_by < 0) | (works.correlation <= 0))
+    rows = np.flatnonzero(works.launch < 0)
     if not len(rows) or not len(known := np.flatnonzero(calls.correlation > 0)):
         return issued, (first, last)
-    process, correlation = (works.process[rows],), works.correlation[rows]
-    before, after = (
-        pick(
-            known,
-            ordering.last_at_or_before(
-                (calls.process[known],), calls.correlation[known] * way, process, correlation * way
-            ),
-            -1,
-        )
-        for way in (1, -1)
-    )
+    correlation = works.correlation[rows]
+    before, after = calls.neighbours(known, calls.correlation, works.process[rows], correlation)
     # With no id, work came before the trace if its stream was running by the first call, and no launch is ahead of it.
-    linked = (made_by >= 0) & (works.correlation > 0)
+    linked = works.launch >= 0
     lane_start = np.maximum.accumulate(np.where(changes(works.lane), np.arange(len(works)), 0))[rows]
     so_far: Ints = np.cumsum(linked) - linked
     leads = (so_far[rows] == so_far[lane_start]) & (works.start[lane_start] <= calls.start[known].min())
@@ -159,17 +126,13 @@ def _unrecorded_launches(calls: Calls, works: Works, made_by: Ints) -> tuple[Int
 
 
 def _calls(trace: Trace, window: Window) -> Calls:
-    read = {name: column(trace.calls, name) for name in trace.calls.column_names}
-    read["role"] = roles(trace.strings, read["name"])
+    calls = Calls.of(trace)
     if count := 2 * len(window.instances):
         marks = {name: np.tile(column(trace.ranges, name)[window.instances], 2) for name in ("process", "thread")}
         marks |= {"start": window.edges, "end": window.edges, "role": np.full(count, Role.MARK, np.int8)}
-        read = {
-            name: np.concatenate([values, marks.get(name, np.zeros(count, np.int64))]) for name, values in read.items()
-        }
-    read["end"] = np.maximum(read["start"], read["end"]) - window.origin
-    read["start"] = read["start"] - window.origin
-    calls = Calls(**read)
+        marks |= dict.fromkeys(("correlation", "name"), np.zeros(count, np.int64))
+        calls = Calls(trace.strings, **{name: np.r_[getattr(calls, name), values] for name, values in marks.items()})
+    calls = calls.since(window.origin)
     thread = ordering.codes(calls.process, calls.thread)
     # At the same start a mark goes first, and then the longer call, which holds the other.
     rows = ordering.order(thread, calls.start, calls.role != Role.MARK, -calls.end, calls.correlation, calls.role)
@@ -238,16 +201,6 @@ def _merge_polls(calls: Calls, thread: Ints, works: Works) -> tuple[Calls, Flags
     end, role = calls.end.copy(), calls.role.copy()
     end[first[loops]], role[first[loops]] = calls.end[last[loops]], Role.EVENT_SYNC
     return replace(calls, end=end, role=role), absorbed
-
-
-def _works(trace: Trace, window: Window) -> Works:
-    read = {name: column(trace.work, name) for name in trace.work.column_names}
-    read["end"] = np.maximum(read["start"], read["end"]) - window.origin
-    read["start"] = read["start"] - window.origin
-    lane = ordering.codes(read["process"], read["device"], read["stream"])
-    works = Works(**read, lane=lane, launch=lane)
-    rows = ordering.order(lane, works.start, works.end, works.correlation, works.kind)
-    return works.take(rows)
 
 
 def _predecessors(calls: Calls, thread: Ints) -> Ints:

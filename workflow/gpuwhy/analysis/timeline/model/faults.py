@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.model.events import Events
-from gpuwhy.formats.traces.trace import FULL, Direction, Flags, Ints, Work, column
+from gpuwhy.formats.traces.trace import FULL, Direction, Flags, Ints, column
 
 # A trace times the moving of pages, not the handling of the faults between. Moves this close are one burst (H100).
 GPU_BURST_GAP_NS = 250_000
@@ -39,7 +39,7 @@ def find(table: pa.Table, origin: int, events: Events, gap: Ints) -> Faults:
 
     for owner, gpu in set(zip(process[~on_host].tolist(), device[~on_host].tolist(), strict=True)):
         rows = ~on_host & (process == owner) & (device == gpu)
-        ours = (works.process == owner) & (works.device == gpu) & np.isin(works.kind, (Work.KERNEL, Work.GRAPH))
+        ours = (works.process == owner) & (works.device == gpu) & works.computes
         bursts = _bursts(start[rows], end[rows], GPU_BURST_GAP_NS)
         found.in_work[ours] = _stalled(bursts, works.start[ours], works.end[ours], works.fill[ours])
         found.work_bytes[ours] = moved_bytes(rows, works.start[ours], works.end[ours])

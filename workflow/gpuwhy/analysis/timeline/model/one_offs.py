@@ -1,5 +1,6 @@
 """Costs that a program pays once: module loading, JIT, first calls, set-up, and the profiler's own."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,17 +8,19 @@ import numpy as np
 from gpuwhy.analysis import ordering
 from gpuwhy.analysis.timeline.model import overheads
 from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, SYNCS, Role
+from gpuwhy.analysis.timeline.model.columns import Calls
 from gpuwhy.analysis.timeline.model.dependencies import STAGED_BYTES
 from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.analysis.timeline.model.overheads import Overhead
 from gpuwhy.analysis.timeline.window import Window
-from gpuwhy.formats.names import call_name, kernel_name
+from gpuwhy.formats.names import kernel_name
 from gpuwhy.formats.traces.trace import Flags, Ints, Trace
 
 SLOW_NS = 100_000  # a first call that is quicker than this loaded nothing
 SLOW_FACTOR = 10  # times the usual call of its kind
 LEAST_REPEATS = 3
 LOOK_AHEAD = 8  # calls between a JIT compilation and the loading or launch of its result
+_FREES = re.compile("Free|Release|Unmap|Unregister")
 
 PROFILER = Overhead.PROFILER.value
 RARE_STALL = "a rare stall in"  # the profiler stalls so when its buffer is full, and says nothing of it
@@ -35,15 +38,15 @@ def find(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints, ren
     calls = events.calls
     found = OneOffs(np.zeros(len(calls), np.int64), np.zeros(len(calls), np.int64), {})
     _listed(trace, window, events, gap, own, found, Overhead.PROFILER)
-    _rare_slow_calls(trace, events, own, found)
-    first_launches, slow = _first_launches(trace, events, own, found, usual_ns)
+    _rare_slow_calls(events, own, found)
+    first_launches, slow = _first_launches(events, own, found, usual_ns)
 
     set_up = calls.has_role(Role.SET_UP) & ~renewed
     # With no range to say what matters, memory that is not freed again and again is the program's set-up.
-    if window.name is None and not _keeps_freeing(trace, events) and not _keeps_allocating(events):
+    if window.name is None and not _keeps_freeing(calls) and not _keeps_allocating(events):
         set_up |= calls.has_role(*ALLOCATIONS)
     rows = np.flatnonzero(set_up)
-    _charge(found, rows, own[rows], "set-up in", _call_names(trace, events, rows))
+    _charge(found, rows, own[rows], "set-up in", calls.names(rows))
 
     first_uses = set_up.copy()
     first_uses[first_launches if window.name is None else first_launches[slow]] = True
@@ -58,14 +61,11 @@ def _charge(found: OneOffs, rows: Ints, amounts: Ints, what: str, names: list[st
     found.names.update({(row, False): f"{what} {name}" for row, name in zip(rows.tolist(), names, strict=True)})
 
 
-def _call_names(trace: Trace, events: Events, rows: Ints) -> list[str]:
-    return [call_name(trace.strings[name]) for name in events.calls.name[rows]]
-
-
-def _rare_slow_calls(trace: Trace, events: Events, own: Ints, found: OneOffs) -> None:
+def _rare_slow_calls(events: Events, own: Ints, found: OneOffs) -> None:
     """A call that is far slower than others of its name, and is so less than three times, is a first use or a stall."""
     calls = events.calls
-    long_calls = np.flatnonzero((own > SLOW_NS) & ~_copies_much(events) & ~calls.has_role(*SYNCS))
+    copies = events.calls_of(events.works.bytes > STAGED_BYTES)  # they are as long as their bytes make them
+    long_calls = np.flatnonzero((own > SLOW_NS) & ~copies & ~calls.has_role(*SYNCS))
     first_calls = _firsts(calls.process, calls.name, calls.start) if len(long_calls) else long_calls
     for name in np.unique(calls.name[long_calls]):
         rows, namesakes = long_calls[calls.name[long_calls] == name], np.sort(own[calls.name == name])
@@ -75,21 +75,20 @@ def _rare_slow_calls(trace: Trace, events: Events, own: Ints, found: OneOffs) ->
         as_slow = len(namesakes) - np.searchsorted(namesakes, own[rows] // 3)
         rows = rows[(own[rows] > SLOW_FACTOR * usual) & (as_slow < LEAST_REPEATS)]
         first = np.isin(rows, first_calls) | np.isin(calls.role[rows], ALLOCATIONS)
-        names = _call_names(trace, events, rows[first])
-        _charge(found, rows[first], own[rows[first]] - usual, "a first or rare slow call of", names)
+        _charge(found, rows[first], own[rows[first]] - usual, "a first or rare slow call of", calls.names(rows[first]))
         stalled = rows[~first & (2 * found.in_call[rows] < own[rows])]
-        _charge(found, stalled, own[stalled] - usual, RARE_STALL, _call_names(trace, events, stalled))
+        _charge(found, stalled, own[stalled] - usual, RARE_STALL, calls.names(stalled))
         found.in_call[rows] = np.maximum(found.in_call[rows], own[rows] - usual)
 
 
-def _first_launches(trace: Trace, events: Events, own: Ints, found: OneOffs, usual: int) -> tuple[Ints, Flags]:
+def _first_launches(events: Events, own: Ints, found: OneOffs, usual: int) -> tuple[Ints, Flags]:
     """Each kernel's first launch, and whether it is slow enough to have loaded its module. Those are charged."""
     works = events.works
     first_works = _firsts(works.process, works.name, events.launched_at)
     first_works = first_works[(works.launch[first_works] >= 0) & (works.bytes[first_works] == 0)]
     launches = works.launch[first_works]
     slow = own[launches] > max(SLOW_NS, SLOW_FACTOR * usual)
-    names = [kernel_name(trace.strings[name]) for name in works.name[first_works[slow]]]
+    names = [kernel_name(works.text(row)) for row in first_works[slow]]
     _charge(found, launches[slow], own[launches[slow]] - usual, "the first launch of", names)
     return launches, slow
 
@@ -110,10 +109,9 @@ def _gaps_before(first_uses: Flags, window: Window, gap: Ints, found: OneOffs) -
         found.names[row, True] = "host work before a first use (JIT, or a library's set-up)"
 
 
-def _keeps_freeing(trace: Trace, events: Events) -> bool:
-    calls = events.calls
-    frees = [name for name in np.unique(calls.name[calls.has_role(*ALLOCATIONS)]) if _frees(trace.strings[name])]
-    return bool(np.isin(calls.name, frees).sum() >= LEAST_REPEATS - 1)
+def _keeps_freeing(calls: Calls) -> bool:
+    frees = calls.take(calls.has_role(*ALLOCATIONS)).named(_FREES.search)
+    return bool(frees.sum() >= LEAST_REPEATS - 1)
 
 
 def _keeps_allocating(events: Events) -> bool:
@@ -122,17 +120,6 @@ def _keeps_allocating(events: Events) -> bool:
     if len(times) < LEAST_REPEATS or not len(events.works):
         return False
     return bool(np.histogram(times, np.quantile(events.launched_at, np.linspace(0, 1, 5)))[0].all())
-
-
-def _frees(name: str) -> bool:
-    return any(word in name for word in ("Free", "Release", "Unmap", "Unregister"))
-
-
-def _copies_much(events: Events) -> Flags:
-    """A copy's call is as long as its bytes make it, first or not."""
-    copies = np.zeros(len(events.calls), bool)
-    copies[events.works.launch[(events.works.launch >= 0) & (events.works.bytes > STAGED_BYTES)]] = True
-    return copies
 
 
 def _firsts(process: Ints, name: Ints, time: Ints) -> Ints:

@@ -7,8 +7,8 @@ from enum import Enum
 import numpy as np
 
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline.model.events import Calls
-from gpuwhy.formats.traces.trace import Flags, Ints, Style, Trace, column
+from gpuwhy.analysis.timeline.model.columns import Calls, Ranges
+from gpuwhy.formats.traces.trace import Flags, Ints, Style, Trace
 
 
 class Overhead(Enum):
@@ -33,15 +33,11 @@ def _kind(name: str) -> Overhead:
 
 def spans(trace: Trace, origin: int, calls: Calls, kind: Overhead) -> Iterator[tuple[Spans, Ints]]:
     """For each thread, its overheads of one kind, and its calls. PyTorch's profiler names no thread, so all count."""
-    rows, names = np.flatnonzero(column(trace.ranges, "style") == Style.ONE_OFF), column(trace.ranges, "name")
-    rows = rows[np.isin(names[rows], [name for name in np.unique(names[rows]) if _kind(trace.strings[name]) is kind])]
-    process, thread, start, end = (column(trace.ranges, name)[rows] for name in ("process", "thread", "start", "end"))
-    for ids in sorted(set(zip(process.tolist(), thread.tolist(), strict=True))):
-        ours = (process == ids[0]) & (thread == ids[1])
-        found = Spans.union(start[ours] - origin, end[ours] - origin)
+    listed = Ranges.of(trace, [Style.ONE_OFF]).since(origin)
+    for process, thread, found in listed.take(listed.named(lambda name: _kind(name) is kind)).by_thread():
         near = (calls.end >= found.start[0]) & (np.r_[found.end[-1], calls.end[:-1]] <= found.end[-1])
         hit = np.flatnonzero(near | ((calls.end >= found.start[0]) & np.r_[True, np.diff(calls.thread) != 0]))
-        yield found, hit[((calls.process[hit] == ids[0]) & (calls.thread[hit] == ids[1])) | (ids[0] < 0)]
+        yield found, hit[((calls.process[hit] == process) & (calls.thread[hit] == thread)) | (process < 0)]
 
 
 def queue_full(trace: Trace, origin: int, calls: Calls) -> Flags:

@@ -6,42 +6,37 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuwhy.analysis.enclosing import NVTX
-from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.model.call_roles import Role
+from gpuwhy.analysis.timeline.model.columns import Ranges
 from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.names import call_name
-from gpuwhy.formats.traces.trace import Flags, Ints, Trace, column
+from gpuwhy.formats.traces.trace import Flags, Ints, Trace
 
 LEAST_INSTANCES = 3  # fewer can't tell a warm-up from a habit
 _HANDLE = re.compile(r"(cublas(Lt)?|cudnn|cusparse|cusolver(Dn|Sp)|cutensor)(Create|Destroy)")
 
 
 @dataclass(frozen=True)
-class Renewals:
+class RecurringSetUp:
     calls: Flags  # recurring set-up calls, and those below
     in_handle: Flags  # the calls that a library makes as it creates or destroys a handle
 
 
-def find(trace: Trace, window: Window, events: Events) -> Renewals:
+def find(trace: Trace, window: Window, events: Events) -> RecurringSetUp:
     calls = events.calls
     set_up, in_handle = np.zeros(len(calls), bool), np.zeros(len(calls), bool)
     if len(window.spans) < LEAST_INSTANCES:
-        return Renewals(set_up, in_handle)
+        return RecurringSetUp(set_up, in_handle)
     rows = np.flatnonzero(calls.has_role(Role.SET_UP))
     set_up[rows[_recurs(window, calls.name[rows], calls.start[rows])]] = True
 
-    handles = [i for i, text in enumerate(trace.strings) if _HANDLE.fullmatch(call_name(text))]
-    name, process, thread = (column(trace.ranges, part) for part in ("name", "process", "thread"))
-    rows = np.flatnonzero(np.isin(name, handles) & np.isin(column(trace.ranges, "style"), NVTX))
-    start, end = (column(trace.ranges, edge)[rows] - window.origin for edge in ("start", "end"))
-    recurs, process, thread = _recurs(window, name[rows], start), process[rows], thread[rows]
-    for ids in set(zip(process[recurs].tolist(), thread[recurs].tolist(), strict=True)):
-        ours = recurs & (process == ids[0]) & (thread == ids[1])
-        inside = Spans.union(start[ours], end[ours]).holds(calls.start)
-        in_handle |= inside & (calls.process == ids[0]) & (calls.thread == ids[1])
+    ranges = Ranges.of(trace, NVTX).since(window.origin)
+    handles = ranges.take(ranges.named(lambda name: _HANDLE.fullmatch(call_name(name))))
+    for process, thread, spans in handles.take(_recurs(window, handles.name, handles.start)).by_thread():
+        in_handle |= spans.holds(calls.start) & (calls.process == process) & (calls.thread == thread)
     in_handle &= ~calls.has_role(Role.MARK)
-    return Renewals(set_up | in_handle, in_handle)
+    return RecurringSetUp(set_up | in_handle, in_handle)
 
 
 def _recurs(window: Window, names: Ints, starts: Ints) -> Flags:

@@ -18,10 +18,10 @@ LEAST_LATE_NS = 1_000  # old traces count whole microseconds
 def shifts(records: Records) -> Ints:
     """How much later each piece of work really ran than its stamps say. It is the least that removes the conflicts."""
     work = records.work
-    early = records.launched_at - work["start"]
+    early = records.launched_at - work.start
     waiter, awaited = records.waits()
-    late = work["end"][awaited] - records.calls["end"][waiter]
-    if late.max(initial=0) <= LEAST_LATE_NS and work["lane"][0] != work["lane"][-1]:
+    late = work.end[awaited] - records.calls.end[waiter]
+    if late.max(initial=0) <= LEAST_LATE_NS and work.lane[0] != work.lane[-1]:
         awaited, late = _likely_awaited(records)
     shift = np.zeros(len(early), np.int64)
     if early.max() <= 0 and late.max(initial=0) <= LEAST_LATE_NS:
@@ -30,8 +30,8 @@ def shifts(records: Records) -> Ints:
         room = -int(early[ours & records.called].max(initial=np.iinfo(np.int64).min + 1))
         if room < 0:
             rows = np.flatnonzero(ours)
-            rows = rows[np.argsort(work["start"][rows], kind="stable")]
-            shift[rows] = _pushed(work["start"][rows], work["end"][rows], early[rows])
+            rows = rows[np.argsort(work.start[rows], kind="stable")]
+            shift[rows] = _pushed(work.start[rows], work.end[rows], early[rows])
         else:
             shift[ours] = -late[ours[awaited] & (late > LEAST_LATE_NS) & (late <= room)].max(initial=0)
     return shift
@@ -40,14 +40,12 @@ def shifts(records: Records) -> Ints:
 def _likely_awaited(records: Records) -> tuple[Ints, Ints]:
     """For waits on one of several streams: the work that ends nearest to each one's return, if most such end later."""
     calls, work = records.calls, records.work
-    syncs = np.flatnonzero(np.isin(calls["role"], SYNCS) & (calls["end"] - calls["start"] > NEAR_NS))
+    syncs = np.flatnonzero(calls.has_role(*SYNCS) & (calls.end - calls.start > NEAR_NS))
     awaited, late = np.full(len(syncs), UNKNOWN), np.full(len(syncs), NEAR_NS)
-    for first, after in pairwise([*np.flatnonzero(ordering.changes(work["lane"])), len(work["lane"])]):
-        row = (
-            first + np.searchsorted(np.maximum.accumulate(records.launched_at[first:after]), calls["start"][syncs]) - 1
-        )
-        apart = work["end"][row] - calls["end"][syncs]
-        nearer = (row >= first) & (calls["process"][syncs] == work["process"][first]) & (np.abs(apart) < np.abs(late))
+    for first, after in pairwise([*np.flatnonzero(ordering.changes(work.lane)), len(work.lane)]):
+        row = first + np.searchsorted(np.maximum.accumulate(records.launched_at[first:after]), calls.start[syncs]) - 1
+        apart = work.end[row] - calls.end[syncs]
+        nearer = (row >= first) & (calls.process[syncs] == work.process[first]) & (np.abs(apart) < np.abs(late))
         awaited[nearer], late[nearer] = row[nearer], apart[nearer]
     found = awaited >= 0
     found &= ordering.typical(late[found], 0) > LEAST_LATE_NS
@@ -55,7 +53,7 @@ def _likely_awaited(records: Records) -> tuple[Ints, Ints]:
 
 
 def _gpus(records: Records) -> Iterator[Flags]:
-    code = ordering.codes(records.work["process"], records.work["device"])
+    code = ordering.codes(records.work.process, records.work.device)
     return (code == each for each in np.unique(code))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from gpuwhy.analysis.timeline.model.columns import edited
 from gpuwhy.analysis.timeline.repair import clocks, holes, stamps
 from gpuwhy.analysis.timeline.repair.records import Records
 from gpuwhy.formats.traces import trace as tables
@@ -30,22 +31,22 @@ def mend(trace: Trace) -> Mended:
         return Mended(trace, faults)
     whole = records = Records.of(trace)
     call_ends = stamps.call_ends(records.calls)
-    cut_calls = int(np.count_nonzero(call_ends != records.calls["end"]))
-    records = replace(records, calls=records.calls | {"end": call_ends}) if cut_calls else records
+    cut_calls = int(np.count_nonzero(call_ends != records.calls.end))
+    records = replace(records, calls=replace(records.calls, end=call_ends)) if cut_calls else records
     if (misplaced := stamps.misplaced(records)).any() and not misplaced.all():
-        records = records.keeping(~misplaced)
+        records = Records(records.calls, records.work.take(~misplaced), records.rows[~misplaced])
 
     unended = stamps.lengthless(records.work)
     unended |= stamps.overrunning(_ended_at_once(records, unended))
     records = _ended_at_once(records, unended)
-    stamped, shift = records.work["start"], clocks.shifts(records)
+    stamped, shift = records.work.start, clocks.shifts(records)
     if shift.any():
-        records = records.with_times(stamped + shift, records.work["end"] + shift)
+        records = records.with_times(stamped + shift, records.work.end + shift)
     unended |= stamps.outlasting_waits(records)
     records = _ended_at_once(records, unended)
 
     found = {
-        NO_RECORD: holes.unrecorded(records, trace.strings),
+        NO_RECORD: holes.unrecorded(records),
         NO_END: holes.unended(records, np.flatnonzero(unended)),
     }
     if records is whole and not any(len(each["start"]) for each in found.values()):
@@ -54,18 +55,19 @@ def mend(trace: Trace) -> Mended:
         tables.table(tables.WORK, each | {"kind": Work.MISSING, "name": len(trace.strings) + position})
         for position, each in enumerate(found.values())
     ]
+    work = edited(trace.work, records.rows, start=records.work.start, end=records.work.end)
     mended = replace(
         trace,
         strings=[*trace.strings, *found],
-        calls=tables.table(tables.CALLS, records.calls),
-        work=tables.stacked([tables.table(tables.WORK, records.work), *added]),
+        calls=edited(trace.calls, end=call_ends),
+        work=tables.stacked([work, *added]),
     )
-    moved = dict(zip(stamped[shift != 0].tolist(), records.work["start"][shift != 0].tolist(), strict=True))
+    moved = dict(zip(stamped[shift != 0].tolist(), records.work.start[shift != 0].tolist(), strict=True))
     return Mended(mended, faults, _repairs(shift, cut_calls), moved)
 
 
 def _ended_at_once(records: Records, rows: tables.Flags) -> Records:
-    start, end = records.work["start"], records.work["end"]
+    start, end = records.work.start, records.work.end
     return records.with_times(start, np.where(rows, start, end)) if rows.any() else records
 
 

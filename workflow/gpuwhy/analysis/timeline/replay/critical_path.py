@@ -1,36 +1,26 @@
 """The critical path, with each nanosecond of it given to one cause."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 
-from gpuwhy.analysis.ordering import pick
-from gpuwhy.analysis.timeline.causes.blocking_sync import readbacks
-from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, SYNCS
+from gpuwhy.analysis.ordering import changes, pick
+from gpuwhy.analysis.timeline import causes
 from gpuwhy.analysis.timeline.model.costs import Model
-from gpuwhy.analysis.timeline.model.dependencies import HELD_NS, Link, collective_rows
+from gpuwhy.analysis.timeline.model.dependencies import HELD_NS, Link
 from gpuwhy.analysis.timeline.replay import loops
 from gpuwhy.analysis.timeline.replay.graph import Family, Graph, Replay
+from gpuwhy.formats.names import is_collective
 from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Work
 
-
-class Part(IntEnum):
-    """The first five are GPU work; in the rest, the critical path is not on the GPU."""
-
-    kernel = 0
-    transfer = 1
-    pageable_copy = 2
-    page_faults = 3  # in a kernel, or on the host
-    collective_wait = 4
-    host_work = 5
-    blocking_sync = 6
-    allocation = 7
-    launch_overhead = 8
-    stream_dependency = 9
-    one_off = 10
-    unexplained = 11  # work that started late, or a wait that went on, for a reason that the trace does not hold
-    missing = 12  # where records are lost
+CAUSES = causes.load()
+# What a piece of the path can be. Each piece holds its part's position here. `unexplained` is work that started late,
+# or a wait that went on, for a reason that the trace does not hold. `missing` is where records are lost.
+PARTS = ("kernel", "transfer", *CAUSES, "one_off", "unexplained", "missing")
+CODE = {part: code for code, part in enumerate(PARTS)}
+SCOPE = {"kernel": "kernel", "transfer": "transfer"} | {name: cause.scope for name, cause in CAUSES.items()}
+OFF_GPU = [part for part in PARTS if SCOPE.get(part, "host") == "host"]
 
 
 @dataclass(frozen=True)
@@ -52,9 +42,20 @@ class CriticalPath:
         return found
 
     def totals(self) -> dict[str, int]:
-        sums = np.zeros(len(Part), np.int64)
+        sums = np.zeros(len(PARTS), np.int64)
         np.add.at(sums, self.part, self.inside)
-        return {part.name: int(sums[part]) for part in Part}
+        return dict(zip(PARTS, sums.tolist(), strict=True))
+
+    def is_of(self, *parts: str) -> Flags:
+        return np.isin(PARTS, parts)[self.part]
+
+    def runs(self, start: int, end: int) -> Iterator[tuple[int, int, str]]:
+        """The pieces that overlap a stretch, with neighbours of one part joined: each one's start, end and part."""
+        rows = np.flatnonzero((self.end > start) & (self.start < end))
+        opens = changes(self.part[rows])
+        first, last = rows[opens], rows[np.roll(opens, -1)]
+        parts = (PARTS[code] for code in self.part[first])
+        return zip(self.start[first].tolist(), self.end[last].tolist(), parts, strict=True)
 
 
 def critical_path(graph: Graph, replay: Replay) -> CriticalPath:
@@ -79,42 +80,38 @@ def critical_path(graph: Graph, replay: Replay) -> CriticalPath:
     called = np.flatnonzero(call >= 0)
     call = call[called]
     has_gap = family[called] != Family.WAIT
-    in_gaps = {
-        Part.one_off: costs.fixed_gap - model.lost_gap - model.faults.in_gap,
-        Part.missing: model.lost_gap,
-        Part.page_faults: model.faults.in_gap,
-        Part.host_work: costs.host_work,
-    }
-    for part, cost in in_gaps.items():
+    for part, cost in _gap_parts(model):
         rows = np.flatnonzero((cost > 0)[call] & has_gap)
-        cutter.cut(called[rows], cost[call[rows]], part, in_gap=True)
+        cutter.cut(called[rows], cost[call[rows]], CODE[part], in_gap=True)
     # Dispatch needs a piece of its own only before a call of another part.
     call_part = call_parts(model)[call]
     stalled = (costs.fixed_own > 0)[call]
-    rows = np.flatnonzero(((call_part != Part.launch_overhead) | stalled) & has_gap)
-    cutter.cut(called[rows], costs.dispatch[call[rows]], Part.launch_overhead, in_gap=True)
-    cutter.cut(called[stalled], model.one_offs.in_call[call[stalled]], Part.one_off)
-    cutter.cut(called[stalled], model.unseen_wait[call[stalled]], Part.unexplained)
+    rows = np.flatnonzero(((call_part != CODE["launch_overhead"]) | stalled) & has_gap)
+    cutter.cut(called[rows], costs.dispatch[call[rows]], CODE["launch_overhead"], in_gap=True)
+    cutter.cut(called[stalled], model.one_offs.in_call[call[stalled]], CODE["one_off"])
+    cutter.cut(called[stalled], model.unseen_wait[call[stalled]], CODE["unexplained"])
 
-    lag_part = np.full(len(edge), Part.launch_overhead, np.int8)
+    lag_part = np.full(len(edge), CODE["launch_overhead"], np.int8)
     lag_part[called] = call_part
     links = edge[family == Family.LINK] - graph.offsets[Family.LINK]
-    lag_part[np.flatnonzero(family == Family.LINK)[model.links.link[links] != Link.RESOURCE]] = Part.stream_dependency
-    lag_part[family == Family.FINISH] = Part.unexplained
+    lag_part[np.flatnonzero(family == Family.LINK)[model.links.link[links] != Link.RESOURCE]] = CODE[
+        "stream_dependency"
+    ]
+    lag_part[family == Family.FINISH] = CODE["unexplained"]
     staging = on_gpu[model.staged[work]]
-    lag_part[staging] = Part.pageable_copy
+    lag_part[staging] = CODE["pageable_copy"]
     explained = end.copy()
     explained[on_gpu] = (
         HELD_NS + pick(calls.end, launch, 0) - pick(calls.start, launch, 0) + pick(costs.dispatch, launch, 0)
     )
     explained[staging] = end[staging]
     cutter.cut(np.arange(len(edge), dtype=np.int32), explained, lag_part)
-    cutter.cut(on_gpu, end[on_gpu], Part.unexplained, of_work=True)
+    cutter.cut(on_gpu, end[on_gpu], CODE["unexplained"], of_work=True)
     cutter.limit = end
     faulted = np.flatnonzero(model.faults.in_work[work])
-    cutter.cut(on_gpu[faulted], model.faults.in_work[work[faulted]], Part.page_faults, of_work=True)
+    cutter.cut(on_gpu[faulted], model.faults.in_work[work[faulted]], CODE["page_faults"], of_work=True)
     cutter.cut(
-        on_gpu, end[on_gpu], np.where(in_collective, Part.collective_wait, work_parts(model)[work]), of_work=True
+        on_gpu, end[on_gpu], np.where(in_collective, CODE["collective_wait"], work_parts(model)[work]), of_work=True
     )
 
     ends, parts, in_gap, nodes = cutter.pieces(owner, node)
@@ -124,22 +121,34 @@ def critical_path(graph: Graph, replay: Replay) -> CriticalPath:
     return CriticalPath(starts, ends, parts, inside, nodes, in_gap, links)
 
 
+def _gap_parts(model: Model) -> Iterator[tuple[str, Ints]]:
+    """What fills the gap before each call, in turn, apart from dispatch. The narrowest cause takes its share first."""
+    yield "one_off", model.costs.fixed_gap - model.lost_gap - model.faults.in_gap
+    yield "missing", model.lost_gap
+    left = model.faults.in_gap + model.costs.host_work
+    for name, cause in reversed(CAUSES.items()):
+        if cause.gap_ns:
+            taken = np.minimum(cause.gap_ns(model), left)
+            left -= taken
+            yield name, taken
+
+
 def call_parts(model: Model) -> Ints:
-    calls = model.events.calls
-    part = np.full(len(calls), Part.launch_overhead, np.int8)
-    part[calls.has_role(*SYNCS) | model.blocks] = Part.blocking_sync
-    part[calls.has_role(*ALLOCATIONS) | model.renewals.calls] = Part.allocation
-    part[model.calls_of(model.staged)] = Part.pageable_copy
+    part = np.full(len(model.events.calls), CODE["launch_overhead"], np.int8)
+    for name, cause in CAUSES.items():
+        if cause.calls:
+            part[cause.calls(model)] = CODE[name]
     return part
 
 
 def work_parts(model: Model) -> Ints:
     works = model.events.works
-    part = np.full(len(works), Part.kernel, np.int8)
-    part[(works.kind == Work.COPY) | (works.kind == Work.MEMSET) | collective_rows(model.trace, works)] = Part.transfer
-    part[readbacks(model)] = Part.blocking_sync
-    part[model.staged] = Part.pageable_copy
-    part[works.kind == Work.MISSING] = Part.missing
+    part = np.full(len(works), CODE["kernel"], np.int8)
+    part[(works.kind == Work.COPY) | (works.kind == Work.MEMSET) | works.named(is_collective)] = CODE["transfer"]
+    for name, cause in CAUSES.items():
+        if cause.work:
+            part[cause.work(model)] = CODE[name]
+    part[works.kind == Work.MISSING] = CODE["missing"]
     return part
 
 
@@ -150,13 +159,13 @@ class _Cutter:
         self.at = np.concatenate([[0], end[:-1]])[: len(end)]
         self.limit = end.copy()
         self._count = np.zeros(len(end), np.int8)
-        self._cuts: list[tuple[Ints, Ints, Ints, Part | Ints, bool, bool]] = []
+        self._cuts: list[tuple[Ints, Ints, Ints, int | Ints, bool, bool]] = []
 
-    def cut(self, edges: Ints, length: Ints, part: Part | Ints, in_gap: bool = False, of_work: bool = False) -> None:
+    def cut(self, edges: Ints, length: Ints, part: int | Ints, in_gap: bool = False, of_work: bool = False) -> None:
         at = self.at[edges]
         until = np.minimum(at + length, self.limit[edges])
         if not (real := until > at).all():
-            edges, until, part = edges[real], until[real], part if isinstance(part, Part) else part[real]
+            edges, until, part = edges[real], until[real], part if isinstance(part, int) else part[real]
         self._cuts.append((edges, self._count[edges], until, part, in_gap, of_work))
         self.at[edges] = until
         self._count[edges] += 1

@@ -16,7 +16,7 @@ from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.analysis.timeline.model.costs import NEVER, Costs, Model
 from gpuwhy.analysis.timeline.replay import loops
-from gpuwhy.formats.traces.trace import FULL, UNKNOWN, Direction, Ints, Work
+from gpuwhy.formats.traces.trace import FULL, UNKNOWN, Direction, Flags, Ints, Work
 
 
 class Family(IntEnum):
@@ -35,6 +35,7 @@ class Family(IntEnum):
 class Replay:
     time: Ints
     via: Ints
+    work_ends: Ints  # the part of `time` that is the work's
     saved_ns: int  # by how much the window shrinks
 
 
@@ -43,7 +44,15 @@ def _ends_waiting(model: Model) -> bool:
     calls = model.events.calls
     thread = codes(calls.process, calls.thread)
     ours = np.isin(thread, thread[calls.has_role(Role.MARK)]) & model.call_inside
-    return bool(calls.end[model.blocks & ours].max(initial=-1) > calls.start[model.launches & ours].max(initial=-1))
+    return bool(
+        calls.end[model.blocks & ours].max(initial=-1) > calls.start[model.events.launches & ours].max(initial=-1)
+    )
+
+
+def _launched_by_owners(model: Model) -> Flags:
+    """The work that was launched by a process that has the range."""
+    calls, works = model.events.calls, model.events.works
+    return (works.launch >= 0) & np.isin(works.process, calls.process[calls.has_role(Role.MARK)])
 
 
 def _finishing_work(model: Model, ends_waiting: bool) -> Ints:
@@ -52,11 +61,10 @@ def _finishing_work(model: Model, ends_waiting: bool) -> Ints:
     A range ends when its thread gets there. If it ends with no wait, the work that it launched must be no later
     than it was, or a fix would only move time out of the range.
     """
-    calls, works, window = model.events.calls, model.events.works, model.window
+    works, window = model.events.works, model.window
     rows = np.arange(len(works))
     if window.name is not None:
-        owners = np.unique(calls.process[calls.has_role(Role.MARK)])
-        rows = rows[model.work_inside & np.isin(works.process, owners) & (works.launch >= 0)]
+        rows = rows[model.work_inside & _launched_by_owners(model)]
         if ends_waiting:
             rows = rows[works.end[rows] <= window.end]
     # Work on one stream can overlap, as with a dependent launch, so the last to start may not be the last to end.
@@ -102,9 +110,19 @@ class Graph:
         self.source[self.source == UNKNOWN] = self.nodes - 1
         self._weight = np.empty(len(self.order), np.int64)
 
+    def work_at(self, nodes: Ints) -> Ints:
+        """The piece of work that each node is, or UNKNOWN."""
+        return np.where((nodes >= self.first_work) & (nodes < self.finish), nodes - self.first_work, UNKNOWN)
+
+    def call_at(self, nodes: Ints) -> Ints:
+        """The call that each node is, or that launched it; or UNKNOWN."""
+        return np.where(
+            nodes < self.first_work, nodes, pick(self.model.events.works.launch, self.work_at(nodes), UNKNOWN)
+        )
+
     def replay(self, costs: Costs) -> Replay:
         model, launch = self.model, self.model.events.works.launch
-        weight = [self._weight[start:end] for start, end in zip(self.offsets, self.offsets[1:], strict=False)]
+        weight = np.split(self._weight, self.offsets[1:-1])
         gap, own = costs.fixed_gap + costs.host_work + costs.dispatch, costs.fixed_own + costs.own
         waiter = model.host_waits.waiter
         weight[Family.WAIT][:] = np.where(costs.waits[waiter], own[waiter], NEVER)
@@ -123,18 +141,14 @@ class Graph:
             # What runs between the instances may hide a gain, or make one, so each is measured by itself.
             in_instances = model.window.spans.total - self._instances_ns(time)
             saved = in_instances if self._ends_waiting else min(saved, in_instances)
-        saved -= self._overload(costs, time[self.first_work : self.finish])
-        return Replay(time, via, min(saved, model.window.spans.total - self._busiest_stream_ns(costs)))
+        work_ends = time[self.first_work : self.finish]
+        saved -= self._overload(costs, work_ends)
+        return Replay(time, via, work_ends, min(saved, model.window.spans.total - self._busiest_stream_ns(costs)))
 
     def _busiest_stream_ns(self, costs: Costs) -> int:
         """What is left of the work that ran in the window, on the stream with most. No fix makes the window shorter."""
-        if not len(self._lanes):
-            return 0
-        return int(np.add.reduceat(costs.duration * self._share_in_window, self._lanes).max())
-
-    @cached_property
-    def _lanes(self) -> Ints:
-        return np.array([lane.first for lane in self.model.lanes], np.int64)
+        firsts = [lane.first for lane in self.model.lanes]
+        return int(np.add.reduceat(costs.duration * self._share_in_window, firsts).max()) if firsts else 0
 
     @cached_property
     def _share_in_window(self) -> NDArray[np.float64]:
@@ -162,11 +176,7 @@ class Graph:
         """For each instance and stream, the last work that it both launched and saw end; and that instance."""
         events, spans = self.model.events, self.model.window.spans
         works, instance = events.works, spans.position(events.launched_at)
-        owners = np.unique(events.calls.process[events.calls.has_role(Role.MARK)])
-        ours = (
-            (instance >= 0) & (works.end <= spans.end[instance]) & (works.launch >= 0) & np.isin(works.process, owners)
-        )
-        rows = np.flatnonzero(ours)
+        rows = np.flatnonzero((instance >= 0) & (works.end <= spans.end[instance]) & _launched_by_owners(self.model))
         rows = rows[np.roll(changes(instance[rows]) | changes(works.lane[rows]), -1)]
         return rows, instance[rows]
 
@@ -179,10 +189,13 @@ class Graph:
         if len(model.lanes) < 2 or costs is model.costs:
             return 0
         overload = 0
-        computes = np.isin(works.kind, (Work.KERNEL, Work.GRAPH))
         use = np.where(works.kind == Work.KERNEL, np.minimum(works.fill / FULL, 1.0), 1.0)
         for device in {lane.device for lane in model.lanes}:
-            for engine in (computes, works.direction == Direction.TO_DEVICE, works.direction == Direction.TO_HOST):
+            for engine in (
+                works.computes,
+                works.direction == Direction.TO_DEVICE,
+                works.direction == Direction.TO_HOST,
+            ):
                 rows = np.flatnonzero(engine & (works.device == device))
                 if len(rows) and works.lane[rows[0]] != works.lane[rows[-1]]:
                     # Work that overlapped in the trace has shown that it fits, whatever its launch shape says.
