@@ -92,7 +92,7 @@ def program(repetitions, slowdown=1, last_kernel="softmax"):
 def joined(folder, traced):
     examined = examine(nsys_sqlite.read(synthetic.write(folder / "trace.sqlite", program(3))), REPETITION_RANGE)
     clean_kineto(traced.as_kineto(folder / "raw.json"), folder / "clean.gz", str, lambda file: file == "model.py")
-    return examined.diagnosis.to_json(), attribute(kineto.read(folder / "clean.gz"), examined)
+    return examined.diagnosis, attribute(kineto.read(folder / "clean.gz"), examined)
 
 
 @pytest.fixture(scope="module")

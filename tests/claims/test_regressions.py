@@ -21,7 +21,7 @@ def variant(tmp_path_factory):
         if captured:
             trace = nsys_sqlite.read(write(tmp_path_factory.mktemp("t") / "t.sqlite", serve(2, **planted)[0]))
             result = examined(facts, trace)
-            facts.diagnosis, facts.phases = result.diagnosis.to_json(), Phases(**phases.split(result))
+            facts.diagnosis, facts.phases = result.diagnosis, Phases(**phases.split(result))
             facts.repetitions = repetitions.per_repetition(trace)
         return facts
 
@@ -50,7 +50,7 @@ def test_a_slow_kernel_is_named_and_its_profile_predicts_the_saving_of_the_first
     assert (found.cause, found.kernel, found.predicted_saving) == ("kernel", "activation", None)
     assert found.growth_ns["kernel"] == pytest.approx(8 * 500 * US, rel=0.01)
 
-    share = 2 * 8 * 500 * US / slow.diagnosis["saving_base_ns"]
+    share = 2 * 8 * 500 * US / slow.diagnosis.saving_base_ns
     finding = {"cause": "uncoalesced_access", "saving": 5 / 6, "end_to_end_saving": share}
     slow.explanations = [{"name": "activation", "kernel": {"findings": [finding], "negligible": []}}]
     found = explain(slow, healthy, 0.02)
@@ -78,7 +78,7 @@ def test_a_queue_behind_slower_requests_is_not_called_queueing(variant):
 
 
 def test_waiting_for_the_next_request_is_not_host_work(variant):
-    assert "host_work" not in [finding["cause"] for finding in variant().diagnosis["findings"]]
+    assert "host_work" not in [finding.cause for finding in variant().diagnosis.findings]
 
 
 def test_a_variant_that_is_no_slower_is_no_regression(variant):

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
+from gpuwhy.analysis.timeline.result import Diagnosis
 from gpuwhy.claims.outcome import Gate, Key
 from gpuwhy.claims.stage_files import Capture, GateRun, Phases, Process, Status
 from gpuwhy.collect.blocks import DESIGN
@@ -39,7 +40,7 @@ class Facts:
     processes: list[Process] = field(default_factory=list)  # timed, one a block
     capture: Capture | None = None
     repetitions: Json | None = None
-    diagnosis: Json | None = None
+    diagnosis: Diagnosis | None = None
     phases: Phases | None = None  # where the diagnosis is of requests: what comes before their first tokens
     profiles: list[Json] = field(default_factory=list)
     sass: Json | None = None
@@ -108,7 +109,7 @@ def gather(subject: Subject, evidence: Iterable[Evidence]) -> Facts:
         processes=_own(subject, [timed for block in blocks for timed in block["processes"]]),
         capture=capture if capture and capture.status == "captured" else None,
         repetitions=one(REPETITIONS, Json),
-        diagnosis=one(DIAGNOSIS, Json),
+        diagnosis=one(DIAGNOSIS, Diagnosis),
         phases=one(PHASES, Phases),
         profiles=every("profile.json", Json),
         sass=one("sass.json", Json),

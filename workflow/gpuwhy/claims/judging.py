@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gpuwhy.analysis.timeline.result import Diagnosis
 from gpuwhy.claims import capacity, declared, flags, limits, regressions, requests, timings, verdicts
 from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.outcome import Comparison, Kernel, KernelSaving, Outcome, Provenance, Saving, Timeline
@@ -52,9 +53,9 @@ def judge_study(study: Study, subjects: Sequence[Facts], origin: str, notes: Seq
     )
 
 
-def _timeline(facts: Facts, diagnosis: Json) -> Timeline:
-    findings = [Saving(each["cause"], each["saving"]) for each in diagnosis["findings"]]
-    return Timeline(*facts.key, diagnosis["next_scope"], findings)
+def _timeline(facts: Facts, diagnosis: Diagnosis) -> Timeline:
+    findings = [Saving(each.cause, each.saving) for each in diagnosis.findings]
+    return Timeline(*facts.key, diagnosis.next_scope, findings)
 
 
 def _kernel(facts: Facts, name: str, kernel: Json) -> Kernel:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gpuwhy.analysis.timeline import causes
 from gpuwhy.analysis.timeline.cause import LESS_IDLE, UNCHANGED, Expected
 from gpuwhy.analysis.timeline.model.call_roles import role
+from gpuwhy.analysis.timeline.result import Finding
 from gpuwhy.claims import start_up
 from gpuwhy.claims.facts import Facts
 from gpuwhy.files import Json
@@ -39,22 +40,22 @@ def _that(measure: str, change: str, **about: object) -> Json:
 
 def of(facts: Facts) -> list[Proposal]:
     """The largest saving first."""
-    found = [_of_timeline(facts, finding) for finding in (facts.diagnosis or {}).get("findings", ())]
+    found = [_of_timeline(facts, finding) for finding in facts.diagnosis.findings] if facts.diagnosis else []
     found += [_of_kernel(name, finding) for name, kernel in facts.kernels.items() for finding in kernel["findings"]]
     return sorted(found, key=lambda proposal: -proposal.saving)
 
 
-def _of_timeline(facts: Facts, finding: Json) -> Proposal:
-    claim = causes.load()[finding["cause"]].claim
+def _of_timeline(facts: Facts, finding: Finding) -> Proposal:
+    claim = causes.load()[finding.cause].claim
     predict = claim.predict
     if start_up.dominates(facts):
         predict = [_instead_of_idle(facts, claim.left_alone) if each == LESS_IDLE else each for each in predict]
     return Proposal(
-        cause=finding["cause"],
+        cause=finding.cause,
         kernel=None,
         mechanism=claim.mechanism,
-        fix=finding["fix"],
-        saving=finding["saving"],
+        fix=finding.fix,
+        saving=finding.saving,
         predict=[written for each in predict if (written := _written(facts, each))],
         rival=claim.rival,
         control=claim.control,

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from gpuwhy.analysis.requests import QUEUEING, times
 from gpuwhy.analysis.requests.service import Fix
-from gpuwhy.analysis.timeline.causes import NAMES as TIMELINE_CAUSES
+from gpuwhy.analysis.timeline import causes
 from gpuwhy.analysis.timeline.model.call_roles import SYNCS, Role, role
 from gpuwhy.claims import requests, savings, timings
 from gpuwhy.claims.facts import Facts
@@ -15,7 +15,7 @@ from gpuwhy.study.requests import Time
 KERNEL, TRANSFER, SERVICE = "kernel", "transfer", "service"
 # What a client feels. Queue and service time are parts of these, so they explain a symptom and are none themselves.
 SYMPTOMS = (Time("ttft"), Time("tpot"), Time("latency"))
-SYNC, ON_HOST = "blocking_sync", ("host_work", "launch_overhead", "allocation")
+SYNC = "blocking_sync"
 MORE_WAITS = 1.05  # times the baseline's count
 LEAST_EXPLAINED = 0.5  # of the change: a cause that explains less is not named
 
@@ -51,7 +51,7 @@ def explain(slow: Facts, baseline: Facts, margin: float) -> Regression | None:
         kernel=kernel,
         kernel_cause=kernel_cause,
         predicted_saving=savings.predicted_saving(
-            slow, cause if cause in (QUEUEING, *TIMELINE_CAUSES) else kernel_cause, kernel, time
+            slow, cause if cause in (QUEUEING, *causes.NAMES) else kernel_cause, kernel, time
         ).saving,
         measured_saving=1 - 1 / symptom.ratio,
         limits=list(_limits(slow, baseline)),
@@ -69,7 +69,8 @@ def _traced_growth(slow: Facts, baseline: Facts) -> dict[str, float]:
     growth = {cause: new[cause] - old[cause] for cause in new}
     # A wait exposes the host's time that follows it, so removing either saves that time. It goes to what is new.
     if _waits(slow) < MORE_WAITS * _waits(baseline):
-        exposed_ns = sum(max(growth[cause], 0) for cause in ON_HOST)
+        on_host = [name for name, cause in causes.load().items() if cause.scope == "host" and not cause.is_wait]
+        exposed_ns = sum(max(growth[cause], 0) for cause in on_host)
         growth[SYNC] -= min(exposed_ns, max(growth[SYNC], 0))
     return growth
 
@@ -84,10 +85,10 @@ def _waits(facts: Facts) -> float:
 def _costs_ns(facts: Facts) -> dict[str, float]:
     """For one traced request: what each cause's fix would save, and the GPU's work on the critical path."""
     assert facts.diagnosis and facts.phases
-    found = {cause: savings.finding(facts.diagnosis, cause) for cause in TIMELINE_CAUSES}
-    costs = {cause: finding["saved_ns"] if finding else 0 for cause, finding in found.items()}
-    path, correction = facts.diagnosis["critical_path"], facts.diagnosis["tracing_correction"]
-    pageable_ns = path["pageable_copy"] * (correction["copy_scale"] if correction else 1)  # as its saving was scaled
+    found = {cause: facts.diagnosis.finding(cause) for cause in causes.load()}
+    costs: dict[str, float] = {cause: finding.saved_ns if finding else 0 for cause, finding in found.items()}
+    path, correction = facts.diagnosis.critical_path, facts.diagnosis.tracing_correction
+    pageable_ns = path["pageable_copy"] * (correction.copy_scale if correction else 1)  # as its saving was scaled
     # Pinned, a pageable copy would still be a transfer.
     costs |= {KERNEL: path[KERNEL], TRANSFER: path[TRANSFER] + max(pageable_ns - costs["pageable_copy"], 0)}
     return {cause: ns / facts.phases.requests for cause, ns in costs.items()}

@@ -43,8 +43,8 @@ def _of_window(slow: Facts, cause: str | None, kernel: str | None) -> Predicted:
     if cause is None or slow.diagnosis is None:
         return Predicted()
     if cause in TIMELINE_CAUSES:
-        found = finding(slow.diagnosis, cause)
-        return Predicted(found["saving"] if found else 0.0)
+        found = slow.diagnosis.finding(cause)
+        return Predicted(found.saving if found else 0.0)
     named = {name: diagnosed for name, diagnosed in slow.kernels.items() if is_called(name, kernel)}
     each = [_of_kernel(name, diagnosed, cause) for name, diagnosed in named.items()]
     return max(each, key=lambda predicted: predicted.saving or 0, default=Predicted())
@@ -70,7 +70,7 @@ def _by_phase(slow: Facts, saving: float, early: float | None) -> Fix | None:
         return None
     # Where the traced requests were slower for no known reason, the cause keeps its share, not its traced time.
     busy_ns, first_ns, later_ns = untraced
-    saved_ns = saving * min(slow.diagnosis["saving_base_ns"] / repetitions, busy_ns)
+    saved_ns = saving * min(slow.diagnosis.saving_base_ns / repetitions, busy_ns)
     early = first_ns / max(first_ns + later_ns, 1) if early is None else early
     return Fix(min(saved_ns * early / max(first_ns, 1), 1), min(saved_ns * (1 - early) / max(later_ns, 1), 1))
 

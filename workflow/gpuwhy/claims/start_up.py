@@ -14,9 +14,9 @@ def share(facts: Facts) -> float | None:
     """Of a process's time, that outside the diagnosed window. None where no capture of the whole process shows it."""
     if facts.gate.harness or not (facts.diagnosis and facts.capture) or facts.capture.warmed:
         return None
-    window_ns, before_ns = facts.diagnosis["saving_base_ns"], facts.diagnosis["window_start_ns"]
+    window_ns, before_ns = facts.diagnosis.saving_base_ns, facts.diagnosis.window_start_ns
     # Tracing lengthens the window, so the trace's own proportion bounds it too.
-    return float(1 - window_ns / max(_process_ns(facts), before_ns + window_ns, 1))
+    return 1 - window_ns / max(_process_ns(facts), before_ns + window_ns, 1)
 
 
 def dominates(facts: Facts) -> bool:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gpuwhy.analysis import ordering
 from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.analysis.timeline.result import Steady
+from gpuwhy.formats.traces import ordering
 from gpuwhy.formats.traces.trace import Flags, Ints
 
 LEAST_PERIODS = 3

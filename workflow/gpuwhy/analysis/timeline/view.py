@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from gpuwhy.analysis import ordering
 from gpuwhy.analysis.enclosing import NVTX
 from gpuwhy.analysis.timeline import periods
 from gpuwhy.analysis.timeline.diagnosis import Examined
@@ -15,6 +14,7 @@ from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Bar, Lane, View
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.names import call_name, kernel_name
+from gpuwhy.formats.traces import ordering
 from gpuwhy.formats.traces.trace import Flags, Ints
 from gpuwhy.units import counted
 

@@ -6,11 +6,11 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from gpuwhy.analysis import ordering
 from gpuwhy.analysis.enclosing import NVTX, unnumbered
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.model.columns import Ranges
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.formats.traces import ordering
 from gpuwhy.formats.traces.trace import Flags, Ints, Style, Trace, Work, column
 from gpuwhy.units import shortened
 

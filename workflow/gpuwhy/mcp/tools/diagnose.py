@@ -123,13 +123,13 @@ def diagnose(root: Root, given: Given) -> Diagnosed:
 def _diagnosis(timeline: Timeline, given: Given) -> tuple[Diagnosis, list[Artifact], Json]:
     """A study's own diagnosis knows the untraced time, so it is preferred. Last comes what `detail` adds to it."""
     within, facts = timeline.within, timeline.facts
-    if not (within and facts and facts.diagnosis and given.range in (None, facts.diagnosis["range"])):
+    if not (within and facts and facts.diagnosis and given.range in (None, facts.diagnosis.range)):
         return examine_file(timeline.file, given.range, _ACCEPTED).diagnosis, [timeline.cite()], {}
     artifacts = [within.cite(facts.of_stage("diagnose")[0].relative(DIAGNOSIS)), timeline.cite()]
     if not (given.detail and facts.attribution):
-        return Diagnosis.from_json(facts.diagnosis), artifacts, {}
+        return facts.diagnosis, artifacts, {}
     artifacts.append(within.cite(facts.of_stage("attribute")[0].relative(ATTRIBUTION)))
-    return Diagnosis.from_json(facts.diagnosis), artifacts, {"attribution": facts.attribution}
+    return facts.diagnosis, artifacts, {"attribution": facts.attribution}
 
 
 def _finding(finding: result.Finding, groups: list[result.Group]) -> Finding:

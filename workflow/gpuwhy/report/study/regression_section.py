@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuwhy import units
 from gpuwhy.analysis.requests import QUEUEING
+from gpuwhy.analysis.timeline import causes
 from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.outcome import (
     Comparison,
@@ -21,14 +22,8 @@ from gpuwhy.report.timeline.diagnosis_text import signed
 LEAST_SHOWN = 0.05  # of a variant's change: a cause that is below this in every variant gets no column
 _WORDS = {
     QUEUEING: "Queueing",
-    "host_work": "Host work",
-    "launch_overhead": "Launches",
-    "allocation": "Allocation",
-    "pageable_copy": "Pageable copies",
+    **{name: cause.label for name, cause in causes.load().items()},
     TRANSFER: "Other copies",
-    "blocking_sync": "Synchronisation",
-    "stream_dependency": "Waits between streams",
-    "collective_wait": "Waits for peers",
     KERNEL: "Kernels",
     SERVICE: "Service",
 }
@@ -148,17 +143,17 @@ def _queue(slow: Served, healthy: Served) -> list[Span]:
 
 def _seen(row: Regression, slow: Facts) -> list[Span]:
     """What the slower variant's own diagnosis says of the cause."""
-    diagnosis = slow.diagnosis or {"findings": []}
-    position = next((i for i, each in enumerate(diagnosis["findings"]) if each["cause"] == row.cause), None)
-    if position is None:
+    diagnosis = slow.diagnosis
+    if not diagnosis or row.cause not in (found := [each.cause for each in diagnosis.findings]):
         return []
+    position = found.index(row.cause)
     seen: list[Span] = [
-        f"In {units.counted(diagnosis['instances'], 'traced request')}: {diagnosis['findings'][position]['summary']}"
+        f"In {units.counted(diagnosis.instances, 'traced request')}: {diagnosis.findings[position].summary}"
     ]
-    for group in [group for group in diagnosis["groups"] if group["cause"] == row.cause][:1]:
-        seen += [f" A {group['kind']} of {units.duration(group['added_ns'] / group['count'])} repeats "]
-        seen += [f"{group['count']:,} times, before ", short(group["consumer"])]
-        seen += [" in ", short(group["range"]), "."] if group["range"] else ["."]
+    for group in [group for group in diagnosis.groups if group.cause == row.cause][:1]:
+        seen += [f" A {group.kind} of {units.duration(group.added_ns / group.count)} repeats "]
+        seen += [f"{group.count:,} times, before ", short(group.consumer)]
+        seen += [" in ", short(group.range), "."] if group.range else ["."]
     for site in slow.attribution["findings"][position]["sites"][:1] if slow.attribution else ():
         seen += [f" {units.percent(site['share'])} of it is in ", *operator_text.function(site), "."]
     return seen

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import msgspec
+
 from gpuwhy import units
+from gpuwhy.analysis.timeline.result import View
 from gpuwhy.claims.facts import DIAGNOSIS, VIEW, Facts
 from gpuwhy.claims.outcome import (
     Outcome,
@@ -161,16 +164,16 @@ def _timelines(subjects: Sequence[Facts]) -> Iterator[Block]:
     for number, (facts, diagnosis) in enumerate(diagnosed, 1):
         subject, (evidence,) = facts.subject, facts.of_stage("diagnose")
         drawn = subject.baseline is None or facts.key in baselines or len(diagnosed) <= figures.MOST
-        view = evidence.json(VIEW) if drawn and VIEW in evidence.names else None
+        view = msgspec.convert(evidence.json(VIEW), View) if drawn and VIEW in evidence.names else None
         section = diagnosis_section.section(diagnosis, view, f"timeline-{number}", facts.attribution, _kernels(facts))
         blocks = list(links.cited(section, [links.on(DIAGNOSIS, links.to(facts, "diagnose"))]))
-        if number == 1 and not diagnosis["findings"] and facts.kernels:  # the answer is further down, in the kernel
+        if number == 1 and not diagnosis.findings and facts.kernels:  # the answer is further down, in the kernel
             yield from (blocks[0], Folded(f"The timeline of {subject.label}", blocks[1:]))
         elif number == 1:
             yield from (Heading(3, subject.label), *blocks)
         else:
-            top = [f"{f['cause']} {units.percent(f['saving'])}" for f in diagnosis["findings"][:1]]
-            yield Folded(f"{subject.label}: {', '.join([*top, 'next scope ' + diagnosis['next_scope']])}", blocks)
+            top = [f"{f.cause} {units.percent(f.saving)}" for f in diagnosis.findings[:1]]
+            yield Folded(f"{subject.label}: {', '.join([*top, 'next scope ' + diagnosis.next_scope])}", blocks)
 
 
 def _kernels(facts: Facts) -> list[str]:

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import msgspec
-
 from gpuwhy.analysis.timeline.result import Against, Change, Diagnosis, KernelChange, View
 from gpuwhy.files import Json
 from gpuwhy.formats.names import kernel_name
@@ -44,15 +42,13 @@ def page(name: str, diagnosis: Diagnosis, view: View | None, kernels: Sequence[s
 
 
 def section(
-    diagnosis: Diagnosis | Json,
-    view: View | Json | None,
+    diagnosis: Diagnosis,
+    view: View | None,
     figure_name: str,
     attribution: Json | None = None,
     kernels: Sequence[str] = (),
 ) -> Iterator[Block]:
     """`kernels` are the trace's whole kernel names: a diagnosis has only their functions' names."""
-    diagnosis = Diagnosis.from_json(diagnosis) if isinstance(diagnosis, dict) else diagnosis
-    view = msgspec.convert(view, View) if isinstance(view, dict) else view
 
     def whole(name: str) -> Code:
         found = [each for each in kernels if kernel_name(each) == name] or [name]

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuwhy.analysis import ordering
 from gpuwhy.analysis.timeline.cause import (
     SAME_BYTES,
     SAME_KERNELS,
@@ -16,6 +15,7 @@ from gpuwhy.analysis.timeline.cause import (
 )
 from gpuwhy.analysis.timeline.model.costs import NEVER, Costs
 from gpuwhy.analysis.timeline.replay.graph import Graph
+from gpuwhy.formats.traces import ordering
 from gpuwhy.units import counted, duration
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuwhy.analysis.ordering import pick, typical
 from gpuwhy.analysis.timeline.cause import (
     LESS_IDLE,
     SAME_BYTES,
@@ -18,6 +17,7 @@ from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, Role
 from gpuwhy.analysis.timeline.model.costs import Costs
 from gpuwhy.analysis.timeline.model.dependencies import HELD_NS
 from gpuwhy.analysis.timeline.replay.graph import Graph
+from gpuwhy.formats.traces.ordering import pick, typical
 from gpuwhy.formats.traces.trace import UNKNOWN, Ints
 from gpuwhy.units import counted, duration
 

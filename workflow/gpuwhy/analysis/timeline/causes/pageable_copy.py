@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from gpuwhy.analysis import cards
-from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.timeline.cause import (
     SAME_BYTES,
     SAME_KERNELS,
@@ -18,6 +17,7 @@ from gpuwhy.analysis.timeline.cause import (
 from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.analysis.timeline.model.costs import USUAL_QUEUE_NS, Costs
 from gpuwhy.analysis.timeline.replay.graph import Graph
+from gpuwhy.formats.traces.ordering import pick
 from gpuwhy.formats.traces.trace import Direction, Trace, column
 from gpuwhy.units import counted, size
 

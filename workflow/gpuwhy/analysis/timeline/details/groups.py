@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from gpuwhy.analysis import ordering
 from gpuwhy.analysis.enclosing import NVTX, Enclosing, places, range_name, unnumbered
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.model.dependencies import Link
@@ -14,6 +13,7 @@ from gpuwhy.analysis.timeline.replay.critical_path import CODE, OFF_GPU, PARTS, 
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Finding, Group
 from gpuwhy.formats.names import call_name, kernel_name
+from gpuwhy.formats.traces import ordering
 from gpuwhy.formats.traces.trace import Ints, Style, column
 
 LEAST_COUNT = 3

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuwhy.analysis import ordering
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.causes import blocking_sync
 from gpuwhy.analysis.timeline.model.costs import Model
 from gpuwhy.analysis.timeline.repair.mending import NO_END, NO_RECORD
 from gpuwhy.analysis.timeline.result import Correction, Stall
+from gpuwhy.formats.traces import ordering
 from gpuwhy.formats.traces.trace import Flags, Work, column
 from gpuwhy.units import counted, duration, percent
 

@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from gpuwhy.analysis import ordering
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.model.call_roles import Role, role
 from gpuwhy.formats.names import call_name
-from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Style, Trace, Work, column, table
+from gpuwhy.formats.traces import ordering
+from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Style, Trace, Work, column, per_text, table
 
 
 @dataclass(frozen=True)
@@ -47,20 +47,13 @@ class _Columns:
 
     def named(self, test: Callable[[str], object]) -> Flags:
         """The rows whose name passes a test."""
-        return by_name(self.strings, self.name, lambda name: bool(test(name))).astype(bool)
+        return per_text(self.strings, self.name, test, bool)
 
     def neighbours(self, among: Ints, key: Ints, process: Ints, wanted: Ints) -> Iterator[Ints]:
         """For each wanted key, the nearest of some rows in its process: those before, and then those after."""
         for way in (1, -1):
             found = ordering.last_at_or_before((self.process[among],), key[among] * way, (process,), wanted * way)
             yield ordering.pick(among, found, UNKNOWN)
-
-
-def by_name(strings: list[str], names: Ints, function: Callable[[str], int]) -> Ints:
-    """A small number for each row. The function is called once for each distinct name."""
-    used, values = np.flatnonzero(np.bincount(names, minlength=1)), np.zeros(len(strings), np.int8)
-    values[used] = [function(strings[name]) for name in used]
-    return values[names]
 
 
 def edited(source: pa.Table, rows: Ints | Flags | slice = slice(None), **columns: Ints) -> pa.Table:
@@ -76,7 +69,7 @@ class Calls(_Columns):
 
     @classmethod
     def of(cls, trace: Trace) -> Self:
-        return cls._read(trace, trace.calls, role=by_name(trace.strings, column(trace.calls, "name"), role))
+        return cls._read(trace, trace.calls, role=per_text(trace.strings, column(trace.calls, "name"), role, np.int8))
 
     def names(self, rows: Ints) -> list[str]:
         return [call_name(self.text(row)) for row in rows]

@@ -11,9 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuwhy.analysis import ordering
 from gpuwhy.analysis.enclosing import NVTX
-from gpuwhy.analysis.ordering import pick, typical
 from gpuwhy.analysis.timeline.model import dependencies, faults, one_offs, overheads, recurring_set_up
 from gpuwhy.analysis.timeline.model.call_roles import SYNCS, Role
 from gpuwhy.analysis.timeline.model.columns import Ranges
@@ -21,6 +19,8 @@ from gpuwhy.analysis.timeline.model.dependencies import STAGED_BYTES, Edges, Lin
 from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.analysis.timeline.repair.mending import Mended
 from gpuwhy.analysis.timeline.window import Window
+from gpuwhy.formats.traces import ordering
+from gpuwhy.formats.traces.ordering import pick, typical
 from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Style, Trace, Work
 
 NEVER = -(2**60)  # as a lag: this edge does not hold anything up

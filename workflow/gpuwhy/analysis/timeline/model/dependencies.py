@@ -8,11 +8,11 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from gpuwhy.analysis import ordering
-from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.timeline.model.call_roles import SYNCS, Role
 from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.formats.names import is_collective
+from gpuwhy.formats.traces import ordering
+from gpuwhy.formats.traces.ordering import pick
 from gpuwhy.formats.traces.trace import UNKNOWN, Direction, Flags, Ints, Stream, Trace, Wait, Work, column
 
 SKEW_NS = 3_000  # between the host's clock and the GPU's

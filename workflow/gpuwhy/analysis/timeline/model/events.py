@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from gpuwhy.analysis import ordering
-from gpuwhy.analysis.ordering import changes, pick
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, SYNCS, Role
 from gpuwhy.analysis.timeline.model.columns import Calls, Works
 from gpuwhy.analysis.timeline.window import Window
+from gpuwhy.formats.traces import ordering
+from gpuwhy.formats.traces.ordering import changes, pick
 from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Trace, column
 
 LEAST_POLLS = 3  # queries in a row that make a wait

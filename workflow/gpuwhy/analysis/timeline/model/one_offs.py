@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuwhy.analysis import ordering
 from gpuwhy.analysis.timeline.model import overheads
 from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, SYNCS, Role
 from gpuwhy.analysis.timeline.model.columns import Calls
@@ -14,6 +13,7 @@ from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.analysis.timeline.model.overheads import Overhead
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.names import kernel_name
+from gpuwhy.formats.traces import ordering
 from gpuwhy.formats.traces.trace import Flags, Ints, Trace
 
 SLOW_NS = 100_000  # a first call that is quicker than this loaded nothing

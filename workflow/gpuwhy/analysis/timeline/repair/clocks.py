@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpuwhy.analysis import ordering
 from gpuwhy.analysis.timeline.model.call_roles import SYNCS
 from gpuwhy.analysis.timeline.repair.records import Records
+from gpuwhy.formats.traces import ordering
 from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints
 
 QUEUED_GAP_NS = 5_000  # work that follows other work this closely was waiting for it, and so moves with it

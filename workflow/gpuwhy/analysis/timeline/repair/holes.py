@@ -7,15 +7,13 @@ import re
 
 import numpy as np
 
-from gpuwhy.analysis import ordering
-from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.analysis.timeline.model.columns import Calls
 from gpuwhy.analysis.timeline.repair.records import Records
-from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints
-
-Columns = dict[str, Ints]
+from gpuwhy.formats.traces import ordering
+from gpuwhy.formats.traces.ordering import pick
+from gpuwhy.formats.traces.trace import UNKNOWN, Columns, Flags, Ints
 
 _LAUNCH = re.compile(r"(cuda|cu|hip).*(Launch(Cooperative)?Kernel|GraphLaunch)")
 LONGEST_LAUNCH_NS = 10_000  # a call that takes longer may have handed its work over by then

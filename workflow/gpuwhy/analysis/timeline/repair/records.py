@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from gpuwhy.analysis import ordering
-from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.analysis.timeline.model.columns import Calls, Works
+from gpuwhy.formats.traces import ordering
+from gpuwhy.formats.traces.ordering import pick
 from gpuwhy.formats.traces.trace import Direction, Flags, Ints, Trace
 
 

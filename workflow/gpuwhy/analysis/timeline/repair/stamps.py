@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gpuwhy.analysis import ordering
 from gpuwhy.analysis.timeline.model.columns import Calls, Works
 from gpuwhy.analysis.timeline.repair.records import Records
+from gpuwhy.formats.traces import ordering
 from gpuwhy.formats.traces.trace import Flags, Ints
 
 # Work on one stream may overlap, as with a dependent launch. It does not outlast what follows it by this much.

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuwhy.analysis.ordering import pick
 from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS
 from gpuwhy.analysis.timeline.model.costs import NEVER, USUAL_QUEUE_NS, Costs, Model
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Correction
+from gpuwhy.formats.traces.ordering import pick
 from gpuwhy.formats.traces.trace import Flags, Ints
 
 # Tracing has been seen to double the host's cost of a launch, and a little more.

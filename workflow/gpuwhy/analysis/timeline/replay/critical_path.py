@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuwhy.analysis.ordering import changes, pick
 from gpuwhy.analysis.timeline import causes
 from gpuwhy.analysis.timeline.model.costs import Model
 from gpuwhy.analysis.timeline.model.dependencies import HELD_NS, Link
 from gpuwhy.analysis.timeline.replay import loops
 from gpuwhy.analysis.timeline.replay.graph import Family, Graph, Replay
 from gpuwhy.formats.names import is_collective
+from gpuwhy.formats.traces.ordering import changes, pick
 from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Work
 
 CAUSES = causes.load()

@@ -11,11 +11,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuwhy.analysis.ordering import changes, codes, pick
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.analysis.timeline.model.costs import NEVER, Costs, Model
 from gpuwhy.analysis.timeline.replay import loops
+from gpuwhy.formats.traces.ordering import changes, codes, pick
 from gpuwhy.formats.traces.trace import FULL, UNKNOWN, Direction, Flags, Ints, Work
 
 
