@@ -3,8 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from gpuwhy.analysis import ordering, summaries
+from gpuwhy.analysis import summaries
 from gpuwhy.analysis.enclosing import NVTX, Enclosing
+from gpuwhy.formats.traces import ordering
 from gpuwhy.formats.traces.trace import Trace, column
 
 
