@@ -82,6 +82,12 @@ def test_a_line_s_share_is_of_all_samples_even_those_behind_an_exit():
     assert spot["share"]["value"] == pytest.approx(here / sum(count for _, count in counts))
 
 
+def test_a_stall_at_a_barrier_is_blamed_on_that_barrier():
+    spots = diagnosed(launch("matrix-units", "multiply-adds"))["stalled_at"]
+    spot = next(each for each in spots if each["reason"] == "barrier")
+    assert "__syncthreads()" in source_line("matrix-units", spot["waits_for"])
+
+
 def test_a_stall_is_blamed_on_the_load_that_is_waited_for():
     spot = diagnosed(launch("vector-loads", "scalar"))["stalled_at"][0]
     assert spot["reason"] == "long_scoreboard" and "LDG" not in spot["sass"]

@@ -1,4 +1,8 @@
+import json
 import re
+import shutil
+import subprocess
+import sys
 from textwrap import dedent
 
 import pytest
@@ -9,6 +13,7 @@ from kernel_accuracy import diagnosed
 from support.profiles import launch
 
 HEAD = "from gpuwhy.analysis.kernel.rules.rule import Found, Share\nNEEDS, FIX = [], 'Mend it.'\n"
+DOCUMENTED = re.search(r"```python\n(# half_storage.*?)```", (bundled.ROOT / "docs/rules.md").read_text(), re.DOTALL)[1]
 
 
 @pytest.fixture
@@ -21,11 +26,28 @@ def applied(tmp_path):
 
 
 def test_the_documented_rule_saves_what_its_ceiling_allows(applied):
-    (text,) = re.findall(r"```python\n(.*?)```", (bundled.ROOT / "docs/rules.md").read_text(), re.DOTALL)
-    kernel = applied(text, "half_storage")
+    kernel = applied(DOCUMENTED, "half_storage")
     (finding,) = kernel["findings"]
     assert finding["cause"] == "half_storage" and 0.25 < finding["saving"] <= 0.5  # half the bytes, and no more
     assert finding["watch"][0]["metric"] == "dram__bytes_read.sum"
+
+
+def test_a_rule_is_shipped_by_its_one_file_and_runs_after_its_parent(tmp_path):
+    package = shutil.copytree(bundled.PACKAGE, tmp_path / "gpuwhy")
+    shipped = DOCUMENTED + "PARENTS = ['uncoalesced_access']\nOF_ONE_SHAPE = True\n"
+    (package / "analysis/kernel/rules/a_half_storage.py").write_text(shipped)
+    code = """
+        import json, sys
+        from gpuwhy.claims.check import KERNEL_CAUSES
+        assert "a_half_storage" in KERNEL_CAUSES and "gpuwhy.analysis.kernel.rules.rule" not in sys.modules
+        from gpuwhy.analysis.kernel import diagnosis, findings
+        from gpuwhy.formats.ncu.profile import Launch
+        (found,) = diagnosis.diagnose(Launch("synthetic", "", metrics={"dram__bytes_read.sum": 1e9})).unranked
+        print(json.dumps([found.cause, found.of_one_shape, found.rival.id, list(findings.shipped())]))
+    """
+    *found, order = json.loads(subprocess.check_output([sys.executable, "-c", dedent(code)], cwd=tmp_path))
+    assert found == ["a_half_storage", True, "arithmetic"]
+    assert order.index("uncoalesced_access") < order.index("a_half_storage")
 
 
 def test_a_rule_that_lacks_its_metric_does_not_run_and_is_named(applied):

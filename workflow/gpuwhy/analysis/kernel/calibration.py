@@ -7,6 +7,7 @@ from dataclasses import replace
 from gpuwhy.analysis.kernel import atomics, waits
 from gpuwhy.analysis.kernel import metrics as m
 from gpuwhy.analysis.kernel.demand import BEST_OVERLAP, LATENCY, LOADED_LATENCY, UNITS, Demand
+from gpuwhy.analysis.kernel.grid import SCHEDULERS
 from gpuwhy.analysis.kernel.kernel import Kernel
 
 # Without these no ceiling is known, and so no saving of the whole kernel.
@@ -17,19 +18,38 @@ WAITS = (*map(m.stall, ("selected", "long_scoreboard", "short_scoreboard")), m.L
 # Measured on an H100.
 BLOCK_START_CYCLES = 1.2  # for the whole GPU
 TURNAROUND_CYCLES = 400  # from a block's end to the start of the next in its place
-NEAR_TRIP_CYCLES = 25
-MOST_START_NS = 2_500
+NEAR_TRIP_CYCLES = 25  # to shared memory or a special function, and back
+MOST_START_NS = 2_500  # to start and end a launch. Longer with no SM busy is imbalance
 
+# What stands in for a counter that the profile lacks.
 USUAL_WARPS = 32  # on an SM, where occupancy is unknown
 USUAL_NEAR_CYCLES = 4  # of short-scoreboard stall an instruction, where the instructions are unknown
 USUAL_COMPUTE_CYCLES = 5  # an instruction, where the stall reasons are unknown
-# A unit this busy is what holds up a slow kernel. Scattered requests never get a memory near its peak.
-SATURATED, SATURATED_BY_SCATTER = 0.8, 0.55
+LEAST_EXPOSED = 0.01  # of a trip to memory. Next to nothing, but a factor can still raise it to match the duration
+
+# When one of ncu's summaries shows a unit that its known counters do not.
+L1_OVER_CROSSBAR = 2.2  # L1's summary covers the links to L2 too, so up to this many times their share it may be theirs
+SM_OVER_PIPES = 1.05  # a smaller excess over the busiest known pipe is rounding, or the difference between two passes
+
+# What holds a launch up.
+SATURATED = 0.8  # a unit this busy is what holds up a slow kernel
+SATURATED_BY_SCATTER = 0.55  # scattered requests never get a memory near its peak
+DENSE = 0.8  # ideal sectors over those taken: above this, the requests are not scattered
+DENSE_REQUEST_BYTES = 16 * m.WARP_THREADS  # no thread loads more at once, so a request that takes more is scattered
 QUEUES_FROM = 0.7  # a memory less busy than this makes no long queue
-DENSE_REQUEST_BYTES = 16 * m.WARP_THREADS  # a load that takes more is scattered
 MOSTLY = 0.4  # of the warps' time: stalls of one kind that take this much say what they wait for
-# With fewer of an SM's slots, or less of them in use, a scheduler now and then has no warp ready.
-FEW_SLOTS, LOW_FILL = 0.4, 0.55
+FEW_SLOTS = 0.4  # with fewer of an SM's slots, a scheduler now and then has no warp ready
+LOW_FILL = 0.55  # and so with less of its slots in use
+DISPATCH_CYCLES = 1  # of that stall an instruction: from here on the register file slows a pipe, not a lack of warps
+IN_STEP = 0.1  # time at barriers over all other time, from which a block's warps are taken to move as one
+ATOMICS_COVER = 0.8  # of the time that the model misses. Atomics that can't have queued so long are not its cause
+MOST_START_SHARE = 0.5  # of the duration, so that the shortest launch still has time in which its units work
+
+# The search for the one factor that makes the model take the launch's time.
+MOST_OVERLAP_FACTOR = 4  # beyond it, limits already hide each other almost wholly
+MOST_UNIT_FACTOR = 100  # warps may queue for a unit that its counter shows nearly idle
+MOST_WAITING_FACTOR = 1e9  # waiting is the last resort, so it must be able to reach any duration
+HALVINGS = 24  # they find a factor in the widest of those ranges to about a millionth
 
 # These states are queues, or follow from other warps' delays. The rest would remain for a warp that ran alone.
 _QUEUES = frozenset(
@@ -67,9 +87,10 @@ def utilisation(kernel: Kernel) -> dict[str, float]:
     shares = {unit: share for unit, share in found.items() if share is not None}
     # ncu's summaries are the largest of many counters. What they have over the known ones is a unit of its own.
     if (l1 := of("l1tex__throughput")) is not None and (l1 > SATURATED_BY_SCATTER or "l1" not in shares):
-        shares["l1"] = max(l1, shares.get("l1", 0)) if l1 > 2.2 * shares.get("crossbar", 0) else shares.get("l1", l1)
+        is_own = l1 > L1_OVER_CROSSBAR * shares.get("crossbar", 0)
+        shares["l1"] = max(l1, shares.get("l1", 0)) if is_own else shares.get("l1", l1)
     in_sm = max((share for unit, share in shares.items() if UNITS[unit].group == "compute" or unit == "lsu"), default=0)
-    if (whole := kernel[m.SM_THROUGHPUT] / 100) > 1.05 * in_sm:
+    if (whole := kernel[m.SM_THROUGHPUT] / 100) > SM_OVER_PIPES * in_sm:
         shares["sm"] = whole
     if kernel.has(m.GRID):
         shares["blocks"] = kernel[m.GRID] * BLOCK_START_CYCLES / kernel[m.CYCLES]
@@ -119,7 +140,7 @@ def _with_slots(kernel: Kernel, demand: Demand) -> Demand:
     duration_ns, mean_ns = kernel[m.DURATION], kernel[m.SM_CYCLES] * cycle
     used = min(grid / sms, 1) or 1
     busiest_ns = kernel.get("sm__cycles_active.max") * cycle
-    start_ns = min(max(duration_ns - (busiest_ns or mean_ns / used), 0), MOST_START_NS, duration_ns / 2)
+    start_ns = min(max(duration_ns - (busiest_ns or mean_ns / used), 0), MOST_START_NS, MOST_START_SHARE * duration_ns)
     span_ns = duration_ns - start_ns
 
     slots = kernel.theoretical_warps or _resident_warps(kernel)
@@ -133,7 +154,7 @@ def _with_slots(kernel: Kernel, demand: Demand) -> Demand:
     warp_ns = _warp_ns(kernel)
     empty_ns = max(slots * sms * spread * span_ns - warp_ns, 0)
     turnaround_ns = min(turnaround_ns, empty_ns)
-    starved = demand.busy_ns.get("blocks", 0) > 0.8 * span_ns  # slots are empty because blocks can't start faster
+    starved = demand.busy_ns.get("blocks", 0) > SATURATED * span_ns  # slots are empty as blocks can't start faster
     fill = 1.0 if starved else warp_ns / (warp_ns + (empty_ns - turnaround_ns))
     return replace(
         demand,
@@ -154,7 +175,9 @@ def _with_waits(kernel: Kernel, demand: Demand, load: float) -> Demand:
     loads = waits.loads(kernel, "global", "local")
     if not (stalls.get("selected") and kernel.has(*WAITS, *[m.DRAM_READ] * kernel.counts_dram)):
         compute_ns = min(kernel.get(m.INSTRUCTIONS) * USUAL_COMPUTE_CYCLES * cycle, warp_ns)
-        return replace(demand, compute_ns=compute_ns, trips=kernel.warps or 1, l2_share=1, dram_share=1, exposed=0.01)
+        return replace(
+            demand, compute_ns=compute_ns, trips=kernel.warps or 1, l2_share=1, dram_share=1, exposed=LEAST_EXPOSED
+        )
 
     each_ns = warp_ns / sum(stalls.values())
     own = sum(cycles for reason, cycles in stalls.items() if reason not in _QUEUES | _MODELLED)
@@ -174,7 +197,7 @@ def _with_waits(kernel: Kernel, demand: Demand, load: float) -> Demand:
         barriers=barrier / max(sum(stalls.values()) - barrier, stalls["selected"]),
     )
     # The warps of a block that meets at barriers all use one unit at a time, so only other blocks overlap with them.
-    together = min(demand.barriers / 0.1, 1)
+    together = min(demand.barriers / IN_STEP, 1)
     independent = together * demand.slots / demand.block_warps + (1 - together) * demand.slots
     seen_ns = stalls.get("long_scoreboard", 0) * each_ns / (1 + LOADED_LATENCY * load)
     queues = load > QUEUES_FROM or loaded > loads * DENSE_REQUEST_BYTES or atomics.most_queued_ns(kernel)
@@ -198,29 +221,33 @@ def _matched(kernel: Kernel, demand: Demand) -> Demand:
     def waiting(factor: float) -> Demand:
         if kernel.stalls and kernel.stalls.get("long_scoreboard", 0) < MOSTLY * sum(kernel.stalls.values()):
             return replace(demand, compute_ns=demand.compute_ns * factor, exposed=demand.exposed * factor)
-        return replace(demand, exposed=max(demand.exposed, 0.01) * factor)
+        return replace(demand, exposed=max(demand.exposed, LEAST_EXPOSED) * factor)
 
     if demand.time_ns > duration_ns:
-        return _solved(lambda factor: replace(demand, overlap=demand.overlap * factor), duration_ns, 4, 1)
+        return _solved(
+            lambda factor: replace(demand, overlap=demand.overlap * factor), duration_ns, MOST_OVERLAP_FACTOR, 1
+        )
     group = UNITS[busiest].group if busiest in UNITS else LATENCY
-    queued_ns = atomics.most_queued_ns(kernel)  # it must cover most of what the model misses
-    if limits[busiest] < SATURATED * span_ns and 0.8 * (duration_ns - demand.time_ns) < queued_ns:
+    queued_ns = atomics.most_queued_ns(kernel)
+    if limits[busiest] < SATURATED * span_ns and ATOMICS_COVER * (duration_ns - demand.time_ns) < queued_ns:
         return _solved(lambda ns: demand.with_busy(atomics=ns), duration_ns, 1, duration_ns)
     starved = demand.slots < FEW_SLOTS * kernel.most_warps or demand.fill < LOW_FILL
-    starved = starved and kernel.stalls.get("dispatch_stall", 0) < 1  # else the register file slows the pipe itself
+    starved = starved and kernel.stalls.get("dispatch_stall", 0) < DISPATCH_CYCLES
     if group == "compute" and starved and limits[busiest] > limits[LATENCY]:
-        return _solved(lambda factor: replace(demand, schedulers=demand.schedulers / factor), duration_ns, 1, 4)
-    dense = kernel.has(m.SECTORS) and kernel.get(m.IDEAL_SECTORS) > 0.8 * kernel[m.SECTORS]
+        return _solved(
+            lambda factor: replace(demand, schedulers=demand.schedulers / factor), duration_ns, 1, SCHEDULERS
+        )
+    dense = kernel.has(m.SECTORS) and kernel.get(m.IDEAL_SECTORS) > DENSE * kernel[m.SECTORS]
     dense = dense and not waits.loads(kernel, "local") and not kernel.get(m.requests("global", "red"))
     saturated = SATURATED if dense and group == "memory" else SATURATED_BY_SCATTER
     queued = sum(kernel.stalls.get(reason, 0) for reason in _QUEUES) > MOSTLY * sum(kernel.stalls.values())
     if limits[busiest] > max(0 if queued else saturated * span_ns, limits[LATENCY]):
-        return _solved(lambda factor: demand.scaled(**{busiest: factor}), duration_ns, 1, 100)
-    return _solved(waiting, duration_ns, 1, 1e9)
+        return _solved(lambda factor: demand.scaled(**{busiest: factor}), duration_ns, 1, MOST_UNIT_FACTOR)
+    return _solved(waiting, duration_ns, 1, MOST_WAITING_FACTOR)
 
 
 def _solved(changed: Callable[[float], Demand], duration_ns: float, fast: float, slow: float) -> Demand:
-    for _ in range(24):
+    for _ in range(HALVINGS):
         middle = math.sqrt(fast * slow)
         fast, slow = (middle, slow) if changed(middle).time_ns < duration_ns else (fast, middle)
     return changed(slow)

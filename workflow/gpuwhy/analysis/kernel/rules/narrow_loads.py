@@ -103,7 +103,7 @@ def _counted(steps: list[Step]) -> tuple[float, float]:
 def _guessed(kernel: Kernel, loads: float) -> tuple[float, float]:
     """Sectors a request are bytes a thread, where none is wasted. Loads that mostly hit L1 are broadcasts, or reuse."""
     streaming = kernel.get(m.L2_READ) >= 0.5 * kernel[m.sectors("global", "ld")] * m.SECTOR_BYTES
-    dense = kernel.has(m.SECTORS) and kernel.get(m.IDEAL_SECTORS) >= 0.8 * kernel[m.SECTORS]
+    dense = kernel.has(m.SECTORS) and kernel.get(m.IDEAL_SECTORS) >= calibration.DENSE * kernel[m.SECTORS]
     width = kernel[m.sectors("global", "ld")] / max(loads, 1)
     alike = any(abs(width / each - 1) < 0.05 for each in (1, 2, 4, 8))  # else some are indices, or a window's edge
     return (loads if dense and streaming and alike else 0), width
