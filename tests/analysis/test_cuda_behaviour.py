@@ -128,6 +128,19 @@ def test_a_long_stall_is_named_by_what_the_host_was_in(as_a_user):
     assert stall.in_words() == "50 ms with the host in fsync, in save, before cudaLaunchKernel"
 
 
+@pytest.mark.parametrize(("late_us", "part"), [(150, "one_off"), (900, "unexplained")])
+def test_one_late_wake_up_is_a_rare_stall_unless_it_is_long_enough_to_be_other_work(as_a_user, late_us, part):
+    p = Program()
+    for step in range(5):
+        with p.range("step"):
+            p.kernel("k", 400 * US)
+            p.WAKE = late_us * US if step == 3 else Program.WAKE
+            p.sync()
+    diagnosis = as_a_user(p, window="step")
+    assert diagnosis.critical_path[part] == pytest.approx(late_us * US, abs=5 * US)
+    assert diagnosis.window_ns - diagnosis.saving_base_ns == diagnosis.critical_path["one_off"]
+
+
 def managed(faults, compute_us, to_host):
     """24 MB go up at each step, and perhaps down: 4 ms by faults, and 1 ms at the rate assumed for no named GPU."""
     p = Program()

@@ -17,6 +17,7 @@ from gpuwhy.analysis.timeline.model.call_roles import SYNCS, Role
 from gpuwhy.analysis.timeline.model.columns import Ranges
 from gpuwhy.analysis.timeline.model.dependencies import STAGED_BYTES, Edges, Link
 from gpuwhy.analysis.timeline.model.events import Events
+from gpuwhy.analysis.timeline.model.one_offs import LONGEST_WAKE_NS
 from gpuwhy.analysis.timeline.repair.mending import Mended
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.traces import ordering
@@ -30,9 +31,6 @@ USUAL_CALL_NS = 4_000
 USUAL_QUEUE_NS = 1_200
 USUAL_LATENCY_NS = 2_000  # from the end of a launch to the start of its work, on an idle GPU
 USUAL_LINK_NS = 2_000
-LONGEST_WAKE_NS = (
-    200_000  # a wait that goes on for longer after its work has ended is for work that is not in the trace
-)
 
 # A gap before a call is dispatch (the language and framework on their way to it) up to a limit, and host work beyond.
 MOST_DISPATCH_NS = 30_000  # a traced Python framework's usual gap is below this

@@ -19,6 +19,7 @@ from gpuwhy.formats.traces.trace import Flags, Ints, Trace
 SLOW_NS = 100_000  # a first call that is quicker than this loaded nothing
 SLOW_FACTOR = 10  # times the usual call of its kind
 LEAST_REPEATS = 3
+LONGEST_WAKE_NS = 200_000  # a wait that goes on for longer after its work has ended is for work that the trace lacks
 LOOK_AHEAD = 8  # calls between a JIT compilation and the loading or launch of its result
 _FREES = re.compile("Free|Release|Unmap|Unregister")
 
@@ -65,7 +66,10 @@ def _rare_slow_calls(events: Events, own: Ints, found: OneOffs) -> None:
     """A call that is far slower than others of its name, and is so less than three times, is a first use or a stall."""
     calls = events.calls
     copies = events.calls_of(events.works.bytes > STAGED_BYTES)  # they are as long as their bytes make them
-    long_calls = np.flatnonzero((own > SLOW_NS) & ~copies & ~calls.has_role(*SYNCS))
+    rows = np.flatnonzero((own > SLOW_NS) & ~copies)
+    # A wait can stall only in waking up, after work that the trace has. Otherwise it may be for other work.
+    woke_late = (own[rows] <= LONGEST_WAKE_NS) & (own[rows] < calls.end[rows] - calls.start[rows])
+    long_calls = rows[woke_late | ~np.isin(calls.role[rows], SYNCS)]
     first_calls = _firsts(calls.process, calls.name, calls.start) if len(long_calls) else long_calls
     for name in np.unique(calls.name[long_calls]):
         rows, namesakes = long_calls[calls.name[long_calls] == name], np.sort(own[calls.name == name])
