@@ -50,6 +50,14 @@ def test_a_rule_is_shipped_by_its_one_file_and_runs_after_its_parent(tmp_path):
     assert order.index("uncoalesced_access") < order.index("a_half_storage")
 
 
+def test_a_rule_may_give_numpy_s_numbers(applied):
+    body = (
+        "from numpy import float64 as f\ndef apply(k, p): return Found('S.', Share(f(0.5), 'a', 'b'), saving=f(0.25))"
+    )
+    (finding,) = applied(HEAD + body)["findings"]
+    assert (finding["saving"], finding["local"]["value"]) == (0.25, 0.5)
+
+
 def test_a_rule_that_lacks_its_metric_does_not_run_and_is_named(applied):
     kernel = applied(HEAD + "NEEDS = ['no__such.sum']\ndef apply(kernel, parents): raise AssertionError")
     assert (kernel["missing"]["parts"], kernel["missing"]["metrics"]) == (["mine"], ["no__such.sum"])

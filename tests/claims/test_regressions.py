@@ -4,9 +4,12 @@ from dataclasses import replace
 
 import pytest
 from gpuwhy.analysis import repetitions
+from gpuwhy.analysis.kernel.diagnosis import Explanation, diagnose
+from gpuwhy.analysis.kernel.findings import Finding
 from gpuwhy.analysis.requests import phases
 from gpuwhy.claims.regressions import explain
 from gpuwhy.claims.stage_files import Phases
+from gpuwhy.formats.ncu.profile import Launch
 from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.pipeline.deriving import examined
 from support import served
@@ -51,8 +54,9 @@ def test_a_slow_kernel_is_named_and_its_profile_predicts_the_saving_of_the_first
     assert found.growth_ns["kernel"] == pytest.approx(8 * 500 * US, rel=0.01)
 
     share = 2 * 8 * 500 * US / slow.diagnosis.saving_base_ns
-    finding = {"cause": "uncoalesced_access", "saving": 5 / 6, "end_to_end_saving": share}
-    slow.explanations = [{"name": "activation", "kernel": {"findings": [finding], "negligible": []}}]
+    finding = Finding("uncoalesced_access", 5 / 6, "kernel", "", "", None, None, None, None, [], [], share)
+    kernel = replace(diagnose(Launch("activation", "activation")), findings=[finding])
+    slow.explanations = [Explanation("activation", None, kernel=kernel)]
     found = explain(slow, healthy, 0.02)
     assert found.kernel_cause == "uncoalesced_access"
     assert found.predicted_saving == pytest.approx(found.measured_saving, abs=0.001)

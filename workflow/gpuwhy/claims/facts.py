@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
@@ -14,6 +14,10 @@ from gpuwhy.evidence.record import Evidence
 from gpuwhy.files import Json
 from gpuwhy.statistics.design import Design
 from gpuwhy.study.model import Subject
+
+if TYPE_CHECKING:  # checking a study file loads this module, and must load no analysis
+    from gpuwhy.analysis.kernel.diagnosis import Diagnosed, Explanation
+    from gpuwhy.analysis.samples.stalls import StudyStalls
 
 REPETITIONS = "repetitions.json"
 DIAGNOSIS = "diagnosis.json"
@@ -44,12 +48,12 @@ class Facts:
     phases: Phases | None = None  # where the diagnosis is of requests: what comes before their first tokens
     profiles: list[Json] = field(default_factory=list)
     sass: Json | None = None
-    explanations: list[Json] = field(default_factory=list)  # one for each profile that has counters
+    explanations: list["Explanation"] = field(default_factory=list)  # one for each profile that has counters
     attribution: Json | None = None  # operators and Python functions, on the diagnosis
     evidence: list[Evidence] = field(default_factory=list)
     design: Design = field(default_factory=Design)  # timing that states none keeps the intervals that it had
     sample: Status | None = None
-    stalls: Json | None = None
+    stalls: "StudyStalls | None" = None
 
     @property
     def key(self) -> Key:
@@ -64,13 +68,13 @@ class Facts:
         return Gate(*self.key, self.gate.status, self.gate.detail or "", self.gate.reference)
 
     @property
-    def kernels(self) -> dict[str, Json]:
+    def kernels(self) -> dict[str, "Diagnosed"]:
         """By name, the diagnosis of each kernel whose profile is of the timed code."""
-        return {each["name"]: each["kernel"] for each in self.explanations if each["kernel"]}
+        return {each.name: each.kernel for each in self.explanations if each.kernel}
 
     def other_code(self, kernel: str) -> str | None:
         """Why a kernel's profile is not of the timed code, where its instructions show that."""
-        return next((each["limit"] for each in self.explanations if each["name"] == kernel), None)
+        return next((each.limit for each in self.explanations if each.name == kernel), None)
 
     def of_stage(self, stage: str) -> list[Evidence]:
         return [evidence for evidence in self.evidence if evidence.stage == stage]
@@ -90,6 +94,9 @@ def so_far(subject: Subject, gate: Json, processes: list[Json], first_look: int 
 
 
 def gather(subject: Subject, evidence: Iterable[Evidence]) -> Facts:
+    from gpuwhy.analysis.kernel.diagnosis import Explanation
+    from gpuwhy.analysis.samples.stalls import StudyStalls
+
     jobs = list(evidence)
 
     def every(name: str, kind: type[Content]) -> list[Content]:
@@ -113,12 +120,12 @@ def gather(subject: Subject, evidence: Iterable[Evidence]) -> Facts:
         phases=one(PHASES, Phases),
         profiles=every("profile.json", Json),
         sass=one("sass.json", Json),
-        explanations=every(EXPLANATION, Json),
+        explanations=every(EXPLANATION, Explanation),
         attribution=one(ATTRIBUTION, Json),
         evidence=jobs,
         design=Design(subject.comparisons, design["first_look"]) if design else Design(),
         sample=one("sample.json", Status),
-        stalls=one(STALLS, Json),
+        stalls=one(STALLS, StudyStalls),
     )
     checked: list[tuple[str, Process | Status]] = [("timing", timed) for timed in facts.processes]
     checked += [(stage, run) for stage in _RECHECKED for run in every(f"{stage}.json", Status)]

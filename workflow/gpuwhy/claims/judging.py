@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gpuwhy.analysis.kernel.diagnosis import Diagnosed
 from gpuwhy.analysis.timeline.result import Diagnosis
 from gpuwhy.claims import capacity, declared, flags, limits, regressions, requests, timings, verdicts
 from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.outcome import Comparison, Kernel, KernelSaving, Outcome, Provenance, Saving, Timeline
 from gpuwhy.evidence import keys
-from gpuwhy.files import Json
 from gpuwhy.statistics.intervals import CONFIDENCE
 from gpuwhy.study.model import Basis, Study
 
@@ -58,11 +58,9 @@ def _timeline(facts: Facts, diagnosis: Diagnosis) -> Timeline:
     return Timeline(*facts.key, diagnosis.next_scope, findings)
 
 
-def _kernel(facts: Facts, name: str, kernel: Json) -> Kernel:
-    findings = [
-        KernelSaving(each["cause"], each["saving"], each.get("end_to_end_saving")) for each in kernel["findings"]
-    ]
-    return Kernel(*facts.key, name, kernel["verdict"], kernel["limited_by"], kernel["near_roof"], findings)
+def _kernel(facts: Facts, name: str, kernel: Diagnosed) -> Kernel:
+    findings = [KernelSaving(each.cause, each.saving or 0.0, each.end_to_end_saving) for each in kernel.findings]
+    return Kernel(*facts.key, name, kernel.verdict, kernel.limited_by, kernel.near_roof, findings)
 
 
 def _provenance(subjects: Sequence[Facts], origin: str) -> Provenance:

@@ -55,7 +55,7 @@ def of_subject(facts: Facts, time: Basis = None) -> Iterator[str]:
             yield f"There are no counters for {profiled['name']}: {limit}. Then rerun the profile stage."
     if facts.sample and facts.sample.limit:
         yield f"There are no PC samples: {facts.sample.limit}. Then rerun the sample stage."
-    if facts.stalls and not facts.stalls["warmed"]:
+    if facts.stalls and not facts.stalls.warmed:
         yield "The PC samples cover the whole process, with its start-up and first calls."
     yield from _of_sass(facts)
 

@@ -8,7 +8,7 @@ from typing import Literal
 from gpuwhy.claims import requests, timings
 from gpuwhy.claims.facts import Facts, Missing
 from gpuwhy.formats.names import is_called
-from gpuwhy.formats.ncu.ncu_renames import usual_name
+from gpuwhy.formats.ncu.metric_names import usual_name
 from gpuwhy.study.model import Prediction
 from gpuwhy.study.requests import MEDIAN, STATISTICS, TIMES, Time, measure
 
@@ -110,18 +110,16 @@ def _sampled(as_share: bool) -> Measure:
         if facts.stalls is None:
             raise Missing(f"{facts.subject.variant} has no PC samples; see the key `sample`")
         kernels = [
-            each
-            for each in facts.stalls["kernels"]
-            if is_called(each["name"], asked.name) or asked.name == each["mangled"]
+            each for each in facts.stalls.kernels if is_called(each.name, asked.name) or asked.name == each.mangled
         ]
-        if (samples := sum(each["samples"] for each in kernels)) < LEAST_SAMPLES:
+        if (samples := sum(each.samples for each in kernels)) < LEAST_SAMPLES:
             where = f' in "{asked.name}"' * bool(asked.name)
             raise Missing(
                 f"{facts.subject.variant} has {samples:,} PC samples{where}, and {LEAST_SAMPLES:,} are needed"
             )
-        reasons = [reason for each in kernels for reason in each["reasons"]]
-        cycles = sum(reason["cycles"] for reason in reasons if asked.metric in (None, reason["reason"]))
-        return [cycles / (sum(reason["cycles"] for reason in reasons) if as_share else facts.stalls["repetitions"])]
+        reasons = [reason for each in kernels for reason in each.reasons]
+        cycles = sum(reason.cycles for reason in reasons if asked.metric in (None, reason.reason))
+        return [cycles / (sum(reason.cycles for reason in reasons) if as_share else facts.stalls.repetitions)]
 
     return Measure("sample", "own" if as_share else "count", "optional", values, metric="stall")
 

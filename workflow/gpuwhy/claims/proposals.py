@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from gpuwhy.analysis.kernel import findings
 from gpuwhy.analysis.timeline import causes
 from gpuwhy.analysis.timeline.cause import LESS_IDLE, UNCHANGED, Expected
 from gpuwhy.analysis.timeline.model.call_roles import role
@@ -14,7 +15,6 @@ from gpuwhy.study.model import DEFAULT_MARGIN
 
 # A fix rarely removes all of a cause, so a claim promises this share of the predicted saving.
 PROMISED = 0.5
-_INSTRUCTIONS = "smsp__inst_executed.sum"
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def _that(measure: str, change: str, **about: object) -> Json:
 def of(facts: Facts) -> list[Proposal]:
     """The largest saving first."""
     found = [_of_timeline(facts, finding) for finding in facts.diagnosis.findings] if facts.diagnosis else []
-    found += [_of_kernel(name, finding) for name, kernel in facts.kernels.items() for finding in kernel["findings"]]
+    found += [_of_kernel(name, finding) for name, kernel in facts.kernels.items() for finding in kernel.findings]
     return sorted(found, key=lambda proposal: -proposal.saving)
 
 
@@ -84,25 +84,16 @@ def _instead_of_idle(facts: Facts, left_alone: str) -> Expected:
     return Expected(left_alone, "same", within=UNCHANGED)
 
 
-def _of_kernel(name: str, finding: Json) -> Proposal:
-    cause = finding["cause"]
-    # Where the cause is in the arithmetic, more arithmetic would be no rival.
-    computes = cause in ("double_precision", "unused_matrix_units", "divergence")
+def _of_kernel(name: str, finding: findings.Finding) -> Proposal:
+    watched = [_that("kernel.metric", each.change, name=name, metric=each.metric) for each in finding.watch[:1]]
     return Proposal(
-        cause=cause,
+        cause=finding.cause,
         kernel=name,
-        mechanism=finding["summary"],
-        fix=finding["fix"],
-        saving=finding.get("end_to_end_saving") or 0.0,
-        predict=[
-            *(
-                _that("kernel.metric", each["change"], name=name, metric=each["metric"])
-                for each in finding["watch"][:1]
-            ),
-            _that("kernel.total_ns", "down", name=name),
-            _that("kernel.count", "same"),
-        ],
-        rival="bandwidth" if computes else "arithmetic",
-        control=f"No fix, and a kernel that {'reads more bytes' if computes else 'does more arithmetic'}.",
-        moves=_that("kernel.metric", "up", name=name, metric="dram__bytes_read.sum" if computes else _INSTRUCTIONS),
+        mechanism=finding.summary,
+        fix=finding.fix,
+        saving=finding.end_to_end_saving or 0.0,
+        predict=[*watched, _that("kernel.total_ns", "down", name=name), _that("kernel.count", "same")],
+        rival=finding.rival.id,
+        control=finding.rival.control,
+        moves=_that("kernel.metric", "up", name=name, metric=finding.rival.metric),
     )

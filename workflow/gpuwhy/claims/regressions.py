@@ -37,8 +37,8 @@ def explain(slow: Facts, baseline: Facts, margin: float) -> Regression | None:
     least_ns = max(LEAST_EXPLAINED * (change_ns - knock_on_ns), 0)
     cause = next((name for name, ns in growth.items() if ns > least_ns), None)
     kernel = _most_grown(slow, baseline) if cause == KERNEL else None
-    findings = slow.kernels[kernel]["findings"] if kernel in slow.kernels else []
-    kernel_cause = findings[0]["cause"] if findings else None
+    findings = slow.kernels[kernel].findings if kernel in slow.kernels else []
+    kernel_cause = findings[0].cause if findings else None
     return Regression(
         variant=slow.subject.variant,
         baseline=baseline.subject.variant,

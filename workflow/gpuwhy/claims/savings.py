@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from statistics import median
 
+from gpuwhy.analysis.kernel.diagnosis import Diagnosed
 from gpuwhy.analysis.requests import QUEUEING, times
 from gpuwhy.analysis.requests.service import Fix, Service
 from gpuwhy.analysis.timeline.causes import NAMES as TIMELINE_CAUSES
 from gpuwhy.claims import requests, start_up
 from gpuwhy.claims.facts import Facts
-from gpuwhy.files import Json
 from gpuwhy.formats.names import is_called
 from gpuwhy.study.metric import Metric
 from gpuwhy.study.model import Basis
@@ -50,14 +50,10 @@ def _of_window(slow: Facts, cause: str | None, kernel: str | None) -> Predicted:
     return max(each, key=lambda predicted: predicted.saving or 0, default=Predicted())
 
 
-def finding(diagnosis: Json, cause: str) -> Json | None:
-    return next((each for each in (*diagnosis["findings"], *diagnosis["negligible"]) if each["cause"] == cause), None)
-
-
-def _of_kernel(name: str, kernel: Json, cause: str) -> Predicted:
-    if found := finding(kernel, cause):
-        return Predicted(found.get("end_to_end_saving"), name, found["saving"])
-    untold = [*(each["cause"] for each in kernel["unranked"]), *(kernel["missing"] or {}).get("parts", ())]
+def _of_kernel(name: str, kernel: Diagnosed, cause: str) -> Predicted:
+    if found := next((each for each in (*kernel.findings, *kernel.negligible) if each.cause == cause), None):
+        return Predicted(found.end_to_end_saving, name, found.saving)
+    untold = [*(each.cause for each in kernel.unranked), *(kernel.missing.parts if kernel.missing else ())]
     return Predicted(None, name) if cause in untold else Predicted(0.0, name, 0.0)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 from pydantic import Field
 
 from gpuwhy.analysis.kernel import metrics
@@ -63,7 +62,7 @@ def of_subject(within: Results, facts: Facts, kernel: str | None) -> Profiled:
         artifact=within.cite(facts.of_stage("profile")[names.index(name)].relative(EXTRACT)),
         others=[other for other in names if other != name],
         subject=facts.subject.label,
-        explained=msgspec.convert(facts.kernels.get(name), Diagnosed | None),
+        explained=facts.kernels.get(name),
         explanation=within.cite(explain.relative(EXPLANATION)) if explain else None,
     )
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
+import msgspec
+
 from gpuwhy import files
 from gpuwhy.analysis import repetitions, selection
 from gpuwhy.analysis.reports import REPORTS
@@ -87,7 +89,7 @@ def stalls(plan: Plan, job: Job, attempt: Attempt) -> None:
     if not (status["fault"] or status["limit"]):
         for name in sampled.names:
             sampled.path(name)
-        content = folder.read(plan.results / sampled.folder).to_json()
+        content = msgspec.to_builtins(folder.read(plan.results / sampled.folder).stalls())
         attempt.write_json(STALLS, content | {name: status[name] for name in ("repetitions", "warmed")})
 
 

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
-
-import msgspec
+from typing import Literal
 
 from gpuwhy.analysis.instructions.answer import Answer
 from gpuwhy.analysis.instructions.questions import answers
@@ -87,10 +85,6 @@ class Explanation:
     limit: str | None  # why there is no diagnosis
     whole_saving: float | None = None  # of a repetition, if the kernel took no time at all
     kernel: Diagnosed | None = None
-
-
-def to_json(kernels: Sequence[Diagnosed]) -> Any:
-    return msgspec.to_builtins(Diagnoses(kernels=list(kernels)))
 
 
 def diagnose_all(launches: Iterable[Launch], own: Sequence[Rule] = ()) -> Diagnoses:

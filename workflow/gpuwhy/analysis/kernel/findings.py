@@ -80,6 +80,8 @@ def apply_all(kernel: Kernel, demand: Demand | None, own: Sequence[Rule] = ()) -
             if lacking := _lacking(kernel, rule.saving_needs):
                 skipped[rule.cause] = lacking
             finding = _finding(kernel, None if lacking else demand, rule, own_rules.checked(found), parents)
+            if rule.file:  # a user's rule may give NumPy's numbers, or something that can't be stored
+                finding = msgspec.convert(msgspec.to_builtins(finding, enc_hook=float), Finding)
         findings.append(finding)
         if finding.saving is not None:
             savings[rule.cause] = finding.saving

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from gpuwhy.analysis.kernel import metrics as m
 from gpuwhy.formats import sass
-from gpuwhy.formats.ncu.ncu_renames import usual_name
+from gpuwhy.formats.ncu.metric_names import usual_name
 from gpuwhy.formats.ncu.profile import Executed, Launch
 
 # Turing's two smallest chips, with at most 24 SMs, have no matrix units. These are the cards that are made of them.

@@ -1,9 +1,8 @@
 """A folder of samples, or a span of its time, as totals with the code of its heaviest kernels."""
 
 import re
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from gpuwhy.analysis.samples import stalls
 from gpuwhy.analysis.samples.totals import Totals, add_up
@@ -29,9 +28,6 @@ class Read:
     def stalls(self) -> stalls.Stalls:
         found = stalls.stalls(self.totals, self.code)
         return replace(found, limits=[*self.limits, *found.limits])
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self.stalls())
 
 
 def read(folder: Path, span: str | None = None, kernel: str | None = None, most_listed: int = MOST_LISTED) -> Read:

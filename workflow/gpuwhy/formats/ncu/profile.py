@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gpuwhy.formats.ncu.ncu_renames import with_usual_names
+from gpuwhy.formats.ncu.metric_names import usual_name
 
 # What a file can hold: a report has everything, a raw page every metric, and a details page only those with labels.
 Form = Literal["report", "raw", "details"]
@@ -52,7 +52,9 @@ class Launch:
     form: Form = "report"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "metrics", with_usual_names(self.metrics))
+        """Each metric that its chip renames is there under both names."""
+        usual = {usual_name(name): value for name, value in self.metrics.items()}
+        object.__setattr__(self, "metrics", {**usual, **self.metrics})
 
     @property
     def counters(self) -> list[Numbers]:

@@ -7,7 +7,7 @@ from pydantic import Field
 from gpuwhy.analysis.kernel import hotspots
 from gpuwhy.analysis.kernel.stalls import meaning
 from gpuwhy.errors import GpuwhyError, suggest
-from gpuwhy.mcp import reading, samples
+from gpuwhy.mcp import samples
 from gpuwhy.mcp.places import Code, code_of
 from gpuwhy.mcp.profiles import OfKernel
 from gpuwhy.mcp.root import Root
@@ -91,6 +91,3 @@ def _hot(found: Samples, hot: hotspots.Hot, total: float) -> Hot:
         stalls=dict(list(hotspots.by_reason(hot.weights).items())[:REASONS_A_SPOT]),
         waits_for=code_of(awaited, found.sources) if awaited else None,
     )
-
-
-TOOL = reading.tool(hot_instructions, Given, Hotspots)

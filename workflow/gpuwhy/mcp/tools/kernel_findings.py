@@ -7,7 +7,7 @@ from pydantic import Field
 
 from gpuwhy.analysis.kernel import diagnosis, findings
 from gpuwhy.files import Json
-from gpuwhy.mcp import profiles, reading
+from gpuwhy.mcp import profiles
 from gpuwhy.mcp.places import Code, code_of
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Detail, Pager, Reply, Shape, brief
@@ -79,6 +79,3 @@ def _finding(finding: findings.Finding, sources: Mapping[str, str]) -> Finding:
         for spot in finding.where
     ]
     return Finding.model_validate(msgspec.structs.asdict(finding) | {"where": where})
-
-
-TOOL = reading.tool(kernel_findings, Given, Findings)

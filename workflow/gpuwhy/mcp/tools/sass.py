@@ -9,7 +9,7 @@ from gpuwhy.analysis.instructions.code import prepare
 from gpuwhy.analysis.instructions.questions import answers
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.sass import Instruction, Place
-from gpuwhy.mcp import listings, reading
+from gpuwhy.mcp import listings
 from gpuwhy.mcp.places import source_at
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import MOST_ITEMS, Pager, Reply, Shape, brief
@@ -98,6 +98,3 @@ def _chosen(places: list[Place | None], given: Given) -> list[Place | None]:
 def _text(instruction: Instruction) -> str:
     target = "" if instruction.target is None else f"  // to {instruction.target:04x}"
     return f"{instruction.offset:04x} {instruction.text}{target}"
-
-
-TOOL = reading.tool(sass, Given, Sass)

@@ -1,11 +1,7 @@
 """A kernel's diagnosis as part of a page: one launch, or a launch beside its fixed variant's."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
-import msgspec
-
-from gpuwhy.analysis.instructions.answer import Answer
 from gpuwhy.analysis.instructions.pairing import source_line
 from gpuwhy.analysis.kernel.description import Traffic
 from gpuwhy.analysis.kernel.diagnosis import Diagnosed
@@ -58,20 +54,14 @@ def page(name: str, kernels: Sequence[Diagnosed], sources: Mapping[str, str]) ->
         yield Paragraph(with_code(f"Left out: {left}. Choose one with `--kernel NAME`."), "note")
 
 
-def named(kernel: Any) -> Code:
-    kernel = msgspec.convert(kernel, Diagnosed)
+def named(kernel: Diagnosed) -> Code:
     return standing_for(shortened(kernel.name), kernel.demangled or kernel.name)
 
 
-def answers(kernel: Any) -> dict[str, Answer]:
-    return msgspec.convert(kernel, Diagnosed).instructions or {}
-
-
 def section(
-    kernels: Mapping[str, Any], sources: Mapping[str, str], name: str, evidence: Sequence[Link] = ()
+    kernels: Mapping[str, Diagnosed], sources: Mapping[str, str], name: str, evidence: Sequence[Link] = ()
 ) -> Iterator[Block]:
     """The findings are the first kernel's. The others stand beside it. In a study, `evidence` has each one's file."""
-    kernels = msgspec.convert(kernels, dict[str, Diagnosed])
     (label, first), *others = kernels.items()
     yield Paragraph([Strong(f"{label}: "), first.verdict] if others else Strong(first.verdict), "lead")
     yield from links.cited([*_findings(first), *_spots(first, sources)], evidence[:1])

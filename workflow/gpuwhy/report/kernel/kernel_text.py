@@ -2,9 +2,6 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import Any
-
-import msgspec
 
 from gpuwhy.analysis.instructions.pairing import file_name
 from gpuwhy.analysis.kernel.demand import label
@@ -108,8 +105,7 @@ def by_kernel(kernels: Sequence[Diagnosed]) -> list[tuple[int, Diagnosed, int, f
     return sorted(rows, key=lambda row: -row[3])
 
 
-def top(kernel: Any) -> str:
-    kernel = msgspec.convert(kernel, Diagnosed)
+def top(kernel: Diagnosed) -> str:
     if findings := kernel.findings:
         return f"{findings[0].cause} {percent(findings[0].saving or 0)}"
     return "near its roof" if kernel.near_roof else "no finding"

@@ -1,13 +1,12 @@
 """PC samples in words, for the terminal and for a study's report."""
 
 from collections.abc import Iterator
-from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from gpuwhy.analysis.kernel.stalls import meaning
 from gpuwhy.analysis.samples.changes import Change, changes
 from gpuwhy.analysis.samples.stalls import Kernel, Line, Reason, Stalls
-from gpuwhy.report.kernel import kernel_text
+from gpuwhy.report.kernel.kernel_text import place
 from gpuwhy.units import counted, duration, percent, printable, scaled, shortened
 
 KERNELS_SHOWN = 5
@@ -17,12 +16,7 @@ SHARES = "A share is of the sampled warps' cycles, weighted by the share of time
 Row = TypeVar("Row", Reason, Line, Kernel)
 
 
-def _typed(row: Any) -> Any:
-    return SimpleNamespace(**row) if isinstance(row, dict) else row
-
-
-def coverage(stalls: Any) -> str:
-    stalls = _typed(stalls)
+def coverage(stalls: Stalls) -> str:
     processes = f", in {stalls.processes:,} processes" * (stalls.processes > 1)
     return (
         f"{counted(stalls.samples, 'sample')} on {' and '.join(stalls.gpus)}, "
@@ -32,15 +26,10 @@ def coverage(stalls: Any) -> str:
 
 
 def top(rows: list[Row], most: int = SHOWN) -> list[Row]:
-    return [row for rank, row in enumerate(rows[:most]) if rank == 0 or _typed(row).share >= LEAST_SHARE]
-
-
-def place(row: Any) -> str:
-    return kernel_text.place(_typed(row))
+    return [row for rank, row in enumerate(rows[:most]) if rank == 0 or row.share >= LEAST_SHARE]
 
 
 def why(row: Reason | Line | Change) -> str:
-    row = _typed(row)
     return f"{meaning(row.reason)} ({row.reason})"
 
 

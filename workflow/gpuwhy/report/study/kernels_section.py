@@ -7,6 +7,7 @@ from gpuwhy.analysis.instructions.comparison import compare
 from gpuwhy.analysis.instructions.counting import count
 from gpuwhy.analysis.instructions.questions import answers
 from gpuwhy.analysis.kernel.demand import label
+from gpuwhy.analysis.kernel.diagnosis import Diagnosed
 from gpuwhy.claims import kernels as evidence
 from gpuwhy.claims.facts import EXPLANATION, Facts, Missing
 from gpuwhy.evidence.record import Evidence
@@ -92,8 +93,8 @@ def _kernel(baseline: Facts, name: str, treatments: Sequence[Facts], figure: str
         except Missing:
             continue
         listings[variant] = links.on(variant, _listing(facts, own))
-        counted = own in facts.kernels and facts.kernels[own]["instructions"]
-        answered[variant] = kernel_section.answers(facts.kernels[own]) if counted else answers(codes[variant])
+        counted = own in facts.kernels and facts.kernels[own].instructions
+        answered[variant] = counted or answers(codes[variant])
     if (first := baseline.subject.variant) not in codes:
         return
     yield Heading(3, "Instructions")
@@ -115,13 +116,13 @@ def _listing(facts: Facts, name: str) -> Link:
     return links.to(facts, "profile", kernel=name)
 
 
-def _profiled(facts: Facts, name: str, kernel: Json) -> list[Text]:
+def _profiled(facts: Facts, name: str, kernel: Diagnosed) -> list[Text]:
     item = next(each for each in facts.of_stage("explain") if each.record.get("kernel") == name)
     return [
         linked(short(name), item.relative(EXPLANATION)),
         facts.subject.label,
-        units.duration(kernel["duration_ns"]) if kernel["duration_ns"] else "–",
-        label(kernel["limited_by"]) if kernel["limited_by"] else "–",
+        units.duration(kernel.duration_ns) if kernel.duration_ns else "–",
+        label(kernel.limited_by) if kernel.limited_by else "–",
         kernel_text.top(kernel),
     ]
 

@@ -164,4 +164,4 @@ def _kernel(name: str, slow: Facts, healthy: Facts) -> list[Span]:
     seen: list[Span] = [short(name), f" takes {new} of a traced request, against {old}. "]
     if name not in slow.kernels:
         return [*seen, "It has no counters; ", Code("profile: {pick: grown}"), " sends such a kernel to ncu."]
-    return [*seen, f"Under ncu: {slow.kernels[name]['verdict']} ", Link("Kernels", "#kernels")]
+    return [*seen, f"Under ncu: {slow.kernels[name].verdict} ", Link("Kernels", "#kernels")]

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpuwhy.analysis.samples.stalls import Line, Stalls
 from gpuwhy.claims.facts import Facts
-from gpuwhy.files import Json
+from gpuwhy.report.kernel.kernel_text import place
 from gpuwhy.report.render.blocks import Block, Bullets, Code, Folded, Heading, Paragraph, Table, Text
 from gpuwhy.report.render.full_names import short
 from gpuwhy.report.samples import stalls_text as text
@@ -20,31 +21,29 @@ def section(subjects: Sequence[Facts]) -> Iterator[Block]:
         yield from [Folded(facts.subject.label, blocks)] if number else [Heading(3, facts.subject.label), *blocks]
 
 
-def _subject(stalls: Json) -> Iterator[Block]:
+def _subject(stalls: Stalls) -> Iterator[Block]:
     yield Paragraph(text.coverage(stalls))
-    yield Table(
-        ["Warps are", ">Share"], [[text.why(row), percent(row["share"])] for row in text.top(stalls["reasons"])]
-    )
-    kernels = text.top(stalls["kernels"], text.KERNELS_SHOWN)
+    yield Table(["Warps are", ">Share"], [[text.why(row), percent(row.share)] for row in text.top(stalls.reasons)])
+    kernels = text.top(stalls.kernels, text.KERNELS_SHOWN)
     rows: list[list[Text]] = [
         [
-            short(kernel["name"]),
-            Code(text.place(row)),
-            percent(kernel["share"] * row["share"]),
+            short(kernel.name),
+            Code(place(row)),
+            percent(kernel.share * row.share),
             text.why(row),
             _for(row),
         ]
         for kernel in kernels
-        for row in text.top(kernel["lines"])
+        for row in text.top(kernel.lines)
     ]
     if rows:
         yield Table(["Kernel", "Line", ">Share", "Mostly", "Waits for"], rows)
     yield Paragraph("A share is of all the samples in this variant's kernels.", "note")
-    limits: list[Text] = [["Limit: ", short(each["name"]), f": {each['limit']}."] for each in kernels if each["limit"]]
-    if limits := [*limits, *(f"Limit: {limit}" for limit in stalls["limits"])]:
+    limits: list[Text] = [["Limit: ", short(each.name), f": {each.limit}."] for each in kernels if each.limit]
+    if limits := [*limits, *(f"Limit: {limit}" for limit in stalls.limits)]:
         yield Bullets(limits)
 
 
-def _for(row: Json) -> Text:
-    awaited = row["waits_for"]
-    return [Code(awaited["sass"]), " at ", Code(text.place(awaited))] if awaited else "–"
+def _for(row: Line) -> Text:
+    awaited = row.waits_for
+    return [Code(awaited.sass), " at ", Code(place(awaited))] if awaited else "–"

@@ -98,7 +98,7 @@ def _slower_first(subjects: Sequence[Facts], outcome: Outcome) -> list[Facts]:
     pairs = [row.key for row in outcome.regressions if row.kernel]
     pairs += [claim.key for claim in outcome.claims if claim.regression]
     slower = [f for f in subjects if f.profiles and f.key in pairs]
-    grown = [f for f in slower if any(kernel["findings"] for kernel in f.kernels.values())] or slower
+    grown = [f for f in slower if any(kernel.findings for kernel in f.kernels.values())] or slower
     baselines: dict[tuple[str | None, str], str | None] = {}
     for subject in (facts.subject for facts in grown):
         baselines[subject.variant, subject.case] = None
