@@ -59,9 +59,9 @@ def examine_mended(
             Diagnosis(source=trace.source, gpus=trace.gpus, range=range_name, critical_path=path_ns, limits=why)
         )
 
-    events, repeating = gathered or (gather(trace, chosen), None)
+    events, repeating = gathered or (gather(mended, chosen), None)
     graph = Graph(Model(mended, chosen, events))
-    works, spans = graph.model.events.works, chosen.spans
+    works, spans = events.works, chosen.spans
     unchanged = graph.replay(graph.model.costs)
     all_untraced_ns = None if untraced_ns is None else round(untraced_ns * chosen.repeats)
     # The replays and the critical path need nothing of each other, and NumPy lets two threads run.

@@ -29,8 +29,9 @@ def find(events: Events, within: Flags | None = None) -> Found | None:
 
     # A period is the usual distance between two uses of some name. The rarer names give the longer periods.
     counts = np.bincount(names)
-    _, first_use = np.unique(names, return_index=True)
-    by_count = {int(counts[name]): name for name in names[np.sort(first_use)[::-1]] if counts[name] >= LEAST_PERIODS}
+    first_use = np.full(len(counts), len(names))
+    np.minimum.at(first_use, names, np.arange(len(names)))
+    by_count = {int(counts[name]): name for name in np.argsort(-first_use) if counts[name] >= LEAST_PERIODS}
     periods = {
         ordering.typical(np.diff(np.flatnonzero(names == by_count[n])), 1) for n in sorted(by_count)[:MOST_CANDIDATES]
     }

@@ -18,7 +18,7 @@ def examine_steps(trace: Trace, much: float = MUCH) -> Examined:
     mended = mend(trace)
     if (whole := window.choose(mended.trace, None)) is None or not whole.end:
         return examine_mended(mended)
-    events = gather(mended.trace, whole)
+    events = gather(mended, whole)
     repeating = periods.find(events)
     if (found := steps.find(mended.trace, whole, events, repeating, much)) is None:
         return examine_mended(mended, gathered=(events, repeating))

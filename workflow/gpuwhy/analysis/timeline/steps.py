@@ -48,7 +48,7 @@ def _marked(trace: Trace, whole: Window, events: Events, name: str, instances: I
     apart = Spans.union(start, np.maximum(end - 1, start))
     marks = Spans(apart.start, apart.end + 1)
     works, step = events.works, marks.position(np.maximum(events.launched_at, 0))
-    if not len(working := np.unique(step[step >= 0])):
+    if not len(working := np.flatnonzero(np.bincount(step[step >= 0]))):
         return None
     done = marks.end.copy()  # a step is done when its work is
     np.maximum.at(done, step[step >= 0], works.end[step >= 0])

@@ -68,14 +68,13 @@ class _Grouper:
                 ours &= works.device[work[following]] == device
         added, most, cause = (np.zeros(len(idle), np.int64) for _ in range(3))
         waited = np.zeros(len(idle), bool)
-        edges = np.stack([start, end], axis=1).ravel()
         for part in OFF_GPU:
             if not (pieces := ours & (path.part == CODE[part])).any():
                 continue
             opens, closes = pieces.copy(), pieces.copy()
             opens[1:] &= ~pieces[:-1]
             closes[:-1] &= ~pieces[1:]
-            amount = np.diff(Spans(path.start[opens], path.end[closes]).before(edges))[::2]
+            amount = Spans(path.start[opens], path.end[closes]).overlap(start, end)
             cause, most = np.where(amount > most, CODE[part], cause), np.maximum(most, amount)
             added += amount * (part != "one_off")
             waited |= (amount > 0) & (part == "blocking_sync")

@@ -8,10 +8,11 @@ import numpy as np
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, SYNCS, Role
 from gpuwhy.analysis.timeline.model.columns import Calls, Works
+from gpuwhy.analysis.timeline.repair.mending import Mended
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.traces import ordering
 from gpuwhy.formats.traces.ordering import changes, pick
-from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Trace, column
+from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, column
 
 LEAST_POLLS = 3  # queries in a row that make a wait
 LEAST_POLLING_NS = 20_000  # an allocator checks a few of its events in less
@@ -59,10 +60,11 @@ class Events:
         )
 
 
-def gather(trace: Trace, window: Window) -> Events:
-    every_call = _calls(trace, window)
+def gather(mended: Mended, window: Window) -> Events:
+    every_call, place = _calls(mended, window)
     calls, outer = _outermost(every_call)
-    works = Works.of(trace, every_call).since(window.origin)
+    works = mended.records.work.since(window.origin)
+    works = replace(works, launch=pick(place, works.launch, UNKNOWN))
     works = works.take(ordering.order(works.lane, works.start, works.end, works.correlation, works.kind))
     launch = pick(outer, works.launch, UNKNOWN)
 
@@ -125,8 +127,9 @@ def _unrecorded_launches(calls: Calls, works: Works) -> tuple[Ints, tuple[Ints, 
     return issued, (first, last)
 
 
-def _calls(trace: Trace, window: Window) -> Calls:
-    calls = Calls.of(trace)
+def _calls(mended: Mended, window: Window) -> tuple[Calls, Ints]:
+    """The calls and the window's marks, in order; and the place that each of the trace's calls has among them."""
+    trace, calls = mended.trace, mended.records.calls
     if count := 2 * len(window.instances):
         marks = {name: np.tile(column(trace.ranges, name)[window.instances], 2) for name in ("process", "thread")}
         marks |= {"start": window.edges, "end": window.edges, "role": np.full(count, Role.MARK, np.int8)}
@@ -136,7 +139,9 @@ def _calls(trace: Trace, window: Window) -> Calls:
     thread = ordering.codes(calls.process, calls.thread)
     # At the same start a mark goes first, and then the longer call, which holds the other.
     rows = ordering.order(thread, calls.start, calls.role != Role.MARK, -calls.end, calls.correlation, calls.role)
-    return calls.take(rows)
+    place = np.empty_like(rows)
+    place[rows] = np.arange(len(rows))
+    return calls.take(rows), place
 
 
 def _outermost(calls: Calls) -> tuple[Calls, Ints]:

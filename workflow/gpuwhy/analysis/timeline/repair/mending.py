@@ -1,6 +1,7 @@
 """Make each repair in turn, and keep a record of what was wrong."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -23,13 +24,17 @@ class Mended:
     repairs: tuple[str, ...] = ()
     moved: dict[int, int] = field(default_factory=dict)  # from a kernel's start in the file, where that was corrected
 
+    @cached_property
+    def records(self) -> Records:
+        return Records.of(self.trace)
+
 
 def mend(trace: Trace) -> Mended:
     """The holes are told of later, since only those in a diagnosis's window matter to it."""
-    trace, faults = _without_faults(trace)
+    unmended = _without_faults(trace)
+    trace, records = unmended.trace, unmended.records
     if not trace.work.num_rows:
-        return Mended(trace, faults)
-    whole = records = Records.of(trace)
+        return unmended
     call_ends = stamps.call_ends(records.calls)
     cut_calls = int(np.count_nonzero(call_ends != records.calls.end))
     records = replace(records, calls=replace(records.calls, end=call_ends)) if cut_calls else records
@@ -49,8 +54,8 @@ def mend(trace: Trace) -> Mended:
         NO_RECORD: holes.unrecorded(records),
         NO_END: holes.unended(records, np.flatnonzero(unended)),
     }
-    if records is whole and not any(len(each["start"]) for each in found.values()):
-        return Mended(trace, faults)
+    if records is unmended.records and not any(len(each["start"]) for each in found.values()):
+        return unmended
     added = [
         tables.table(tables.WORK, each | {"kind": Work.MISSING, "name": len(trace.strings) + position})
         for position, each in enumerate(found.values())
@@ -63,7 +68,7 @@ def mend(trace: Trace) -> Mended:
         work=tables.stacked([work, *added]),
     )
     moved = dict(zip(stamped[shift != 0].tolist(), records.work.start[shift != 0].tolist(), strict=True))
-    return Mended(mended, faults, _repairs(shift, cut_calls), moved)
+    return Mended(mended, unmended.faults, _repairs(shift, cut_calls), moved)
 
 
 def _ended_at_once(records: Records, rows: tables.Flags) -> Records:
@@ -84,9 +89,9 @@ def _repairs(shift: Ints, cut_calls: int) -> tuple[str, ...]:
     return tuple(said)
 
 
-def _without_faults(trace: Trace) -> tuple[Trace, pa.Table]:
+def _without_faults(trace: Trace) -> Mended:
     """Pages move on no stream, and at no call, so they are not work that a replay could order."""
     faulted = np.isin(column(trace.work, "kind"), (Work.MIGRATION, Work.FAULT))
     if not faulted.any():
-        return trace, tables.table(tables.WORK)
-    return replace(trace, work=tables.rows(trace.work, ~faulted)), tables.rows(trace.work, faulted)
+        return Mended(trace, tables.table(tables.WORK))
+    return Mended(replace(trace, work=tables.rows(trace.work, ~faulted)), tables.rows(trace.work, faulted))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -47,7 +48,8 @@ class CriticalPath:
         return dict(zip(PARTS, sums.tolist(), strict=True))
 
     def is_of(self, *parts: str) -> Flags:
-        return np.isin(PARTS, parts)[self.part]
+        found: Flags = reduce(np.logical_or, (self.part == CODE[part] for part in parts))
+        return found
 
     def runs(self, start: int, end: int) -> Iterator[tuple[int, int, str]]:
         """The pieces that overlap a stretch, with neighbours of one part joined: each one's start, end and part."""
@@ -81,8 +83,9 @@ def critical_path(graph: Graph, replay: Replay) -> CriticalPath:
     call = call[called]
     has_gap = family[called] != Family.WAIT
     for part, cost in _gap_parts(model):
-        rows = np.flatnonzero((cost > 0)[call] & has_gap)
-        cutter.cut(called[rows], cost[call[rows]], CODE[part], in_gap=True)
+        if cost.any():
+            rows = np.flatnonzero((cost > 0)[call] & has_gap)
+            cutter.cut(called[rows], cost[call[rows]], CODE[part], in_gap=True)
     # Dispatch needs a piece of its own only before a call of another part.
     call_part = call_parts(model)[call]
     stalled = (costs.fixed_own > 0)[call]
@@ -93,10 +96,9 @@ def critical_path(graph: Graph, replay: Replay) -> CriticalPath:
 
     lag_part = np.full(len(edge), CODE["launch_overhead"], np.int8)
     lag_part[called] = call_part
-    links = edge[family == Family.LINK] - graph.offsets[Family.LINK]
-    lag_part[np.flatnonzero(family == Family.LINK)[model.links.link[links] != Link.RESOURCE]] = CODE[
-        "stream_dependency"
-    ]
+    crossing = np.flatnonzero(family == Family.LINK)
+    links = edge[crossing] - graph.offsets[Family.LINK]
+    lag_part[crossing[model.links.link[links] != Link.RESOURCE]] = CODE["stream_dependency"]
     lag_part[family == Family.FINISH] = CODE["unexplained"]
     staging = on_gpu[model.staged[work]]
     lag_part[staging] = CODE["pageable_copy"]
