@@ -71,13 +71,13 @@ def test_one_changed_instruction_is_other_code(spmv, opcode, change):
 
 def test_a_profile_and_its_listing_agree_and_the_profile_adds_what_ran(spmv):
     executed, listed, metrics = spmv
-    profiled, static = answers(sass.profiled(executed), [each.counters for each in executed]), answers(listed["spmv"])
+    profiled, static = answers(sass.profiled(executed)), answers(listed["spmv"])
     assert {name: each.counts for name, each in profiled.items()} == {
         name: each.counts for name, each in static.items()
     }
     assert static["tail_control_flow"].executed_share is None
     assert 0 < profiled["tail_control_flow"].executed_share < 1
-    ran = executed_count(sass.profiled(executed), [each.counters for each in executed])
+    ran = executed_count(sass.profiled(executed))
     assert ran == pytest.approx(metrics["smsp__inst_executed.sum"], rel=0.001)
 
 
@@ -121,7 +121,7 @@ def test_a_profile_puts_a_subroutine_on_the_line_that_calls_it_most():
 def test_executed_counts_outweigh_the_listing():
     body = code("LDG.E.128 R4, [R2.64]\nLDG.E R8, [R2.64]\nHMMA.16816.F32 R4, R8, R12, R4\nEXIT")
     assert [answers(body)[name].verdict for name in ("vector_loads", "matrix_units")] == ["yes", "yes"]
-    ran = answers(body, [{"inst_executed": n} for n in (0, 90, 0, 10)])
+    ran = answers([replace(each, counters={"inst_executed": n}) for each, n in zip(body, (0, 90, 0, 10), strict=True)])
     assert [ran[name].verdict for name in ("vector_loads", "matrix_units")] == ["no", "no"]
     assert ran["vector_loads"].executed_share == 0.9
 

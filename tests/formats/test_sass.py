@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from gpuwhy.analysis.instructions.comparison import compare
 from gpuwhy.analysis.instructions.identity import same_code
@@ -126,6 +128,6 @@ def test_odd_text_crashes_neither_the_parser_nor_the_analysis(lines, cut):
     sass.kernels(f" Function k:\n REG:{text}", text)
     loose = [sass.instruction(line, 16 * i, "k.cu", i) for i, line in enumerate(lines)]
     for code in (loose, *(function.instructions for function in sass.functions(text))):
-        answers(code, [{"inst_executed": i % 2} for i in range(len(code))])
+        answers([replace(each, counters={"inst_executed": i % 2}) for i, each in enumerate(code)])
         compare(code, loose)
         same_code(code, loose)

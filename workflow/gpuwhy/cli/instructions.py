@@ -2,11 +2,8 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import replace
 
 from gpuwhy import files
-from gpuwhy.analysis.instructions.comparison import compare
-from gpuwhy.analysis.instructions.questions import answers
 from gpuwhy.cli.arguments import refuse_overwriting
 from gpuwhy.errors import DONE, GpuwhyError
 from gpuwhy.evidence import user_files
@@ -39,9 +36,9 @@ def sass(arguments: argparse.Namespace) -> int:
             if alone := [kernel for kernel in kernels if id(kernel) not in paired]:
                 notes.append(f"Only {when}, and so not compared: {_names(alone)}.")
         title += f", against {old_file if old_file.name == title else old_file.name}" if arguments.against else ""
-        examined = [_compared(before, after) for before, after in pairs]
+        examined = [Examined(after, before) for before, after in pairs]
     else:
-        examined = [_examined(kernel) for kernel in new.kernels]
+        examined = [Examined(kernel) for kernel in new.kernels]
 
     page = Page(title, examined, notes, arguments.listing, arguments.ptx)
     if arguments.html:
@@ -50,15 +47,6 @@ def sass(arguments: argparse.Namespace) -> int:
         user_files.write_output(arguments.html, html.render(f"{title}: gpuwhy sass", list(page.blocks())))
     print(files.to_json(page.to_json()).rstrip() if arguments.json else terminal(list(page.blocks())))
     return DONE
-
-
-def _examined(kernel: Compiled) -> Examined:
-    return Examined(kernel, answers(kernel.instructions, kernel.counters))
-
-
-def _compared(before: Compiled, after: Compiled) -> Examined:
-    comparison = compare(before.instructions, after.instructions, before.sources, after.sources)
-    return replace(_examined(after), before=_examined(before), comparison=comparison)
 
 
 def _pairs(old: Sequence[Compiled], new: Sequence[Compiled]) -> list[tuple[Compiled, Compiled]]:

@@ -28,7 +28,6 @@ class OfCode(OfSubject):
 class Listing:
     kernel: str
     instructions: Sequence[sass.Instruction]
-    counters: Sequence[Mapping[str, float]] | None  # a profile's, one mapping an instruction
     sources: Mapping[str, str]
     artifact: Artifact
     others: list[str]
@@ -50,7 +49,7 @@ def _of_file(root: Root, path: Path, given: OfCode) -> Listing:
     found = any_listing.read(path, given.kernel, given.arch, admit=root.path)
     first, *rest = found.kernels
     others = [each.title for each in rest]
-    return Listing(first.title, first.instructions, first.counters, first.sources, cite(root, path), others, found.arch)
+    return Listing(first.title, first.instructions, first.sources, cite(root, path), others, found.arch)
 
 
 def _of_subject(within: Results, facts: Facts, kernel: str | None) -> Listing:
@@ -63,12 +62,9 @@ def _of_subject(within: Results, facts: Facts, kernel: str | None) -> Listing:
     name = kernels.profiled_name(facts, name) or name
     others, label = [other for other in names if other != name], facts.subject.label
     if name in facts.kernels and (ran := (profiled := profiles.of_subject(within, facts, name)).launch.instructions):
-        counters = [each.counters for each in ran]
-        return Listing(name, sass.profiled(ran), counters, profiled.sources, profiled.artifact, others, subject=label)
+        return Listing(name, sass.profiled(ran), profiled.sources, profiled.artifact, others, subject=label)
     code = kernels.instructions(facts, name)
     (job,) = facts.of_stage("sass")
     holders = ((each["listing"], found) for each in listed for found in kernels.functions(job.path(each["listing"])))
     file, function = next(pair for pair in holders if pair[1].instructions == code)
-    return Listing(
-        name, code, None, kernels.sources(facts), within.cite(job.relative(file)), others, function.arch, label
-    )
+    return Listing(name, code, kernels.sources(facts), within.cite(job.relative(file)), others, function.arch, label)

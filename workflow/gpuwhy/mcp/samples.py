@@ -28,7 +28,6 @@ class Samples:
     blame: Blame
     weights: hotspots.Weights
     artifacts: list[Artifact]
-    executed: Mapping[int, float] = field(default_factory=dict)  # by offset and by warps, where the source counts that
     sources: Mapping[str, str] = field(default_factory=dict)  # each source file's text
     others: Sequence[str] = ()  # the other kernels' names
     subject: str | None = None
@@ -51,10 +50,9 @@ def _of_profile(root: Root, given: OfKernel) -> Samples:
     return Samples(
         source="Nsight Compute",
         kernel=profiled.launch.name,
-        blame=Blame.of(kernel),
+        blame=Blame(kernel.instructions),
         weights=weights,
         artifacts=[profiled.artifact],
-        executed={each.offset: each.counters.get("inst_executed", 0) for each in profiled.launch.instructions},
         sources=profiled.sources,
         others=profiled.others,
         subject=profiled.subject,

@@ -1,6 +1,6 @@
 """A kernel's instructions without their padding, and how often each ran."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,8 +9,6 @@ from gpuwhy.analysis.instructions.origins import Origins
 from gpuwhy.analysis.instructions.remainders import Remainder, find_remainders
 from gpuwhy.formats.sass import Instruction
 from gpuwhy.formats.sass.listing import rebased
-
-Counters = Sequence[Mapping[str, float]]  # a profile's counters, one mapping an instruction
 
 
 @dataclass(frozen=True)
@@ -39,19 +37,16 @@ class Code:
         return self.ran(indices) / sum(self.executed) if self.executed else None
 
 
-def prepare(instructions: Sequence[Instruction], counters: Counters | None = None) -> Code:
+def prepare(instructions: Sequence[Instruction]) -> Code:
     """Counters with no `inst_executed` among them are as good as none."""
-    code = rebased(instructions)
-    kept = [i for i, each in enumerate(code) if not _is_padding(each)]
-    if counters is not None and len(counters) != len(code):
-        raise ValueError(f"{len(counters)} sets of counters for {len(code)} instructions")
+    code = tuple(each for each in rebased(instructions) if not _is_padding(each))
 
     def column(name: str) -> tuple[float, ...] | None:
-        values = tuple(counters[i].get(name, 0) for i in kept) if counters else ()
+        values = tuple(each.count(name) for each in code)
         return values if sum(values) > 0 else None
 
     executed = column("inst_executed")
-    return Code(tuple(code[i] for i in kept), executed, executed and (column("thread_inst_executed_true") or executed))
+    return Code(code, executed, executed and (column("thread_inst_executed_true") or executed))
 
 
 def _is_padding(each: Instruction) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import Literal, TypeVar
 
 from gpuwhy.analysis.instructions.code import prepare
@@ -104,21 +104,12 @@ def compare(
 
 
 def _comparable(instructions: Sequence[Instruction]) -> list[Instruction]:
-    """With no return addresses, and with no line for the compiler's own subroutines, such as a slow division.
-
-    A profile puts those on the line of the kernel's closing brace.
-    """
+    """With no return addresses."""
     code = list(prepare(instructions).instructions)
-    calls = [each for each in code if each.opcode == "CALL"]
-    returns = {hex(each.offset + INSTRUCTION_BYTES) for each in calls}
+    returns = {hex(each.offset + INSTRUCTION_BYTES) for each in code if each.opcode == "CALL"}
     for i, each in enumerate(code):
         if each.opcode == "MOV" and each.operands[-1:] and each.operands[-1] in returns:
             code[i] = replace(each, operands=(*each.operands[:-1], "…"))
-    called = {each.target for each in calls}
-    starts = [i for i, each in enumerate(code) if i and each.offset in called and not code[i - 1].conditions]
-    for start, stop in reversed(list(pairwise([*starts, len(code)]))):
-        if len({each.place for each in code[start - 1 : stop]}) == 1:
-            code[start:stop] = [replace(each, file=None, line=None) for each in code[start:stop]]
     return code
 
 

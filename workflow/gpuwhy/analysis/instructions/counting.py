@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
-from gpuwhy.analysis.instructions.code import Counters, prepare
+from gpuwhy.analysis.instructions.code import prepare
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.sass import Instruction
 
@@ -34,7 +34,7 @@ def count(instructions: Sequence[Instruction], pattern: str = "*") -> int:
     return sum(map(matcher(pattern), prepare(instructions).instructions))
 
 
-def executed_count(instructions: Sequence[Instruction], counters: Counters, pattern: str = "*") -> float | None:
+def executed_count(instructions: Sequence[Instruction], pattern: str = "*") -> float | None:
     """Warp instructions that ran. None where the profile did not count them."""
-    code, matches = prepare(instructions, counters), matcher(pattern)
+    code, matches = prepare(instructions), matcher(pattern)
     return code.ran(i for i, each in enumerate(code.instructions) if matches(each)) if code.executed else None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from gpuwhy.analysis.instructions.answer import Answer
-from gpuwhy.analysis.instructions.code import Code, Counters, prepare
+from gpuwhy.analysis.instructions.code import Code, prepare
 from gpuwhy.analysis.instructions.matrix_units import matrix_units
 from gpuwhy.analysis.instructions.spills import spills
 from gpuwhy.analysis.instructions.tail_control_flow import tail_control_flow
@@ -18,6 +18,6 @@ QUESTIONS: Mapping[str, tuple[str, Callable[[Code], Answer]]] = {
 }
 
 
-def answers(instructions: Sequence[Instruction], counters: Counters | None = None) -> dict[str, Answer]:
-    code = prepare(instructions, counters)
+def answers(instructions: Sequence[Instruction]) -> dict[str, Answer]:
+    code = prepare(instructions)
     return {name: ask(code) for name, (_, ask) in QUESTIONS.items()}

@@ -1,12 +1,10 @@
 """A warp is sampled at the instruction that can't issue. Find the one that it is waiting for."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
 
 from gpuwhy.analysis.instructions.flow import Flow
 from gpuwhy.analysis.kernel import waits
-from gpuwhy.analysis.kernel.kernel import Kernel
 from gpuwhy.formats.sass import Instruction, instruction
 
 # By stall reason, whether an instruction's result is one that a warp in that state waits for.
@@ -16,15 +14,10 @@ _MOST_BETWEEN = 4  # instructions from a barrier to the one that is sampled for 
 
 
 class Blame:
-    def __init__(self, code: Sequence[Instruction], ran: Container[int] | None = None) -> None:
-        """`ran` has the offsets of the instructions that were executed, where a profile counted them."""
+    def __init__(self, code: Sequence[Instruction]) -> None:
         self.code = code
         self._index = {each.offset: i for i, each in enumerate(code)}
-        self._ran = self._index if ran is None else ran
-
-    @classmethod
-    def of(cls, kernel: Kernel) -> Self:
-        return cls(kernel.instructions, {step.instruction.offset for step in kernel.steps} or None)
+        self._is_counted = any(each.count() for each in code)  # then one that never ran is not waited for
 
     @cached_property
     def _flow(self) -> Flow:
@@ -44,5 +37,5 @@ class Blame:
         if (is_slow := _AWAITED_IN.get(reason)) is None:
             return None
         setters = {j for name in self._flow.reads[i] for j in self._flow.setters(i, name)}
-        slow = [j for j in setters if is_slow(self.code[j]) and self.code[j].offset in self._ran]
+        slow = [j for j in setters if is_slow(self.code[j]) and (self.code[j].count() or not self._is_counted)]
         return self.code[min(slow, key=lambda j: (i - j - 1) % len(self.code))] if slow else None

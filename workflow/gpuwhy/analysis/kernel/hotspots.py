@@ -80,7 +80,7 @@ def sampled(kernel: Kernel) -> Weights:
     """ncu's samples. Those that it counts as not issued are some of the same again."""
     return {
         (each.offset, name.removeprefix(m.SAMPLED_PREFIX)): count
-        for each in kernel.launch.instructions
+        for each in kernel.instructions
         for name, count in each.counters.items()
         if count and name.startswith(m.SAMPLED_PREFIX) and not name.endswith("_not_issued")
     }
@@ -93,7 +93,7 @@ def by_line(kernel: Kernel, weight: Callable[[Step], float], counted: str) -> li
 
 def stalls(kernel: Kernel) -> list[Spot]:
     """A warp is sampled at the instruction that waits, so each spot also names the one that it waits for."""
-    counts = {(each.offset, ""): each.counters.get(m.SAMPLES, 0) for each in kernel.launch.instructions}
+    counts = {(each.offset, ""): each.count(m.SAMPLES) for each in kernel.instructions}
     # A warp that drains after its EXIT is sampled at an instruction that never ran, and so is no step.
     ran = {step.instruction.offset for step in kernel.steps}
     weights = {key: count for key, count in (sampled(kernel) or counts).items() if count and key[0] in ran}
@@ -101,7 +101,7 @@ def stalls(kernel: Kernel) -> list[Spot]:
 
 
 def _spots(kernel: Kernel, weights: Weights, total: float, counted: str) -> list[Spot]:
-    spots, blame = [], Blame.of(kernel)
+    spots, blame = [], Blame(kernel.instructions)
     for rank, hot in enumerate(hottest(blame, weights)[:MOST_SPOTS] if total else ()):
         share = Share(hot.weight / total, f"{counted} here", f"all {counted}")
         if rank == 0 or share.value >= LEAST_SHARE:

@@ -9,7 +9,7 @@ from functools import cached_property
 from gpuwhy.analysis.kernel import metrics as m
 from gpuwhy.formats import sass
 from gpuwhy.formats.ncu.metric_names import usual_name
-from gpuwhy.formats.ncu.profile import Executed, Launch
+from gpuwhy.formats.ncu.profile import Launch
 
 # Turing's two smallest chips, with at most 24 SMs, have no matrix units. These are the cards that are made of them.
 _SMALL_TURING = re.compile(r"\bGTX|\bMX ?\d|\bT\d{3,4}\b|\b30HX")
@@ -19,14 +19,13 @@ _INTEGRATED = frozenset([(7, 2), (8, 7), (10, 1), (11, 0), (12, 1)])  # Xavier, 
 
 @dataclass(frozen=True)
 class Step:
-    """An instruction with its counters."""
+    """An instruction that ran."""
 
     instruction: sass.Instruction
-    executed: Executed
 
     def count(self, counter: str = "inst_executed") -> float:
         """By default, how many times a warp executed it."""
-        return self.executed.counters.get(counter, 0.0)
+        return self.instruction.counters.get(counter, 0.0)
 
     def excess(self, counter: str) -> float:
         """How far a counter of sectors or wavefronts is above its ideal."""
@@ -65,8 +64,7 @@ class Kernel:
     @cached_property
     def steps(self) -> list[Step]:
         """The instructions that ran, in address order. Empty without source counters, as in every CSV."""
-        steps = map(Step, self.instructions, self.launch.instructions)
-        return [step for step in steps if step.count()]
+        return [Step(each) for each in self.instructions if each.count()]
 
     def executed(self, chosen: Callable[[sass.Instruction], object], counter: str = "inst_executed") -> float:
         """The sum of a source counter over some instructions."""

@@ -55,8 +55,3 @@ class Launch:
         """Each metric that its chip renames is there under both names."""
         usual = {usual_name(name): value for name, value in self.metrics.items()}
         object.__setattr__(self, "metrics", {**usual, **self.metrics})
-
-    @property
-    def counters(self) -> list[Numbers]:
-        """One mapping an instruction."""
-        return [each.counters for each in self.instructions]

@@ -34,7 +34,6 @@ class Compiled:
     arch: str | None
     registers: int | None
     instructions: tuple[Instruction, ...]
-    counters: tuple[Mapping[str, float], ...] | None = None
     sources: Mapping[str, str] = field(default_factory=dict)
     ptx: str | None = None
 
@@ -115,11 +114,7 @@ class _Reader:
             entry = _Entry(launch.name, launch.demangled, launch.mangled, arch)
             if launch.instructions and entry not in first:
                 registers = int(launch.metrics.get("launch__registers_per_thread", 0)) or None
-                code, counters = (
-                    sass.profiled(launch.instructions),
-                    tuple(i.counters for i in launch.instructions),
-                )
-                first[entry] = Compiled(*entry, registers, code, counters, launch.sources)
+                first[entry] = Compiled(*entry, registers, sass.profiled(launch.instructions), launch.sources)
         if not first:
             raise self._error("the profile holds no instructions; give the .ncu-rep of a run with `--set full`")
         chosen, arch, others = self._choose(first)
@@ -192,7 +187,7 @@ class _Reader:
 
     def _compiled(self, entry: _Entry, function: sass.Function, registers: int | None, ptx: str | None) -> Compiled:
         sources = dict(self._sources({each.place.file for each in function.instructions if each.place}))
-        return Compiled(*entry, registers, function.instructions, None, sources, ptx)
+        return Compiled(*entry, registers, function.instructions, sources, ptx)
 
     def _sources(self, files: Iterable[str]) -> Iterator[tuple[str, str]]:
         """Only files that are older than the binary: one that was edited since would show the wrong lines."""

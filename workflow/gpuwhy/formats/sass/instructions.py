@@ -1,7 +1,8 @@
 """One SASS instruction, as nvdisasm, cuobjdump or an ncu report prints it."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Space = Literal["global", "shared", "local", "generic", "constant"]
@@ -57,6 +58,11 @@ class Instruction:
     line: int | None = None
     callers: tuple[Place, ...] = ()  # the calls that it was inlined at, innermost first
     target: int | None = None  # where it branches to: an offset within a Function, or else the address as printed
+    counters: Mapping[str, float] = field(default_factory=dict, compare=False)  # from a profile
+
+    def count(self, counter: str = "inst_executed") -> float:
+        """By default, how many times a warp executed it."""
+        return self.counters.get(counter, 0)
 
     @property
     def mnemonic(self) -> str:

@@ -78,15 +78,14 @@ def _resolved(each: Instruction, labels: Mapping[str, int]) -> Instruction:
 
 def profiled(executed: Iterable[Executed]) -> tuple[Instruction, ...]:
     """A profile's instructions, in the same order, with its absolute branch addresses turned into offsets."""
-    executed = list(executed)
-    code = rebased([instruction(each.sass, each.offset, each.file, each.line) for each in executed])
-    return _at_their_calls(code, {each.offset: each.counters.get("inst_executed", 0) for each in executed})
+    code = [replace(instruction(ran.sass, ran.offset, ran.file, ran.line), counters=ran.counters) for ran in executed]
+    return _at_their_calls(rebased(code), is_profile=True)
 
 
-def _at_their_calls(code: Sequence[Instruction], runs: Mapping[int, float] | None = None) -> tuple[Instruction, ...]:
+def _at_their_calls(code: Sequence[Instruction], *, is_profile: bool = False) -> tuple[Instruction, ...]:
     """The compiler's subroutines, as for pow or a division, have no source, and the tools give them the line before.
 
-    Each gets the line that calls it most. Where several lines do and `runs` can't tell, it gets none.
+    Each gets the line that calls it most. In a listing, where several lines call it, it gets none.
     """
     index, calls = {each.offset: i for i, each in enumerate(code)}, defaultdict(list)
     for i, each in enumerate(code):
@@ -100,8 +99,8 @@ def _at_their_calls(code: Sequence[Instruction], runs: Mapping[int, float] | Non
         if any(each.line and (each.file, each.line) != (before.file, before.line) for each in code[start:end]):
             continue
         callers = [placed[i] for i in calls[start]]
-        source = max(callers, key=lambda each: runs[each.offset] if runs else 0)
-        if not runs and len({each.place for each in callers}) > 1:
+        source = max(callers, key=Instruction.count)
+        if not is_profile and len({each.place for each in callers}) > 1:
             source = replace(source, file=None, line=None, callers=())
         for i in range(start, end):
             placed[i] = replace(code[i], file=source.file, line=source.line, callers=source.callers)

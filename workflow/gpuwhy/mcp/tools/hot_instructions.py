@@ -87,7 +87,7 @@ def _hot(found: Samples, hot: hotspots.Hot, total: float) -> Hot:
         **dict(code_of(hotspots.located(hot.instruction), found.sources)),
         samples=hot.weight,
         share=hot.weight / total,
-        executed=found.executed.get(hot.instruction.offset),
+        executed=hot.instruction.count() if hot.instruction.counters else None,
         stalls=dict(list(hotspots.by_reason(hot.weights).items())[:REASONS_A_SPOT]),
         waits_for=code_of(awaited, found.sources) if awaited else None,
     )

@@ -50,7 +50,7 @@ def sass(root: Root, given: Given) -> Sass:
     """Give a kernel's SASS under the source lines that it came from, and say whether its loads are vectorised, it
     spills, it uses the matrix units, and its tail costs control flow. Pages count instructions."""
     listing, pager = listings.read(root, given), Pager(given)
-    code = prepare(listing.instructions, listing.counters)
+    code = prepare(listing.instructions)
     positions: dict[Place | None, list[int]] = defaultdict(list)
     for position, each in enumerate(code.instructions):
         positions[each.place].append(position)
@@ -69,7 +69,7 @@ def sass(root: Root, given: Given) -> Sass:
                 sass=[_text(code.instructions[position]) for _, position in shown],
             )
         )
-    answered = {} if given.offset else answers(listing.instructions, listing.counters)
+    answered = {} if given.offset else answers(listing.instructions)
     return Sass(
         subject=listing.subject,
         kernel=brief(listing.kernel),

@@ -1,13 +1,15 @@
 """What `gpuwhy sass` shows: as blocks for a page, as text for the terminal, and as JSON."""
 
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from gpuwhy.analysis.instructions.answer import Answer
-from gpuwhy.analysis.instructions.comparison import Comparison
+import msgspec
+
+from gpuwhy.analysis.instructions.comparison import Comparison, compare
 from gpuwhy.analysis.instructions.counting import count
+from gpuwhy.analysis.instructions.questions import answers
 from gpuwhy.formats.sass.any_listing import Compiled
 from gpuwhy.report.instructions import instructions_section as section
 from gpuwhy.report.render import blocks as b
@@ -23,9 +25,12 @@ NAME_WIDTH = 100
 @dataclass(frozen=True)
 class Examined:
     kernel: Compiled
-    answers: Mapping[str, Answer]
-    before: "Examined | None" = None
-    comparison: Comparison | None = None
+    before: Compiled | None = None
+
+    @property
+    def comparison(self) -> Comparison | None:
+        old, new = self.before, self.kernel
+        return compare(old.instructions, new.instructions, old.sources, new.sources) if old else None
 
 
 @dataclass(frozen=True)
@@ -39,20 +44,19 @@ class Page:
     def to_json(self) -> dict[str, Any]:
         kernels = [
             {
-                **self._kernel_json(each),
+                **self._kernel_json(each.kernel),
                 "before": each.before and self._kernel_json(each.before),
-                "comparison": each.comparison and asdict(each.comparison),
+                "comparison": msgspec.to_builtins(each.comparison),
             }
             for each in self.kernels
         ]
         return {"schema_version": SCHEMA_VERSION, "kind": "instructions", "kernels": kernels, "notes": list(self.notes)}
 
-    def _kernel_json(self, examined: Examined) -> dict[str, Any]:
-        kernel = examined.kernel
+    def _kernel_json(self, kernel: Compiled) -> dict[str, Any]:
         return {
             **{name: getattr(kernel, name) for name in ("name", "demangled", "mangled", "arch", "registers")},
             "instructions": count(kernel.instructions),
-            "answers": {name: asdict(answer) for name, answer in examined.answers.items()},
+            "answers": msgspec.to_builtins(answers(kernel.instructions)),
             "listing": section.listing(kernel.instructions, kernel.sources) if self.with_listing else None,
             "ptx": kernel.ptx if self.with_ptx else None,
         }
@@ -61,21 +65,21 @@ class Page:
         yield b.Heading(1, self.title)
         yield from (b.Paragraph(note, "note") for note in self.notes)
         for each in self.kernels:
-            sides = {"Before": each.before, "After": each} if each.before else {"Answer": each}
-            names = {side.kernel.title: side.kernel.demangled or side.kernel.title for side in sides.values()}
+            sides = {"Before": each.before, "After": each.kernel} if each.before else {"Answer": each.kernel}
+            names = {side.title: side.demangled or side.title for side in sides.values()}
             yield b.Heading(
                 2, b.joined([standing_for(shortened(name, NAME_WIDTH), whole) for name, whole in names.items()], " → ")
             )
             if each.before:
-                yield b.Terms([(header, _facts(side.kernel)) for header, side in sides.items()])
+                yield b.Terms([(header, _facts(side)) for header, side in sides.items()])
             else:
                 yield b.Paragraph(_facts(each.kernel))
-            yield from section.answers({header: side.answers for header, side in sides.items()})
-            if each.comparison:
+            yield from section.answers({header: answers(side.instructions) for header, side in sides.items()})
+            if comparison := each.comparison:
                 yield b.Heading(3, "What changed")
-                yield from section.side_by_side(each.comparison)
+                yield from section.side_by_side(comparison)
             for header, side in sides.items():
-                yield from self._code(side.kernel, f" {header.lower()}" if each.before else "")
+                yield from self._code(side, f" {header.lower()}" if each.before else "")
 
     def _code(self, kernel: Compiled, when: str) -> Iterator[b.Block]:
         if self.with_listing:
