@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from gpuwhy.analysis.instructions.comparison import compare
-from gpuwhy.analysis.instructions.counting import count, executed_count
+from gpuwhy.analysis.instructions.counting import count, executions
 from gpuwhy.analysis.instructions.identity import same_code
 from gpuwhy.analysis.instructions.questions import answers
 from gpuwhy.errors import GpuwhyError
@@ -77,7 +77,7 @@ def test_a_profile_and_its_listing_agree_and_the_profile_adds_what_ran(spmv):
     }
     assert static["tail_control_flow"].executed_share is None
     assert 0 < profiled["tail_control_flow"].executed_share < 1
-    ran = executed_count(sass.profiled(executed))
+    ran = executions(sass.profiled(executed))
     assert ran == pytest.approx(metrics["smsp__inst_executed.sum"], rel=0.001)
 
 
@@ -118,7 +118,7 @@ def test_a_profile_puts_a_subroutine_on_the_line_that_calls_it_most():
     assert [each.line for each in sass.profiled(executed)] == [3, 4, 5, 4]
 
 
-def test_executed_counts_outweigh_the_listing():
+def test_executionss_outweigh_the_listing():
     body = code("LDG.E.128 R4, [R2.64]\nLDG.E R8, [R2.64]\nHMMA.16816.F32 R4, R8, R12, R4\nEXIT")
     assert [answers(body)[name].verdict for name in ("vector_loads", "matrix_units")] == ["yes", "yes"]
     ran = answers([replace(each, counters={"inst_executed": n}) for each, n in zip(body, (0, 90, 0, 10), strict=True)])

@@ -1,8 +1,10 @@
 """One default window of benchmarks/sampling/planted.cu, recorded by agreement.py on an NVIDIA H100 80GB HBM3.
 
 ncu.json is what Nsight Compute found in the same binary. The folder's name in the cubin was replaced, and nothing else.
+The folder is in the first release's format, so keep it as it is: it shows that such folders still open.
 """
 
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -41,6 +43,13 @@ def test_the_top_stall_and_its_line_are_nsight_compute_s_and_the_planted_line_is
 
 def test_the_sums_come_to_cupti_s_own_count(found):
     assert (found.gpus, found.samples, found.dropped) == (["NVIDIA H100 80GB HBM3"], SLICE["total"], 0)
+
+
+def test_the_command_opens_them(capsys):
+    assert main(["stalls", str(RECORDED), "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["samples"] == SLICE["total"]
+    assert all(kernel["lines"][0]["file"].endswith("planted.cu") for kernel in found["kernels"])
 
 
 def test_pprof_opens_them(tmp_path):

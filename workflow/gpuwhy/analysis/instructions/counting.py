@@ -34,7 +34,11 @@ def count(instructions: Sequence[Instruction], pattern: str = "*") -> int:
     return sum(map(matcher(pattern), prepare(instructions).instructions))
 
 
-def executed_count(instructions: Sequence[Instruction], pattern: str = "*") -> float | None:
+def executions(instructions: Sequence[Instruction], pattern: str = "*") -> float | None:
     """Warp instructions that ran. None where the profile did not count them."""
     code, matches = prepare(instructions), matcher(pattern)
     return code.ran(i for i, each in enumerate(code.instructions) if matches(each)) if code.executed else None
+
+
+def executed_count(instructions: Sequence[Instruction], _counters: object, pattern: str) -> float | None:
+    return executions(instructions, pattern)
