@@ -22,7 +22,7 @@ MOST_TIME_RATIO, MOST_BYTES, GROWTH, MOST_GROWTH = 0.5, 1.5 * 2**30, 10, 11.0  #
 EPOCH_NS, OPERATOR_NS, OPERATORS_A_STEP = 1_700_000_000 * 10**9, 60_007, 500
 PROGRAMS = {
     "json.load": "import json, sys; json.load(open(sys.argv[1]))",
-    "read": "import sys, pathlib; from gpuwhy.formats import any_trace; any_trace.read(pathlib.Path(sys.argv[1]))",
+    "read": "import sys, pathlib; from gpuwhy.formats.traces.any_trace import read; read(pathlib.Path(sys.argv[1]))",
     "diagnose": "import sys; from gpuwhy.cli.main import main; sys.exit(main(['diagnose', sys.argv[1]]))",
 }
 

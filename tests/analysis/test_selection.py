@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 from gpuwhy.analysis.selection import Captured, select
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.formats.traces.nsys_sqlite import Launch
+from gpuwhy.formats.traces.launches import Launch
 from gpuwhy.study.resolve import resolve
 
 

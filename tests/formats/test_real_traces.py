@@ -1,7 +1,7 @@
 """Real profiler files of many versions. The expected tables are what `nsys stats` printed for them."""
 
 import pytest
-from gpuwhy.analysis.reports import REPORTS
+from gpuwhy.analysis.summaries import REPORTS
 from gpuwhy.analysis.timeline.diagnosis import examine
 from gpuwhy.analysis.timeline.trace_file import examine_file
 from gpuwhy.formats.traces import any_trace

@@ -11,7 +11,7 @@ from contextlib import closing
 
 import pytest
 from gpuwhy import bundled
-from gpuwhy.analysis import campaign, summaries
+from gpuwhy.analysis import campaign
 from gpuwhy.collect.clean_export import clean_export
 from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.toolchain import nsys, process, tools
@@ -102,7 +102,7 @@ def test_library_calls_survive_cleaning_whether_nsys_or_nvtx_marks_them(tmp_path
             "INSERT INTO CUBLAS_EVENTS VALUES (0, 10, 1, 99), (20, 50, 1, 99);"
         )
     clean_export(tmp_path / "export.sqlite", cleaned := tmp_path / "cleaned.sqlite", str)
-    assert campaign.library_ranges(summaries.nvtx_sum(nsys_sqlite.read(cleaned)), cleaned) == [
+    assert campaign.library_ranges(nsys_sqlite.read(cleaned)) == [
         campaign.LibraryRange("cublasCreate", "", 3, 1200 * US, 200 * US),
         campaign.LibraryRange("cublasDdot", "cuBLAS", 2, 40, 20),
     ]

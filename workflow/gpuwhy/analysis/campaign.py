@@ -2,18 +2,16 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
-from statistics import median
 
 import pyarrow as pa
 
+from gpuwhy.analysis import summaries
+from gpuwhy.analysis.enclosing import NVTX
 from gpuwhy.analysis.timeline.model.call_roles import Role, role
 from gpuwhy.formats.names import call_name
-from gpuwhy.formats.traces import nsys_sqlite
+from gpuwhy.formats.traces.trace import Style, Trace, column, per_text
 
 CALL_KINDS = ("malloc", "free", "memcpy", "stream sync", "device sync", "launch", "other")
-# Where nsys puts a library's calls, when the library does not mark them itself with NVTX.
-_LIBRARY_TABLES = {"CUBLAS_EVENTS": "cuBLAS", "CUDNN_EVENTS": "cuDNN"}
 _LIBRARY_CALL = re.compile(r"(cublas|cudnn|cusparse|cusolver|cufft|curand|cutensor|nccl)[A-Z]\w*")
 
 
@@ -58,23 +56,16 @@ def kernel_count(cuda_gpu_kern_sum: pa.Table) -> int:
     return sum(cuda_gpu_kern_sum["Instances"].to_pylist())
 
 
-def library_ranges(nvtx_sum: pa.Table, export: Path) -> list[LibraryRange]:
+def library_ranges(trace: Trace) -> list[LibraryRange]:
     """The ranges that are named after a library's call, the largest total first."""
-    found = []
-    for row in nvtx_sum.to_pylist():
-        domain, _, name = row["Range"].partition(":")
-        if _LIBRARY_CALL.fullmatch(name):
-            found.append(
-                LibraryRange(call_name(name), domain, row["Instances"], row["Total Time (ns)"], row["Med (ns)"])
-            )
-    database = nsys_sqlite.open_export(export)
-    for table in filter(database.has, _LIBRARY_TABLES):
-        durations: dict[str, list[int]] = {}
-        query = f"SELECT value, end - start FROM {table} JOIN StringIds ON id = nameId WHERE end >= start"
-        for name, duration_ns in database.rows(query):
-            durations.setdefault(call_name(name), []).append(duration_ns)
-        found += [
-            LibraryRange(name, _LIBRARY_TABLES[table], len(each), sum(each), median(each))
-            for name, each in durations.items()
-        ]
+    ranges = summaries.events(trace.ranges)
+    is_marked = ranges["style"].isin(NVTX) & per_text(
+        trace.strings, column(trace.ranges, "name"), _LIBRARY_CALL.fullmatch, bool
+    )
+    calls = ranges[is_marked | ((ranges["style"] == Style.LIBRARY_CALL) & (ranges.ns >= 0))]
+    calls = calls.assign(name=[call_name(trace.strings[name]) for name in calls.name])
+    found = [
+        LibraryRange(name, trace.strings[domain], len(ns), int(ns.sum()), float(ns.median()))
+        for (domain, name, _), ns in calls.groupby(summaries.RANGE_KEYS).ns
+    ]
     return sorted(found, key=lambda each: (-each.total_ns, each.name, each.source))

@@ -11,7 +11,7 @@ from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.causes import NAMES as TIMELINE_CAUSES
 from gpuwhy.collect.target import Target
 from gpuwhy.formats.names import is_called, is_collective
-from gpuwhy.formats.traces.nsys_sqlite import Launch
+from gpuwhy.formats.traces.launches import Launch
 from gpuwhy.study.model import Claim, Study, Subject
 from gpuwhy.units import duration, percent
 

@@ -83,6 +83,7 @@ def parser() -> argparse.ArgumentParser:
     stats.add_argument("file", metavar="FILE", type=Path, help=trace)
     stats.add_argument("--report", "-r", metavar="NAME", action="append", help="such as cuda_api_sum (default: all)")
     stats.add_argument("--format", "-f", choices=["table", "csv", "json"], default="table")
+    stats.add_argument("--tables", metavar="FOLDER", type=Path, help="also write the trace's events as Parquet files")
 
     sass = command(
         "sass",

@@ -65,7 +65,8 @@ def diagnose(arguments: argparse.Namespace) -> int:
 
 
 def stats(arguments: argparse.Namespace) -> int:
-    from gpuwhy.analysis.reports import REPORTS
+    from gpuwhy.analysis.summaries import REPORTS
+    from gpuwhy.formats.traces import parquet
     from gpuwhy.report.render import tables
 
     names = [name for given in arguments.report or REPORTS for name in given.split(",")]
@@ -74,7 +75,12 @@ def stats(arguments: argparse.Namespace) -> int:
     form = "json" if arguments.json else arguments.format
     if form == "csv" and len(names) > 1:
         raise GpuwhyError(f"a CSV file holds one table; name one with --report: {', '.join(REPORTS)}")
+    outputs = [arguments.tables / file for file in parquet.FILES] if arguments.tables else []
+    refuse_overwriting([arguments.file], outputs)
     trace = any_trace.read(arguments.file)
+    for position, path in enumerate(outputs):
+        with user_files.output(path) as partial:
+            parquet.write_table(trace.tables()[position], partial)
     made = {name: REPORTS[name](trace) for name in names}
     if form == "json":
         reports = {name: table.to_pylist() for name, table in made.items()}

@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from gpuwhy.collect.target import Target
-from gpuwhy.formats.traces import nsys_sqlite
+from gpuwhy.formats.traces import launches, nsys_sqlite
 
 # Each as its name, nsys's column and ncu's metric. They tell two compilations of one kernel apart.
 RESOURCES = (
@@ -16,7 +16,7 @@ RESOURCES = (
 
 def time_by_kernel(export: Path) -> Counter[str]:
     time_ns: Counter[str] = Counter()
-    for launch in nsys_sqlite.read_launches(export):
+    for launch in launches.of(nsys_sqlite.read(export)):
         time_ns[launch.mangled] += launch.end - launch.start
     return time_ns
 

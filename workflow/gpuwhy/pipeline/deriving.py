@@ -8,8 +8,8 @@ import msgspec
 
 from gpuwhy import files
 from gpuwhy.analysis import repetitions, selection
-from gpuwhy.analysis.reports import REPORTS
 from gpuwhy.analysis.requests import phases
+from gpuwhy.analysis.summaries import REPORTS
 from gpuwhy.analysis.timeline import view, window
 from gpuwhy.analysis.timeline.diagnosis import Examined, examine
 from gpuwhy.analysis.timeline.start_up import examine_steps

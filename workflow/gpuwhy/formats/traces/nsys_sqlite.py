@@ -185,7 +185,8 @@ class _Reader:
         if not database.has("TARGET_INFO_GPU", "name"):
             return ()
         cards = database.rows(f"SELECT {database.optional('TARGET_INFO_GPU', 'id', 0)}, name FROM TARGET_INFO_GPU")
-        used = set(np.unique(column(work, "device")).tolist())
+        devices = column(work, "device")
+        used = set(devices[ordering.changes(devices)].tolist())
         if database.has(DEVICES, "gpuId", "cudaId"):
             used = {card for card, device in database.rows(f"SELECT gpuId, cudaId FROM {DEVICES}") if device in used}
         names = [name for card, name in cards if card in used] or [name for _, name in cards]

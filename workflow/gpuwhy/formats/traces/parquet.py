@@ -16,8 +16,12 @@ FILES = TABLE_FILES
 def write(trace: Trace, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for file, table in zip(FILES, trace.tables(), strict=True):
-        with (folder / file).open("wb") as stream:
-            pq.write_table(table, stream, compression="zstd")
+        write_table(table, folder / file)
+
+
+def write_table(table: pa.Table, path: Path) -> None:
+    with path.open("wb") as stream:
+        pq.write_table(table, stream, compression="zstd")
 
 
 def read(folder: Path) -> Trace:

@@ -47,7 +47,7 @@ def dtypes(text: str, shapes_text: str) -> list[str | None] | None:
 
 
 def is_shape(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(size, int) and abs(size) < 2**63 for size in value)
+    return isinstance(value, list) and all(type(size) is int and abs(size) < 2**63 for size in value)
 
 
 def _inputs(text: str) -> list[list[list[int]]]:

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from gpuwhy.analysis.reports import REPORTS
+from gpuwhy.analysis.summaries import REPORTS
 from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.files import Json
 from gpuwhy.formats.traces import any_trace

@@ -10,6 +10,7 @@ from gpuwhy import units
 from gpuwhy.analysis import campaign
 from gpuwhy.claims.facts import Facts
 from gpuwhy.collect.capture import EXPORT
+from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.report.render.blocks import Block, Code, Folded, Heading, Link, Paragraph, Table, Terms, Text
 from gpuwhy.report.render.full_names import short
 from gpuwhy.report.study import links
@@ -113,7 +114,7 @@ def _library_calls(captured: Sequence[Facts]) -> Iterator[Block]:
     largest: list[list[Text]] = []
     for facts in captured:
         (capture,) = facts.of_stage("capture")
-        for rank, each in enumerate(campaign.library_ranges(summary(facts, "nvtx_sum"), capture.path(EXPORT))):
+        for rank, each in enumerate(campaign.library_ranges(nsys_sqlite.read(capture.path(EXPORT)))):
             row: list[Text] = [Code(facts.subject.label), short(each.name), each.source or "the program"]
             source = links.to(facts, "capture") if each.source else links.to(facts, "stats", "nvtx_sum.csv")
             row += [links.on(f"{each.count:,}", source), units.duration(each.median_ns), units.duration(each.total_ns)]
