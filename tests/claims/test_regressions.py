@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
+import msgspec
 import pytest
 from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.kernel.diagnosis import Explanation, diagnose
 from gpuwhy.analysis.kernel.findings import Finding
 from gpuwhy.analysis.requests import phases
 from gpuwhy.claims.regressions import explain
-from gpuwhy.claims.stage_files import Phases
+from gpuwhy.claims.stage_files import Phases, Repetitions
 from gpuwhy.formats.ncu.profile import Launch
 from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.pipeline.deriving import examined
@@ -25,7 +26,7 @@ def variant(tmp_path_factory):
             trace = nsys_sqlite.read(write(tmp_path_factory.mktemp("t") / "t.sqlite", serve(2, **planted)[0]))
             result = examined(facts, trace)
             facts.diagnosis, facts.phases = result.diagnosis, Phases(**phases.split(result))
-            facts.repetitions = repetitions.per_repetition(trace)
+            facts.repetitions = msgspec.convert(repetitions.per_repetition(trace), Repetitions)
         return facts
 
     return make

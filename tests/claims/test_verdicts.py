@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 from gpuwhy.claims.predictions import evaluate
+from gpuwhy.claims.stage_files import Amounts, Repetitions
 from gpuwhy.claims.verdicts import judge
 from gpuwhy.formats.harness_json import Repetition
 from gpuwhy.study.model import Claim, Prediction, Rival
@@ -59,8 +60,8 @@ def test_each_rule_can_stop_a_claim(changed, verdict, reason):
 
 
 def captured(total_ns, count=10, whole_graphs=False):
-    rows = {"k": {"count": [count] * 5, "total_ns": [total_ns * k for k in STEADY]}} if count else {}
-    return replace(facts("v", 1), repetitions={"window_ns": [1] * 5, "whole_graphs": whole_graphs, "kernel": rows})
+    rows = {"k": Amounts([count] * 5, [total_ns * k for k in STEADY])} if count else {}
+    return replace(facts("v", 1), repetitions=Repetitions(whole_graphs, [1] * 5, [1] * 5, {}, rows, {}, {}))
 
 
 @pytest.mark.parametrize(

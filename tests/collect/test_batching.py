@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 from gpuwhy.claims import limits
+from gpuwhy.claims.stage_files import Amounts, Repetitions
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.harness_json import Repetition
 from support.served import of_processes, process
@@ -115,8 +116,8 @@ def test_a_program_that_ignores_the_batch_is_an_error(stand_ins, script, words):
 
 def limits_of(project, wall_ns, busy_ns=0, **timed):
     project.measure("variants: {a: {command: [sh]}}", "build")
-    kernel = {"count": [timed.get("batch", 1)], "total_ns": [busy_ns]}
-    traced = {"whole_graphs": False, "busy_ns": [busy_ns], "kernel": {"k": kernel}}
+    kernel = Amounts([timed.get("batch", 1)], [busy_ns])
+    traced = Repetitions(False, [wall_ns], [busy_ns], {}, {"k": kernel}, {}, {})
     facts = of_processes("a", [process(Repetition(wall_ns, None, {}), **timed)] * 2)
     return " ".join(limits.of_subject(replace(facts, subject=project.plan.study.subjects[0], repetitions=traced)))
 

@@ -8,7 +8,7 @@ import msgspec
 
 from gpuwhy.analysis.timeline.result import Diagnosis
 from gpuwhy.claims.outcome import Gate, Key
-from gpuwhy.claims.stage_files import Capture, GateRun, Phases, Process, Status
+from gpuwhy.claims.stage_files import Capture, GateRun, Listings, Phases, Process, Profile, Repetitions, Status
 from gpuwhy.collect.blocks import DESIGN
 from gpuwhy.evidence.record import Evidence
 from gpuwhy.files import Json
@@ -43,11 +43,11 @@ class Facts:
     gate: GateRun
     processes: list[Process] = field(default_factory=list)  # timed, one a block
     capture: Capture | None = None
-    repetitions: Json | None = None
+    repetitions: Repetitions | None = None
     diagnosis: Diagnosis | None = None
     phases: Phases | None = None  # where the diagnosis is of requests: what comes before their first tokens
-    profiles: list[Json] = field(default_factory=list)
-    sass: Json | None = None
+    profiles: list[Profile] = field(default_factory=list)
+    sass: Listings | None = None
     explanations: list["Explanation"] = field(default_factory=list)  # one for each profile that has counters
     attribution: Json | None = None  # operators and Python functions, on the diagnosis
     evidence: list[Evidence] = field(default_factory=list)
@@ -72,9 +72,9 @@ class Facts:
         """By name, the diagnosis of each kernel whose profile is of the timed code."""
         return {each.name: each.kernel for each in self.explanations if each.kernel}
 
-    def other_code(self, kernel: str) -> str | None:
-        """Why a kernel's profile is not of the timed code, where its instructions show that."""
-        return next((each.limit for each in self.explanations if each.name == kernel), None)
+    def why_no_counters(self, profile: Profile) -> str | None:
+        """ncu gave none, or the kernel's instructions show that they are not of the timed code."""
+        return profile.limit or next((each.limit for each in self.explanations if each.name == profile.name), None)
 
     def of_stage(self, stage: str) -> list[Evidence]:
         return [evidence for evidence in self.evidence if evidence.stage == stage]
@@ -115,11 +115,11 @@ def gather(subject: Subject, evidence: Iterable[Evidence]) -> Facts:
         gate=gate,
         processes=_own(subject, [timed for block in blocks for timed in block["processes"]]),
         capture=capture if capture and capture.status == "captured" else None,
-        repetitions=one(REPETITIONS, Json),
+        repetitions=one(REPETITIONS, Repetitions),
         diagnosis=one(DIAGNOSIS, Diagnosis),
         phases=one(PHASES, Phases),
-        profiles=every("profile.json", Json),
-        sass=one("sass.json", Json),
+        profiles=every("profile.json", Profile),
+        sass=one("sass.json", Listings),
         explanations=every(EXPLANATION, Explanation),
         attribution=one(ATTRIBUTION, Json),
         evidence=jobs,

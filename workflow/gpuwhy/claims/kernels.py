@@ -7,10 +7,10 @@ from pathlib import Path
 from gpuwhy import files
 from gpuwhy.analysis.instructions.identity import same_code
 from gpuwhy.claims.facts import Facts, Missing
+from gpuwhy.claims.stage_files import ListedKernel
 from gpuwhy.collect.profile import EXTRACT
 from gpuwhy.errors import suggest
 from gpuwhy.evidence.record import LIVE, Evidence
-from gpuwhy.files import Json
 from gpuwhy.formats import sass
 from gpuwhy.formats.names import is_called, kernel_name
 from gpuwhy.formats.ncu import ncu_rep
@@ -33,15 +33,15 @@ def functions(path: Path) -> list[sass.Function]:
     return sass.functions(path.read_text(encoding="utf-8"))
 
 
-def listed(facts: Facts) -> list[Json]:
+def listed(facts: Facts) -> list[ListedKernel]:
     """The entries of the sass stage that are this subject's: its build's, and those that its JIT made."""
-    entries = facts.sass["kernels"] if facts.sass else []
-    return [each for each in entries if each.get("subjects") is None or facts.subject.label in each["subjects"]]
+    entries = facts.sass.kernels if facts.sass else []
+    return [each for each in entries if each.subjects is None or facts.subject.label in each.subjects]
 
 
 def _listings(facts: Facts, mangled: str) -> list[Sequence[sass.Instruction]]:
     """There is one for each architecture that it was built for."""
-    paths = {facts.of_stage("sass")[0].path(each["listing"]) for each in listed(facts) if each["mangled"] == mangled}
+    paths = {facts.of_stage("sass")[0].path(each.listing) for each in listed(facts) if each.mangled == mangled}
     return [each.instructions for path in sorted(paths) for each in functions(path) if each.mangled == mangled]
 
 
@@ -53,38 +53,36 @@ def runs_listed_code(facts: Facts, launch: Launch) -> bool:
 
 
 def heaviest(facts: Facts, names: Sequence[str]) -> str:
-    traced = (facts.repetitions or {}).get("kernel", {})
-    return max(names, key=lambda name: sum(sum(row["total_ns"]) for key, row in traced.items() if is_called(key, name)))
+    traced = facts.repetitions.kernel if facts.repetitions else {}
+    return max(names, key=lambda name: sum(sum(row.total_ns) for key, row in traced.items() if is_called(key, name)))
 
 
 def profiled_name(facts: Facts, wanted: str | None) -> str | None:
     """Of the profiled kernels that are so called, the one that takes most time."""
-    names = [about["name"] for about in facts.profiles if is_called(about["name"], wanted)]
+    names = [about.name for about in facts.profiles if is_called(about.name, wanted)]
     return heaviest(facts, names) if names else None
 
 
 def profile(facts: Facts, name: str | None) -> Launch:
     """With no name, the profiled kernel that takes most time. Only a profile of the timed code is given."""
     variant = facts.subject.variant
-    found = {
-        about["name"]: (about, item) for about, item in zip(facts.profiles, facts.of_stage("profile"), strict=False)
-    }
+    found = {about.name: (about, item) for about, item in zip(facts.profiles, facts.of_stage("profile"), strict=False)}
     if (chosen := profiled_name(facts, name)) is None:
         which = f'of "{name}"; {suggest(name, found)}' if name and found else f'of "{name}"' if name else "at all"
         raise Missing(f"{variant} has no profile {which}")
     about, item = found[chosen]
-    if limit := about["limit"] or facts.other_code(about["name"]):
-        raise Missing(f"{variant} has no counters for {about['name']}: {limit}")
+    if limit := facts.why_no_counters(about):
+        raise Missing(f"{variant} has no counters for {about.name}: {limit}")
     return launch_of(item)
 
 
 def instructions(facts: Facts, name: str | None) -> Sequence[sass.Instruction]:
     """A kernel's listing; or, for one that the sass stage could not list, the profile's."""
     variant, entries = facts.subject.variant, listed(facts)
-    names = {each["mangled"]: kernel_name(each["mangled"]) for each in entries}
-    profiled = {about["name"]: about["mangled"] for about in facts.profiles}
+    names = {each.mangled: kernel_name(each.mangled) for each in entries}
+    profiled = {about.name: about.mangled for about in facts.profiles}
     if name is None and not (profiled or names):
-        why = f": {facts.sass['limit']}" if facts.sass and facts.sass["limit"] else ""
+        why = f": {facts.sass.limit}" if facts.sass and facts.sass.limit else ""
         raise Missing(f"{variant} has no SASS{why}")
     name = name or heaviest(facts, [*profiled, *names.values()])
     name = profiled_name(facts, name) or name

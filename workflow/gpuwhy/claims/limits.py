@@ -48,11 +48,11 @@ def of_subject(facts: Facts, time: Basis = None) -> Iterator[str]:
     yield from _of_jit(facts)
     if facts.capture and not facts.capture.warmed:
         yield "The capture covers the whole process, with its start-up and first calls."
-    if facts.repetitions and facts.repetitions["whole_graphs"]:
+    if facts.repetitions and facts.repetitions.whole_graphs:
         yield "CUDA graphs were traced whole, so the kernels inside them are not counted."
     for profiled in facts.profiles:
-        if limit := profiled["limit"] or facts.other_code(profiled["name"]):
-            yield f"There are no counters for {profiled['name']}: {limit}. Then rerun the profile stage."
+        if limit := facts.why_no_counters(profiled):
+            yield f"There are no counters for {profiled.name}: {limit}. Then rerun the profile stage."
     if facts.sample and facts.sample.limit:
         yield f"There are no PC samples: {facts.sample.limit}. Then rerun the sample stage."
     if facts.stalls and not facts.stalls.warmed:
@@ -70,11 +70,12 @@ def _of_timing(facts: Facts, time: Basis) -> Iterator[str]:
 
 
 def _of_sass(facts: Facts) -> Iterator[str]:
-    listed = facts.sass or {}
+    if facts.sass is None:
+        return
     # A program that only calls libraries has none, and misses nothing until one of their kernels is profiled.
-    if (limit := listed.get("limit")) and (limit != NO_KERNELS or facts.subject.build or facts.profiles):
+    if (limit := facts.sass.limit) and (limit != NO_KERNELS or facts.subject.build or facts.profiles):
         yield f"There is no SASS: {limit}."
-    if omitted := listed.get("omitted"):
+    if omitted := facts.sass.omitted:
         yield f"The SASS leaves out {counted(omitted, 'kernel')}: those that took the least time, or did not run."
 
 
@@ -108,9 +109,9 @@ def _of_launch_cost(facts: Facts, figures: Timing) -> Iterator[str]:
     """Tracing slows launches but hardly kernels, so the traced busy time is set against the untraced whole."""
     if figures.batch == 1 or figures.graph or not facts.repetitions:
         return
-    kernels = facts.repetitions["kernel"].values()
-    count, total_ns = (sum(sum(kernel[name]) for kernel in kernels) for name in ("count", "total_ns"))
-    busy_ns = median(facts.repetitions["busy_ns"])
+    kernels = facts.repetitions.kernel.values()
+    count, total_ns = sum(sum(each.count) for each in kernels), sum(sum(each.total_ns) for each in kernels)
+    busy_ns = median(facts.repetitions.busy_ns)
     if total_ns < SHORT_KERNEL_NS * count and busy_ns < LEAST_BUSY_SHARE * figures.repetition_ns:
         yield (
             f"The batch is still bound by launch cost: the GPU is busy for {duration(busy_ns)} of its "

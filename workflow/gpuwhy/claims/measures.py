@@ -1,18 +1,19 @@
 """The registry of measures that a claim may predict. To add one, add an entry to MEASURES."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Literal
 
 from gpuwhy.claims import requests, timings
 from gpuwhy.claims.facts import Facts, Missing
+from gpuwhy.claims.stage_files import Repetitions
 from gpuwhy.formats.names import is_called
 from gpuwhy.formats.ncu.metric_names import usual_name
 from gpuwhy.study.model import Prediction
 from gpuwhy.study.requests import MEDIAN, STATISTICS, TIMES, Time, measure
 
-Values = list[float]
+Values = Sequence[float]
 LEAST_SAMPLES = 1000  # fewer leave a count less sure than the slack that it is given
 
 
@@ -27,7 +28,7 @@ class Measure:
     choices: tuple[str, ...] = ()  # its names, where they are known before anything is measured
 
 
-def _captured(facts: Facts) -> dict[str, list[float]]:
+def _captured(facts: Facts) -> Repetitions:
     if facts.repetitions is None:
         raise Missing(f"{facts.subject.variant} has no capture")
     return facts.repetitions
@@ -35,21 +36,20 @@ def _captured(facts: Facts) -> dict[str, list[float]]:
 
 def _traced(table: str, amount: str, unit: Literal["count", "bytes", "ns"], name_required: bool = False) -> Measure:
     def names(facts: Facts) -> list[str]:
-        return list((facts.repetitions or {}).get(table, ()))
+        return list(getattr(facts.repetitions, table)) if facts.repetitions else []
 
     def values(facts: Facts, asked: Prediction) -> Values:
-        name, size = asked.name, len(_captured(facts)["window_ns"])
-        assert facts.repetitions is not None
-        if table in ("kernel", "copy") and facts.repetitions["whole_graphs"]:
+        name, captured = asked.name, _captured(facts)
+        if table in ("kernel", "copy") and captured.whole_graphs:
             raise Missing("the work inside CUDA graphs was not traced; set `capture: {graphs: node}`")
         rows = [
             row
-            for key, row in facts.repetitions[table].items()
+            for key, row in getattr(captured, table).items()
             if (is_called(key, name) if table == "kernel" else name in (None, key))
         ]
 
         def total(column: str) -> Values:
-            return [sum(row[column][i] for row in rows) for i in range(size)]
+            return [sum(getattr(row, column)[i] for row in rows) for i in range(captured.count)]
 
         if amount != "mean_ns":
             return total(amount)
@@ -63,7 +63,7 @@ def _traced(table: str, amount: str, unit: Literal["count", "bytes", "ns"], name
 
 def _idle(facts: Facts, _: Prediction) -> Values:
     captured = _captured(facts)
-    return [window - busy for window, busy in zip(captured["window_ns"], captured["busy_ns"], strict=True)]
+    return [window - busy for window, busy in zip(captured.window_ns, captured.busy_ns, strict=True)]
 
 
 def _counter(facts: Facts, asked: Prediction) -> Values:
@@ -137,12 +137,12 @@ def _metric(facts: Facts, asked: Prediction) -> Values:
 
 
 def _executed(facts: Facts, asked: Prediction) -> Values:
-    from gpuwhy.analysis.instructions.counting import executed_count
+    from gpuwhy.analysis.instructions.counting import executions
     from gpuwhy.claims import kernels
     from gpuwhy.formats.sass import profiled
 
     code = kernels.profile(facts, asked.name).instructions
-    if (count := executed_count(profiled(code), [each.counters for each in code], asked.metric or "*")) is None:
+    if (count := executions(profiled(code), asked.metric or "*")) is None:
         raise Missing(f"the profile of {facts.subject.variant} has no counts by instruction")
     return [count]
 
@@ -171,7 +171,7 @@ MEASURES: dict[str, Measure] = {
     "range.count": _traced("range", "count", "count", name_required=True),
     "range.total_ns": _traced("range", "total_ns", "ns", name_required=True),
     "range.mean_ns": _traced("range", "mean_ns", "ns", name_required=True),
-    "gpu.busy_ns": Measure("capture", "ns", "none", lambda facts, _: _captured(facts)["busy_ns"]),
+    "gpu.busy_ns": Measure("capture", "ns", "none", lambda facts, _: _captured(facts).busy_ns),
     "gpu.idle_ns": Measure("capture", "ns", "none", _idle),
     "gpu.event_ns": Measure("timing", "ns", "none", _event_time),
     "process.cpu_ns": Measure("timing", "ns", "none", lambda facts, _: [p.process_cpu_ns for p in facts.processes]),

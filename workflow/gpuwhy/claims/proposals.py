@@ -67,8 +67,8 @@ def _written(facts: Facts, expected: Expected) -> Json:
     """As a study file has it. It is empty where it is about calls of which the capture has none."""
     name = expected.name
     if expected.roles:
-        table = (facts.repetitions or {}).get("api", {})
-        counts = {call: sum(row["count"]) for call, row in table.items() if role(call) in expected.roles}
+        table = facts.repetitions.api if facts.repetitions else {}
+        counts = {call: sum(row.count) for call, row in table.items() if role(call) in expected.roles}
         if not counts:
             return {}
         name = max(counts, key=counts.__getitem__)

@@ -78,8 +78,8 @@ def _traced_growth(slow: Facts, baseline: Facts) -> dict[str, float]:
 def _waits(facts: Facts) -> float:
     """How often the host waits for the GPU, in one traced request."""
     assert facts.repetitions and facts.phases
-    rows = [row for name, row in facts.repetitions["api"].items() if role(name) in (*SYNCS, Role.BLOCKING_COPY)]
-    return float(sum(sum(row["count"]) for row in rows) / facts.phases.requests)
+    rows = [row for name, row in facts.repetitions.api.items() if role(name) in (*SYNCS, Role.BLOCKING_COPY)]
+    return sum(sum(row.count) for row in rows) / facts.phases.requests
 
 
 def _costs_ns(facts: Facts) -> dict[str, float]:
@@ -115,7 +115,7 @@ def _busy_wait_ns(facts: Facts) -> float:
 def kernel_ns(facts: Facts) -> dict[str, float]:
     """Each kernel's time, for one traced request."""
     assert facts.repetitions and facts.phases
-    return {name: sum(row["total_ns"]) / facts.phases.requests for name, row in facts.repetitions["kernel"].items()}
+    return {name: sum(row.total_ns) / facts.phases.requests for name, row in facts.repetitions.kernel.items()}
 
 
 def _most_grown(slow: Facts, baseline: Facts) -> str | None:

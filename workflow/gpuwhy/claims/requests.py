@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
+from typing import TYPE_CHECKING
 
 from gpuwhy.analysis.requests import times
-from gpuwhy.analysis.requests.service import Service
 from gpuwhy.claims.facts import Facts, Missing
 from gpuwhy.claims.outcome import Distribution, Reported, Served
 from gpuwhy.formats.request_events import Request
 from gpuwhy.study.metric_units import Unlike, convert
 from gpuwhy.study.model import Basis
 from gpuwhy.study.requests import STATISTICS, TIMES, Time
+
+if TYPE_CHECKING:
+    from gpuwhy.analysis.requests.service import Service
 
 _EVENTS_NEEDED = {
     "queue": "a start",
@@ -25,8 +28,10 @@ def pooled(repetitions: Sequence[Sequence[Request]]) -> list[Request]:
     return [request for requests in repetitions for request in requests]
 
 
-def services(facts: Facts, most: int | None = None) -> list[Service]:
+def services(facts: Facts, most: int | None = None) -> list["Service"]:
     """One for each timed repetition, or none where a request does not say when it started."""
+    from gpuwhy.analysis.requests.service import Service  # it loads NumPy, which checking a study file does not need
+
     found = [Service.of(requests, most) for process in facts.processes for requests in process.requests if requests]
     return [each for each in found if each] if all(found) else []
 

@@ -60,7 +60,7 @@ def _of_kernel(name: str, kernel: Diagnosed, cause: str) -> Predicted:
 def _by_phase(slow: Facts, saving: float, early: float | None) -> Fix | None:
     """Share out a saving of the traced requests' service. `early` is how much of it comes before first tokens."""
     assert slow.phases and slow.diagnosis and slow.repetitions
-    repetitions = slow.repetitions["repetitions"]
+    repetitions = slow.repetitions.count
     untraced = requests.untraced_ns(slow, max(round(slow.phases.requests / repetitions), 1))
     if untraced is None:
         return None

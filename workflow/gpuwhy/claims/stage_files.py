@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from gpuwhy.formats import sass
 from gpuwhy.formats.harness_json import Repetition
 from gpuwhy.formats.request_events import Number, Request
 
@@ -75,6 +76,32 @@ class Capture:
 
 
 @dataclass(frozen=True)
+class Amounts:
+    """Of the events of one name, in each captured repetition."""
+
+    count: list[int]
+    total_ns: list[int]
+    bytes: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Repetitions:
+    """repetitions.json"""
+
+    whole_graphs: bool
+    window_ns: list[int]
+    busy_ns: list[int]
+    api: dict[str, Amounts]
+    kernel: dict[str, Amounts]
+    copy: dict[str, Amounts]
+    range: dict[str, Amounts]
+
+    @property
+    def count(self) -> int:
+        return len(self.window_ns)
+
+
+@dataclass(frozen=True)
 class Phases:
     """phases.json: the share of each cause, and of each kernel, that comes before a request's first token."""
 
@@ -89,3 +116,27 @@ class Status:
 
     fault: str | None  # of the gate, in this stage
     limit: str | None = None  # why the stage has no evidence
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile(Status):
+    """profile.json"""
+
+    name: str
+    mangled: str
+
+
+@dataclass(frozen=True)
+class ListedKernel(sass.Kernel):
+    listing: str  # the name of its file
+    ptx: str | None = None
+    subjects: list[str] | None = None  # those whose JIT made it; None for a kernel of the build
+
+
+@dataclass(frozen=True)
+class Listings:
+    """sass.json"""
+
+    kernels: list[ListedKernel]
+    limit: str | None
+    omitted: int = 0

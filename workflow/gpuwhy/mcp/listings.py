@@ -55,7 +55,7 @@ def _of_file(root: Root, path: Path, given: OfCode) -> Listing:
 def _of_subject(within: Results, facts: Facts, kernel: str | None) -> Listing:
     """The profile's code, which has counters; or else the sass stage's."""
     listed = kernels.listed(facts)
-    names = list(dict.fromkeys([*facts.kernels, *(kernel_name(each["mangled"]) for each in listed)]))
+    names = list(dict.fromkeys([*facts.kernels, *(kernel_name(each.mangled) for each in listed)]))
     if kernel is None and not names:
         raise within.error(f"{facts.subject.label} has no SASS; `verdicts` gives the limits")
     name = kernel or kernels.heaviest(facts, names)
@@ -65,6 +65,6 @@ def _of_subject(within: Results, facts: Facts, kernel: str | None) -> Listing:
         return Listing(name, sass.profiled(ran), profiled.sources, profiled.artifact, others, subject=label)
     code = kernels.instructions(facts, name)
     (job,) = facts.of_stage("sass")
-    holders = ((each["listing"], found) for each in listed for found in kernels.functions(job.path(each["listing"])))
+    holders = ((each.listing, found) for each in listed for found in kernels.functions(job.path(each.listing)))
     file, function = next(pair for pair in holders if pair[1].instructions == code)
     return Listing(name, code, kernels.sources(facts), within.cite(job.relative(file)), others, function.arch, label)

@@ -53,7 +53,7 @@ def of_subject(within: Results, facts: Facts, kernel: str | None) -> Profiled:
         remedy = "`diagnose` says whether a kernel matters, and `verdicts` gives the limits"
         raise within.error(f"{facts.subject.label} has no kernel profile; {remedy}")
     launch = kernels.profile(facts, kernel)
-    names = [about["name"] for about in facts.profiles]
+    names = [about.name for about in facts.profiles]
     name = kernels.profiled_name(facts, kernel) or launch.name
     explain = next((job for job in facts.of_stage("explain") if job.record.get("kernel") == name), None)
     return Profiled(

@@ -26,7 +26,7 @@ def explain(plan: Plan, job: Job, attempt: Attempt) -> None:
     assert target is not None
     needed = [each for each in plan.with_needs(job.needs) if each in plan.of(subject) and each.stage != "diagnose"]
     facts = gather(subject, [attempt.evidence(plan.path(each)) for each in needed])
-    if facts.failed or facts.profiles[0]["limit"]:
+    if facts.failed or facts.profiles[0].limit:
         return
     launch = kernels.launch_of(facts.of_stage("profile")[0])
     if not kernels.runs_listed_code(facts, launch):

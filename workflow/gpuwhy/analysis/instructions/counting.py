@@ -38,7 +38,3 @@ def executions(instructions: Sequence[Instruction], pattern: str = "*") -> float
     """Warp instructions that ran. None where the profile did not count them."""
     code, matches = prepare(instructions), matcher(pattern)
     return code.ran(i for i, each in enumerate(code.instructions) if matches(each)) if code.executed else None
-
-
-def executed_count(instructions: Sequence[Instruction], _counters: object, pattern: str) -> float | None:
-    return executions(instructions, pattern)

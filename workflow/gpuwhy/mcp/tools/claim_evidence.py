@@ -9,7 +9,7 @@ from gpuwhy.audit.claim_chain import Followed, Unreadable, followed
 from gpuwhy.claims.outcome import CLAIMS
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence.manifest import MANIFEST
-from gpuwhy.mcp import reading, results
+from gpuwhy.mcp import results
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Arguments, Pager, Reply, ResultsPath, Shape
 from gpuwhy.report import wording
@@ -127,6 +127,3 @@ def _job(step: Step) -> Job:
         file=File(path=step.link, sha256=step.first_file.sha256, stage=step.stage),
         needs=step.needs,
     )
-
-
-TOOL = reading.tool(claim_evidence, Given, Evidence)

@@ -5,7 +5,7 @@ from pydantic import Field
 from gpuwhy.audit import compare as comparing
 from gpuwhy.claims.outcome import CLAIMS
 from gpuwhy.evidence.manifest import MANIFEST
-from gpuwhy.mcp import reading, results
+from gpuwhy.mcp import results
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Arguments, Pager, Reply, ResultsPath, Shape
 from gpuwhy.mcp.tools.verdicts import Gate
@@ -85,6 +85,3 @@ def changes(compared: comparing.Compared, pager: Pager, prefix: str = "") -> Cha
         "warnings": [*compared.warnings],
     }
     return Changes.model_validate({name: pager.cut(prefix + name, items) for name, items in lists.items()})
-
-
-TOOL = reading.tool(compare, Given, Compared)

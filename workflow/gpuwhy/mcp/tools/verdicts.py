@@ -6,7 +6,7 @@ from pydantic import Field
 
 from gpuwhy.claims.outcome import CLAIMS
 from gpuwhy.evidence.manifest import MANIFEST
-from gpuwhy.mcp import reading, results
+from gpuwhy.mcp import results
 from gpuwhy.mcp.results import Results
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Arguments, Pager, Reply, ResultsPath, Shape
@@ -94,6 +94,3 @@ def of_results(within: Results, pager: Pager) -> Verdicts:
         artifacts=[within.cite(CLAIMS), within.cite(MANIFEST)],
         page=pager.page(),
     )
-
-
-TOOL = reading.tool(verdicts, Given, Verdicts)

@@ -10,8 +10,8 @@ from gpuwhy.analysis.kernel.demand import label
 from gpuwhy.analysis.kernel.diagnosis import Diagnosed
 from gpuwhy.claims import kernels as evidence
 from gpuwhy.claims.facts import EXPLANATION, Facts, Missing
+from gpuwhy.claims.stage_files import ListedKernel
 from gpuwhy.evidence.record import Evidence
-from gpuwhy.files import Json
 from gpuwhy.formats.names import kernel_name
 from gpuwhy.formats.sass import Instruction
 from gpuwhy.report.instructions import instructions_section
@@ -27,7 +27,7 @@ MOST_IN_FULL = 8  # kernels; a long sweep reads better as a table
 
 def kernels(study: Study, subjects: Sequence[Facts], reasons: Mapping[tuple[str, str, str], str]) -> Iterator[Block]:
     """`reasons` says why each variant, case and kernel was profiled."""
-    shown = [(facts, about["name"]) for facts in subjects if _leads(facts, subjects, study) for about in facts.profiles]
+    shown = [(facts, about.name) for facts in subjects if _leads(facts, subjects, study) for about in facts.profiles]
     compiled = _compiled(subjects)
     if shown or compiled:
         yield Heading(2, "Kernels", "kernels")
@@ -69,7 +69,7 @@ def _leads(facts: Facts, subjects: Sequence[Facts], study: Study) -> bool:
 
 def _counterpart(name: str, baseline: Facts, other: Facts) -> str | None:
     """The kernel of the same name; or, where a fix renamed it, the heaviest one that the baseline lacks."""
-    own, others = ([about["name"] for about in facts.profiles] for facts in (baseline, other))
+    own, others = ([about.name for about in facts.profiles] for facts in (baseline, other))
     new = [each for each in others if each not in own]
     return name if name in others else evidence.heaviest(other, new) if new else None
 
@@ -109,10 +109,10 @@ def _kernel(baseline: Facts, name: str, treatments: Sequence[Facts], figure: str
 
 def _listing(facts: Facts, name: str) -> Link:
     """A profiled kernel's listing; or, for one that the sass stage could not list, its profile."""
-    mangled = next(about["mangled"] for about in facts.profiles if about["name"] == name)
+    mangled = next(about.mangled for about in facts.profiles if about.name == name)
     for kernel in evidence.listed(facts):
-        if kernel["mangled"] == mangled:
-            return links.to(facts, "sass", kernel["listing"])
+        if kernel.mangled == mangled:
+            return links.to(facts, "sass", kernel.listing)
     return links.to(facts, "profile", kernel=name)
 
 
@@ -134,32 +134,31 @@ def _compiled(subjects: Sequence[Facts]) -> list[list[Text]]:
             users.setdefault(facts.of_stage("sass")[0].folder, []).append(facts)
     rows: list[list[Text]] = []
     for sharing in users.values():
-        (item,) = sharing[0].of_stage("sass")
-        for kernel in sorted(item.json("sass.json")["kernels"], key=lambda kernel: kernel["mangled"]):
-            labels = kernel.get("subjects") or [facts.subject.label for facts in sharing]
-            named = linked(short(kernel_name(kernel["mangled"])), item.relative(kernel["listing"]))
-            named += [" (", Link("PTX", item.relative(kernel["ptx"])), ")"] if kernel.get("ptx") else []
+        (item,), listings = sharing[0].of_stage("sass"), sharing[0].sass
+        assert listings is not None
+        for kernel in sorted(listings.kernels, key=lambda kernel: kernel.mangled):
+            labels = kernel.subjects or [facts.subject.label for facts in sharing]
+            named = linked(short(kernel_name(kernel.mangled)), item.relative(kernel.listing))
+            named += [" (", Link("PTX", item.relative(kernel.ptx)), ")"] if kernel.ptx else []
             rows.append(
                 [
                     named,
                     "all" if len(labels) == len(subjects) else ", ".join(labels),
                     f"{count(_code(item, kernel)):,}",
-                    str(kernel["registers"]),
-                    units.size(kernel["shared_bytes"]),
+                    str(kernel.registers),
+                    units.size(kernel.shared_bytes),
                     _spills(kernel),
                 ]
             )
     return rows
 
 
-def _code(item: Evidence, kernel: Json) -> Sequence[Instruction]:
-    listed = evidence.functions(item.path(kernel["listing"]))
-    return next((each.instructions for each in listed if each.mangled == kernel["mangled"]), ())
+def _code(item: Evidence, kernel: ListedKernel) -> Sequence[Instruction]:
+    listed = evidence.functions(item.path(kernel.listing))
+    return next((each.instructions for each in listed if each.mangled == kernel.mangled), ())
 
 
-def _spills(kernel: Json) -> str:
-    if not (kernel["stack_bytes"] or kernel["local_loads"] or kernel["local_stores"]):
+def _spills(kernel: ListedKernel) -> str:
+    if not (kernel.stack_bytes or kernel.local_loads or kernel.local_stores):
         return "none"
-    return (
-        f"{units.size(kernel['stack_bytes'])} a thread; {kernel['local_stores']} stores, {kernel['local_loads']} loads"
-    )
+    return f"{units.size(kernel.stack_bytes)} a thread; {kernel.local_stores} stores, {kernel.local_loads} loads"

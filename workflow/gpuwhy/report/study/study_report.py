@@ -30,13 +30,12 @@ from gpuwhy.report.render.blocks import (
 )
 from gpuwhy.report.render.full_names import short
 from gpuwhy.report.study import (
-    campaign_table,
     capacity_section,
+    captures_section,
     evidence_section,
     figures,
     kernels_section,
     links,
-    mechanism_section,
     operator_section,
     proposal_section,
     regression_section,
@@ -82,7 +81,7 @@ def compose(
     yield from stalls_section.section(subjects)
     yield from proposals
     yield from timing_section.section(study, outcome, subjects)
-    yield from mechanism_section.captures(subjects)
+    yield from captures_section.section(subjects)
     yield from kernels * (not kernels_matter)
     yield from _gates(subjects)
     if outcome.limits:
@@ -178,7 +177,7 @@ def _timelines(subjects: Sequence[Facts]) -> Iterator[Block]:
 
 def _kernels(facts: Facts) -> list[str]:
     """The whole name of each captured kernel."""
-    return list(campaign_table.summary(facts, "cuda_gpu_kern_sum")["Name"].to_pylist())
+    return list(captures_section.summary(facts, "cuda_gpu_kern_sum")["Name"].to_pylist())
 
 
 def _gates(subjects: Sequence[Facts]) -> Iterator[Block]:

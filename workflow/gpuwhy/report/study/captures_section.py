@@ -1,4 +1,4 @@
-"""The campaign table: a study's captures side by side."""
+"""A study's captures: side by side in the campaign table, and then each one's summaries."""
 
 from collections.abc import Iterator, Sequence
 from statistics import median
@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from gpuwhy import units
 from gpuwhy.analysis import campaign
 from gpuwhy.claims.facts import Facts
+from gpuwhy.claims.stage_files import Repetitions
 from gpuwhy.collect.capture import EXPORT
 from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.report.render.blocks import Block, Code, Folded, Heading, Link, Paragraph, Table, Terms, Text
@@ -16,26 +17,43 @@ from gpuwhy.report.render.full_names import short
 from gpuwhy.report.study import links
 
 HASH_DIGITS = 8
-RANGES_SHOWN = 8
+ROWS_SHOWN = 8  # of one capture
+_SUMMARIES = {
+    "nvtx_sum": "NVTX range",
+    "cuda_api_sum": "CUDA call",
+    "cuda_gpu_kern_sum": "Kernel",
+    "cuda_gpu_mem_time_sum": "Copy or memset",
+}
 _COUNTED = ("malloc", "free", "memcpy", "stream sync", "device sync")
 _HASHED = (("capture", "capture.json"), ("stats", "cuda_api_sum.csv"))
 _RANGE_HEADERS = ("Library call", "Marked by", ">Count", ">Median", ">Total", ">Total / repetitions' time")
+Captured = tuple[Facts, Repetitions]
 
 
-def campaign_tables(captured: Sequence[Facts]) -> Iterator[Block]:
-    calls = [campaign.calls_by_kind(summary(facts, "cuda_api_sum")) for facts in captured]
+def section(subjects: Sequence[Facts]) -> Iterator[Block]:
+    captured = [(facts, facts.repetitions) for facts in subjects if facts.repetitions]
+    if not captured:
+        return
+    calls = [campaign.calls_by_kind(summary(facts, "cuda_api_sum")) for facts, _ in captured]
+    yield Heading(2, "Captures")
     yield from _counts(captured, calls)
     yield from _shares(captured, calls)
     yield from _library_calls(captured)
+    yield Heading(3, "Each capture")
+    yield Paragraph(
+        "Totals over each whole capture, under nsys. Time inside a CUDA call or a range may be spent waiting for "
+        "earlier GPU work, so it is not that call's cost. A share is the row's total over the sum of all rows' totals."
+    )
+    for facts, traced in captured:
+        busy_for = f"{units.duration(sum(traced.busy_ns))} of {units.duration(sum(traced.window_ns))}"
+        title = f"{facts.subject.label}: the GPU is busy for {busy_for}, in {units.counted(traced.count, 'repetition')}"
+        checksums = Terms([(name, ["SHA-256 ", Code(sha256)]) for name, _, sha256 in _hashed(facts)])
+        yield Folded(title, [*_summaries(facts), checksums])
 
 
 def summary(facts: Facts, report: str) -> pa.Table:
     (stats,) = facts.of_stage("stats")
     return pq.read_table(stats.path(f"{report}.parquet"))
-
-
-def checksums(facts: Facts) -> Terms:
-    return Terms([(name, ["SHA-256 ", Code(sha256)]) for name, _, sha256 in _hashed(facts)])
 
 
 def _hashed(facts: Facts) -> Iterator[tuple[str, str, str]]:
@@ -44,41 +62,31 @@ def _hashed(facts: Facts) -> Iterator[tuple[str, str, str]]:
         yield name, evidence.relative(name), evidence.record["outputs"][name]["sha256"]
 
 
-def _windows_ns(facts: Facts) -> list[int]:
-    assert facts.repetitions is not None
-    return list(facts.repetitions["window_ns"])
-
-
 def _work(facts: Facts) -> str:
     counters = facts.capture.counters if facts.capture else []
     names = dict.fromkeys(name for each in counters for name in each)
     return ", ".join(f"{name} {units.number(median(each.get(name, 0) for each in counters))}" for name in names)
 
 
-def _kernels(facts: Facts) -> str:
-    count = campaign.kernel_count(summary(facts, "cuda_gpu_kern_sum"))
-    return f"{count:,} + graphs" if facts.repetitions and facts.repetitions["whole_graphs"] else f"{count:,}"
-
-
-def _counts(captured: Sequence[Facts], calls: Sequence[dict[str, campaign.Calls]]) -> Iterator[Block]:
-    has_work, sizes = any(map(_work, captured)), {len(_windows_ns(facts)) for facts in captured}
+def _counts(captured: Sequence[Captured], calls: Sequence[dict[str, campaign.Calls]]) -> Iterator[Block]:
+    has_work, sizes = any(_work(facts) for facts, _ in captured), {traced.count for _, traced in captured}
     rows: list[list[Text]] = [
         [
             Code(facts.subject.label),
-            *[f"{len(_windows_ns(facts)):,}"] * (len(sizes) > 1),
-            units.duration(median(_windows_ns(facts))),
+            *[f"{traced.count:,}"] * (len(sizes) > 1),
+            units.duration(median(traced.window_ns)),
             *(f"{kinds[kind].count:,}" for kind in _COUNTED),
-            _kernels(facts),
+            f"{campaign.kernel_count(summary(facts, 'cuda_gpu_kern_sum')):,}" + " + graphs" * traced.whole_graphs,
             *[_work(facts) or "–"] * has_work,
             *(Link(sha256[:HASH_DIGITS], path) for _, path, sha256 in _hashed(facts)),
         ]
-        for facts, kinds in zip(captured, calls, strict=True)
+        for (facts, traced), kinds in zip(captured, calls, strict=True)
     ]
     headers = ["Capture", *[">Repetitions"] * (len(sizes) > 1), ">Instrumented median (no score)"]
     headers += [*(f">{kind}" for kind in _COUNTED), ">kernel launches", *["Work in one run"] * has_work]
     yield Heading(3, "Campaign", "campaign")
     each = f"Each capture has {units.counted(min(sizes), 'repetition')}. " * (len(sizes) == 1)
-    warmed = sorted({bool(facts.capture and facts.capture.warmed) for facts in captured})
+    warmed = sorted({bool(facts.capture and facts.capture.warmed) for facts, _ in captured})
     beside = " or ".join("what runs between repetitions" if one else "the program's start-up" for one in warmed)
     yield Paragraph(
         f"{each}Counts are for a whole capture, as nsys stats gives them, so they include {beside}. The median is of "
@@ -93,9 +101,9 @@ def _counts(captured: Sequence[Facts], calls: Sequence[dict[str, campaign.Calls]
     )
 
 
-def _shares(captured: Sequence[Facts], calls: Sequence[dict[str, campaign.Calls]]) -> Iterator[Block]:
+def _shares(captured: Sequence[Captured], calls: Sequence[dict[str, campaign.Calls]]) -> Iterator[Block]:
     rows: list[list[Text]] = []
-    for facts, kinds in zip(captured, calls, strict=True):
+    for (facts, _), kinds in zip(captured, calls, strict=True):
         total_ns = sum(each.total_ns for each in kinds.values())
         shares = [units.percent(each.total_ns / max(total_ns, 1)) if each.count else "–" for each in kinds.values()]
         total = links.on(units.duration(total_ns), links.to(facts, "stats", "cuda_api_sum.csv"))
@@ -109,18 +117,18 @@ def _shares(captured: Sequence[Facts], calls: Sequence[dict[str, campaign.Calls]
     yield Table(["Capture", ">API time", *(f">{kind}" for kind in campaign.CALL_KINDS)], rows)
 
 
-def _library_calls(captured: Sequence[Facts]) -> Iterator[Block]:
+def _library_calls(captured: Sequence[Captured]) -> Iterator[Block]:
     creations: list[list[Text]] = []
     largest: list[list[Text]] = []
-    for facts in captured:
+    for facts, traced in captured:
         (capture,) = facts.of_stage("capture")
         for rank, each in enumerate(campaign.library_ranges(nsys_sqlite.read(capture.path(EXPORT)))):
             row: list[Text] = [Code(facts.subject.label), short(each.name), each.source or "the program"]
             source = links.to(facts, "capture") if each.source else links.to(facts, "stats", "nvtx_sum.csv")
             row += [links.on(f"{each.count:,}", source), units.duration(each.median_ns), units.duration(each.total_ns)]
-            row.append(units.percent(each.total_ns / max(sum(_windows_ns(facts)), 1)))
+            row.append(units.percent(each.total_ns / max(sum(traced.window_ns), 1)))
             creations += [row] * each.name.endswith("Create")
-            largest += [row] * (rank < RANGES_SHOWN)
+            largest += [row] * (rank < ROWS_SHOWN)
     if not largest:
         return
     yield Heading(3, "Library calls")
@@ -132,3 +140,16 @@ def _library_calls(captured: Sequence[Facts]) -> Iterator[Block]:
     if creations:
         yield Table(["Capture", *_RANGE_HEADERS], creations)
     yield Folded("The longest library calls of each capture", [Table(["Capture", *_RANGE_HEADERS], largest)])
+
+
+def _summaries(facts: Facts) -> Iterator[Block]:
+    for report, noun in _SUMMARIES.items():
+        table, csv = summary(facts, report), links.to(facts, "stats", f"{report}.csv")
+        rows: list[list[Text]] = []
+        for row in table.slice(0, ROWS_SHOWN).to_pylist():
+            percent, total_ns, count, _, median_ns, *_, name = row.values()  # each report has its own column names
+            figures = units.duration(total_ns), f"{count:,}", units.duration(median_ns)
+            rows.append([short(name.removeprefix(":")), links.on(f"{percent:.1f}%", csv), *figures])
+        if rows:
+            yield Table([noun, ">Share", ">Total", ">Count", ">Median"], rows)
+            yield Paragraph([f"{len(rows)} of {table.num_rows:,} rows of ", links.on(report, csv)], "note")
