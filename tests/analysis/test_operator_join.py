@@ -2,7 +2,7 @@
 
 import json
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 from gpuwhy.analysis.operators.alignment import match
@@ -92,7 +92,7 @@ def program(repetitions, slowdown=1, last_kernel="softmax"):
 def joined(folder, traced):
     examined = examine(nsys_sqlite.read(synthetic.write(folder / "trace.sqlite", program(3))), REPETITION_RANGE)
     clean_kineto(traced.as_kineto(folder / "raw.json"), folder / "clean.gz", str, lambda file: file == "model.py")
-    return examined.diagnosis, attribute(kineto.read(folder / "clean.gz"), examined)
+    return examined.diagnosis, asdict(attribute(kineto.read(folder / "clean.gz"), examined))
 
 
 @pytest.fixture(scope="module")
@@ -158,7 +158,7 @@ def test_a_real_decoders_kernels_get_the_shapes_of_its_layers(real_trace, tmp_pa
     clean_kineto(raw, clean, str, lambda file: False)
     assert clean.stat().st_size < raw.stat().st_size * 2 / 3
     captured = marked(nsys_sqlite.read(real_trace("nsys/h200-7b-generate.sqlite")))
-    attribution = attribute(marked(kineto.read(clean)), examine(captured, REPETITION_RANGE))
+    attribution = asdict(attribute(marked(kineto.read(clean)), examine(captured, REPETITION_RANGE)))
     assert attribution["matched"] == attribution["launches"] == captured.work.num_rows
     for kernel in attribution["kernels"]:
         if "nvjet" in kernel["name"] or "sdpa" in kernel["name"]:

@@ -107,7 +107,13 @@ def test_the_trace_is_small_and_holds_no_path_secret_or_argument(traced, torch_p
     assert not [name for name in names if name.startswith("/") or "0x" in name]
     assert not [private for private in (SECRET, str(traced.folder), torch_python, sys.prefix) if private in text]
     assert len(socket.gethostname()) < 6 or socket.gethostname() not in text
-    assert {key for event in events for key in event["args"]} == {"Input Dims", "library"}
+    assert {key for event in events for key in event["args"]} == {
+        "Input Dims",
+        "Input type",
+        "Input Strides",
+        "Sequence number",
+        "library",
+    }
     assert len(events) < 500  # `tiny` alone ran 2,000 times a repetition
 
 

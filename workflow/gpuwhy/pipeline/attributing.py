@@ -1,5 +1,7 @@
 """The attribute stage: join a subject's PyTorch profiler trace to its diagnosis."""
 
+from dataclasses import asdict
+
 from gpuwhy.analysis.operators import attribution
 from gpuwhy.claims.facts import ATTRIBUTION, gather
 from gpuwhy.collect.capture import EXPORT
@@ -19,7 +21,7 @@ def attribute(plan: Plan, job: Job, attempt: Attempt) -> None:
     captures = [nsys_sqlite.read(evidence.path(EXPORT)) for evidence in facts.of_stage("capture")]
     examined = deriving.examined(facts, captures[0]) if captures else None
     traced = kineto.read(facts.of_stage("operators")[0].path(TRACE))
-    attempt.write_json(ATTRIBUTION, attribution.attribute(traced, examined))
+    attempt.write_json(ATTRIBUTION, asdict(attribution.attribute(traced, examined)))
 
 
 STAGES = {"attribute": attribute}

@@ -2,19 +2,27 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import replace
 
 import numpy as np
 
 from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.enclosing import NVTX, Enclosing, places, unnumbered
 from gpuwhy.analysis.operators.join import Join
-from gpuwhy.analysis.operators.sites import Function, Site, Sites
+from gpuwhy.analysis.operators.result import (
+    Attribution,
+    FindingSites,
+    Function,
+    FunctionShare,
+    GroupSites,
+    KernelSites,
+    SiteShare,
+)
+from gpuwhy.analysis.operators.sites import Site, Sites
 from gpuwhy.analysis.timeline.diagnosis import Examined
 from gpuwhy.analysis.timeline.replay.critical_path import CAUSES, PARTS, CriticalPath
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Group
-from gpuwhy.files import Json
 from gpuwhy.formats.names import kernel_name
 from gpuwhy.formats.traces.trace import Trace, Work, column
 from gpuwhy.units import percent
@@ -27,58 +35,53 @@ LEAST_SHARE = 0.01
 LEAST_MATCHED = 0.95  # below this, the two processes did visibly different work
 
 
-def attribute(traced: Trace, examined: Examined | None) -> Json:
+def attribute(traced: Trace, examined: Examined | None) -> Attribution:
     """`traced` is the PyTorch profiler's trace. With no diagnosis, there are only its heaviest parts."""
-    sites = Sites(traced)
-    content: Json = {"kind": "attribution", "findings": [], "groups": [], "kernels": [], "launches": 0, "matched": 0}
+    sites, found = Sites(traced), Attribution()
     if examined and examined.graph and examined.path:
-        content |= _Attributor(examined.graph, examined.path, sites).of(examined)
-    content |= _heaviest(sites)
-    return content | {"limits": list(_limits(content))}
+        found = _Attributor(examined.graph, examined.path, sites).of(examined)
+    functions, operators = _heaviest(sites)
+    limits = _limits(found.matched, found.launches, operators)
+    return replace(found, functions=functions, operators=operators, limits=list(limits))
 
 
-def _limits(content: Json) -> Iterator[str]:
-    if content["matched"] < LEAST_MATCHED * content["launches"]:
+def _limits(matched: int, launches: int, operators: list[SiteShare]) -> Iterator[str]:
+    if matched < LEAST_MATCHED * launches:
         yield (
-            f"Only {content['matched']:,} of the capture's {content['launches']:,} launches "
-            f"({percent(content['matched'] / content['launches'])}) were found in the PyTorch profiler's trace. "
-            "The rest have no operator or function."
+            f"Only {matched:,} of the capture's {launches:,} launches ({percent(matched / launches)}) were found in "
+            "the PyTorch profiler's trace. The rest have no operator or function."
         )
-    if not content["operators"]:
+    if not operators:
         yield "No PyTorch operator ran in the repetitions. A replayed CUDA graph runs none."
 
 
-def _described(function: Function | None) -> Json | None:
-    return asdict(function) if function else None
-
-
-def _ranked(weights: Weights, most: int = MOST_SITES) -> list[Json]:
+def _ranked(weights: Weights, most: int = MOST_SITES) -> list[SiteShare]:
     """One row for each function and operator, with its commonest shapes. A share is of all the weights."""
     merged: dict[Site, Counter[Site]] = defaultdict(Counter)
     for site, weight in weights.items():
         if site and (site.function or site.operator):
             # What follows host work may differ from one time to the next, and is not what did that work.
             merged[Site(site.function, None, "" if site.before else site.operator)][site] += weight
-    rows: list[Json] = []
+    rows: list[SiteShare] = []
     total = max(weights.total(), 1)
     for alike in sorted(merged.values(), key=lambda each: -each.total())[:most]:
         ((site, _),) = alike.most_common(1)
         if not rows or alike.total() >= LEAST_SHARE * total:
             rows.append(
-                {
-                    "function": _described(site.function),
-                    "library": _described(site.library),
-                    "operator": site.operator or None,
-                    "before_operator": site.before,
-                    "shapes": site.shapes or None,
-                    "other_shapes": len({each.shapes for each in alike if each.operator == site.operator}) - 1,
-                    "share": alike.total() / total,
-                }
+                SiteShare(
+                    function=site.function,
+                    library=site.library,
+                    operator=site.operator or None,
+                    before_operator=site.before,
+                    shapes=site.shapes or None,
+                    other_shapes=len({each.shapes for each in alike if each.operator == site.operator}) - 1,
+                    share=alike.total() / total,
+                )
             )
     return rows
 
 
-def _heaviest(sites: Sites) -> Json:
+def _heaviest(sites: Sites) -> tuple[list[FunctionShare], list[SiteShare]]:
     """Shares of the host's time in the profiled repetitions. The profiler inflates it, so no duration is given."""
     windows, spent = repetitions.marked(sites.trace), Counter[Site]()
     for start, end in zip(windows.start.tolist(), windows.end.tolist(), strict=True):
@@ -93,16 +96,11 @@ def _heaviest(sites: Sites) -> Json:
             (in_operators if site.operator else own)[site.function] += time_ns
             libraries[site.function][site.library] += time_ns
     functions = [
-        {
-            "function": _described(frame),
-            "library": _described(libraries[frame].most_common(1)[0][0]),
-            "share": time_ns / total,
-            "share_in_operators": in_operators[frame] / total,
-        }
+        FunctionShare(frame, libraries[frame].most_common(1)[0][0], time_ns / total, in_operators[frame] / total)
         for frame, time_ns in (own + in_operators).most_common(MOST_ROWS)
         if time_ns >= LEAST_SHARE * total
     ]
-    return {"functions": functions, "operators": _ranked(operators, MOST_ROWS)}
+    return functions, _ranked(operators, MOST_ROWS)
 
 
 class _Attributor:
@@ -119,16 +117,16 @@ class _Attributor:
         in_graph = zip(works.correlation.tolist(), (works.start + self.origin).tolist(), strict=True)
         self.launch_of = [position.get(key) for key in in_graph]
 
-    def of(self, examined: Examined) -> Json:
+    def of(self, examined: Examined) -> Attribution:
         by_cause, by_gap = self._on_the_path()
         diagnosis = examined.diagnosis
-        return {
-            "findings": [{"cause": each.cause, "sites": _ranked(by_cause[each.cause])} for each in diagnosis.findings],
-            "groups": [self._group(group, by_gap) for group in diagnosis.groups],
-            "kernels": self._kernels(),
-            "launches": len(self.join.matched),
-            "matched": sum(position >= 0 for position in self.join.matched),
-        }
+        return Attribution(
+            findings=[FindingSites(each.cause, _ranked(by_cause[each.cause])) for each in diagnosis.findings],
+            groups=[self._group(group, by_gap) for group in diagnosis.groups],
+            kernels=self._kernels(),
+            launches=len(self.join.matched),
+            matched=sum(position >= 0 for position in self.join.matched),
+        )
 
     def _on_the_path(self) -> tuple[dict[str, Weights], dict[tuple[str, ...], Weights]]:
         """The critical path's time by site: for each cause, and for each cause between two kernels in a range."""
@@ -159,23 +157,22 @@ class _Attributor:
             return self.join.of_next_launch(time)
         return self.join.of_call(time, self.trace.strings[calls.name[node]])
 
-    def _group(self, group: Group, by_gap: dict[tuple[str, ...], Weights]) -> Json:
+    def _group(self, group: Group, by_gap: dict[tuple[str, ...], Weights]) -> GroupSites:
         """Where a gap has no site of its own, and for a serialisation, the sites are those of the consumer."""
         place = unnumbered(group.range or "")
         sites = _ranked(by_gap.get((group.cause, group.producer, group.consumer, place), Counter()))
         if not sites or group.kind != "gap":
             consumers = (i for i, name in enumerate(self.names) if (name, self.ranges[i]) == (group.consumer, place))
             sites = _ranked(Counter(map(self.join.of_launch, consumers)))
-        about = {name: getattr(group, name) for name in ("kind", "cause", "producer", "consumer", "range")}
-        return about | {"sites": sites}
+        return GroupSites(group.kind, group.cause, group.producer, group.consumer, group.range, sites)
 
-    def _kernels(self) -> list[Json]:
+    def _kernels(self) -> list[KernelSites]:
         start, end, kind = (column(self.trace.work, name)[self.join.ours.work] for name in ("start", "end", "kind"))
         kernels = defaultdict[str, Weights](Counter)
         for i in np.flatnonzero(kind == Work.KERNEL).tolist():
             kernels[self.names[i]][self.join.of_launch(i)] += int(end[i] - start[i])
         total = max(sum(weights.total() for weights in kernels.values()), 1)
         return [
-            {"name": name, "total_ns": weights.total(), "share": weights.total() / total, "sites": _ranked(weights)}
+            KernelSites(name, weights.total(), weights.total() / total, _ranked(weights))
             for name, weights in sorted(kernels.items(), key=lambda item: -item[1].total())[:MOST_ROWS]
         ]

@@ -6,7 +6,8 @@ from functools import cache
 import numpy as np
 
 from gpuwhy.analysis.operators import alignment
-from gpuwhy.analysis.operators.sites import Function, Site, Sites
+from gpuwhy.analysis.operators.result import Function
+from gpuwhy.analysis.operators.sites import Site, Sites
 from gpuwhy.formats.names import call_name
 from gpuwhy.formats.traces.trace import UNKNOWN, Trace, column
 

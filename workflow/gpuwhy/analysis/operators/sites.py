@@ -3,12 +3,12 @@
 import json
 import re
 from collections import Counter
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuwhy.analysis.operators.result import Function
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.formats.traces import schemas
 from gpuwhy.formats.traces.nesting import Nesting
@@ -18,13 +18,6 @@ from gpuwhy.harness.protocol import REPETITION_RANGE
 
 # These hold operators, and are none.
 _WRAPPER = re.compile(r"^(torch::)?autograd::|Backward\d*$|^Torch-Compiled Region|^TorchDynamo|^CompiledFunction|^## ")
-
-
-@dataclass(frozen=True)
-class Function:
-    name: str
-    file: str | None  # None for a built-in
-    line: int | None  # of its `def`
 
 
 class Site(NamedTuple):

@@ -62,7 +62,7 @@ def read(folder: Path) -> Trace:
 def _table(path: Path, name: str) -> pa.Table:
     try:
         with path.open("rb") as stream:
-            return pq.ParquetFile(stream).read().cast(schemas.SCHEMAS[name]).unify_dictionaries()
+            return pq.ParquetFile(stream).read().cast(schemas.SCHEMAS[name])
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0][:200]
         raise GpuwhyError(f"{path}: not a table as gpuwhy writes it ({cause}); make the tables again") from None

@@ -114,11 +114,14 @@ def _readable(values: Any, kind: Kind, strings: Sequence[str]) -> pa.Array:
 def coded(name: str, table: pa.Table, strings: Strings) -> Columns:
     """The way back, for each column of `table` that holds no lists."""
     kinds = {key: COLUMNS[name][key] for key in table.column_names if not pa.types.is_list(table[key].type)}
-    return {key.removesuffix("_ns"): _coded(table[key].combine_chunks(), kind, strings) for key, kind in kinds.items()}
+    return {key.removesuffix("_ns"): _coded(table[key], kind, strings) for key, kind in kinds.items()}
 
 
-def _coded(values: pa.Array, kind: Kind, strings: Strings) -> Ints:
+def _coded(values: pa.ChunkedArray, kind: Kind, strings: Strings) -> Ints:
     if kind.type != _WORDS:
         return integers(values, kind.null or 0)
-    codes = [kind.labels[text.upper()] if kind.labels else strings[text] for text in values.dictionary.tolist()]
-    return np.array([*codes, kind.null], np.int64)[integers(values.indices, len(codes))]
+    parts = [np.zeros(0, np.int64)]
+    for chunk in values.chunks:
+        codes = [kind.labels[text.upper()] if kind.labels else strings[text] for text in chunk.dictionary.tolist()]
+        parts.append(np.array([*codes, kind.null], np.int64)[integers(chunk.indices, len(codes))])
+    return np.concatenate(parts)
