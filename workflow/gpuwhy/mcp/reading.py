@@ -11,8 +11,3 @@ _ONE_AT_A_TIME = CapacityLimiter(1)  # a large trace takes gigabytes, and matplo
 
 async def in_turn(work: Callable[[], Answer]) -> Answer:
     return await to_thread.run_sync(work, limiter=_ONE_AT_A_TIME)
-
-
-def tool(function: Answer, *_: object) -> Answer:
-    """The server reads a tool from its function."""
-    return function

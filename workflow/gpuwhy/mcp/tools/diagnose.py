@@ -18,7 +18,7 @@ from gpuwhy.errors import GpuwhyError
 from gpuwhy.files import Json
 from gpuwhy.formats.ncu import any_profile
 from gpuwhy.formats.traces import any_trace
-from gpuwhy.mcp import reading, results, timelines
+from gpuwhy.mcp import results, timelines
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Artifact, Detail, OfSubject, Pager, Reply, Shape, brief, cite
 from gpuwhy.mcp.timelines import Timeline
@@ -166,6 +166,3 @@ def _of_profile(root: Root, path: Path, given: Given) -> Diagnosed:
             )
         )
     return Diagnosed(kind="kernels", kernels=rows, artifacts=[cite(root, path)], page=pager.page())
-
-
-TOOL = reading.tool(diagnose, Given, Diagnosed)
