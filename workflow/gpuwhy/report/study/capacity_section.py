@@ -7,10 +7,7 @@ from matplotlib.ticker import FuncFormatter
 from gpuwhy import units
 from gpuwhy.analysis.requests.times import least_count
 from gpuwhy.claims.facts import Facts
-from gpuwhy.claims.outcome import (
-    CapacityClaim,
-    Outcome,
-)
+from gpuwhy.claims.outcome import CapacityClaim, Outcome
 from gpuwhy.report import wording
 from gpuwhy.report.render.blocks import Block, Bullets, Code, Figure, Paragraph, Table, Text
 from gpuwhy.report.study import figures, links

@@ -1,17 +1,11 @@
-"""One claim's part of the report."""
+"""The claims' part of the report. A capacity claim shares its lead, opening and closing."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from gpuwhy import units
 from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.measures import MEASURES
-from gpuwhy.claims.outcome import (
-    WALL_TIME,
-    AnyClaim,
-    Challenge,
-    SavingClaim,
-    Tested,
-)
+from gpuwhy.claims.outcome import WALL_TIME, AnyClaim, Challenge, Outcome, SavingClaim, Tested
 from gpuwhy.claims.predictions import BETWEEN_PROCESSES
 from gpuwhy.report import wording
 from gpuwhy.report.render.blocks import (
@@ -23,6 +17,7 @@ from gpuwhy.report.render.blocks import (
     Link,
     Paragraph,
     Span,
+    Strong,
     Table,
     Terms,
     Text,
@@ -69,7 +64,25 @@ def closing(chain: Chain, anchor: str) -> Iterator[Block]:
     yield Paragraph([command, " prints this chain, and checks each file in it."], "note")
 
 
-def claim_section(
+def leads(outcome: Outcome, subjects: Sequence[Facts], trail: Trail) -> Iterator[Block]:
+    for number, claim in enumerate(outcome.claims, 1):
+        saving = links.timed(wording.saving(claim), claim, subjects)
+        effect: list[Span] = [" saves ", saving, f" of the {wording.time(claim)} of {claim.baseline}"]
+        if claim.predicted_saving is not None:
+            effect += ["; ", _predicted(claim, trail.chain(claim, outcome).steps), " was predicted"]
+        effect += [". ", *(f"{note} " for note in claim.notes if note.startswith("The boundaries differ"))]
+        if claim.measured_saving is None:
+            effect = [" was not compared. "]
+        yield lead(claim, f"claim-{number}", Strong(claim.mechanism), " ", Code(claim.treatment), *effect)
+
+
+def section(outcome: Outcome, subjects: Sequence[Facts], trail: Trail) -> Iterator[Block]:
+    for number, claim in enumerate(outcome.claims, 1):
+        variants = {facts.subject.variant: facts for facts in subjects if facts.subject.case == claim.case}
+        yield from _claim(claim, f"claim-{number}", variants, trail.chain(claim, outcome), trail)
+
+
+def _claim(
     claim: SavingClaim, anchor: str, variants: Mapping[str, Facts], chain: Chain, trail: Trail
 ) -> Iterator[Block]:
     timing = links.to(variants[claim.baseline], "timing")
@@ -110,7 +123,7 @@ def claim_section(
     yield from closing(chain, anchor)
 
 
-def predicted(claim: SavingClaim, steps: Sequence[Step]) -> Span:
+def _predicted(claim: SavingClaim, steps: Sequence[Step]) -> Span:
     return _read_from(wording.or_dash(units.percent, claim.predicted_saving), chains.of_predicted_saving(steps, claim))
 
 
@@ -140,15 +153,6 @@ def boundary(subject: Subject) -> str:
     return f"“{given.name}”. {' '.join(parts) or 'One repetition of the workload; the study says no more.'}"
 
 
-def evidence_links(facts: Facts) -> list[Span]:
-    found = []
-    for item in facts.evidence:
-        kernel = item.record.get("kernel")
-        named = f"{item.stage} of {units.shortened(kernel, 40)}" if kernel else item.stage
-        found.append(links.on(named, links.to(facts, item.stage, kernel=kernel)))
-    return joined(found)
-
-
 def _boundaries(baseline: Subject, treatment: Subject) -> str:
     if baseline.boundary == treatment.boundary:
         return boundary(baseline)
@@ -165,13 +169,10 @@ def _effect(claim: SavingClaim, steps: Sequence[Step], timing: Link) -> Text:
     old, new = wording.figures(claim.metric, claim.baseline_time_ns, claim.treatment_time_ns)
     whose = "regression's" if claim.regression else "baseline's"
     what = "a repetition" if claim.time == WALL_TIME else f"in {claim.metric.name if claim.metric else claim.time}"
-    text: list[Span] = [
-        f"From {old} to {new} {what}, with no profiler. The saving is ",
-        links.on(wording.saving(claim), timing),
-    ]
-    text.append(f" of the {whose} {claim.time if claim.metric else 'time'}.")
+    text: list[Span] = [f"From {old} to {new} {what}, with no profiler. The saving is "]
+    text += [links.on(wording.saving(claim), timing), f" of the {whose} {claim.time if claim.metric else 'time'}."]
     if claim.predicted_saving is not None:
-        text += [f" From the {whose} evidence alone, ", predicted(claim, steps), " was predicted."]
+        text += [f" From the {whose} evidence alone, ", _predicted(claim, steps), " was predicted."]
     if claim.kernel and claim.predicted_kernel_saving:
         share = units.percent(claim.predicted_kernel_saving)
         text += [" It comes from replaying the timeline with ", short(claim.kernel), f" {share} shorter."]
@@ -197,12 +198,8 @@ def _prediction(tested: Tested, claim: SavingClaim, steps: Sequence[Step]) -> li
     if tested.outcome == "undecided" and None not in (tested.ci_low, tested.ci_high):
         why = f"the ratio may be {tested.ci_low:.2f} to {tested.ci_high:.2f}"
     outcome: Text = [Verdict(tested.outcome), *(with_code(f" {why}") if why else [])]
-    return [
-        _measure(tested),
-        wording.change(tested),
-        *_amounts(tested, steps, claim.baseline, claim.treatment),
-        outcome,
-    ]
+    amounts = _amounts(tested, steps, claim.baseline, claim.treatment)
+    return [_measure(tested), wording.change(tested), *amounts, outcome]
 
 
 def _rival(rival: Challenge, against: str, steps: Sequence[Step], timing: Link) -> list[Text]:

@@ -7,10 +7,7 @@ from typing import Self
 
 from gpuwhy import files, units
 from gpuwhy.claims.facts import Facts
-from gpuwhy.claims.outcome import (
-    AnyClaim,
-    Outcome,
-)
+from gpuwhy.claims.outcome import AnyClaim, Outcome
 from gpuwhy.evidence import other_attempts
 from gpuwhy.evidence.record import RECORD
 from gpuwhy.report import wording

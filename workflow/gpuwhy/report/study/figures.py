@@ -13,9 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, PercentFormatter
 
-from gpuwhy.claims.outcome import (
-    SavingClaim,
-)
+from gpuwhy.claims.outcome import SavingClaim
 from gpuwhy.units import duration, shortened
 
 INK, SOFT, BLUE, PALE = "#1c2430", "#596577", "#1d5bb8", "#c9d9f2"

@@ -4,11 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from gpuwhy.claims.facts import Facts
-from gpuwhy.claims.outcome import (
-    OfSubject,
-    SavingClaim,
-)
-from gpuwhy.report.render.blocks import Block, Figure, Folded, Link, Span, Table, Terms, Text, joined, spans
+from gpuwhy.claims.outcome import OfSubject, SavingClaim
+from gpuwhy.report.render.blocks import Block, Figure, Folded, Heading, Link, Span, Table, Terms, Text, joined, spans
 from gpuwhy.report.why.chain import FIRST_FILE
 
 
@@ -50,6 +47,13 @@ def cited(content: Iterable[Block], links: Sequence[Link]) -> Iterator[Block]:
                 yield replace(block, blocks=list(cited(block.blocks, links)))
             case _:
                 yield block
+
+
+def by_subject(heading: Heading, stage: str, parts: Sequence[tuple[Facts, Iterable[Block]]]) -> Iterator[Block]:
+    """A section with one part a subject, each cited from its own `stage`. All but the first are folded."""
+    for number, (facts, content) in enumerate(parts):
+        blocks, label = list(cited(content, [to(facts, stage)])), facts.subject.label
+        yield from [Folded(label, blocks)] if number else [heading, Heading(3, label), *blocks]
 
 
 def _has_link(row: Sequence[Text]) -> bool:

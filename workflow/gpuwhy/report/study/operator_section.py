@@ -33,12 +33,8 @@ def leads(subjects: Sequence[Facts]) -> Iterator[Block]:
 
 
 def section(subjects: Sequence[Facts]) -> Iterator[Block]:
-    attributed = [(facts, facts.attribution) for facts in subjects if facts.attribution]
-    if attributed:
-        yield Heading(2, "Operators and functions", "operators")
-    for number, (facts, attribution) in enumerate(attributed):
-        blocks = list(links.cited(_subject(facts, attribution), [links.to(facts, "attribute")]))
-        yield from [Folded(facts.subject.label, blocks)] if number else [Heading(3, facts.subject.label), *blocks]
+    parts = [(facts, _subject(facts, facts.attribution)) for facts in subjects if facts.attribution]
+    return links.by_subject(Heading(2, "Operators and functions", "operators"), "attribute", parts)
 
 
 def _subject(facts: Facts, attribution: Json) -> Iterator[Block]:

@@ -6,12 +6,7 @@ from gpuwhy import units
 from gpuwhy.analysis.requests import QUEUEING
 from gpuwhy.analysis.timeline import causes
 from gpuwhy.claims.facts import Facts
-from gpuwhy.claims.outcome import (
-    Comparison,
-    Outcome,
-    Regression,
-    Served,
-)
+from gpuwhy.claims.outcome import Comparison, Outcome, Regression, Served
 from gpuwhy.claims.regressions import KERNEL, SERVICE, TRANSFER, kernel_ns
 from gpuwhy.report.render.blocks import Block, Bullets, Code, Heading, Link, Paragraph, Span, Strong, Table, Terms, Text
 from gpuwhy.report.render.full_names import short

@@ -5,12 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from gpuwhy import units
 from gpuwhy.analysis.requests.times import LEAST_BEYOND
 from gpuwhy.claims.facts import Facts
-from gpuwhy.claims.outcome import (
-    Distribution,
-    Outcome,
-    Reported,
-    Served,
-)
+from gpuwhy.claims.outcome import Distribution, Outcome, Reported, Served
 from gpuwhy.report.render.blocks import Block, Code, Folded, Heading, Link, Paragraph, Table, Text, joined
 from gpuwhy.report.study import links
 from gpuwhy.study.requests import MEDIAN, STATISTICS, TIMES

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from gpuwhy.analysis.samples.stalls import Line, Stalls
 from gpuwhy.claims.facts import Facts
 from gpuwhy.report.kernel.kernel_text import place
-from gpuwhy.report.render.blocks import Block, Bullets, Code, Folded, Heading, Paragraph, Table, Text
+from gpuwhy.report.render.blocks import Block, Bullets, Code, Heading, Paragraph, Table, Text
 from gpuwhy.report.render.full_names import short
 from gpuwhy.report.samples import stalls_text as text
 from gpuwhy.report.study import links
@@ -13,12 +13,8 @@ from gpuwhy.units import percent
 
 
 def section(subjects: Sequence[Facts]) -> Iterator[Block]:
-    sampled = [(facts, facts.stalls) for facts in subjects if facts.stalls]
-    if sampled:
-        yield Heading(2, "Where warps wait", "stalls")
-    for number, (facts, stalls) in enumerate(sampled):
-        blocks = list(links.cited(_subject(stalls), [links.to(facts, "stalls")]))
-        yield from [Folded(facts.subject.label, blocks)] if number else [Heading(3, facts.subject.label), *blocks]
+    parts = [(facts, _subject(facts.stalls)) for facts in subjects if facts.stalls]
+    return links.by_subject(Heading(2, "Where warps wait", "stalls"), "stalls", parts)
 
 
 def _subject(stalls: Stalls) -> Iterator[Block]:

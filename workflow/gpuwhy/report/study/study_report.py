@@ -8,9 +8,7 @@ import msgspec
 from gpuwhy import units
 from gpuwhy.analysis.timeline.result import View
 from gpuwhy.claims.facts import DIAGNOSIS, VIEW, Facts
-from gpuwhy.claims.outcome import (
-    Outcome,
-)
+from gpuwhy.claims.outcome import Outcome
 from gpuwhy.report import wording
 from gpuwhy.report.render.blocks import (
     Block,
@@ -26,12 +24,14 @@ from gpuwhy.report.render.blocks import (
     Table,
     Terms,
     Verdict,
+    joined,
     with_code,
 )
 from gpuwhy.report.render.full_names import short
 from gpuwhy.report.study import (
     capacity_section,
     captures_section,
+    claim_section,
     evidence_section,
     figures,
     kernels_section,
@@ -43,7 +43,6 @@ from gpuwhy.report.study import (
     stalls_section,
     timing_section,
 )
-from gpuwhy.report.study.claim_section import claim_section, evidence_links, lead, predicted
 from gpuwhy.report.study.evidence_section import Trail
 from gpuwhy.report.timeline import diagnosis_section
 from gpuwhy.study.folders import SHORT
@@ -69,9 +68,7 @@ def compose(
     yield from evidence_section.attempts_note(trail)
     yield from request_section.section(outcome, subjects)
     yield from regression_section.section(outcome, subjects)
-    for number, claim in enumerate(outcome.claims, 1):
-        variants = {facts.subject.variant: facts for facts in subjects if facts.subject.case == claim.case}
-        yield from claim_section(claim, f"claim-{number}", variants, trail.chain(claim, outcome), trail)
+    yield from claim_section.section(outcome, subjects, trail)
     yield from capacity_section.section(outcome, subjects, trail)
     yield from _timelines(subjects)
     yield from operator_section.section(subjects)
@@ -116,15 +113,7 @@ def _answer(outcome: Outcome, subjects: Sequence[Facts], trail: Trail) -> Iterat
         yield Paragraph([Verdict("failed"), f" T{failure[1:]}. No figure of this variant is reported."], "lead")
     yield from regression_section.leads(outcome, subjects)
     yield from capacity_section.leads(outcome, subjects)
-    for number, claim in enumerate(outcome.claims, 1):
-        saving = links.timed(wording.saving(claim), claim, subjects)
-        effect: list[Span] = [" saves ", saving, f" of the {wording.time(claim)} of {claim.baseline}"]
-        if claim.predicted_saving is not None:
-            effect += ["; ", predicted(claim, trail.chain(claim, outcome).steps), " was predicted"]
-        effect += [". ", *(f"{note} " for note in claim.notes if note.startswith("The boundaries differ"))]
-        if claim.measured_saving is None:
-            effect = [" was not compared. "]
-        yield lead(claim, f"claim-{number}", Strong(claim.mechanism), " ", Code(claim.treatment), *effect)
+    yield from claim_section.leads(outcome, subjects, trail)
     if measured := [claim for claim in outcome.claims if claim.measured_saving is not None]:
         caption = f"Each claim's saving, timed with no profiler. Intervals are at {units.percent(outcome.confidence)}."
         timings = timing_section.evidence([links.subject_of(claim, subjects) for claim in measured])
@@ -199,11 +188,20 @@ def _gates(subjects: Sequence[Facts]) -> Iterator[Block]:
                 Verdict(f.gate.status),
                 wording.REFERENCES[f.gate.reference],
                 rule(f),
-                evidence_links(f),
+                _evidence_links(f),
             ]
             for f in subjects
         ],
     )
+
+
+def _evidence_links(facts: Facts) -> list[Span]:
+    found = []
+    for item in facts.evidence:
+        kernel = item.record.get("kernel")
+        named = f"{item.stage} of {units.shortened(kernel, 40)}" if kernel else item.stage
+        found.append(links.on(named, links.to(facts, item.stage, kernel=kernel)))
+    return joined(found)
 
 
 def _provenance(subjects: Sequence[Facts]) -> Iterator[Block]:

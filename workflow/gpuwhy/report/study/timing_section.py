@@ -5,11 +5,7 @@ from statistics import median
 
 from gpuwhy import units
 from gpuwhy.claims.facts import Facts
-from gpuwhy.claims.outcome import (
-    Comparison,
-    Outcome,
-    Timing,
-)
+from gpuwhy.claims.outcome import Comparison, Outcome, Timing
 from gpuwhy.report import wording
 from gpuwhy.report.render.blocks import Block, Code, Figure, Heading, Link, Paragraph, Table, Terms, Text, Verdict
 from gpuwhy.report.study import figures, links
