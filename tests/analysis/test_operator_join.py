@@ -4,9 +4,11 @@ import json
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 
+import msgspec
 import pytest
 from gpuwhy.analysis.operators.alignment import match
 from gpuwhy.analysis.operators.attribution import attribute
+from gpuwhy.analysis.operators.result import Attribution
 from gpuwhy.analysis.timeline.diagnosis import examine
 from gpuwhy.collect.clean_kineto import clean_kineto
 from gpuwhy.formats.traces import kineto, nsys_sqlite
@@ -126,9 +128,10 @@ def test_a_kernels_time_is_split_between_its_callers_by_the_captures_durations(p
 
 
 def test_the_diagnosis_shows_each_findings_place(planted):
-    diagnosis, attribution = planted
+    diagnosis, attribution = planted[0], msgspec.convert(planted[1], Attribution)
+    (host_work,) = (finding for finding in attribution.findings if finding.cause == "host_work")
     tables = [b for b in diagnosis_section.section(diagnosis, None, "figure", attribution) if isinstance(b, Table)]
-    assert operator_text.place(sites(attribution, "host_work")) in tables[0].rows[0]
+    assert operator_text.place(host_work.sites) in tables[0].rows[0]
     assert all("route" in str(table) for table in tables)
 
 

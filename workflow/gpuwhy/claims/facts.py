@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
+from gpuwhy.analysis.operators.result import Attribution
 from gpuwhy.analysis.timeline.result import Diagnosis
 from gpuwhy.claims.outcome import Gate, Key
 from gpuwhy.claims.stage_files import Capture, GateRun, Listings, Phases, Process, Profile, Repetitions, Status
@@ -49,7 +50,7 @@ class Facts:
     profiles: list[Profile] = field(default_factory=list)
     sass: Listings | None = None
     explanations: list["Explanation"] = field(default_factory=list)  # one for each profile that has counters
-    attribution: Json | None = None  # operators and Python functions, on the diagnosis
+    attribution: Attribution | None = None  # operators and Python functions, on the diagnosis
     evidence: list[Evidence] = field(default_factory=list)
     design: Design = field(default_factory=Design)  # timing that states none keeps the intervals that it had
     sample: Status | None = None
@@ -121,7 +122,7 @@ def gather(subject: Subject, evidence: Iterable[Evidence]) -> Facts:
         profiles=every("profile.json", Profile),
         sass=one("sass.json", Listings),
         explanations=every(EXPLANATION, Explanation),
-        attribution=one(ATTRIBUTION, Json),
+        attribution=one(ATTRIBUTION, Attribution),
         evidence=jobs,
         design=Design(subject.comparisons, design["first_look"]) if design else Design(),
         sample=one("sample.json", Status),

@@ -128,8 +128,9 @@ def _diagnosis(timeline: Timeline, given: Given) -> tuple[Diagnosis, list[Artifa
     artifacts = [within.cite(facts.of_stage("diagnose")[0].relative(DIAGNOSIS)), timeline.cite()]
     if not (given.detail and facts.attribution):
         return facts.diagnosis, artifacts, {}
-    artifacts.append(within.cite(facts.of_stage("attribute")[0].relative(ATTRIBUTION)))
-    return facts.diagnosis, artifacts, {"attribution": facts.attribution}
+    (attributed,) = facts.of_stage("attribute")
+    artifacts.append(within.cite(attributed.relative(ATTRIBUTION)))
+    return facts.diagnosis, artifacts, {"attribution": attributed.json(ATTRIBUTION)}
 
 
 def _finding(finding: result.Finding, groups: list[result.Group]) -> Finding:

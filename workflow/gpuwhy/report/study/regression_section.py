@@ -149,8 +149,8 @@ def _seen(row: Regression, slow: Facts) -> list[Span]:
         seen += [f" A {group.kind} of {units.duration(group.added_ns / group.count)} repeats "]
         seen += [f"{group.count:,} times, before ", short(group.consumer)]
         seen += [" in ", short(group.range), "."] if group.range else ["."]
-    for site in slow.attribution["findings"][position]["sites"][:1] if slow.attribution else ():
-        seen += [f" {units.percent(site['share'])} of it is in ", *operator_text.function(site), "."]
+    for site in slow.attribution.findings[position].sites[:1] if slow.attribution else ():
+        seen += [f" {units.percent(site.share)} of it is in ", *operator_text.function(site), "."]
     return seen
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpuwhy.analysis.operators.result import Attribution
 from gpuwhy.analysis.timeline.result import Against, Change, Diagnosis, KernelChange, View
-from gpuwhy.files import Json
 from gpuwhy.formats.names import kernel_name
 from gpuwhy.report.render.blocks import (
     Block,
@@ -45,7 +45,7 @@ def section(
     diagnosis: Diagnosis,
     view: View | None,
     figure_name: str,
-    attribution: Json | None = None,
+    attribution: Attribution | None = None,
     kernels: Sequence[str] = (),
 ) -> Iterator[Block]:
     """`kernels` are the trace's whole kernel names: a diagnosis has only their functions' names."""
@@ -57,7 +57,7 @@ def section(
 
     def places(rows: str, position: int) -> list[Text]:
         """The cell that names a function and an operator, where the PyTorch profiler ran too."""
-        return [operator_text.place(attribution[rows][position]["sites"])] if attribution else []
+        return [operator_text.place(getattr(attribution, rows)[position].sites)] if attribution else []
 
     where = ["In your code"] * bool(attribution)
     yield from (Paragraph([Strong("Damaged trace."), f" {damage}"], "banner") for damage in diagnosis.damage)
