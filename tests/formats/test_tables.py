@@ -162,6 +162,18 @@ def test_an_argument_of_an_odd_kind_spoils_no_table(tmp_path, value):
     assert (made.collectives.num_rows, made.operators["name"][-1].as_py()) == (4, "odd")
 
 
+def test_a_collective_launched_before_the_trace_and_an_arrow_with_no_time_spoil_nothing(tmp_path):
+    content = step()
+    content["traceEvents"] += [
+        *(event("user_annotation", "nccl:all_reduce", 600, 1, tid) for tid in range(20)),
+        *(event("cpu_op", "aten::add", 600, 1, tid) for tid in range(20)),
+        event("kernel", "ncclDevKernel_Broadcast(Args)", 0, 5, 7, correlation=9999),
+        arrow("s", 0, 4242) | {"ts": None},
+    ]
+    made = any_trace.read(written(tmp_path / "raw.json", content)).tables()
+    assert rows(made.collectives, "kind", "rank")[0] == ("broadcast", 5)
+
+
 def export(path, script="", processes=1):
     programs = [Program(pid=100 + i) for i in range(processes)]
     for p in programs:

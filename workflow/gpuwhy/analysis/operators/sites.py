@@ -47,8 +47,9 @@ class Sites:
         is_called = is_real & (pick(self._in_operators.nearest(is_real), operators["parent"], UNKNOWN) < 0)
         self._called = self._in_operators.nearest(is_called)
         marks = np.flatnonzero(per_text(trace.strings, column(trace.ranges, "name"), REPETITION_RANGE.__eq__))
-        self.main_thread = int(column(trace.ranges, "thread")[marks[0]]) if len(marks) else 0
-        self._process = int(column(trace.ranges, "process")[0]) if trace.ranges.num_rows else 0
+        self._process, self.main_thread = (
+            int(column(trace.ranges, key)[marks[0]]) if len(marks) else 0 for key in ("process", "thread")
+        )
         self._slices: dict[int, tuple[Ints, list[Site | None]]] = {}
 
     def at(self, thread: Ints, time: Ints) -> list[Site]:

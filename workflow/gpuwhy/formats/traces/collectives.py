@@ -18,7 +18,7 @@ from gpuwhy.formats.names import function_name, is_collective
 from gpuwhy.formats.traces import schemas, tensors
 from gpuwhy.formats.traces.nesting import Nesting
 from gpuwhy.formats.traces.ordering import pick
-from gpuwhy.formats.traces.trace import UNKNOWN, Columns, Flags, Ints, per_text
+from gpuwhy.formats.traces.trace import UNKNOWN, Columns, Flags, Ints, per_text, taken
 
 # A name is of the first kind whose letters it holds, as `_allgather_base` and `ncclKernel_AllGather_RING` do.
 _KINDS = (
@@ -31,13 +31,15 @@ _ON_GPU, _ON_HOST = re.compile(r"(nccl|rccl|xccl|ucc):\w"), re.compile(r"(gloo|m
 def table(work: Columns, calls: Columns, ranges: Columns, strings: Sequence[str]) -> pa.Table:
     """In the order of their starts. `calls` has each call's `middle`."""
     kernels = np.flatnonzero(per_text(strings, work["name"], is_collective, bool) | (work["collective"] > 0))
-    call = work["call"][kernels]
+    is_called = work["call"][kernels] >= 0
+    launches = taken(calls, work["call"][kernels][is_called])
 
     def around_launch(chosen: Flags) -> Ints:
-        found = Nesting(ranges, chosen).innermost(
-            *(pick(calls[key], call, 0) for key in ("process", "thread", "middle"))
+        found = np.full(len(kernels), UNKNOWN)
+        found[is_called] = Nesting(ranges, chosen).innermost(
+            launches["process"], launches["thread"], launches["middle"]
         )
-        return np.where(call >= 0, found, UNKNOWN)
+        return found
 
     own = work["collective"][kernels]
     described = np.where(own, own, pick(ranges["collective"], around_launch(ranges["collective"] > 0), 0))

@@ -57,7 +57,7 @@ def read(path: Path) -> Trace:
     strings = Strings()
     found = kineto_columns.read(path, wanted(strings))
     calls, work, ranges, waits, flows = found.tables.values()
-    limits = _drop_untimed(calls, work, ranges)
+    limits = _drop_untimed(calls, work, ranges, flows)
     if not any(len(table["start"]) for table in (calls, work, ranges, waits)):
         what = "no event in it has a number for its time" if limits else "with no PyTorch profiler events"
         raise GpuwhyError(f"{path}: JSON, but {what}; write a trace with `profile.export_chrome_trace`")
@@ -174,11 +174,8 @@ def _drop_untimed(*tables: Columns) -> tuple[str, ...]:
 
 def _processes(path: Path, calls: Columns) -> Callable[[Ints], Ints]:
     """A GPU event's pid is its device, so its process is that of the call with its correlation id."""
-    process = calls["process"]
+    process, correlations = calls["process"], calls["correlation"]
     usual = process.min() if len(process) else 0
-    if (process == usual).all():
-        return lambda correlation: np.full(len(correlation), usual)
-    correlations = calls["correlation"]
 
     def process_of(correlation: Ints) -> Ints:
         return ordering.pick(process, ordering.matching((), correlations, (), correlation), usual)
@@ -220,8 +217,10 @@ def _finish_ranges(ranges: Columns, strings: Strings) -> None:
     category = ranges.pop("category")
     ranges["style"] = np.array(list(_STYLES.values()))[category]
     # Before annotations had a category of their own, they were operators without a namespace.
-    if (old := category == list(_STYLES).index("operator")).any():
-        ranges["style"][old & np.array(["::" not in text for text in strings.all()])[ranges["name"]]] = Style.PUSH_POP
+    is_old = category == list(_STYLES).index("operator")
+    ranges["style"][is_old & per_text(strings.all(), ranges["name"], lambda name: "::" not in name, bool)] = (
+        Style.PUSH_POP
+    )
     ranges["shapes"] = np.where(ranges["shapes"], ranges["shapes"], ranges.pop("old_shapes"))
     ranges["operator"], ranges["detail"] = ranges["name"] * (ranges["style"] == Style.OPERATOR), ranges["shapes"]
 
