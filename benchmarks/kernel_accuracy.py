@@ -31,9 +31,8 @@ from gpuwhy.claims.facts import EXPLANATION
 from gpuwhy.files import Json
 from gpuwhy.formats.ncu import any_profile, ncu_rep
 from gpuwhy.formats.ncu.profile import Launch
-from gpuwhy.pipeline.workflow import plan_study
 from gpuwhy.toolchain import tools
-from in_process import run_through
+from in_process import plan_study, run_through
 
 STUDIES = ("coalescing", "bank-conflicts", "double-precision", "occupancy", "vector-loads", "spills", "matrix-units")
 SAMPLES = {
@@ -63,10 +62,10 @@ def _row(name: str, cause: str, measured: float, kernel: Json, whole: float = 1,
 
 
 def replay(study: str, results: Path, through: str = "claims") -> Path:
-    plan, _ = plan_study({"study": study, "results": results, "evidence": "recorded"})
+    plan = plan_study({"study": study, "results": results, "evidence": "recorded"})
     with contextlib.redirect_stderr(io.StringIO()):
         run_through(plan, through)
-    return plan.results
+    return Path(plan.results)
 
 
 def of_study(results: Path) -> Iterator[Row]:

@@ -16,8 +16,7 @@ import time
 from pathlib import Path
 
 from gpuwhy import bundled
-from gpuwhy.pipeline.workflow import plan_study
-from in_process import run_through
+from in_process import plan_study, run_through
 
 JOBS = 1000
 MOST_RATIO = 2.0
@@ -46,7 +45,7 @@ def finished_study(folder: Path) -> Path:
     folder.mkdir()
     (folder / "study.yaml").write_text(STUDY)
     (folder / "work.sh").write_text('echo "$2"\n')
-    plan, _ = plan_study({"study": folder / "study.yaml", "results": folder / "results", "evidence": "live"})
+    plan = plan_study({"study": folder / "study.yaml", "results": folder / "results", "evidence": "live"})
     assert len(plan.jobs) >= JOBS
     print(f"Running the study's {len(plan.jobs):,} jobs once, which takes a few minutes", flush=True)
     with contextlib.redirect_stderr(io.StringIO()):

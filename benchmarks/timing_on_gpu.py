@@ -12,13 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from gpuwhy.claims import timings
-from gpuwhy.claims.facts import Facts, gather
-from gpuwhy.evidence.record import Evidence, Reads
-from gpuwhy.pipeline import workflow
+from gpuwhy.claims.facts import Facts
 from gpuwhy.report import wording
 from gpuwhy.toolchain import gpu
 from gpuwhy.units import duration
-from in_process import run_through
+from in_process import facts, plan_study, run_through
 
 SOURCE = Path(__file__).resolve().with_name("spin.cu")
 GPU_BOUND, SLOWER = "spin 200000 1 262144", "spin 202000 1 262144"
@@ -42,10 +40,9 @@ def write(folder: Path, *commands: str, **timing: object) -> Path:
 
 def timed(folder: Path, *commands: str, **timing: object) -> list[Facts]:
     config: dict[str, Any] = {"study": write(folder, *commands, **timing), "results": folder / "results"}
-    plan, _ = workflow.plan_study(config | {"evidence": "live"})
+    plan = plan_study(config | {"evidence": "live"})
     run_through(plan, "timing")
-    evidence = {job: Evidence(Reads(plan.results), plan.path(job)) for job in plan.with_needs(plan.at("timing"))}
-    return [gather(s, [evidence[job] for job in plan.of(s) if job in evidence]) for s in plan.study.subjects]
+    return list(facts(plan))
 
 
 def check(folder: Path, *options: str) -> None:

@@ -17,5 +17,6 @@ latency-wait: 90
 # A workflow profile takes the place of profiles/default, so these repeat it.
 rerun-triggers: mtime
 scheduler: greedy
+logger: [gpuwhy]
 nolock: true
 ignore-incomplete: true

@@ -13,19 +13,18 @@ import subprocess
 import sys
 import tarfile
 import time
-import zlib
 from contextlib import closing
 
 import pytest
 from gpuwhy import files
-from gpuwhy.audit import verify as checksums
+from gpuwhy.audit import checksums
 from gpuwhy.audit.archive import archive
+from gpuwhy.audit.verify import verify
 from gpuwhy.cli.main import main
 from gpuwhy.collect.clean_export import clean_export
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.evidence import tarball, xz
+from gpuwhy.evidence import tarball
 from gpuwhy.formats.traces import nsys_sqlite
-from gpuwhy.pipeline.rederiving import verify
 from gpuwhy.toolchain import gpu, tools
 from rocrate.rocrate import ROCrate
 from support import synthetic
@@ -244,16 +243,12 @@ def test_a_bomb_is_refused_without_unpacking_it(tmp_path, gibibytes, said):
     assert time.process_time() - started < 2
 
 
-def test_an_index_that_understates_the_size_stops_the_reading(tmp_path):
-    size = (4 << 20) + 512
-    content = bytearray(lzma.compress(member("demo/zeros", size=4 << 20).tobuf() + bytes(4 << 20), preset=0))
-    (path := tmp_path / "a.tar.xz").write_bytes(content)
-    assert xz.unpacked_size(path) == size
-    index = slice(-12 - 4 * (int.from_bytes(content[-8:-4], "little") + 1), -16)
-    content[index] = content[index].replace(b"\x80\x84\x80\x02", b"\x80\x84\x80\x01")  # 2 MiB less
-    content[-16:-12] = zlib.crc32(content[index]).to_bytes(4, "little")
-    path.write_bytes(content)
-    assert "more than its index says" in verify(path).problems[0].fault
+def test_a_bomb_of_many_files_is_refused_at_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(tarball, "ANY_RATIO_UP_TO_BYTES", 8 << 20)
+    zeros = (member(f"demo/{number}", size=1 << 20).tobuf() + bytes(1 << 20) for number in range(16))
+    (tmp_path / "a.tar.xz").write_bytes(lzma.compress(b"".join(zeros), preset=1))
+    with pytest.raises(GpuwhyError, match="unpacks to 8 MiB, over 1,000 times its own size"):
+        verify(tmp_path / "a.tar.xz")
 
 
 def test_too_many_members_are_refused(tmp_path):

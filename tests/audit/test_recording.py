@@ -10,15 +10,15 @@ import pandas as pd
 import pytest
 from gpuwhy import bundled
 from gpuwhy.audit.archive import archive
-from gpuwhy.audit.verify import verify
+from gpuwhy.audit.checksums import verify
 from gpuwhy.evidence import tarball
-from gpuwhy.pipeline.workflow import plan_study
+from in_process import plan_study
 from support.project import Project
 
 RECORDINGS = sorted(bundled.RECORDINGS.glob("*.tar.xz"))
 # A build script may add CUDA's usual folder to its own $PATH.
 PRIVATE = re.compile(rb"(?<![\w>.])/(home|root|tmp|opt|usr(?!/local/cuda)|work)/|\bPATH=(?!\$PATH)")
-STAGES = {"build", "gate", "timing", "capture", "stats", "diagnose", "profile", "sass", "claims", "report"}
+STAGES = {"build", "gate", "timing", "capture", "tables", "stats", "diagnose", "profile", "sass", "claims", "report"}
 
 
 @pytest.fixture(scope="module")
@@ -142,5 +142,5 @@ def test_a_recording_is_small_whole_private_and_matches_its_study(path, tmp_path
     for name, content in tarball.members(path):
         assert not name.endswith((".nsys-rep", ".ncu-rep", ".cubin"))
         assert not PRIVATE.search(content.read()), name
-    plan, _ = plan_study({"study": path.name.removesuffix(".tar.xz"), "results": tmp_path, "evidence": "recorded"})
-    assert plan.situation.origin == "recorded"
+    plan = plan_study({"study": path.name.removesuffix(".tar.xz"), "results": tmp_path, "evidence": "recorded"})
+    assert plan.run.origin == "recorded"

@@ -5,10 +5,10 @@ import re
 
 import pytest
 from gpuwhy.audit.archive import archive
+from gpuwhy.audit.verify import verify
 from gpuwhy.cli.main import main
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence.secrets import finding, names
-from gpuwhy.pipeline.rederiving import verify
 from support.project import InProcess
 
 STUDY = """\

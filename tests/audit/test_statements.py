@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 from gpuwhy import bundled
-from gpuwhy.audit import measured, passages, statements
+from gpuwhy.audit import kept_study, measured, passages, statements
+from gpuwhy.audit.verify import verify
 from gpuwhy.claims.outcome import Outcome
-from gpuwhy.pipeline import kept_study, rederiving
 from support.forging import faults
 
 RELEASED = Path(__file__).parent / "archives/format-2-released.tar.xz"
@@ -42,7 +42,7 @@ def released(tmp_path_factory):
 
 
 def test_verify_says_what_the_earlier_gpuwhy_misread():
-    verified = rederiving.verify(RELEASED)
+    verified = verify(RELEASED)
     assert faults(verified) == ""
     assert re.search("3.10 as 3.1.*converted no unit", " ".join(verified.notes))
 

@@ -7,11 +7,10 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from gpuwhy.audit import values
-from gpuwhy.audit import verify as checksums
+from gpuwhy.audit import checksums, values
 from gpuwhy.audit.archive import archive
+from gpuwhy.audit.verify import verify
 from gpuwhy.cli.main import main
-from gpuwhy.pipeline.rederiving import verify
 from gpuwhy.report.study import figures
 from support.forging import edit_json, faults, forge, mend, one, replace, seal, setting, sha256, swap
 from support.project import InProcess

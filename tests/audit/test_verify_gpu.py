@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from gpuwhy import bundled
-from gpuwhy.audit import verify as checksums
-from gpuwhy.pipeline.rederiving import verify
+from gpuwhy.audit import checksums
+from gpuwhy.audit.verify import verify
 from kernel_accuracy import replay
 from support.forging import faults, forge, mend, one, setting, swap
 

@@ -12,7 +12,7 @@ from gpuwhy.claims.regressions import explain
 from gpuwhy.claims.stage_files import Phases, Repetitions
 from gpuwhy.formats.ncu.profile import Launch
 from gpuwhy.formats.traces import nsys_sqlite
-from gpuwhy.pipeline.deriving import examined
+from gpuwhy.stages.diagnose import examined
 from support import served
 from support.served import serve
 from support.synthetic import US, write

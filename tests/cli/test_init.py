@@ -6,11 +6,10 @@ import pytest
 from gpuwhy import bundled
 from gpuwhy.cli.main import main
 from gpuwhy.collect.build import HARNESS_INCLUDE
-from gpuwhy.pipeline.workflow import plan_study
 from gpuwhy.study import document, starter
 from gpuwhy.study.resolve import resolve
 from gpuwhy.toolchain import gpu, nvrtc
-from in_process import run_through
+from in_process import plan_study, run_through
 from support.project import Project
 
 
@@ -29,7 +28,7 @@ def study(path):
 
 
 def gate_of(project, file="study.yaml"):
-    plan, _ = plan_study({"study": file, "results": "results", "evidence": "live"})
+    plan = plan_study({"study": file, "results": "results", "evidence": "live"})
     run_through(plan, "gate")
     (path,) = plan.results.glob("live/gate/*/*/gate.json")
     return project.json(path.absolute())

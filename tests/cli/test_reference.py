@@ -6,7 +6,7 @@ import re
 import pytest
 from gpuwhy import bundled
 from gpuwhy.cli.main import parser
-from gpuwhy.pipeline.stages import STAGES
+from gpuwhy.stages import STAGES
 
 _, *PARTS = re.split(r"^## gpuwhy (\w+)\n", (bundled.ROOT / "docs/commands.md").read_text(), flags=re.MULTILINE)
 SECTIONS = dict(zip(PARTS[::2], PARTS[1::2], strict=True))

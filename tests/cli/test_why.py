@@ -13,8 +13,8 @@ from gpuwhy import bundled, files
 from gpuwhy.cli.main import main
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import manifest
-from gpuwhy.pipeline import resuming
-from gpuwhy.pipeline.stages import COLLECTING
+from gpuwhy.stages import COLLECTING
+from gpuwhy.stages.conclude import RERUN
 from support import served
 from support.project import InProcess
 
@@ -189,11 +189,8 @@ def test_a_recording_that_does_not_note_its_claims_says_so(why):
 
 
 def measure_again(project, study):
-    project.measure(study, "build")
-    resuming.ask_again(project.plan, COLLECTING, [])
-    for receipt in list(project.results.glob("*/*/*/done*.json")):
-        receipt.unlink()
-    project.measure(study, "manifest")
+    project.measure(study, "manifest", again=COLLECTING)
+    (project.results / RERUN).unlink()  # as its conclusion does
 
 
 def test_the_report_lists_each_other_attempt_with_its_error_and_log(project):

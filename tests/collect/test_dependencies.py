@@ -10,8 +10,11 @@ from gpuwhy import files
 from gpuwhy.collect import observing
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import checksums
-from gpuwhy.pipeline import job, workflow
+from gpuwhy.pipeline.config import Config
+from gpuwhy.pipeline.outdated import Outdated
+from gpuwhy.scratch import scratch_folder
 from gpuwhy.toolchain import inherited
+from in_process import run_job
 from support.project import InProcess
 
 STUDY = "device: cpu\ncommand: [sh, run.sh]\ntiming: {processes: 2}\nvariants: {a: {}}\n"
@@ -42,8 +45,9 @@ open("database.db", "r+").read()
 def why(project):
     """What a run would say of why it measures again, or None where it has nothing to measure."""
     config = {"study": project.folder / "study.yaml", "results": project.folder / "results", "evidence": "live"}
-    plan, whose = workflow.plan_study(config)
-    is_done = all(plan.path(each).exists() for each in plan.jobs.values() if each.is_raw)
+    plan, whose = Config.read(config).plan()
+    with scratch_folder() as scratch:
+        is_done = not any(each.is_raw for each in Outdated(plan, scratch=scratch).jobs)
     assert is_done == ("again because" not in whose)
     return None if is_done else whose.partition("again because ")[2]
 
@@ -195,7 +199,7 @@ def test_an_edit_between_the_gate_and_the_timing_stops_the_run_and_the_next_star
     project.measure(STUDY, "gate")
     project.write("inner.sh", "echo 2\n")
     with pytest.raises(GpuwhyError, match=r"inner\.sh changed while the study ran"):
-        job.run(project.plan, project.plan.at("timing")[0])
+        run_job(project.plan, project.plan.at("timing")[0])
     assert why(project) == "inner.sh changed"
 
 

@@ -3,20 +3,18 @@
 import json
 
 import pytest
-from gpuwhy.pipeline import workflow
-from in_process import run_through
+from in_process import plan_study, run_through
 from support.project import Project
 
 
 def run(project, study, stage="gate"):
     project.write("study.yaml", "name: demo\ndevice: cpu\ntiming: {processes: 2, repetitions: 2}\n" + study)
     config = {"study": project.folder / "study.yaml", "results": project.folder / "results", "evidence": "auto"}
-    plan, _ = workflow.plan_study(config)
+    plan = plan_study(config)
     run_through(plan, stage)
     if stage == "claims":
         return project.json("claims.json")
-    folders = [plan.path(each).parent / json.loads(plan.path(each).read_text())["attempt"] for each in plan.at("gate")]
-    gates = [json.loads((folder / "gate.json").read_text()) for folder in folders]
+    gates = [json.loads((plan.slot(each) / "gate.json").read_text()) for each in plan.at("gate")]
     return [gate["detail"] or gate["status"] for gate in gates]
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 from gpuwhy.collect.target import Target
-from gpuwhy.pipeline import job
+from gpuwhy.stages.settings import Job
+from in_process import run_job
 from support import project
 
 JITTING = Path(project.__file__).parent / "bin" / "jitting.py"
@@ -23,8 +24,8 @@ def jitting(stand_ins, monkeypatch):
 
 
 def profiled(project, name="heavy"):
-    each = project.plan.profile(Target("a", "default", name, name, (12288, 1, 1), (256, 1, 1), 0))
-    job.run(project.plan, each)
+    target, capture = Target("a", "default", name, name, (12288, 1, 1), (256, 1, 1), 0), project.plan.at("capture")[0]
+    run_job(project.plan, each := Job.of_launch(capture.subjects[0], capture.key, target))
     return project.evidence(f"{each.name}/*/profile.json")[-1]
 
 

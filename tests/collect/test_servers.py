@@ -164,9 +164,10 @@ def test_a_port_that_is_taken_is_refused_and_nothing_is_sent_to_it(served):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_server_does_not_outlive_its_job(served, number):
     served.measure(study("daemon never-ready"), "build")
-    served.plan.situation.save()
-    receipt = served.plan.path(served.plan.at("gate")[0])
-    command = [sys.executable, "-m", "gpuwhy.pipeline.job", served.plan.situation.path, str(os.getpid()), receipt]
+    slot = served.plan.slot(served.plan.at("gate")[0])
+    (build,) = served.results.glob("jobs/build/*/build.json")
+    command = [sys.executable, "-m", "gpuwhy", "stage", "gate", slot / "settings.json", "--reads", build]
+    command += ["--log", slot / "log.txt"]
     with subprocess.Popen(command) as job:
         wait_for(lambda: len(set(lines(served, "pids"))) == 4)
         job.send_signal(number)
@@ -175,7 +176,7 @@ def test_a_server_does_not_outlive_its_job(served, number):
         finally:
             job.kill()
     wait_for(lambda: not survivors(served))
-    assert not receipt.exists()
+    assert not (slot / "done.json").exists()
 
 
 def test_real_nsys_captures_both_workers_after_the_warm_up(real_nsys):

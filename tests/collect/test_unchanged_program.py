@@ -5,11 +5,10 @@ import re
 import pytest
 from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.claims import predictions, proposals
-from gpuwhy.claims.facts import gather
 from gpuwhy.cli.main import main
-from gpuwhy.evidence.record import Evidence, Reads
 from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.study.model import Prediction
+from in_process import facts
 from support import synthetic
 from support.project import InProcess
 from support.synthetic import US, Program
@@ -109,8 +108,7 @@ def test_the_claim_proposed_for_launch_overhead_holds_for_fused_kernels(stand_in
         stand_ins.trace.unlink()
         synthetic.write(stand_ins.trace, program)
         stand_ins.measure(f"{ALONE}variants: {{a: {{env: {{KERNELS: '{kernels}'}}}}}}")
-        (subject,), reads = stand_ins.plan.study.subjects, Reads(stand_ins.results)
-        return gather(subject, [Evidence(reads, stand_ins.plan.path(job)) for job in stand_ins.plan.of(subject)])
+        return facts(stand_ins.plan)[0]
 
     apart, fused = traced(10), traced(1)
     (proposal,) = (each for each in proposals.of(apart) if each.cause == "launch_overhead")

@@ -7,7 +7,7 @@ import pytest
 from gpuwhy.cli.main import main
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import user_files
-from gpuwhy.pipeline import clearing, last_good
+from gpuwhy.stages import last_good, publishing
 from support import synthetic
 from support.project import InProcess
 
@@ -82,11 +82,11 @@ def test_only_the_users_files_among_the_results_are_moved(project):
 
 def test_a_report_is_known_by_its_job_or_by_the_manifest(project):
     project.measure(ECHO, "report")
-    clearing.make_way(project.results, "report")
+    publishing.withdraw(project.results, "report")
     project.measure(ECHO, "manifest")
     (project.results / "derived").rename(project.folder / "gone")
-    for stage in ("claims", "report", "manifest"):
-        clearing.make_way(project.results, stage)
+    publishing.withdraw(project.results, "claims")
+    assert not (project.results / "report.md").exists()
     assert not moved(project.results)
 
 

@@ -6,9 +6,8 @@ import subprocess
 import jsonschema
 import pytest
 from gpuwhy import bundled
-from gpuwhy.pipeline.workflow import plan_study
 from gpuwhy.study import document
-from in_process import run_through
+from in_process import plan_study, run_through
 from support.project import Project
 
 SOURCES = bundled.ROOT / "kernels/decoder-latency"
@@ -55,7 +54,7 @@ def test_a_tiny_decoder_is_served_swept_and_diagnosed(tmp_path, torch_python):
     project = Project(tmp_path, study["name"])
     project.write("study.yaml", json.dumps(study))
     config = {"study": tmp_path / "study.yaml", "results": tmp_path / "results", "evidence": "live"}
-    run_through(plan_study(config)[0], "report")
+    run_through(plan_study(config), "report")
 
     outcome = project.json("claims.json")
     jsonschema.validate(outcome, json.loads((bundled.ROOT / "schemas/claims.schema.json").read_text()))

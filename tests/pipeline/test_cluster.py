@@ -2,10 +2,9 @@
 
 import pytest
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.pipeline import cluster, job, lanes
-from gpuwhy.pipeline.workflow import plan_study
+from gpuwhy.pipeline import cluster, lanes
 from gpuwhy.toolchain import gpu, tools
-from in_process import run_through
+from in_process import plan_study, run_job, run_through
 
 STUDY = """\
 name: demo
@@ -22,7 +21,7 @@ def planned(tmp_path):
         (tmp_path / "Makefile").touch()
         (tmp_path / "study.yaml").write_text(STUDY + more)
         config = {"study": tmp_path / "study.yaml", "results": tmp_path / "results", "evidence": "auto"}
-        return plan_study(config | {"measuring": measuring}, on_cluster=True)[0]
+        return plan_study(config | {"measuring": measuring}, on_cluster=True)
 
     return plan
 
@@ -43,15 +42,15 @@ def test_a_record_has_the_gpu_of_its_own_node_and_one_case_is_never_split_over_t
     assert all('"Old GPU"' in path.read_text() for path in plan.results.glob("live/gate/*/*/job.json"))
     node_with("New GPU")
     with pytest.raises(GpuwhyError, match="the timing stage got New GPU, and its gate ran on Old GPU"):
-        job.run(plan, plan.at("timing")[0])
+        run_job(plan, plan.at("timing")[0])
 
 
 def test_another_kind_of_node_measures_again_and_a_longer_time_limit_does_not(planned):
-    def receipts(**measuring):
-        return {each.receipt for each in planned(measuring=measuring).at("timing")}
+    def fingerprints(**measuring):
+        return {each.fingerprint for each in planned(measuring=measuring).at("timing")}
 
-    assert receipts(gres="gpu:a:1") == receipts(gres="gpu:a:1", runtime="90")
-    assert not receipts(gres="gpu:a:1") & receipts(gres="gpu:b:1")
+    assert fingerprints(gres="gpu:a:1") == fingerprints(gres="gpu:a:1", runtime="90")
+    assert not fingerprints(gres="gpu:a:1") & fingerprints(gres="gpu:b:1")
 
 
 @pytest.mark.parametrize(

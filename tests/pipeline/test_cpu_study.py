@@ -62,7 +62,7 @@ def test_a_wrong_answer_exits_1_on_every_run_and_has_no_figure(project):
 def test_a_second_run_does_nothing(project):
     os.utime(project.folder / "work.py")
     shutil.rmtree(project.folder / ".snakemake")
-    before = {path: path.stat().st_mtime_ns for path in project.results.rglob("*.*") if ".situations" not in str(path)}
+    before = {path: path.stat().st_mtime_ns for path in project.results.rglob("*.*") if path.name != "run.json"}
     done = project.snakemake("--cores", "1")
     assert "Nothing to be done" in done.stderr
     assert "cached: faster" in done.stdout and done.stdout.endswith("Up to date: results/demo/report.html\n")
@@ -93,7 +93,7 @@ def test_a_changed_report_template_measures_nothing(project, tmp_path):
     for name in ("workflow", "schemas", "config", "profiles"):
         shutil.copytree(bundled.ROOT / name, copy / name)
     shutil.copy(bundled.SNAKEFILE, copy)
-    template = copy / "workflow/gpuwhy/report/templates/page.html"
+    template = copy / "workflow/gpuwhy/report/render/templates/page.html"
     template.write_text(template.read_text().replace("<main>", "<main><p>A new template</p>"))
     project.env["PYTHONPATH"] = str(copy / "workflow")
     assert project.jobs_run_by(project.run) == {("report", None), ("manifest", None)}

@@ -5,9 +5,8 @@ import shutil
 import pytest
 from gpuwhy.cli.main import main
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.pipeline.workflow import plan_study
 from gpuwhy.toolchain import gpu, tools
-from in_process import run_through
+from in_process import plan_study, run_through
 from support import synthetic
 from support.project import Project
 from support.synthetic import US, Program
@@ -74,7 +73,7 @@ def in_process(project, monkeypatch):
 
 def run_here(project, stage, evidence="live"):
     config = {"study": project.folder / "study.yaml", "results": project.folder / "results", "evidence": evidence}
-    run_through(plan_study(config)[0], stage)
+    run_through(plan_study(config), stage)
 
 
 def test_refused_counters_are_a_stated_limit_with_a_remedy(finished):
@@ -133,7 +132,9 @@ def test_a_changed_driver_measures_again(project):
 def test_rerunning_one_variants_capture_redoes_what_follows_from_it(project):
     ran = project.jobs_run_by(lambda: project.run("claims", "--rerun", "capture", "--variant", "other"))
     shared = {("select", None), ("sass", None)} | each("explain")  # both profiles are explained from one listing
-    assert ran == {(stage, "other") for stage in ("capture", "stats", "diagnose", "profile")} | shared | CLAIMS
+    assert (
+        ran == {(stage, "other") for stage in ("capture", "tables", "stats", "diagnose", "profile")} | shared | CLAIMS
+    )
 
 
 def test_rerunning_the_timing_diagnoses_again_and_profiles_nothing(project):

@@ -17,9 +17,10 @@ from gpuwhy import bundled, files
 from gpuwhy.cli.main import main
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import record
-from gpuwhy.pipeline import job, last_good, resuming
-from gpuwhy.pipeline.stages import COLLECTING, STAGES
+from gpuwhy.pipeline.outdated import Outdated
+from gpuwhy.stages import COLLECTING, STAGES, last_good, slots
 from gpuwhy.toolchain import keeper, locks
+from in_process import run_job
 from support import synthetic
 from support.project import InProcess, Project
 from support.synthetic import US, Program
@@ -28,7 +29,7 @@ from support.synthetic import US, Program
 # writes its record, when all of its other files are there.
 TRAP = """\
 import os, sys, time
-if "gpuwhy.pipeline.job" in sys.orig_argv and f"/{open('trap').read()}/" in sys.orig_argv[-1]:
+if sys.orig_argv[3:5] == ["gpuwhy", "stage"] and sys.orig_argv[5] == open("trap").read():
     from gpuwhy.evidence.attempt import Attempt
     leave = Attempt.__exit__
     def trapped(attempt, *outcome):
@@ -70,6 +71,7 @@ KILLS = [
     ("snakemake", signal.SIGINT, True),
     ("gpuwhy", signal.SIGKILL, False),
 ]
+PUBLISHING = ("claims/study", "report/study", "manifest/study")
 OF_PYTORCH = ("operators", "attribute")
 
 
@@ -128,7 +130,7 @@ def kill_in_each(project, stages, finish):
     for stage, how in zip(stages, itertools.cycle(KILLS)):
         project.write("trap", stage)
         kill_when_trapped(project, stage, *how)
-        assert not list(project.results.glob(f"*/{stage}/*/done*.json"))
+        assert not list(project.results.glob(f"jobs/{stage}/*/done.json"))
     project.write("trap", "nothing")
     finish()
     assert main(["verify", str(project.results), "--strict"]) == 0
@@ -224,29 +226,26 @@ def test_a_forced_rerun_that_is_given_again_goes_on_and_a_failed_one_loses_nothi
     project.measure(CPU + "cases: {n: [1, 2]}\n", "manifest")
     plan, before = project.plan, runs(project)["timing"]
     first, second = plan.at("timing")
-    for jobs in ([first], [first, second]):
-        resuming.ask_again(plan, ["timing"], [])
-        for each in jobs:
-            plan.path(each).unlink()  # as Snakemake does
-            job.run(plan, each)
+    for left in ([first, second], [second]):
+        assert Outdated(plan, ["timing"]).jobs == {*left, *map(plan.jobs.get, PUBLISHING)}
+        run_job(plan, left[0])
     assert runs(project)["timing"] == before + 2 * 4
-    assert {each.stage for each in resuming.stale(plan)} == {"claims", "report", "manifest"}
 
-    resuming.end_rerun(plan)
-    resuming.ask_again(plan, ["timing"], [])
-    plan.path(first).unlink()
-    (plan.path(first).parent / "attempt-3").mkdir()  # a rerun that died
-    resuming.ask_again(plan, [], [])
-    job.run(plan, first)
-    assert (record.named_by(plan.path(first)), runs(project)["timing"]) == ("attempt-2", before + 2 * 4)
+    Outdated(plan)  # a plain run, which ends that rerun
+    assert first in Outdated(plan, ["timing"]).jobs
+    (first.folder(plan.run) / "attempt-3").mkdir()  # a rerun that died
+    Outdated(plan)
+    run_job(plan, first)
+    assert record.number(slots.finished(plan.results, plan.slot(first)).folder) == 2
+    assert runs(project)["timing"] == before + 2 * 4
 
 
 def test_a_copy_with_its_file_times_reversed_and_a_torn_receipt_measures_nothing(project, tmp_path):
     project.measure(CPU, "manifest")
     moved = Project(shutil.copytree(project.folder, tmp_path / "moved"))
-    for path in moved.results.rglob("done*.json"):
+    for path in moved.results.glob("jobs/*/*/*"):
         os.utime(path, (2e9 - path.stat().st_mtime,) * 2)
-    next(moved.results.glob("live/gate/*/done*.json")).write_text("")
+    next(moved.results.glob("jobs/gate/*/done.json")).write_text("")
     assert "timing a (measured earlier)" in moved.run("timing").stderr
     assert runs(moved) == runs(project)
 
@@ -279,8 +278,7 @@ def test_a_claim_that_changes_between_a_kill_and_its_resumption_is_marked(projec
 
 def test_a_new_rerun_keeps_no_block_of_an_abandoned_run(project, monkeypatch):
     interrupt_timing(project, monkeypatch, KeyboardInterrupt(), after=3)
-    resuming.ask_again(project.plan, ["timing"], [])
-    project.measure(CPU, "timing")
+    project.measure(CPU, "timing", again=["timing"])
     assert runs(project)["timing"] == 4 + 4
 
 
@@ -303,10 +301,11 @@ def test_a_crash_in_a_rerun_leaves_the_last_good_result_whole_until_there_is_a_n
 )
 def test_a_file_that_a_copy_cut_short_or_lost_is_not_taken_as_done(project, pattern, stage):
     project.measure(CPU, "manifest")
-    assert resuming.stale(project.plan) == []
+    assert not Outdated(project.plan).jobs
     path = next(project.results.glob(pattern))
     path.unlink() if stage == "timing" else path.write_bytes(path.read_bytes()[:300])
-    assert [each.stage for each in resuming.stale(project.plan)] == [stage]
+    later = {each for each in ("timing", "claims", "report", "manifest") if STAGES.index(each) >= STAGES.index(stage)}
+    assert {each.stage for each in Outdated(project.plan).jobs} == later
 
 
 def test_an_unpacked_archive_is_not_written_over(project):

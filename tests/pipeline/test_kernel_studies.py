@@ -8,10 +8,8 @@ import jsonschema
 import pytest
 from gpuwhy import bundled, files
 from gpuwhy.claims import kernels, predictions, proposals
-from gpuwhy.claims.facts import gather
-from gpuwhy.evidence.record import Evidence, Reads
-from gpuwhy.pipeline.workflow import plan_study
 from gpuwhy.study.model import Prediction
+from in_process import facts, plan_study
 from kernel_accuracy import STUDIES, replay
 from support.profiles import recorded
 
@@ -94,11 +92,10 @@ def test_a_misspelt_metric_is_undecided_and_the_right_one_is_offered(tmp_path):
 
 @pytest.mark.parametrize("study", STUDIES)
 def test_the_claim_proposed_from_the_slow_kernel_alone_holds_for_its_real_fix(kernel_studies, study):
-    plan, _ = plan_study({"study": study, "results": kernel_studies[study].parent, "evidence": "recorded"})
+    plan = plan_study({"study": study, "results": kernel_studies[study].parent, "evidence": "recorded"})
     plan.add_profiles()
-    planted, reads = plan.study.claims[0], Reads(plan.results)
-    subjects = [plan.study.subject(variant, planted.case) for variant in (planted.baseline, planted.treatment)]
-    slow, fixed = (gather(each, [Evidence(reads, plan.path(job)) for job in plan.of(each)]) for each in subjects)
+    planted, found = plan.study.claims[0], {(each.subject.variant, each.subject.case): each for each in facts(plan)}
+    slow, fixed = (found[variant, planted.case] for variant in (planted.baseline, planted.treatment))
     (proposal,) = (each for each in proposals.of(slow) if each.cause == planted.cause)
     outcomes = [predictions.evaluate(Prediction(**each), slow, fixed, 0.02).outcome for each in proposal.predict]
     assert outcomes == ["holds"] * 3

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support.project import InProcess, Project
 
 STUDY = """\
@@ -80,3 +81,16 @@ def test_two_modules_cannot_share_a_results_folder(tmp_path):
     project = make(tmp_path)
     project.edit("Snakefile", '"two.yaml", "results": "elsewhere"', '"one.yaml"')
     assert "modules one and two both write to results/one" in snakemake(project, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ('"results": "elsewhere"}', '"results": "elsewhere"}\n    prefix: "sub"', "module two can't take a prefix"),
+        ('    config: {**config, "study": "one.yaml"}\n', "", "module one names no study"),
+    ],
+)
+def test_a_module_that_is_set_up_wrongly_says_how(tmp_path, old, new, said):
+    project = make(tmp_path)
+    project.edit("Snakefile", old, new)
+    assert said in snakemake(project, status=2).stderr

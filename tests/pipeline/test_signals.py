@@ -17,7 +17,7 @@ class Stream(io.BufferedIOBase):
 """
 JOB = """\
 try:
-    with interrupts.interruptible(os.getppid()):
+    with interrupts.interruptible():
 {}
 except KeyboardInterrupt:
     time.sleep(0.3)

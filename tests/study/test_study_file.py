@@ -9,7 +9,7 @@ from gpuwhy.evidence.secrets import of_study
 from gpuwhy.evidence.secrets.known import Known
 from gpuwhy.harness import typed_numbers
 from gpuwhy.pipeline.plan import Plan
-from gpuwhy.pipeline.situation import Situation
+from gpuwhy.pipeline.survey import survey
 from gpuwhy.study import document, sources
 from gpuwhy.study.resolve import resolve
 
@@ -143,7 +143,7 @@ variants: {a: {command: python -m pkg.main --data=in.bin out.txt}}
 
 def test_an_edited_rule_changes_its_checksum_and_no_measurements_key(tmp_path):
     def situation(text):
-        return Situation.of(load(tmp_path, text), text, tmp_path / "results")
+        return survey(load(tmp_path, text), text, tmp_path / "results")
 
     def measured(each):
         return [job.key for job in Plan(each).jobs.values() if job.is_raw]

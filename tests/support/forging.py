@@ -5,7 +5,7 @@ import json
 import re
 from functools import partial
 
-from gpuwhy.audit import verify as checksums
+from gpuwhy.audit import checksums
 
 
 def sha256(path):

@@ -8,8 +8,7 @@ from pathlib import Path
 from textwrap import dedent
 
 from gpuwhy import bundled
-from gpuwhy.pipeline import workflow
-from in_process import run_through
+from in_process import plan_study, run_through
 
 SHARED_TRACES = bundled.ROOT.parent / "shared" / "traces"
 
@@ -77,7 +76,7 @@ class Project:
         action()
         fresh = [path for path in self.attempts() if before.get(path) != (path / "job.json").stat().st_mtime_ns]
         records = [json.loads((path / "job.json").read_text()) for path in fresh]
-        return {(record["stage"], record.get("variant")) for record in records}
+        return {(record["stage"], record.get("variant")) for record in records if record["stage"] != "conclude"}
 
     def use_synthetic_gpu(self, trace):
         """Stand-ins for NVML, nsys and ncu. They test the workflow's wiring, and measure nothing."""
@@ -90,11 +89,11 @@ class Project:
 class InProcess(Project):
     """Runs a study's jobs in this process, which is quicker than through Snakemake."""
 
-    def measure(self, study, stage="claims"):
+    def measure(self, study, stage="claims", again=()):
         self.write("study.yaml", "name: demo\n" + study)
         config = {"study": self.folder / "study.yaml", "results": self.folder / "results", "evidence": "live"}
-        self.plan, _ = workflow.plan_study(config)
-        run_through(self.plan, stage)
+        self.plan = plan_study(config)
+        run_through(self.plan, stage, again)
 
     def evidence(self, pattern):
         return [self.json(path) for path in sorted(self.results.glob(f"live/{pattern}"))]

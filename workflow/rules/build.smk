@@ -1,13 +1,16 @@
 rule build_binaries:
     """Compile, or run the build command, and keep the binaries. It runs alone: two builds may write the same file."""
     input:
-        study.needs("build"),
+        settings=study.settings("build"),
     output:
-        receipt=study.raw("build"),
+        build=JOBS / "build/{job}/build.json",
+        receipt=JOBS / "build/{job}/done.json",
+    log:
+        JOBS / "build/{job}/log.txt",
     resources:
         **study.node("build"),
         machine=WHOLE_MACHINE,
     params:
-        command=study.command,
+        gpuwhy=GPUWHY,
     shell:
-        "{params.command}"
+        "{params.gpuwhy} stage build {input.settings:q} --writes {output:q} --log {log:q}"

@@ -1,13 +1,18 @@
 rule capture_timeline:
     """Trace warmed repetitions with nsys, and clean the export."""
     input:
-        study.needs("capture"),
+        settings=study.settings("capture"),
+        gate=study.of("gate", "gate.json"),
     output:
-        receipt=study.raw("capture"),
+        trace=JOBS / "capture/{job}/trace.sqlite",
+        status=JOBS / "capture/{job}/capture.json",
+        receipt=JOBS / "capture/{job}/done.json",
+    log:
+        JOBS / "capture/{job}/log.txt",
     resources:
         **study.node("capture"),
         machine=WHOLE_MACHINE,
     params:
-        command=study.command,
+        gpuwhy=GPUWHY,
     shell:
-        "{params.command}"
+        "{params.gpuwhy} stage capture {input.settings:q} --reads {input.gate:q} --writes {output:q} --log {log:q}"

@@ -1,13 +1,16 @@
 rule conclude_target:
-    """Say what a target found, and exit 1 if a gate failed."""
+    """Say what a target found, and exit 1 if a gate failed. The wildcard is the target's stage."""
     input:
-        study.concluded,
+        settings=study.settings("conclude"),
+        finished=study.concluded,
     output:
-        receipt=study.conclusion("{stage}"),
+        receipt=JOBS / "conclude/{job}/done.json",
+    log:
+        JOBS / "conclude/{job}/log.txt",
     localrule: True
     resources:
         machine=1,
     params:
-        command=study.command,
+        gpuwhy=GPUWHY,
     shell:
-        "{params.command}"
+        "{params.gpuwhy} stage conclude {input.settings:q} --reads {input.finished:q} --writes {output:q} --log {log:q}"

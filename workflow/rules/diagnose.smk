@@ -1,12 +1,18 @@
 rule diagnose_capture:
     """Name the causes in one capture, and predict what removing each saves."""
     input:
-        study.needs("diagnose"),
+        settings=study.settings("diagnose"),
+        tables=expand(JOBS / "tables/{{job}}/{name}", name=TABLE_FILES),
+        timing=study.of("timing", "block-00001.json"),
     output:
-        receipt=study.derived("diagnose"),
+        diagnosis=JOBS / "diagnose/{job}/diagnosis.json",
+        receipt=JOBS / "diagnose/{job}/done.json",
+    log:
+        JOBS / "diagnose/{job}/log.txt",
     resources:
         machine=1,
     params:
-        command=study.command,
+        gpuwhy=GPUWHY,
     shell:
-        "{params.command}"
+        "{params.gpuwhy} stage diagnose {input.settings:q} --reads {input.tables:q} {input.timing:q} "
+        "--writes {output:q} --log {log:q}"

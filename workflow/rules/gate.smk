@@ -1,13 +1,17 @@
 rule gate_subject:
     """Check one variant, at one case, against its reference."""
     input:
-        study.needs("gate"),
+        settings=study.settings("gate"),
+        builds=study.of("build", "build.json", with_reference=True),
     output:
-        receipt=study.raw("gate"),
+        gate=JOBS / "gate/{job}/gate.json",
+        receipt=JOBS / "gate/{job}/done.json",
+    log:
+        JOBS / "gate/{job}/log.txt",
     resources:
         **study.node("gate"),
         machine=WHOLE_MACHINE,
     params:
-        command=study.command,
+        gpuwhy=GPUWHY,
     shell:
-        "{params.command}"
+        "{params.gpuwhy} stage gate {input.settings:q} --reads {input.builds:q} --writes {output:q} --log {log:q}"

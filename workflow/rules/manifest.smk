@@ -1,13 +1,17 @@
 rule write_manifest:
     """List every source and output, with its checksum and its inputs."""
     input:
-        study.needs("manifest"),
+        settings=study.settings("manifest"),
+        page=RESULTS / "report.html",
+        reported=JOBS / "report/study/done.json",
     output:
-        receipt=study.only("manifest"),
-        published=study.published("manifest"),
+        manifest=report(update(RESULTS / "manifest.json"), category="Audit"),
+        receipt=JOBS / "manifest/study/done.json",
+    log:
+        JOBS / "manifest/study/log.txt",
     resources:
         machine=1,
     params:
-        command=study.command,
+        gpuwhy=GPUWHY,
     shell:
-        "{params.command}"
+        "{params.gpuwhy} stage manifest {input.settings:q} --reads {input.reported:q} --writes {output:q} --log {log:q}"

@@ -1,13 +1,18 @@
 rule write_report:
     """Write the report, as HTML and as Markdown."""
     input:
-        study.needs("report"),
+        settings=study.settings("report"),
+        claims=RESULTS / "claims.json",
+        judged=JOBS / "claims/study/done.json",
     output:
-        receipt=study.only("report"),
-        published=study.published("report"),
+        page=report(update(RESULTS / "report.html"), category="Verdicts"),
+        markdown=update(RESULTS / "report.md"),
+        receipt=JOBS / "report/study/done.json",
+    log:
+        JOBS / "report/study/log.txt",
     resources:
         machine=1,
     params:
-        command=study.command,
+        gpuwhy=GPUWHY,
     shell:
-        "{params.command}"
+        "{params.gpuwhy} stage report {input.settings:q} --reads {input.judged:q} --writes {output:q} --log {log:q}"

@@ -1,27 +1,35 @@
 rule sample_instructions:
     """Sample the instructions of warmed repetitions."""
     input:
-        study.needs("sample"),
+        settings=study.settings("sample"),
+        gate=study.of("gate", "gate.json"),
     output:
-        receipt=study.raw("sample"),
+        samples=JOBS / "sample/{job}/sample.json",
+        receipt=JOBS / "sample/{job}/done.json",
+    log:
+        JOBS / "sample/{job}/log.txt",
     resources:
         **study.node("sample"),
         machine=WHOLE_MACHINE,
     params:
-        command=study.command,
+        gpuwhy=GPUWHY,
     shell:
-        "{params.command}"
+        "{params.gpuwhy} stage sample {input.settings:q} --reads {input.gate:q} --writes {output:q} --log {log:q}"
 
 
 rule locate_stalls:
     """Say where one subject's warps wait, and why."""
     input:
-        study.needs("stalls"),
+        settings=study.settings("stalls"),
+        samples=JOBS / "sample/{job}/sample.json",
     output:
-        receipt=study.derived("stalls"),
+        stalls=JOBS / "stalls/{job}/stalls.json",
+        receipt=JOBS / "stalls/{job}/done.json",
+    log:
+        JOBS / "stalls/{job}/log.txt",
     resources:
         machine=1,
     params:
-        command=study.command,
+        gpuwhy=GPUWHY,
     shell:
-        "{params.command}"
+        "{params.gpuwhy} stage stalls {input.settings:q} --reads {input.samples:q} --writes {output:q} --log {log:q}"

@@ -1,12 +1,18 @@
 rule disassemble_binaries:
-    """List the kept binaries' SASS, with source lines, registers and spills."""
+    """List the SASS of a build and of its JIT kernels, with source lines, registers and spills."""
     input:
-        study.needs("sass"),
+        settings=study.settings("sass"),
+        build=study.of("build", "build.json"),
+        captures=study.jit_captures("capture.json"),
     output:
-        receipt=study.raw("sass"),
+        kernels=JOBS / "sass/{job}/sass.json",
+        receipt=JOBS / "sass/{job}/done.json",
+    log:
+        JOBS / "sass/{job}/log.txt",
     resources:
         machine=1,
     params:
-        command=study.command,
+        gpuwhy=GPUWHY,
     shell:
-        "{params.command}"
+        "{params.gpuwhy} stage sass {input.settings:q} --reads {input.build:q} {input.captures:q} "
+        "--writes {output:q} --log {log:q}"

@@ -1,12 +1,18 @@
 rule summarise_capture:
-    """Write the nsys summary tables of one capture."""
+    """Write the summary tables of one capture, and what each of its repetitions did."""
     input:
-        study.needs("stats"),
+        settings=study.settings("stats"),
+        tables=expand(JOBS / "tables/{{job}}/{name}", name=TABLE_FILES),
     output:
-        receipt=study.derived("stats"),
+        kernels=JOBS / "stats/{job}/cuda_gpu_kern_sum.csv",
+        calls=JOBS / "stats/{job}/cuda_api_sum.csv",
+        repetitions=JOBS / "stats/{job}/repetitions.json",
+        receipt=JOBS / "stats/{job}/done.json",
+    log:
+        JOBS / "stats/{job}/log.txt",
     resources:
         machine=1,
     params:
-        command=study.command,
+        gpuwhy=GPUWHY,
     shell:
-        "{params.command}"
+        "{params.gpuwhy} stage stats {input.settings:q} --reads {input.tables:q} --writes {output:q} --log {log:q}"

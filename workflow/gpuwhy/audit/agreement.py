@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpuwhy import files
-from gpuwhy.evidence import keys, record
+from gpuwhy.evidence import keys, older, record
 from gpuwhy.evidence import manifest as manifests
 from gpuwhy.evidence.attempt import LOG, source_path
-from gpuwhy.evidence.manifest import DERIVED, MANIFEST, PUBLISHED, SOURCE, Broken
+from gpuwhy.evidence.manifest import MANIFEST, PUBLISHED, SOURCE, Broken
 from gpuwhy.files import Json
 
 Fault = tuple[str, str]  # a path, and what is wrong with it
@@ -31,9 +31,9 @@ def faults(folder: Path, manifest: Json) -> list[Fault]:
             root = manifest["evidence"]["root"]
             stated = list(manifests.artifacts_of(job["folder"], content, artifacts[path]["sha256"], root))
             vouched |= {artifact["path"] for artifact in stated}
-            vouched |= {path for other in job.get("other_attempts", ()) for path in other.get("files", ())}
+            vouched |= {path for other in older.other_attempts(job) for path in other["files"]}
             found += [(path, fault) for fault in _of_record(job, content, root)]
-            found += _of_files(path, stated, manifests.inputs_of(content, root), artifacts)
+            found += _of_files(path, stated, record.inputs_of(content, root), artifacts)
             found += _of_log(folder, job, artifacts)
             found += _of_other_attempts(folder, job, artifacts)
         except Broken as error:
@@ -66,7 +66,7 @@ def _of_record(job: Json, content: Json, root: str) -> Iterator[str]:
     if content["status"] != "done":
         yield "is of a job that did not finish"
     measured = "machine" in content
-    place = re.escape(f"{root if measured else DERIVED}/{content['stage']}/")
+    place = re.escape(f"{root if measured else record.DERIVED}/{content['stage']}/")
     if not re.fullmatch(rf"{place}[^/]+-{re.escape(content['key'])}/attempt-\d{{1,5}}", job["folder"]):
         yield "is not in the folder that its stage and key name"
     for name, output in content["outputs"].items():
@@ -109,7 +109,7 @@ def _of_log(folder: Path, job: Json, artifacts: dict[str, Json]) -> Iterator[Fau
 
 
 def _of_other_attempts(folder: Path, job: Json, artifacts: dict[str, Json]) -> Iterator[Fault]:
-    for other in (other for other in job.get("other_attempts", ()) if "files" in other):  # format 1 holds none
+    for other in older.other_attempts(job):
         path, log = (f"{other['folder']}/{name}" for name in (record.RECORD, LOG))
         beside = other["folder"].rpartition("/")[0] == job["folder"].rpartition("/")[0]
         if not (beside and all(each in (path, log) and _is_present(artifacts, each) for each in other["files"])):

@@ -11,7 +11,7 @@ from typing import IO
 
 from gpuwhy import files
 from gpuwhy.audit import crate, disclosure
-from gpuwhy.audit.verify import Verified, verify
+from gpuwhy.audit.checksums import Verified, verify
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import keys, tarball
 from gpuwhy.evidence import manifest as manifests
@@ -54,8 +54,9 @@ def archive(folder: Path, output: Path, *, with_private: bool = False) -> Verifi
                 member = tarfile.TarInfo(f"{top}/{path}")
                 member.size = size
                 tar.addfile(member, content)
+            unpacked_bytes = stream.tell()
         try:
-            tarball.checked_size(partial)
+            tarball.check_size(partial, unpacked_bytes)
         except GpuwhyError:
             raise GpuwhyError(
                 f"{folder}: its archive would unpack to more than `gpuwhy verify` accepts; share the folder itself"

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpuwhy import files
+from gpuwhy.audit.checksums import opened
 from gpuwhy.audit.setups import Result
-from gpuwhy.audit.verify import opened
 from gpuwhy.claims.outcome import CLAIMS, Outcome
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.units import printable

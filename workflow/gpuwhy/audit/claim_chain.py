@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from gpuwhy.audit.verify import Problem, Verified, verify
+from gpuwhy.audit.checksums import Problem, Verified, verify
 from gpuwhy.claims.outcome import CLAIMS, AnyClaim, Outcome
 from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.evidence import manifest as manifests

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from urllib.parse import quote
 
 from gpuwhy import files
+from gpuwhy.evidence import older
 from gpuwhy.evidence.manifest import MANIFEST
 from gpuwhy.files import Json
 
-FORMAT = 2  # format 1 had neither file, and its manifest has no `archive_format`
+FORMAT = 2
 METADATA = "ro-crate-metadata.json"
 SUMS = "SHA256SUMS"
 _RO_CRATE = "https://w3id.org/ro/crate/1.1"
@@ -20,7 +21,7 @@ _ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r"})
 
 
 def additions(manifest: Json, manifest_sha256: str) -> dict[str, bytes]:
-    if "archive_format" not in manifest:
+    if older.archive_format(manifest) < FORMAT:
         return {}
     metadata = files.to_json(_metadata(manifest, manifest_sha256)).encode()
     sums = {MANIFEST: manifest_sha256, METADATA: hashlib.sha256(metadata).hexdigest()}

@@ -1,20 +1,20 @@
 """A last look at what an archive would give away. Sources are kept as they are, and older evidence was cleaned less."""
 
-import mmap
 import os
 import socket
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuwhy import files
-from gpuwhy.audit.verify import some
+from gpuwhy.audit.checksums import some
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import record, scrub
 from gpuwhy.evidence.attempt import LOG
 from gpuwhy.evidence.manifest import MANIFEST, SOURCE, study_file
-from gpuwhy.evidence.secrets import known, names, of_study
+from gpuwhy.evidence.secrets import known, of_study
+from gpuwhy.evidence.secrets.in_results import found, secret_sources, sought, sources
 from gpuwhy.files import Json
 from gpuwhy.study import document
 from gpuwhy.study.resolve import resolve
@@ -31,48 +31,30 @@ class Screened:
     notes: list[str] = field(default_factory=list)
 
 
-def secret_sources(folder: Path, manifest: Json, secrets: known.Known) -> set[str]:
-    """The sources that hold one of these secrets or any other, or whose names say that they do."""
-    sought = _sought(secrets.values, "a secret")
-    return {
-        a["path"]
-        for a in _sources(manifest)
-        if not (a["private"] or a["withheld"])
-        if known.is_key_store(path := folder / a["path"])
-        or any(_found(path, sought))
-        or known.in_source(path, known.read(path))
-    }
-
-
 def screen(folder: Path, manifest: Json) -> Screened:
     """A source that holds a secret is withheld. Any other file that does stops the archive, which needs them all."""
     if path := next(_uncleaned(folder, manifest), None):
         raise GpuwhyError(f"{folder / path} holds a secret, so no archive was written. {_CLEAN_AGAIN}")
     secrets, remedies = dict[str, str](), dict[str, str]()
     labels = {manifest["study"], *(job.get("variant") for job in manifest["jobs"])}
-    for path in (artifact["path"] for artifact in _sources(manifest)):
-        secrets |= _sought(known.in_file(folder / path) - labels, f"a secret from {Path(path).name}")
+    for path in (artifact["path"] for artifact in sources(manifest)):
+        secrets |= sought(known.in_file(folder / path) - labels, f"a secret from {Path(path).name}")
     for name, value in os.environ.items():
-        secrets |= _sought(known.in_variable(name, value), what := f"the value of ${name}")
+        secrets |= sought(known.in_variable(name, value), what := f"the value of ${name}")
         remedies[what] = "Take it out of the study and run that again; or, if it is no secret, unset the variable."
 
     withheld = secret_sources(folder, manifest, known.Known(secrets))
-    withheld |= {artifact["path"] for artifact in _sources(manifest) if artifact["private"]}
+    withheld |= {artifact["path"] for artifact in sources(manifest) if artifact["private"]}
     holders = dict[str, list[str]]()
     packed = [a["path"] for a in manifest["artifacts"] if not (a["private"] or a["withheld"] or a["path"] in withheld)]
     for path in (MANIFEST, *packed):
-        for what in _found(folder / path, secrets | _private_names()):
+        for what in found(folder / path, secrets | _private_names()):
             if what in secrets.values():
                 remedy = remedies.get(what, _CLEAN_AGAIN)
                 raise GpuwhyError(f"{folder / path} holds {what}, so no archive was written. {remedy}")
             holders.setdefault(what, []).append(path)
     notes = [f"Withheld, as it is binary or holds a secret: {path}" for path in sorted(withheld)]
     return Screened(withheld, notes + [f"The archive shows {what}, in {some(at)}." for what, at in holders.items()])
-
-
-def _sources(manifest: Json) -> list[Json]:
-    kept = study_file(manifest)
-    return [artifact for artifact in manifest["artifacts"] if artifact["stage"] == SOURCE and artifact["path"] != kept]
 
 
 def _uncleaned(folder: Path, manifest: Json) -> Iterator[str]:
@@ -101,17 +83,6 @@ def _study_has_secrets(kept: Path) -> bool:
     return bool(known.in_text(known.read(kept)))
 
 
-def _sought(values: Iterable[str], what: str) -> dict[str, str]:
-    """Each value, with what to call it. A plain word or a number is left out: it turns up in any results by chance."""
-    return {value: what for value in values if scrub.is_unlikely(value) and names.is_literal(value)}
-
-
 def _private_names() -> dict[str, str]:
     private = {socket.gethostname(): "this machine's name", f"{Path.home()}/": "your home folder's path"}
     return {name: what for name, what in private.items() if len(name) >= scrub.SHORTEST_DISTINCT_NAME}
-
-
-def _found(path: Path, sought: Mapping[str, str]) -> Iterator[str]:
-    if path.stat().st_size:
-        with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            yield from (what for value, what in sought.items() if content.find(os.fsencode(value)) >= 0)

@@ -11,11 +11,11 @@ from typing import TextIO
 from gpuwhy import files, units
 from gpuwhy.audit.archive import archive, check_paths
 from gpuwhy.audit.checked import published_checksum
-from gpuwhy.audit.verify import Verified
+from gpuwhy.audit.checksums import Verified
+from gpuwhy.audit.verify import verify
 from gpuwhy.errors import DONE, FAILED
 from gpuwhy.evidence import user_files
 from gpuwhy.files import Json
-from gpuwhy.pipeline.rederiving import verify
 
 SCHEMA_VERSION = 1
 MOST_FILES_SHOWN = 12

@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuwhy import __version__, scratch
 from gpuwhy.errors import BAD_INPUT, DONE, INTERRUPTED, GpuwhyError, reporting_lack_of_memory
 from gpuwhy.messages import allow_any_locale, say_error
-from gpuwhy.pipeline.stages import STAGES
+from gpuwhy.stages import STAGES
 from gpuwhy.startup import collect_less
 
 
@@ -50,6 +50,13 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--threshold", metavar="5%", help="with --check: the slowdown that fails (default: the margin)")
     run.add_argument("--wait", metavar="SECONDS", type=float, help="with --check: for an idle GPU (default: 120)")
     run.add_argument("--snakemake-log", action="store_true", help="show Snakemake's own log")
+
+    stage = command("stage", "stage:stage", "Run one job of a study. Snakemake's rules call this; see `snakemake -p`.")
+    stage.add_argument("name", metavar="STAGE")
+    stage.add_argument("settings", metavar="SETTINGS", type=Path, help="the job's settings.json")
+    stage.add_argument("--reads", metavar="FILE", type=Path, nargs="*", default=[], help="files of earlier jobs")
+    stage.add_argument("--writes", metavar="FILE", type=Path, nargs="*", default=[], help="the rule's outputs")
+    stage.add_argument("--log", metavar="FILE", type=Path, required=True)
 
     trace = "an Nsight Systems report or SQLite export, or a PyTorch profiler trace"
     diagnose = command(

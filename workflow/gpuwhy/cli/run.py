@@ -71,7 +71,8 @@ def _check(arguments: argparse.Namespace, read: document.Document, everything: b
 
 
 def _checked(study: Study, threshold: float, wait_s: float, everything: bool) -> int:
-    from gpuwhy.pipeline import checking, workflow
+    from gpuwhy.pipeline import checking
+    from gpuwhy.pipeline.config import Config
 
     config = {
         "study": str(study.path),
@@ -81,7 +82,7 @@ def _checked(study: Study, threshold: float, wait_s: float, everything: bool) ->
     check = {"threshold": threshold, "wait_s": wait_s}
     if status := _snakemake(config | {"rerun": "timing", "check": check}, ["timing"], everything):
         return status
-    checked = checking.check(workflow.plan_study(config | {"check": check})[0], threshold)
+    checked = checking.check(Config.read(config | {"check": check}).plan()[0], threshold)
     print("\n".join(checked.lines), flush=True)
     if checked.status == FAILED:
         messages.say("looking for its cause")

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 from gpuwhy import files
+from gpuwhy.audit.checksums import Problem
 from gpuwhy.audit.claim_chain import Unreadable, followed
-from gpuwhy.audit.verify import Problem
 from gpuwhy.claims.outcome import AnyClaim, Outcome
 from gpuwhy.errors import DONE, FAILED
 from gpuwhy.files import Json

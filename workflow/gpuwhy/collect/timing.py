@@ -31,7 +31,9 @@ def timing(context: Context, subjects: Sequence[Gated], is_settled: Settled | No
     study, attempt, settings = context.study, context.attempt, context.study.timing
     running = {gated.subject.variant: gated for gated in subjects if not gated.failed}
     cards = [card.uuid for gated in subjects if study.device == "cuda" for card in machine.cards(gated.subject)]
-    conditions = keys.digest(machine.sitting(study.device), cards, attempt.about.get("receipt"), attempt.reads.sha256)
+    conditions = keys.digest(
+        machine.sitting(study.device), cards, attempt.about.get("fingerprint"), attempt.reads.sha256
+    )
     done, stood = blocks.resumable(attempt.folder, conditions, set_aside)
     claims = attempt.about["claims"] = [
         claim for claim in attempt.about.get("claims", ()) if claim in stood or not done

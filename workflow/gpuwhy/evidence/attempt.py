@@ -11,7 +11,7 @@ from typing import Any, Self
 from gpuwhy import __version__, files
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import keys, record
-from gpuwhy.evidence.record import Evidence, Reads
+from gpuwhy.evidence.record import Finished, Reads
 from gpuwhy.evidence.scrub import Scrubber
 from gpuwhy.toolchain import node
 
@@ -21,29 +21,27 @@ LARGEST_KEPT_SOURCE = 16 << 20  # bytes; a larger source, such as a data set, is
 
 
 class Attempt:
-    """Use it in a `with` statement. Leaving the block writes the record, and on success the receipt."""
+    """Use it in a `with` statement. Leaving the block writes the record."""
 
-    def __init__(self, results: Path, receipt: Path, about: Mapping[str, Any], scrubber: Scrubber) -> None:
+    def __init__(self, results: Path, job_folder: Path, about: Mapping[str, Any], scrubber: Scrubber) -> None:
         self.results, self.scrubber = results, scrubber
         self.reads = Reads(results)
         self.tools = {"gpuwhy": __version__}
         self.about = dict(about)
-        self._receipt = receipt
         self._commands: list[list[str]] = []
         self._sources: dict[str, str] = {}
         self._private: set[str] = set()
         self._published: list[str] = []
         self._started = _now()
-        receipt.parent.mkdir(parents=True, exist_ok=True)
-        last = [int(folder.name.removeprefix("attempt-")) for folder in record.attempts(receipt.parent)[-1:]]
-        self.folder = receipt.parent / f"attempt-{sum(last) + 1}"
-        self.folder.mkdir()
+        self.folder = job_folder / f"attempt-{record.last_number(job_folder) + 1}"
+        self.folder.mkdir(parents=True)
 
     def __enter__(self) -> Self:
         return self
 
-    def evidence(self, receipt: Path) -> Evidence:
-        return Evidence(self.reads, receipt)
+    def finished(self) -> Finished:
+        """Call it after the block."""
+        return Finished.read(self.results, self.folder.relative_to(self.results).as_posix())
 
     def private(self, name: str) -> Path:
         """The path for a file that can't be cleaned. It is hashed, and archives withhold it."""
@@ -101,8 +99,6 @@ class Attempt:
         self.write_json(record.RECORD, content)
         if isinstance(error, GpuwhyError):  # it may quote the program, and goes on to a CI log or an MCP client
             error.args = (self.scrubber.secrets.text(str(error)),)
-        if error is None:
-            record.write_receipt(self._receipt, self.about["stage"], self.folder)
 
 
 def source_path(root: str, name: str, sha256: str) -> str:

@@ -45,10 +45,7 @@ class Dependencies:
 
 
 def last_attempt(job_folder: Path) -> Path | None:
-    done = (
-        attempt for attempt in reversed(record.attempts(job_folder)) if record.read(attempt).get("status") == "done"
-    )
-    return next(done, None)
+    return next(record.successes(job_folder), None)
 
 
 def is_note(name: str) -> bool:

@@ -13,14 +13,13 @@ from typing import Any
 from gpuwhy import __version__, bundled, files
 from gpuwhy.evidence import record
 from gpuwhy.evidence.attempt import LOG
-from gpuwhy.evidence.record import Evidence
+from gpuwhy.evidence.record import DERIVED, Evidence, inputs_of
 from gpuwhy.files import Json
 
 SCHEMA_VERSION = 1
 MANIFEST = "manifest.json"
 PUBLISHED = ("claims.json", "report.html", "report.md")
 SOURCE = "source"  # the stage of a file that no job wrote
-DERIVED = "derived"
 REPEATED = (
     "stage",
     "key",
@@ -52,7 +51,7 @@ def compose(results: Path, jobs: Sequence[Evidence], outcome: Json, root: str) -
     artifacts: dict[str, Json] = {}
     entries = []
     for job in jobs:
-        for artifact in artifacts_of(job.folder, job.record, files.sha256(results / job.record_path), root):
+        for artifact in artifacts_of(job.folder, job.record, job.job.sha256, root):
             path = artifact["path"]
             # A recording holds no private file and no binary source, as no archive does by default.
             absent = root != record.LIVE and not (results / path).exists()
@@ -106,14 +105,6 @@ def artifacts_of(folder: str, content: Json, sha256: str, root: str) -> Iterator
     yield _artifact(f"{folder}/{record.RECORD}", sha256, stage, [*inputs, *outputs], folder, False)
 
 
-def inputs_of(content: Json, root: str) -> dict[str, str]:
-    """A record names its inputs as they were when it was measured, and a recording is unpacked elsewhere."""
-    return {
-        root + path.removeprefix(record.LIVE) if path.startswith(f"{record.LIVE}/") else path: sha256
-        for path, sha256 in content["inputs"].items()
-    }
-
-
 def outputs_of(folder: str, content: Json) -> dict[str, Json]:
     """A record's outputs, by their paths in the results."""
     return {name if out.get("published") else f"{folder}/{name}": out for name, out in content["outputs"].items()}
@@ -162,7 +153,7 @@ def _is_binary(path: Path) -> bool:
 
 
 def _other_folders(results: Path, job: Evidence) -> list[Path]:
-    found = record.attempts((results / job.folder).parent) if "machine" in job.record else ()
+    found = record.attempts((results / job.folder).parent) if job.job.is_raw else ()
     return [folder for folder in found if folder != results / job.folder]
 
 

@@ -12,7 +12,8 @@ from typing import Any
 from gpuwhy import files
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import manifest as manifests
-from gpuwhy.evidence import record, tarball
+from gpuwhy.evidence import tarball
+from gpuwhy.evidence.record import Finished
 
 
 @dataclass
@@ -54,6 +55,12 @@ class Recording:
         with self._reading():
             return json.loads(self._read(paths[0])) if paths else None
 
+    def attempt(self, results: Path, root: str, name: str) -> Finished:
+        """One of its attempts, under `root` in the results. All are unpacked where this one is not whole there."""
+        if not _is_whole(results, f"{root}/{name}"):
+            self.unpack(results / root)
+        return Finished.read(results, f"{root}/{name}")
+
     def unpack(self, root: Path) -> None:
         """Put the raw evidence under `root`, each file checked against the manifest."""
         sums = {artifact["path"]: artifact["sha256"] for artifact in self.manifest["artifacts"]}
@@ -68,14 +75,12 @@ class Recording:
                             raise manifests.Broken(f"{path} has changed")
 
 
-def is_whole(attempt: Path, root: Path) -> bool:
+def _is_whole(results: Path, folder: str) -> bool:
     """Whether an unpacked attempt, and the sources that it read, are still as they were recorded."""
     try:
-        content = files.read_json(attempt / record.RECORD)
-        expected = {attempt / name: o["sha256"] for name, o in content["outputs"].items() if not o["private"]}
-        for path, sha256 in content["inputs"].items():
-            if path.startswith(f"{record.LIVE}/sources/"):
-                expected[root / path.partition("/")[2]] = sha256
-        return all(files.sha256(path) == sha256 for path, sha256 in expected.items())
+        job = Finished.read(results, folder)
+        expected = {job.relative(name): o["sha256"] for name, o in job.record["outputs"].items() if not o["private"]}
+        expected |= {path: sha256 for path, sha256 in job.inputs.items() if "/sources/" in path}
+        return all(files.sha256(results / path) == sha256 for path, sha256 in expected.items())
     except (OSError, ValueError, KeyError):
         return False

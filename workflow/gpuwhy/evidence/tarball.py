@@ -10,7 +10,6 @@ from typing import IO, cast
 
 from gpuwhy import files
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.evidence import xz
 from gpuwhy.evidence.manifest import MANIFEST, Broken
 
 MOST_BYTES = 16 << 30  # unpacked
@@ -22,7 +21,7 @@ ANY_RATIO_UP_TO_BYTES = 256 << 20
 MOST_FILES_BEFORE_MANIFEST = 20_000
 MOST_MANIFEST_BYTES = 256 << 20
 MOST_HEADER_BYTES = 1 << 20  # tarfile reads a member's long name into memory, whatever its size
-XZ_MAGIC = xz.MAGIC
+XZ_MAGIC = b"\xfd7zXZ\0"
 _CHUNK = 1 << 20
 
 DAMAGE = (Broken, lzma.LZMAError, tarfile.TarError, EOFError)
@@ -31,30 +30,25 @@ DAMAGE = (Broken, lzma.LZMAError, tarfile.TarError, EOFError)
 class _Metered:
     """A stream that ends with an error where more is read than was allowed."""
 
-    def __init__(self, stream: IO[bytes], most: int) -> None:
-        self._stream, self._most, self._position, self._allowed = stream, most, 0, MOST_HEADER_BYTES
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self.position, self._allowed = stream, 0, MOST_HEADER_BYTES
 
     def allow(self, size: int) -> None:
-        self._allowed = self._position + size + MOST_HEADER_BYTES
+        self._allowed = self.position + size + MOST_HEADER_BYTES
 
     def read(self, size: int) -> bytes:
         content = self._stream.read(size)
-        self._position += len(content)
-        if self._position > self._most:
-            raise Broken("unpacks to more than its index says")
-        if self._position > self._allowed:
+        self.position += len(content)
+        if self.position > self._allowed:
             raise Broken(f"has over {MOST_HEADER_BYTES >> 20} MiB that is in no file")
         return content
 
 
-def checked_size(archive: Path) -> int:
-    """What it unpacks to, by its own index, so that a refusal takes no unpacking. Reading holds it to that figure."""
-    size = xz.unpacked_size(archive)
-    if size > MOST_BYTES:
+def check_size(archive: Path, unpacked_bytes: int) -> None:
+    if unpacked_bytes > MOST_BYTES:
         raise _refusal(archive, f"unpacks to over {MOST_BYTES >> 30} GiB")
-    if size > max(ANY_RATIO_UP_TO_BYTES, MOST_RATIO * archive.stat().st_size):
-        raise _refusal(archive, f"unpacks to {size >> 20:,} MiB, over {MOST_RATIO:,} times its own size")
-    return size
+    if unpacked_bytes > max(ANY_RATIO_UP_TO_BYTES, MOST_RATIO * archive.stat().st_size):
+        raise _refusal(archive, f"unpacks to {unpacked_bytes >> 20:,} MiB, over {MOST_RATIO:,} times its own size")
 
 
 def _refusal(archive: Path, cause: str) -> GpuwhyError:
@@ -63,12 +57,11 @@ def _refusal(archive: Path, cause: str) -> GpuwhyError:
 
 def members(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
     """Each file, by its path inside the archive's one top folder. Read a file before asking for the next."""
-    size, most_files, tops = checked_size(archive), MOST_FILES_BEFORE_MANIFEST, set()
+    most_files, tops = MOST_FILES_BEFORE_MANIFEST, set()
     with lzma.open(archive) as unpacked:
-        stream = _Metered(unpacked, size)
+        stream = _Metered(unpacked)
         for count, (member, content) in enumerate(_entries(stream), 1):
-            if member.size > MOST_BYTES:
-                raise _refusal(archive, f"unpacks to over {MOST_BYTES >> 30} GiB")
+            check_size(archive, stream.position + member.size)  # by its header, before any of it is unpacked
             if count > most_files:
                 raise _refusal(
                     archive, f"has over {most_files:,} files{' before its manifest' * (most_files < MOST_FILES)}"

@@ -7,20 +7,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from gpuwhy.audit import kept_study
 from gpuwhy.audit.checked import checked
 from gpuwhy.audit.setups import Result
 from gpuwhy.claims.facts import Facts, Missing, gather
 from gpuwhy.claims.outcome import Gate
 from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.evidence import tarball
+from gpuwhy.evidence.graph import Graph
 from gpuwhy.evidence.manifest import MANIFEST, PUBLISHED
 from gpuwhy.evidence.record import Evidence, Reads
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Artifact, OfSubject, cite
-from gpuwhy.pipeline import kept_study
-from gpuwhy.pipeline.replanning import Records, Stated
 from gpuwhy.report import wording
 from gpuwhy.scratch import scratch_folder
+from gpuwhy.stages import STAGES
 
 _PACKED_FILES = (".sqlite.xz", ".json.xz", ".csv.xz", "-rep.xz")  # their readers say to unpack them
 
@@ -54,14 +55,6 @@ def refuse_subject(path: Path, given: OfSubject) -> None:
         raise GpuwhyError(f"{path}: `variant` and `case` are for a study's results, and this is one file")
 
 
-class _Listed(Evidence):
-    """A job that the manifest names. An archive holds no receipts."""
-
-    def __init__(self, reads: Reads, job: Stated) -> None:
-        self._reads, self.record, self.record_path = reads, job.record, job.path
-        self.stage, self.folder = job.record["stage"], job.folder
-
-
 @dataclass(frozen=True)
 class Results:
     root: Root
@@ -81,17 +74,10 @@ class Results:
             raise self.error(f"{wording.gate_failure(gate)}; it has no figures until its answer is right")
         folder, manifest = self.result.folder, self.result.manifest
         study = kept_study.read(folder, manifest, self.scratch / "study").study
-        subject, records = study.subject(gate.variant, gate.case), Records(folder, manifest)
-        build = records.build(study, subject)
-
-        def is_own(job: Stated) -> bool:
-            if job.record["stage"] in ("build", "sass"):  # subjects share these
-                return job is build or (job.record["stage"] == "sass" and build.path in job.inputs)
-            about = job.record.get("variant"), job.record.get("case")
-            return job.record["stage"] != "timing" and about == (subject.variant, subject.case)
-
+        subject, graph = study.subject(gate.variant, gate.case), Graph.of_manifest(folder, manifest)
+        jobs = [job for stage in STAGES if stage != "timing" for job in graph.of(study, subject, stage)]
         reads = Reads(folder, dict(self._checksums))
-        return gather(subject, [_Listed(reads, job) for job in records.jobs if is_own(job)])
+        return gather(subject, [Evidence(reads, job) for job in jobs])
 
     @cached_property
     def _checksums(self) -> dict[str, str]:

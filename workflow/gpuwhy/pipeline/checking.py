@@ -8,10 +8,12 @@ from gpuwhy.claims import flags, stopping, timings
 from gpuwhy.claims.facts import gather
 from gpuwhy.errors import DONE, FAILED, NO_VERDICT
 from gpuwhy.evidence import record
+from gpuwhy.evidence.graph import Graph
 from gpuwhy.evidence.record import Evidence, Reads
 from gpuwhy.pipeline.plan import OF_A_CHECK, Plan
-from gpuwhy.pipeline.situation import WRITTEN
 from gpuwhy.report import wording
+from gpuwhy.stages import slots
+from gpuwhy.stages.sources import WRITTEN
 from gpuwhy.statistics import intervals
 from gpuwhy.units import percent
 
@@ -27,7 +29,7 @@ class Checked:
 def folder(results: Path, name: str) -> Path:
     """The `results` setting of a check. Where the study has results of its own, the check keeps out of them."""
     timings = map(record.read, (results / name / record.LIVE).glob("timing/*/attempt-*"))
-    is_timed = any(not found.get("receipt", "").startswith(OF_A_CHECK) for found in timings if found)
+    is_timed = any(not found.get("fingerprint", "").startswith(OF_A_CHECK) for found in timings if found)
     if not (is_timed or (results / name / "recorded").is_dir()):
         return results
     if (written := results / name / WRITTEN).exists():  # or the check would take what the program wrote for a source
@@ -37,8 +39,13 @@ def folder(results: Path, name: str) -> Path:
 
 def check(plan: Plan, threshold: float) -> Checked:
     study, reads = plan.study, Reads(plan.results)
-    evidence = {job: Evidence(reads, plan.path(job)) for job in plan.with_needs(plan.at("timing"))}
-    facts = {(s.variant, s.case): gather(s, (evidence[j] for j in plan.of(s) if j in evidence)) for s in study.subjects}
+    timed = Graph.beneath(
+        plan.results, filter(None, (slots.finished(plan.results, plan.slot(job)) for job in plan.at("timing")))
+    )
+    facts = {}
+    for subject in study.subjects:
+        jobs = [*timed.of(study, subject, "gate"), *timed.of(study, subject, "timing")]
+        facts[subject.variant, subject.case] = gather(subject, [Evidence(reads, job) for job in jobs])
     facts = {key: stopping.for_check(study, each) for key, each in facts.items()}
     if failed := [wording.gate_failure(each.gate_row) for each in facts.values() if each.failed]:
         return Checked(FAILED, [f"{study.name}: {failure}" for failure in failed])

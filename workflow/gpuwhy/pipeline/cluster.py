@@ -1,22 +1,32 @@
-"""A run whose jobs Slurm places: what a measuring job asks for, and what it checks of the node that it gets."""
+"""A run whose jobs Slurm places: what a measuring job asks for, and why Slurm refused or ended one."""
 
-from collections.abc import Mapping
+import logging
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+from snakemake_logger_plugin_gpuwhy import listeners
+
+from gpuwhy import files
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import keys
-from gpuwhy.evidence.record import Evidence, Reads
-from gpuwhy.pipeline.plan import Job, Plan
-from gpuwhy.pipeline.situation import Situation
-from gpuwhy.pipeline.stages import WITHOUT_GPU
-from gpuwhy.toolchain import machine
+from gpuwhy.messages import say
+from gpuwhy.pipeline import lanes
+from gpuwhy.stages.measuring import CLUSTER_EXAMPLE
+from gpuwhy.stages.settings import RUN, Job, Run
+from gpuwhy.study.model import Study
 
 Resources = dict[str, Any]
 
-_EXAMPLE = "--config 'measuring={slurm_partition: gpu, gres: gpu:h100:1}'"
 _OF_A_GPU = ("gres", "gpu", "gpu_model")
 # These choose the kind of node, so a change in them measures again. A longer `runtime` does not.
 _OF_A_PLACE = (*_OF_A_GPU, "constraint", "slurm_partition", "cluster", "clusters", "slurm_cluster")
+_REMEDY = (
+    "A partition, account, `runtime` or `mem_mb` goes in `--config measuring=...` for the jobs that measure, "
+    "and in `--default-resources` for the others."
+)
 
 
 def measuring(given: object) -> Resources:
@@ -24,18 +34,13 @@ def measuring(given: object) -> Resources:
     if given is None:
         return {}
     if not isinstance(given, Mapping) or not all(isinstance(value, str | int) for value in given.values()):
-        raise GpuwhyError(f"`measuring` must map Snakemake's resources to their values, as in {_EXAMPLE}")
+        raise GpuwhyError(f"`measuring` must map Snakemake's resources to their values, as in {CLUSTER_EXAMPLE}")
     return {str(name): int(value) if str(value).isdecimal() else value for name, value in given.items()}
 
 
 def fingerprint(device: str, given: Resources) -> dict[str, Any]:
-    """Stands for the machine in the receipts' names: a login node can't see the nodes. Each record has the real one."""
+    """Stands for the machine, since a login node can't see the nodes. Each record has the real one."""
     return {"cluster": keys.picked(given, *_OF_A_PLACE), "gpu": device == "cuda"}
-
-
-def is_used(situation: Situation) -> bool:
-    """Whether this run measures on a cluster's nodes."""
-    return "cluster" in (situation.machine or ())
 
 
 def request(device: str, given: Resources) -> Resources:
@@ -48,27 +53,53 @@ def request(device: str, given: Resources) -> Resources:
     return asked | given | {"slurm_extra": f"--exclusive {given.get('slurm_extra', '')}".strip()}
 
 
-def allotted(plan: Plan, job: Job) -> dict[str, Any]:
-    """The fingerprint of the node that a job got, if the job can run there."""
-    study, here = plan.study, machine.describe(plan.study, plan.study.subjects)
-    if study.device == "cuda" and job.stage not in WITHOUT_GPU:
-        if here["gpu"] is None:
-            raise GpuwhyError(
-                f"{study.path}: the {job.stage} stage got a node with no GPU that NVML can see. "
-                f"Say where the GPUs are, as in {_EXAMPLE}"
-            )
-        _check_same_model(plan, job, here)
-        machine.check(study, study.subjects, captures=job.stage == "capture")
-    return here
+def _note(config: Mapping[str, Any]) -> Path:
+    return Path(".snakemake", "gpuwhy", keys.digest(str(config["study"]), str(config["results"])))
 
 
-def _check_same_model(plan: Plan, job: Job, here: dict[str, Any]) -> None:
-    """Code that was built or tuned for one model, or a trace from it, does not explain a time on another."""
-    for need in (need for need in job.needs if need.stage != "build" or need.subjects[0].build):
-        earlier = Evidence(Reads(plan.results), plan.path(need)).record["machine"]["gpu"]
-        now = machine.narrowed(here, need.subjects)["gpu"]
-        if earlier and now and earlier["name"] != (name := now["name"]):
-            raise GpuwhyError(
-                f"{plan.study.path}: the {job.stage} stage got {name}, and its {need.stage} ran on {earlier['name']}. "
-                f"Ask for one model of GPU, as in {_EXAMPLE}"
-            )
+def hand_over(config: Mapping[str, Any], results: Path) -> None:
+    """Each job's node reads the Snakefile again. By then the study file may have been edited."""
+    files.write_text(_note(config), str(results / RUN))
+
+
+def handed_over(config: Mapping[str, Any]) -> Run | None:
+    """None where the job is another workflow's, whose targets need nothing of this module."""
+    note = _note(config)
+    return Run(**files.read_json(Path(note.read_text(encoding="utf-8")))) if note.exists() else None
+
+
+class Cluster(logging.Handler):
+    """`failure` keeps why Slurm refused or ended a job, which is otherwise far up in Snakemake's log."""
+
+    def __init__(self, study: Study, results: Path, given: Resources, register: Callable[[str, int], None]) -> None:
+        super().__init__()
+        self.failure: str | None = None
+        self._study, self._node, self._lanes = study, request(study.device, given), lanes.assign(study)
+        self._names = [f"lane_{keys.digest(str(results))}_{number}" for number in range(self._lanes.count)]
+        for name in self._names:
+            register(name, 1)
+
+    def begin(self) -> None:
+        listeners.append(self)
+        if shared := self._lanes.shared_files:
+            say(f"cases that write {shared[0]} take turns; with a case's parameter in its name, they can run at once")
+
+    def resources(self, stage: str, job_of: Callable[[Any], Job]) -> Resources:
+        """`job_of` gives the job of a rule's wildcards."""
+        if stage == "build":
+            # A build is for the node that it runs on. A command may write anywhere in the study's folder.
+            builds = [subject.build for subject in self._study.subjects if subject.build]
+            alone = dict.fromkeys(self._names, 1) if any(build.command for build in builds) else {}
+            return self._node | alone if builds else {}
+
+        def takes(lane: int, wildcards: Any) -> int | None:
+            return 1 if self._lanes.of_case[job_of(wildcards).subjects[0].case] == lane else None
+
+        return self._node | {name: partial(takes, lane) for lane, name in enumerate(self._names)}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        said = str(getattr(record, "rule_msg", ""))
+        if not self.failure and str(getattr(record, "event", "")) == "job_error" and said.startswith("SLURM"):
+            reason = re.split(r"sbatch call:|Reasons?:|For further error", said)[0].strip()
+            logs = "".join(f"\nIts log is {path}" for path in getattr(record, "log", ()))
+            self.failure = f"{vars(record)['rule_name']}: {reason}{logs}\n{_REMEDY}"

@@ -1,42 +1,33 @@
 """Measure again where something that a build or a gate depended on has changed, though its key has not.
 
-Such a job gets a new *edition*. That is part of its receipt's name, and so of the name of each job that needs it.
+Such a job gets a new *edition*. That is part of its fingerprint, so its earlier attempts no longer stand.
 """
 
-from dataclasses import replace
 from pathlib import Path
 
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import record
 from gpuwhy.evidence.dependencies import Dependencies, Present, last_attempt
-from gpuwhy.pipeline import cluster
-from gpuwhy.pipeline.plan import Job, Plan
+from gpuwhy.pipeline.plan import Plan
+from gpuwhy.stages.measuring import is_observed
+from gpuwhy.stages.sources import present
 from gpuwhy.units import counted, printable
 
 _MOST_NAMED = 3
 _UNKNOWN = "the earlier measurements don't say what they depended on"
 
 
-def is_observed(job: Job) -> bool:
-    return job.stage == "gate" or (job.stage == "build" and job.subjects[0].build is not None)
-
-
-def present(plan: Plan) -> Present:
-    jobs = [*plan.at("build"), *plan.at("gate"), *plan.at("timing")]
-    return Present(plan.study.folder, plan.results, (plan.path(job).parent for job in jobs))
-
-
 def brought_up_to_date(plan: Plan) -> tuple[Plan, str]:
     """The plan with each job's edition, and why it measures again, if it does."""
-    situation, now = plan.situation, present(plan)
-    jobs = [] if situation.recording else [job for job in plan.jobs.values() if is_observed(job)]
-    attempts = {job.name: last_attempt(plan.path(job).parent) for job in jobs}
-    if situation.machine is None:
+    run, now = plan.run, present(plan.run)
+    jobs = [] if run.recording else [job for job in plan.jobs.values() if is_observed(job)]
+    attempts = {job.name: last_attempt(job.folder(run)) for job in jobs}
+    if run.machine is None:
         _refuse_edited(plan, now, [attempt for attempt in attempts.values() if attempt])
         return plan, ""
 
     def changes(then: Dependencies) -> list[str]:
-        return list(now.changes(then, situation.variables, runs_here=not cluster.is_used(situation)))
+        return list(now.changes(then, run.variables, runs_here=not run.on_cluster))
 
     editions, reasons = {}, []
     for name, attempt in attempts.items():
@@ -50,7 +41,7 @@ def brought_up_to_date(plan: Plan) -> tuple[Plan, str]:
         earlier = max(filter(None, map(last_attempt, alike)), key=lambda path: path.stat().st_mtime_ns, default=None)
         reasons = changes(then) if earlier and (then := Dependencies.of(earlier)) else []
     editions = {name: edition for name, edition in editions.items() if edition}
-    return Plan(replace(situation, editions=editions)) if editions else plan, _in_words(reasons)
+    return Plan(run, editions) if editions else plan, _in_words(reasons)
 
 
 def _refuse_edited(plan: Plan, now: Present, attempts: list[Path]) -> None:

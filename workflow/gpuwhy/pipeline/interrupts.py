@@ -8,12 +8,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from types import FrameType
 
 from gpuwhy import messages
 from gpuwhy.toolchain import keeper
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+SNAKEMAKE_PID = "GPUWHY_SNAKEMAKE_PID"  # Snakemake's process sets it for its jobs
 _POLL_S = 0.1
 _GRACE_S = 10  # for a job to write its record
 _PR_SET_PDEATHSIG = 1
@@ -41,15 +43,16 @@ def ended_by_ctrl_c() -> Iterator[None]:
 
 
 def stop_jobs_on_signals(last_words: Callable[[], None]) -> None:
-    """For Snakemake's process. It would wait for a running job, however long, and then delete that job's receipt."""
+    """For Snakemake's process. It would wait for a running job, however long, and then delete that job's outputs."""
 
     def stop(number: int, _: FrameType | None) -> None:
         _ignore_signals()
+        started = [process.pid for process in keeper.descendants(os.getpid())]
         for pid in keeper.children(os.getpid()):
             with suppress(OSError):
                 os.kill(pid, signal.SIGTERM)
         deadline = time.monotonic() + _GRACE_S
-        while keeper.children(os.getpid()) and time.monotonic() < deadline:
+        while any(map(_is_running, started)) and time.monotonic() < deadline:
             time.sleep(_POLL_S / 10)
         with suppress(OSError, RuntimeError):
             messages.say("the same command goes on from here", messages.STOPPED)
@@ -59,6 +62,12 @@ def stop_jobs_on_signals(last_words: Callable[[], None]) -> None:
     if sys.platform == "linux" and threading.current_thread() is threading.main_thread():
         for number in heeded():
             signal.signal(number, stop)
+
+
+def _is_running(pid: int) -> bool:
+    with suppress(OSError):
+        return sys.platform != "linux" or Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
+    return False
 
 
 def cancel_jobs_on_signals() -> None:
@@ -77,12 +86,16 @@ def cancel_jobs_on_signals() -> None:
 
 
 @contextmanager
-def interruptible(parent: int) -> Iterator[None]:
-    """For a job: the block ends by KeyboardInterrupt on a signal, or when `parent` dies. Later signals are ignored.
+def interruptible() -> Iterator[None]:
+    """For a job: the block ends by KeyboardInterrupt on a signal, or when Snakemake dies. Later signals are ignored.
 
     Python discards an exception that is raised inside a finaliser, so it is raised until it takes hold.
     """
     main, over, signalled = threading.get_ident(), threading.Event(), False
+    parent, snakemake = os.getppid(), os.environ.pop(SNAKEMAKE_PID, None)  # a shell may stand between the two
+
+    def is_orphan() -> bool:
+        return snakemake is not None and (os.getppid() != parent or not _is_running(int(snakemake)))
 
     def interrupt(*_: object) -> None:
         nonlocal signalled
@@ -92,7 +105,7 @@ def interruptible(parent: int) -> Iterator[None]:
 
     def insist() -> None:
         while not over.wait(_POLL_S):
-            if signalled or os.getppid() != parent:
+            if signalled or is_orphan():
                 signal.pthread_kill(main, signal.SIGTERM)
 
     try:

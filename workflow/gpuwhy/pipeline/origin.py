@@ -1,6 +1,6 @@
 """Decide where a run's raw evidence comes from: this machine, an earlier run's results, or a recording."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +11,21 @@ from gpuwhy.evidence import record
 from gpuwhy.evidence.recording import Recording
 from gpuwhy.pipeline import cluster, editions
 from gpuwhy.pipeline.plan import Plan
-from gpuwhy.pipeline.situation import Situation
+from gpuwhy.stages.settings import Run
 from gpuwhy.toolchain import machine
 
 CHOICES = ("auto", "live", "recorded")
 _DIGEST_DIGITS = 8
 
 
-def choose(base: Situation, wanted: str, needs_gpu: bool, nodes: cluster.Resources | None = None) -> tuple[Plan, str]:
+def choose(base: Run, wanted: str, needs_gpu: bool, nodes: cluster.Resources | None = None) -> tuple[Plan, str]:
     """The plan, and a sentence that says whose evidence it uses. On a cluster, `nodes` says where to measure."""
     plan, whose = _choose(base, wanted, needs_gpu, nodes)
     plan, why = editions.brought_up_to_date(plan)
     return plan, f"{whose}, again because {why}" if why else whose
 
 
-def _choose(base: Situation, wanted: str, needs_gpu: bool, nodes: cluster.Resources | None) -> tuple[Plan, str]:
+def _choose(base: Run, wanted: str, needs_gpu: bool, nodes: cluster.Resources | None) -> tuple[Plan, str]:
     study, results = base.study, Path(base.results)
     _refuse_unpacked(results)
     if nodes is not None and wanted != "recorded":
@@ -39,7 +39,7 @@ def _choose(base: Situation, wanted: str, needs_gpu: bool, nodes: cluster.Resour
         raise NoVerdict(f"{study.path}: a check must measure, and no GPU was found; `gpuwhy doctor` says why")
 
     if wanted != "recorded":
-        plan = Plan(replace(base, available=_measured(results)))
+        plan = Plan(base.with_changes(available=_measured(results)))
         if not _lacking(plan):
             return plan, "there is no GPU here, so this uses the evidence that was measured earlier"
 
@@ -50,7 +50,7 @@ def _choose(base: Situation, wanted: str, needs_gpu: bool, nodes: cluster.Resour
             if (path := folder / f"{study.name}.tar.xz").is_file():
                 recording = Recording(path)
                 root = f"recorded/{files.sha256(path)[:_DIGEST_DIGITS]}"
-                plan = Plan(replace(base, available=recording.attempts(), recording=str(path), root=root))
+                plan = Plan(base.with_changes(available=recording.attempts(), recording=str(path), root=root))
                 if not (lacking := _lacking(plan)):
                     evidence = recording.manifest["evidence"]
                     return (
@@ -83,29 +83,23 @@ def _refuse_unpacked(results: Path) -> None:
 
 
 def _measured(results: Path) -> dict[str, str]:
-    """The receipt's name of each job's last finished attempt. File times are no guide, since a copy changes them."""
-    available = {}
-    for folder in (results / record.LIVE).glob("*/*"):
-        named = {record.named_by(path): path.name for path in folder.glob("done-*.json")}
-        for attempt in record.attempts(folder):
-            found = record.read(attempt)
-            if found.get("status") == "done" and (receipt := named.get(attempt.name) or found.get("receipt")):
-                available[f"{folder.parent.name}/{folder.name}"] = receipt
-    return available
+    """Each job's last finished attempt. File times are no guide, since a copy changes them."""
+    last = {folder: next(record.successes(folder), None) for folder in (results / record.LIVE).glob("*/*")}
+    return {f"{folder.parent.name}/{folder.name}": attempt.name for folder, attempt in last.items() if attempt}
 
 
-def _measure(base: Situation, here: dict[str, Any]) -> Plan:
+def _measure(base: Run, here: dict[str, Any]) -> Plan:
     if here["gpu"]:
         machine.check(base.study, base.study.subjects)
     return _planned(base, here)
 
 
-def _planned(base: Situation, fingerprint: dict[str, Any]) -> Plan:
+def _planned(base: Run, fingerprint: dict[str, Any]) -> Plan:
     study = base.study
     programs = [machine.program(study, subject, base.folders.of(subject)) for subject in study.subjects]
-    return Plan(replace(base, machine=fingerprint, programs=[asdict(p) if p else None for p in programs]))
+    return Plan(base.with_changes(machine=fingerprint, programs=[asdict(p) if p else None for p in programs]))
 
 
 def _lacking(plan: Plan) -> list[str]:
     """The stages of the measuring jobs that the available evidence does not cover."""
-    return [job.stage for job in plan.jobs.values() if job.is_raw and job.name not in plan.situation.available]
+    return [job.stage for job in plan.jobs.values() if job.is_raw and job.name not in plan.run.available]

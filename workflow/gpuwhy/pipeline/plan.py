@@ -1,283 +1,140 @@
-"""A study's jobs, their keys, and what each needs."""
+"""A study's jobs and their keys. What each job reads is said by the rules, and not here."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from gpuwhy import files
-from gpuwhy.collect.target import Target
-from gpuwhy.evidence import keys
-from gpuwhy.evidence.scrub import Scrubber
-from gpuwhy.evidence.secrets.names import SECRET
-from gpuwhy.pipeline.situation import Situation
+from gpuwhy import stages
+from gpuwhy.evidence import key_settings, keys
+from gpuwhy.evidence.record import Reads
+from gpuwhy.stages import slots, versions
+from gpuwhy.stages.picks import Picks
+from gpuwhy.stages.settings import WHOLE, Job, Run
 from gpuwhy.study.model import Subject
 
-DERIVED = "derived"
-SELECTION = "selection.json"
-DONE = "done.json"
-OF_A_CHECK = "done-check-"  # a check stops timing by its own rule, so its timing never stands in for the study's
-_OF_EVERY_RUN = ("warmups", "batch", "graph", "cache")  # the timing settings that traced processes obey too
-
-
-@dataclass(frozen=True, eq=False)
-class Job:
-    stage: str
-    key: str
-    root: str  # live, recorded/<digest> or derived
-    name: str  # the job's folder under that root
-    done: str  # its receipt's file name, which holds the machine's fingerprint where the job measures here
-    needs: tuple["Job", ...]
-    subjects: tuple[Subject, ...]
-    sources: tuple[str, ...] = ()
-    target: Target | None = None
-
-    @property
-    def receipt(self) -> str:
-        """Relative to the results folder, as everything in a key must be."""
-        return f"{self.root}/{self.name}/{self.done}"
-
-    @property
-    def is_raw(self) -> bool:
-        return self.root != DERIVED
-
-    @property
-    def about(self) -> dict[str, Any]:
-        """The head of the job's record. It names a variant or a case only where the job has just one."""
-        named = {"variant": {s.variant for s in self.subjects}, "case": {s.case for s in self.subjects}}
-        named |= {"kernel": {self.target.name}} if self.target else {}
-        return {"stage": self.stage, "key": self.key} | {
-            k: min(values) for k, values in named.items() if len(values) == 1
-        }
-
-
-def _name(stage: str, label: str, key: str) -> str:
-    return f"{stage}/{keys.slug(label)}-{key}"
+OF_A_CHECK = "check-"  # a check stops timing by its own rule, so its timing never stands in for the study's
 
 
 class Plan:
-    def __init__(self, situation: Situation) -> None:
-        self.situation, self.study, self.results = situation, situation.study, Path(situation.results)
-        self.jobs: dict[str, Job] = {}
-        self._rules = self.study.rules, situation.rule_checksums
-        self._of: dict[tuple[str, str], list[Job]] = {(s.variant, s.case): [] for s in self.study.subjects}
-        self._plan_builds_and_gates()
+    def __init__(self, run: Run, editions: Mapping[str, str] | None = None) -> None:
+        self.run, self.study, self.results = run, run.study, Path(run.results)
+        self.jobs: dict[str, Job] = {}  # by slot
+        self.with_jit: set[Job] = set()  # the sass jobs that also list the kernels which their captures launched
+        self._editions = editions or {}
+        self._of: dict[tuple[str, str, str], list[Job]] = defaultdict(list)
+        self._plan_builds()
+        for subject in self.study.subjects:
+            self._plan_gate(subject)
         for case in self.study.cases:
-            subjects = self.study.at(case)
-            gates = [self.job("gate", subject) for subject in subjects]
-            settings = sorted(gate.key for gate in gates), self.study.written.get("timing")
-            self._raw("timing", case, settings, gates, subjects)
+            gates = self.of("gate", subjects := self.study.at(case))
+            self._measurement("timing", case, key_settings.of_timing(self.study, (g.key for g in gates)), subjects)
+        for subject in self.study.subjects:
+            for stage, settings in key_settings.of_traces(self.study, subject, self.one("gate", subject).key).items():
+                self._measurement(stage, subject.label, settings, [subject])
         if self.study.device == "cuda":
-            self._plan_captures()
-        self._plan_operators()
-        self._plan_samples()
-        self.select = self._plan_selection()
-
-        analysed = list(self.jobs.values())
-        self.claims = self._derived("claims", "study", (situation.study_text, self._rules), analysed)
-        self.report = self._derived("report", "study", None, [self.claims], code="report")
-        self.manifest = self._derived("manifest", "study", None, [self.report], code="audit")
-
-    def path(self, job: Job) -> Path:
-        return self.results / job.receipt
-
-    def scrubber(self, **folders: Path) -> Scrubber:
-        sources = map(self.situation.folders.source, self.situation.checksums)
-        return Scrubber.of(self.study, sources, {"study": self.study.folder, "results": self.results, **folders})
-
-    def of(self, subject: Subject) -> list[Job]:
-        """The jobs whose evidence is about a subject."""
-        return self._of[subject.variant, subject.case]
-
-    def job(self, stage: str, subject: Subject) -> Job:
-        return next(job for job in self.of(subject) if job.stage == stage)
+            for build in self.at("build"):
+                self._plan_sass(build)
+            self._plan_selection()
+        self._everything = run.study_text, run.rule_checksums, list(self.jobs)
+        for stage in stages.PUBLISHED:
+            self._of_the_study(stage, WHOLE, self._everything)
+        builds = [self.one("build", subject).key for subject in self.study.subjects]
+        writers = [job.name for job in self.jobs.values() if job.stage in ("build", "gate", "timing")]
+        self.run = run.with_changes(builds=builds, writers=writers)
 
     def at(self, stage: str) -> list[Job]:
         return [job for job in self.jobs.values() if job.stage == stage]
 
-    def with_needs(self, jobs: Iterable[Job]) -> list[Job]:
-        """Some jobs, and all that they need."""
-        reached, pending = set(), list(jobs)
-        while pending:
-            if (job := pending.pop()) not in reached:
-                reached.add(job)
-                pending += job.needs
-        return [job for job in self.jobs.values() if job in reached]
+    def of(self, stage: str, subjects: Iterable[Subject]) -> list[Job]:
+        """A stage's jobs whose evidence is about these subjects."""
+        return list(dict.fromkeys(job for s in subjects for job in self._of.get((stage, s.variant, s.case), ())))
 
-    def baseline(self, subject: Subject) -> Subject:
-        """The subject whose output may be this one's reference: its baseline, unless its gate has its own."""
-        gate = subject.gate
-        own = gate is None or gate.reference or gate.expected or gate.compare in ("checker", "harness")
-        return subject if own or subject.baseline is None else self.study.subject(subject.baseline, subject.case)
+    def one(self, stage: str, subject: Subject) -> Job:
+        return self.of(stage, [subject])[0]
 
-    def selection(self) -> dict[str, Any]:
-        """What the selection stage picked, where it has run."""
-        if self.select is None or not (receipt := self.path(self.select)).exists():
-            return {"targets": [], "notes": []}
-        picked: dict[str, Any] = files.read_json(receipt.parent / files.read_json(receipt)["attempt"] / SELECTION)
-        return picked
+    def slot(self, job: Job) -> Path:
+        return slots.of(self.results, job)
 
-    def add_profiles(self) -> list[Job]:
-        """Plan the jobs that follow from the selection: each launch's profile, and its explanation."""
-        profiles = [self.profile(Target.from_json(entry["target"])) for entry in self.selection()["targets"]]
-        return [*profiles, *map(self._explanation, profiles)]
+    def add_profiles(self) -> None:
+        """The jobs that follow from the select stage, once it has run."""
+        selected = (slots.finished(self.results, self.slot(job)) for job in self.at("select"))
+        for pick in Picks.of(Reads(self.results), filter(None, selected)).targets:
+            subject = self.study.subject(pick.target.variant, pick.target.case)
+            capture = self.one("capture", subject)
+            self._add_measurement(Job.of_launch(subject, capture.key, pick.target, self._machine("profile")))
 
-    def _explanation(self, profile: Job) -> Job:
-        (subject,) = profile.subjects
-        needs = [profile, *(job for job in self.of(subject) if job.stage in ("timing", "sass"))]
-        label = profile.name.removeprefix("profile/").removesuffix(f"-{profile.key}")
-        return self._derived("explain", label, self._rules, needs, subject, target=profile.target)
-
-    def profile(self, target: Target) -> Job:
-        """Keyed on the launch, not on the selection: picking one more kernel must not profile the others again."""
-        subject = self.study.subject(target.variant, target.case)
-        capture = self.job("capture", subject)
-        label = f"{keys.slug(subject.label)[:24]}-{target.name}"
-        return self._raw("profile", label, (capture.key, target.identity), [capture], [subject], target=target)
+    def conclusion(self, stage: str) -> Job:
+        return self._of_the_study(stages.CONCLUDE, stage, (stage, self._everything))
 
     def _add(self, job: Job) -> Job:
-        if job.receipt not in self.jobs:
-            self.jobs[job.receipt] = job
+        if job.slot not in self.jobs:
+            self.jobs[job.slot] = job
             for subject in job.subjects:
-                self.of(subject).append(job)
-        return self.jobs[job.receipt]
+                self._of[job.stage, subject.variant, subject.case].append(job)
+        return self.jobs[job.slot]
 
-    def _raw(
-        self,
-        stage: str,
-        label: str,
-        settings: object,
-        needs: Sequence[Job],
-        subjects: Iterable[Subject],
-        *,
-        programs: object = None,
-        sources: Sequence[str] = (),
-        target: Target | None = None,
+    def _machine(self, stage: str, *more: object) -> str:
+        """A measurement's fingerprint. It is empty where nothing can be measured."""
+        start = OF_A_CHECK if self.run.check and stage == "timing" else ""
+        return start + keys.digest(self.run.machine, *more) if self.run.machine else ""
+
+    def _measurement(
+        self, stage: str, label: str, settings: object, subjects: Sequence[Subject], programs: object = None
     ) -> Job:
-        situation = self.situation
-        key = keys.measurement_key(stage, settings)
-        name = _name(stage, label, key)
-        done = DONE
-        if situation.machine:
-            start = OF_A_CHECK if situation.check and stage == "timing" else "done-"
-            edition = [situation.editions[name]] if name in situation.editions else []
-            done = (
-                f"{start}{keys.digest(situation.machine, programs, sorted(job.done for job in needs), *edition)}.json"
-            )
-        elif not situation.recording:
-            done = situation.available.get(name, DONE)
-        needs = tuple(dict.fromkeys(needs))
-        return self._add(Job(stage, key, situation.root, name, done, needs, tuple(subjects), tuple(sources), target))
+        job = Job(stage, label, keys.measurement_key(stage, settings), subjects=tuple(subjects))
+        edition = self._editions.get(job.name, "")
+        return self._add_measurement(replace(job, fingerprint=self._machine(stage, programs, edition), edition=edition))
 
-    def _derived(
-        self,
-        stage: str,
-        label: str,
-        settings: object,
-        needs: Sequence[Job],
-        *subjects: Subject,
-        code: str = "analysis",
-        target: Target | None = None,
-    ) -> Job:
-        analysis = self.situation.code["analysis"], self.situation.code[code]
-        key = keys.digest(stage, settings, [job.receipt for job in needs], analysis)
-        return self._add(Job(stage, key, DERIVED, _name(stage, label, key), DONE, tuple(needs), subjects, (), target))
+    def _add_measurement(self, job: Job) -> Job:
+        added = self._add(job)
+        for stage in stages.DERIVED_FROM.get(job.stage, ()):
+            own = {"explain": (self.study.rules, self.run.rule_checksums), "attribute": job.subjects[0].captured}
+            self._add(replace(job, stage=stage, fingerprint=keys.digest(versions.of_stage(stage), own.get(stage))))
+        return added
 
-    def _hashed(self, names: Sequence[str]) -> dict[str, str]:
-        return {name: self.situation.checksums[name] for name in names}
+    def _of_the_study(self, stage: str, label: str, settings: object) -> Job:
+        fingerprint = keys.digest(stage, versions.of_stage(stage), settings)
+        return self._add(Job(stage, label, fingerprint, fingerprint))
 
-    def _plan_builds_and_gates(self) -> None:
-        study, situation = self.study, self.situation
-        position = {(subject.variant, subject.case): i for i, subject in enumerate(study.subjects)}
-        for settings, names, subjects in self._builds():
+    def _checksums(self, sources: list[list[str]], subject: Subject) -> dict[str, str]:
+        return {name: self.run.checksums[name] for name in sources[self.run.position(subject)]}
+
+    def _plan_builds(self) -> None:
+        shared: dict[str, tuple[object, list[Subject]]] = {}
+        for subject in self.study.subjects:
+            settings = key_settings.of_build(subject, self._checksums(self.run.build_sources, subject))
+            shared.setdefault(keys.digest(settings), (settings, []))[1].append(subject)
+        for settings, subjects in shared.values():
             build = subjects[0].build
             label = Path((build.cuda or build.outputs)[0]).stem if build else subjects[0].variant
-            self._raw("build", label, settings, [], subjects, sources=names)
+            self._measurement("build", label, settings, subjects)
 
-        for subject in study.subjects:
-            pair = [subject, self.baseline(subject)]
-            indices = [position[each.variant, each.case] for each in pair]
-            builds = [self.job("build", each) for each in pair]
-            settings = (
-                (subject.variant, subject.case, keys.picked(study.written, "device", "cpus", "threads", "timeout_s")),
-                [each.written for each in pair],
-                [self._hashed(situation.run_sources[i]) for i in indices],
-                [build.key for build in builds],
-            )
-            programs = [situation.programs[i] for i in indices] if situation.machine else None
-            names = sorted({name for i in indices for name in situation.run_sources[i]})
-            self._raw("gate", subject.label, settings, builds, [subject], programs=programs, sources=names)
-
-    def _builds(self) -> Iterator[tuple[object, list[str], list[Subject]]]:
-        """Subjects that build the same way share one build, and so one binary."""
-        shared: dict[str, tuple[object, list[str], list[Subject]]] = {}
-        for subject, names in zip(self.study.subjects, self.situation.build_sources, strict=True):
-            settings: object = subject.variant
-            if subject.build:
-                used = ("build", "env", "venv") if subject.build.command else ("build",)
-                settings = keys.picked(subject.written, *used), self._hashed(names)
-            shared.setdefault(keys.digest(settings), (settings, names, []))[2].append(subject)
-        for settings, names, subjects in shared.values():
-            # An older record of this build may name its case with the secret still in it, and must not be taken.
-            is_cleaned = all(SECRET in subject.case for subject in subjects)
-            yield (settings, SECRET) if is_cleaned else settings, names, subjects
-
-    def _plan_captures(self) -> None:
-        written = self.study.written
-        for subject in (subject for subject in self.study.subjects if subject.captured):
-            gate = self.job("gate", subject)
-            settings = (
-                gate.key,
-                written.get("capture"),
-                keys.picked(written.get("timing", {}), *_OF_EVERY_RUN),
-            )
-            capture = self._raw("capture", subject.label, settings, [gate], [subject])
-            stats = self._derived("stats", subject.label, None, [capture], subject)
-            self._derived("diagnose", subject.label, None, [stats, self.job("timing", subject)], subject)
-        for build in self.at("build"):
-            self._plan_sass(build)
+    def _plan_gate(self, subject: Subject) -> None:
+        run, pair = self.run, self.run.with_references([subject])
+        sources = [self._checksums(run.run_sources, each) for each in pair]
+        settings = key_settings.of_gate(self.study, subject, sources, [self.one("build", each).key for each in pair])
+        programs = [run.programs[run.position(each)] for each in pair] if run.machine else None
+        self._measurement("gate", subject.label, settings, [subject], programs)
 
     def _plan_sass(self, build: Job) -> None:
         """One job lists a build with the JIT kernels that its subjects launched, or the build alone with no GPU."""
-        situation = self.situation
-        label = build.name.removeprefix("build/").removesuffix(f"-{build.key}")
-        captures = [self.job("capture", subject) for subject in build.subjects if subject.captured]
-        with_jit = build.key, sorted(capture.key for capture in captures)
+        run, captures = self.run, [capture.key for capture in self.of("capture", build.subjects)]
+        with_jit, alone = key_settings.of_sass(build.key, captures), key_settings.of_sass(build.key, [])
 
         def is_available(settings: object) -> bool:
-            return _name("sass", label, keys.measurement_key("sass", settings)) in situation.available
+            return Job("sass", build.label, keys.measurement_key("sass", settings)).name in run.available
 
-        if captures and (situation.machine["gpu"] if situation.machine else is_available(with_jit)):
-            self._raw("sass", label, with_jit, [build, *captures], build.subjects)
-        elif build.subjects[0].build and (is_available(build.key) or not situation.recording):
-            self._raw("sass", label, build.key, [build], build.subjects)
+        if captures and (run.machine["gpu"] if run.machine else is_available(with_jit)):
+            self.with_jit.add(self._measurement("sass", build.label, with_jit, build.subjects))
+        elif build.subjects[0].build and (is_available(alone) or not run.recording):
+            self._measurement("sass", build.label, alone, build.subjects)
 
-    def _plan_operators(self) -> None:
+    def _plan_selection(self) -> None:
         study = self.study
-        given = study.written.get("operators")
-        own = keys.picked(given, "repetitions") if isinstance(given, dict) else {}
-        timing = keys.picked(study.written.get("timing", {}), *_OF_EVERY_RUN)
-        for subject in (subject for subject in study.subjects if subject.variant in study.operators.variants):
-            gate = self.job("gate", subject)
-            traced = self._raw("operators", subject.label, (gate.key, own, timing), [gate], [subject])
-            needs = [traced, *(job for job in self.of(subject) if job.stage in ("timing", "diagnose"))]
-            self._derived("attribute", subject.label, None, needs, subject)
-
-    def _plan_samples(self) -> None:
-        study, given = self.study, self.study.written.get("sample")
-        own = keys.picked(given, "repetitions", "period") if isinstance(given, dict) else {}
-        others = keys.picked(study.written.get("timing", {}), *_OF_EVERY_RUN)
-        others |= keys.picked(study.written.get("capture", {}), "range")
-        for subject in (subject for subject in study.subjects if subject.variant in study.sample.variants):
-            gate = self.job("gate", subject)
-            sampled = self._raw("sample", subject.label, (gate.key, own, others), [gate], [subject])
-            self._derived("stalls", subject.label, None, [sampled], subject)
-
-    def _plan_selection(self) -> Job | None:
-        if self.study.device != "cuda":
-            return None
-        named = [(c.id, c.case, c.baseline, p.measure, p.name) for c in self.study.claims for p in c.predictions]
-        kernels = [(c.id, c.case, c.baseline, c.kernel, c.cause) for c in self.study.claims]
-        baselines = [subject.baseline for subject in self.study.subjects]
-        settings = self.study.written.get("profile"), named, kernels, baselines, self.situation.available
-        return self._derived("select", "study", settings, self.at("diagnose"))
+        named = [(c.id, c.case, c.baseline, p.measure, p.name) for c in study.claims for p in c.predictions]
+        kernels = [(c.id, c.case, c.baseline, c.kernel, c.cause) for c in study.claims]
+        baselines = [subject.baseline for subject in study.subjects]
+        captures = [job.name for job in self.at("capture")]
+        settings = study.written.get("profile"), named, kernels, baselines, captures, self.run.available
+        self._of_the_study("select", WHOLE, settings)

@@ -64,15 +64,26 @@ class _Running:
 class Progress:
     began: float
     done: int = 0
-    _more: bool = False
+    has_more: bool = False
     _waiting: dict[str, Step] = field(default_factory=dict)
     _running: dict[str, _Running] = field(default_factory=dict)
     _took_s: dict[tuple[str, bool], list[float]] = field(default_factory=lambda: defaultdict(list))
     _most_at_once: Counter[bool] = field(default_factory=Counter)
 
     def expect(self, steps: Iterable[Step], *, more: bool) -> None:
-        """The jobs that are not done. With `more`, others may follow that are not known yet."""
-        self._waiting, self._more = {step.key: step for step in steps if step.key not in self._running}, more
+        """Add jobs that are to be done. With `more`, others may follow that are not known yet."""
+        self._waiting |= {step.key: step for step in steps if step.key not in self._running}
+        self.has_more = more
+
+    def waiting(self, key: str) -> Step | None:
+        return self._waiting.get(key)
+
+    def has_done(self, stage: str) -> bool:
+        return any(done == stage for done, _ in self._took_s)
+
+    def end(self) -> None:
+        """Whatever was still expected had nothing to do."""
+        self._waiting, self.has_more = {}, False
 
     def start(self, step: Step, now: float) -> None:
         self._waiting.pop(step.key, None)
@@ -105,7 +116,7 @@ class Progress:
         return not (self._waiting or self._running)
 
     def line(self, now: float) -> str:
-        count = f"[{self.done}/{self.done + len(self._running) + len(self._waiting)}{'+' * self._more}]"
+        count = f"[{self.done}/{self.done + len(self._running) + len(self._waiting)}{'+' * self.has_more}]"
         if self.is_over:
             return f"{count} done in {span(now - self.began)}"
         newest = [each.words(now) for each in reversed(self._running.values())]
@@ -118,7 +129,7 @@ class Progress:
         means = {kind: fmean(took) for kind, took in self._took_s.items()}
         quickest = min([*means.values(), UNSEEN_JOB_S]) if means else 0.0
         derived = [mean for (_, measures), mean in means.items() if not measures]
-        sums_s, whole = {True: 0.0, False: 0.0}, not self._more
+        sums_s, whole = {True: 0.0, False: 0.0}, not self.has_more
 
         def expected_s(step: Step) -> float | None:
             if step.earlier_s is not None:

@@ -1,7 +1,6 @@
 """Run Snakemake on the package's Snakefile, for the command line, the Python API and the MCP server alike."""
 
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -15,9 +14,10 @@ from pathlib import Path
 
 from gpuwhy import bundled, files, messages
 from gpuwhy.errors import BAD_INPUT, DONE, FAILED, NO_VERDICT, GpuwhyError, suggest
+from gpuwhy.evidence import keys
 from gpuwhy.evidence.user_files import MOVED
-from gpuwhy.pipeline.stages import STAGES
 from gpuwhy.scratch import scratch_folder
+from gpuwhy.stages import RULES, STAGES
 from gpuwhy.toolchain.process import ending
 
 GRACE_S = 15  # a run that is stopped gives its jobs 10 s to write their records
@@ -29,9 +29,7 @@ _SNAKEMAKE = (
     # Snakemake makes a temporary folder before it reads the Snakefile. In our scratch, a kill can't leave it behind.
     "import tempfile; tempfile.tempdir = sys.argv.pop(1); from snakemake.cli import main; main()"
 )
-_USAGE_ERROR = "snakemake: error: "
-_NO_RULE = re.compile(r"No rule to produce (\S+) \(")
-_BANNER_ENDS = "Building DAG of jobs..."
+_USAGE = 2  # as argparse exits
 _LOG_LINES_SHOWN = 12
 _STATUSES = {messages.ERROR: BAD_INPUT, messages.UNDECIDED: NO_VERDICT, messages.FAILED: FAILED}
 
@@ -55,6 +53,8 @@ class Run:
     """It sets no signal handler and needs no event loop, so any thread can use it."""
 
     def __init__(self, config: Mapping[str, object], options: Sequence[str] = (), folder: Path = Path()) -> None:
+        if options and options[0].isidentifier() and options[0] not in ("all", *STAGES, *RULES.values()):
+            raise GpuwhyError(f'there is no stage "{options[0]}"; {suggest(options[0], STAGES)}')
         self._config, self._options, self._folder = config, options, folder
         self._child: subprocess.Popen[str] | None = None
         self._stopped_by = 0
@@ -64,12 +64,13 @@ class Run:
         state = self._folder / _STATE
         had_state = state.exists()
         with scratch_folder() as scratch, Path(scratch, "out").open("w+b") as output:
-            # A file, since --config would read a variant called 12.10 as a number.
-            files.write_json(config_file := Path(scratch, "config.json"), self._config)
+            # A file, since --config would read a variant called 12.10 as a number. A cluster's nodes read it too.
+            config_file = (state / "gpuwhy" / f"{keys.digest(self._config)}.json").absolute()
+            files.write_json(config_file, self._config)
             command = [
                 # -P keeps a file in the user's folder from being imported in the place of a library.
                 *(sys.executable, "-P", "-c", _SNAKEMAKE, str(os.getpid()), str(scratch), *self._options),
-                *("--snakefile", str(bundled.SNAKEFILE), "--configfile", str(config_file)),
+                *("--snakefile", str(bundled.SNAKEFILE), "--configfile", str(config_file), "--logger", "gpuwhy"),
             ]
             status, lines = self._relay(command, output.fileno(), on_line)
             output.seek(0)
@@ -146,12 +147,9 @@ def _failure(status: int, output: str, lines: Sequence[str], state: Path) -> Ran
             # Before any job has started, the error is all that there is to say.
             log = _keep_log(state, lines) if any(map(messages.is_progress, own)) else None
             return Ran(meant, output, "\n".join([own[first].removeprefix(prefix), *rest]), log)
-    if usage := next((line for line in lines if line.startswith(_USAGE_ERROR)), None):
-        raise GpuwhyError(f"{usage.removeprefix(_USAGE_ERROR)}; see `gpuwhy run --help` and `snakemake --help`")
-    if unknown := next(filter(None, map(_NO_RULE.match, lines)), None):
-        raise GpuwhyError(f'there is no stage "{unknown[1]}"; {suggest(unknown[1], STAGES)}')
-    after_banner = lines[lines.index(_BANNER_ENDS) + 1 :] if _BANNER_ENDS in lines else lines
-    others = [line for line in after_banner if line.strip() and not line.startswith(messages.SAYS)]
+    others = [line for line in lines if line.strip() and not line.startswith(messages.SAYS)]
+    if status == _USAGE and others and not own:
+        raise GpuwhyError(f"{others[-1]}; see `gpuwhy run --help` and `snakemake --help`")
     last = "\n".join(others[-_LOG_LINES_SHOWN:])
     where = f", and its whole log is in {log}" if (log := _keep_log(state, lines)) else ""
     raise GpuwhyError(f"Snakemake stopped{where}. Its last lines:\n{last}")

@@ -2,49 +2,37 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
 from gpuwhy.collect import blocks
 from gpuwhy.evidence import record
-from gpuwhy.pipeline import resuming
-from gpuwhy.pipeline.plan import Job, Plan
+from gpuwhy.pipeline.outdated import Outdated
+from gpuwhy.pipeline.plan import Plan
 from gpuwhy.pipeline.progress import Progress, Step
-from gpuwhy.pipeline.stages import STAGES
-from gpuwhy.study import model
-from gpuwhy.units import counted, printable
+from gpuwhy.stages import STAGES, reuse
+from gpuwhy.stages.settings import Job
+from gpuwhy.units import counted
 
 WIDTH = 100
 _STAGE_WIDTH = max(map(len, STAGES)) + 2
 
 
-def label(job: Job) -> str:
-    """What it is about: a subject, a case's variants, a launch, or nothing where it is the whole study."""
-    named = job.subjects[0].label if len(job.subjects) == 1 else ""
-    if job.stage == "timing" and len(job.subjects) > 1:
-        named = model.label(f"{len(job.subjects)} variants", job.subjects[0].case)
-    elif len(job.subjects) > 1:
-        named = f"{job.subjects[0].label} and {counted(len(job.subjects) - 1, 'other')}"
-    return printable(f"{named}: {job.target.name}" if job.target else named)
-
-
-def of(plan: Plan, jobs: Collection[Job]) -> dict[Job, Step]:
-    timing, replays = plan.study.timing, bool(plan.situation.recording)
+def of(plan: Plan, jobs: Collection[Job]) -> list[Step]:
+    timing, replays = plan.study.timing, bool(plan.run.recording)
     earlier = {} if replays else _earlier_folders(plan, {job.stage for job in jobs if job.is_raw})
 
     def step(job: Job) -> Step:
         if not job.is_raw or replays:
-            return Step(
-                job.receipt, job.stage, f"{label(job)} (recorded)".lstrip() if job.is_raw else label(job), False
-            )
+            return Step(job.slot, job.stage, f"{job.title} (recorded)".lstrip() if job.is_raw else job.title, False)
         # An edit changes a job's key and not its label, and seldom its length.
-        took_s = _took_s([plan.path(job).parent]) or _took_s(earlier.get(job.name.rpartition("-")[0], ()))
+        took_s = _took_s([job.folder(plan.run)]) or _took_s(earlier.get(job.name.rpartition("-")[0], ()))
         blocks = (timing.processes, timing.budget_s, timing.least_processes) if job.stage == "timing" else ()
-        return Step(job.receipt, job.stage, label(job), True, took_s, *blocks)
+        return Step(job.slot, job.stage, job.title, True, took_s, *blocks)
 
-    return {job: step(job) for job in jobs}
+    return [step(job) for job in jobs]
 
 
 def _earlier_folders(plan: Plan, stages: Collection[str]) -> dict[str, list[Path]]:
@@ -67,7 +55,7 @@ def _took_s(folders: Sequence[Path]) -> float | None:
 
 def blocks_written(plan: Plan, job: Job) -> int:
     """By a timing job that is running."""
-    last = record.attempts(plan.path(job).parent)[-1:]
+    last = record.attempts(job.folder(plan.run))[-1:]
     if not last or (last[0] / record.RECORD).exists():
         return 0
     count = 0
@@ -76,32 +64,35 @@ def blocks_written(plan: Plan, job: Job) -> int:
     return count
 
 
-def dry_run(plan: Plan, pending: Sequence[Job], forced: Collection[Job], done: Sequence[Job]) -> Iterator[str]:
-    """`pending` is in the plan's order, so each job follows those that it needs."""
-    raw = [job for job in pending if job.is_raw]
-    measured: dict[Job, None] = {}
-    for job in () if plan.situation.recording else raw:
-        if job in forced or any(need in measured for need in job.needs) or not resuming.finished_attempt(plan, job):
-            measured[job] = None
-    kept = [job for job in raw if job not in measured]
+def dry_run(outdated: Outdated, would_run: Container[Job], target: str) -> Iterator[str]:
+    plan, current = outdated.plan, set(outdated.current)
+    pending = [job for stage in STAGES for job in plan.at(stage) if job in would_run]
+    reached = STAGES[: STAGES.index(target) + 1]
+    done = [job for job in outdated.current.values() if job.stage in reached and job not in would_run]
+    measured, kept = list[Job](), list[Job]()
+    for job in (job for job in pending if job.is_raw):
+        earlier = None if plan.run.recording else reuse.measured_earlier(plan.run, job, current)
+        current |= {earlier.path} if earlier else set()
+        (kept if earlier or plan.run.recording else measured).append(job)
+    selects = any(job.stage == "select" for job in pending)
 
     yield f"{plan.study.name}: a dry run, so nothing is measured or written."
     if measured:
         yield f"To measure, {counted(len(measured), 'job')}:"
-        yield from _by_stage(plan, list(measured))
+        yield from _by_stage(plan, measured)
     else:
         yield "Nothing is to be measured."
     for heading, jobs in (
-        ("To take from the recording", kept if plan.situation.recording else []),
+        ("To take from the recording", kept if plan.run.recording else []),
         ("To derive", [job for job in pending if not job.is_raw]),
-        ("Already done", done if plan.situation.recording else [*kept, *done]),
+        ("Already done", done if plan.run.recording else [*kept, *done]),
     ):
         if counts := Counter(job.stage for job in jobs):
             stages = ", ".join(f"{counts[stage]:,} {stage}" for stage in STAGES if stage in counts)
             yield textwrap.fill(f"{heading}, {counted(len(jobs), 'job')}: {stages}.", WIDTH, subsequent_indent="  ")
-    if plan.select in pending:
+    if selects:
         yield "The select stage may add a profile of each kernel that matters; those are known only once it has run."
-    (progress := Progress(0)).expect(of(plan, measured).values(), more=plan.select in pending)
+    (progress := Progress(0)).expect(of(plan, measured), more=selects)
     if measured and (left := progress.left(0)):
         yield f"By earlier runs, measuring takes {left}."
 
@@ -109,7 +100,7 @@ def dry_run(plan: Plan, pending: Sequence[Job], forced: Collection[Job], done: S
 def _by_stage(plan: Plan, jobs: Sequence[Job]) -> Iterator[str]:
     timing = plan.study.timing
     for stage in STAGES:
-        if labels := [label(job) for job in jobs if job.stage == stage]:
+        if labels := [job.title for job in jobs if job.stage == stage]:
             text = "; ".join(labels)
             if stage == "timing":
                 budget = f", and more for up to {timing.budget_s:g} s" if timing.budget_s else ""

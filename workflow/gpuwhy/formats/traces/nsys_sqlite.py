@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats.traces import launches, linking, ordering, trace
+from gpuwhy.formats.traces import linking, ordering, trace
 from gpuwhy.formats.traces.launches import Launch as Launch
 from gpuwhy.formats.traces.schemas import DIMENSIONS
 from gpuwhy.formats.traces.sqlite import TIMED, Database
@@ -146,10 +146,6 @@ def _with_prefetch_calls(work: pa.Table, calls: pa.Table, strings: list[str]) ->
     asked = ordering.last_at_or_before((asks["process"],), asks["start"], (read["process"],), read["start"] - 1)
     correlation = np.where(unlinked, ordering.pick(asks["correlation"], asked, 0), read["correlation"])
     return trace.table(trace.WORK, read | {"correlation": correlation})
-
-
-def read_launches(path: Path) -> list[Launch]:
-    return launches.of(read(path))
 
 
 def rank_variables(database: Database) -> dict[str, int]:

@@ -3,11 +3,11 @@
 from pydantic import Field
 
 from gpuwhy.audit.checked import published_checksum
+from gpuwhy.audit.verify import verify as verified_again
 from gpuwhy.evidence.manifest import MANIFEST
 from gpuwhy.mcp import results
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Arguments, Pager, Reply, ResultsPath, Shape, cite
-from gpuwhy.pipeline import rederiving
 
 
 class Given(Arguments):
@@ -37,7 +37,7 @@ def verify(root: Root, given: Given) -> Verified:
     """Check results or an archive against its manifest, then derive every finding and verdict again from the raw
     evidence. It runs none of the study's code, and may take a minute."""
     path, pager = results.located(root, given.path), Pager(given)
-    found = rederiving.verify(path, expect=published_checksum(given.expect, "`expect`"), strict=given.strict)
+    found = verified_again(path, expect=published_checksum(given.expect, "`expect`"), strict=given.strict)
     artifacts = [cite(root, path)] if path.is_file() else []
     if found.manifest_sha256:
         artifacts = [results.cite_in(root, path, MANIFEST, found.manifest_sha256)]

@@ -10,8 +10,7 @@ from gpuwhy import units
 from gpuwhy.analysis import campaign
 from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.stage_files import Repetitions
-from gpuwhy.collect.capture import EXPORT
-from gpuwhy.formats.traces import nsys_sqlite
+from gpuwhy.formats.traces import parquet
 from gpuwhy.report.render.blocks import Block, Code, Folded, Heading, Link, Paragraph, Table, Terms, Text
 from gpuwhy.report.render.full_names import short
 from gpuwhy.report.study import links
@@ -122,7 +121,8 @@ def _library_calls(captured: Sequence[Captured]) -> Iterator[Block]:
     largest: list[list[Text]] = []
     for facts, traced in captured:
         (capture,) = facts.of_stage("capture")
-        for rank, each in enumerate(campaign.library_ranges(nsys_sqlite.read(capture.path(EXPORT)))):
+        (tables,) = (each for each in facts.of_stage("tables") if each.job.key == capture.job.key)
+        for rank, each in enumerate(campaign.library_ranges(parquet.read(tables.whole()))):
             row: list[Text] = [Code(facts.subject.label), short(each.name), each.source or "the program"]
             source = links.to(facts, "capture") if each.source else links.to(facts, "stats", "nvtx_sum.csv")
             row += [links.on(f"{each.count:,}", source), units.duration(each.median_ns), units.duration(each.total_ns)]

@@ -12,7 +12,7 @@ from gpuwhy.claims.facts import ATTRIBUTION, DIAGNOSIS, EXPLANATION, REPETITIONS
 from gpuwhy.claims.measures import MEASURES
 from gpuwhy.claims.outcome import AnyClaim, CapacityClaim, Gate, SavingClaim, Tested
 from gpuwhy.evidence.attempt import source_path
-from gpuwhy.evidence.record import LIVE, RECORD
+from gpuwhy.evidence.record import RECORD, Finished
 from gpuwhy.files import Json
 from gpuwhy.report import wording
 
@@ -21,6 +21,7 @@ FIRST_FILE = {
     "build": "build.json",
     "gate": "gate.json",
     "capture": "trace.sqlite",
+    "tables": "work.parquet",
     "stats": REPETITIONS,
     "diagnose": DIAGNOSIS,
     "attribute": ATTRIBUTION,
@@ -38,6 +39,7 @@ _ORDER = (
     "stalls",
     "diagnose",
     "stats",
+    "tables",
     "profile",
     "sass",
     "sample",
@@ -113,16 +115,14 @@ def step(path: str, sha256: str, record: Json) -> Step:
     """`path` and `sha256` are the record's own."""
     folder = path.removesuffix(f"/{RECORD}")
     root = folder.rsplit("/", 3)[0]
-    # A record names its inputs as they were when it was measured, and a recording is unpacked elsewhere.
-    moved = root if "machine" in record else LIVE
-    inputs = [moved + each.removeprefix(LIVE) if each.startswith(f"{LIVE}/") else each for each in record["inputs"]]
+    job = Finished(folder, record, sha256)
     made = [File(name, o["sha256"], f"{folder}/{name}", o["private"]) for name, o in record["outputs"].items()]
     binaries = [file for file in made if file.may_be_withheld and record["stage"] == "build"]
     program, machine = record.get("program"), record.get("machine")
 
     def source(name: str, sha256: str) -> File:
         kept = source_path(root, name, sha256)
-        return File(name, sha256, kept if kept in inputs else None, True)
+        return File(name, sha256, kept if kept in job.inputs else None, True)
 
     return Step(
         folder=folder,
@@ -138,7 +138,7 @@ def step(path: str, sha256: str, record: Json) -> Step:
         files=[file for file in made if file not in binaries],
         binaries=binaries + ([File(program["name"], program["sha256"], None, False)] if program else []),
         sources=[source(*each) for each in record["sources"].items()],
-        needs=[each.removesuffix(f"/{RECORD}") for each in inputs if each.endswith(f"/{RECORD}")],
+        needs=[each.removesuffix(f"/{RECORD}") for each in job.needs],
     )
 
 
