@@ -47,6 +47,8 @@ def read(path: Path) -> list[Launch]:
 def _reader(path: Path) -> Callable[[Path], list[Launch]] | None:
     with path.open("rb") as stream:
         head = stream.read(_HEAD_BYTES)
+    if head.startswith(_TRACES):
+        return None
     if head.startswith(MAGIC) or ncu_rep.is_packed_report(path):
         return _read_report
     if _EXTRACT.match(csv_file.decoded(head)):

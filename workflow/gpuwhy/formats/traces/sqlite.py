@@ -58,7 +58,7 @@ class Database:
                 adbc_driver_manager.AdbcConnection(database) as connection,
                 adbc_driver_manager.AdbcStatement(connection) as statement,
             ):
-                statement.set_options(**{adbc_driver_sqlite.StatementOptions.BATCH_ROWS.value: "8192"})
+                statement.set_options(**{adbc_driver_sqlite.StatementOptions.BATCH_ROWS.value: "32768"})
                 statement.set_sql_query(query)
                 reader, batches = pa.RecordBatchReader.from_stream(statement.execute_query()[0]), []
                 for batch in reader:

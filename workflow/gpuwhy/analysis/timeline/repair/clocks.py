@@ -19,7 +19,7 @@ def shifts(records: Records) -> Ints:
     """How much later each piece of work really ran than its stamps say. It is the least that removes the conflicts."""
     work = records.work
     early = records.launched_at - work.start
-    waiter, awaited = records.waits()
+    waiter, awaited = records.waits
     late = work.end[awaited] - records.calls.end[waiter]
     if late.max(initial=0) <= LEAST_LATE_NS and work.lane[0] != work.lane[-1]:
         awaited, late = _likely_awaited(records)

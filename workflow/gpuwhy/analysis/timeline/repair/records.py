@@ -37,6 +37,7 @@ class Records:
         """When each piece of work's call began; with no call, when it began itself."""
         return pick(self.calls.start, self.work.launch, self.work.start)
 
+    @cached_property
     def waits(self) -> tuple[Ints, Ints]:
         """Calls, and for each a piece of work that certainly ended before that call returned."""
         calls, work = self.calls, self.work

@@ -42,7 +42,7 @@ def overrunning(records: Records) -> Flags:
 
 def outlasting_waits(records: Records) -> Flags:
     """Work that began before a wait for it returned, and ends long after that."""
-    waiter, awaited = records.waits()
+    waiter, awaited = records.waits
     returned, found = records.calls.end[waiter], np.zeros(len(records.called), bool)
     start, end = records.work.start[awaited], records.work.end[awaited]
     found[awaited[(start < returned) & (end > returned + PAST_NEXT_NS)]] = True
@@ -65,7 +65,7 @@ def call_ends(calls: Calls) -> Ints:
     """A call that outlasts two more of its name on its thread has a wrong end. It gets the usual length of those."""
     start, end = calls.start, calls.end
     long = np.flatnonzero(end - start > PAST_NEXT_NS)
-    if not len(long):
+    if not len(long) or (ordering.is_sorted(start) and ordering.is_sorted(end)):
         return end
     rows = np.flatnonzero(np.isin(calls.name, calls.name[long]))
     alike = ordering.codes(calls.process[rows], calls.thread[rows], calls.name[rows])
