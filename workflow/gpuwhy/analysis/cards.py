@@ -1,7 +1,12 @@
 """What is known of each model of GPU, from its maker's data sheet. A name is matched whole, or not at all."""
 
+import csv
 import re
 from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+ARITHMETICS = ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8")
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,45 @@ _BESIDES = re.compile(
 )
 _LAPTOP = re.compile(r"\b(LAPTOP|MOBILE|WITH MAX Q DESIGN)\b")
 _LAPTOP_LANES = 8  # its maker decides, and most wire this many
+
+
+@dataclass(frozen=True)
+class Peaks:
+    model: str
+    bytes_s: float
+    # By arithmetic, where the card has it. They are dense. fp32 is without tensor cores, and fp16 is only with them.
+    flops: dict[str, float]
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        return "fp16" in self.flops
+
+    @property
+    def has_tf32(self) -> bool:
+        return "tf32" in self.flops
+
+    @property
+    def has_bf16(self) -> bool:
+        return "bf16" in self.flops
+
+
+def peaks(name: str) -> Peaks | None:
+    """None for an unknown card, and for a share of one or a laptop's, whose peaks depend on how it is set up."""
+    card, words = find(name), set(re.split(r"[\W_]+|(?<=\d) ?(?=GB)", re.sub(r"\b(SXM)\d", r"\1", name.upper())))
+    if "MIG" in words:
+        return None
+    for row in _peak_rows():
+        fits = card and row["model"] == card.model and words.issuperset(row["board"].split())
+        if fits or (name and name in row["names"].split(";")):
+            flops = {key: float(row[key]) * 1e12 for key in ARITHMETICS if row[key]}
+            return Peaks(f"{row['model']} {row['board']}".strip(), float(row["gb_s"]) * 1e9, flops)
+    return None
+
+
+@cache
+def _peak_rows() -> list[dict[str, str]]:
+    lines = Path(__file__).with_name("peaks.csv").read_text().splitlines()
+    return list(csv.DictReader((line for line in lines if not line.startswith("#")), restval=""))
 
 
 def find(name: str) -> Card | None:

@@ -70,7 +70,7 @@ def _traced_growth(slow: Facts, baseline: Facts) -> dict[str, float]:
     # A wait exposes the host's time that follows it, so removing either saves that time. It goes to what is new.
     if _waits(slow) < MORE_WAITS * _waits(baseline):
         on_host = [name for name, cause in causes.load().items() if cause.scope == "host" and not cause.is_wait]
-        exposed_ns = sum(max(growth[cause], 0) for cause in on_host)
+        exposed_ns = sum(max(growth.get(cause, 0), 0) for cause in on_host)
         growth[SYNC] -= min(exposed_ns, max(growth[SYNC], 0))
     return growth
 
@@ -85,9 +85,9 @@ def _waits(facts: Facts) -> float:
 def _costs_ns(facts: Facts) -> dict[str, float]:
     """For one traced request: what each cause's fix would save, and the GPU's work on the critical path."""
     assert facts.diagnosis and facts.phases
-    found = {cause: facts.diagnosis.finding(cause) for cause in causes.load()}
-    costs: dict[str, float] = {cause: finding.saved_ns if finding else 0 for cause, finding in found.items()}
     path, correction = facts.diagnosis.critical_path, facts.diagnosis.tracing_correction
+    found = {cause: facts.diagnosis.finding(cause) for cause in causes.load() if cause in path}
+    costs: dict[str, float] = {cause: finding.saved_ns if finding else 0 for cause, finding in found.items()}
     pageable_ns = path["pageable_copy"] * (correction.copy_scale if correction else 1)  # as its saving was scaled
     # Pinned, a pageable copy would still be a transfer.
     costs |= {KERNEL: path[KERNEL], TRANSFER: path[TRANSFER] + max(pageable_ns - costs["pageable_copy"], 0)}

@@ -38,6 +38,7 @@ def clean_kineto(raw: Path, cleaned: Path, clean: Clean, is_users: Callable[[str
     strings = Strings()
     found = kineto_columns.read(raw, wanted := kineto.wanted(strings))
     tables, texts = {name: taken(table, table["start"] > 0) for name, table in found.tables.items()}, strings.all()
+    del tables["ranges"]["arguments"]
     tables["ranges"] = _with_fewer_frames(tables["ranges"], wanted["ranges"], tables["calls"], texts, is_users)
     events = _events(tables, wanted, texts, clean)
     devices = [

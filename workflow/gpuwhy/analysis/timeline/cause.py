@@ -7,6 +7,7 @@ from typing import Literal
 from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
 from gpuwhy.analysis.timeline.replay.graph import Graph
+from gpuwhy.analysis.timeline.result import Option
 from gpuwhy.formats.traces.trace import Flags, Ints
 
 
@@ -16,6 +17,11 @@ class Predicted:
 
     saved_ns: int
     summary: str  # what was seen in the trace
+    site: str | None = None
+    code: str | None = None  # the lines that make the fix
+    fix: str | None = None  # in place of the cause's usual one
+    options: tuple[Option, ...] = ()
+    all_sites_ns: int = 0  # where the cause has a finding for each site: what fixing them all saves
 
 
 @dataclass(frozen=True)

@@ -3,20 +3,21 @@
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline import periods, window
+from gpuwhy.analysis.timeline import causes, periods, window
 from gpuwhy.analysis.timeline.details import groups, limits, stalls
 from gpuwhy.analysis.timeline.model.costs import Model
 from gpuwhy.analysis.timeline.model.events import Events, gather
 from gpuwhy.analysis.timeline.model.one_offs import PROFILER, RARE_STALL
 from gpuwhy.analysis.timeline.repair.mending import Mended, mend
 from gpuwhy.analysis.timeline.replay.baseline import Baseline
-from gpuwhy.analysis.timeline.replay.critical_path import CAUSES, PARTS, SCOPE, CriticalPath, critical_path
+from gpuwhy.analysis.timeline.replay.critical_path import PARTS, SCOPE, CriticalPath, critical_path
 from gpuwhy.analysis.timeline.replay.graph import Graph
-from gpuwhy.analysis.timeline.result import Diagnosis, Finding, OneOff
+from gpuwhy.analysis.timeline.result import Diagnosis, Finding, OneOff, Option
 from gpuwhy.formats.traces.trace import Trace, Work, column
 from gpuwhy.units import duration, percent
 
@@ -121,16 +122,34 @@ def _predict(graph: Graph, untraced_ns: int | None) -> tuple[Baseline, list[Find
     """Replay each cause's fix. The savings are in nanoseconds only, until their denominator is known."""
     baseline = Baseline(graph, untraced_ns)
     return baseline, [
-        Finding(name, 0.0, baseline.beyond(predicted.saved_ns), cause.scope, predicted.summary, cause.fix)
-        for name, cause in CAUSES.items()
+        Finding(
+            cause=name,
+            saving=0.0,
+            saved_ns=baseline.beyond(predicted.saved_ns),
+            scope=cause.scope,
+            summary=predicted.summary,
+            fix=predicted.fix or cause.fix,
+            site=predicted.site,
+            code=predicted.code,
+            options=[replace(each, saved_ns=baseline.beyond(each.saved_ns)) for each in predicted.options],
+            all_sites_ns=baseline.beyond(predicted.all_sites_ns) if predicted.all_sites_ns else 0,
+        )
+        for name, cause in causes.load().items()
         for predicted in cause.predict(graph, baseline.costs)
     ]
 
 
 def _ranked(findings: list[Finding], base_ns: int) -> list[Finding]:
     """Each saving as a share of `base_ns`, the largest first, however small."""
-    capped = [replace(each, saved_ns=min(each.saved_ns, base_ns)) for each in findings]
-    return sorted((replace(each, saving=each.saved_ns / max(base_ns, 1)) for each in capped), key=lambda f: -f.saving)
+
+    def shared(fix: Finding | Option) -> dict[str, Any]:
+        return {"saved_ns": min(fix.saved_ns, base_ns), "saving": min(fix.saved_ns, base_ns) / max(base_ns, 1)}
+
+    def whole(found: Finding) -> Finding:
+        options = [replace(each, **shared(each)) for each in found.options]
+        return replace(found, **shared(found), options=options, all_sites_ns=min(found.all_sites_ns, base_ns))
+
+    return sorted(map(whole, findings), key=lambda finding: -finding.saving)
 
 
 def _kernel_count(trace: Trace, chosen: window.Window) -> int:

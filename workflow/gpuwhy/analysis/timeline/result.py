@@ -1,12 +1,22 @@
 """What a trace's diagnosis holds. These are also the fields of its JSON, and loading them loads no analysis."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
 from gpuwhy.files import Json
 from gpuwhy.units import duration, shortened
+
+
+@dataclass(frozen=True)
+class Option:
+    """A further fix for a finding's cause."""
+
+    fix: str
+    code: str | None
+    saved_ns: int
+    saving: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -17,6 +27,10 @@ class Finding:
     scope: str
     summary: str
     fix: str
+    site: str | None = None
+    code: str | None = None  # the lines that make the fix
+    options: list[Option] = field(default_factory=list)
+    all_sites_ns: int = 0  # where the cause has a finding for each site: what fixing them all saves
 
 
 @dataclass(frozen=True)
@@ -159,8 +173,11 @@ class Diagnosis:
     against: Against | UnsetType = UNSET  # in the JSON only where an older trace was given
 
     def finding(self, cause: str) -> Finding | None:
-        """However little its fix saves."""
-        return next((each for each in self.findings + self.negligible if each.cause == cause), None)
+        """Its largest, however little that saves, with the saving of a fix at all of its sites."""
+        found = next((each for each in self.findings + self.negligible if each.cause == cause), None)
+        if found is None or found.all_sites_ns <= found.saved_ns:
+            return found
+        return replace(found, saved_ns=found.all_sites_ns, saving=found.all_sites_ns / self.saving_base_ns)
 
     def to_json(self) -> Json:
         return dict(msgspec.to_builtins(self))

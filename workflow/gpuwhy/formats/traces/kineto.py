@@ -75,10 +75,10 @@ def read(path: Path) -> Trace:
         ranges["name"] = per_text(strings.all(), ranges["name"], lambda name: strings[windows_path(name)])
     job = distributed(found)
     ranks = dict.fromkeys(np.unique(np.r_[calls["process"], ranges["process"]]).tolist(), job.get("rank", UNKNOWN))
-    details = linking.Details(strings, work, ranges, ranks, job.get("world_size"), flows)
+    details = linking.Details(strings, work, ranges, ranks, job.get("world_size"))
     made: Trace = Trace(
         source="PyTorch profiler",
-        gpus=tuple(dict.fromkeys(str(device["name"]) for device in used if device.get("name"))),
+        gpus=tuple(filter(None, dict.fromkeys(map(_gpu_name, used)))),
         strings=strings.all(),
         calls=trace.table(trace.CALLS, calls),
         work=trace.table(trace.WORK, work),
@@ -88,6 +88,7 @@ def read(path: Path) -> Trace:
         streams=trace.table(trace.STREAMS),
         samples=trace.table(trace.SAMPLES),
         tables=cache(lambda: linking.tables(made, details)),
+        program=cache(lambda: linking.program(made, ranges, strings, flows)),
         limits=limits,
     )
     return made
@@ -115,7 +116,7 @@ def wanted(strings: Strings) -> dict[str, Table]:
         "collective": kineto_columns.collectives(strings),
     }
     ranges = {
-        **{name: listed(name) for name in ("shapes", "old_shapes", "dtypes", "strides")},
+        **{name: listed(name) for name in ("old_shapes", *trace.INPUTS)},
         "sequence": numbers("args.sequence", UNKNOWN),
         "library": coded("args.library", bool),
         "collective": kineto_columns.collectives(strings),
@@ -143,6 +144,15 @@ def _entry(found: kineto_columns.Read, key: str) -> Any:
 def devices(found: kineto_columns.Read) -> list[dict[str, Any]]:
     listed = _entry(found, "deviceProperties")
     return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+
+
+def _gpu_name(device: dict[str, Any]) -> str:
+    """Some of AMD's drivers give no name, or the same for every card. Such a card goes by its chip and its sizes."""
+    name = str(device.get("name") or "")
+    sizes: list[Any] = [device.get(key) for key in ("computeMajor", "computeMinor", "numSms", "totalGlobalMem")]
+    if name not in ("", "AMD Radeon Graphics") or device.get("warpSize") != 64 or not tensors.is_shape(sizes):
+        return name
+    return "AMD gfx{}{}x with {} CUs and {:.0f} GiB".format(*sizes[:3], sizes[3] / 2**30)
 
 
 def distributed(found: kineto_columns.Read) -> dict[str, int]:

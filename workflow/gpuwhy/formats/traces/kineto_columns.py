@@ -45,6 +45,7 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     old_shapes: Raw = field(default=_NULL, name="Input dims")
     dtypes: Raw = field(default=_NULL, name="Input type")
     strides: Raw = field(default=_NULL, name="Input Strides")
+    arguments: Raw = field(default=_NULL, name="Concrete Inputs")
     sequence: Any = field(default=UNKNOWN, name="Sequence number")
     wait: Any = field(default=None, name="cuda_sync_kind")
     record: Any = field(default=UNKNOWN, name="wait_on_cuda_event_record_corr_id")

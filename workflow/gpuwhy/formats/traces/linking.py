@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from gpuwhy.formats.traces.trace import (
     UNKNOWN,
     Columns,
     Ints,
+    Program,
     Strings,
     Style,
     Tables,
@@ -27,7 +28,7 @@ from gpuwhy.formats.traces.trace import (
 FRAME = re.compile(r"(?P<file>.+)\((?P<line>\d{1,9})\): (?P<function>.+)")
 MODULE = "nn.Module: "
 _BUILT_IN = re.compile(r"<built-in function (.+)>")
-_BACKWARD = re.compile(r"Backward\d*$|^(torch::)?autograd::")
+BACKWARD = re.compile(r"Backward\d*$|^(torch::)?autograd::")
 
 
 @dataclass(frozen=True)
@@ -37,28 +38,40 @@ class Details:
     strings: Strings
     # For each row of `Trace.work`: mangled, the six dimensions, registers, shared_bytes and collective.
     work: Columns
-    # For each row of `Trace.ranges`: operator (its name, if it is one), shapes, dtypes, strides, sequence, collective
-    # and library.
+    # For each row of `Trace.ranges`: operator (its name, if it is one), each of `INPUTS`, sequence, collective and
+    # library.
     ranges: Columns
     ranks: Mapping[int, int]  # by process
     world_size: int | None
-    # The arrows from forward operators to backward ones: process, thread, start, id and is_head.
-    flows: Columns = field(default_factory=dict)
+
+
+def program(trace: Trace, ranges: Columns, strings: Strings, flows: Columns) -> Program:
+    """`ranges` is as in `Details`.
+
+    `flows` has the arrows from forward operators to backward ones: process, thread, start, id and is_head.
+    """
+    every = columns(trace.ranges) | ranges
+    is_range = ~np.isin(every["style"], (Style.OPERATOR, Style.PYTHON))
+    named = {"name": every["operator"], "range": np.where(is_range, np.cumsum(is_range) - 1, UNKNOWN)}
+    operators = taken(every | named | {"detail": every["shapes"]}, np.flatnonzero(every["operator"]))
+    kept = {key: every[key] for key in ("start", "end", "process", "thread", "name", "library")}
+    frames = taken(kept, np.flatnonzero(every["style"] == Style.PYTHON))
+    for table in (operators, frames):
+        table["parent"] = Nesting(table).parent
+    operators["forward"] = _forward(operators, flows, strings.all())
+    return Program(operators, frames | _located(frames["name"], strings), strings.all())
 
 
 def tables(trace: Trace, details: Details) -> Tables:
-    strings = details.strings
+    operators, frames = map(dict, trace.program()[:2])
     calls, work = columns(trace.calls), columns(trace.work) | details.work
     every = columns(trace.ranges) | details.ranges
-    for table in (calls, work, every):
+    for table in (calls, work, every, operators, frames):
         table["rank"] = np.full(len(table["process"]), UNKNOWN)
         for process, rank in details.ranks.items():
             table["rank"][table["process"] == process] = rank
 
-    is_range = ~np.isin(every["style"], (Style.OPERATOR, Style.PYTHON))
-    ranges, frames = taken(every, is_range), taken(every, every["style"] == Style.PYTHON)
-    named = {"name": every["operator"], "range": np.where(is_range, np.cumsum(is_range) - 1, UNKNOWN)}
-    operators = taken(every | named | {"detail": every["shapes"]}, every["operator"] > 0)
+    ranges = taken(every, ~np.isin(every["style"], (Style.OPERATOR, Style.PYTHON)))
 
     # A call is timed by another clock than what is around it, and may stick out a little at either end.
     calls["middle"] = calls["start"] + (calls["end"] - calls["start"]) // 2
@@ -67,17 +80,15 @@ def tables(trace: Trace, details: Details) -> Tables:
         table["parent"] = nesting.parent
         calls[name] = nesting.innermost(calls["process"], calls["thread"], calls["middle"])
     operators["frame"] = Nesting(frames).innermost(*(operators[key] for key in ("process", "thread", "start", "end")))
-    operators["forward"] = _forward(operators, details.flows, strings.all())
     work["call"] = np.where(work["correlation"] > 0, ordering.launching_calls(calls, work), UNKNOWN)
 
-    located = _located(frames["name"], strings)
-    texts = strings.all()
+    texts = details.strings.all()
     made = {
         "calls": calls,
         "work": work,
         "ranges": ranges,
         "operators": operators | _inputs(operators, texts),
-        "frames": frames | located,
+        "frames": frames,
         **{name: columns(getattr(trace, name)) for name in ("waits", "records", "streams", "samples")},
     }
     about = {"source": trace.source, "gpus": trace.gpus, "world_size": details.world_size, "limits": trace.limits}
@@ -95,7 +106,7 @@ def _forward(operators: Columns, flows: Columns, strings: list[str]) -> Ints:
     has it. Each thread counts by itself, so the trace's arrows decide where it has them.
     """
     nesting, process, sequence = Nesting(operators), operators["process"], operators["sequence"]
-    is_node = per_text(strings, operators["name"], _BACKWARD.search, bool)
+    is_node = per_text(strings, operators["name"], BACKWARD.search, bool)
     rows = np.flatnonzero((sequence >= 0) & (nesting.nearest(is_node) < 0))
     rows = rows[np.argsort(operators["start"][rows], kind="stable")]
     numbered = pick(rows, ordering.matching((process[rows],), sequence[rows], (process,), sequence), UNKNOWN)

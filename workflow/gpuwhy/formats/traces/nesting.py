@@ -55,8 +55,7 @@ class Nesting:
 
     def nearest(self, wanted: Flags) -> Ints:
         """For each row, itself if it is wanted, or else the innermost wanted row around it."""
-        found = np.arange(len(wanted))
-        pending = found.copy()
-        while len(pending := pending[(found[pending] >= 0) & ~wanted[found[pending]]]):
-            found[pending] = self.parent[found[pending]]
-        return found
+        found = np.append(np.where(wanted, np.arange(len(wanted)), self.parent), UNKNOWN)
+        while ((further := found[found]) != found).any():  # each turn doubles the levels that are passed
+            found = further
+        return found[:-1]

@@ -130,6 +130,7 @@ def read(path: Path) -> Trace:
         streams=reader.streams(),
         samples=samples,
         tables=cache(lambda: linking.tables(found, reader.details(found))),
+        program=cache(lambda: linking.program(found, reader.operators(found), reader.strings, {})),
     )
     return found
 
@@ -350,11 +351,13 @@ class _Reader:
             key: np.r_[values, np.full(others, UNKNOWN if key == "shared_bytes" else 0)]
             for key, values in kernels.items()
         }
+        return linking.Details(self.strings, work, self.operators(found), *self._ranks(found))
 
+    def operators(self, found: Trace) -> Columns:
         operators = per_text(found.strings, column(found.ranges, "name"), self._operator).reshape(-1, 3)
         ranges = dict(zip(("operator", "sequence", "shapes"), operators.T, strict=True))
-        ranges |= dict.fromkeys(("dtypes", "strides", "collective", "library"), np.zeros(len(operators), np.int64))
-        return linking.Details(self.strings, work, ranges, *self._ranks(found))
+        absent = ("dtypes", "strides", "arguments", "collective", "library")
+        return ranges | dict.fromkeys(absent, np.zeros(len(operators), np.int64))
 
     def _operator(self, text: str) -> tuple[int, int, int]:
         if not (found := _OPERATOR.match(text)):

@@ -1,14 +1,17 @@
 """A trace as a folder of Parquet files, one for each of its tables."""
 
+import json
+from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.traces import TABLE_FILES, TABLES, schemas
 from gpuwhy.formats.traces import trace as integer
-from gpuwhy.formats.traces.trace import UNKNOWN, Columns, Strings, Style, Tables, Trace
+from gpuwhy.formats.traces.trace import UNKNOWN, Columns, Program, Strings, Style, Tables, Trace
 
 FILES = TABLE_FILES
 
@@ -55,8 +58,19 @@ def read(folder: Path) -> Trace:
         samples=plain("samples", integer.SAMPLES),
         strings=strings.all(),
         tables=lambda: stored,
+        program=cache(lambda: _program(stored)),
         limits=tuple(about["limits"]),
     )
+
+
+def _program(stored: Tables) -> Program:
+    strings = Strings()
+    operators, frames = (schemas.coded(name, getattr(stored, name), strings) for name in ("operators", "frames"))
+    for key in ("shapes", "dtypes", "strides"):
+        texts = (json.dumps(each) if each else "" for each in stored.operators[key].to_pylist())
+        operators[key] = np.array([strings[text] for text in texts], np.int64)
+    operators["arguments"] = np.zeros_like(operators["name"])  # their values are the user's data, and are not stored
+    return Program(operators, frames, strings.all())
 
 
 def _table(path: Path, name: str) -> pa.Table:

@@ -40,7 +40,7 @@ def shapes(text: str) -> list[list[int]] | None:
 
 def dtypes(text: str, shapes_text: str) -> list[str | None] | None:
     """One for each of `shapes`."""
-    written, inputs = _listed(text), _inputs(shapes_text)
+    written, inputs = listed(text), _inputs(shapes_text)
     if not written or len(written) != len(inputs):
         return None
     return [dtype(name) for name, each in zip(written, inputs, strict=True) for _ in each]
@@ -56,10 +56,10 @@ def _inputs(text: str) -> list[list[list[int]]]:
             return [value]
         return value if isinstance(value, list) and all(map(is_shape, value)) else [[]]
 
-    return [tensors(value) for value in _listed(text)]
+    return [tensors(value) for value in listed(text)]
 
 
-def _listed(text: str) -> list[Any]:
+def listed(text: str) -> list[Any]:
     try:
         return msgspec.json.decode(text, type=list)
     except (msgspec.DecodeError, RecursionError):

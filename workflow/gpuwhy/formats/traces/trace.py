@@ -106,6 +106,17 @@ class Tables(NamedTuple):
     samples: pa.Table
 
 
+INPUTS = ("shapes", "dtypes", "strides", "arguments")  # of an operator
+
+
+class Program(NamedTuple):
+    """The tables of those names, as integers. Text, and the JSON of each of `INPUTS`, are positions in `texts`."""
+
+    operators: Columns
+    frames: Columns
+    texts: list[str]
+
+
 @dataclass(frozen=True)
 class Trace:
     source: str  # the profiler, in words
@@ -120,6 +131,7 @@ class Trace:
     samples: pa.Table
     # Of the whole file as it was read, whatever is cut from a copy or mended in it. They are made when first asked for.
     tables: Callable[[], Tables] = field(compare=False, repr=False)
+    program: Callable[[], Program] = field(compare=False, repr=False)
     limits: tuple[str, ...] = ()
 
 

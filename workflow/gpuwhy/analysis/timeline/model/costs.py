@@ -8,10 +8,14 @@ than what was observed. So the unchanged model gives back the trace exactly, and
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from gpuwhy.analysis import cards
 from gpuwhy.analysis.enclosing import NVTX
+from gpuwhy.analysis.pytorch.operators import Operators
+from gpuwhy.analysis.pytorch.sites import Sites
 from gpuwhy.analysis.timeline.model import dependencies, faults, one_offs, overheads, recurring_set_up
 from gpuwhy.analysis.timeline.model.call_roles import SYNCS, Role
 from gpuwhy.analysis.timeline.model.columns import Ranges
@@ -63,6 +67,7 @@ class Model:
     def __init__(self, mended: Mended, window: Window, events: Events) -> None:
         self.mended, self.trace, self.window, self.events = mended, mended.trace, window, events
         trace, calls, works, spans = mended.trace, events.calls, events.works, window.spans
+        self.operators = Operators(trace, events, window.origin)
         self.lanes = dependencies.lanes(trace, events)
         queue_full = overheads.queue_full(trace, window.origin, calls)
         self.host_waits = waits = dependencies.host_waits(trace, events, self.lanes, queue_full)
@@ -118,6 +123,15 @@ class Model:
             link_lag=link_lag,
             peer_lag=works.end[peers.waiter] - works.end[peers.awaited],
         )
+
+    @cached_property
+    def sites(self) -> Sites:
+        return Sites(self.operators)
+
+    @cached_property
+    def peaks(self) -> cards.Peaks | None:
+        """None unless all of the trace's GPUs are of one known model."""
+        return cards.peaks(self.trace.gpus[0]) if len(set(self.trace.gpus)) == 1 else None
 
 
 def _usual_call(launches: Ints) -> int:

@@ -15,7 +15,13 @@ from gpuwhy.formats.names import is_collective
 from gpuwhy.formats.traces.ordering import changes, pick
 from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Work
 
-CAUSES = causes.load()
+_OF_EDGES = ("launch_overhead", "stream_dependency", "collective_wait")  # the replay itself gives these their time
+# Those that take a part of the path. The time of any other stays with the kernels or the host's work that hold it.
+CAUSES = {
+    name: cause
+    for name, cause in causes.load().items()
+    if cause.calls or cause.work or cause.gap_ns or name in _OF_EDGES
+}
 # What a piece of the path can be. Each piece holds its part's position here. `unexplained` is work that started late,
 # or a wait that went on, for a reason that the trace does not hold. `missing` is where records are lost.
 PARTS = ("kernel", "transfer", *CAUSES, "one_off", "unexplained", "missing")

@@ -1,0 +1,70 @@
+"""Whose code each Python frame of a trace is, and which frames are around a moment."""
+
+import re
+import sys
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from gpuwhy.formats.traces.nesting import Nesting
+from gpuwhy.formats.traces.ordering import pick
+from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Program, per_text
+
+# The profiler names a file relative to its entry of `sys.path`, so only the package's name tells that it is installed.
+_LIBRARIES = """accelerate aiter albumentations apex bitsandbytes colossalai composer cupy datasets deepspeed detectron2
+    dgl diffusers fairscale fairseq fastai flash_attn flashinfer gsplat ignite keras kornia liger_kernel lightning
+    lightning_fabric mamba_ssm megatron mmcv mmdet mmengine monai nemo numpy open_clip optimum pandas peft PIL
+    pytorch_lightning ray safetensors scipy sentence_transformers sgl_kernel sglang sklearn tensordict tensorrt_llm timm
+    tokenizers torch_geometric torchao torchaudio torchdata torchmetrics torchrec torchrl torchtitan torchtune
+    torchvision transformer_engine transformers trl ultralytics unsloth vllm wandb webdataset whisper xformers"""
+_LIBRARY = re.compile(rf"(site|dist)-packages/|^({'|'.join(_LIBRARIES.split())})/")
+_MACHINERY = re.compile(
+    rf"""(^|/)(torch|functorch|triton|einops|tqdm|IPython|ipykernel|_pytest|pluggy|gpuwhy/harness|torchinductor_[^/]*)/
+    |^<(?!ipython|stdin)|^(.*/lib/python[\d.]+/)?({"|".join(sorted(sys.stdlib_module_names))})(/|\.py$)""",
+    re.VERBOSE,
+)
+
+
+class Owner(IntEnum):
+    MACHINERY = 0  # PyTorch, Python, and code that they generate
+    LIBRARY = 1
+    USER = 2
+
+
+def owner(file: str) -> Owner:
+    if not file or _MACHINERY.search(file := file.replace("\\", "/")):
+        return Owner.MACHINERY
+    return Owner.LIBRARY if _LIBRARY.search(file) else Owner.USER
+
+
+class Frames:
+    """`is_marked` is for a study's own trace, which says of each frame whether it is the user's."""
+
+    def __init__(self, program: Program, is_marked: bool = False) -> None:
+        _, self.table, self.texts = program
+        self.nesting = Nesting(self.table)
+        marked = np.where(self.table["library"], Owner.LIBRARY, Owner.USER) * (self.table["module"] == 0)
+        self.owner = marked if is_marked else np.minimum(marked, per_text(self.texts, self.table["file"], owner))
+
+    @cached_property
+    def user(self) -> Ints:
+        """For each frame, the innermost of the user's that is it or holds it."""
+        return self.nesting.nearest(self.owner == Owner.USER)
+
+    @cached_property
+    def inner(self) -> Ints:
+        """Likewise, of the user's or a library's."""
+        return self.nesting.nearest(self.owner > Owner.MACHINERY)
+
+    def around(self, process: Ints, thread: Ints, time: Ints, main_thread: Ints) -> Ints:
+        """The innermost frame. Autograd's threads run no Python: they work for the frame that waits in `backward()`."""
+        frame = self.nesting.innermost(process, thread, time)
+        bare = np.flatnonzero((pick(self.inner, frame, UNKNOWN) < 0) & (main_thread != thread))
+        waiting = self.nesting.innermost(process[bare], main_thread[bare], time[bare])
+        frame[bare] = np.where(waiting >= 0, waiting, frame[bare])
+        return frame
+
+    def label(self, row: int) -> str:
+        function, file, line = (int(self.table[key][row]) for key in ("function", "file", "line"))
+        return f"{self.texts[file].rpartition('-packages/')[2]}:{line} ({self.texts[function]})"
