@@ -37,6 +37,6 @@ CAUSE = Cause(
         [LESS_IDLE, SAME_KERNELS, SAME_GPU_TIME],
         left_alone="copy.count",
     ),
-    gap_ns=lambda model: model.costs.host_work,
+    gap_ns=lambda model: model.costs.host_work + model.costs.paused,
     precedence=10,
 )

@@ -16,7 +16,7 @@ from gpuwhy.analysis import cards
 from gpuwhy.analysis.enclosing import NVTX
 from gpuwhy.analysis.pytorch.operators import Operators
 from gpuwhy.analysis.pytorch.sites import Sites
-from gpuwhy.analysis.timeline.model import dependencies, faults, one_offs, overheads, recurring_set_up
+from gpuwhy.analysis.timeline.model import dependencies, faults, one_offs, overheads, pauses, recurring_set_up
 from gpuwhy.analysis.timeline.model.call_roles import SYNCS, Role
 from gpuwhy.analysis.timeline.model.columns import Ranges
 from gpuwhy.analysis.timeline.model.dependencies import STAGED_BYTES, Edges, Link
@@ -47,8 +47,9 @@ LEAST_NAMED_WORK_NS = 5_000  # a range or an OS call this long, with no CUDA cal
 class Costs:
     """A fix is a copy of this with some columns replaced."""
 
-    # For each call. Its gap is the sum of the first three, and its own time the sum of the last two.
+    # For each call. Its gap is the sum of the first four, and its own time the sum of the last two.
     fixed_gap: Ints  # one-off, outside the window, in page faults, or where calls are lost
+    paused: Ints  # fetching a batch, compiling, and the like: see pauses.py
     host_work: Ints
     dispatch: Ints
     fixed_own: Ints  # one-off, or a wait for work that is not in the trace
@@ -97,8 +98,10 @@ class Model:
         self.lost_gap = np.minimum(events.lost_calls.overlap(calls.start - gap, calls.start), gap_inside)
         self.faults = faults.find(mended.faults, window.origin, events, gap_inside - self.lost_gap)
         known_gap = gap_inside - self.lost_gap - self.faults.in_gap
+        self.pauses = paused = pauses.find(trace, window, events, known_gap)
+        known_gap -= paused.total
         self.set_up = recurring_set_up.find(trace, window, events)
-        self.one_offs = once = one_offs.find(trace, window, events, known_gap, own, self.set_up.calls, usual_ns)
+        self.one_offs = once = one_offs.find(trace, window, events, known_gap, own, self.set_up.calls, usual_ns, paused)
         variable_gap, variable_own = known_gap - once.in_gap, own - once.in_call
         # The part of each call that waited for work which the trace does not have.
         self.unseen_wait = np.where(
@@ -111,7 +114,8 @@ class Model:
         peers, duration = self.peers, works.end - works.start
         duration[peers.waiter] = works.end[peers.waiter] - works.start[peers.awaited]
         self.costs = Costs(
-            fixed_gap=gap - variable_gap,
+            fixed_gap=gap - variable_gap - paused.total,
+            paused=paused.total,
             host_work=host_work,
             dispatch=variable_gap - host_work,
             fixed_own=once.in_call + self.unseen_wait,

@@ -11,6 +11,7 @@ from gpuwhy.analysis.timeline.model.columns import Calls
 from gpuwhy.analysis.timeline.model.dependencies import STAGED_BYTES
 from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.analysis.timeline.model.overheads import Overhead
+from gpuwhy.analysis.timeline.model.pauses import Pause, Pauses
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.formats.names import kernel_name
 from gpuwhy.formats.traces import ordering
@@ -24,6 +25,7 @@ LOOK_AHEAD = 8  # calls between a JIT compilation and the loading or launch of i
 _FREES = re.compile("Free|Release|Unmap|Unregister")
 
 PROFILER = Overhead.PROFILER.value
+START_UP = "the first compilation, or the first batch of a DataLoader"
 RARE_STALL = "a rare stall in"  # the profiler stalls so when its buffer is full, and says nothing of it
 
 
@@ -34,7 +36,9 @@ class OneOffs:
     names: dict[tuple[int, bool], str]  # by call, and whether in its gap; the rest is PROFILER's
 
 
-def find(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints, renewed: Flags, usual_ns: int) -> OneOffs:
+def find(
+    trace: Trace, window: Window, events: Events, gap: Ints, own: Ints, renewed: Flags, usual_ns: int, pauses: Pauses
+) -> OneOffs:
     """`usual_ns` is what a usual launch takes."""
     calls = events.calls
     found = OneOffs(np.zeros(len(calls), np.int64), np.zeros(len(calls), np.int64), {})
@@ -54,6 +58,11 @@ def find(trace: Trace, window: Window, events: Events, gap: Ints, own: Ints, ren
     _gaps_before(first_uses, window, gap, found)
     for kind in (Overhead.LOADING, Overhead.JIT):
         _listed(trace, window, events, gap, np.where(renewed, 0, own), found, kind)
+    start_up = pauses.in_gap(Pause.START_UP)
+    found.names.update({(row, True): START_UP for row in np.flatnonzero(2 * start_up > found.in_gap).tolist()})
+    np.maximum(found.in_gap, start_up, out=found.in_gap)
+    # What is loaded or first called while compiling is paid at each compilation.
+    found.in_call[pauses.calls(Pause.COMPILING)] = 0
     return found
 
 

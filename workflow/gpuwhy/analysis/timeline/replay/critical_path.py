@@ -133,7 +133,7 @@ def _gap_parts(model: Model) -> Iterator[tuple[str, Ints]]:
     """What fills the gap before each call, in turn, apart from dispatch. The narrowest cause takes its share first."""
     yield "one_off", model.costs.fixed_gap - model.lost_gap - model.faults.in_gap
     yield "missing", model.lost_gap
-    left = model.faults.in_gap + model.costs.host_work
+    left = model.faults.in_gap + model.costs.paused + model.costs.host_work
     for name, cause in reversed(CAUSES.items()):
         if cause.gap_ns:
             taken = np.minimum(cause.gap_ns(model), left)

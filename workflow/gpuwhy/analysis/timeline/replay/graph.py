@@ -123,7 +123,7 @@ class Graph:
     def replay(self, costs: Costs) -> Replay:
         model, launch = self.model, self.model.events.works.launch
         weight = np.split(self._weight, self.offsets[1:-1])
-        gap, own = costs.fixed_gap + costs.host_work + costs.dispatch, costs.fixed_own + costs.own
+        gap, own = costs.fixed_gap + costs.paused + costs.host_work + costs.dispatch, costs.fixed_own + costs.own
         waiter = model.host_waits.waiter
         weight[Family.WAIT][:] = np.where(costs.waits[waiter], own[waiter], NEVER)
         np.add(gap, np.maximum(own, 0), out=weight[Family.THREAD])

@@ -1,0 +1,190 @@
+"""The stretches of the host's time that one narrow cause explains. They are not dispatch, host work or one-offs."""
+
+import re
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+import numpy as np
+
+from gpuwhy.analysis.enclosing import NVTX
+from gpuwhy.analysis.spans import Spans
+from gpuwhy.analysis.timeline.model.call_roles import Role
+from gpuwhy.analysis.timeline.model.columns import Calls, Ranges
+from gpuwhy.analysis.timeline.model.events import Events
+from gpuwhy.analysis.timeline.window import Window, instances
+from gpuwhy.formats.traces.ordering import codes, pick
+from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Style, Trace, column, per_text
+
+LEAST_COLLECTION_NS = 1_000_000  # a pass over young objects is quicker, and no fix removes it
+LEAST_STACK_NS = 40_000  # formatting a Python stack takes longer, and an operator's own dispatch does not
+START_UP_FACTOR = 4  # a first wait for workers that is this many times any later one is their start
+
+
+class Pause(Enum):
+    """Where two overlap, the earlier has the time: a collection while compiling goes with the compiling."""
+
+    START_UP = auto()  # the first compilation, and the start of a loader's workers
+    COMPILING = auto()
+    FETCHING = auto()
+    COLLECTING = auto()
+    CHECKING = auto()  # anomaly mode
+
+
+_NAMES = {
+    Pause.COMPILING: r".*\(dynamo_timed\)|.*torch/_dynamo/convert_frame\.py\(\d+\): _compile$",
+    Pause.FETCHING: r"enumerate\(DataLoader\)#|.*utils/data/dataloader\.py\(\d+\): __(next|iter)__$|"
+    r"[\w.]*DataLoader\w*\.__next__",
+    Pause.COLLECTING: r"<built-in function collect>$|gc\.collect|Python GC$",
+    Pause.CHECKING: r"aten::_is_any_true",
+}
+_PATTERN = re.compile("|".join(f"(?P<{kind.name}>{pattern})" for kind, pattern in _NAMES.items()))
+_RECOMPILED = re.compile(r"Torch-Compiled Region: \d+/[1-9]")  # a function's number, and then its version's
+
+
+@dataclass(frozen=True)
+class Paused:
+    ranges: Ranges  # in the window's clock; they may nest
+    in_gap: Ints  # of the gap before each call
+    calls: Flags  # those made inside
+
+    @property
+    def spans(self) -> Spans:
+        return Spans.union(self.ranges.start, self.ranges.end)
+
+
+@dataclass(frozen=True)
+class Pauses:
+    total: Ints  # of the gap before each call, apart from start-up
+    kinds: dict[Pause, Paused] = field(default_factory=dict)  # only those that the window has
+
+    def in_gap(self, kind: Pause) -> Ints:
+        return self.kinds[kind].in_gap if kind in self.kinds else np.zeros(len(self.total), np.int64)
+
+    def calls(self, *kinds: Pause) -> Flags:
+        found = np.zeros(len(self.total), bool)
+        for kind in self.kinds.keys() & kinds:
+            found |= self.kinds[kind].calls
+        return found
+
+    def without(self, paused: Ints, kind: Pause, gone_ns: Ints | None = None) -> Ints:
+        """`Costs.paused` less one kind, or so many traced ns of it, however tracing has been corrected for."""
+        share = (self.in_gap(kind) if gone_ns is None else gone_ns) / np.maximum(self.total, 1)
+        return paused - np.round(paused * share).astype(np.int64)
+
+
+def find(trace: Trace, window: Window, events: Events, gap: Ints) -> Pauses:
+    calls, kinds = events.calls, {}
+    left, taken = gap, calls.has_role(Role.MARK)
+    for kind, ranges in _ranges(trace, window, events).items():
+        ranges = ranges.take(window.spans.overlap(ranges.start, ranges.end) > 0)
+        # What an earlier kind has of these ranges is left out by measuring both, and subtracting.
+        earlier = [each.ranges for each in kinds.values()]
+        if len(ranges):
+            in_gap, inside = _measure(_joined([*earlier, ranges]), events)
+            in_gap = np.clip(in_gap - (gap - left), 0, np.maximum(left, 0))
+            kinds[kind] = Paused(ranges, in_gap, inside & ~taken)
+            left, taken = left - in_gap, taken | inside
+    recurring = (each.in_gap for kind, each in kinds.items() if kind is not Pause.START_UP)
+    return Pauses(sum(recurring, np.zeros(len(calls), np.int64)), kinds)
+
+
+def _measure(ranges: Ranges, events: Events) -> tuple[Ints, Flags]:
+    """How much of the gap before each call lies in some ranges, and which calls do."""
+    calls, before = events.calls, events.before_call
+    in_gap, inside = np.zeros(len(calls), np.int64), np.zeros(len(calls), bool)
+    for process, thread, spans in ranges.by_thread():
+        ours = (calls.process == process) & (calls.thread == thread)
+        rows = np.flatnonzero(ours | (ours[before] & (before >= 0)))  # a thread's gap may begin on another
+        in_gap[rows] += spans.overlap(pick(calls.end, before[rows], 0), calls.start[rows])
+        inside[ours] = spans.holds(calls.start[ours])
+    return in_gap, inside
+
+
+def _joined(parts: list[Ranges]) -> Ranges:
+    names = ("start", "end", "process", "name", "thread", "style")
+    return Ranges(parts[0].strings, *(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+
+
+def _kind(name: str) -> int:
+    found = _PATTERN.match(name)
+    return Pause[str(found.lastgroup)].value if found else UNKNOWN
+
+
+def _ranges(trace: Trace, window: Window, events: Events) -> dict[Pause, Ranges]:
+    kind = per_text(trace.strings, column(trace.ranges, "name"), _kind)
+    if not (kind != UNKNOWN).any():
+        return {}
+    every = Ranges.of(trace).since(window.origin)
+    # A thread that makes no call, such as one that fetches ahead, holds nobody up.
+    calls = events.calls
+    thread = codes(np.r_[every.process, calls.process], np.r_[every.thread, calls.thread])
+    kind[~np.isin(thread[: len(every)], thread[len(every) :])] = UNKNOWN
+    compiles, fetches, collections, checks = (every.take(kind == each.value) for each in _NAMES)
+    first_compile, first_fetch = _is_first_compile(trace, window, events, compiles), _is_first_fetch(fetches)
+    return {
+        Pause.START_UP: _joined([compiles.take(first_compile), fetches.take(first_fetch)]),
+        Pause.COMPILING: compiles.take(~first_compile),
+        Pause.FETCHING: fetches.take(~first_fetch),
+        Pause.COLLECTING: collections.take(collections.end - collections.start >= LEAST_COLLECTION_NS),
+        Pause.CHECKING: _anomaly_mode(every, checks, calls) if len(checks) else checks,
+    }
+
+
+def _is_first_compile(trace: Trace, window: Window, events: Events, compiles: Ranges) -> Flags:
+    """Compiling in the first step is start-up, unless most steps compile."""
+    if not len(compiles):
+        return np.zeros(0, bool)
+    rows = window.instances if len(window.instances) > 1 else instances(trace, "ProfilerStep")
+    ends = np.sort(column(trace.ranges, "end")[rows]) - window.origin
+    if len(ends) > 1:
+        step = np.searchsorted(ends, compiles.start)
+        later = len(np.unique(step[step > 0]))
+        return (step == 0) & (2 * later < len(ends) - 1)
+    # With no steps marked, it must go on past half of the launches, and make a function's second version.
+    late = len(events.works) and compiles.start.max() > np.median(events.launched_at)
+    return np.full(len(compiles), not (late and any(map(_RECOMPILED.match, trace.strings))))
+
+
+def _is_first_fetch(fetches: Ranges) -> Flags:
+    """What it takes to start the workers and make the first batch, where no later wait is like it."""
+    if not len(fetches):
+        return np.zeros(0, bool)
+    batches = fetches.take(~fetches.named(lambda name: "__iter__" in name))
+    spans = Spans.union(batches.start, batches.end)
+    if len(spans) < 2:
+        return np.zeros(len(fetches), bool)
+    first = fetches.start < spans.end[0]
+    first_ns = Spans.union(fetches.start[first], fetches.end[first]).total
+    return first & (first_ns > START_UP_FACTOR * (fetches.end - fetches.start)[~first].max())
+
+
+def _anomaly_mode(every: Ranges, tests: Ranges, calls: Calls) -> Ranges:
+    """Autograd's check of each gradient for NaN, and the stack that it saves with each forward operator."""
+    every = every.take(np.isin(every.style, (Style.OPERATOR, *NVTX)))
+    nodes = every.take(every.named(lambda name: name.startswith("autograd::engine::evaluate_function")))
+    backward = Spans.union(nodes.start, nodes.end)
+    tests = tests.take(backward.holds(tests.start))
+    steps = every.take(every.named(re.compile(r"aten::(isnan|_is_any_true|item)\b").match))
+    found = [tests]
+    for process, thread, spans in tests.by_thread():
+        # A check is three operators in a row: isnan, _is_any_true and item.
+        ours = steps.take((steps.process == process) & (steps.thread == thread))
+        whole = Spans.union(ours.start, ours.end)
+        middle = whole.position(spans.start)
+        start, end = whole.start[np.maximum(middle - 1, 0)], whole.end[np.minimum(middle + 1, len(whole) - 1)]
+        found.append(_stretches(tests, process, thread, start, end))
+
+    forward = every.take(every.named(re.compile(r"aten::(?!_foreach|_fused)").match) & ~backward.holds(every.start))
+    for process, thread, spans in forward.by_thread() if len(tests) else ():
+        # The stack is saved inside an operator, where it begins no other and makes no call.
+        parts = (each.take((each.process == process) & (each.thread == thread)) for each in (forward, calls))
+        edges = np.unique(np.concatenate([edge for part in parts for edge in (part.start, part.end)]))
+        silent = (np.diff(edges) > LEAST_STACK_NS) & spans.holds(edges[:-1])
+        silent &= ~np.isin(edges[:-1], calls.start)
+        found.append(_stretches(tests, process, thread, edges[:-1][silent], edges[1:][silent]))
+    return _joined(found)
+
+
+def _stretches(like: Ranges, process: int, thread: int, start: Ints, end: Ints) -> Ranges:
+    same = (np.full(len(start), value) for value in (process, 0, thread, Style.OPERATOR))
+    return Ranges(like.strings, start, end, *same)
