@@ -70,8 +70,11 @@ class Operators:
 
     @cached_property
     def work_moments(self) -> Moments:
-        """When each piece of work was launched, even where that was before the window."""
-        works = self.events.works
+        return self.launches_of(np.arange(len(self.events.works)))
+
+    def launches_of(self, rows: Ints) -> Moments:
+        """When some work was launched, even where that was before the window."""
+        works = self.events.works.take(rows)
         moments = Moments.of(self.events.calls, works.launch, self.origin)
         if len(early := np.flatnonzero((works.launch < 0) & (works.correlation > 0))):
             calls = Calls.of(self.trace)

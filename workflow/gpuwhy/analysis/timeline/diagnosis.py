@@ -10,6 +10,7 @@ import numpy as np
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline import causes, periods, window
 from gpuwhy.analysis.timeline.details import groups, limits, stalls
+from gpuwhy.analysis.timeline.details.operator_times import MOST_LISTED, OperatorTimes
 from gpuwhy.analysis.timeline.model.costs import Model
 from gpuwhy.analysis.timeline.model.events import Events, gather
 from gpuwhy.analysis.timeline.model.one_offs import PROFILER, RARE_STALL
@@ -91,6 +92,7 @@ def examine_mended(
     )
 
     damage, stops = list(limits.damage(graph.model)), stalls.find(graph, path)
+    times = OperatorTimes(graph.model)
     diagnosis = Diagnosis(
         source=trace.source,
         gpus=trace.gpus,
@@ -105,6 +107,9 @@ def examine_mended(
         next_scope_reason=reason,
         findings=findings,
         negligible=[finding for finding in predicted if finding not in findings],
+        operators=times.ranked[:MOST_LISTED],
+        operator_count=len(times.ranked),
+        utilisation=times.utilisation(base_ns),
         critical_path=totals,
         groups=grouped,
         group_count=group_count,
@@ -113,7 +118,11 @@ def examine_mended(
         steady=repeating[0] if repeating else None,
         tracing_correction=correction,
         damage=damage,
-        limits=[*damage, *limits.others(graph.model, totals, correction, totals["one_off"] - profiler_ns, stops)],
+        limits=[
+            *damage,
+            *times.limits(),
+            *limits.others(graph.model, totals, correction, totals["one_off"] - profiler_ns, stops),
+        ],
     )
     return Examined(diagnosis, graph, path)
 

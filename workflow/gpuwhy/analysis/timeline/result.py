@@ -34,6 +34,36 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class OperatorTime:
+    """An operator with one set of shapes, or a kernel that has no operator. The figures are totals for the window."""
+
+    name: str
+    shapes: list[list[int]]  # of its inputs that are tensors
+    dtypes: list[str]  # one for each, where the trace has any
+    calls: int
+    gpu_ns: int
+    flops: int | None
+    bytes: int | None
+    site: str | None  # this and the next two are those with most of its time
+    module: str | None
+    kernel: str
+    arithmetic: str | None  # of a product, a convolution or attention: fp32, tf32, bf16 and so on
+    bound: str | None  # the peak that it is nearer to: arithmetic or memory
+    peak_share: float | None  # of that peak
+
+
+@dataclass(frozen=True)
+class Utilisation:
+    """The model's FLOPs, as a share of what the card's peak would do in the window."""
+
+    flops: int
+    peak_flops_s: float
+    arithmetic: str
+    share: float
+    card: str
+
+
+@dataclass(frozen=True)
 class Group:
     kind: str  # gap or serialisation
     cause: str
@@ -160,6 +190,9 @@ class Diagnosis:
     next_scope_reason: str = "There is no GPU work in the window."
     findings: list[Finding] = field(default_factory=list)
     negligible: list[Finding] = field(default_factory=list)  # causes that are there, and cost next to nothing
+    operators: list[OperatorTime] = field(default_factory=list)
+    operator_count: int = 0
+    utilisation: Utilisation | None = None
     critical_path: dict[str, int]
     groups: list[Group] = field(default_factory=list)
     group_count: int = 0
