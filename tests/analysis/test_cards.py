@@ -55,3 +55,38 @@ def test_an_assumed_rate_says_what_it_is_assumed_from(tmp_path, names, rate, sou
     (tmp_path / "trace.json").write_text(json.dumps(synthetic))
     found = pinned_rate(kineto.read(tmp_path / "trace.json"))
     assert found[0] == rate and source in found[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "gb_s", "fp16_tflops"),
+    [
+        ("Tesla V100-PCIE-16GB", 900, 112),
+        ("Tesla V100-SXM2-32GB", 900, 125),
+        ("NVIDIA A100-SXM4-40GB", 1555, 312),
+        ("NVIDIA A100-SXM4-80GB", 2039, 312),
+        ("NVIDIA A100 80GB PCIe", 1935, 312),
+        ("NVIDIA H100 80GB HBM3", 3350, 989),
+        ("NVIDIA H100 PCIe", 2000, 756),
+        ("NVIDIA H100 NVL", 3900, 835),
+        ("NVIDIA GH200 144G HBM3e", 4900, 989),
+        ("NVIDIA GeForce RTX 4090", 1008, 165),
+        ("AMD Instinct MI300A", 5300, 981),
+    ],
+)
+def test_a_boards_peaks_are_its_own_and_dense(name, gb_s, fp16_tflops):
+    found = cards.peaks(name)
+    assert (round(found.bytes_s / 1e9), round(found.flops["fp16"] / 1e12)) == (gb_s, fp16_tflops)
+
+
+def test_a_share_of_a_card_and_a_laptops_have_no_peaks():
+    names = ["NVIDIA A100-SXM4-40GB MIG 3g.20gb", "NVIDIA GeForce RTX 4090 Laptop GPU", "NVIDIA H1000", ""]
+    assert list(filter(cards.peaks, names)) == []
+
+
+def test_every_row_of_peaks_is_found_by_its_name_and_is_quicker_in_fewer_bits():
+    for row in cards._peak_rows():
+        name = f"{row['model']} {row['board'].replace('80', '80GB')}"
+        found = cards.peaks(name) or cards.peaks(row["names"].split(";")[0])
+        assert found.model == f"{row['model']} {row['board']}".strip()
+        rates = [found.flops[key] for key in ("fp64", "fp32", "tf32", "fp16", "fp8") if key in found.flops]
+        assert rates == sorted(rates)

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuwhy.analysis.operators.result import Function
+from gpuwhy.analysis.pytorch.frames import Frames
+from gpuwhy.analysis.pytorch.operators import Moments
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.formats.traces import schemas
 from gpuwhy.formats.traces.nesting import Nesting
 from gpuwhy.formats.traces.ordering import pick
-from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Strings, Trace, column, per_text
+from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Trace, column, per_text
 from gpuwhy.harness.protocol import REPETITION_RANGE
 
 # These hold operators, and are none.
@@ -35,14 +36,9 @@ def _without_empty(dims: Any) -> Any:
 
 class Sites:
     def __init__(self, trace: Trace) -> None:
-        self.trace, tables, strings = trace, trace.tables(), Strings()
-        self._frames = frames = schemas.coded("frames", tables.frames, strings)
-        self._operators = operators = schemas.coded("operators", tables.operators, strings)
-        self._texts, self._in_frames, self._in_operators = strings.all(), Nesting(frames), Nesting(operators)
-        self._user, self._library = (
-            self._in_frames.nearest((frames["library"] == is_library) & (frames["module"] == 0))
-            for is_library in (0, 1)
-        )
+        self.trace, program = trace, trace.program()
+        self._frames, self._operators, self._texts = Frames(program, is_marked=True), program.operators, program.texts
+        operators, self._in_operators = program.operators, Nesting(program.operators)
         is_real = ~per_text(self._texts, operators["name"], _WRAPPER.search, bool)
         is_called = is_real & (pick(self._in_operators.nearest(is_real), operators["parent"], UNKNOWN) < 0)
         self._called = self._in_operators.nearest(is_called)
@@ -53,20 +49,17 @@ class Sites:
         self._slices: dict[int, tuple[Ints, list[Site | None]]] = {}
 
     def at(self, thread: Ints, time: Ints) -> list[Site]:
-        frames, texts, process = self._frames, self._texts, np.full(len(time), self._process)
-        frame = self._in_frames.innermost(process, thread, time)
-        user, library = pick(self._user, frame, UNKNOWN), pick(self._library, frame, UNKNOWN)
-        library = np.where(pick(frames["start"], library, 0) >= pick(frames["start"], user, 0), library, UNKNOWN)
-        # Autograd's threads run no Python: their work is that of the function which waits in backward().
-        waiting = self._in_frames.innermost(process, np.full(len(time), self.main_thread), time)
-        user = np.where(user >= 0, user, pick(self._user, waiting, UNKNOWN))
-        operator = pick(self._called, self._in_operators.innermost(process, thread, time), UNKNOWN)
+        frames, texts, moments = self._frames, self._texts, Moments(np.full(len(time), self._process), thread, time)
+        innermost = self._in_operators.innermost(*moments)
+        frame = frames.around(frames.origins(moments, innermost), np.full(len(time), self.main_thread))
+        user, inner = pick(frames.user, frame, UNKNOWN), pick(frames.inner, frame, UNKNOWN)
+        library, operator = np.where(inner == user, UNKNOWN, inner), pick(self._called, innermost, UNKNOWN)
 
         @cache
         def function(row: int) -> Function | None:
             if row < 0:
                 return None
-            name, file, line = (int(frames[key][row]) for key in ("function", "file", "line"))
+            name, file, line = (int(frames.table[key][row]) for key in ("function", "file", "line"))
             return Function(texts[name], texts[file] or None, line if file else None)
 
         @cache

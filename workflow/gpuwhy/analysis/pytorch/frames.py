@@ -7,6 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from gpuwhy.analysis.pytorch.operators import Moments
+from gpuwhy.formats.traces import ordering
 from gpuwhy.formats.traces.nesting import Nesting
 from gpuwhy.formats.traces.ordering import pick
 from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Program, per_text
@@ -42,7 +44,7 @@ class Frames:
     """`is_marked` is for a study's own trace, which says of each frame whether it is the user's."""
 
     def __init__(self, program: Program, is_marked: bool = False) -> None:
-        _, self.table, self.texts = program
+        self._operators, self.table, self.texts = program
         self.nesting = Nesting(self.table)
         marked = np.where(self.table["library"], Owner.LIBRARY, Owner.USER) * (self.table["module"] == 0)
         self.owner = marked if is_marked else np.minimum(marked, per_text(self.texts, self.table["file"], owner))
@@ -57,12 +59,22 @@ class Frames:
         """Likewise, of the user's or a library's."""
         return self.nesting.nearest(self.owner > Owner.MACHINERY)
 
-    def around(self, process: Ints, thread: Ints, time: Ints, main_thread: Ints) -> Ints:
+    def origins(self, moments: Moments, operator: Ints) -> Moments:
+        """A moment of a backward pass stands for the start of its forward operator. `operator` is the innermost."""
+        forward = pick(self._operators["forward"], operator, UNKNOWN)
+        thread = pick(self._operators["thread"], forward, moments.thread)
+        return Moments(moments.process, thread, pick(self._operators["start"], forward, moments.time))
+
+    def around(self, moments: Moments, main_thread: Ints | None = None) -> Ints:
         """The innermost frame. Autograd's threads run no Python: they work for the frame that waits in `backward()`."""
-        frame = self.nesting.innermost(process, thread, time)
-        bare = np.flatnonzero((pick(self.inner, frame, UNKNOWN) < 0) & (main_thread != thread))
+        frame, (process, thread, time) = self.nesting.innermost(*moments), moments
+        if main_thread is None:  # the one that ran the forward pass
+            forward = self._operators["forward"]
+            processes, threads = (self._operators[key][forward[forward >= 0]] for key in ("process", "thread"))
+            main_thread = pick(threads, ordering.matching((), processes, (), process), thread)
+        bare = np.flatnonzero((pick(self.user, frame, UNKNOWN) < 0) & (main_thread != thread))
         waiting = self.nesting.innermost(process[bare], main_thread[bare], time[bare])
-        frame[bare] = np.where(waiting >= 0, waiting, frame[bare])
+        frame[bare] = np.where(pick(self.inner, waiting, UNKNOWN) >= 0, waiting, frame[bare])
         return frame
 
     def label(self, row: int) -> str:

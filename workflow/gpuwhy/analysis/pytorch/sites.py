@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from gpuwhy.analysis.enclosing import NVTX, name_ranks, places
 from gpuwhy.analysis.pytorch.frames import Frames
 from gpuwhy.analysis.pytorch.operators import Moments, Operators, distinct
-from gpuwhy.formats.traces import ordering
 from gpuwhy.formats.traces.nesting import Nesting
 from gpuwhy.formats.traces.ordering import pick
 from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Strings, columns, per_text
@@ -93,13 +92,10 @@ class Sites:
     def at(self, moments: Moments, operator: Ints) -> Places:
         """`operator` is the innermost at each moment."""
         ops, frames = self._operators, self._frames
-        process, thread, time = moments
+        process, thread, time = moments = frames.origins(moments, operator)
         site = inner = module = np.zeros(len(time), np.int64)
-        if ops:
-            forward = pick(ops.forward, operator, UNKNOWN)
-            thread, time = pick(ops.thread, forward, thread), pick(ops.start + ops.origin, forward, time)
         if len(frames.owner):
-            frame = frames.around(process, thread, time, self._main_threads(process, thread))
+            frame = frames.around(moments)
             site, inner = (self._labels(pick(rows, frame, UNKNOWN)) for rows in (frames.user, frames.inner))
             module = pick(self._modules, frame, 0)
             site = np.where(site, site, np.where(inner, inner, module))
@@ -109,21 +105,13 @@ class Sites:
             site[rows] = self._coded(labels)[code]
         return Places(site, inner, module)
 
-    def _main_threads(self, process: Ints, thread: Ints) -> Ints:
-        """The thread that ran each process's forward pass."""
-        ops = self._operators
-        forward = ops.forward[ops.forward >= 0]
-        return pick(ops.thread[forward], ordering.matching((), ops.process[forward], (), process), thread)
-
     def _coded(self, names: list[str]) -> Ints:
         with self._lock:
             return np.array([self._names[name] for name in names], np.int64)
 
     def _labels(self, frame: Ints) -> Ints:
-        return self._each(lambda row: self._frames.label(frame[row]) if frame[row] >= 0 else "", self._name(frame))
-
-    def _name(self, frame: Ints) -> Ints:
-        return pick(self.frames["name"], frame, 0)
+        name = pick(self.frames["name"], frame, 0)
+        return self._each(lambda row: self._frames.label(frame[row]) if name[row] else "", name)
 
     def _each(self, label: Callable[[int], str], *keys: Ints) -> Ints:
         first, which = distinct(*keys)
