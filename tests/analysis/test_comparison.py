@@ -1,5 +1,5 @@
 import pytest
-from gpuwhy.analysis.projection import nvtx_gpu_proj_sum
+from gpuwhy.analysis.summaries import nvtx_gpu_proj_sum
 from gpuwhy.analysis.timeline.comparison import against
 from gpuwhy.analysis.timeline.diagnosis import examine
 from gpuwhy.formats.traces import nsys_sqlite

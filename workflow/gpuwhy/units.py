@@ -1,5 +1,10 @@
 """Quantities as people read them."""
 
+import re
+
+from gpuwhy.errors import GpuwhyError
+
+_NS = {"ns": 1, "us": 1e3, "µs": 1e3, "μs": 1e3, "ms": 1e6, "s": 1e9}
 _PREFIXES = (("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3))
 
 
@@ -13,6 +18,14 @@ def duration(ns: float) -> str:
         if abs(ns) >= size:
             return f"{number(ns / size)} {unit}"
     return f"{number(ns)} ns"
+
+
+def parse_duration(text: object) -> int:
+    """The nanoseconds of a time that a user wrote, such as 12.5ms."""
+    found = re.fullmatch(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(\w+)\s*", str(text))
+    if not found or found[2] not in _NS or not 1 <= float(found[1]) * _NS[found[2]] < 2**53:
+        raise GpuwhyError(f'"{shortened(str(text))}" is no time: give a positive number with s, ms or us, as in 12.5ms')
+    return round(float(found[1]) * _NS[found[2]])
 
 
 def size(count: float) -> str:

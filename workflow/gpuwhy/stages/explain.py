@@ -44,10 +44,9 @@ def run(task: Task) -> None:
 def _carried(facts: Facts, trace: Trace, target: Target, kernel: Diagnosed) -> Explanation:
     """With each finding's saving of a repetition, and that of a kernel which took no time at all."""
     examined = diagnose.examined(facts, trace)
-    if examined.graph is None:
+    if examined.graph is None or examined.baseline is None:
         return Explanation(target.name, None, None, kernel)
-    correction = examined.diagnosis.tracing_correction
-    faster = Faster(examined.graph, correction.untraced_ns if correction else None)
+    faster = Faster(examined.graph, examined.baseline)
     launches = [each for each in launches_of(trace) if each.mangled == target.mangled]
     alike = [each for each in launches if (each.mangled, each.grid, each.block) == target.identity]
 

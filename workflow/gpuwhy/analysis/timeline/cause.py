@@ -22,6 +22,9 @@ class Predicted:
     fix: str | None = None  # in place of the cause's usual one
     options: tuple[Option, ...] = ()
     all_sites_ns: int = 0  # where the cause has a finding for each site: what fixing them all saves
+    # Where the fix's own effect is uncertain: what it saves at worst and at best.
+    low_ns: int | None = None
+    high_ns: int | None = None
 
 
 @dataclass(frozen=True)

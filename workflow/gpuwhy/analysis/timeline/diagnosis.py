@@ -2,13 +2,12 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline import causes, periods, window
+from gpuwhy.analysis.timeline import periods, step_time, window
 from gpuwhy.analysis.timeline.details import groups, limits, stalls
 from gpuwhy.analysis.timeline.details.operator_times import MOST_LISTED, OperatorTimes
 from gpuwhy.analysis.timeline.model.costs import Model
@@ -18,7 +17,8 @@ from gpuwhy.analysis.timeline.repair.mending import Mended, mend
 from gpuwhy.analysis.timeline.replay.baseline import Baseline
 from gpuwhy.analysis.timeline.replay.critical_path import PARTS, SCOPE, CriticalPath, critical_path
 from gpuwhy.analysis.timeline.replay.graph import Graph
-from gpuwhy.analysis.timeline.result import Diagnosis, Finding, OneOff, Option
+from gpuwhy.analysis.timeline.result import Diagnosis, Finding, OneOff
+from gpuwhy.analysis.timeline.savings import Savings
 from gpuwhy.formats.traces.trace import Trace, Work, column
 from gpuwhy.units import duration, percent
 
@@ -35,6 +35,7 @@ class Examined:
     diagnosis: Diagnosis
     graph: Graph | None = None
     path: CriticalPath | None = None
+    baseline: Baseline | None = None
 
 
 def examine(trace: Trace, range_name: str | None = None, untraced_ns: float | None = None) -> Examined:
@@ -50,8 +51,12 @@ def examine_mended(
     range_name: str | None = None,
     untraced_ns: float | None = None,
     gathered: tuple[Events, periods.Found | None] | None = None,
+    step_ns: int | None = None,
 ) -> Examined:
-    """`gathered` is the window's events and what repeats in them, where the caller has those already."""
+    """`gathered` is the window's events and what repeats in them, where the caller has those already.
+
+    `step_ns` is the user's word for what one step takes with no profiler.
+    """
     trace = mended.trace
     chosen = window.choose(trace, range_name)
     if chosen is None or chosen.spans.total == 0:
@@ -61,38 +66,46 @@ def examine_mended(
             Diagnosis(source=trace.source, gpus=trace.gpus, range=range_name, critical_path=path_ns, limits=why)
         )
 
-    events, repeating = gathered or (gather(mended, chosen), None)
-    graph = Graph(Model(mended, chosen, events))
-    works, spans = events.works, chosen.spans
-    unchanged = graph.replay(graph.model.costs)
+    model = Model(mended, chosen, gathered[0] if gathered else gather(mended, chosen))
+    if gathered:
+        model.repeating = gathered[1]
+    graph, works, spans = Graph(model), model.events.works, chosen.spans
+    unchanged = graph.replay(model.costs)
     all_untraced_ns = None if untraced_ns is None else round(untraced_ns * chosen.repeats)
+    if step_ns is not None:
+        all_untraced_ns = step_time.of_window(graph, step_ns)
     # The replays and the critical path need nothing of each other, and NumPy lets two threads run.
     with ThreadPoolExecutor(1) as pool:
-        replays = pool.submit(_predict, graph, all_untraced_ns)
+        replays = pool.submit(Savings, graph, all_untraced_ns)
         seen = works.kind != Work.MISSING
         busy = pool.submit(Spans.union, works.start[seen], works.end[seen])
-        repeats = None if gathered else pool.submit(periods.find, events)
+        repeats = pool.submit(lambda: model.repeating)
         path = critical_path(graph, unchanged)
-        grouped, group_count = groups.find(graph, path, lambda: replays.result()[1])
-    baseline, predictions = replays.result()
-    totals, once, repeating = path.totals(), _one_offs(graph, path), repeats.result() if repeats else repeating
+        grouped, group_count = groups.find(graph, path, lambda: replays.result().saved_ns("stream_dependency"))
+    baseline, repeating = replays.result().baseline, repeats.result()
+    totals, once = path.totals(), one_offs_on(graph, path)
     busy_ns = int(spans.overlap(busy.result().start, busy.result().end).sum())
-    has_work = busy_ns > 0 or bool(graph.model.work_inside.any())
+    has_work = busy_ns > 0 or bool(model.work_inside.any())
 
     # Where other work hid the profiler's, the program is no quicker without it.
     profiler_ns = sum(cost.duration_ns for cost in once if cost.name.startswith((PROFILER, RARE_STALL)))
-    profiler_ns = min(profiler_ns, max(baseline.already_ns, 0))
-    correction = baseline.correction
-    base_ns = correction.window_ns if correction else spans.total - profiler_ns
-    predicted = _ranked(predictions, base_ns) if has_work else []
+    profiler_ns = min(profiler_ns, max(baseline.once_ns, 0))
+    # The program pays its other one-off costs with no profiler too, but a timing is of warm steps.
+    kept_ns = baseline.once_ns - profiler_ns if all_untraced_ns is None else 0
+    correction, base_ns = baseline.correction, baseline.window_ns + kept_ns
+    predicted = replays.result().findings(kept_ns) if has_work else []
     recurring_ns = max(correction.window_ns if correction else spans.total - totals["one_off"], 1)
     findings = [finding for finding in predicted if finding.saved_ns >= LEAST_SAVING * recurring_ns]
     scope, reason = (
         _next_scope(findings, totals, recurring_ns) if has_work else (Diagnosis.next_scope, Diagnosis.next_scope_reason)
     )
+    if model.pytorch and scope == "host" and not _decides(findings, recurring_ns) and 2 * busy_ns > recurring_ns:
+        # The critical path is the traced one, on which the profiler's own time counts as the host's.
+        scope = "kernel"
+        reason = f"With no profiler, the GPU is busy for {percent(min(busy_ns / recurring_ns, 1))} of the time."
 
-    damage, stops = list(limits.damage(graph.model)), stalls.find(graph, path)
-    times = OperatorTimes(graph.model)
+    damage, stops = list(limits.damage(model)), stalls.find(graph, path)
+    times = OperatorTimes(model)
     diagnosis = Diagnosis(
         source=trace.source,
         gpus=trace.gpus,
@@ -116,49 +129,16 @@ def examine_mended(
         one_offs=once,
         stalls=stops,
         steady=repeating[0] if repeating else None,
+        step=step_time.step(model, all_untraced_ns or base_ns),
         tracing_correction=correction,
         damage=damage,
         limits=[
             *damage,
             *times.limits(),
-            *limits.others(graph.model, totals, correction, totals["one_off"] - profiler_ns, stops),
+            *limits.others(model, totals, correction, totals["one_off"] - profiler_ns, stops, step_ns is not None),
         ],
     )
-    return Examined(diagnosis, graph, path)
-
-
-def _predict(graph: Graph, untraced_ns: int | None) -> tuple[Baseline, list[Finding]]:
-    """Replay each cause's fix. The savings are in nanoseconds only, until their denominator is known."""
-    baseline = Baseline(graph, untraced_ns)
-    return baseline, [
-        Finding(
-            cause=name,
-            saving=0.0,
-            saved_ns=baseline.beyond(predicted.saved_ns),
-            scope=cause.scope,
-            summary=predicted.summary,
-            fix=predicted.fix or cause.fix,
-            site=predicted.site,
-            code=predicted.code,
-            options=[replace(each, saved_ns=baseline.beyond(each.saved_ns)) for each in predicted.options],
-            all_sites_ns=baseline.beyond(predicted.all_sites_ns) if predicted.all_sites_ns else 0,
-        )
-        for name, cause in causes.load().items()
-        for predicted in cause.predict(graph, baseline.costs)
-    ]
-
-
-def _ranked(findings: list[Finding], base_ns: int) -> list[Finding]:
-    """Each saving as a share of `base_ns`, the largest first, however small."""
-
-    def shared(fix: Finding | Option) -> dict[str, Any]:
-        return {"saved_ns": min(fix.saved_ns, base_ns), "saving": min(fix.saved_ns, base_ns) / max(base_ns, 1)}
-
-    def whole(found: Finding) -> Finding:
-        options = [replace(each, **shared(each)) for each in found.options]
-        return replace(found, **shared(found), options=options, all_sites_ns=min(found.all_sites_ns, base_ns))
-
-    return sorted(map(whole, findings), key=lambda finding: -finding.saving)
+    return Examined(diagnosis, graph, path, baseline)
 
 
 def _kernel_count(trace: Trace, chosen: window.Window) -> int:
@@ -166,9 +146,13 @@ def _kernel_count(trace: Trace, chosen: window.Window) -> int:
     return int(((column(trace.work, "kind") == Work.KERNEL) & chosen.touches(start, end)).sum())
 
 
+def _decides(findings: list[Finding], recurring_ns: int) -> bool:
+    return bool(findings) and findings[0].saved_ns >= WORTH_FIXING * recurring_ns
+
+
 def _next_scope(findings: list[Finding], totals: dict[str, int], recurring_ns: int) -> tuple[str, str]:
     window_ns = sum(totals.values())
-    if findings and findings[0].saved_ns >= WORTH_FIXING * recurring_ns:
+    if _decides(findings, recurring_ns):
         top = findings[0]
         return top.scope, f"Removing {top.cause} would save {percent(top.saving)} of the window."
     times = {scope: sum(totals[part] for part in SCOPE if SCOPE[part] == scope) for scope in _SCOPE_WORDS}
@@ -182,7 +166,7 @@ def _next_scope(findings: list[Finding], totals: dict[str, int], recurring_ns: i
     )
 
 
-def _one_offs(graph: Graph, path: CriticalPath) -> list[OneOff]:
+def one_offs_on(graph: Graph, path: CriticalPath) -> list[OneOff]:
     time: Counter[str] = Counter()
     count: Counter[str] = Counter()
     for piece in np.flatnonzero(path.is_of("one_off") & (path.inside > 0)).tolist():

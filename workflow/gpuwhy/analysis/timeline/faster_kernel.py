@@ -13,8 +13,8 @@ from gpuwhy.formats.traces.trace import Work
 class Faster:
     """Replays a trace with some launches shortened, so that a saving stops where the host or another stream is next."""
 
-    def __init__(self, graph: Graph, untraced_ns: int | None) -> None:
-        self._graph, self._baseline = graph, Baseline(graph, untraced_ns)
+    def __init__(self, graph: Graph, baseline: Baseline) -> None:
+        self._graph, self._baseline = graph, baseline
 
     def saved_ns(self, starts: Sequence[int], saving: float) -> int:
         """`starts` picks the launches, by when each began in the trace's own clock."""

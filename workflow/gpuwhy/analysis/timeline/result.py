@@ -31,6 +31,9 @@ class Finding:
     code: str | None = None  # the lines that make the fix
     options: list[Option] = field(default_factory=list)
     all_sites_ns: int = 0  # where the cause has a finding for each site: what fixing them all saves
+    # The range in which the saving lies, where it is uncertain and large enough to matter.
+    saving_low: float | None = None
+    saving_high: float | None = None
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,17 @@ class Correction:
     window_ns: int  # the replay's length with the scales
     copy_scale: float = 1.0  # applied to large pageable copies, for what the host's costs don't explain
     fault_scale: float = 1.0  # likewise, to the time in page faults
+    estimated: bool = False  # there is no timing: `untraced_ns` comes from the events that the profiler recorded
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step's time. A fix leaves `untraced_ns * (1 - saving)`."""
+
+    count: float  # in the window, which need not hold whole steps
+    traced_ns: int
+    untraced_ns: int  # as timed, or else as corrected
+    marked_by: str | None  # None where no steps were found, and the window counts as one
 
 
 @dataclass(frozen=True)
@@ -200,6 +214,7 @@ class Diagnosis:
     stalls: list[Stall] = field(default_factory=list)
     start_up: StartUp | None = None
     steady: Steady | None = None
+    step: Step | None = None
     tracing_correction: Correction | None = None
     damage: list[str] = field(default_factory=list)  # the first of the limits: what the trace lacks, or had wrong
     limits: list[str] = field(default_factory=list)
@@ -210,7 +225,8 @@ class Diagnosis:
         found = next((each for each in self.findings + self.negligible if each.cause == cause), None)
         if found is None or found.all_sites_ns <= found.saved_ns:
             return found
-        return replace(found, saved_ns=found.all_sites_ns, saving=found.all_sites_ns / self.saving_base_ns)
+        saving = found.all_sites_ns / self.saving_base_ns
+        return replace(found, saved_ns=found.all_sites_ns, saving=saving, saving_low=None, saving_high=None)
 
     def to_json(self) -> Json:
         return dict(msgspec.to_builtins(self))

@@ -1,13 +1,15 @@
 """Find a program's steps in a trace with no range named, so that its start-up is not blamed on them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gpuwhy.analysis.enclosing import NVTX
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline import periods, window
 from gpuwhy.analysis.timeline.model.call_roles import SYNCS, Role
-from gpuwhy.analysis.timeline.model.columns import Works, edited
+from gpuwhy.analysis.timeline.model.columns import Ranges, Works, edited
 from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.analysis.timeline.result import Steady
 from gpuwhy.analysis.timeline.window import Window
@@ -22,6 +24,8 @@ NEARLY_ALL = 0.95
 MOST_IN_A_LAYER = 150  # kernels and copies
 WARM_UP_FACTOR = 2  # an early step that takes this many times as long as any late one is part of the start-up
 LEAST_WITHIN = 0.8  # of the steps' GPU time. Where less runs within their ranges, the host is far ahead.
+LEAST_SPANNED = 0.95  # of the steps. A span of GPU work that is shorter lacks the first step's wait for its batch.
+REPEATING = "the GPU work that repeats"
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,40 @@ class Steps:
     end_ns: int
 
 
+@dataclass(frozen=True)
+class Count:
+    count: float  # the span of GPU work need not hold whole steps
+    marked_by: str | None  # None where no steps were found, and the window counts as one
+
+    @property
+    def whole(self) -> int:
+        return max(round(self.count), 1)
+
+
+def count(trace: Trace, chosen: Window, events: Events, repeating: Callable[[], periods.Found | None]) -> Count:
+    """How many steps a window holds."""
+    if chosen.name is not None:
+        return Count(chosen.repeats, chosen.name)
+    for name in (*STEP_RANGES, "step"):
+        if len(instances := window.instances(trace, name)):
+            marks, step, done = _work_of(trace, chosen, events, instances)
+            earlier = events.works.end[events.launched_at < marks.start[0]].max(initial=marks.start[0])
+            lengths = _lengths(marks, done, earlier)[np.unique(step[step >= 0])]
+            if lengths.sum() > 0:
+                return Count(chosen.end / float(lengths.mean()), name)
+    annotations = Ranges.of(trace, NVTX).since(chosen.origin)
+    ends = annotations.end[annotations.named(lambda name: name.startswith("Optimizer.step#"))]
+    if len(ends := np.sort(ends[(ends > 0) & (ends <= chosen.end + chosen.end // 10)])) > 1:
+        done = np.array([events.works.end[events.launched_at < end].max(initial=0) for end in ends[[0, -1]]])
+        if done[1] > done[0]:
+            return Count(chosen.end * (len(ends) - 1) / int(done[1] - done[0]), "Optimizer.step")
+    if (found := repeating()) and found[0].period_ns and _is_a_step(events, found[1], found[0]):
+        part, starts = found
+        period_ns = max(float(np.diff(starts).mean()), (part.end_ns - part.start_ns) / part.repeats)
+        return Count(chosen.end / period_ns, REPEATING)
+    return Count(1, None)
+
+
 def find(trace: Trace, whole: Window, events: Events, repeating: periods.Found | None, much: float) -> Steps | None:
     """None where there are no steps, or no more than the share `much` of the window lies outside them."""
     for name in STEP_RANGES:
@@ -42,37 +80,50 @@ def find(trace: Trace, whole: Window, events: Events, repeating: periods.Found |
     return _repeated(trace, whole, events, repeating, much) if repeating else None
 
 
-def _marked(trace: Trace, whole: Window, events: Events, name: str, instances: Ints, much: float) -> Steps | None:
+def _work_of(trace: Trace, whole: Window, events: Events, instances: Ints) -> tuple[Spans, Ints, Ints]:
+    """Some ranges as steps; the step that launched each piece of work; and when each step, with its work, is done."""
     start, end = (column(trace.ranges, edge)[instances] - whole.origin for edge in ("start", "end"))
     # Steps that touch stay apart, and those of several ranks that overlap are one.
     apart = Spans.union(start, np.maximum(end - 1, start))
     marks = Spans(apart.start, apart.end + 1)
-    works, step = events.works, marks.position(np.maximum(events.launched_at, 0))
+    step, done = marks.position(np.maximum(events.launched_at, 0)), marks.end.copy()
+    np.maximum.at(done, step[step >= 0], events.works.end[step >= 0])
+    return marks, step, done
+
+
+def _lengths(marks: Spans, done: Ints, earlier: int) -> Ints:
+    """Each step counts from when the one before it is done. `earlier` is that moment for the first."""
+    return np.maximum(done - np.maximum(marks.start, np.r_[earlier, np.maximum.accumulate(done)[:-1]]), 0)
+
+
+def _marked(trace: Trace, whole: Window, events: Events, name: str, instances: Ints, much: float) -> Steps | None:
+    works, (marks, step, done) = events.works, _work_of(trace, whole, events, instances)
     if not len(working := np.flatnonzero(np.bincount(step[step >= 0]))):
         return None
-    done = marks.end.copy()  # a step is done when its work is
-    np.maximum.at(done, step[step >= 0], works.end[step >= 0])
-    begun = np.maximum(marks.start, np.r_[marks.start[0], np.maximum.accumulate(done)[:-1]])
-    first = working[_warm_ups(np.maximum(done - begun, 0)[working])]
+    working = working[_warm_ups(_lengths(marks, done, marks.start[0])[working]) :]
+    first, after = working[0], working[-1] + 1
     ours = step >= first
-    extent = Spans.union(marks.start[first:], done[first:])
-    if extent.overlap(whole.spans.start, whole.spans.end).sum() >= (1 - much) * whole.end:
+    extent = Spans.union(marks.start[first:after], done[first:after])
+    spanned = extent.overlap(whole.spans.start, whole.spans.end).sum()
+    lacks_a_fetch = name != REPETITION_RANGE and len(working) > 1 and spanned < LEAST_SPANNED * extent.total
+    if spanned >= (1 - much) * whole.end and not lacks_a_fetch:
         return None
 
-    found = Steps(trace, None, len(working[working >= first]), name, int(marks.start[first]), int(done.max()))
+    found = Steps(trace, None, len(working), name, int(marks.start[first]), int(done[:after].max()))
     within = marks.overlap(works.start[ours], works.end[ours]).sum()
     if within < LEAST_WITHIN * (works.end - works.start)[ours].sum():
         return replace(found, trace=_between(trace, whole, int(works.start[ours].min()), int(works.end[ours].max())))
     kept = np.ones(trace.ranges.num_rows, bool)
-    kept[instances[start < marks.start[first]]] = False
-    return replace(found, trace=replace(trace, ranges=edited(trace.ranges, kept)), range=name, count=len(marks) - first)
+    start = column(trace.ranges, "start")[instances] - whole.origin
+    kept[instances[(start < marks.start[first]) | (start >= marks.end[after - 1])]] = False
+    return replace(found, trace=replace(trace, ranges=edited(trace.ranges, kept)), range=name, count=after - first)
 
 
 def _repeated(trace: Trace, whole: Window, events: Events, repeating: periods.Found, much: float) -> Steps | None:
     works, (part, starts) = events.works, repeating
     in_period = (works.start >= starts[0]) & (works.start < starts[1])
-    launches = works.launch[(works.start >= starts[0]) & (works.start <= starts[-1])]
-    if not in_period.any() or (launches.min() >= 0 and len(np.unique(launches)) < periods.LEAST_PERIODS):
+    launches = works.correlation[(works.start >= starts[0]) & (works.start <= starts[-1])]
+    if not in_period.any() or (launches.min() > 0 and len(np.unique(launches)) < periods.LEAST_PERIODS):
         return None  # what repeats within one graph is its layers
     marks = _marks(works, in_period, starts)
     warm_ups = _warm_ups(np.diff(marks))

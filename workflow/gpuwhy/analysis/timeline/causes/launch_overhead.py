@@ -14,48 +14,135 @@ from gpuwhy.analysis.timeline.cause import (
     Predicted,
 )
 from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, Role
-from gpuwhy.analysis.timeline.model.costs import Costs
+from gpuwhy.analysis.timeline.model.costs import Costs, Model
 from gpuwhy.analysis.timeline.model.dependencies import HELD_NS
 from gpuwhy.analysis.timeline.replay.graph import Graph
+from gpuwhy.analysis.timeline.result import Option
 from gpuwhy.formats.traces.ordering import pick, typical
-from gpuwhy.formats.traces.trace import UNKNOWN, Ints
+from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints
 from gpuwhy.units import counted, duration
 
 GRAPH_QUEUE_NS = 130  # between two kernels of a graph, as traced on an H100
+REPLAY_NS = 15_000  # PyTorch's way to a graph's launch, with the copy of its input
+LEAST_CAPTURED = 3  # launches; a graph of fewer costs more than they do
+
+GRAPH_CODE = """graph = torch.cuda.CUDAGraph()  # after a few warm-up steps
+with torch.cuda.graph(graph):
+    output = step(static_input){note}
+static_input.copy_(batch); graph.replay()  # each step"""
+COMPILE_CODE = 'model = torch.compile(model, mode="reduce-overhead")'
 
 
 def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     """Each run of launches becomes one graph, which costs what one launch does. A wait or host work ends a run."""
     model = graph.model
-    calls, works = model.events.calls, model.events.works
-    ends_run = model.syncs | calls.has_role(*ALLOCATIONS, Role.MARK, Role.SET_UP, Role.GRAPH_LAUNCH)
+    ends_run = model.syncs | model.events.calls.has_role(*ALLOCATIONS, Role.MARK, Role.SET_UP, Role.GRAPH_LAUNCH)
     ends_run |= model.events.calls_of(model.staged) | model.set_up.calls | ~model.call_inside
-    launches = model.events.calls_of(model.work_inside) & ~ends_run
-    so_far: Ints = np.cumsum(launches) - launches
-    run_start = np.maximum.accumulate(
-        np.where(ends_run | (costs.host_work > 0) | (model.events.before_call < 0), so_far, 0)
-    )
-    absorbed = (so_far > run_start) & ~ends_run
-    if not (absorbed & launches).any():
-        return
+    yield from (_of_pytorch if model.pytorch else _of_cuda)(graph, costs, ends_run)
 
-    in_graph = model.events.work_of(absorbed)
-    follows = (
-        in_graph & (pick(works.launch, model.events.before_work, UNKNOWN) != works.launch) & (costs.queue < HELD_NS)
+
+def _of_cuda(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predicted]:
+    model = graph.model
+    launches = model.events.calls_of(model.work_inside) & ~ends_run
+    absorbed = _runs(model, costs, ends_run, launches)[1]
+    if (absorbed & launches).any():
+        each, runs_for = _pace(model, costs, launches, ~ends_run)
+        cost = f"{counted(int(launches.sum()), 'launch', 'launches')} cost the host {each} each"
+        saved_ns = graph.replay(_absorbed(model, costs, absorbed)).saved_ns
+        yield Predicted(saved_ns, f"{cost}; the median one runs for {runs_for}.")
+
+
+def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predicted]:
+    model, events = graph.model, graph.model.events
+    # A copy to or from pageable memory can't be captured, whatever its size.
+    ends_run = ends_run | events.calls_of(events.works.pageable > 0)
+    fixed, captured = _captured(model, costs, ends_run)
+    launches = captured & events.launches
+    if not launches.any() or _is_graphed(model):
+        return
+    each, runs_for = _pace(model, costs, launches, captured)
+    count = f"each step launches {round(int(launches.sum()) / model.steps.whole):,} kernels"
+    count = count if model.steps.marked_by else f"the trace has {int(launches.sum()):,} launches"
+    summary = f"The GPU waits for Python: {count}. One takes the host {each}, and the median one runs for {runs_for}."
+
+    trains = model.operators.calls_under(r"^Optimizer\.step#") & launches
+    code = GRAPH_CODE.format(note="  # give Adam capturable=True" if trains.any() else "")
+    compiled = _captured(model, costs, ends_run | trains)[0] if trains.any() else fixed
+    saved_ns = graph.replay(fixed).saved_ns
+    yield Predicted(
+        saved_ns,
+        summary,
+        site=model.sites.of_heaviest_calls(launches),
+        code=code,
+        fix=f"Capture the step in a CUDA graph, which needs fixed shapes.{_of_waits(model, launches)}",
+        options=(
+            Option(
+                "Or have `torch.compile` make the model's graph. It also fuses kernels, which may save more.",
+                COMPILE_CODE,
+                saved_ns if compiled is fixed else graph.replay(compiled).saved_ns,
+            ),
+        ),
     )
-    fixed = replace(
+
+
+def _runs(model: Model, costs: Costs, ends_run: Flags, launches: Flags) -> tuple[Ints, Flags]:
+    """Each call's run, and the calls that come after their run's first launch."""
+    starts = ends_run | (costs.host_work > 0) | (costs.paused > 0) | (model.events.before_call < 0)
+    so_far: Ints = np.cumsum(launches) - launches
+    return np.cumsum(starts), (so_far > np.maximum.accumulate(np.where(starts, so_far, 0))) & ~ends_run
+
+
+def _absorbed(model: Model, costs: Costs, calls: Flags) -> Costs:
+    """With these calls gone, and their work following on in the graph that an earlier call launches."""
+    works, in_graph = model.events.works, model.events.work_of(calls)
+    follows = in_graph & (pick(works.launch, model.events.before_work, UNKNOWN) != works.launch)
+    return replace(
         costs,
-        own=np.where(absorbed, 0, costs.own),
-        dispatch=np.where(absorbed, 0, costs.dispatch),
+        own=np.where(calls, 0, costs.own),
+        dispatch=np.where(calls, 0, costs.dispatch),
         submit=np.where(in_graph, np.minimum(costs.submit, 0), costs.submit),
-        queue=np.where(follows, np.minimum(costs.queue, GRAPH_QUEUE_NS), costs.queue),
+        queue=np.where(follows & (costs.queue < HELD_NS), np.minimum(costs.queue, GRAPH_QUEUE_NS), costs.queue),
     )
-    count = int(launches.sum())
-    each = int((np.maximum(costs.own, 0) + costs.dispatch)[~ends_run].sum()) / count
-    runs_for = duration(typical(costs.duration[model.events.work_of(launches)], 0))
-    cost = f"{counted(count, 'launch', 'launches')} cost the host {duration(each)} each"
-    summary = f"{cost}; the median one runs for {runs_for}."
-    yield Predicted(graph.replay(fixed).saved_ns, summary)
+
+
+def _captured(model: Model, costs: Costs, ends_run: Flags) -> tuple[Costs, Flags]:
+    """The costs with PyTorch's runs captured, and their calls.
+
+    The Python on the way into a run and out of it goes too, and so does each hand-over to autograd's thread and back.
+    """
+    launches = model.events.calls_of(model.work_inside) & ~ends_run
+    run, later = _runs(model, costs, ends_run, launches)
+    captured = (np.bincount(run, launches) >= LEAST_CAPTURED)[run] & ~ends_run
+    replays = captured & launches & ~later
+    fixed = _absorbed(model, costs, captured & ~replays)
+    at_edge = replays | (model.call_inside & (pick(captured.astype(np.int8), model.events.before_call, 0) > 0))
+    return replace(fixed, dispatch=np.where(at_edge, np.minimum(fixed.dispatch, REPLAY_NS), fixed.dispatch)), captured
+
+
+def _is_graphed(model: Model) -> bool:
+    """Whether most of the GPU's time is in graphs already. What is left beside them is what could not be captured."""
+    in_graph = model.events.work_of(model.events.calls.has_role(Role.GRAPH_LAUNCH))[model.work_inside]
+    spent = model.costs.duration[model.work_inside]
+    return bool(in_graph.any() and (in_graph.mean() > 0.5 or 2 * spent[in_graph].sum() > spent.sum()))
+
+
+def _pace(model: Model, costs: Costs, launches: Flags, calls: Flags) -> tuple[str, str]:
+    """What the host spends on a launch, and how long the median one's work runs."""
+    each = int((np.maximum(costs.own, 0) + costs.dispatch)[calls].sum()) / int(launches.sum())
+    return duration(each), duration(typical(costs.duration[model.events.work_of(launches)], 0))
+
+
+def _of_waits(model: Model, launches: Flags) -> str:
+    start = model.events.calls.start
+    launched, waits = np.sort(start[launches]), start[model.syncs & model.call_inside]
+    cuts = np.count_nonzero(np.unique(np.searchsorted(launched, waits)))
+    where = "a step" if model.steps.marked_by else "the trace"
+    if (per_step := round(cuts / model.steps.whole)) > 1:
+        return (
+            f" A graph can't hold a wait for the GPU, such as `.item()`, and {where} has {per_step:,}: "
+            "capture the parts between them, or remove them first."
+        )
+    return " Keep `.item()` and other waits for the GPU outside it." if cuts else ""
 
 
 CAUSE = Cause(

@@ -11,7 +11,7 @@ from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.model.dependencies import Link
 from gpuwhy.analysis.timeline.replay.critical_path import CODE, OFF_GPU, PARTS, CriticalPath
 from gpuwhy.analysis.timeline.replay.graph import Graph
-from gpuwhy.analysis.timeline.result import Finding, Group
+from gpuwhy.analysis.timeline.result import Group
 from gpuwhy.formats.names import call_name, kernel_name
 from gpuwhy.formats.traces import ordering
 from gpuwhy.formats.traces.trace import Ints, Style, column
@@ -23,14 +23,14 @@ EXAMPLES = 16  # of a group, looked at to say what fills its gaps
 _Explain = Callable[[Ints], tuple[str, str | None]]
 
 
-def find(graph: Graph, path: CriticalPath, findings: Callable[[], list[Finding]]) -> tuple[list[Group], int]:
+def find(graph: Graph, path: CriticalPath, freed_ns: Callable[[], int]) -> tuple[list[Group], int]:
     """The groups that add most, and how many there are in all.
 
-    `findings` tell what freeing the streams saves. It is called last, since another thread may be finding them.
+    `freed_ns` gives what freeing the streams saves. It is called last, since another thread may be finding that.
     """
     grouper = _Grouper(graph, path)
     found = [group for device in sorted({lane.device for lane in graph.model.lanes}) for group in grouper.gaps(device)]
-    found += grouper.serialisations(sum(each.saved_ns for each in findings() if each.cause == "stream_dependency"))
+    found += grouper.serialisations(freed_ns())
     found.sort(
         key=lambda g: (-g.added_ns, g.cause, g.producer, g.consumer, g.dependency, g.range or "", g.operator or "")
     )

@@ -9,6 +9,7 @@ from gpuwhy.analysis.timeline.causes import blocking_sync
 from gpuwhy.analysis.timeline.model.costs import Model
 from gpuwhy.analysis.timeline.repair.mending import NO_END, NO_RECORD
 from gpuwhy.analysis.timeline.result import Correction, Stall
+from gpuwhy.analysis.timeline.steps import Count
 from gpuwhy.formats.traces import ordering
 from gpuwhy.formats.traces.trace import Flags, Work, column
 from gpuwhy.units import counted, duration, percent
@@ -47,9 +48,10 @@ def _lacking(built: Model, holes: Flags, inside: Flags) -> Iterator[str]:
 
 
 def others(
-    built: Model, totals: dict[str, int], correction: Correction | None, once_ns: int, stalls: list[Stall]
+    built: Model, totals: dict[str, int], correction: Correction | None, once_ns: int, stalls: list[Stall], stated: bool
 ) -> Iterator[str]:
-    yield from _of_timing(correction, once_ns, built.window.spans.total)
+    """`stated` is whether the untraced time is the user's word, and not a study's timing."""
+    yield from _of_timing(correction, once_ns, built.window.spans.total, built.steps if stated else None)
     if stall := next((stall for stall in stalls if stall.cause == "unexplained"), None):
         yield (
             f"For {duration(totals[stall.cause])}, the program waited for something that the trace does not hold: "
@@ -60,11 +62,23 @@ def others(
         yield from _of_range(built, correction)
 
 
-def _of_timing(correction: Correction | None, once_ns: int, window_ns: int) -> Iterator[str]:
+def _of_timing(correction: Correction | None, once_ns: int, window_ns: int, stated: Count | None) -> Iterator[str]:
     if correction is None:
         yield (
             "Tracing slows each CUDA call, and there is no untraced timing to correct that by: "
             "savings on the host, launch_overhead's above all, may be overstated."
+        )
+    elif correction.estimated:
+        if correction.window_ns < 0.97 * (window_ns - once_ns):
+            yield (
+                f"The profiler slows the host, by about {percent(1 - correction.host_scale)} of its traced time, to "
+                "judge by the events that it recorded. The savings allow for that. To correct it exactly, time a step "
+                "with no profiler, and give that as in --step-time 12.5ms."
+            )
+    elif stated and correction.window_ns > 1.1 * correction.untraced_ns:
+        yield (
+            f"The step time is shorter than the profiler's cost explains: the trace allows no less than "
+            f"{duration(correction.window_ns / stated.count)}. Is it of the same work, with its wait for the GPU?"
         )
     elif correction.window_ns < 0.9 * correction.untraced_ns:
         yield (
@@ -76,7 +90,7 @@ def _of_timing(correction: Correction | None, once_ns: int, window_ns: int) -> I
             "The traced process was slower than tracing explains, so its pageable copies are taken to last "
             f"{percent(correction.copy_scale)} of their traced time in the timed processes."
         )
-    if correction is None and once_ns > 0.2 * window_ns:
+    if (correction is None or correction.estimated) and once_ns > 0.2 * window_ns:
         share = percent(once_ns / window_ns)
         yield f"One-off costs are {share} of the window, and shrink every saving; name the steady part with --range."
 
@@ -110,5 +124,9 @@ def _of_range(built: Model, correction: Correction | None) -> Iterator[str]:
     if within.sum() < 0.8 * launched.sum():
         late = duration(int(launched.sum() - within.sum()))
         yield f"{late} of the GPU work that the range launches runs outside it; name a range that waits for it."
-    if correction is None and len(spans) > 1 and len(closing := blocking_sync.closers(built)) >= len(spans):
+    if (
+        (correction is None or correction.estimated)
+        and len(spans) > 1
+        and len(closing := blocking_sync.closers(built)) >= len(spans)
+    ):
         yield f"The {counted(len(closing), 'wait')} that end the instances are kept; a wider range tests them."

@@ -16,7 +16,17 @@ from gpuwhy.analysis import cards
 from gpuwhy.analysis.enclosing import NVTX
 from gpuwhy.analysis.pytorch.operators import Operators
 from gpuwhy.analysis.pytorch.sites import Sites
-from gpuwhy.analysis.timeline.model import dependencies, faults, one_offs, overheads, pauses, recurring_set_up
+from gpuwhy.analysis.timeline import periods, steps
+from gpuwhy.analysis.timeline.model import (
+    dependencies,
+    dispatch,
+    faults,
+    one_offs,
+    overheads,
+    pauses,
+    recurring_set_up,
+    tracing,
+)
 from gpuwhy.analysis.timeline.model.call_roles import SYNCS, Role
 from gpuwhy.analysis.timeline.model.columns import Ranges
 from gpuwhy.analysis.timeline.model.dependencies import STAGED_BYTES, Edges, Link
@@ -37,7 +47,8 @@ USUAL_LATENCY_NS = 2_000  # from the end of a launch to the start of its work, o
 USUAL_LINK_NS = 2_000
 
 # A gap before a call is dispatch (the language and framework on their way to it) up to a limit, and host work beyond.
-MOST_DISPATCH_NS = 30_000  # a traced Python framework's usual gap is below this
+# A PyTorch program has the limits in dispatch.py instead.
+MOST_DISPATCH_NS = 30_000  # the usual gap of a thin Python layer, such as CuPy, is below this
 LEAST_HOST_WORK_NS = 20_000
 HOST_WORK_FACTOR = 5  # times the usual gap before a launch
 LEAST_NAMED_WORK_NS = 5_000  # a range or an OS call this long, with no CUDA call in it, is host work at any size
@@ -107,8 +118,16 @@ class Model:
         self.unseen_wait = np.where(
             calls.has_role(*SYNCS) & (variable_own > LONGEST_WAKE_NS), variable_own - usual_ns, 0
         )
-        self.usual_gap_ns = _usual_gap(variable_gap, events.launches)
-        host_work = _host_work(trace, window, events, variable_gap, self.usual_gap_ns)
+        self.pytorch = dispatch.is_pytorch(trace, events)
+        self.inflation = tracing.inflation(trace, window.origin, events, own, usual_ns) if self.pytorch else None
+        if self.inflation:
+            untraced = 1 / (1 + self.inflation.of_gap)
+            host_work, self.usual_gap_ns = dispatch.host_work(trace, window.origin, events, variable_gap, untraced)
+        else:
+            self.usual_gap_ns = usual = _usual_gap(variable_gap, events.launches)
+            is_long = variable_gap > max(LEAST_HOST_WORK_NS, HOST_WORK_FACTOR * usual)
+            host_work = np.where(is_long, variable_gap - usual, 0)
+        _add_named_work(trace, window, events, variable_gap, host_work)
         submit, queue, link_lag, self.usual_submit_ns = _lags(events, self.links, waiting, usual_ns)
 
         peers, duration = self.peers, works.end - works.start
@@ -127,6 +146,14 @@ class Model:
             link_lag=link_lag,
             peer_lag=works.end[peers.waiter] - works.end[peers.awaited],
         )
+
+    @cached_property
+    def repeating(self) -> periods.Found | None:
+        return periods.find(self.events)
+
+    @cached_property
+    def steps(self) -> steps.Count:
+        return steps.count(self.trace, self.window, self.events, lambda: self.repeating)
 
     @cached_property
     def sites(self) -> Sites:
@@ -152,19 +179,17 @@ def _usual_gap(gap: Ints, launches: Flags) -> int:
     return typical(short, 0) if 4 * len(short) >= len(between) else 0
 
 
-def _host_work(trace: Trace, window: Window, events: Events, gap: Ints, usual: int) -> Ints:
-    """The part of each gap that is the program's own work."""
+def _add_named_work(trace: Trace, window: Window, events: Events, gap: Ints, host_work: Ints) -> None:
+    """A range with no CUDA call in it is the program's own work."""
     calls = events.calls
-    host_work = np.where(gap > max(LEAST_HOST_WORK_NS, HOST_WORK_FACTOR * usual), gap - usual, 0)
-
     ranges = Ranges.of(trace, [*NVTX, Style.OS_CALL]).since(window.origin)
     # A framework that marks its operators with NVTX marks its dispatch, not the program's work.
-    ranges = ranges.take((ranges.end - ranges.start >= LEAST_NAMED_WORK_NS) & ~ranges.named(lambda name: "::" in name))
+    of_framework = ranges.named(lambda name: "::" in name or dispatch.OWN_RANGES.match(name))
+    ranges = ranges.take((ranges.end - ranges.start >= LEAST_NAMED_WORK_NS) & ~of_framework)
     start, end, threads = ranges.start, ranges.end, (ranges.process, ranges.thread)
     following = ordering.last_at_or_before((calls.process, calls.thread), -calls.start, threads, -end)
     empty = (following >= 0) & (pick(calls.end, pick(events.before_call, following, UNKNOWN), NEVER) <= start)
     np.maximum.at(host_work, following[empty], np.minimum((end - start)[empty], gap[following[empty]]))
-    return host_work
 
 
 def _lags(events: Events, links: Edges, waiting: Flags, usual_call_ns: int) -> tuple[Ints, Ints, Ints, int]:

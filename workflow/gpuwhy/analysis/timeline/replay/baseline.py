@@ -22,47 +22,81 @@ KERNEL_TRACING_NS = 600
 LEAST_COPY_SCALE = 0.25
 # Tracing records each move of pages, and has been seen to make faults take 1.8 times as long (H100).
 LEAST_FAULT_SCALE = 0.3
+# The profiler's true cost in a PyTorch program, as a multiple of what its events suggest.
+LIKELY_STRENGTHS = (0.6, 1.6)
+MOST_STRENGTH = 5.0
 SEARCH_STEPS = 7
 
 
 class Baseline:
     """It leaves out the one-off costs, so that no fix is credited with hiding one."""
 
-    def __init__(self, graph: Graph, untraced_ns: int | None) -> None:
-        self._graph, model = graph, graph.model
-        self.costs = _recurring(model)
-        self.already_ns = 0 if self.costs is model.costs else graph.replay(self.costs).saved_ns  # with no fix
-        self.correction = None if untraced_ns is None else self._correct(model, untraced_ns)
+    def __init__(self, graph: Graph, untraced_ns: int | None, strength: float = 1.0) -> None:
+        self._graph, self._untraced_ns, model = graph, untraced_ns, graph.model
+        self._traced = self.costs = _recurring(model)
+        self.once_ns = 0 if self.costs is model.costs else graph.replay(self.costs).saved_ns
+        self.already_ns = self.once_ns  # what the replay saves with no fix
+        self.correction = self._correct(model, strength) if untraced_ns is not None or model.pytorch else None
+
+    @property
+    def window_ns(self) -> int:
+        return max(self._graph.model.window.spans.total - self.already_ns, 0)
 
     def beyond(self, saved_ns: int) -> int:
         """Of what a replay with a fix saves, the part that is the fix's doing."""
         return max(saved_ns - self.already_ns, 0)
 
-    def _correct(self, model: Model, untraced_ns: int) -> Correction:
-        host = self._fit(untraced_ns, _scaled, LEAST_HOST_SCALE)
+    def alternatives(self) -> list["Baseline"]:
+        """The baselines at the ends of what the correction could be. A timing rules out those that would miss it."""
+        if not self._graph.model.pytorch:
+            return []
+        ends = [Baseline(self._graph, None, strength) for strength in LIKELY_STRENGTHS]
+        timed = self._untraced_ns
+        return [end for end in ends if timed is None or abs(end.window_ns - timed) <= GPU_INFLATION * timed]
+
+    def _correct(self, model: Model, strength: float) -> Correction:
+        if model.pytorch:
+            self._take(_untraced(model, self.costs, strength))
+        if (untraced_ns := self._untraced_ns) is None:
+            return Correction(self.window_ns, self._host_scale(), self.window_ns, estimated=True)
+        if model.pytorch:
+            end = MOST_STRENGTH if self.window_ns > untraced_ns else 0.0
+            self._fit(untraced_ns, lambda _, __, strength: _untraced(model, self._traced, strength), end)
+            host = self._host_scale()
+        else:
+            host = self._fit(untraced_ns, _scaled, LEAST_HOST_SCALE)
         faults = self._fit(untraced_ns, _faults, LEAST_FAULT_SCALE) if model.mended.faults.num_rows else 1.0
         copies = self._fit(untraced_ns, _copies, LEAST_COPY_SCALE) if (model.staged & model.work_inside).any() else 1.0
-        return Correction(untraced_ns, host, max(model.window.spans.total - self.already_ns, 0), copies, faults)
+        return Correction(untraced_ns, host, self.window_ns, copies, faults)
 
-    def _fit(self, untraced_ns: int, scaled: Callable[[Model, Costs, float], Costs], least: float) -> float:
-        """Scale some of the costs, so as to bring the replay down to the untraced time. Returns the scale."""
+    def _take(self, costs: Costs) -> None:
+        self.costs, self.already_ns = costs, self._graph.replay(costs).saved_ns
+
+    def _host_scale(self) -> float:
+        launches = self._graph.model.events.launches
+        now, traced = (int(each.dispatch.sum() + each.own[launches].sum()) for each in (self.costs, self._traced))
+        return now / traced if traced > 0 else 1.0
+
+    def _fit(self, untraced_ns: int, scaled: Callable[[Model, Costs, float], Costs], end: float) -> float:
+        """Move a scale on some of the costs from 1 toward `end`, until the replay takes the untraced time."""
         model = self._graph.model
+        excess_ns = self.window_ns - untraced_ns
+        # Only where tracing's cost was overestimated can a replay be too short.
+        way = -1 if end == 0 else 1
 
-        def saved_ns(scale: float) -> int:
-            return self._graph.replay(scaled(model, self.costs, scale)).saved_ns - self.already_ns
+        def moved_ns(scale: float) -> int:
+            return way * (self._graph.replay(scaled(model, self.costs, scale)).saved_ns - self.already_ns)
 
-        excess_ns = model.window.spans.total - self.already_ns - untraced_ns
-        if excess_ns <= GPU_INFLATION * untraced_ns:
+        if way * excess_ns <= GPU_INFLATION * untraced_ns:
             return 1.0
-        low, high = least, 1.0
+        far, near = end, 1.0
         # Where these costs can't explain it all, take the scale that explains nearly as much as any can.
-        wanted_ns = min(excess_ns, 0.9 * saved_ns(low))
+        wanted_ns = min(way * excess_ns, 0.9 * moved_ns(far))
         for _ in range(SEARCH_STEPS):
-            middle = (low + high) / 2
-            low, high = (middle, high) if saved_ns(middle) >= wanted_ns else (low, middle)
-        self.already_ns += saved_ns(low)
-        self.costs = scaled(model, self.costs, low)
-        return low
+            middle = (far + near) / 2
+            far, near = (middle, near) if moved_ns(middle) >= wanted_ns else (far, middle)
+        self._take(scaled(model, self.costs, far))
+        return far
 
 
 def _recurring(model: Model) -> Costs:
@@ -80,6 +114,16 @@ def _recurring(model: Model) -> Costs:
         queue=np.where(orphans, np.minimum(costs.queue, USUAL_QUEUE_NS), costs.queue),
         link_lag=np.where(orphans[model.links.waiter], NEVER, costs.link_lag),
     )
+
+
+def _untraced(model: Model, costs: Costs, strength: float) -> Costs:
+    """Without what the profiler added for each event that it recorded."""
+    assert model.inflation is not None
+    of_gap, of_own = (1 / (1 + strength * each) for each in (model.inflation.of_gap, model.inflation.of_own))
+    own = np.where(model.call_inside & ~costs.waits, costs.own * of_own, costs.own).astype(np.int64)
+    sooner = np.clip(costs.submit, 0, pick(np.maximum(costs.own - own, 0), model.events.works.launch, 0))
+    gaps = {name: (getattr(costs, name) * of_gap).astype(np.int64) for name in ("paused", "host_work", "dispatch")}
+    return replace(costs, own=own, submit=costs.submit - sooner, **gaps)
 
 
 def _scaled(model: Model, costs: Costs, scale: float) -> Costs:

@@ -143,9 +143,9 @@ class Graph:
             saved = in_instances if self._ends_waiting else min(saved, in_instances)
         work_ends = time[self.first_work : self.finish]
         saved -= self._overload(costs, work_ends)
-        return Replay(time, via, work_ends, min(saved, model.window.spans.total - self._busiest_stream_ns(costs)))
+        return Replay(time, via, work_ends, min(saved, model.window.spans.total - self.busiest_stream_ns(costs)))
 
-    def _busiest_stream_ns(self, costs: Costs) -> int:
+    def busiest_stream_ns(self, costs: Costs) -> int:
         """What is left of the work that ran in the window, on the stream with most. No fix makes the window shorter."""
         firsts = [lane.first for lane in self.model.lanes]
         return int(np.add.reduceat(costs.duration * self._share_in_window, firsts).max()) if firsts else 0
