@@ -129,7 +129,11 @@ def _of_parquet(path: str, stated: Path, derived: Path) -> list[Difference]:
     try:
         pair = [pq.ParquetFile(each) for each in (stated, derived)]
         shapes = [{"row count": each.metadata.num_rows, "columns": each.schema_arrow.names} for each in pair]
-        return of_values(path, *shapes) or of_values(path, *({"rows": each.read().to_pylist()} for each in pair))
+        if found := of_values(path, *shapes):
+            return found
+        # Another Arrow writes other bytes, and a trace's tables are too large to compare value by value each time.
+        old, new = (each.read() for each in pair)
+        return [] if old.equals(new) else of_values(path, {"rows": old.to_pylist()}, {"rows": new.to_pylist()})
     except (pa.ArrowException, OSError) as error:
         raise Broken(str(error)) from None
 
