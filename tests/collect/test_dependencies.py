@@ -234,6 +234,19 @@ def test_a_program_that_cannot_be_observed_runs_unobserved_and_depends_on_its_wh
     assert why(project) == "sub/any.cfg changed"
 
 
+@pytest.mark.parametrize("marks", [("jobs/run.json", ".lock"), (".situations/1.json",)])
+def test_another_studys_results_are_no_part_of_a_whole_folder(tmp_path, marks):
+    others = {f"results/other/{name}": "{}" for name in (*marks, "claims.json")}
+    project = with_files(tmp_path, **{"run.sh": "./docker\n", "docker": "#!/bin/sh\n", "any.cfg": "1"}, **others)
+    (tmp_path / "docker").chmod(0o755)  # what a program of this name starts can't be observed
+    time.sleep(0.02)
+    project.measure(STUDY, "timing")
+    project.write("results/other/claims.json", "[]")
+    assert why(project) is None
+    project.write("any.cfg", "2")
+    assert why(project) == "any.cfg changed"
+
+
 def test_large_data_is_hashed_once_and_the_largest_never(tmp_path, monkeypatch):
     project = with_files(
         tmp_path, **{"run.sh": "cat big huge >/dev/null", "named": "1", "big": "1" * 99, "huge": "1" * 999}

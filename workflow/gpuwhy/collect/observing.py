@@ -13,7 +13,7 @@ from gpuwhy import bundled
 from gpuwhy.collect.context import Context
 from gpuwhy.collect.environment import THREAD_VARIABLES
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.evidence import dependencies
+from gpuwhy.evidence import dependencies, older, record
 from gpuwhy.evidence.dependencies import ABSENT, ANY, EDITED, NEVER, PRESENT, TIMES, Dependencies, Present, ending
 from gpuwhy.study import sources
 from gpuwhy.study.model import Study, Subject
@@ -147,7 +147,7 @@ class _Names:
         while pending:
             name = pending.pop()
             real = (self._folder / name).resolve()
-            if real not in walked and self._counts(name) and not (real / ".situations").exists():
+            if real not in walked and self._counts(name) and not _is_results(real):
                 walked.add(real)
                 yield name
                 for each, kind in dependencies.entries(self._folder, name).items():
@@ -178,6 +178,11 @@ class _Names:
         if Path(path).is_symlink():  # the kernel gives a working folder, or one that is listed, by its real path
             self._roots.setdefault(f"{Path(path).resolve()}/", f"{name}/")
         return True
+
+
+def _is_results(folder: Path) -> bool:
+    """Those of any study. They change whenever it runs, and no program depends on them."""
+    return all((folder / name).exists() for name in (record.RUN, record.LOCK)) or older.is_results(folder)
 
 
 def _assume_all(study: Path, names: _Names, seen: dict[str, _Seen], start_ns: int) -> None:

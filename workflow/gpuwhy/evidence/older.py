@@ -13,6 +13,7 @@ from gpuwhy.evidence.secrets.names import SECRET
 from gpuwhy.files import Json
 from gpuwhy.study.values import TYPED
 
+_RUNS = ".situations"  # in the results: the settings of each run
 MOST_SOURCES_TRIED = 12  # each subset of them is tried
 RESPELLED = "An earlier gpuwhy measured this, and respelled its parameters: 3.10 as 3.1, 1e-3 as 0.001."
 UNCONVERTED = (
@@ -60,11 +61,16 @@ def has_unconverted_metric(block: Json) -> bool:
     return any("metric" in timed and "metric_unit" not in timed for timed in block["processes"])
 
 
+def is_results(folder: Path) -> bool:
+    """Whether the first release ran a study into this folder, and no later one has."""
+    return (folder / _RUNS).exists()
+
+
 def tidy(results: Path) -> None:
     """Remove what the first release told finished jobs by, from a folder that is run in again. None is evidence."""
     for pattern in ("live/*/*", "recorded/*/*/*", f"{DERIVED}/*/*"):
         for name in ("done.json", f"done-*{'[0-9a-f]' * 12}.json"):
             for receipt in results.glob(f"{pattern}/{name}"):
                 receipt.unlink()
-    for folder in (".situations", f"{DERIVED}/conclusion"):
+    for folder in (_RUNS, f"{DERIVED}/conclusion"):
         shutil.rmtree(results / folder, ignore_errors=True)

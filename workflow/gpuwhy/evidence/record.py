@@ -15,6 +15,9 @@ from gpuwhy.files import Json
 SCHEMA_VERSION = 1
 RECORD = "job.json"
 LIVE, DERIVED = "live", "derived"
+JOBS = "jobs"  # in the results too: the files that the rules name
+RUN = f"{JOBS}/run.json"
+LOCK = ".lock"  # held by the run that writes to the results
 
 
 @dataclass(frozen=True, eq=False)

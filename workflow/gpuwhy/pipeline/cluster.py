@@ -12,10 +12,11 @@ from snakemake_logger_plugin_gpuwhy import listeners
 from gpuwhy import files
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import keys
+from gpuwhy.evidence.record import RUN
 from gpuwhy.messages import say
 from gpuwhy.pipeline import lanes
 from gpuwhy.stages.measuring import CLUSTER_EXAMPLE
-from gpuwhy.stages.settings import RUN, Job, Run
+from gpuwhy.stages.settings import Job, Run
 from gpuwhy.study.model import Study
 
 Resources = dict[str, Any]

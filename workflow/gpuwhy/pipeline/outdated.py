@@ -11,10 +11,11 @@ from pathlib import Path
 from gpuwhy import files, stages
 from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.evidence import checksums, older, record
+from gpuwhy.evidence.record import JOBS, RUN
 from gpuwhy.pipeline.plan import Plan
 from gpuwhy.stages import clearing, reuse, slots
 from gpuwhy.stages.conclude import RERUN
-from gpuwhy.stages.settings import ERROR, JOBS, RUN, Job
+from gpuwhy.stages.settings import ERROR, Job
 
 _ORDER = (*stages.STAGES, stages.CONCLUDE)
 

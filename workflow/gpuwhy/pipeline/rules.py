@@ -13,6 +13,7 @@ from typing import Any
 
 from gpuwhy import files, stages
 from gpuwhy.errors import BAD_INPUT, NO_VERDICT, GpuwhyError, NoVerdict
+from gpuwhy.evidence.record import JOBS, LOCK, RUN
 from gpuwhy.messages import say, say_error
 from gpuwhy.pipeline import cluster, interrupts, watcher
 from gpuwhy.pipeline import config as configs
@@ -22,13 +23,12 @@ from gpuwhy.pipeline.outdated import Outdated, asked_by_option
 from gpuwhy.pipeline.plan import Plan
 from gpuwhy.scratch import scratch_folder
 from gpuwhy.stages import last_good, slots
-from gpuwhy.stages.settings import ERROR, JOBS, RUN, WHOLE, Job, Run
+from gpuwhy.stages.settings import ERROR, WHOLE, Job, Run
 from gpuwhy.toolchain import locks
 
 Inputs = Callable[[Any], list[str]]  # from a job's wildcards
 # -P keeps a file in the user's folder from being imported in the place of a library.
 GPUWHY = shlex.join([sys.executable, "-P", "-m", "gpuwhy"])
-_LOCK = ".lock"
 # By the workflow and the results folder. Snakemake reads a module again for each `use rule` of it.
 _READ: dict[tuple[int, Path], "StudyRules"] = {}
 
@@ -200,7 +200,7 @@ class StudyRules:
         waiting = f"waiting: another run is writing to {self.results}"
         most_s = self._config.check["wait_s"] if self._config.check else None
         with interrupts.ended_by_ctrl_c():
-            if not self._held.enter_context(locks.turn(self.results / _LOCK, lambda: say(waiting), most_s)):
+            if not self._held.enter_context(locks.turn(self.results / LOCK, lambda: say(waiting), most_s)):
                 raise NoVerdict(f"another run was still writing to {self.results} after {most_s:g} s")
         if self._cluster:
             cluster.hand_over(self._config.given, self.results)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gpuwhy import files
 from gpuwhy.evidence import keys, record, user_files
+from gpuwhy.evidence.record import JOBS
 from gpuwhy.stages import CONCLUDE, STAGES, slots
-from gpuwhy.stages.settings import JOBS
 
 _JOB = f"*-{'[0-9a-f]' * keys.KEY_DIGITS}"
 _PARTIAL = f".*.{'[0-9a-f]' * 8}.partial"  # as `files.replacing` names it

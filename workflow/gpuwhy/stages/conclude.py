@@ -7,10 +7,11 @@ from pathlib import Path
 
 from gpuwhy import files, messages
 from gpuwhy.claims.outcome import CLAIMS, Gate, Outcome
+from gpuwhy.evidence.record import JOBS
 from gpuwhy.report import wording
 from gpuwhy.stages import COLLECTING, PUBLISHED, WITHOUT_GPU, publishing, slots
 from gpuwhy.stages.execute import GateFailed
-from gpuwhy.stages.settings import JOBS, WHOLE
+from gpuwhy.stages.settings import WHOLE
 from gpuwhy.stages.task import Task
 
 RERUN = ".rerun.json"  # what a rerun has set aside; it is there until that rerun has reached its end

@@ -11,7 +11,7 @@ from gpuwhy import files, stages
 from gpuwhy.collect.target import Target
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import key_settings, keys
-from gpuwhy.evidence.record import DERIVED, LIVE
+from gpuwhy.evidence.record import DERIVED, JOBS, LIVE, RUN
 from gpuwhy.evidence.scrub import Scrubber
 from gpuwhy.evidence.secrets import of_study
 from gpuwhy.files import Json
@@ -21,8 +21,6 @@ from gpuwhy.study.model import Study, Subject
 from gpuwhy.study.resolve import resolve
 from gpuwhy.units import counted, printable
 
-JOBS = "jobs"  # in the results: the files that the rules name
-RUN = f"{JOBS}/run.json"
 ERROR = f"{JOBS}/error.txt"  # left by a job that meets bad input, since Snakemake passes on no exit status
 WHOLE = "study"  # the label of a job that is about the whole study
 # Snakemake sets these to a job's `threads`. The measured program must get the user's own values.

@@ -11,8 +11,8 @@ from datetime import datetime
 from pathlib import Path
 
 from gpuwhy import files
-from gpuwhy.evidence.record import Finished
-from gpuwhy.stages.settings import JOBS, Job
+from gpuwhy.evidence.record import JOBS, Finished
+from gpuwhy.stages.settings import Job
 
 SETTINGS, RECEIPT = "settings.json", "done.json"
 
