@@ -14,7 +14,6 @@ from gpuwhy.claims import stopping, timings
 from gpuwhy.claims.facts import Facts, so_far
 from gpuwhy.claims.outcome import Comparison
 from gpuwhy.collect.timing import first_look, goes_on
-from gpuwhy.errors import GpuwhyError
 from gpuwhy.study.model import Study
 from gpuwhy.study.resolve import resolve
 
@@ -66,7 +65,7 @@ def simulate(slowdown: float, noise: Noise, variants: int = 1, pairs: int = 64, 
         "variants": {f"v{i}": {"command": ["true"]} for i in range(variants + 1)},
         "timing": {"budget_s": pairs * (variants + 1)},
     }
-    study = resolve(data, Path("simulated.yaml"), lambda _, message: GpuwhyError(message))
+    study = resolve(data, Path("simulated.yaml"))
     results = [run(study, slowdown, noise, random.Random(seed)) for seed in range(runs)]
     wanted = ("slower",) if slowdown else ("faster", "slower")
     called = [each[0].processes for each in results if any(comparison.verdict in wanted for comparison in each)]

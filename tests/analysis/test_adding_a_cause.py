@@ -18,12 +18,11 @@ STUDY = "name: demo\ncommand: [run]\nvariants:\n  base:\n"
 LOAD = """
 import sys
 from pathlib import Path
-from gpuwhy.claims.check import check_claims
+from gpuwhy.claims.validation import check_claims
 from gpuwhy.study import document
-from gpuwhy.study.resolve import resolve
 read = document.read(Path("study.yaml"))
-study = resolve(read.data, Path("study.yaml"), read.error)
-check_claims(study, read.error)
+study = read.study()
+check_claims(study)
 """
 PROPOSE = f"""{LOAD}
 import json

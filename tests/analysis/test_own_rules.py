@@ -38,7 +38,7 @@ def test_a_rule_is_shipped_by_its_one_file_and_runs_after_its_parent(tmp_path):
     (package / "analysis/kernel/rules/a_half_storage.py").write_text(shipped)
     code = """
         import json, sys
-        from gpuwhy.claims.check import KERNEL_CAUSES
+        from gpuwhy.claims.validation import KERNEL_CAUSES
         assert "a_half_storage" in KERNEL_CAUSES and "gpuwhy.analysis.kernel.rules.rule" not in sys.modules
         from gpuwhy.analysis.kernel import diagnosis, findings
         from gpuwhy.formats.ncu.profile import Launch

@@ -9,7 +9,7 @@ from gpuwhy.study.resolve import resolve
 
 def picked(scopes, kernels, **settings):
     """`kernels` holds a synthetic name, grid and duration for each launch."""
-    study = resolve({"name": "s", "command": ["x"], "variants": {"a": None, "b": None}, **settings}, Path(), None)
+    study = resolve({"name": "s", "command": ["x"], "variants": {"a": None, "b": None}, **settings}, Path())
     launches = [
         Launch(i * 1000, i * 1000 + ns, name, name, (grid, 1, 1), (32, 1, 1))
         for i, (name, grid, ns) in enumerate(kernels)
@@ -44,7 +44,7 @@ def test_a_collective_is_never_replayed():
 def test_a_kernel_that_grew_is_profiled_only_where_it_grew_and_in_the_baseline():
     times = {"base": (900, 50, 1), "noisy": (990, 55, 9), "slow": (900, 400, 1), "quick": (500, 50, 1)}
     data = {"name": "s", "command": ["x"], "variants": dict.fromkeys(times), "profile": {"pick": "grown"}}
-    study, whole = resolve(data, Path(), None), Spans(np.array([0]), np.array([10**9]))
+    study, whole = resolve(data, Path()), Spans(np.array([0]), np.array([10**9]))
     captures = [
         Captured(
             subject,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from gpuwhy import bundled
-from gpuwhy.audit import kept_study, measured, passages, statements
+from gpuwhy.audit import kept_study, measured_fields, passages, statements
 from gpuwhy.audit.verify import verify
 from gpuwhy.claims.outcome import Outcome
 from support.forging import faults
@@ -58,7 +58,7 @@ def test_a_gpu_studys_pages_may_have_their_own_predicted_savings(tmp_path):
     later = deepcopy(results.outcome)
     for row in (*later["claims"], *later["regressions"]):
         row |= {"predicted_saving": 0.777, "cause": "another"}
-    assert measured.differences(results.outcome, later) == results.faults(results.pages.items(), later) == []
+    assert measured_fields.differences(results.outcome, later) == results.faults(results.pages.items(), later) == []
 
 
 CHANGES = {
@@ -133,4 +133,4 @@ def test_a_measured_value_may_be_neither_changed_nor_left_out(released, where, r
         del holder[where[-1]]
     else:
         holder[where[-1]] = 0.123
-    assert measured.differences(stated, released.outcome)
+    assert measured_fields.differences(stated, released.outcome)

@@ -42,5 +42,5 @@ def test_a_malformed_field_is_named():
 
 
 def test_checking_a_studys_claims_loads_no_numpy():
-    code = "import sys, gpuwhy.claims.check; sys.exit('numpy' in sys.modules)"
+    code = "import sys, gpuwhy.claims.validation; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -7,7 +7,6 @@ from gpuwhy import bundled
 from gpuwhy.cli.main import main
 from gpuwhy.collect.build import HARNESS_INCLUDE
 from gpuwhy.study import document, starter
-from gpuwhy.study.resolve import resolve
 from gpuwhy.toolchain import gpu, nvrtc
 from in_process import plan_study, run_through
 from support.project import Project
@@ -24,7 +23,7 @@ def project(tmp_path, monkeypatch):
 
 def study(path):
     read = document.read(path)
-    return resolve(read.data, path, read.error)
+    return read.study()
 
 
 def gate_of(project, file="study.yaml"):

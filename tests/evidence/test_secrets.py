@@ -11,7 +11,6 @@ from gpuwhy import bundled
 from gpuwhy.evidence.secrets import known, of_study
 from gpuwhy.evidence.secrets.known import Known
 from gpuwhy.study import document
-from gpuwhy.study.resolve import resolve
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -239,7 +238,7 @@ claims: [{id: c, mechanism: m, treatment: b, least_saving: 0.1, case: {access_to
 def read(folder, text):
     (folder / "study.yaml").write_text(text)
     parsed = document.read(folder / "study.yaml")
-    return resolve(parsed.data, parsed.path, parsed.error)
+    return parsed.study()
 
 
 def test_a_cleaned_study_file_is_the_same_study_with_the_same_labels(tmp_path):

@@ -7,7 +7,7 @@ import anyio
 import psutil
 import pytest
 from gpuwhy.errors import FAILED
-from gpuwhy.mcp import child
+from gpuwhy.mcp import threads
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.tools import run_study
 from gpuwhy.pipeline.running import Ran
@@ -67,7 +67,7 @@ def edited(server, unpack):
         return Ran(FAILED)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(child, "run", in_process)
+        patch.setattr(threads, "run", in_process)
         return anyio.run(run_study.run_study, Root.at(server.root), run_study.Given(path="study.yaml"), None)
 
 

@@ -3,7 +3,7 @@ import json
 
 import pytest
 from gpuwhy import bundled
-from gpuwhy.claims.check import check_claims
+from gpuwhy.claims.validation import check_claims
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence.secrets import of_study
 from gpuwhy.evidence.secrets.known import Known
@@ -24,8 +24,8 @@ def load(path, text=None):
         path = path / "study.yaml"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
     read = document.read(path)
-    study = resolve(read.data, path, read.error)
-    check_claims(study, read.error)
+    with read.giving_lines():
+        check_claims(study := read.study())
     return study
 
 
@@ -165,7 +165,7 @@ def test_predictions_of_two_metrics_are_two_predictions(tmp_path):
     predict = ", ".join(f"{{measure: m, name: k, metric: {metric}, change: up}}" for metric in ("LDG", "STG"))
     (tmp_path / "s.yaml").write_text(CLAIM + f"    treatment: fused\n    kernel: k\n    predict: [{predict}]")
     read = document.read(tmp_path / "s.yaml")
-    (claim,) = resolve(read.data, read.path, read.error).claims
+    (claim,) = read.study().claims
     assert (claim.kernel, [prediction.metric for prediction in claim.predict]) == ("k", ["LDG", "STG"])
 
 
@@ -180,7 +180,7 @@ def test_a_parameter_stays_as_typed_in_settings_and_labels(tmp_path, program):
     text = f"name: a\n{program}\nmargin: 0.10\nenv: {{TAG: 'v{{v}}', ALL: '{{all}}'}}\nrevision: '{{v}}'\n"
     text += f"params: {{all: [3.10, 2.50]}}\ncases: {{v: [{', '.join(SPELLINGS)}]}}\nvariants: {{a: }}"
     read = load(tmp_path, text)
-    study = resolve(json.loads(json.dumps(read.written)), read.path, None)  # as a job gets it
+    study = resolve(json.loads(json.dumps(read.written)), read.path)  # as a job gets it
     assert [subject.label for subject in study.subjects] == [f"a (v={typed})" for typed in SPELLINGS]
     assert [subject.env for subject in study.subjects] == [{"TAG": f"v{t}", "ALL": "[3.10, 2.50]"} for t in SPELLINGS]
     assert [(s.revision, str(s.params["v"])) for s in study.subjects] == [(typed, typed) for typed in SPELLINGS]
@@ -230,8 +230,7 @@ def test_a_no_break_space_from_a_web_page_gets_its_line(tmp_path):
 def test_what_would_read_as_something_else_is_refused(tmp_path, line, words):
     (path := tmp_path / "s.yaml").write_text(f"name: a\n{line}\nvariants: {{a: {{command: x}}}}")
     with pytest.raises(GpuwhyError, match=f"s.yaml:2: .*{words}"):
-        read = document.read(path)
-        resolve(read.data, path, read.error)
+        document.read(path).study()
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,11 @@ def write_json(path: Path, value: object) -> None:
     write_text(path, to_json(value))
 
 
+def head(path: Path, most_bytes: int) -> bytes:
+    with path.open("rb") as stream:
+        return stream.read(most_bytes)
+
+
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 

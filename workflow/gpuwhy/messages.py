@@ -12,7 +12,6 @@ FAILED = f"{SAYS}failed: "
 STOPPED = f"{SAYS}stopped: "
 UNDECIDED = f"{SAYS}no verdict: "
 PLANNED = "gpuwhy plans: "  # a dry run's list; standard output is taken by Snakemake's log then
-NOTHING_TO_DO = "Nothing to be done"  # Snakemake's words
 _PROGRESS = re.compile(rf"{SAYS}\[\d+/\d+\+?\] ")
 
 

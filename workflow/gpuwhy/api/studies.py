@@ -13,7 +13,6 @@ from gpuwhy.errors import DONE, FAILED, GpuwhyError
 from gpuwhy.pipeline import running
 from gpuwhy.pipeline.display import Display
 from gpuwhy.study import document
-from gpuwhy.study.locate import locate
 
 
 def run(
@@ -36,7 +35,7 @@ def run(
     if not (where := path_of(folder, "folder").absolute()).is_dir():
         raise GpuwhyError(f"{folder}: no such folder; make it, and the results will go under it")
     with own_errors(), Display(sys.stderr if progress is True else io.StringIO()) as display:
-        read = document.read(locate(str(path_of(study, "study"))))
+        read = document.read(document.locate(str(path_of(study, "study"))))
         config = running.config_of(read.path.absolute(), rerun, variant) | {"evidence": evidence}
 
         def on_line(line: str) -> None:

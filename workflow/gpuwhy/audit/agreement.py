@@ -144,5 +144,5 @@ def unlisted_attempts(manifest: Json) -> list[str]:
     return [
         job["folder"]
         for job in manifest["jobs"]
-        if "machine" in job and int(job["folder"].rpartition("-")[2]) > len(job.get("other_attempts", ())) + 1
+        if "machine" in job and record.number(job["folder"]) > len(job.get("other_attempts", ())) + 1
     ]

@@ -1,15 +1,16 @@
 """What a report may say of each variant and claim, and how its verdicts and figures are recognised."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from decimal import Decimal
 from typing import Any, get_args
 
 import msgspec
 
-from gpuwhy.audit.measured import is_traced
+from gpuwhy.audit.measured_fields import is_traced
 from gpuwhy.audit.passages import ROW, Passage, plain
+from gpuwhy.audit.values import leaves
 from gpuwhy.claims.outcome import AnyClaim, Holding, Outcome, SavingClaim, Tested, Verdict
 from gpuwhy.statistics import intervals
 
@@ -45,18 +46,10 @@ class Result:
         return self.claim if isinstance(self.claim, SavingClaim) else None
 
 
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    else:
-        yield value
-
-
 def numbers(value: Any) -> list[float]:
     """With those in its sentences."""
     found: list[float] = []
-    for leaf in _leaves(msgspec.to_builtins(value)):
+    for leaf in leaves(msgspec.to_builtins(value)):
         if isinstance(leaf, str):
             found += [float(_decimal(text)) * _SCALES.get(unit, 1) for text, unit in FIGURE.findall(leaf)]
         elif type(leaf) in (int, float):
@@ -130,7 +123,7 @@ class Evidence:
             self.variants[result.name] = result
 
         # The study's words and a program's errors say what they like, and a kernel's summary is a finding.
-        texts = [*_leaves(dict(study)), *study["variants"], *self.variants, derived.evidence.statement]
+        texts = [*leaves(dict(study)), *study["variants"], *self.variants, derived.evidence.statement]
         texts += [row.detail for row in derived.gates]
         texts += [row.verdict for row in stated.kernels if derived.kernels]
         words = {plain(text).rstrip(".") for text in texts if isinstance(text, str)}

@@ -58,9 +58,8 @@ def opened(path: Path) -> Iterator[tuple[Verified, Path]]:
         return
     if not path.is_file():
         raise GpuwhyError(f"{path}: no such folder or file; give a study's results folder, or an archive of one")
-    with path.open("rb") as stream:
-        if stream.read(len(tarball.XZ_MAGIC)) != tarball.XZ_MAGIC:
-            raise GpuwhyError(f"{path}: not a .tar.xz file; give a study's results folder, or an archive of one")
+    if files.head(path, len(tarball.XZ_MAGIC)) != tarball.XZ_MAGIC:
+        raise GpuwhyError(f"{path}: not a .tar.xz file; give a study's results folder, or an archive of one")
     with scratch_folder() as scratch:
         try:
             verified = _archive(path)
@@ -84,8 +83,7 @@ def _folder(folder: Path) -> Verified:
         return files.sha256(path) if path.is_file() and path.resolve().is_relative_to(folder.resolve()) else None
 
     if (folder / MANIFEST).is_file():
-        with (folder / MANIFEST).open("rb") as stream:
-            return _check(stream.read(tarball.MOST_MANIFEST_BYTES), checksum, set())
+        return _check(files.head(folder / MANIFEST, tarball.MOST_MANIFEST_BYTES), checksum, set())
     if not any((folder / name).exists() for name in PUBLISHED):
         raise GpuwhyError(f"{folder}: has no {MANIFEST}; give the folder of one finished study, such as results/NAME")
     return Verified([Problem(MANIFEST, "is missing, so no claim can be checked")])

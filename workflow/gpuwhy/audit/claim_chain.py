@@ -13,7 +13,7 @@ from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.evidence import manifest as manifests
 from gpuwhy.evidence import tarball
 from gpuwhy.evidence.manifest import MANIFEST
-from gpuwhy.evidence.record import RECORD
+from gpuwhy.evidence.record import RECORD, Finished
 from gpuwhy.files import Json
 from gpuwhy.report.why import chain as chains
 from gpuwhy.units import printable
@@ -67,7 +67,12 @@ def followed(given: Path, claim_id: str) -> Iterator[Followed]:
             raise GpuwhyError(printable(f'{given}: there is no claim "{claim_id}"; {hint}'))
         claim = claims[claim_id]
         beneath = manifests.beneath(artifacts, claim.evidence)
-        chain = chains.of_claim(claim, outcome.gates, _steps(beneath, contents, artifacts))
+        jobs = [
+            Finished(path.removesuffix(f"/{RECORD}"), json.loads(contents[path]), artifacts[path]["sha256"])
+            for path in beneath
+            if path.endswith(f"/{RECORD}")
+        ]
+        chain = chains.of_claim(claim, outcome.gates, {job.path: chains.step(job) for job in jobs})
         study = _study_files(artifacts, chain)
         beneath |= {CLAIMS, *(file.path or "" for file in study)}
         faults = {p.path: p.fault for p in verified.problems if p.path in beneath or _is_general(p, artifacts)}
@@ -84,13 +89,6 @@ def _read(path: Path, names: Collection[str]) -> dict[str, bytes]:
         return {name: (path / name).read_bytes() for name in inside if (path / name).is_file()}
     wanted = set(names)
     return {name: file.read(tarball.MOST_MANIFEST_BYTES) for name, file in tarball.members(path) if name in wanted}
-
-
-def _steps(
-    paths: Collection[str], contents: Mapping[str, bytes], artifacts: Mapping[str, Json]
-) -> dict[str, chains.Step]:
-    records = [path for path in paths if path.endswith(f"/{RECORD}")]
-    return {path: chains.step(path, artifacts[path]["sha256"], json.loads(contents[path])) for path in records}
 
 
 def _study_files(artifacts: Mapping[str, Json], chain: chains.Chain) -> list[chains.File]:

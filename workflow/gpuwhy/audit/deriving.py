@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuwhy import files, stages
-from gpuwhy.audit import kept_study, measured, statements, unchecked, values
+from gpuwhy.audit import kept_study, measured_fields, statements, unchecked, values
 from gpuwhy.audit.agreement import Fault
 from gpuwhy.audit.keys import Keys
 from gpuwhy.audit.values import Difference
@@ -181,7 +181,7 @@ class Deriving:
         """What no version excuses. It goes by the files, whatever the manifest says of the jobs that wrote them."""
         with self._blaming(CLAIMS, "can't be checked"):
             stated, derived = (files.read_json(top / CLAIMS) for top in (self._results, self._work))
-            self.differences += (wrong := measured.differences(stated, derived))
+            self.differences += (wrong := measured_fields.differences(stated, derived))
             if not wrong:
                 self.faults += statements.check(self._results, self._work, self._manifest, self._study.written)
 

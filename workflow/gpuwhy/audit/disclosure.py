@@ -17,7 +17,6 @@ from gpuwhy.evidence.secrets import known, of_study
 from gpuwhy.evidence.secrets.in_results import found, secret_sources, sought, sources
 from gpuwhy.files import Json
 from gpuwhy.study import document
-from gpuwhy.study.resolve import resolve
 
 _CLEAN_AGAIN = (
     "Move these results away and run the study again, which cleans what it collects; or, for a reader who may see "
@@ -78,7 +77,7 @@ def _uncleaned(folder: Path, manifest: Json) -> Iterator[str]:
 def _study_has_secrets(kept: Path) -> bool:
     with suppress(GpuwhyError):  # where cleaning has made two names alike, the file is searched as text
         read = document.read(kept)
-        secrets = known.Known(of_study.secrets(resolve(read.data, kept, read.error)))
+        secrets = known.Known(of_study.secrets(read.study()))
         return of_study.text(read.text, read.data, secrets) != read.text
     return bool(known.in_text(known.read(kept)))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwhy import files
+from gpuwhy.audit.values import leaves
 from gpuwhy.evidence import manifest as manifests
 from gpuwhy.evidence import older
 from gpuwhy.evidence.scrub import PLACEHOLDER, Scrubber, could_be
@@ -32,8 +33,7 @@ class KeptStudy:
 def read(results: Path, manifest: Json, scratch: Path) -> KeptStudy:
     """`scratch` is an empty folder, which stands in for the study's."""
     kept = results / (manifests.study_file(manifest) or "")
-    with kept.open("rb") as stream:
-        text = stream.read(document.MOST_BYTES + 1).decode(errors="replace")
+    text = files.head(kept, document.MOST_BYTES + 1).decode(errors="replace")
     files.write_text(scratch / kept.name, older.study_text(text, manifest))
     parsed = document.read(scratch / kept.name)
     labels = _Labels(list(parsed.data["variants"]), manifest, files.read_json(results / "claims.json"))
@@ -68,7 +68,7 @@ class _Labels:
         if name in _NAME_A_VARIANT:
             return self._variants.get(value, value)
         if name in ("claims", "capacity"):
-            return [_as_judged(claim, list(_texts(self._claimed.get(claim["id"])))) for claim in self.restore(value)]
+            return [_as_judged(claim, list(leaves(self._claimed.get(claim["id"])))) for claim in self.restore(value)]
         if name == "case" and isinstance(value, dict):
             label = self._claimed.get(settings.get("id"), {}).get("case", "")
             return {key: self._each([item], _values(key, [label]))[0] for key, item in value.items()}
@@ -100,22 +100,15 @@ class _Labels:
         return given
 
 
-def _as_judged(written: Any, shown: list[str]) -> Any:
+def _as_judged(written: Any, shown: list[Any]) -> Any:
     """A measurement's record holds a digest of each claim as it was written, and claims.json shows its words."""
     if isinstance(written, dict):
         return {name: _as_judged(value, shown) for name, value in written.items()}
     if isinstance(written, list):
         return [_as_judged(value, shown) for value in written]
     is_cut = isinstance(written, str) and written not in shown
-    return next((text for text in shown if could_be(text, written)), written) if is_cut else written
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
+    texts = (each for each in shown if isinstance(each, str))
+    return next((text for text in texts if could_be(text, written)), written) if is_cut else written
 
 
 def _values(name: str, labels: Iterable[str]) -> list[str]:

@@ -70,6 +70,15 @@ def text(path: Path) -> str:
     return path.read_bytes().decode(errors="surrogateescape")
 
 
+def leaves(value: Any) -> Iterator[Any]:
+    """Every value in some JSON that is no list or mapping."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
 def of_values(path: str, stated: object, derived: object) -> list[Difference]:
     return [Difference(path, *found) for found in _walk("", stated, derived)]
 

@@ -10,7 +10,7 @@ from gpuwhy.claims.facts import Facts, Missing
 from gpuwhy.claims.stage_files import ListedKernel
 from gpuwhy.collect.profile import EXTRACT
 from gpuwhy.errors import suggest
-from gpuwhy.evidence.record import LIVE, Evidence
+from gpuwhy.evidence.record import Evidence
 from gpuwhy.formats import sass
 from gpuwhy.formats.names import is_called, kernel_name
 from gpuwhy.formats.ncu import ncu_rep
@@ -104,8 +104,7 @@ def sources(facts: Facts) -> dict[str, str]:
     """The text of the sources that were kept with the subject's build and gate, by name."""
     texts = {}
     for item in (*facts.of_stage("build"), *facts.of_stage("gate")):
-        root = item.folder.rsplit("/", 3)[0]
-        for path, sha256 in item.record["inputs"].items():
-            if path.startswith(f"{LIVE}/sources/") and item.holds(kept := root + path.removeprefix(LIVE)):
-                texts[Path(path).name] = item.checked_source(kept, sha256).read_text("utf-8", errors="replace")
+        for path, sha256 in item.job.inputs.items():
+            if path.startswith(f"{item.job.root}/sources/") and item.holds(path):
+                texts[Path(path).name] = item.checked_source(path, sha256).read_text("utf-8", errors="replace")
     return texts

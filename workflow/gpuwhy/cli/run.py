@@ -12,9 +12,7 @@ from gpuwhy.errors import FAILED, NO_VERDICT, GpuwhyError
 from gpuwhy.pipeline import interrupts, running
 from gpuwhy.pipeline.display import Display
 from gpuwhy.study import document
-from gpuwhy.study.locate import locate
 from gpuwhy.study.model import Study
-from gpuwhy.study.resolve import resolve
 from gpuwhy.toolchain import locks
 
 DEFAULT_WAIT_S = 120.0
@@ -23,7 +21,7 @@ _TALKATIVE = {"-p", "-np", "-pn", "--printshellcmds", "--verbose", "--unlock", "
 
 
 def run(arguments: argparse.Namespace) -> int:
-    read = document.read(locate(arguments.study))
+    read = document.read(document.locate(arguments.study))
     config = running.config_of(read.path, arguments.rerun, arguments.variant)
     extra: list[str] = arguments.extra
     everything = arguments.snakemake_log or bool(_TALKATIVE & set(extra))
@@ -53,7 +51,7 @@ def _snakemake(config: Mapping[str, object], options: Sequence[str], everything:
 def _check(arguments: argparse.Namespace, read: document.Document, everything: bool) -> int:
     if arguments.rerun or arguments.extra:
         raise GpuwhyError("--check chooses its own stages, so it takes no --rerun, stage or option of Snakemake's")
-    study = resolve(read.data, read.path, read.error)
+    study = read.study()
     if all(subject.baseline is None for subject in study.subjects):
         raise GpuwhyError(f"{study.path}: --check has nothing to compare; add the candidate as a second variant")
     threshold = study.margin if arguments.threshold is None else share(arguments.threshold, "--threshold")

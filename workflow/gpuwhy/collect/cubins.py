@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuwhy import files
-from gpuwhy.collect import captured_kernels, jit
+from gpuwhy.collect import jit
 from gpuwhy.collect.capture import EXPORT
 from gpuwhy.collect.context import Context, Gated, binaries
 from gpuwhy.evidence import keys
 from gpuwhy.evidence.record import Evidence
+from gpuwhy.formats.traces import launches, nsys_sqlite
 from gpuwhy.toolchain.binaries import Log, extract, whole_cubin
 
 _FUNCTION = re.compile(rb"\0\.text\.([^\0\s]+)(?=\0)")  # a section's name; quicker than starting cuobjdump
@@ -27,7 +28,9 @@ class Captured:
 
     @classmethod
     def of(cls, gated: Gated, capture: Evidence) -> "Captured":
-        time_ns = captured_kernels.time_by_kernel(capture.path(EXPORT)) if EXPORT in capture.names else Counter[str]()
+        time_ns: Counter[str] = Counter()
+        for launch in launches.of(nsys_sqlite.read(capture.path(EXPORT))) if EXPORT in capture.names else ():
+            time_ns[launch.mangled] += launch.end - launch.start
         return cls(gated, time_ns, capture.json("capture.json").get("loaded", ()))
 
 

@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-from gpuwhy.collect import captured_kernels
 from gpuwhy.collect.capture import uses_profiler_range
 from gpuwhy.collect.context import Context, Gated
 from gpuwhy.collect.gate import recheck
@@ -11,6 +10,7 @@ from gpuwhy.collect.launch import Run, launch
 from gpuwhy.collect.target import Target
 from gpuwhy.formats.names import is_collective
 from gpuwhy.formats.ncu import ncu_rep
+from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.toolchain import tools
 from gpuwhy.toolchain.doctor import COUNTERS_REMEDY
 
@@ -21,6 +21,12 @@ _REFUSED = f"this user may not read the GPU's counters (ERR_NVGPUCTRPERM). To al
 _OF_A_SERVER = (
     "ncu picks a launch by its count, which in a server depends on when requests arrive; "
     "launch that kernel from a `workload` or a `command`"
+)
+# Each as its name, nsys's column and ncu's metric. They tell two compilations of one kernel apart.
+_RESOURCES = (
+    ("registers", "registersPerThread", "launch__registers_per_thread"),
+    ("bytes of static shared memory", "staticSharedMemory", "launch__shared_mem_per_block_static"),
+    ("bytes of dynamic shared memory", "dynamicSharedMemory", "launch__shared_mem_per_block_dynamic"),
 )
 
 
@@ -82,8 +88,20 @@ def _other_launch(kernels: list[dict[str, dict[str, dict[str, int]]]], target: T
     shape = [tuple(metrics[f"launch__{part}_dim_{axis}"]["value"] for axis in "xyz") for part in ("grid", "block")]
     if shape != [target.grid, target.block]:
         return f"ncu met a launch of grid {shape[0]} and block {shape[1]}, which is not the one captured"
-    for name, column, metric in captured_kernels.RESOURCES:
-        found, captured = metrics.get(metric, {}).get("value"), captured_kernels.amounts(export, target, column)
+    for name, column, metric in _RESOURCES:
+        found, captured = metrics.get(metric, {}).get("value"), _amounts(export, target, column)
         if found is not None and captured and found not in captured:
             return f"ncu met a launch with {found:,.0f} {name}, and the captured one has {min(captured):,}"
     return None
+
+
+def _amounts(export: Path, target: Target, column: str) -> set[int]:
+    """A column's values in the launches of the target's kernel and shape. Empty where the capture lacks it."""
+    database = nsys_sqlite.open_export(export)
+    if not database.has(nsys_sqlite.KERNELS, column, "mangledName"):
+        return set()
+    rows = database.rows(
+        f"SELECT DISTINCT value, gridX, gridY, gridZ, blockX, blockY, blockZ, {column} FROM {nsys_sqlite.KERNELS} "
+        f"JOIN StringIds ON StringIds.id = mangledName WHERE {column} IS NOT NULL"
+    )
+    return {row[7] for row in rows if (row[0], row[1:4], row[4:7]) == target.identity}

@@ -13,7 +13,7 @@ from typing import Any
 from gpuwhy import __version__, bundled, files
 from gpuwhy.evidence import record
 from gpuwhy.evidence.attempt import LOG
-from gpuwhy.evidence.record import DERIVED, Evidence, inputs_of
+from gpuwhy.evidence.record import DERIVED, Evidence, Finished, inputs_of
 from gpuwhy.files import Json
 
 SCHEMA_VERSION = 1
@@ -98,16 +98,11 @@ def artifacts_of(folder: str, content: Json, sha256: str, root: str) -> Iterator
     for path, checksum in inputs.items():
         if path.startswith(_source_folders(root)):
             yield _artifact(path, checksum, SOURCE, [], None, False)
-    outputs = outputs_of(folder, content)
+    outputs = {Finished(folder, content, sha256).relative(name): each for name, each in content["outputs"].items()}
     for path, output in outputs.items():
         yield _artifact(path, output["sha256"], stage, list(inputs), folder, output["private"])
     # A record holds the checksums of its job's outputs, so it rests on them too.
     yield _artifact(f"{folder}/{record.RECORD}", sha256, stage, [*inputs, *outputs], folder, False)
-
-
-def outputs_of(folder: str, content: Json) -> dict[str, Json]:
-    """A record's outputs, by their paths in the results."""
-    return {name if out.get("published") else f"{folder}/{name}": out for name, out in content["outputs"].items()}
 
 
 def beneath(artifacts: Mapping[str, Json], paths: Sequence[str]) -> set[str]:
@@ -148,8 +143,7 @@ def _artifact(path: str, sha256: str, stage: str, inputs: list[str], job: str | 
 
 
 def _is_binary(path: Path) -> bool:
-    with path.open("rb") as stream:
-        return b"\0" in stream.read(_SNIFFED_BYTES)
+    return b"\0" in files.head(path, _SNIFFED_BYTES)
 
 
 def _other_folders(results: Path, job: Evidence) -> list[Path]:

@@ -42,6 +42,10 @@ class Finished:
         return "/".join(self.folder.split("/")[-3:-1])
 
     @property
+    def root(self) -> str:
+        return self.folder.rsplit("/", 3)[0]
+
+    @property
     def stage(self) -> str:
         return str(self.record["stage"])
 
@@ -56,7 +60,7 @@ class Finished:
     @cached_property
     def inputs(self) -> dict[str, str]:
         """The checksum of each file that it read."""
-        return inputs_of(self.record, self.folder.rsplit("/", 3)[0] if self.is_raw else LIVE)
+        return inputs_of(self.record, self.root if self.is_raw else LIVE)
 
     @property
     def needs(self) -> list[str]:

@@ -8,6 +8,7 @@ from io import BufferedIOBase, BufferedReader, RawIOBase
 from pathlib import Path
 from typing import Any
 
+from gpuwhy import files
 from gpuwhy.errors import GpuwhyError
 
 MAGIC = b"\x1f\x8b"
@@ -15,8 +16,7 @@ DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile)
 
 
 def is_packed(path: Path) -> bool:
-    with path.open("rb") as stream:
-        return stream.read(len(MAGIC)) == MAGIC
+    return files.head(path, len(MAGIC)) == MAGIC
 
 
 def opened(path: Path) -> BufferedIOBase:

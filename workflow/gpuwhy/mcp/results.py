@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from gpuwhy import files
 from gpuwhy.audit import kept_study
 from gpuwhy.audit.checked import checked
 from gpuwhy.audit.setups import Result
@@ -30,8 +31,7 @@ def is_results(path: Path) -> bool:
     """Whether it is meant as results. Opening it says what is wrong where it is not."""
     if not path.is_file() or path.name == MANIFEST:
         return path.exists()
-    with path.open("rb") as stream:
-        return stream.read(len(tarball.XZ_MAGIC)) == tarball.XZ_MAGIC and not path.name.endswith(_PACKED_FILES)
+    return files.head(path, len(tarball.XZ_MAGIC)) == tarball.XZ_MAGIC and not path.name.endswith(_PACKED_FILES)
 
 
 def located(root: Root, given: str | Path) -> Path:

@@ -20,9 +20,9 @@ from pydantic.json_schema import GenerateJsonSchema
 from gpuwhy import __version__
 from gpuwhy.errors import GpuwhyError, reporting_lack_of_memory, suggest, words_of
 from gpuwhy.files import Json
-from gpuwhy.mcp.reading import in_turn
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Arguments, Progress, Reply
+from gpuwhy.mcp.threads import in_turn
 
 LONGEST_TEXT = 4_000  # of any one string; gpuwhy's own sentences are far shorter, and a file's may be any length
 # Each is the function of that name, in the module of that name under tools/. Its docstring describes it to a model, and
@@ -134,11 +134,14 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-class _Untitled(GenerateJsonSchema):
-    """A title only repeats its field's name, and a model reads every schema."""
-
+class _Schema(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
+        """A title only repeats its field's name, and a model reads every schema."""
         return False
+
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        """A reply leaves out what is None."""
+        return field["schema"]["type"] != "nullable" and super().field_is_required(field, total)
 
 
 def _described(tool: Tool) -> types.Tool:
@@ -146,7 +149,7 @@ def _described(tool: Tool) -> types.Tool:
     return types.Tool(
         name=tool.__name__,
         description=" ".join((tool.__doc__ or "").split()),
-        input_schema=hints["given"].model_json_schema(schema_generator=_Untitled),
-        output_schema=hints["return"].model_json_schema(schema_generator=_Untitled),
+        input_schema=hints["given"].model_json_schema(schema_generator=_Schema),
+        output_schema=hints["return"].model_json_schema(schema_generator=_Schema),
         annotations=types.ToolAnnotations(read_only_hint=not runs, open_world_hint=runs),
     )

@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from gpuwhy.claims.check import check_claims
+from gpuwhy.claims.validation import check_claims
 from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.pipeline import cluster, origin
 from gpuwhy.pipeline.plan import Plan
 from gpuwhy.pipeline.survey import survey
 from gpuwhy.stages.settings import Run
 from gpuwhy.study import document
-from gpuwhy.study.locate import locate
 from gpuwhy.study.model import Study
-from gpuwhy.study.resolve import resolve
 
 _DEFAULTS = {"study": None, "results": "results", "evidence": "auto", "measuring": None}
 _KEYS = (*_DEFAULTS, "rerun", "variant", "check")  # these three come from `gpuwhy run`
@@ -56,9 +54,9 @@ class Config:
             raise GpuwhyError(f'`evidence` can\'t be "{evidence}"; {suggest(evidence, origin.CHOICES)}')
         if set("{}") & set(results := str(config["results"])):
             raise GpuwhyError(f"{results}: Snakemake reads braces in a path as wildcards; choose another folder")
-        read = document.read(locate(str(config["study"])))
-        study = resolve(read.data, read.path, read.error)
-        check_claims(study, read.error)
+        read = document.read(document.locate(str(config["study"])))
+        with read.giving_lines():
+            check_claims(study := read.study())
         variant = None if config.get("variant") is None else str(config["variant"])
         nodes, folder = cluster.measuring(config.get("measuring")), Path(results) / study.name
         return cls(config, study, read.text, folder, evidence, nodes, config.get("rerun"), variant, config.get("check"))

@@ -30,7 +30,6 @@ CONCLUDE = "conclude"  # the last job of every target; it is no target itself
 COLLECTING = ("build", "gate", "timing", "capture", "operators", "sample", "profile", "sass")
 AFTER_SELECTION = ("profile", "explain")  # their jobs are known only once the select stage has run
 WITHOUT_GPU = ("build", "sass")
-OF_THE_STUDY = ("select", "claims", "report", "manifest")  # each has one job
 
 # What is derived from each measurement of a stage. Those jobs have the measurement's name.
 DERIVED_FROM = {

@@ -5,8 +5,7 @@ from typing import Any
 
 from gpuwhy.errors import suggest
 from gpuwhy.study import model, requests
-from gpuwhy.study.mistake import Mistake, Where
-from gpuwhy.study.values import PADDED, as_values, case_label
+from gpuwhy.study.values import PADDED, Mistake, Where, as_values, case_label
 
 
 def _prediction(given: Mapping[str, Any], where: Where) -> model.Prediction:

@@ -3,7 +3,8 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -14,12 +15,11 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from gpuwhy import bundled
+from gpuwhy import bundled, files
 from gpuwhy.errors import GpuwhyError, suggest
-from gpuwhy.study.mistake import Where
 from gpuwhy.study.model import Study
 from gpuwhy.study.resolve import resolve
-from gpuwhy.study.values import PADDED, TYPED, put
+from gpuwhy.study.values import PADDED, TYPED, Mistake, Where, put
 
 MOST_BYTES = 1 << 20
 MOST_VALUES = 200_000  # aliases can make a small file expand without end
@@ -42,8 +42,30 @@ class Document:
             where = where[:-1]
         return GpuwhyError(f"{self.path}:{self.lines.get(where, 1)}: {message}")
 
+    @contextmanager
+    def giving_lines(self) -> Iterator[None]:
+        """A mistake that the block finds gets this file's name, and its line."""
+        try:
+            yield
+        except Mistake as found:
+            raise self.error(found.where, str(found)) from None
+
     def study(self) -> Study:
-        return resolve(self.data, self.path, self.error)
+        with self.giving_lines():
+            return resolve(self.data, self.path)
+
+
+def locate(name_or_file: str) -> Path:
+    """A study's file, from a path or a shipped study's name."""
+    shipped = {path.stem: path for path in sorted(bundled.STUDIES.glob("*.yaml"))}
+    path = Path(name_or_file)
+    if path.is_file():
+        return path
+    if name_or_file in shipped:
+        return shipped[name_or_file]
+    if (path / "study.yaml").is_file():
+        return path / "study.yaml"
+    raise GpuwhyError(f"{name_or_file}: no such study file, nor a shipped study; {suggest(name_or_file, shipped)}")
 
 
 def read(path: Path) -> Document:
@@ -78,8 +100,7 @@ def parse(text: str, path: Path) -> Document:
 
 def _text(path: Path) -> str:
     try:
-        with path.open("rb") as stream:
-            content = stream.read(MOST_BYTES + 1)
+        content = files.head(path, MOST_BYTES + 1)
         if len(content) > MOST_BYTES:
             raise GpuwhyError(f"{path}: over {MOST_BYTES:,} bytes, which is too large for a study file")
         return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from gpuwhy.study import printed_figures
 from gpuwhy.study.metric_units import Unlike, convert, parse
-from gpuwhy.study.mistake import Mistake
 from gpuwhy.study.printed_figures import Reading
+from gpuwhy.study.values import Mistake
 
 UNNAMED = "metric"
 _OF_TQDM = re.compile(r"(?<!\w\w)(?:it\\?/s|s\\?/it)\b")

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gpuwhy.study.metric import Metric
-from gpuwhy.study.mistake import Where
 from gpuwhy.study.requests import Capacity, Sweep, Time
 from gpuwhy.study.server import Server
 from gpuwhy.study.values import DEFAULT_CASE as DEFAULT_CASE
+from gpuwhy.study.values import Where
 
 Argv = tuple[str, ...]
 Basis = Time | Metric | None  # what two variants are compared by; None for a repetition's wall time

@@ -5,23 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gpuwhy.errors import GpuwhyError
 from gpuwhy.study import claim_settings, metric, model, requests
-from gpuwhy.study.mistake import Mistake, Where
 from gpuwhy.study.sources import is_file
 from gpuwhy.study.subjects import resolve as resolve_subjects
-from gpuwhy.study.values import Fault, as_typed, fields
+from gpuwhy.study.values import Mistake, Where, as_typed, fields
 
 
-def resolve(written: Mapping[str, Any], path: Path, error: Fault | None = None) -> model.Study:
-    """A document's `error` gives a mistake its line."""
-    try:
-        return _study(written, path)
-    except Mistake as found:
-        raise (error(found.where, found.message) if error else GpuwhyError(found.message)) from None
-
-
-def _study(written: Mapping[str, Any], path: Path) -> model.Study:
+def resolve(written: Mapping[str, Any], path: Path) -> model.Study:
+    """Raises Mistake."""
     data = as_typed(written)
     if data["name"] == "recorded":
         raise Mistake(("name",), "results/recorded holds the recordings; give the study another name")

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from gpuwhy.study.mistake import Mistake, Where
-from gpuwhy.study.values import fields
+from gpuwhy.study.values import Mistake, Where, fields
 
 PORT = "{port}"
 _COMMANDS = ("start", "ready", "warmup", "load", "stop")

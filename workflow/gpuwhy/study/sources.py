@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from gpuwhy import files
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.study.model import Argv, Study, Subject
 
@@ -67,8 +68,7 @@ def is_file(path: Path) -> bool:
 
 def is_binary(file: Path) -> bool:
     """Whether it is a compiled program or library."""
-    with file.open("rb") as stream:
-        return stream.read(4) == b"\x7fELF"
+    return files.head(file, 4) == b"\x7fELF"
 
 
 def _named(study: Study, command: Argv) -> Iterator[str]:
@@ -86,9 +86,9 @@ def _complete(study: Study, subject: Subject, named: list[str]) -> list[str]:
     """Add the `sources:` globs and what the files include or import, and leave out what the study writes."""
     pending = list(named)
     for pattern in subject.sources:
-        if not (files := matches(study, pattern)):
+        if not (found := matches(study, pattern)):
             raise GpuwhyError(f'{study.path}: no file matches "{pattern}" under `sources:`')
-        pending += [name for name in files if not _is_no_source(study, name)]
+        pending += [name for name in found if not _is_no_source(study, name)]
     return _with_used(study, pending, written(study))
 
 

@@ -12,9 +12,8 @@ from typing import Any
 
 from gpuwhy.errors import suggest
 from gpuwhy.study import metric, model, server
-from gpuwhy.study.mistake import Mistake, Where
 from gpuwhy.study.model import Argv
-from gpuwhy.study.values import as_text, as_values, case_label, fields
+from gpuwhy.study.values import Mistake, Where, as_text, as_values, case_label, fields
 
 MOST_SUBJECTS = 10_000
 # A variant changes single keys of these, and replaces the rest whole.

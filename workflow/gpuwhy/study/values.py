@@ -3,22 +3,29 @@
 import copy
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from operator import getitem
 from typing import Any
 
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.harness import protocol
-from gpuwhy.study.mistake import Where
 
-Fault = Callable[[Where, str], GpuwhyError]  # makes the error for a mistake at a place in the study file
+Where = tuple[str | int, ...]  # the place of a value in the study file
 
 DEFAULT_CASE = "default"
 # In a study's data: the place and the text of each parameter that would be printed otherwise, such as 3.10 or 0x10.
 TYPED = "typed"
 PADDED = re.compile(r"\d+\.\d+0|0\d+")  # as numbers, 3.10 and 007 would lose their zeros
 _JSON_NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?")
+
+
+class Mistake(GpuwhyError):
+    """In a study's settings. Their document can give it its line."""
+
+    def __init__(self, where: Where, message: str) -> None:
+        super().__init__(message)
+        self.where = where
 
 
 class Typed(str):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuwhy import files
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.toolchain import process, tools
 
@@ -28,8 +29,7 @@ class DeviceCode:
 
 def extract(binary: Path, scratch: Path, log: Log | None = None) -> DeviceCode:
     """Both are empty for a file with no device code. What is unpacked goes under `scratch`, and no two names clash."""
-    with binary.open("rb") as stream:
-        head = stream.read(_PREFIX_BYTES + 20)
+    head = files.head(binary, _PREFIX_BYTES + 20)
     start = head.find(_ELF)
     is_cubin = (start == 0 or (start > 0 and head[:start].isalnum())) and head[start + 18 : start + 20] == _EM_CUDA
     beside = binary.with_suffix(".ptx")  # as in Triton's cache

@@ -12,10 +12,9 @@ from typing import Any
 from gpuwhy.evidence.secrets import known, names
 from gpuwhy.evidence.secrets.known import Known
 from gpuwhy.evidence.secrets.names import SECRET
-from gpuwhy.study.mistake import Where
 from gpuwhy.study.model import Study, Subject
 from gpuwhy.study.resolve import resolve
-from gpuwhy.study.values import as_typed, put
+from gpuwhy.study.values import Where, as_typed, put
 
 _CASES = ("cases", "case")
 _USERS_OWN = ("env", "params", *_CASES)  # beneath these, the keys are the user's

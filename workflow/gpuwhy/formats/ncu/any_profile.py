@@ -45,8 +45,7 @@ def read(path: Path) -> list[Launch]:
 
 
 def _reader(path: Path) -> Callable[[Path], list[Launch]] | None:
-    with path.open("rb") as stream:
-        head = stream.read(_HEAD_BYTES)
+    head = files.head(path, _HEAD_BYTES)
     if head.startswith(_TRACES):
         return None
     if head.startswith(MAGIC) or ncu_rep.is_packed_report(path):

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from gpuwhy import files
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.names import kernel_name
 from gpuwhy.formats.ncu import MAGIC
@@ -52,9 +53,8 @@ def extract(path: Path, clean: Callable[[str], str] | None = None) -> list[dict[
 
 def is_packed_report(path: Path) -> bool:
     """Whether this is a .ncu-repz: a report compressed with Zstandard."""
-    with path.open("rb") as stream:
-        if stream.read(len(_ZSTD_MAGIC)) != _ZSTD_MAGIC:
-            return False
+    if files.head(path, len(_ZSTD_MAGIC)) != _ZSTD_MAGIC:
+        return False
     with _unpacking(path) as source:
         return bool(source.read(len(MAGIC)) == MAGIC)
 

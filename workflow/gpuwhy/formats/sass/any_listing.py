@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from gpuwhy import files
 from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.formats import sass
 from gpuwhy.formats.names import is_called, kernel_name
@@ -93,8 +94,7 @@ def read(
         reader = _Reader(path, kernel, arch, prefer, folder, admit)
         if any_profile.is_profile(path):
             return reader.profile()
-        with path.open("rb") as stream:
-            return reader.binary() if b"\0" in stream.read(4096) else reader.listing()
+        return reader.binary() if b"\0" in files.head(path, 4096) else reader.listing()
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from gpuwhy.mcp import results
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Arguments, Pager, Reply, ResultsPath, Shape
 from gpuwhy.report import wording
-from gpuwhy.report.why.chain import Step
+from gpuwhy.report.why.chain import Measurement, Step
 
 
 class Given(Arguments):
@@ -22,14 +22,6 @@ class Given(Arguments):
     part: Literal["measurements", "jobs", "files"] = Field(
         "measurements", description="What it was judged by; the jobs and commands behind those; or every file."
     )
-
-
-class Measurement(Shape):
-    kind: str
-    what: str
-    result: str
-    outcome: str | None = None
-    steps: list[str] = Field(description="The folders of the jobs that it is read from.")
 
 
 class File(Shape):
@@ -65,7 +57,7 @@ class Evidence(Reply):
     evidence: str
     limits: list[str]
     problems: list[Fault]
-    measurements: list[Measurement] | None = None
+    measurements: list[Measurement] | None = Field(None, description="`steps` are the folders of the jobs behind each.")
     jobs: list[Job] | None = None
     files: list[File] | None = None
 
@@ -89,7 +81,7 @@ def _evidence(root: Root, path: Path, found: Followed, given: Given) -> Evidence
     pager, claim, chain = Pager(given), found.claim, found.chain
     measurements = jobs = files = None
     if given.part == "measurements":
-        measurements = [Measurement.model_validate(each) for each in pager.cut(given.part, chain.measurements)]
+        measurements = pager.cut(given.part, chain.measurements)
     elif given.part == "jobs":
         jobs = [_job(step) for step in pager.cut(given.part, [*chain.steps, *chain.other_steps])]
     else:

@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from gpuwhy.audit import compare as comparing
+from gpuwhy.audit.setups import Differing
 from gpuwhy.claims.outcome import CLAIMS
 from gpuwhy.evidence.manifest import MANIFEST
 from gpuwhy.mcp import results
@@ -39,13 +40,6 @@ class Cause(Shape):
     kernel: str | None = None
     kernel_cause: str | None = None
     limit: str | None = None
-
-
-class Differing(Shape):
-    kind: str
-    name: str
-    old: str | None = None
-    new: str | None = None
 
 
 class Changes(Shape):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from gpuwhy import files
 from gpuwhy.claims.outcome import CLAIMS
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import tarball
@@ -71,8 +72,7 @@ def _search(top: Path) -> Iterator[Path]:
 
 def _summary(root: Root, path: Path) -> tuple[Found, Artifact]:
     if (real := root.path(path)).is_dir():
-        with root.path(real / CLAIMS).open("rb") as stream:
-            content = stream.read(tarball.MOST_MANIFEST_BYTES)
+        content = files.head(root.path(real / CLAIMS), tarball.MOST_MANIFEST_BYTES)
     else:
         content = tarball.read_member(real, CLAIMS)
     outcome = json.loads(content)

@@ -12,7 +12,7 @@ from pydantic import Field
 from gpuwhy.audit import compare as comparing
 from gpuwhy.audit.setups import Result
 from gpuwhy.errors import FAILED, GpuwhyError
-from gpuwhy.mcp import child, reading, results
+from gpuwhy.mcp import results, threads
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Arguments, Pager, Progress
 from gpuwhy.mcp.tools import compare, verdicts
@@ -49,13 +49,13 @@ async def run_study(root: Root, given: Given, progress: Progress) -> Ran:
     if _ONE_RUN.locked():
         await progress("waiting: another run is in progress")
     async with _ONE_RUN:
-        study = await reading.in_turn(lambda: _study(root, given))
+        study = await threads.in_turn(lambda: _study(root, given))
         folder = root.folder / "results" / study.name
         config = running.config_of(study.path, given.rerun, given.variant)
         with scratch_folder() as scratch:
-            old = await reading.in_turn(lambda: _set_aside(root, folder, scratch))
-            ended = await child.run(running.Run(config, folder=root.folder), progress)
-            return await reading.in_turn(lambda: _reply(root, folder, ended, old, Pager(given)))
+            old = await threads.in_turn(lambda: _set_aside(root, folder, scratch))
+            ended = await threads.run(running.Run(config, folder=root.folder), progress)
+            return await threads.in_turn(lambda: _reply(root, folder, ended, old, Pager(given)))
 
 
 def _study(root: Root, given: Given) -> Study:

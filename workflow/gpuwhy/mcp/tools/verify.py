@@ -3,11 +3,12 @@
 from pydantic import Field
 
 from gpuwhy.audit.checked import published_checksum
+from gpuwhy.audit.checksums import Problem
 from gpuwhy.audit.verify import verify as verified_again
 from gpuwhy.evidence.manifest import MANIFEST
 from gpuwhy.mcp import results
 from gpuwhy.mcp.root import Root
-from gpuwhy.mcp.shapes import Arguments, Pager, Reply, ResultsPath, Shape, cite
+from gpuwhy.mcp.shapes import Arguments, Pager, Reply, ResultsPath, cite
 
 
 class Given(Arguments):
@@ -16,19 +17,13 @@ class Given(Arguments):
     strict: bool = Field(False, description="Fail on any difference, even where another version derived the results.")
 
 
-class Problem(Shape):
-    path: str
-    fault: str
-    claims: list[str] = Field(description="Those that rest on the file.")
-
-
 class Verified(Reply):
     passed: bool
     checked: int = Field(description="Files whose checksums were taken.")
     withheld: int
     derived: int = Field(description="Files that were derived again from the raw evidence.")
     same_analysis: bool | None = Field(default=None, description="Where false, findings and wording may differ.")
-    problems: list[Problem]
+    problems: list[Problem] = Field(description="Each with the claims that rest on its file.")
     differences: list[str]
     notes: list[str] = Field(description="What could not be checked.")
 
@@ -47,7 +42,7 @@ def verify(root: Root, given: Given) -> Verified:
         withheld=found.withheld,
         derived=found.derived,
         same_analysis=found.same_analysis,
-        problems=[Problem.model_validate(each) for each in pager.cut("problems", found.problems)],
+        problems=pager.cut("problems", found.problems),
         differences=[f"{each.path}: {each.words}" for each in pager.cut("differences", found.differences)],
         notes=found.notes,
         artifacts=artifacts,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from gpuwhy import files, units
+from gpuwhy import units
 from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.outcome import AnyClaim, Outcome
 from gpuwhy.evidence import other_attempts
@@ -42,8 +42,8 @@ class Trail:
 
     @classmethod
     def read(cls, results: Path, subjects: Sequence[Facts]) -> Self:
-        records = {item.record_path: item.record for facts in subjects for item in facts.evidence}
-        steps = {path: chains.step(path, files.sha256(results / path), r) for path, r in records.items()}
+        jobs = dict.fromkeys(item.job for facts in subjects for item in facts.evidence)
+        steps = {job.path: chains.step(job) for job in jobs}
         raw = {path: step for path, step in steps.items() if step.machine}
         return cls(steps, {path: other_attempts.beside(results, step.folder) for path, step in raw.items()})
 

@@ -13,7 +13,6 @@ from gpuwhy.claims.measures import MEASURES
 from gpuwhy.claims.outcome import AnyClaim, CapacityClaim, Gate, SavingClaim, Tested
 from gpuwhy.evidence.attempt import source_path
 from gpuwhy.evidence.record import RECORD, Finished
-from gpuwhy.files import Json
 from gpuwhy.report import wording
 
 # The file of each stage that a reader wants first. A job's record leads to the rest.
@@ -111,17 +110,14 @@ class Chain:
     sources: list[File]
 
 
-def step(path: str, sha256: str, record: Json) -> Step:
-    """`path` and `sha256` are the record's own."""
-    folder = path.removesuffix(f"/{RECORD}")
-    root = folder.rsplit("/", 3)[0]
-    job = Finished(folder, record, sha256)
+def step(job: Finished) -> Step:
+    folder, record = job.folder, job.record
     made = [File(name, o["sha256"], f"{folder}/{name}", o["private"]) for name, o in record["outputs"].items()]
     binaries = [file for file in made if file.may_be_withheld and record["stage"] == "build"]
     program, machine = record.get("program"), record.get("machine")
 
     def source(name: str, sha256: str) -> File:
-        kept = source_path(root, name, sha256)
+        kept = source_path(job.root, name, sha256)
         return File(name, sha256, kept if kept in job.inputs else None, True)
 
     return Step(
@@ -134,7 +130,7 @@ def step(path: str, sha256: str, record: Json) -> Step:
         finished=record["finished"],
         commands=record["commands"],
         tools=record["tools"],
-        record=File(RECORD, sha256, path, False),
+        record=File(RECORD, job.sha256, job.path, False),
         files=[file for file in made if file not in binaries],
         binaries=binaries + ([File(program["name"], program["sha256"], None, False)] if program else []),
         sources=[source(*each) for each in record["sources"].items()],

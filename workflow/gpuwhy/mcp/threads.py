@@ -1,6 +1,8 @@
-"""A run on a thread of its own: its lines become progress, and it ends when its call or the server does."""
+"""Tools work on threads, so that the server still answers and reports progress."""
 
 import asyncio
+from collections.abc import Callable
+from typing import TypeVar
 
 import anyio
 
@@ -9,9 +11,17 @@ from gpuwhy.mcp.shapes import Progress
 from gpuwhy.pipeline.running import Ran, Run
 
 QUIET_S = 10  # a client may give up on a call that says nothing
+Answer = TypeVar("Answer")
+_ONE_AT_A_TIME = anyio.CapacityLimiter(1)  # a large trace takes gigabytes, and matplotlib is not safe across threads
+
+
+async def in_turn(work: Callable[[], Answer]) -> Answer:
+    """For what only reads."""
+    return await anyio.to_thread.run_sync(work, limiter=_ONE_AT_A_TIME)
 
 
 async def run(started: Run, progress: Progress) -> Ran:
+    """Its lines become progress, and it ends when its call or the server does."""
     await anyio.lowlevel.checkpoint()  # a call that was cancelled while it waited starts nothing
     loop, lines = asyncio.get_running_loop(), asyncio.Queue[str | None]()
 
