@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpuwhy.analysis.pytorch.operators import Moments
+from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.cause import (
     LESS_IDLE,
     SAME_GPU_TIME,
@@ -13,8 +15,10 @@ from gpuwhy.analysis.timeline.cause import (
     Claim,
     Predicted,
 )
-from gpuwhy.analysis.timeline.model.costs import Costs
+from gpuwhy.analysis.timeline.model import host_activity
+from gpuwhy.analysis.timeline.model.costs import Costs, Model
 from gpuwhy.analysis.timeline.replay.graph import Graph
+from gpuwhy.formats.traces.ordering import pick
 from gpuwhy.units import counted, duration
 
 
@@ -23,7 +27,27 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
         return
     saved_ns = graph.replay(replace(costs, host_work=np.zeros_like(costs.host_work))).saved_ns
     total, stretches = duration(int(costs.host_work.sum())), counted(count, "stretch", "stretches")
-    yield Predicted(saved_ns, f"The host works for {total} between CUDA calls, in {stretches}.")
+    model, summary = graph.model, f"The host works for {total} between CUDA calls, in {stretches}"
+    if not model.pytorch or not len((moments := _moments(model)).time):
+        yield Predicted(saved_ns, f"{summary}.")
+    elif words := host_activity.in_words(model, moments):
+        yield Predicted(saved_ns, f"{summary} of the trace: {words}.", site=host_activity.site(model, moments))
+    else:
+        hint = "" if len(model.sites.frames["start"]) else " Profile with `with_stack=True` to see which code that is."
+        yield Predicted(saved_ns, f"{summary} of the trace.{hint}", site=host_activity.site(model, moments))
+
+
+def _moments(model: Model) -> Moments:
+    """Some in the host's work, outside the pauses that other causes have; with the GPU idle, if it ever is."""
+    calls, works, rows = model.events.calls, model.events.works, np.flatnonzero(model.costs.host_work)
+    start = pick(calls.end, model.events.before_call[rows], 0)
+    moments = host_activity.sampled(model, calls.process[rows], calls.thread[rows], start, calls.start[rows])
+    time = moments.time - model.window.origin
+    ours = model.window.spans.holds(time)
+    for pause in model.pauses.kinds.values():
+        ours &= ~pause.spans.holds(time)
+    idle = ours & ~Spans.union(works.start, works.end).holds(time)
+    return Moments(*(each[idle if idle.any() else ours] for each in moments))
 
 
 CAUSE = Cause(
@@ -37,6 +61,6 @@ CAUSE = Cause(
         [LESS_IDLE, SAME_KERNELS, SAME_GPU_TIME],
         left_alone="copy.count",
     ),
-    gap_ns=lambda model: model.costs.host_work + model.costs.paused,
+    gap_ns=lambda model: model.costs.host_work,
     precedence=10,
 )

@@ -15,15 +15,22 @@ from gpuwhy.analysis.timeline.cause import (
     Predicted,
 )
 from gpuwhy.analysis.timeline.model.call_roles import Role
-from gpuwhy.analysis.timeline.model.costs import USUAL_QUEUE_NS, Costs
+from gpuwhy.analysis.timeline.model.costs import USUAL_QUEUE_NS, Costs, Model
+from gpuwhy.analysis.timeline.model.pauses import Pause
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.formats.traces.ordering import pick
-from gpuwhy.formats.traces.trace import Direction, Trace, column
+from gpuwhy.formats.traces.trace import UNKNOWN, Direction, Flags, Ints, Trace, column
 from gpuwhy.units import counted, size
 
 COPY_LATENCY_NS = 2_000
 TELLING_BYTES = 4 << 20  # a pinned copy this large shows the link's rate
 _USUAL_LINK = cards.pcie(4)
+_TO_GPU = "x = x.pin_memory()  # once, outside the loop\nx.to(device, non_blocking=True)"
+_FROM_LOADER = "DataLoader(..., pin_memory=True)\nbatch = batch.to(device, non_blocking=True)"
+_FROM_GPU = (
+    "host = torch.empty(x.shape, dtype=x.dtype, pin_memory=True)  # once, outside the loop\n"
+    "host.copy_(x, non_blocking=True)\ntorch.cuda.current_stream().synchronize()  # before `host` is read"
+)
 
 
 def pinned_rate(trace: Trace) -> tuple[float, str]:
@@ -43,34 +50,88 @@ def _assumed_rate(name: str) -> tuple[float, str]:
     return _USUAL_LINK.gb_s, f"assumed for {_USUAL_LINK}, since the link of the {name} is unknown"
 
 
+def _with_neighbours(model: Model, chosen: Flags) -> Flags:
+    """The uploads that no kernel parts from some calls, as a batch's labels are from its images."""
+    events = model.events
+    run: Ints = np.cumsum(events.calls_of(events.works.computes))
+    found: Flags = events.work_of(np.isin(run, run[chosen])) & (events.works.direction == Direction.TO_DEVICE)
+    return found
+
+
+def of_batches(model: Model) -> Flags:
+    """The uploads of a DataLoader's batches, where fetching takes longer than they do. Its fix pins them."""
+    works = model.events.works
+    if not (fetches := model.pauses.kinds.get(Pause.FETCHING)):
+        return np.zeros(len(works), bool)
+    run_starts = (fetches.in_gap > 0) & ~model.events.calls_of(works.computes)
+    copies = _with_neighbours(model, run_starts) & model.work_inside
+    return copies & bool(fetches.in_gap.sum() > (works.end - works.start)[copies].sum())
+
+
+def callers(model: Model, copies: Flags) -> Flags:
+    """The calls of some copies, with the wait that PyTorch adds to an upload unless it is `non_blocking`."""
+    events, found = model.events, model.events.calls_of(copies)
+    if model.pytorch and copies.any():
+        uploads = events.calls_of(copies & (events.works.direction == Direction.TO_DEVICE))
+        found |= events.calls.has_role(Role.STREAM_SYNC) & np.append(uploads, False)[events.before_call]
+    return found
+
+
+def pinned(model: Model, costs: Costs, copies: Flags) -> Costs:
+    calls, works = model.events.calls, model.events.works
+    staged, theirs = copies & model.staged, callers(model, copies)
+    blocking = calls.has_role(Role.BLOCKING_COPY)
+    if model.pytorch:  # on ROCm, an upload blocks unless it is `non_blocking`
+        blocking &= model.events.calls_of(works.direction == Direction.TO_HOST)
+    lasts = np.minimum(costs.duration, COPY_LATENCY_NS + (works.bytes / pinned_rate(model.trace)[0]).astype(np.int64))
+    own = np.where(theirs, model.usual_call_ns * model.events.launches, costs.own)
+    # A blocking call that returned once its bytes were staged will now wait for them to move.
+    early = staged & model.events.work_of(blocking) & (works.start >= pick(calls.end, works.launch, 0))
+    own[works.launch[early]] += lasts[early]
+    return replace(
+        costs,
+        waits=costs.waits & ~(theirs & ~blocking),
+        own=own,
+        submit=np.where(staged, np.minimum(costs.submit, model.usual_submit_ns), costs.submit),
+        queue=np.where(staged, np.minimum(costs.queue, USUAL_QUEUE_NS), costs.queue),
+        duration=np.where(staged, lasts, costs.duration),
+    )
+
+
 def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     model = graph.model
-    calls, works = model.events.calls, model.events.works
-    copies = model.staged & model.work_inside
+    events, works = model.events, model.events.works
+    copies = model.staged & model.work_inside & ~of_batches(model) & ~events.work_of(model.pauses.calls(*Pause))
     if not copies.any():
         return
     rate, source = pinned_rate(model.trace)
-    callers, blocking = model.events.calls_of(copies), calls.has_role(Role.BLOCKING_COPY)
-    pinned = np.minimum(costs.duration, COPY_LATENCY_NS + (works.bytes / rate).astype(np.int64))
-    own = np.where(callers, model.usual_call_ns, costs.own)
-    # A blocking call that returned once its bytes were staged will now wait for them to move.
-    early = copies & model.events.work_of(blocking) & (works.start >= pick(calls.end, works.launch, 0))
-    own[works.launch[early]] += pinned[early]
-    fixed = replace(
-        costs,
-        waits=costs.waits & ~(callers & ~blocking),
-        own=own,
-        submit=np.where(copies, np.minimum(costs.submit, model.usual_submit_ns), costs.submit),
-        queue=np.where(copies, np.minimum(costs.queue, USUAL_QUEUE_NS), costs.queue),
-        duration=np.where(copies, pinned, costs.duration),
+    total, count = int(works.bytes[copies].sum()), counted(int(copies.sum()), "pageable copy", "pageable copies")
+    seen = total / max(int(costs.duration[copies].sum() + np.maximum(costs.own[events.calls_of(copies)], 0).sum()), 1)
+    summary = f"{size(total)} move in {count}, at {seen:.1f} GB/s. Pinned, they would reach {rate:.0f} GB/s ({source})."
+    if not model.pytorch:
+        yield Predicted(graph.replay(pinned(model, costs, copies)).saved_ns, summary)
+        return
+
+    largest = int(np.argmax(works.bytes * copies))
+    uploads = copies & (works.direction == Direction.TO_DEVICE)
+    neighbours = _with_neighbours(model, events.calls_of(uploads)) & model.work_inside
+    way = "to" if uploads[largest] else "from"
+    code = _FROM_GPU if way == "from" else _FROM_LOADER if Pause.FETCHING in model.pauses.kinds else _TO_GPU
+    yield Predicted(
+        graph.replay(pinned(model, costs, copies | neighbours)).saved_ns,
+        f"{_tensor(model, largest)} is copied {way} the GPU with no pinned memory. In the trace, {summary}",
+        site=model.sites.of_heaviest_work(copies),
+        code=code,
+        fix="Keep the CPU's side of the copy in pinned memory, and copy with `non_blocking=True`.",
     )
-    total = int(works.bytes[copies].sum())
-    seen = total / max(int(costs.duration[copies].sum() + np.maximum(costs.own[callers], 0).sum()), 1)
-    summary = (
-        f"{size(total)} move in {counted(int(copies.sum()), 'pageable copy', 'pageable copies')}, at {seen:.1f} GB/s. "
-        f"Pinned, they would reach {rate:.0f} GB/s ({source})."
-    )
-    yield Predicted(graph.replay(fixed).saved_ns, summary)
+
+
+def _tensor(model: Model, work: int) -> str:
+    row = int(model.operators.of_work[work])
+    shape, dtype = next(iter(model.operators[row].tensors if row != UNKNOWN else ()), ((), None))
+    if not shape:
+        return f"A tensor of {size(int(model.events.works.bytes[work]))}"
+    return f"A {dtype + ' ' if dtype else ''}tensor of shape {list(shape)}"
 
 
 CAUSE = Cause(
@@ -83,7 +144,7 @@ CAUSE = Cause(
         "Copies from pageable memory are staged by the host, and so are slow.",
         [Expected("copy.total_ns", "down"), SAME_BYTES, SAME_KERNELS],
     ),
-    calls=lambda model: model.events.calls_of(model.staged),
+    calls=lambda model: callers(model, model.staged),
     work=lambda model: model.staged,
     precedence=50,
 )

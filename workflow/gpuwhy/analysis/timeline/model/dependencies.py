@@ -19,6 +19,8 @@ SKEW_NS = 3_000  # between the host's clock and the GPU's
 STAGED_BYTES = 65_536  # the driver copies a pageable upload up to this size into its own buffer, and returns
 HELD_NS = 15_000  # work that starts this long after it could have was held up by something
 BLOCKED_KERNEL_NS = 30_000  # a launch that outlasts a kernel this long waited for it (CUDA_LAUNCH_BLOCKING)
+MOST_BLOCKED = 0.9  # where this share of the kernels end before their launches do, every launch waits
+LEAST_BLOCKED = 8  # kernels: the first few launches are slow in any case
 TOGETHER_NS = 50_000
 FULL_QUEUE = 500  # launches not yet run; the driver's queue holds about a thousand, and then a launch waits
 USUAL_DEFAULT_STREAM = 7  # where the trace does not say
@@ -145,6 +147,7 @@ def host_waits(trace: Trace, events: Events, streams: list[Lane], queue_full: Fl
     blocks |= outlasts & (
         works.end[own] - np.where(kind == Work.COPY, calls.start[call], works.start[own]) > BLOCKED_KERNEL_NS
     )
+    blocks |= blocking_launches(events)[call] & outlasts
     blocks &= (calls.role[call] != Role.GRAPH_LAUNCH) & (kind != Work.MISSING)
     # A blocking upload from pageable memory waits for its stream, stages the bytes, and may return before they move.
     awaited = np.where(works.start[own] < calls.end[call], own, events.before_work[own])
@@ -153,6 +156,19 @@ def host_waits(trace: Trace, events: Events, streams: list[Lane], queue_full: Fl
     edges = Edges.of([*parts, (call[blocks], awaited[blocks], Link.EVENT)])
     possible = works.start[edges.awaited] < calls.end[edges.waiter]
     return Edges(edges.waiter[possible], edges.awaited[possible], edges.link[possible])
+
+
+def blocking_launches(events: Events) -> Flags:
+    """All launches of kernels under CUDA_LAUNCH_BLOCKING, and otherwise none."""
+    calls, works = events.calls, events.works
+    kernels = (works.kind == Work.KERNEL) & (works.launch >= 0)
+    kernels &= pick(calls.role, works.launch, 0) != Role.GRAPH_LAUNCH
+    outlasted = kernels & (pick(calls.end, works.launch, 0) >= works.end)
+    if np.count_nonzero(outlasted) < max(MOST_BLOCKED * np.count_nonzero(kernels), LEAST_BLOCKED):
+        return np.zeros(len(calls), bool)
+    # A slow launch may outlast any number of tiny kernels, but not the long ones too.
+    length = works.end - works.start
+    return events.calls_of(kernels & (length[outlasted].sum() >= MOST_BLOCKED * length[kernels].sum()))
 
 
 def _full_queue(events: Events, lane: Lane, said: Flags) -> tuple[Ints, Ints, int]:

@@ -73,7 +73,7 @@ class Pauses:
 
 
 def find(trace: Trace, window: Window, events: Events, gap: Ints) -> Pauses:
-    calls, kinds = events.calls, {}
+    calls, kinds = events.calls, dict[Pause, Paused]()
     left, taken = gap, calls.has_role(Role.MARK)
     for kind, ranges in _ranges(trace, window, events).items():
         ranges = ranges.take(window.spans.overlap(ranges.start, ranges.end) > 0)
@@ -139,7 +139,7 @@ def _is_first_compile(trace: Trace, window: Window, events: Events, compiles: Ra
     if len(ends) > 1:
         step = np.searchsorted(ends, compiles.start)
         later = len(np.unique(step[step > 0]))
-        return (step == 0) & (2 * later < len(ends) - 1)
+        return np.logical_and(step == 0, 2 * later < len(ends) - 1)
     # With no steps marked, it must go on past half of the launches, and make a function's second version.
     late = len(events.works) and compiles.start.max() > np.median(events.launched_at)
     return np.full(len(compiles), not (late and any(map(_RECOMPILED.match, trace.strings))))
@@ -155,7 +155,9 @@ def _is_first_fetch(fetches: Ranges) -> Flags:
         return np.zeros(len(fetches), bool)
     first = fetches.start < spans.end[0]
     first_ns = Spans.union(fetches.start[first], fetches.end[first]).total
-    return first & (first_ns > START_UP_FACTOR * (fetches.end - fetches.start)[~first].max())
+    later_ns = int((fetches.end - fetches.start)[~first].max())
+    found: Flags = first & (first_ns > START_UP_FACTOR * later_ns)
+    return found
 
 
 def _anomaly_mode(every: Ranges, tests: Ranges, calls: Calls) -> Ranges:
@@ -166,12 +168,12 @@ def _anomaly_mode(every: Ranges, tests: Ranges, calls: Calls) -> Ranges:
     tests = tests.take(backward.holds(tests.start))
     steps = every.take(every.named(re.compile(r"aten::(isnan|_is_any_true|item)\b").match))
     found = [tests]
-    for process, thread, spans in tests.by_thread():
+    for process, thread, _ in tests.by_thread():
         # A check is three operators in a row: isnan, _is_any_true and item.
         ours = steps.take((steps.process == process) & (steps.thread == thread))
-        whole = Spans.union(ours.start, ours.end)
-        middle = whole.position(spans.start)
-        start, end = whole.start[np.maximum(middle - 1, 0)], whole.end[np.minimum(middle + 1, len(whole) - 1)]
+        ours = ours.take(np.argsort(ours.start))
+        middle = np.searchsorted(ours.start, tests.start[(tests.process == process) & (tests.thread == thread)])
+        start, end = ours.start[np.maximum(middle - 1, 0)], ours.end[np.minimum(middle + 1, len(ours) - 1)]
         found.append(_stretches(tests, process, thread, start, end))
 
     forward = every.take(every.named(re.compile(r"aten::(?!_foreach|_fused)").match) & ~backward.holds(every.start))

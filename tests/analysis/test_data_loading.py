@@ -1,0 +1,66 @@
+"""The traces are synthetic."""
+
+import pytest
+from support.synthetic import US
+from support.training_loop import MS, Loop, only
+
+BATCH = [64, 3, 224, 224]
+
+
+def loop(batch_ms, workers=0, pinned=False, first_ms=0, steps=8):
+    """Each worker begins its next batch as soon as it has made one."""
+
+    def step(p, number):
+        kind = "MultiProcessing" if workers else "SingleProcess"
+        with p.span("user_annotation", f"enumerate(DataLoader)#_{kind}DataLoaderIter.__next__"):
+            if workers:
+                ready = MS + first_ms * MS + (number + 1) * batch_ms * MS // workers
+                p.host(max(ready - p.now, 100 * US))
+            else:
+                with p.frame("data.py(7): __getitem__"):
+                    p.host(batch_ms * MS)
+        p.to_gpu(BATCH, pinned)
+        p.layers()
+        p.read()
+
+    return Loop(step, steps)
+
+
+def test_with_no_workers_the_fix_is_workers_and_pinning(tmp_path):
+    found = only(loop(20).diagnosed(tmp_path), "data_loading")
+    assert found.saving == pytest.approx(loop(20).saving(loop(0, workers=8, pinned=True)), abs=0.02)
+    assert (found.site, "data.py:7 (__getitem__)" in found.summary) == ("train.py:1 (<module>)", True)
+    assert "num_workers=6, pin_memory=True" in found.code
+
+
+def test_the_gain_is_bounded_by_what_the_workers_can_make(tmp_path):
+    found = only(loop(200).diagnosed(tmp_path, stacks=False), "data_loading")
+    assert "num_workers=8" in found.code
+    assert found.saving == pytest.approx(loop(200).saving(loop(200, workers=8, pinned=True)), abs=0.03)
+    assert found.options[0].saving > found.saving + 0.05
+
+
+def test_workers_that_cannot_keep_up_are_told_how_many_more(tmp_path):
+    slow = loop(70, workers=2, pinned=True)
+    found = only(slow.diagnosed(tmp_path), "data_loading")
+    assert "4 times as many workers" in found.fix
+    assert found.saving == pytest.approx(slow.saving(loop(70, workers=8, pinned=True)), abs=0.04)
+
+
+def test_workers_that_keep_up_leave_only_the_copy(tmp_path):
+    found = only(loop(0, workers=8).diagnosed(tmp_path), "pageable_copy")
+    assert "pin_memory=True" in found.code
+    assert loop(0, workers=8, pinned=True).diagnosed(tmp_path).findings == []
+
+
+def test_the_start_of_the_workers_is_no_finding(tmp_path):
+    assert loop(0, workers=8, pinned=True, first_ms=8).diagnosed(tmp_path).findings == []
+
+
+def test_a_fetch_that_the_gpu_hides_is_no_finding(tmp_path):
+    def step(p, _):
+        with p.span("user_annotation", "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"):
+            p.host(5 * MS)
+        p.layers(10, 5 * MS)
+
+    assert Loop(step).diagnosed(tmp_path).findings == []
