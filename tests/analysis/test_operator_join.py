@@ -14,7 +14,7 @@ from gpuwhy.collect.clean_kineto import clean_kineto
 from gpuwhy.formats.traces import kineto, nsys_sqlite
 from gpuwhy.formats.traces.trace import UNKNOWN
 from gpuwhy.harness.protocol import REPETITION_RANGE
-from gpuwhy.report.render.blocks import Table
+from gpuwhy.report.render.blocks import Folded
 from gpuwhy.report.timeline import diagnosis_section, operator_text
 from support import synthetic
 from support.synthetic import US, Program
@@ -130,9 +130,10 @@ def test_a_kernels_time_is_split_between_its_callers_by_the_captures_durations(p
 def test_the_diagnosis_shows_each_findings_place(planted):
     diagnosis, attribution = planted[0], msgspec.convert(planted[1], Attribution)
     (host_work,) = (finding for finding in attribution.findings if finding.cause == "host_work")
-    tables = [b for b in diagnosis_section.section(diagnosis, None, "figure", attribution) if isinstance(b, Table)]
-    assert operator_text.place(host_work.sites) in tables[0].rows[0]
-    assert all("route" in str(table) for table in tables)
+    blocks = list(diagnosis_section.section(diagnosis, None, "figure", attribution))
+    place = operator_text.place(host_work.sites)
+    assert blocks[2].text[1 : 1 + len(place)] == place
+    assert "route" in str(place) and "route" in str([block for block in blocks if isinstance(block, Folded)][-1])
 
 
 def test_launches_that_the_other_process_did_not_make_are_a_stated_limit(tmp_path):

@@ -45,7 +45,7 @@ def test_an_ascii_terminal_gets_a_diagnosis(trace, tmp_path):
 
 
 def test_the_page_has_a_timeline_and_keeps_names_as_text(gpuwhy, trace, tmp_path):
-    assert "By cause" in gpuwhy("diagnose", trace, "--against", trace, "--html", tmp_path / "page.html").out
+    assert "no change" in gpuwhy("diagnose", trace, "--against", trace, "--html", tmp_path / "page.html").out
     page = (tmp_path / "page.html").read_text()
     assert "data:image/svg+xml" in page
     assert "&lt;script&gt;step" in page

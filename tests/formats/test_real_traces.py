@@ -1,5 +1,7 @@
 """Real profiler files of many versions. The expected tables are what `nsys stats` printed for them."""
 
+import re
+
 import pytest
 from gpuwhy.analysis.summaries import REPORTS
 from gpuwhy.analysis.timeline.diagnosis import examine
@@ -29,11 +31,17 @@ def test_every_trace_gives_a_diagnosis_on_one_screen_or_a_stated_limit(real_trac
     examined = examine(any_trace.read(real_trace(name)))
     diagnosis = examined.diagnosis
     assert sum(diagnosis.critical_path.values()) == diagnosis.window_ns
-    assert len(diagnosis_text.terminal(name, diagnosis).splitlines()) <= 36
+    assert len(diagnosis_text.terminal(name, diagnosis).splitlines()) <= 55
     if examined.graph:
         assert examined.graph.replay(examined.graph.model.costs).saved_ns == 0
     else:
         assert (diagnosis.next_scope, "no kernels" in diagnosis.limits[0]) == ("none", True)
+
+
+def test_a_busy_gpu_with_no_finding_leads_with_its_matrix_products(real_trace):
+    diagnosis = examine_file(real_trace("kineto/amd-vllm-decode.json.gz"), None).diagnosis
+    rows = [line for line in diagnosis_text.terminal("t", diagnosis).splitlines() if re.match(r" +[\d.]+%", line)]
+    assert not diagnosis.findings and ["matmul" in row for row in rows[:3]] == [True, True, False]
 
 
 def test_an_amd_trace_has_its_known_span_and_busy_time(real_trace):

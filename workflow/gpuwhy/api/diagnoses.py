@@ -20,7 +20,9 @@ from gpuwhy.files import Json
 from gpuwhy.formats.ncu import any_profile
 from gpuwhy.formats.traces import any_trace
 from gpuwhy.report.kernel import kernel_text
-from gpuwhy.report.timeline import diagnosis_text
+from gpuwhy.report.timeline import answer_section, diagnosis_text
+from gpuwhy.report.timeline.answer import Answer
+from gpuwhy.units import parse_duration
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,8 +43,31 @@ class TraceDiagnosis:
 
     @property
     def findings(self) -> pd.DataFrame:
-        """The largest predicted saving first."""
-        return table(map(vars, self._found.findings), "cause saving saved_ns summary fix")
+        """The largest predicted saving first. `before_ns` and `after_ns` are of one step."""
+        said = Answer(self._found)
+        rows = (vars(said.advice(each).fix) | vars(each) for each in self._found.findings)
+        return table(rows, "cause saving site before_ns after_ns saving_low saving_high saved_ns summary fix code")
+
+    @property
+    def options(self) -> pd.DataFrame:
+        """The further fixes of some findings, each to be made in place of the first."""
+        rows = (
+            vars(finding) | vars(fix) | vars(option)
+            for finding in self._found.findings
+            for option, fix in zip(finding.options, Answer(self._found).advice(finding).options, strict=True)
+        )
+        return table(rows, "cause saving site before_ns after_ns fix code")
+
+    @property
+    def operators(self) -> pd.DataFrame:
+        """The most GPU time first. Each figure is a total over the window, and `share` is of a step's time."""
+        rows = (vars(each) | {"share": Answer(self._found).share(each.gpu_ns)} for each in self._found.operators)
+        return table(rows, "name shapes dtypes calls gpu_ns share peak_share bound flops bytes site module kernel")
+
+    @property
+    def utilisation(self) -> float | None:
+        """The model's FLOPs over what the card could do in that time. None with no shapes, or on an unknown card."""
+        return self._found.utilisation.share if self._found.utilisation else None
 
     @property
     def critical_path(self) -> pd.DataFrame:
@@ -54,7 +79,10 @@ class TraceDiagnosis:
     @property
     def groups(self) -> pd.DataFrame:
         """The gaps that add most to the critical path."""
-        return table(map(vars, self._found.groups), "cause producer consumer dependency range operator count added_ns")
+        return table(
+            map(vars, Answer(self._found).gaps().values()),
+            "cause producer consumer dependency range operator count added_ns",
+        )
 
     @property
     def one_offs(self) -> pd.DataFrame:
@@ -62,7 +90,7 @@ class TraceDiagnosis:
 
     @property
     def changes(self) -> pd.DataFrame:
-        """With `against`: the change in time, split three ways, by cause, by range and by kernel."""
+        """With `against`: the change in time, split four ways: by cause, range, operator and kernel."""
         split = self._found.against.ranked() if self._found.against else {}
         rows = (
             {"by": name.removeprefix("by_"), **vars(change)} for name, changes in split.items() for change in changes
@@ -71,16 +99,17 @@ class TraceDiagnosis:
 
     @property
     def limits(self) -> list[str]:
-        return self._found.limits + (self._found.against.limits if self._found.against else [])
+        against = self._found.against
+        return [*against.differences, *self._found.limits, *against.limits] if against else self._found.limits
 
     def __repr__(self) -> str:
         return diagnosis_text.terminal(self.path.name, self._found)
 
     def _repr_html_(self) -> str:
-        window = [diagnosis_text.window(self._found)] if self._found.window_ns else []
-        sentences = [*window, f"Next: {self.next_scope}. {self._found.next_scope_reason}"]
-        tables = {name: getattr(self, name) for name in ("changes", "findings", "critical_path", "one_offs")}
-        return page(self.path.name, sentences, tables, self.limits)
+        found = self._found
+        content = [*answer_section.change(found.against)] if found.against else []
+        content += [*answer_section.findings(found), *answer_section.operators(found)]
+        return page(self.path.name, content, {}, diagnosis_text.other_limits(found))
 
 
 @dataclass(frozen=True, repr=False)
@@ -126,13 +155,14 @@ def diagnose(
     *,
     range: str | None = None,
     against: PathLike | None = None,
+    step_time: str | None = None,
     kernel: str | None = None,
     rules: Sequence[PathLike] = (),
 ) -> TraceDiagnosis | ProfileDiagnosis:
     """Name the causes in a trace or a kernel profile, and predict each fix's saving.
 
-    `range` (an NVTX range) and `against` (an older trace) are for a trace. `kernel` (a name) and `rules` (files of
-    your own kernel rules) are for a profile.
+    `range` (an NVTX range), `against` (an older trace) and `step_time` (one step's time with no profiler, such as
+    "12.5ms") are for a trace. `kernel` (a name) and `rules` (files of your own kernel rules) are for a profile.
     """
     file = path_of(path, "path")
     rule_files = [path_of(each, "rules") for each in ([rules] if isinstance(rules, str | os.PathLike) else rules)]
@@ -140,10 +170,13 @@ def diagnose(
         if any_profile.is_profile(file):
             if range is not None or against is not None:
                 raise GpuwhyError(f"{file}: `range` and `against` are for a trace, and this is a kernel profile")
+            if step_time is not None:
+                raise GpuwhyError(f"{file}: `step_time` is for a trace, and this is a kernel profile")
             own, launches = own_rules.load(rule_files), launches_of(file, kernel).values()
             return ProfileDiagnosis(file, diagnosis.diagnose_all(launches, own))
         older = None if against is None else path_of(against, "against")
-        examined = examine_file(file, range, f"{any_trace.KINDS}; or {any_profile.KINDS}", older)
+        step_ns = None if step_time is None else parse_duration(step_time)
+        examined = examine_file(file, range, f"{any_trace.KINDS}; or {any_profile.KINDS}", older, step_ns)
         if kernel is not None or rule_files:
             raise GpuwhyError(f"{file}: `kernel` and `rules` are for a kernel profile, and this is a trace")
         return TraceDiagnosis(file, examined.diagnosis)

@@ -13,6 +13,7 @@ from gpuwhy.audit.checked import checked
 from gpuwhy.claims.outcome import CLAIMS, AnyClaim, Outcome
 from gpuwhy.files import Json
 from gpuwhy.report import wording
+from gpuwhy.report.render.blocks import Paragraph
 from gpuwhy.units import printable
 
 
@@ -122,7 +123,7 @@ class Results:
             "findings": self.findings,
             "timings": self.timings,
         }
-        return page(self.name, sentences, tables, self.limits)
+        return page(self.name, [Paragraph(printable(each)) for each in sentences], tables, self.limits)
 
 
 def _claims_table(claims: Sequence[AnyClaim], columns: str) -> pd.DataFrame:

@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from gpuwhy.report.render.blocks import Block
+from gpuwhy.report.render.html import fragment
 from gpuwhy.units import counted, duration, number, percent, printable, shortened
 
 MOST_ROWS_SHOWN = 30
@@ -24,16 +26,16 @@ def table(rows: Iterable[Mapping[str, Any]], columns: str) -> pd.DataFrame:
 def _format_of(column: str) -> Callable[[float], str] | None:
     if column.endswith("_ns"):
         return duration
-    if "saving" in column or column == "share":
+    if "saving" in column or column.endswith("share"):
         return percent
     if column in ("ratio", "ci_low", "ci_high"):
         return "{:,.3f}".format
-    return number if column in ("capacity", "at_least", "value", "baseline_value") else None
+    return number if column in ("flops", "bytes", "capacity", "at_least", "value", "baseline_value") else None
 
 
-def page(title: str, sentences: Iterable[str], tables: Mapping[str, pd.DataFrame], limits: Sequence[str]) -> str:
+def page(title: str, content: Sequence[Block], tables: Mapping[str, pd.DataFrame], limits: Sequence[str]) -> str:
     """Every text in it is escaped: names come from traces and study files."""
-    parts = [f"<h4>{_text(title)}</h4>", *(f"<p>{_text(sentence)}</p>" for sentence in sentences)]
+    parts = [f"<h4>{_text(title)}</h4>", fragment(content)]
     for name, frame in tables.items():
         if len(frame):
             rest = len(frame) - MOST_ROWS_SHOWN

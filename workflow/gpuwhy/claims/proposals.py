@@ -40,7 +40,10 @@ def _that(measure: str, change: str, **about: object) -> Json:
 
 def of(facts: Facts) -> list[Proposal]:
     """The largest saving first."""
-    found = [_of_timeline(facts, finding) for finding in facts.diagnosis.findings] if facts.diagnosis else []
+    found = []
+    if diagnosis := facts.diagnosis:  # a claim is about a cause, at all of its sites
+        whole = map(diagnosis.finding, dict.fromkeys(finding.cause for finding in diagnosis.findings))
+        found += [_of_timeline(facts, finding) for finding in whole if finding]
     found += [_of_kernel(name, finding) for name, kernel in facts.kernels.items() for finding in kernel.findings]
     return sorted(found, key=lambda proposal: -proposal.saving)
 

@@ -70,8 +70,12 @@ def parser() -> argparse.ArgumentParser:
         "--range", metavar="NAME", help="diagnose all instances of this range (default: the steps, or all GPU work)"
     )
     diagnose.add_argument(
-        "--against", metavar="OLD", type=Path, help="split the change since this trace by cause, range and kernel"
+        "--against",
+        metavar="OLD",
+        type=Path,
+        help="split the change since this trace by cause, range, operator and kernel",
     )
+    diagnose.add_argument("--step-time", metavar="TIME", help="one step's time with no profiler, such as 12.5ms")
     diagnose.add_argument("--html", metavar="FILE", type=Path, help="write a page, with a timeline or a roofline")
     diagnose.add_argument(
         "--perfetto", metavar="FILE.json", type=Path, help="write the trace and its critical path for Perfetto"

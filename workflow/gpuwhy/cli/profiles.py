@@ -13,6 +13,7 @@ from gpuwhy.report.kernel import kernel_text
 
 _FOR_TRACES = {
     "range": "",
+    "step_time": "",
     "perfetto": "",
     "against": "; to compare two reports' instructions, run `gpuwhy sass NEW --against OLD`",
 }
@@ -22,7 +23,9 @@ def diagnose(arguments: argparse.Namespace) -> int:
     path = arguments.file
     for option, hint in _FOR_TRACES.items():
         if getattr(arguments, option) is not None:
-            raise GpuwhyError(f"{path}: --{option} is for a trace, and this is a kernel profile{hint}")
+            raise GpuwhyError(
+                f"{path}: --{option.replace('_', '-')} is for a trace, and this is a kernel profile{hint}"
+            )
     rules, launches = own_rules.load(arguments.rule), list(launches_of(path, arguments.kernel).values())
     found = diagnosis.diagnose_all(launches, rules)
     if arguments.html:

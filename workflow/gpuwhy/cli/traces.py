@@ -15,6 +15,7 @@ from gpuwhy.evidence import user_files
 from gpuwhy.formats.ncu import any_profile
 from gpuwhy.formats.traces import any_trace
 from gpuwhy.report.timeline import diagnosis_text
+from gpuwhy.units import parse_duration
 
 SCHEMA_VERSION = 1
 LARGE_BYTES = 32 << 20
@@ -42,7 +43,8 @@ def diagnose(arguments: argparse.Namespace) -> int:
     ):
         _reuse_freed_memory()
     accepted = f"{any_trace.KINDS}; or {any_profile.KINDS}"
-    examined = examine_file(arguments.file, arguments.range, accepted, arguments.against)
+    step_ns = None if arguments.step_time is None else parse_duration(arguments.step_time)
+    examined = examine_file(arguments.file, arguments.range, accepted, arguments.against, step_ns)
     if arguments.kernel is not None or arguments.rule:
         raise GpuwhyError(f"{arguments.file}: --kernel and --rule are for a kernel profile, and this is a trace")
     name, diagnosis = arguments.file.name, examined.diagnosis

@@ -1,4 +1,4 @@
-"""Split the change in time between two traces by cause, by range and by kernel."""
+"""Split the change in time between two traces by cause, by range, by operator and by kernel."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuwhy.analysis.enclosing import NVTX, Enclosing, places
+from gpuwhy.analysis.timeline.details import operator_times
 from gpuwhy.analysis.timeline.diagnosis import Examined
-from gpuwhy.analysis.timeline.result import Against, Change, KernelChange
+from gpuwhy.analysis.timeline.result import Against, Change, KernelChange, OperatorChange, OperatorTime
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.names import kernel_name
 from gpuwhy.formats.traces.trace import Style, column
+from gpuwhy.units import counted
 
 OUTSIDE = "(in no range)"
 CONTEXT = 3  # launches on each side of a kernel's first use that are aligned with the other trace's
@@ -25,19 +27,19 @@ class _Launch(NamedTuple):
 
 
 def against(new: Examined, old: Examined) -> Against:
-    sides = _Side(old, "old"), _Side(new, "new")
+    old_mark, new_mark = (each.diagnosis.step and each.diagnosis.step.marked_by for each in (old, new))
+    by_step = bool(old_mark) and old_mark == new_mark
+    sides = _Side(old, "old", by_step), _Side(new, "new", by_step)
     kernels = sorted(_kernel_changes(*sides), key=lambda row: (-abs(row.change_ns), row.old, row.new))
     limits = []
-    if new.diagnosis.source != old.diagnosis.source or new.diagnosis.gpus != old.diagnosis.gpus:
-        limits.append("The traces are from different profilers or GPUs, which is itself a cause of change.")
     repeats = [each.diagnosis.steady.repeats for each in (old, new) if each.diagnosis.steady]
-    if new.diagnosis.range is None and len(set(repeats)) > 1:
+    if not by_step and len(set(repeats)) > 1:
         limits.append(
             f"The old trace repeats {repeats[0]} times and the new {repeats[1]}; --range compares one instance."
         )
     old_ns, new_ns = (side.examined.diagnosis.window_ns / side.instances for side in sides)
     return Against(
-        per="window" if new.diagnosis.range is None else "instance",
+        per="instance" if by_step else "window",
         old_ns=old_ns,
         new_ns=new_ns,
         change_ns=new_ns - old_ns,
@@ -46,7 +48,29 @@ def against(new: Examined, old: Examined) -> Against:
         by_kernel=[row for row in kernels if row.matched_by],
         unmatched=[row for row in kernels if not row.matched_by],
         limits=limits,
+        by_operator=sorted(_operator_changes(*sides), key=lambda row: (-abs(row.change_ns), row.name)),
+        differences=list(_differences(*sides)),
     )
+
+
+def _differences(old: "_Side", new: "_Side") -> Iterator[str]:
+    """What changes the time, however alike the programs are."""
+    for (what, before), after in zip(old.setting().items(), new.setting().values(), strict=True):
+        if before and after and before != after:
+            yield f"The {what} differs, which itself changes the time: {before} in the old trace, {after} in the new."
+
+
+def _operator_changes(old: "_Side", new: "_Side") -> Iterator[OperatorChange]:
+    """Rows are paired by name and shapes, so that one whose dtype changed is still itself."""
+    olds, news = old.operators(), new.operators()
+    for key in dict.fromkeys([*olds, *news]):
+        before, after = olds.get(key, []), news.get(key, [])
+        old_calls, old_ns, new_calls, new_ns = (*old.totals(before), *new.totals(after))
+        shown = (after or before)[0]
+        was = before[0].dtypes if before and before[0].dtypes != shown.dtypes else []
+        yield OperatorChange(
+            shown.name, shown.shapes, shown.dtypes, was, old_calls, new_calls, old_ns, new_ns, new_ns - old_ns
+        )
 
 
 def _changes(old: Mapping[str, float], new: Mapping[str, float]) -> list[Change]:
@@ -55,11 +79,12 @@ def _changes(old: Mapping[str, float], new: Mapping[str, float]) -> list[Change]
 
 
 class _Side:
-    def __init__(self, examined: Examined, which: str) -> None:
+    def __init__(self, examined: Examined, which: str, by_step: bool) -> None:
         if examined.graph is None or examined.path is None:
             raise GpuwhyError(f"the {which} trace has no GPU work, so there is nothing to compare")
         self.examined, self.graph, self.path, self.model = examined, examined.graph, examined.path, examined.graph.model
-        self.trace, self.instances = self.model.trace, self.model.window.repeats
+        self.trace, self.instances = self.model.trace, self.model.steps.count if by_step else 1
+        self.steps_of_work = examined.diagnosis.steps_of_work() if by_step else 1
         self.nvtx = Enclosing(self.trace, NVTX)
 
         works = self.model.events.works
@@ -67,13 +92,31 @@ class _Side:
         self.rows = rows[np.argsort(self.model.events.launched_at[rows], kind="stable")]
         ids, first, which_id = np.unique(works.name[self.rows], return_index=True, return_inverse=True)
         self.names = [self.trace.strings[i] for i in ids]
-        self.count = self.each(dict(zip(self.names, np.bincount(which_id).tolist(), strict=True)))
+        self.count = dict(zip(self.names, (np.bincount(which_id) / self.steps_of_work).tolist(), strict=True))
         totals = np.bincount(which_id, (works.end - works.start)[self.rows])
-        self.time = self.each(dict(zip(self.names, totals.tolist(), strict=True)))
+        self.time = dict(zip(self.names, (totals / self.steps_of_work).tolist(), strict=True))
         self.first_use = dict(zip(self.names, first.tolist(), strict=True))
 
     def each(self, totals: Mapping[str, float]) -> dict[str, float]:
         return {name: total / self.instances for name, total in totals.items()}
+
+    def setting(self) -> dict[str, str]:
+        """A PyTorch trace is of one rank, and says how many there are. One by nsys has a process for each."""
+        stated = self.trace.tables().about["world_size"][0].as_py() if self.model.operators else None
+        ranks = stated or len({lane.process for lane in self.model.lanes})
+        gpus = " and ".join(sorted(set(self.trace.gpus)))
+        return {"GPU": gpus, "number of ranks": counted(ranks, "rank"), "profiler": self.trace.source}
+
+    def operators(self) -> dict[tuple[str, str], list[OperatorTime]]:
+        rows = defaultdict(list)
+        for row in operator_times.find(self.model) if self.model.operators else ():
+            rows[row.name, str(row.shapes)].append(row)
+        return rows
+
+    def totals(self, rows: list[OperatorTime]) -> tuple[float, float]:
+        """The calls and the GPU time of one step."""
+        calls, gpu_ns = sum(row.calls for row in rows), sum(row.gpu_ns for row in rows)
+        return calls / self.steps_of_work, gpu_ns / self.steps_of_work
 
     def path_by_range(self) -> dict[str, int]:
         """Host time belongs to the range that it is in, and GPU time to the range that launched it."""

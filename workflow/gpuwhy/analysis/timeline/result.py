@@ -1,5 +1,6 @@
 """What a trace's diagnosis holds. These are also the fields of its JSON, and loading them loads no analysis."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -163,25 +164,44 @@ class KernelChange:
 
 
 @dataclass(frozen=True)
+class OperatorChange:
+    name: str
+    shapes: list[list[int]]
+    dtypes: list[str]
+    old_dtypes: list[str]  # where they were others
+    old_calls: float
+    new_calls: float
+    old_ns: float
+    new_ns: float
+    change_ns: float
+
+
+@dataclass(frozen=True)
 class Against:
-    per: str  # what each figure is for: "instance" of the range, or "window"
+    differences: list[str]  # what else than the program is unlike: the GPU, the number of ranks, the profiler
+    per: str  # what each figure is for: one "instance" of the step or the range, or the whole "window"
     old_ns: float
     new_ns: float
     change_ns: float
     by_cause: list[Change]  # of the critical path: these add up to the change
     by_range: list[Change]  # likewise, by the innermost NVTX range
+    by_operator: list[OperatorChange]  # of GPU time, for each operator and its shapes
     by_kernel: list[KernelChange]  # of GPU time, which may overlap or be hidden, so these need not add up
     unmatched: list[KernelChange]
     limits: list[str]
 
     def ranked(self) -> dict[str, list[Change]]:
-        """The three splits in one shape, each with its largest change first."""
+        """The splits in one shape, each with its largest change first."""
         kernels = [
             Change(", ".join(row.new or row.old), row.old_ns, row.new_ns, row.change_ns)
             for row in self.by_kernel + self.unmatched
         ]
         kernels.sort(key=lambda row: -abs(row.change_ns))
-        splits = {"by_cause": self.by_cause, "by_range": self.by_range, "by_kernel": kernels}
+        operators = [
+            Change(f"{row.name} {row.shapes or ''}".strip(), row.old_ns, row.new_ns, row.change_ns)
+            for row in self.by_operator
+        ]
+        splits = {"by_cause": self.by_cause, "by_range": self.by_range, "by_operator": operators, "by_kernel": kernels}
         return {name: [row for row in rows if row.change_ns] for name, rows in splits.items()}
 
 
@@ -219,6 +239,12 @@ class Diagnosis:
     damage: list[str] = field(default_factory=list)  # the first of the limits: what the trace lacks, or had wrong
     limits: list[str] = field(default_factory=list)
     against: Against | UnsetType = UNSET  # in the JSON only where an older trace was given
+
+    def steps_of_work(self) -> float:
+        """How many steps' GPU work the window holds. A span of GPU work lacks the idle time at its ends."""
+        count = self.step.count if self.step else max(self.instances, 1)
+        idle = 1 - self.gpu_busy_ns / max(self.window_ns, 1)
+        return math.ceil(count) if math.ceil(count) - count <= min(2 * idle, 0.5) or count < 1 else count
 
     def finding(self, cause: str) -> Finding | None:
         """Its largest, however little that saves, with the saving of a fix at all of its sites."""

@@ -20,8 +20,11 @@ from gpuwhy.formats.ncu import any_profile
 from gpuwhy.formats.traces import any_trace
 from gpuwhy.mcp import results, timelines
 from gpuwhy.mcp.root import Root
-from gpuwhy.mcp.shapes import Artifact, Detail, OfSubject, Pager, Reply, Shape, brief, cite
+from gpuwhy.mcp.shapes import MOST_ITEMS, Artifact, Detail, OfSubject, Pager, Reply, Shape, brief, cite
 from gpuwhy.mcp.timelines import Timeline
+from gpuwhy.report.timeline import answer
+from gpuwhy.report.timeline.answer import Answer
+from gpuwhy.units import parse_duration
 
 GROUPS_A_FINDING = 3
 _ACCEPTED = f"{any_trace.KINDS}; {any_profile.KINDS}; or a study's results"
@@ -35,7 +38,9 @@ class Given(OfSubject):
     range: str | None = Field(None, description="In a trace: diagnose all instances of this NVTX range.")
     against: str | None = Field(None, description="An older trace or results: split the change since then.")
     kernel: str | None = Field(None, description="In a profile: only the launches of this kernel.")
+    step_time: str | None = Field(None, description="One step's time with no profiler, with its unit, such as 12.5ms.")
     detail: Detail = False
+    limit: int = Field(answer.MOST_FINDINGS, ge=1, le=MOST_ITEMS, description="The most items in each list.")
 
 
 class Group(Shape):
@@ -48,11 +53,38 @@ class Group(Shape):
     added_ns: int
 
 
+class Option(Shape):
+    fix: str
+    code: str | None = None
+    saving: float
+
+
+class Operator(Shape):
+    """Its figures are totals over the window."""
+
+    name: str
+    shapes: list[list[int]]
+    dtypes: list[str]
+    calls: int
+    gpu_ns: int
+    share: float = Field(description="Its GPU time in a step, over the step's time.")
+    peak_share: float | None = Field(default=None, description="Of the card's peak in what `bound` names.")
+    bound: str | None = None
+    site: str | None = None
+
+
 class Finding(Shape):
     cause: str
     saving: float = Field(description="Predicted, from 0 to 1: of saving_base_ns in a trace, or of the kernel.")
+    saving_low: float | None = None
+    saving_high: float | None = None
+    before_ns: int | None = Field(default=None, description="One step's time with no profiler.")
+    after_ns: int | None = Field(default=None, description="Predicted, with this fix alone.")
+    site: str | None = Field(default=None, description="The function, module or range where it arises.")
     summary: str | None = None
     fix: str | None = None
+    code: str | None = Field(default=None, description="The lines that make the fix.")
+    options: list[Option] | None = Field(default=None, description="Other fixes, in place of that one.")
     where: list[Group] | None = Field(default=None, description="The gaps that add most to the critical path.")
 
 
@@ -66,17 +98,27 @@ class Launch(Shape):
 
 
 class Against(Shape):
+    differences: list[str] = Field(description="What else than the program differs, such as the GPU.")
     per: str
     old_ns: float
     new_ns: float
     change_ns: float
     by_cause: list[Change]
     by_range: list[Change]
+    by_operator: list[Change]
     by_kernel: list[Change]
     limits: list[str]
 
 
-class Diagnosed(Reply):
+class _Lead(Shape):
+    """A reply's fields come in the order of its bases, from the last."""
+
+    answer: list[str] | None = Field(default=None, description="Of a trace: the main findings, in sentences.")
+    findings: list[Finding] | None = None
+    operators: list[Operator] | None = Field(default=None, description="The most GPU time first.")
+
+
+class Diagnosed(Reply, _Lead):
     kind: Literal["timeline", "kernels"]
     subject: str | None = None
     range: str | None = None
@@ -86,7 +128,6 @@ class Diagnosed(Reply):
     kernel_count: int | None = None
     next_scope: str | None = Field(default=None, description="host, kernel, transfer or none.")
     next_scope_reason: str | None = None
-    findings: list[Finding] | None = None
     against: Against | None = None
     kernels: list[Launch] | None = Field(default=None, description="Of a profile: one a launch, in order.")
     limits: list[str] | None = None
@@ -95,22 +136,28 @@ class Diagnosed(Reply):
 
 def diagnose(root: Root, given: Given) -> Diagnosed:
     """Name the causes of slowness in a trace or a kernel profile, and predict what each fix saves, largest first.
-    In a study's results it gives one variant's timeline. Where next_scope is kernel, go on to kernel_findings."""
+    A trace's findings have the site and the code to write; its operators show where the GPU's time goes. In a study's
+    results it gives one variant's timeline, and where next_scope is kernel, kernel_findings goes further."""
     if any_profile.is_profile(path := root.path(given.path)):
         return _of_profile(root, path, given)
     if given.kernel is not None:
         raise GpuwhyError(f"{path}: `kernel` is for a kernel profile; in results, give it to `kernel_findings`")
-    pager, split = Pager(given), None
+    pager, split, changed = Pager(given), None, []
     with timelines.opened(root, given.path, given) as new:
         found, artifacts, attribution = _diagnosis(new, given)
         if given.against is not None:
             which = given if results.is_results(root.path(given.against)) else OfSubject.model_validate({})
             with timelines.opened(root, given.against, which) as old:
-                sides = [examine_file(side.file, found.range) for side in (new, old)]
-                split = _against(against(*sides), pager, given.detail)
+                compared = against(*(examine_file(side.file, found.range) for side in (new, old)))
+                split, changed = _against(compared, pager, given.detail), answer.changed(compared)
                 artifacts.append(old.cite())
-    findings = [_finding(each, found.groups) for each in pager.cut("findings", found.findings)]
-    shown: Json = vars(found) | {"findings": findings, "against": split}
+    said = Answer(found)
+    shown: Json = vars(found) | {
+        "answer": [*changed, *said.sentences()],
+        "findings": [_finding(each, said) for each in pager.cut("findings", found.findings)],
+        "operators": [_operator(each, said) for each in pager.cut("operators", found.operators)],
+        "against": split,
+    }
     return Diagnosed(
         **shown,
         subject=new.subject,
@@ -123,8 +170,9 @@ def diagnose(root: Root, given: Given) -> Diagnosed:
 def _diagnosis(timeline: Timeline, given: Given) -> tuple[Diagnosis, list[Artifact], Json]:
     """A study's own diagnosis knows the untraced time, so it is preferred. Last comes what `detail` adds to it."""
     within, facts = timeline.within, timeline.facts
-    if not (within and facts and facts.diagnosis and given.range in (None, facts.diagnosis.range)):
-        return examine_file(timeline.file, given.range, _ACCEPTED).diagnosis, [timeline.cite()], {}
+    step_ns = None if given.step_time is None else parse_duration(given.step_time)
+    if step_ns or not (within and facts and facts.diagnosis and given.range in (None, facts.diagnosis.range)):
+        return examine_file(timeline.file, given.range, _ACCEPTED, step_ns=step_ns).diagnosis, [timeline.cite()], {}
     artifacts = [within.cite(facts.of_stage("diagnose")[0].relative(DIAGNOSIS)), timeline.cite()]
     if not (given.detail and facts.attribution):
         return facts.diagnosis, artifacts, {}
@@ -133,11 +181,19 @@ def _diagnosis(timeline: Timeline, given: Given) -> tuple[Diagnosis, list[Artifa
     return facts.diagnosis, artifacts, {"attribution": attributed.json(ATTRIBUTION)}
 
 
-def _finding(finding: result.Finding, groups: list[result.Group]) -> Finding:
-    own = [vars(group) for group in groups if group.cause == finding.cause][:GROUPS_A_FINDING]
-    return Finding(
-        **vars(finding), where=[Group(**{name: brief(value) for name, value in each.items()}) for each in own]
-    )
+def _briefly(row: object) -> Json:
+    return {name: brief(value) for name, value in vars(row).items()}
+
+
+def _finding(finding: result.Finding, said: Answer) -> Finding:
+    fix = said.advice(finding).fix
+    own = [Group(**_briefly(group)) for group in said.gaps().values() if group.cause == finding.cause]
+    shown: Json = vars(finding) | {"options": finding.options or None, "where": own[:GROUPS_A_FINDING]}
+    return Finding(**shown, before_ns=round(fix.before_ns), after_ns=round(fix.after_ns))
+
+
+def _operator(operator: result.OperatorTime, said: Answer) -> Operator:
+    return Operator(**_briefly(operator), share=said.share(operator.gpu_ns))
 
 
 def _against(split: result.Against, pager: Pager, detail: bool) -> Against:
@@ -150,7 +206,7 @@ def _against(split: result.Against, pager: Pager, detail: bool) -> Against:
 
 def _of_profile(root: Root, path: Path, given: Given) -> Diagnosed:
     results.refuse_subject(path, given)
-    for name in ("range", "against"):
+    for name in ("range", "against", "step_time"):
         if getattr(given, name) is not None:
             raise GpuwhyError(f"{path}: `{name}` is for a trace, and this is a kernel profile")
     pager, rows = Pager(given), []

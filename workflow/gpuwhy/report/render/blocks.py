@@ -53,7 +53,7 @@ class Heading:
 @dataclass(frozen=True)
 class Paragraph:
     text: Text
-    kind: str = ""  # "lead", "note" or "banner"
+    kind: str = ""  # "lead", "finding", "note" or "banner"
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,16 @@ def _style(table: blocks.Table) -> str:
 
 
 def render(title: str, content: Sequence[blocks.Block]) -> str:
+    page = _template("page.html")
+    return page.render(title=title, blocks=content, names=full_names.anchors(content), names_title=full_names.TITLE)
+
+
+def fragment(content: Sequence[blocks.Block]) -> str:
+    """For another's page, such as a notebook."""
+    return _template("blocks.html").render(blocks=content, names={})
+
+
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("gpuwhy.report.render"),
         autoescape=True,
@@ -33,5 +43,4 @@ def render(title: str, content: Sequence[blocks.Block]) -> str:
         "style": _style,
         "base64": lambda svg: base64.b64encode(svg.encode()).decode(),
     }
-    page = environment.get_template("page.html")
-    return page.render(title=title, blocks=content, names=full_names.anchors(content), names_title=full_names.TITLE)
+    return environment.get_template(name)

@@ -45,8 +45,11 @@ from gpuwhy.report.study import (
 )
 from gpuwhy.report.study.evidence_section import Trail
 from gpuwhy.report.timeline import diagnosis_section
+from gpuwhy.report.timeline.answer import Answer
 from gpuwhy.study.folders import SHORT
 from gpuwhy.study.model import Study
+
+TIMELINES = "timelines"
 
 
 def compose(
@@ -130,10 +133,12 @@ def _unclaimed(outcome: Outcome, subjects: Sequence[Facts]) -> Iterator[Block]:
         rest = f" {wording.against(row)}. {notes}"
         yield Paragraph([Verdict(row.verdict), " ", Strong(row.label), " takes ", ratio, rest], "lead")
     for timeline in outcome.diagnoses[:1]:
-        causes = [f"{f.cause} would save {units.percent(f.saving)}" for f in timeline.findings]
-        found = f": removing {'; '.join(causes)}" if causes else ": no fix on the timeline saves much"
-        diagnosis = links.on("Diagnosis", links.to(links.subject_of(timeline, subjects), "diagnose"))
-        yield Paragraph([Strong(timeline.label), f"{found}. Next scope: {timeline.next_scope}. ", diagnosis], "lead")
+        facts = links.subject_of(timeline, subjects)
+        assert facts.diagnosis
+        said, more = Answer(facts.diagnosis), Link("What the timeline shows", f"#{TIMELINES}")
+        found = "fixes that the trace suggests, with their predicted gains." if timeline.findings else said.closing()
+        yield Paragraph([Strong(timeline.label), f": {found or said.opening()} ", more], "lead")
+        yield from [Bullets([advice.headline() for advice in said.findings()])] * bool(timeline.findings)
     for kernel in outcome.kernels[:1]:
         yield Paragraph([short(kernel.name), f": {kernel.verdict} ", Link("Kernels", "#kernels")], "lead")
     for timing in [] if outcome.comparisons else outcome.timings:
@@ -147,7 +152,7 @@ def _timelines(subjects: Sequence[Facts]) -> Iterator[Block]:
     diagnosed = [(facts, facts.diagnosis) for facts in subjects if facts.diagnosis]
     if not diagnosed:
         return
-    yield Heading(2, "What the timeline shows")
+    yield Heading(2, "What the timeline shows", TIMELINES)
     baselines = {(facts.subject.baseline, facts.subject.case) for facts in subjects}
     for number, (facts, diagnosis) in enumerate(diagnosed, 1):
         subject, (evidence,) = facts.subject, facts.of_stage("diagnose")
@@ -156,7 +161,8 @@ def _timelines(subjects: Sequence[Facts]) -> Iterator[Block]:
         section = diagnosis_section.section(diagnosis, view, f"timeline-{number}", facts.attribution, _kernels(facts))
         blocks = list(links.cited(section, [links.on(DIAGNOSIS, links.to(facts, "diagnose"))]))
         if number == 1 and not diagnosis.findings and facts.kernels:  # the answer is further down, in the kernel
-            yield from (blocks[0], Folded(f"The timeline of {subject.label}", blocks[1:]))
+            lead = len(diagnosis.damage) + 2
+            yield from (*blocks[:lead], Folded(f"The timeline of {subject.label}", blocks[lead:]))
         elif number == 1:
             yield from (Heading(3, subject.label), *blocks)
         else:

@@ -1,14 +1,18 @@
 """A diagnosis in words, and on one screen of a terminal."""
 
+import re
 import textwrap
 from collections.abc import Iterator
 
-from gpuwhy.analysis.timeline.result import Against, Change, Diagnosis, Group, KernelChange, StartUp
+from gpuwhy.analysis.timeline.result import Against, Change, Diagnosis, Group, KernelChange, OperatorChange, StartUp
 from gpuwhy.formats.names import kernel_name
+from gpuwhy.report.timeline import answer
+from gpuwhy.report.timeline.answer import Advice, Answer, Fix, Row
 from gpuwhy.units import counted, duration, percent, printable, shortened
 
 WIDTH = 118
 SHOWN = 3  # of each list, so that the whole fits one screen
+OPERATORS_SHOWN = 8
 
 
 def window(diagnosis: Diagnosis) -> str:
@@ -20,12 +24,6 @@ def window(diagnosis: Diagnosis) -> str:
         f"The window is {duration(total)} ({what}). The GPU is busy for {duration(busy)}, "
         f"{percent(busy / max(total, 1))} of it, with {counted(diagnosis.kernel_count, 'kernel')}."
     )
-
-
-def saving_base(diagnosis: Diagnosis) -> str:
-    if diagnosis.saving_base_ns == diagnosis.window_ns:
-        return "the window"
-    return f"the {duration(diagnosis.saving_base_ns)} that the window takes without the profiler's share"
 
 
 def steady(diagnosis: Diagnosis) -> str | None:
@@ -70,62 +68,115 @@ def signed(ns: float) -> str:
     return ("+" if ns > 0 else "−" if ns < 0 else "") + duration(abs(ns))
 
 
+def operator(change: OperatorChange) -> str:
+    was = f" (was {answer.dtypes(change.old_dtypes)})" * bool(change.old_dtypes)
+    return f"{change.name} {answer.inputs(change.shapes, change.dtypes)}".strip() + was
+
+
 def terminal(name: str, diagnosis: Diagnosis) -> str:
-    lines = _compared(diagnosis.against) if diagnosis.against else _diagnosed(diagnosis)
-    head = f"{name}: {', '.join([diagnosis.source, *diagnosis.gpus])}"
-    return "\n".join(textwrap.fill(printable(line), WIDTH, subsequent_indent="      ") for line in (head, *lines))
+    lines = _compared(diagnosis.against, diagnosis) if diagnosis.against else _diagnosed(diagnosis)
+    return "\n".join([_filled(f"{name}: {', '.join([diagnosis.source, *diagnosis.gpus])}"), *lines])
+
+
+def _filled(text: str, indent: int = 0, hanging: int = 3) -> str:
+    first, later = " " * indent, " " * hanging
+    return textwrap.fill(printable(text), WIDTH, initial_indent=first, subsequent_indent=later, break_on_hyphens=False)
 
 
 def _diagnosed(diagnosis: Diagnosis) -> Iterator[str]:
-    yield from (f"Damaged trace: {damage}" for damage in diagnosis.damage)
-    if diagnosis.window_ns:
-        yield window(diagnosis)
-        yield from filter(None, [steady(diagnosis)])
-        yield f"Critical path, of the window: {critical_path(diagnosis)}."
-        yield ""
-        yield (
-            f"Predicted savings, of {saving_base(diagnosis)}. They do not add up."
-            if diagnosis.findings
-            else "No fix on the timeline saves 2%."
-        )
-    for rank, finding in enumerate(diagnosis.findings):
-        summary = finding.summary if rank < SHOWN else ""
-        yield f"  {percent(finding.saving):>6}  {finding.cause}: {summary}".rstrip(": ")
-        if rank == 0:
-            yield f"          Fix: {finding.fix}"
-    if groups := diagnosis.groups[:SHOWN]:
-        yield ""
-        yield f"What repeats and adds to the critical path ({len(groups)} of {diagnosis.group_count:,} groups):"
+    said = Answer(diagnosis)
+    yield from (_filled(answer.damaged(damage)) for damage in diagnosis.damage)
+    yield _filled(said.opening())
+    for rank, advice in enumerate(said.findings(), 1):
+        yield from _advice(rank, advice)
+    if closing := said.closing():
+        yield from ("", _filled(closing))
+    # The screen that the findings leave goes to the operators.
+    if rows := said.operators(max(OPERATORS_SHOWN - len(diagnosis.findings), SHOWN + 1)):
+        yield from ("", f"{said.operators_title()}:", *_operators(rows))
+    yield from map(_filled, filter(None, [said.utilisation()]))
+    yield ""
+    yield from _gaps(said)
+    yield from map(_filled, _details(diagnosis))
+
+
+def _advice(rank: int, advice: Advice) -> Iterator[str]:
+    def code(fix: Fix) -> list[str]:
+        return [f"       {printable(line)}" for line in (fix.code or "").splitlines()]
+
+    yield ""
+    yield _filled(f"{rank}. {advice.label} ({advice.cause}): {advice.fix.gain}")
+    yield _filled(f"In `{advice.site}`. " * bool(advice.site) + advice.seen, 3)
+    yield from (_filled(f"Fix: {advice.fix.words}", 3), *code(advice.fix))
+    for lead, option in advice.others() if rank == 1 else ():
+        yield from (_filled(f"{lead} {option.words}", 3), *code(option))
+
+
+def _operators(rows: list[Row]) -> Iterator[str]:
+    cells = [("share", "time", "calls", "of peak", "operator", "site")]
+    cells += [(r.share, r.time, r.calls, r.peak, f"{r.name} {r.inputs}".strip(), _brief(r.site)) for r in rows]
+    *numbers, names, sites = (max(map(len, column)) * any(column[1:]) for column in zip(*cells, strict=True))
+    room = WIDTH - sum(width + 2 for width in numbers if width) - 4
+    names = min(names, max(room - sites, room * 2 // 3))
+    for *figures, name, site in cells:
+        shown = "".join(f"  {cell:>{width}}" for cell, width in zip(figures, numbers, strict=True) if width)
+        yield f"{shown}  {shortened(name, names):<{names}}  {shortened(site, room - names) * bool(sites)}".rstrip()
+
+
+def _brief(site: str) -> str:
+    """A file and its line, or the innermost module."""
+    return re.sub(r"^\S*/|(?<=\d) \(.*\)$", "", site)
+
+
+def _gaps(said: Answer) -> Iterator[str]:
+    """With no line of code to name, the kernels on either side of a gap tell where it is."""
+    if any(each.site and each.code for each in said.diagnosis.findings) or any(
+        each.shapes for each in said.diagnosis.operators
+    ):
+        return
+    if groups := list(said.gaps().values())[:SHOWN]:
+        yield "The GPU's largest waits, over the whole window:"
     for group in groups:
         where = f", in {shortened(context(group), 50)}" if context(group) else ""
         pair = f"{shortened(group.producer, WIDTH)} → {shortened(group.consumer, WIDTH)}"
-        what = f"{group.count:,} × {group.kind} ({group.cause})"
-        yield f"  {duration(group.added_ns):>8}  {what}: {pair}{where}"
-        yield shortened(f"            {'; '.join(filter(None, [group.dependency, group.filled_by]))}", WIDTH)
-    yield ""
-    if once := diagnosis.one_offs[:SHOWN]:
-        yield "One-off costs: " + "; ".join(f"{duration(o.duration_ns)}, {shortened(o.name)}" for o in once) + "."
+        what = f"{duration(group.added_ns)} in {group.count:,} × {group.kind} ({group.cause})"
+        yield _filled(f"{what}: {pair}{where}", 2, 6)
+        yield shortened(f"      {'; '.join(filter(None, [group.dependency, group.filled_by]))}", WIDTH)
+
+
+def _details(diagnosis: Diagnosis) -> Iterator[str]:
+    if once := [each for each in diagnosis.one_offs if each.duration_ns >= answer.LEAST_SHARE * diagnosis.window_ns]:
+        costs = "; ".join(f"{duration(each.duration_ns)}, {shortened(each.name)}" for each in once[:SHOWN])
+        yield f"One-off costs: {costs}."
     yield from (f"{title}: {words}" for title, words in apart(diagnosis).items() if words)
-    yield f"Next scope: {diagnosis.next_scope}. {diagnosis.next_scope_reason}"
     yield from (f"Limit: {limit}" for limit in other_limits(diagnosis))
+    if diagnosis.window_ns:
+        yield "More: --html PAGE draws the timeline and gives all the details, and --json gives them as data."
 
 
-def _compared(against: Against) -> Iterator[str]:
-    def row(change: Against | Change | KernelChange, name: str) -> str:
-        return f"  {signed(change.change_ns):>10}  {name}: {duration(change.old_ns)} → {duration(change.new_ns)}"
+def _compared(against: Against, diagnosis: Diagnosis) -> Iterator[str]:
+    def renamed(change: KernelChange) -> str:
+        if change.old == change.new:
+            return kernels(change.new)
+        grounds = f" (matched by {change.matched_by})" * bool(change.matched_by)
+        return f"{kernels(change.old)} → {kernels(change.new)}{grounds}"
 
-    yield row(against, "one instance" if against.per == "instance" else "the window")
-    for by, split in (("cause", against.by_cause), ("range", against.by_range)):
-        yield f"By {by}, on the critical path:"
-        yield from (row(change, shortened(change.name)) for change in split[: SHOWN + 1])
-    for title, changes in (
-        ("By kernel, in GPU time", against.by_kernel),
-        ("Kernels with no counterpart", against.unmatched),
-    ):
-        if changes:
-            yield f"{title}:" if len(changes) <= SHOWN + 1 else f"{title} ({SHOWN + 1} of {len(changes):,}):"
-        for change in changes[: SHOWN + 1]:
-            renamed = f"{kernels(change.old)} → {kernels(change.new)}"
-            grounds = f" (matched by {change.matched_by})" if change.matched_by else ""
-            yield row(change, kernels(change.new) if change.old == change.new else renamed + grounds)
-    yield from (f"Limit: {limit}" for limit in against.limits)
+    yield from map(_filled, [*answer.changed(against), *map(answer.damaged, diagnosis.damage)])
+    splits: dict[str, list[tuple[str, Change | KernelChange | OperatorChange]]] = {
+        "By operator and shape, in GPU time": [(operator(each), each) for each in against.by_operator],
+        "By cause, on the critical path": [(each.name, each) for each in against.by_cause],
+        "By range, on the critical path": [(shortened(each.name), each) for each in against.by_range],
+        "By kernel, in GPU time": [(renamed(each), each) for each in against.by_kernel],
+        "Kernels with no counterpart": [(renamed(each), each) for each in against.unmatched],
+    }
+    least_ns = answer.LEAST_SHARE * max(against.old_ns, against.new_ns)
+    for title, rows in splits.items():
+        shown = [(name, each) for name, each in rows if abs(each.change_ns) >= least_ns][: SHOWN + 1]
+        if shown and not (title.startswith("By range") and len(rows) == 1):
+            yield from ("", f"{title}{f' ({len(shown)} of {len(rows):,})' * (len(shown) < len(rows))}:")
+            for name, each in shown:
+                times = f"{duration(each.old_ns)} → {duration(each.new_ns)}"
+                yield shortened(f"  {signed(each.change_ns):>9}  {times:<17}  {name}", WIDTH)
+    left = [f"What is left: {advice.headline()}" for advice in Answer(diagnosis).findings()[:1]]
+    if rest := [*left, *(f"Limit: {limit}" for limit in against.limits)]:
+        yield from ("", *map(_filled, rest))

@@ -1,0 +1,117 @@
+"""What a diagnosis begins with, as part of a page or of a notebook's cell."""
+
+from collections.abc import Iterator, Sequence
+
+from gpuwhy.analysis.timeline.result import Against, Change, Diagnosis, KernelChange, OperatorChange
+from gpuwhy.report.render.blocks import (
+    Block,
+    Bullets,
+    Code,
+    Folded,
+    Listing,
+    Paragraph,
+    Span,
+    Strong,
+    Table,
+    Text,
+    with_code,
+)
+from gpuwhy.report.render.full_names import short, standing_for
+from gpuwhy.report.timeline import answer
+from gpuwhy.report.timeline import diagnosis_text as text
+from gpuwhy.report.timeline.answer import Answer, Fix, Row
+from gpuwhy.units import counted, duration, shortened
+
+OPERATORS_SHOWN = 8
+MOST_OPERATORS = 40  # with those in the fold
+CHANGES_SHOWN = 12
+LONGEST_INPUTS = 80  # characters
+
+
+def findings(diagnosis: Diagnosis, places: Sequence[list[Span]] = ()) -> Iterator[Block]:
+    """`places` are the findings' functions and operators, where a study ran the PyTorch profiler beside nsys."""
+    said = Answer(diagnosis)
+    yield from (Paragraph(answer.damaged(damage), "banner") for damage in diagnosis.damage)
+    yield Paragraph(said.opening(), "lead")
+    for at, advice in enumerate(said.findings()):
+        title: list[Span] = [Strong(f"{at + 1}. {advice.label}"), " (", Code(advice.cause), f"): {advice.fix.gain}"]
+        yield Paragraph(title, "finding")
+        site = places[at] if at < len(places) and places[at] else [_cut(advice.site)] if advice.site else []
+        yield Paragraph([*(["In ", *site, ". "] if site else []), *with_code(advice.seen)])
+        yield from _fix("Fix:", advice.fix)
+        for lead, option in advice.others():
+            yield from _fix(lead, option)
+    if closing := said.closing():
+        yield Paragraph(with_code(closing), "note" if diagnosis.findings else "lead")
+
+
+def _fix(title: str, fix: Fix) -> Iterator[Block]:
+    yield Paragraph([Strong(title), " ", *with_code(fix.words)])
+    yield from [Listing(fix.code)] if fix.code else []
+
+
+def operators(diagnosis: Diagnosis) -> Iterator[Block]:
+    said = Answer(diagnosis)
+    if not (rows := said.operators(MOST_OPERATORS)):
+        return
+    yield Paragraph(Strong(said.operators_title()), "finding")
+    yield _operators(rows[:OPERATORS_SHOWN])
+    if rest := rows[OPERATORS_SHOWN:]:
+        yield Folded(counted(len(rest), "more operator"), [_operators(rest)])
+    peak = " The peak is the card's, in arithmetic or in memory traffic, whichever is nearer."
+    note = "A share is the row's GPU time over the step's time." + peak * any(row.peak for row in rows)
+    yield Paragraph(note, "note")
+    yield from map(Paragraph, filter(None, [said.utilisation()]))
+
+
+def _operators(rows: Sequence[Row]) -> Table:
+    columns: dict[str, list[Text]] = {
+        "Operator or kernel": [short(row.name) for row in rows],
+        "Inputs": [row.inputs and _cut(row.inputs) for row in rows],
+        ">Calls": [row.calls for row in rows],
+        ">GPU time": [row.time for row in rows],
+        ">Share": [row.share for row in rows],
+        ">Of the peak": [row.peak for row in rows],
+        "Site": [row.site and _cut(row.site) for row in rows],
+    }
+    filled = {header: cells for header, cells in columns.items() if any(cells)}
+    return Table(list(filled), list(zip(*filled.values(), strict=True)))
+
+
+def _cut(words: str) -> Code:
+    return standing_for(shortened(words, LONGEST_INPUTS), words)
+
+
+def change(against: Against) -> Iterator[Block]:
+    def times(row: Change | KernelChange | OperatorChange) -> list[Text]:
+        return [duration(row.old_ns), duration(row.new_ns), text.signed(row.change_ns)]
+
+    *differences, changed = answer.changed(against)
+    yield from (Paragraph(difference, "banner") for difference in differences)
+    yield Paragraph(Strong(changed), "lead")
+    gpu_times = [">Old GPU time", ">New GPU time", ">Change"]
+    if by_operator := against.by_operator[:CHANGES_SHOWN]:
+        yield Table(
+            ["Operator and inputs", ">Calls", *gpu_times],
+            [
+                [_cut(text.operator(c)), f"{answer.calls(c.old_calls)} → {answer.calls(c.new_calls)}", *times(c)]
+                for c in by_operator
+            ],
+        )
+    for by, split in (("Cause", against.by_cause), ("Range", against.by_range)):
+        rows = [[short(c.name), *times(c)] for c in split[:CHANGES_SHOWN]]
+        yield Table([f"{by}, on the critical path", ">Old", ">New", ">Change"], rows)
+    kernels = Table(
+        ["Old kernel", "New kernel", "Matched by", *gpu_times],
+        [
+            [
+                *(standing_for(text.kernels(side), *side) for side in (c.old, c.new)),
+                c.matched_by or "no match",
+                *times(c),
+            ]
+            for c in (*against.by_kernel[:CHANGES_SHOWN], *against.unmatched[:CHANGES_SHOWN])
+        ],
+    )
+    yield Folded("By kernel", [kernels]) if by_operator else kernels
+    if against.limits:
+        yield Bullets([f"Limit: {limit}" for limit in against.limits])
