@@ -69,6 +69,7 @@ class Site:
     site: str | None
     inner: str | None  # a library's function, where the wait is in one
     calls: Ints
+    count: int  # a copy that blocks, and the wait after it, are one
 
     def in_words(self) -> str:
         return self.reason.words + (f" in `{self.inner}`" if self.inner else "")
@@ -90,14 +91,15 @@ def sites(operators: Operators, places: Sites, calls: Ints) -> list[Site]:
 
     site, inner = places.of_call[calls], places.inner_of_call[calls]
     first, which = distinct(reason, site, inner)
-    names = places.names
+    names, is_last = places.names, ~(events.launches[calls] & np.isin(calls, copier[copier != calls]))
     found = [
         Site(
             REASONS[reason[row]],
             names[site[row]] or None,
             names[inner[row]] if inner[row] != site[row] else None,
             calls[which == which[row]],
+            int((is_last & (which == which[row])).sum()),
         )
         for row in first.tolist()
     ]
-    return sorted(found, key=lambda each: (-len(each.calls), each.site or "", each.in_words()))
+    return sorted(found, key=lambda each: (-each.count, each.site or "", each.in_words()))

@@ -115,7 +115,7 @@ def _by_site(graph: Graph, costs: Costs, freed: Flags) -> Iterator[Predicted]:
         for site in sorted(sites, key=alone.__getitem__):  # leave out those that cost nothing, even then
             if (rest := [each for each in together if each is not site]) and saved_ns(rest) - base_ns >= enough_ns:
                 together = rest
-        listed = ", ".join(f"{site.in_words()} ({counted(len(site.calls), 'time')})" for site in together[:3])
+        listed = ", ".join(f"{site.in_words()} ({counted(site.count, 'time')})" for site in together[:3])
         more = f", and {len(together) - 3:,} more" if together[3:] else ""
         best = max(together, key=lambda site: alone.get(site, 0))
         yield Predicted(
@@ -129,7 +129,7 @@ def _by_site(graph: Graph, costs: Costs, freed: Flags) -> Iterator[Predicted]:
         )
         sites = [site for site in sites if site not in together]
     for site in sites:
-        times = counted(len(site.calls), "time")
+        times = counted(site.count, "time")
         summary = (
             f"The host waits for the GPU in {site.in_words()}, {times} in the trace. The GPU then waits for the host."
         )

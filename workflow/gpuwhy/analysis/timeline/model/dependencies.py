@@ -18,7 +18,7 @@ from gpuwhy.formats.traces.trace import UNKNOWN, Direction, Flags, Ints, Stream,
 SKEW_NS = 3_000  # between the host's clock and the GPU's
 STAGED_BYTES = 65_536  # the driver copies a pageable upload up to this size into its own buffer, and returns
 HELD_NS = 15_000  # work that starts this long after it could have was held up by something
-BLOCKED_KERNEL_NS = 30_000  # a launch that outlasts a kernel this long waited for it (CUDA_LAUNCH_BLOCKING)
+BLOCKED_COPY_NS = 30_000
 MOST_BLOCKED = 0.9  # where this share of the kernels end before their launches do, every launch waits
 LEAST_BLOCKED = 8  # kernels: the first few launches are slow in any case
 TOGETHER_NS = 50_000
@@ -140,14 +140,12 @@ def host_waits(trace: Trace, events: Events, streams: list[Lane], queue_full: Fl
     downloads = works.direction[own] == Direction.TO_HOST
     staged = (works.pageable[own] > 0) & (downloads | (works.bytes[own] > STAGED_BYTES))
     # Between two places on the GPU, even cudaMemcpy returns at once.
-    waits = (calls.role[call] == Role.BLOCKING_COPY) & (works.direction[own] != Direction.ON_DEVICE)
-    blocks = (kind == Work.COPY) & (staged | waits)
-    # Some traces do not say that memory is pageable, but a call that outlasts its long work has waited for it.
+    crosses = (kind == Work.COPY) & (works.direction[own] != Direction.ON_DEVICE)
+    # Some traces do not say that memory is pageable, but a call that outlasts its long copy has waited for it.
     outlasts = calls.end[call] >= works.end[own]
-    blocks |= outlasts & (
-        works.end[own] - np.where(kind == Work.COPY, calls.start[call], works.start[own]) > BLOCKED_KERNEL_NS
-    )
-    blocks |= blocking_launches(events)[call] & outlasts
+    waited = outlasts & (works.end[own] - calls.start[call] > BLOCKED_COPY_NS)
+    blocks = crosses & (staged | waited | (calls.role[call] == Role.BLOCKING_COPY))
+    blocks |= outlasts & blocking_launches(events)[call]
     blocks &= (calls.role[call] != Role.GRAPH_LAUNCH) & (kind != Work.MISSING)
     # A blocking upload from pageable memory waits for its stream, stages the bytes, and may return before they move.
     awaited = np.where(works.start[own] < calls.end[call], own, events.before_work[own])
