@@ -4,9 +4,11 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt $(PIP_OPTIONS)
 SLURM_VENV ?= .venv/slurm
 SLURM_PACKAGES := slurmctld slurmd slurm-client slurmdbd munge mariadb-server iproute2
+QUICK_TESTS := tests/analysis tests/claims tests/formats tests/study tests/test_docs.py \
+	--ignore tests/analysis/test_kernel_accuracy.py --ignore tests/analysis/test_instructions_planted.py
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: study test test-slurm tools browser pprof slurm lint constraints
+.PHONY: study test check test-slurm tools browser pprof slurm lint constraints
 
 # With a GPU, add the CuPy that fits the driver, and NVIDIA's tools. With none, the recording needs neither.
 study: .venv/.installed
@@ -21,6 +23,10 @@ test:
 	PYTHONDONTWRITEBYTECODE= $(MAKE) --no-print-directory --jobs 3 PIP_OPTIONS=--no-compile \
 		.venv/.torch tools browser pprof lint
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The linters, and the tests that start no workflow, browser or compiler.
+check: lint .venv/.torch tools
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile $(QUICK_TESTS)
 
 # Starts a one-node Slurm that only it can reach, and stops it again. It needs root; see docs/cluster.md.
 test-slurm: $(SLURM_VENV)/.installed slurm

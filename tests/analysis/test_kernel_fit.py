@@ -139,7 +139,7 @@ def test_a_synthetic_sum_into_one_address_is_found_from_any_count_of_its_atomics
 )
 def test_contention_points_at_the_atomic_and_proposes_a_claim_on_its_counter(name, opcode, counter):
     (real,) = (each for _, each in pairs("atomics") if each.name == f"{name}_slow")
-    finding = diagnosed(real)["findings"][0]
-    assert opcode in finding["where"][0]["sass"]
+    finding = diagnose(real).findings[0]
+    assert opcode in finding.where[0].sass
     moved = proposals._of_kernel(real.name, finding).predict[0]
     assert counter in moved["metric"] and moved["change"] == "down"

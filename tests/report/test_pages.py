@@ -132,12 +132,13 @@ def test_the_report_draws_the_jobs_and_sources_that_why_prints(visit, vector_loa
     assert f"attenuate.cu: {source[:8]}" in page.all("svg title", "each.textContent") and source[:12] in printed
 
 
-def test_a_live_studys_chain_passes_from_a_summary_to_its_capture(odd_names, capsys):
+def test_a_live_studys_chain_passes_from_a_summary_through_the_tables_to_its_capture(odd_names, capsys):
     assert main(["why", str(odd_names), "names", "--json"]) == 0
     steps = {step["folder"]: step for step in json.loads(capsys.readouterr().out)["steps"]}
     summaries = [step for step in steps.values() if step["stage"] == "stats"]
-    read = [(steps[need]["stage"], steps[need]["variant"]) for step in summaries for need in step["needs"]]
-    assert read == [("capture", "baseline"), ("capture", "other")]
+    tables = [steps[need] for step in summaries for need in step["needs"]]
+    read = [(step["stage"], steps[need]["stage"], steps[need]["variant"]) for step in tables for need in step["needs"]]
+    assert read == [("tables", "capture", "baseline"), ("tables", "capture", "other")]
 
 
 def test_a_report_prints(visit, vector_loads):

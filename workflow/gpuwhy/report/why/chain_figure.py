@@ -13,7 +13,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from gpuwhy.report.why.chain import Chain, File, Step, beneath
 from gpuwhy.units import counted, shortened
 
-BOX_WIDTH, BOX_HEIGHT, GAP, ROW_PITCH = 132, 38, 12, 68
+BOX_WIDTH, BOX_HEIGHT, GAP, ROW_PITCH = 140, 38, 12, 68
 CHARACTERS = 17  # that fit a box
 HASH_DIGITS = 8
 SOURCES_SHOWN = 4
