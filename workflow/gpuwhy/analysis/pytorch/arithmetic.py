@@ -85,6 +85,15 @@ def product_sizes(op: Operator) -> tuple[int, int, int, int] | None:
     return prod(left[:-2]), prod(left[-2:-1]), right[-1] if len(right) > 1 else 1, left[-1]
 
 
+def row_lengths(op: Operator) -> list[int]:
+    """How many elements lie between the rows of a product's two matrices, and of its result."""
+    if not (sizes := product_sizes(op)) or min(sizes[1:]) == 1:
+        return []
+    first = int("add" in op.name)
+    strides = [max(each[-2:]) for each in op.strides[first : first + 2] if each]
+    return [*(strides or [sizes[3]]), sizes[2]]
+
+
 def _bytes(op: Operator, positions: Iterable[int] | None = None) -> int:
     """Of some inputs, or all. A dimension with a stride of 0 is broadcast, and takes no memory."""
     total = 0

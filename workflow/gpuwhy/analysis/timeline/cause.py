@@ -1,7 +1,7 @@
 """What a module in causes/ defines."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from gpuwhy.analysis.timeline.model.call_roles import Role
@@ -55,6 +55,22 @@ class Claim:
     rival: str = "kernels"
     control: str = "No fix, and kernels that do a quarter more work."
     moves: Expected = Expected("kernel.total_ns", "up")  # in that control
+
+
+def faster_kernels(mechanism: str) -> Claim:
+    """For a fix that has the GPU do the same work in less time. The rival is that the host's calls set the pace."""
+    return Claim(
+        mechanism,
+        [Expected("kernel.total_ns", "down"), Expected("gpu.busy_ns", "down"), SAME_BYTES],
+        rival="calls",
+        control="No fix, and a tenth more CUDA calls that give the GPU no work, such as recordings of an event.",
+        moves=Expected("api.calls", "up"),
+    )
+
+
+def fewer_kernels(mechanism: str) -> Claim:
+    fewer = [Expected(measure, "down") for measure in ("kernel.count", "kernel.total_ns", "api.calls")]
+    return replace(faster_kernels(mechanism), predict=fewer)
 
 
 @dataclass(frozen=True)

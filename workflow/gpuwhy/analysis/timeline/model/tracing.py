@@ -21,16 +21,10 @@ from gpuwhy.formats.traces.trace import Ints, Style, Trace
 Floats = NDArray[np.float64]
 
 
-@dataclass(frozen=True)
-class EventCosts:
-    """In yardsticks. benchmarks/tracing_cost.py fits them, and docs/accuracy.md has the error that is left."""
-
-    operator: float = 2.2
-    frame: float = 2.5
-    launch: float = 0.9  # half of it is spent in the call, and half on the way there
-
-
-FITTED = EventCosts()
+# What recording one event costs, in yardsticks: a least-squares fit to the untraced step times of the development pairs
+# that the host limits. docs/accuracy.md has the error that is left.
+OPERATOR_COST, FRAME_COST = 2.3, 3.0
+LAUNCH_COST = 1.45  # half of it is spent in the call, and half on the way there
 USUAL_OPERATOR_NS, USUAL_FRAME_NS = 1_200, 200  # the yardsticks of a trace with too few examples of its own
 LEAST_EXAMPLES = 20
 MOST_OF_A_STRETCH = 0.8  # however many events it holds, some of its time is the program's
@@ -46,15 +40,15 @@ class Inflation:
 
 
 def inflation(
-    trace: Trace, origin: int, events: Events, own: Ints, usual_call_ns: int, each: EventCosts = FITTED
+    trace: Trace, origin: int, events: Events, own: Ints, usual_call_ns: int
 ) -> Inflation:
     calls = events.calls
     start = pick(calls.end, events.before_call, 0)
-    in_call = np.where(events.launches, each.launch * min(usual_call_ns, MOST_LAUNCH_NS) / 2, 0)
+    in_call = np.where(events.launches, LAUNCH_COST * min(usual_call_ns, MOST_LAUNCH_NS) / 2, 0)
     in_gap = in_call.copy()
     for styles, cost, usual_ns in (
-        ([Style.OPERATOR, *NVTX], each.operator, USUAL_OPERATOR_NS),
-        ([Style.PYTHON], each.frame, USUAL_FRAME_NS),
+        ([Style.OPERATOR, *NVTX], OPERATOR_COST, USUAL_OPERATOR_NS),
+        ([Style.PYTHON], FRAME_COST, USUAL_FRAME_NS),
     ):
         ranges = Ranges.of(trace, styles).since(origin)
         edge_ns = cost * _yardstick_ns(ranges, usual_ns) / 2

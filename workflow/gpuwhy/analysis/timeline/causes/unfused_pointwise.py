@@ -1,0 +1,118 @@
+"""Operators that do little arithmetic run one after another, and each moves its tensors through memory."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from gpuwhy.analysis.pytorch.operator import Operator
+from gpuwhy.analysis.timeline.cause import fewer_kernels, Cause, Predicted
+from gpuwhy.analysis.timeline.causes import memory_layout, unfused_optimizer
+from gpuwhy.analysis.timeline.kernels import products, times
+from gpuwhy.analysis.timeline.kernels.order import Floats
+from gpuwhy.analysis.timeline.kernels.times import Times
+from gpuwhy.analysis.timeline.model.costs import Costs, Model
+from gpuwhy.analysis.timeline.replay.graph import Graph
+from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints
+
+FUSIBLE = "ecsrnbSB"  # in the letters of `KernelOrder`
+COMPILED = "^(Torch-Compiled Region|CompiledFunction|## Call CompiledFxGraph)"
+
+# How often a fused chain moves its largest tensor, in the dtype of the products around it. On an H100.
+FORWARD_PASSES, BACKWARD_PASSES = 2.5, 4.0
+STATISTICS_PASSES = 1.5  # a batch norm in training reads its tensor before it can scale it
+OF_BANDWIDTH = 0.88
+OF_LONGEST = 0.85  # with no shapes: its time, as a share of its longest kernel's
+LEAST_KERNEL_NS = 1_500
+# These stay kernels of their own: the casts of parameters and their gradients, and the sums that make those gradients.
+APART = re.compile("(?<=[cr])c|(?<=n)n|r(?=c)")
+NAMED = 4
+
+
+@dataclass(frozen=True)
+class Found:
+    eager: Flags  # for each position of the kernels' order: whether compiling the model would take it in
+    group: Ints  # likewise, the number of its chain, or UNKNOWN
+    kernels: Ints  # for each chain, how many it becomes
+
+
+@times.once
+def find(model: Model) -> Found:
+    order = times.order_of(model)
+    eager = ~model.operators.work_under(COMPILED)[order.work] & ~unfused_optimizer.find(model).own & ~order.in_graph
+    # With no operators, what stands beside a compiled kernel is taken for what the compiler chose to leave.
+    eager &= ~order.is_any("hC") & ("C" not in order.letters or bool(model.operators))
+    fusible = order.is_any(FUSIBLE) & eager
+    opens = fusible & (~np.r_[False, fusible[:-1]] | order.new_thread)
+    group = np.where(fusible, np.cumsum(opens) - 1, UNKNOWN)
+    apart = [match.start() for match in APART.finditer(order.letters)]
+    return Found(eager, group, 1 + np.bincount(group[apart] + 1, minlength=opens.sum() + 1)[1:])
+
+
+def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
+    model = graph.model
+    if not model.pytorch or not (chosen := (found := find(model)).group >= 0).any():
+        return
+    old = Times.of(model, costs)
+    # The compiler also stores a convolution's images channels-last.
+    gpu = np.where(found.eager, memory_layout.channels_last(model, old).gpu, old.gpu)
+    # A compiled model takes the host as long for each launch as an eager one does on average. It just makes fewer.
+    launch_ns = old.host[found.eager].mean()
+    fused_ns = _fused_ns(model, found.group, gpu) + LEAST_KERNEL_NS * (found.kernels - 1)
+    new = Times(gpu, np.where(found.eager, launch_ns, old.host)).merged(found.group, fused_ns, launch_ns * found.kernels)
+    also = " It also stores the images channels-last." * bool(memory_layout.find(model).any())
+    yield Predicted(
+        times.saved_ns(graph, costs, new),
+        f"Small operators{_commonest(model, chosen, old.gpu)} each read and write whole tensors, "
+        f"in {times.amount(model, chosen)}.",
+        times.site(model, chosen),
+        "model = torch.compile(model)",
+        f"{CAUSE.fix}{also}",
+    )
+
+
+def _fused_ns(model: Model, group: Ints, gpu: Floats) -> Floats:
+    order, chosen = times.order_of(model), group >= 0
+
+    def most(values: Floats | Flags) -> Floats:
+        found = np.zeros(group.max() + 1)
+        np.maximum.at(found, group[chosen], values[chosen])
+        return found
+
+    by_kernels = OF_LONGEST * most(gpu)
+    if not model.peaks or not model.operators.has_shapes:
+        return by_kernels
+    in_half = gpu[order.is_any("PV") & order.named(products.HALF)].sum() > gpu[order.is_any("PV")].sum() / 2
+    passes = np.where(most(np.append(model.operators.is_backward, False)[order.operator]), BACKWARD_PASSES, FORWARD_PASSES)
+    passes += STATISTICS_PASSES * most(order.is_any("b") & order.named("statistics|backward|tr_|bn_bw"))
+    moved = most(order.each(_elements)) * (2 if in_half else 4) * passes
+    by_shapes = LEAST_KERNEL_NS + moved / (OF_BANDWIDTH * model.peaks.bytes_s) * 1e9
+    return np.minimum(np.where(moved > 0, by_shapes, by_kernels), np.bincount(group[chosen], gpu[chosen]))
+
+
+def _elements(op: Operator) -> int:
+    """Those of an index's source are not all read."""
+    return 0 if "index" in op.name or "embedding" in op.name else max(map(prod, op.shapes), default=0)
+
+
+def _commonest(model: Model, chosen: Flags, gpu: Floats) -> str:
+    order, spent = times.order_of(model), Counter[str]()
+    rows = chosen & (order.operator >= 0)
+    by_kind = np.bincount(model.operators.kind[order.operator[rows]], gpu[rows]) if rows.any() else ()
+    for op, ns in zip(model.operators.kinds, by_kind, strict=False):
+        spent[op.name.removeprefix("aten::").removeprefix("native_").strip("_")] += ns
+    names = ", ".join(name for name, _ in (+spent).most_common(NAMED))
+    return f" ({names})" if names else ""
+
+
+CAUSE = Cause(
+    label="Unfused operators",
+    colour="#76b7b2",
+    scope="kernel",
+    fix="Compile the model, which makes one kernel of each chain of them. The first step then takes much longer.",
+    predict=predict,
+    claim=fewer_kernels("Each operator of a chain reads and writes its tensors in memory, and is launched by itself."),
+)

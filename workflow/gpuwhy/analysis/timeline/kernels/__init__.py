@@ -1,0 +1,1 @@
+"""What the causes share whose fix gives a PyTorch program other kernels."""
