@@ -126,8 +126,8 @@ def summary(rows: Sequence[Row]) -> str:
     if owed := [row for row in usual if row.measured >= LEAST_RANKED_SAVING]:
         top = sum(row.rank in (1, 2, 3) for row in owed)
         lines.append(
-            f"Of the {len(owed)} pairs whose fix saves {LEAST_RANKED_SAVING:.0%} or more, the cause is in the top three "
-            f"for {top} ({top / len(owed):.0%}), and first for {sum(row.rank == 1 for row in owed)}."
+            f"Of the {len(owed)} pairs whose fix saves {LEAST_RANKED_SAVING:.0%} or more, the cause is in the top "
+            f"three for {top} ({top / len(owed):.0%}), and first for {sum(row.rank == 1 for row in owed)}."
         )
     twins = [(row.twin, row.name) for row in rows if row.twin is not None]
     decoys = [(row.alone, row.name) for row in rows if row.decoy]

@@ -11,7 +11,7 @@ from gpuwhy.analysis.kernel.kernel import Kernel
 from gpuwhy.claims import proposals
 from gpuwhy.formats.ncu.metric_names import usual_name
 from gpuwhy.formats.ncu.profile import Launch
-from kernel_accuracy import SETS, diagnosed, pairs, unpaired
+from kernel_accuracy import SETS, pairs, unpaired
 from support.partial_profiles import SECTIONS, with_sections
 from support.profiles import changed, launch
 

@@ -22,9 +22,6 @@ class Predicted:
     fix: str | None = None  # in place of the cause's usual one
     options: tuple[Option, ...] = ()
     all_sites_ns: int = 0  # where the cause has a finding for each site: what fixing them all saves
-    # Where the fix's own effect is uncertain: what it saves at worst and at best.
-    low_ns: int | None = None
-    high_ns: int | None = None
 
 
 @dataclass(frozen=True)
@@ -87,3 +84,4 @@ class Cause:
     gap_ns: Callable[[Model], Ints] | None = None
     precedence: int = 100  # where two causes would take the same time, the higher does
     is_wait: bool = False  # its time is spent in waiting, not in the host's own work
+    doubt: float = 0.0  # where the fix's own effect is uncertain: by what share its saving may be off

@@ -57,14 +57,14 @@ class Savings:
         siblings = self._predict(finding.cause, self.baseline)
         position = sum(each.site == found.site for each in siblings[: siblings.index(found)])
         shares = [finding.saving]
-        for baseline in (self.baseline, *self._alternatives()):
+        for baseline in self._alternatives():
             share = _measures(baseline, kept_ns)[1]
             alike = [each for each in self._predict(finding.cause, baseline) if each.site == found.site]
-            for each in alike[position : position + 1]:
-                shares += [share(ns) for ns in (each.saved_ns, each.low_ns, each.high_ns) if ns is not None]
-        if max(shares) - min(shares) < LEAST_WIDTH:
-            return finding
-        return replace(finding, saving_low=min(shares), saving_high=max(shares))
+            shares += [share(each.saved_ns) for each in alike[position : position + 1]]
+        # What is left of a step bounds the doubt, as the saving itself does.
+        doubt = CAUSES[finding.cause].doubt * min(finding.saving, 2 * (1 - finding.saving))
+        low, high = min(*shares, finding.saving - doubt), max(*shares, finding.saving + doubt)
+        return finding if high - low < LEAST_WIDTH else replace(finding, saving_low=low, saving_high=high)
 
 
 def _measures(baseline: Baseline, kept_ns: int) -> tuple[Callable[[int], int], Callable[[int], float]]:

@@ -55,7 +55,8 @@ def count(trace: Trace, chosen: Window, events: Events, repeating: Callable[[], 
     for name in (*STEP_RANGES, "step"):
         if len(instances := window.instances(trace, name)):
             marks, step, done = _work_of(trace, chosen, events, instances)
-            earlier = events.works.end[events.launched_at < max(marks.start[0], 0)].max(initial=marks.start[0])
+            before = events.before_trace | (np.maximum(events.launched_at, 0) < marks.start[0])
+            earlier = events.works.end[before].max(initial=marks.start[0])
             lengths = _lengths(marks, done, earlier)[np.unique(step[step >= 0])]
             if lengths.sum() > 0:
                 return Count(chosen.end / float(lengths.mean()), name)

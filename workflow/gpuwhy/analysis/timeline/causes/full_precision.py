@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuwhy.analysis.cards import Peaks
-from gpuwhy.analysis.pytorch.arithmetic import row_lengths
+from gpuwhy.analysis.pytorch.arithmetic import family, row_lengths
 from gpuwhy.analysis.pytorch.operator import Operator
-from gpuwhy.analysis.timeline.cause import faster_kernels, Cause, Predicted
+from gpuwhy.analysis.timeline.cause import Cause, Predicted, faster_kernels
 from gpuwhy.analysis.timeline.causes import unfused_attention, unfused_optimizer
 from gpuwhy.analysis.timeline.kernels import products, times
 from gpuwhy.analysis.timeline.kernels.order import Floats, KernelOrder
@@ -25,8 +25,9 @@ LEAST_CHANNELS = 16  # with fewer inputs to each output, cuDNN often leaves the 
 LEFT = {
     r"fmha_cutlass\w*_f32": 0.17,
     r"conv_depthwise|max_pool|index": 1.0,
-    r"bn_(fw_tr|bw)_1C11": 1.35,  # cuDNN has no batch norm for bfloat16, and PyTorch's own is slow unless channels-last
-    r"batchnorm_|bn_fw_inf": 0.85,
+    # PyTorch gives cuDNN no batch norm in bfloat16, and its own kernels are slow unless the images are channels-last.
+    r"bn_(fw_tr|bw)_1C11|bn_fw_inf\w*NCHW": 1.35,
+    r"batchnorm_|bn_fw_inf": 0.8,
     r"[Gg]elu|silu|clamp|threshold|hard|sigmoid|dropout|CatArray|nchwToNhwc|nhwcToNchw": 0.55,
     r"reduce_kernel": 0.8,
 }
@@ -48,8 +49,9 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     order, old = times.order_of(model), Times.of(model, costs)
     fp32, tf32 = products.is_fp32(order), order.is_any("PV") & order.named(products.TF32)
     is_product = order.is_any("P")
-    # cuDNN uses TF32 unasked, and with no operators its products pass for the program's own.
-    if (tf32 & is_product & ((order.operator >= 0) | ("V" not in order.letters))).any() or not (fp32 | tf32).any():
+    # cuDNN uses TF32 unasked, in convolutions and RNNs. With no operators, its products pass for the program's own.
+    own = order.each(lambda op: family(op.name) == "product") > 0 if model.operators else "V" not in order.letters
+    if (tf32 & is_product & own).any() or not (fp32 | tf32).any():
         return  # Whoever turned TF32 on has chosen their precision.
 
     fixes = []
@@ -94,7 +96,9 @@ def _autocast(model: Model, peaks: Peaks, old: Times, fp32: Flags, without_tenso
     order = times.order_of(model)
     is_product, is_convolution = order.is_any("P"), order.is_any("V") & ~order.named("conv_depthwise")
     # A transformer's sums stay in float32. In a convolutional network, all between the convolutions is cast.
-    others = np.where(order.is_any("esc"), 0.55 if old.gpu[is_convolution].sum() > old.gpu[is_product].sum() else 0.9, 1)
+    others = np.where(
+        order.is_any("esc"), 0.55 if old.gpu[is_convolution].sum() > old.gpu[is_product].sum() else 0.9, 1
+    )
     left = np.select([order.named(pattern) for pattern in LEFT], list(LEFT.values()), others)
     # Softmax stays in float32 too, so attention's scores are cast there and back.
     gpu = old.gpu * np.where(unfused_attention.find(model).group >= 0, 1.25, left)
@@ -119,4 +123,5 @@ CAUSE = Cause(
     fix="Allow TF32, or run the forward pass under autocast.",
     predict=predict,
     claim=faster_kernels("Products and convolutions in float32 use the tensor cores slowly, or not at all."),
+    doubt=0.1,
 )

@@ -77,7 +77,7 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
         fix=f"Capture the step in a CUDA graph, which needs fixed shapes.{_of_waits(model, launches)}",
         options=(
             Option(
-                "Or have `torch.compile` make the model's graph. It also fuses kernels, which may save more.",
+                "Have `torch.compile` make the model's graph. It also fuses kernels, which may save more.",
                 COMPILE_CODE,
                 saved_ns if compiled is fixed else graph.replay(compiled).saved_ns,
             ),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuwhy.analysis.pytorch.operator import Operator
-from gpuwhy.analysis.timeline.cause import faster_kernels, Cause, Predicted
+from gpuwhy.analysis.timeline.cause import Cause, Predicted, faster_kernels
 from gpuwhy.analysis.timeline.kernels import products, times
 from gpuwhy.analysis.timeline.kernels.times import Times
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
@@ -94,4 +94,5 @@ CAUSE = Cause(
     fix="Store the model and its images channels-last. Their shapes stay as they are.",
     predict=predict,
     claim=faster_kernels("Convolutions and batch norms are slow on images that are stored channel by channel."),
+    doubt=0.1,
 )

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import ceil, prod
 
 import numpy as np
 
 from gpuwhy.analysis.pytorch.operator import Operator, Shape
-from gpuwhy.analysis.timeline.cause import fewer_kernels, Cause, Predicted
+from gpuwhy.analysis.timeline.cause import Cause, Predicted, fewer_kernels
 from gpuwhy.analysis.timeline.kernels import products, times
 from gpuwhy.analysis.timeline.kernels.order import Floats
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
@@ -65,13 +66,21 @@ def find(model: Model) -> Found:
             continue
         group[positions] = len(softmaxes)
         softmaxes.append(softmax)
-        fused, flops, scores = FP32 if in_float32[pair].any() else HALF, order.flops[pair].sum(), _scores(model, softmax)
-        fused_ns.append(fused.of_products * spent[pair].sum())
-        if flops and model.peaks and fused.peak in model.peaks.flops and len(scores) > 1 and min(scores[-2:]) > 1:
-            padded = flops * np.prod([-(-length // fused.tile) * fused.tile / length for length in scores[-2:]])
-            rate = (fused.forward if forward else fused.backward) * model.peaks.flops[fused.peak]
-            fused_ns[-1] = min(products.LEAST_NS + padded / rate * 1e9, spent[positions if fused is FP32 else pair].sum())
+        fused = FP32 if in_float32[pair].any() else HALF
+        by_shapes = _by_shapes(model, fused, order.flops[pair].sum(), _scores(model, softmax), forward)
+        # In half precision it is never slower than the products alone. In float32, they may have had TF32.
+        most_ns = spent[pair if fused is HALF else positions].sum()
+        fused_ns.append(min(by_shapes, most_ns) if by_shapes else fused.of_products * spent[pair].sum())
     return Found(group, np.array(fused_ns), softmaxes)
+
+
+def _by_shapes(model: Model, fused: Fused, flops: float, scores: Shape, forward: bool) -> float | None:
+    """None for the one query of a decoding step too, for which memory is the limit."""
+    if not (flops and model.peaks and fused.peak in model.peaks.flops and min(scores[-2:], default=1) > 1):
+        return None
+    padded = flops * prod(ceil(length / fused.tile) * fused.tile / length for length in scores[-2:])
+    rate = (fused.forward if forward else fused.backward) * model.peaks.flops[fused.peak]
+    return products.LEAST_NS + padded / rate * 1e9
 
 
 def _scores(model: Model, softmax: int) -> Shape:
@@ -117,7 +126,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     scores = f"the {scores} scores" if scores else "all the scores"
     yield Predicted(
         times.saved_ns(graph, costs, old.merged(found.group, found.fused_ns, HOST_LAUNCHES * old.host.mean())),
-        f"{seen}. They pass {scores} through memory, in {times.amount(model, chosen)}.",
+        f"{seen}. They pass {scores} through memory{times.module(model, chosen)}: {times.amount(model, chosen)}.",
         times.site(model, chosen),
         code,
         fix,
@@ -131,4 +140,5 @@ CAUSE = Cause(
     fix="Use `scaled_dot_product_attention` (SDPA), which is one kernel and never writes the scores out.",
     predict=predict,
     claim=fewer_kernels("Attention's separate kernels each move the whole matrix of scores through memory."),
+    doubt=0.1,
 )

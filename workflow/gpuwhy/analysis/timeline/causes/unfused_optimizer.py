@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuwhy.analysis.timeline.cause import fewer_kernels, Cause, Predicted
+from gpuwhy.analysis.timeline.cause import Cause, Predicted, fewer_kernels
 from gpuwhy.analysis.timeline.kernels import times
 from gpuwhy.analysis.timeline.model.columns import Ranges
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
@@ -57,7 +57,9 @@ def find(model: Model) -> Found:
             if len(first) and len(last) and first[0] < last[-1]:
                 updates.append(("Adam", slice(max(first[0] - 1, run.start()), last[-1] + 1)))
                 own[updates[-1][1]] = True
-    fusible = [(name, at) for name, at in updates if name in FUSED or (name in FOREACH and "f" not in order.letters[at])]
+    fusible = [
+        (name, at) for name, at in updates if name in FUSED or (name in FOREACH and "f" not in order.letters[at])
+    ]
     return Found(own | order.is_any("Ff"), fusible)
 
 
@@ -90,4 +92,5 @@ CAUSE = Cause(
     fix="Pass `fused=True`, so that one kernel does the whole update for many parameters.",
     predict=predict,
     claim=fewer_kernels("The optimizer launches many kernels, and each passes over the parameters or their state."),
+    doubt=0.25,
 )

@@ -9,8 +9,8 @@ from math import prod
 import numpy as np
 
 from gpuwhy.analysis.pytorch.operator import Operator
-from gpuwhy.analysis.timeline.cause import fewer_kernels, Cause, Predicted
-from gpuwhy.analysis.timeline.causes import memory_layout, unfused_optimizer
+from gpuwhy.analysis.timeline.cause import Cause, Predicted, fewer_kernels
+from gpuwhy.analysis.timeline.causes import memory_layout, misaligned_shapes, unfused_optimizer
 from gpuwhy.analysis.timeline.kernels import products, times
 from gpuwhy.analysis.timeline.kernels.order import Floats
 from gpuwhy.analysis.timeline.kernels.times import Times
@@ -29,7 +29,9 @@ OF_LONGEST = 0.85  # with no shapes: its time, as a share of its longest kernel'
 LEAST_KERNEL_NS = 1_500
 # These stay kernels of their own: the casts of parameters and their gradients, and the sums that make those gradients.
 APART = re.compile("(?<=[cr])c|(?<=n)n|r(?=c)")
+PADDING_TIMES = 1.6  # the compiler copies a product's matrices to pad them
 NAMED = 4
+WORTH_SAYING = 0.05  # of the GPU's time
 
 
 @dataclass(frozen=True)
@@ -57,20 +59,26 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     if not model.pytorch or not (chosen := (found := find(model)).group >= 0).any():
         return
     old = Times.of(model, costs)
-    # The compiler also stores a convolution's images channels-last.
-    gpu = np.where(found.eager, memory_layout.channels_last(model, old).gpu, old.gpu)
+    besides = {
+        "stores the images channels-last": memory_layout.channels_last(model, old).gpu,
+        "pads odd sizes": np.minimum(old.gpu, PADDING_TIMES * misaligned_shapes.find(model)),
+    }
+    gains = {what: np.where(found.eager, old.gpu - gpu, 0) for what, gpu in besides.items()}
+    gpu = old.gpu - sum(gains.values())
     # A compiled model takes the host as long for each launch as an eager one does on average. It just makes fewer.
     launch_ns = old.host[found.eager].mean()
     fused_ns = _fused_ns(model, found.group, gpu) + LEAST_KERNEL_NS * (found.kernels - 1)
-    new = Times(gpu, np.where(found.eager, launch_ns, old.host)).merged(found.group, fused_ns, launch_ns * found.kernels)
-    also = " It also stores the images channels-last." * bool(memory_layout.find(model).any())
+    new = Times(gpu, np.where(found.eager, launch_ns, old.host)).merged(
+        found.group, fused_ns, launch_ns * found.kernels
+    )
+    also = " and ".join(what for what, gain in gains.items() if gain.sum() > WORTH_SAYING * old.gpu.sum())
     yield Predicted(
         times.saved_ns(graph, costs, new),
         f"Small operators{_commonest(model, chosen, old.gpu)} each read and write whole tensors, "
         f"in {times.amount(model, chosen)}.",
         times.site(model, chosen),
         "model = torch.compile(model)",
-        f"{CAUSE.fix}{also}",
+        f"{CAUSE.fix} The compiler also {also}." if also else None,
     )
 
 
@@ -86,7 +94,7 @@ def _fused_ns(model: Model, group: Ints, gpu: Floats) -> Floats:
     if not model.peaks or not model.operators.has_shapes:
         return by_kernels
     in_half = gpu[order.is_any("PV") & order.named(products.HALF)].sum() > gpu[order.is_any("PV")].sum() / 2
-    passes = np.where(most(np.append(model.operators.is_backward, False)[order.operator]), BACKWARD_PASSES, FORWARD_PASSES)
+    passes = np.where(most(order.of_operators(model.operators.is_backward)), BACKWARD_PASSES, FORWARD_PASSES)
     passes += STATISTICS_PASSES * most(order.is_any("b") & order.named("statistics|backward|tr_|bn_bw"))
     moved = most(order.each(_elements)) * (2 if in_half else 4) * passes
     by_shapes = LEAST_KERNEL_NS + moved / (OF_BANDWIDTH * model.peaks.bytes_s) * 1e9
@@ -115,4 +123,5 @@ CAUSE = Cause(
     fix="Compile the model, which makes one kernel of each chain of them. The first step then takes much longer.",
     predict=predict,
     claim=fewer_kernels("Each operator of a chain reads and writes its tensors in memory, and is launched by itself."),
+    doubt=0.2,
 )

@@ -42,10 +42,11 @@ class OperatorTimes:
         inside_ns = model.window.spans.overlap(works.start, works.end) * (works.kind != Work.MISSING)
         self._works = np.flatnonzero(inside_ns)
         self._ns, self._name = inside_ns[self._works], works.name[self._works]
-        self._operator = np.full(len(self._works), UNKNOWN)
+        self._operator, self._twins = np.full(len(self._works), UNKNOWN), self._works
         if ops:
             replayed = model.events.work_of(model.events.calls.has_role(Role.GRAPH_LAUNCH))
-            self._operator = np.where(replayed | ops.works(ops.named(_COMPILED)), UNKNOWN, ops.of_work)[self._works]
+            self._twins = _twins(model)[self._works]
+            self._operator = np.where(replayed | ops.works(ops.named(_COMPILED)), UNKNOWN, ops.of_work)[self._twins]
 
     @cached_property
     def ranked(self) -> list[OperatorTime]:
@@ -62,9 +63,8 @@ class OperatorTimes:
             return [round(each) for each in np.bincount(row, values, len(positions)).tolist()]
 
         calls, flops, moved = total(self._operator < 0), [0] * len(positions), [0] * len(positions)
-        if len(launched := np.flatnonzero(self._operator >= 0)):
-            leads = np.zeros(len(row), bool)
-            leads[launched[distinct(self._operator[launched])[0]]] = True
+        if len(launched := np.unique(self._twins[self._operator >= 0])):
+            leads = np.isin(self._twins, launched[distinct(ops.of_work[launched])[0]])
             part = self._ns / np.maximum(pick(ops.total(works.end - works.start), self._operator, 1), 1)
             calls = total(leads | (self._operator < 0))
             flops, moved = (total(np.append(each, 0)[self._operator] * part) for each in (ops.flops, ops.bytes))
@@ -72,7 +72,7 @@ class OperatorTimes:
         some = np.arange(len(row))
         if len(row) > MOST_LOCATED:
             some = np.union1d(first, np.random.default_rng(0).integers(len(row), size=MOST_LOCATED))
-        rows, short = self._works[some], Strings()
+        rows, short = self._twins[some], Strings()
         places = self._model.sites.at(ops.launches_of(rows), ops.of_work[rows])
         kernels = per_text(texts, self._name[some], lambda name: short[kernel_name(name)])
         sites, modules, kernel_names = (
@@ -128,11 +128,28 @@ class OperatorTimes:
         if ops.has_shapes and not model.peaks:
             cards = " with ".join(model.trace.gpus) or "a GPU that the trace does not name"
             yield f"gpuwhy does not know the peak FLOP/s and bandwidth of {cards}, so it gives no share of them."
+            yield "For the same reason it does not look for the causes full_precision and misaligned_shapes."
         elif ops.has_shapes and self._uncounted > MOST_UNCOUNTED:
             yield (
                 f"The trace has no shapes for {percent(self._uncounted)} of the kernels' time, as in a CUDA graph or a "
                 "custom kernel, so the model's FLOPs are not counted."
             )
+
+
+def _twins(model: Model) -> Ints:
+    """For work from before the trace, the same work in a traced step; for any other, itself.
+
+    Both end where a step does, so they are matched from their ends, for as long as the names agree.
+    """
+    works, before = model.events.works, model.events.before_trace
+    twins = np.arange(len(works))
+    for lane in np.unique(works.lane[before]) if model.steps.marked_by and model.window.name is None else ():
+        earlier, own = (np.flatnonzero((works.lane == lane) & side)[::-1] for side in (before, ~before))
+        if len(own):
+            own = np.resize(own, len(earlier))
+            agree = np.logical_and.accumulate(works.name[earlier] == works.name[own])
+            twins[earlier[agree]] = own[agree]
+    return twins
 
 
 def _with_tensors_alone(op: Operator) -> Operator:

@@ -88,7 +88,10 @@ class KernelOrder:
 
     def each(self, of: Callable[[Operator], float]) -> Floats:
         """A function of each position's operator, or 0 where it has none."""
-        return np.append(self._operators.each(of, float), 0)[self.operator]
+        return self.of_operators(self._operators.each(of, float))
+
+    def of_operators(self, values: NDArray[Any]) -> Floats:
+        return np.asarray(np.append(values, 0)[self.operator], float)
 
     def operator_at(self, position: int | np.integer) -> Operator:
         row = self.operator[position]
@@ -98,7 +101,7 @@ class KernelOrder:
         return np.bincount(self.position + 1, per_work, len(self) + 1)[1:].astype(float)
 
     def works(self, positions: Flags) -> Flags:
-        return np.append(positions, False)[self.position]
+        return np.asarray(np.append(positions, False)[self.position])
 
     @cached_property
     def share(self) -> Floats:
@@ -111,8 +114,8 @@ class KernelOrder:
     @cached_property
     def flops(self) -> Floats:
         """Each position's share of its operator's. They are 0 where they are unknown, as are the bytes."""
-        return np.append(self._operators.flops, 0)[self.operator] * self.share
+        return self.of_operators(self._operators.flops) * self.share
 
     @cached_property
     def bytes(self) -> Floats:
-        return np.append(self._operators.bytes, 0)[self.operator] * self.share
+        return self.of_operators(self._operators.bytes) * self.share

@@ -10,7 +10,7 @@ from gpuwhy.analysis.timeline.kernels.order import Floats, KernelOrder
 from gpuwhy.formats.traces.trace import Flags
 
 TF32 = r"tf32|tensorop_s168\d(gemm|fprop|[dw]grad)_(?!f16|bf16)|ampere_s1688gemm_\d|nvjet_(sm\d+_)?sss"
-FP32 = r"(?<!fp16_)sgemm(?!_fp16|<__)|f32f32_f32f32|^Cijk_[^_]+_[^_]+_S(?!_MX)|scudnn|(grouped_direct|_engine\w*)\w*<float"
+FP32 = r"sgemm|f32f32_f32f32|^Cijk_[^_]+_[^_]+_S|scudnn|(grouped_direct|_engine)\w*<float"  # unless HALF fits too
 HALF = r"f16|fp16|half|Half|BFloat16|bfloat16|nvjet_(sm\d+_)?[th]s|_h\d+gemm|^Cijk_[^_]+_[^_]+_[BH]"
 ALIGNED_BYTES = 16
 
@@ -30,19 +30,21 @@ def is_fp32(order: KernelOrder) -> Flags:
     """Products and convolutions on float32 that leave the tensor cores idle."""
     by_dtype = order.each(lambda op: op.dtype(0) == "float32") > 0
     by_name = order.named(FP32) & ~order.named(HALF) & (order.each(lambda op: op.dtype(0) is not None) == 0)
-    return order.is_any("PV") & (by_dtype | by_name) & ~order.named(TF32)
+    return np.asarray(order.is_any("PV") & (by_dtype | by_name) & ~order.named(TF32))
 
 
 def misaligned_share(peaks: Peaks, aligned_bytes: Floats) -> Floats:
     share = np.select([aligned_bytes == size for size in MISALIGNED_OF_PEAK], list(MISALIGNED_OF_PEAK.values()), 1.0)
-    return np.minimum(share * (1 if peaks.model.startswith(NEW_INSTRUCTIONS) else 2), OF_ARITHMETIC)
+    return np.asarray(np.minimum(share * (1 if peaks.model.startswith(NEW_INSTRUCTIONS) else 2), OF_ARITHMETIC))
 
 
-def time_ns(order: KernelOrder, peaks: Peaks, arithmetic: str, flops: Floats, elements: Floats, share: Floats) -> Floats:
+def time_ns(
+    order: KernelOrder, peaks: Peaks, arithmetic: str, flops: Floats, elements: Floats, share: Floats
+) -> Floats:
     """For each position, as if it were a product that reaches at most `share` of the arithmetic's peak."""
     if arithmetic == "tf32" and peaks.model.startswith(NEW_INSTRUCTIONS):
         share = np.where(order.named("_tn_|_TN"), share, np.minimum(share, TF32_BACKWARD_OF_PEAK))
     moved = np.where(elements > 0, elements, flops / FLOPS_PER_ELEMENT) * (4 if arithmetic == "tf32" else 2)
     computing = flops / (np.minimum(share, OF_ARITHMETIC) * peaks.flops[arithmetic]) * 1e9
     moving = moved / (OF_BANDWIDTH * peaks.bytes_s) * 1e9
-    return LEAST_NS + np.maximum(computing, moving) + UNHIDDEN * np.minimum(computing, moving)
+    return np.asarray(LEAST_NS + np.maximum(computing, moving) + UNHIDDEN * np.minimum(computing, moving))

@@ -50,7 +50,8 @@ class Times:
     @staticmethod
     def of(model: Model, costs: Costs) -> "Times":
         order, spent = order_of(model), costs.dispatch + np.maximum(costs.own, 0) * ~costs.waits
-        return Times(order.total(costs.duration), np.bincount(_position_of_calls(model) + 1, spent, len(order) + 1)[1:])
+        host = np.bincount(_position_of_calls(model) + 1, spent, len(order) + 1)[1:]
+        return Times(order.total(costs.duration), host.astype(float))
 
     def merged(self, group: Ints, gpu_ns: Floats, host_ns: Floats | float) -> "Times":
         """Each group becomes one kernel, with these times. `group` numbers them from 0, and is UNKNOWN elsewhere."""
@@ -108,6 +109,13 @@ def amount(model: Model, chosen: Flags) -> str:
     steps *= order.total(spent).sum() / max(spent[model.work_inside].sum(), 1) if model.steps.marked_by else 1
     kernels = counted(max(round(int(chosen.sum()) / steps), 1), "kernel")
     return f"{kernels} and {duration(order.total(spent)[chosen].sum() / steps)} of GPU time {per}"
+
+
+def module(model: Model, chosen: Flags) -> str:
+    """Such as " in `Block/Attention`", or nothing where the trace has no modules."""
+    work = order_of(model).works(chosen)
+    name = model.sites.heaviest(model.sites.module_of_work[work], model.costs.duration[work])
+    return f" in `{name}`" if name else ""
 
 
 def site(model: Model, chosen: Flags) -> str | None:

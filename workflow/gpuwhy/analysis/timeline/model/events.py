@@ -31,6 +31,7 @@ class Events:
     launched_at: Ints  # when each work's call began; it never falls within a stream
     lost_calls: Spans  # where the host made launches that the trace has no record of
     uncalled: Flags  # the work of those launches
+    before_trace: Flags  # the work that was launched before tracing began
 
     @cached_property
     def orphans(self) -> Flags:
@@ -69,6 +70,7 @@ def gather(mended: Mended, window: Window) -> Events:
     launch = pick(outer, works.launch, UNKNOWN)
 
     issued, lost = _unrecorded_launches(every_call, works)
+    before_trace = (works.launch < 0) & (issued < 0) & (lost[1] <= lost[0])
 
     # A thread that launches nothing and waits for nothing, such as a watchdog, holds nobody up.
     thread = ordering.codes(calls.process, calls.thread)
@@ -97,6 +99,7 @@ def gather(mended: Mended, window: Window) -> Events:
         launched_at=np.maximum.accumulate(issued + shift) - shift,
         lost_calls=Spans.union(lost[0][lost[1] > lost[0]], lost[1][lost[1] > lost[0]]),
         uncalled=(lost[1] > lost[0])[wanted],
+        before_trace=before_trace[wanted],
     )
 
 

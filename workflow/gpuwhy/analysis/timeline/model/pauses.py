@@ -139,7 +139,7 @@ def _is_first_compile(trace: Trace, window: Window, events: Events, compiles: Ra
     if len(ends) > 1:
         step = np.searchsorted(ends, compiles.start)
         later = len(np.unique(step[step > 0]))
-        return np.logical_and(step == 0, 2 * later < len(ends) - 1)
+        return np.asarray((step == 0) & (2 * later < len(ends) - 1))
     # With no steps marked, it must go on past half of the launches, and make a function's second version.
     late = len(events.works) and compiles.start.max() > np.median(events.launched_at)
     return np.full(len(compiles), not (late and any(map(_RECOMPILED.match, trace.strings))))

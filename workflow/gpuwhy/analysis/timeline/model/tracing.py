@@ -39,9 +39,7 @@ class Inflation:
     of_own: Floats
 
 
-def inflation(
-    trace: Trace, origin: int, events: Events, own: Ints, usual_call_ns: int
-) -> Inflation:
+def inflation(trace: Trace, origin: int, events: Events, own: Ints, usual_call_ns: int) -> Inflation:
     calls = events.calls
     start = pick(calls.end, events.before_call, 0)
     in_call = np.where(events.launches, LAUNCH_COST * min(usual_call_ns, MOST_LAUNCH_NS) / 2, 0)
