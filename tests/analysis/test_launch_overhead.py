@@ -9,7 +9,7 @@ from gpuwhy.errors import GpuwhyError
 from gpuwhy.units import parse_duration
 from support.synthetic import US, Program, write
 
-KERNEL = "void at::native::vectorized_elementwise_kernel<4>()"
+KERNEL = "void at::native::gemm_kernel<4>()"  # PyTorch's, and nothing that could be fused
 STEPS, LAYERS = 3, 40
 
 

@@ -51,8 +51,9 @@ def test_an_amd_trace_has_its_known_span_and_busy_time(real_trace):
 
 
 @pytest.mark.parametrize("name", ["nsys/h200-7b-generate.sqlite", "kineto/h200-7b-generate.json.gz"])
-def test_both_profilers_give_one_program_the_same_cause(real_trace, name):
-    assert examine(any_trace.read(real_trace(name))).diagnosis.findings[0].cause == "launch_overhead"
+def test_both_profilers_give_one_program_the_same_causes(real_trace, name):
+    first, second, third = examine(any_trace.read(real_trace(name))).diagnosis.findings
+    assert ({first.cause, second.cause}, third.cause) == ({"launch_overhead", "unfused_pointwise"}, "blocking_sync")
 
 
 def test_work_launched_before_the_trace_is_kernel_time(real_trace):

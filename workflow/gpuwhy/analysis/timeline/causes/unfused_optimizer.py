@@ -23,8 +23,8 @@ LEAST_KERNEL_NS = 1_300  # one that moves next to nothing, as traced on an H100
 FUSED = {"Adam": 0.42, "AdamW": 0.37, "SGD": 0.65}
 # These have no fused kernel for CUDA. Their foreach kernels move as many bytes as those for each parameter.
 FOREACH = ("Adadelta", "Adagrad", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop")
-# What is left of the host's time.
-FUSED_OF_FOREACH, FOREACH_OF_LOOP = 0.5, 0.25
+# What is left of the host's time after the first launch. The walk through the parameters before that stays.
+FUSED_HOST, FOREACH_HOST = 0.05, 0.2
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     for number, (name, at) in enumerate(updates):
         group[at] = number
         gpu_ns.append(LEAST_KERNEL_NS + np.maximum(old.gpu[at] - LEAST_KERNEL_NS, 0).sum() * FUSED.get(name, 1))
-        left = (FUSED_OF_FOREACH if name in FUSED else 1) * (1 if "f" in order.letters[at] else FOREACH_OF_LOOP)
-        host_ns.append(old.host[at][0] + left * old.host[at][1:].sum())
+        host_ns.append(old.host[at][0] + (FUSED_HOST if name in FUSED else FOREACH_HOST) * old.host[at][1:].sum())
     name, at = max(updates, key=lambda update: old.gpu[update[1]].sum())
     how = "with a pass for each operation" if "f" in order.letters[at] else "one at a time"
     yield Predicted(

@@ -62,9 +62,9 @@ class Baseline:
         if model.pytorch:
             end = MOST_STRENGTH if self.window_ns > untraced_ns else 0.0
             self._fit(untraced_ns, lambda _, __, strength: _untraced(model, self._traced, strength), end)
-            host = self._host_scale()
-        else:
-            host = self._fit(untraced_ns, _scaled, LEAST_HOST_SCALE)
+        # In PyTorch, this takes what the profiler's events can't explain, such as a timing on a faster host.
+        host = self._fit(untraced_ns, _scaled, LEAST_HOST_SCALE)
+        host = self._host_scale() if model.pytorch else host
         faults = self._fit(untraced_ns, _faults, LEAST_FAULT_SCALE) if model.mended.faults.num_rows else 1.0
         copies = self._fit(untraced_ns, _copies, LEAST_COPY_SCALE) if (model.staged & model.work_inside).any() else 1.0
         return Correction(untraced_ns, host, self.window_ns, copies, faults)
