@@ -1,9 +1,8 @@
 """Print predicted against measured saving for the slow and fixed pairs of real PyTorch models.
 
-    python benchmarks/pytorch_accuracy.py FOLDER [--only CAUSE,NAME,...]
+    python benchmarks/pytorch_accuracy.py [unseen|development] [--only CAUSE,NAME,...]
 
-FOLDER is what `pytorch_pairs/record.py` wrote, unpacked. The measured savings are recorded ones. The predictions are
-made afresh, by today's analysis.
+The measured savings are recorded ones. The predictions are made afresh, by today's analysis.
 """
 
 import argparse
@@ -14,7 +13,10 @@ from pathlib import Path
 
 import msgspec
 from gpuwhy.analysis.timeline.result import Diagnosis
-from gpuwhy.analysis.timeline.trace_file import examine_file
+from gpuwhy.analysis.timeline.start_up import examine_steps
+from gpuwhy.formats.traces import parquet
+from gpuwhy.scratch import scratch_folder
+from pytorch_recordings import unpack
 
 # `full_precision` has two fixes, and the code of each tells them apart.
 CODE_OF_VARIANT = {"tf32": "set_float32_matmul_precision", "bf16": "autocast"}
@@ -63,7 +65,7 @@ def rows_of(folder: Path, name: str, pair: Recorded) -> Iterator[Row]:
     """A row for each fix."""
 
     def diagnose(variant: str, step_ns: int | None = None) -> Diagnosis:
-        return examine_file(folder / f"{name}.{variant}.json", None, step_ns=step_ns).diagnosis
+        return examine_steps(parquet.read(folder / f"{name}.{variant}"), step_ns=step_ns).diagnosis
 
     slow_ms = pair.variants["slow"].step_ms
     alone, timed = diagnose("slow"), diagnose("slow", round(slow_ms * 1e6))
@@ -71,7 +73,7 @@ def rows_of(folder: Path, name: str, pair: Recorded) -> Iterator[Row]:
     for variant, timing in pair.variants.items():
         if variant == "slow":
             continue
-        has_twin = (folder / f"{name}.{variant}.json").exists()
+        has_twin = (folder / f"{name}.{variant}").exists()
         yield Row(
             name=name if variant == "fixed" else f"{name} ({variant})",
             cause=pair.cause,
@@ -90,7 +92,7 @@ def score(folder: Path, only: Sequence[str] = ()) -> list[Row]:
     rows: list[Row] = []
     for path in folder.glob("*.pair.json"):
         name, pair = path.name.partition(".")[0], msgspec.json.decode(path.read_bytes(), type=Recorded)
-        if (not only or {name, pair.cause} & set(only)) and (folder / f"{name}.slow.json").exists():
+        if (not only or {name, pair.cause} & set(only)) and (folder / f"{name}.slow").exists():
             rows += rows_of(folder, name, pair)
     return sorted(rows, key=lambda row: (row.decoy, row.cause, row.name))
 
@@ -139,11 +141,13 @@ def summary(rows: Sequence[Row]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("set", nargs="?", default="unseen")
     parser.add_argument("--only", type=lambda text: text.split(","), default=[], help="causes or pairs, with commas")
     options = parser.parse_args()
-    if not (rows := score(options.folder, options.only)):
-        parser.error(f"{options.folder} has no such pair")
+    with scratch_folder() as folder:
+        rows = score(unpack(options.set, folder), options.only)
+    if not rows:
+        parser.error(f"the {options.set} set has no such pair")
     print(table(rows), summary(rows), sep="\n\n")
 
 

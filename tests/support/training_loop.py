@@ -2,6 +2,7 @@
 
 import json
 from contextlib import contextmanager
+from math import prod
 
 from gpuwhy.analysis.timeline.trace_file import examine_file
 from support.synthetic import NULL_STREAM, US, Program
@@ -49,6 +50,16 @@ class Loop(Program):
                 if self.blocking_launches:
                     self._wait(self.free[NULL_STREAM])
 
+    def run(self, operator, kernel, duration, shapes=(), dtype="float", arguments=None):
+        """An operator on contiguous tensors, which launches a kernel of this name. Several take `duration` each."""
+        strides = [[prod(shape[axis + 1 :]) for axis in range(len(shape))] for shape in shapes]
+        inputs = {"Input Dims": shapes, "Input type": [dtype if shape else "" for shape in shapes]}
+        inputs |= {"Input Strides": strides, "Concrete Inputs": arguments or [""] * len(shapes)}
+        with self.span("cpu_op", f"aten::{operator}", **inputs if shapes else {}):
+            for name in [kernel] if isinstance(kernel, str) else kernel:
+                self.host(5 * US)
+                self.kernel(name, duration)
+
     def layers(self, count=10, each=MS):
         for _ in range(count):
             self.launch(each)
@@ -75,7 +86,7 @@ class Loop(Program):
         args |= {"device": 0, "stream": NULL_STREAM, "correlation": row[5]}
         return self._event(category, name, row[0], row[1], NULL_STREAM, args)
 
-    def diagnosed(self, folder, stacks=True):
+    def diagnosed(self, folder, stacks=True, gpu="NVIDIA H100 80GB HBM3"):
         rows = {kind: self.rows[f"CUPTI_ACTIVITY_KIND_{kind}"] for kind in ("RUNTIME", "KERNEL", "MEMCPY")}
         events = [event for event in self.events if stacks or event["cat"] != "python_function"]
         for start, end, thread, correlation, name in rows["RUNTIME"]:
@@ -86,12 +97,14 @@ class Loop(Program):
             name = f"Memcpy {_COPIES[row[8]]} ({'Pageable' if 0 in row[9:11] else 'Pinned'})"
             events.append(self._on_gpu("gpu_memcpy", name, row, bytes=row[7]))
         path = folder / "trace.json"
-        path.write_text(
-            json.dumps({"deviceProperties": [{"id": 0, "name": "NVIDIA H100 80GB HBM3"}], "traceEvents": events})
-        )
+        path.write_text(json.dumps({"deviceProperties": [{"id": 0, "name": gpu}], "traceEvents": events}))
         diagnosis = examine_file(path, None).diagnosis
         assert sum(diagnosis.critical_path.values()) == diagnosis.window_ns
         return diagnosis
+
+
+def saving(diagnosis, cause):
+    return found.saving if (found := diagnosis.finding(cause)) else 0
 
 
 def only(diagnosis, cause):

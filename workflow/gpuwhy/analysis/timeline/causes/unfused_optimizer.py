@@ -35,11 +35,11 @@ class Found:
 
 @times.once
 def find(model: Model) -> Found:
-    order, calls = times.order_of(model), model.events.calls
+    order = times.order_of(model)
     own, updates = np.zeros(len(order), bool), list[tuple[str, slice]]()
     steps = Ranges.of(model.trace)
-    steps = steps.take(steps.named(STEP.match)).since(model.window.origin)
-    launched, process, thread = (each[order.call] for each in (calls.start, calls.process, calls.thread))
+    steps = steps.take(steps.named(STEP.match))
+    process, thread, launched = order.launch
     for row in np.argsort(-steps.start):  # Where one optimizer wraps another, the inner comes first.
         during = (launched >= steps.start[row]) & (launched < steps.end[row]) & (process == steps.process[row])
         inside = np.flatnonzero(during)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gpuwhy.analysis.pytorch.arithmetic import family
 from gpuwhy.analysis.pytorch.operator import Operator
-from gpuwhy.analysis.pytorch.operators import Operators
+from gpuwhy.analysis.pytorch.operators import Moments, Operators
 from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.formats.traces import ordering
 from gpuwhy.formats.traces.ordering import changes
@@ -49,7 +49,7 @@ def _letter(name: str) -> int:
 
 
 class KernelOrder:
-    """A position is one kernel or copy, with the memsets that serve it. Work from before the trace has none."""
+    """A position is one kernel or copy, with the memsets that serve it. Work with no recorded launch has none."""
 
     def __init__(self, operators: Operators, inside: Flags) -> None:
         self._operators, works, calls = operators, operators.events.works, operators.events.calls
@@ -62,19 +62,20 @@ class KernelOrder:
         copies = works.kind == Work.COPY
         letter[copies] = np.where(works.direction[copies] == Direction.ON_DEVICE, ord("c"), ord("h"))
 
-        rows = np.flatnonzero(inside & (works.launch >= 0))
+        launches = operators.work_moments
+        rows = np.flatnonzero(inside & (launches.thread != UNKNOWN))
         device = ordering.codes(works.process[rows], works.device[rows])
-        rows = rows[ordering.order(device, calls.start[works.launch[rows]], works.start[rows])]
+        rows = rows[ordering.order(device, launches.time[rows], works.start[rows])]
         is_memset = works.kind[rows] == Work.MEMSET
         leads = ~is_memset & (letter[rows] != ord("<"))
         self.work = rows[leads]  # for each position
         self.position = np.full(len(works), UNKNOWN)  # for each piece of work. A memset goes with what follows it.
         self.position[rows] = (np.cumsum(leads) - ~is_memset).clip(max=len(self.work) - 1)
-        self.call, self.operator = works.launch[self.work], operators.of_work[self.work]
+        self.launch, self.operator = Moments(*(each[self.work] for each in launches)), operators.of_work[self.work]
         self._codes = letter[self.work]
         self.letters = self._codes.tobytes().decode()
-        self.new_thread = changes(calls.thread[self.call]) | changes(calls.process[self.call])
-        self.in_graph = calls.has_role(Role.GRAPH_LAUNCH)[self.call]
+        self.new_thread = changes(self.launch.thread) | changes(self.launch.process)
+        self.in_graph = operators.events.work_of(calls.has_role(Role.GRAPH_LAUNCH))[self.work]
 
     def __len__(self) -> int:
         return len(self.work)

@@ -67,8 +67,7 @@ def saved_ns(graph: Graph, costs: Costs, new: Times) -> int:
     The host's time for work from before the trace is unknown, so that work is taken to gain as the rest does.
     """
     model, fixed = graph.model, _with_times(graph.model, costs, new)
-    earlier = (model.events.works.launch < 0) & ~model.events.orphans
-    if not earlier.any():
+    if not (earlier := model.events.before_trace).any():
         return graph.replay(fixed).saved_ns
 
     def without_earlier(each: Costs) -> Costs:
@@ -103,10 +102,10 @@ def _with_times(model: Model, costs: Costs, new: Times) -> Costs:
 
 def amount(model: Model, chosen: Flags) -> str:
     """Such as "96 kernels and 2.1 ms of GPU time a step"."""
-    steps, per = (model.steps.count, "a step") if model.steps.marked_by else (1, "in the trace")
-    order, spent = order_of(model), model.costs.duration
-    # The steps' count includes the work from before the trace, which has no position.
-    steps *= order.total(spent).sum() / max(spent[model.work_inside].sum(), 1) if model.steps.marked_by else 1
+    order, spent, steps, per = order_of(model), model.costs.duration, 1, "in the trace"
+    if model.steps.marked_by:  # Their count includes the work from before the trace, which has no position.
+        traced = order.total(spent).sum() / max(spent[model.work_inside].sum(), 1)
+        steps, per = max(round(model.steps.count * traced), 1), "a step"
     kernels = counted(max(round(int(chosen.sum()) / steps), 1), "kernel")
     return f"{kernels} and {duration(order.total(spent)[chosen].sum() / steps)} of GPU time {per}"
 

@@ -1,0 +1,44 @@
+"""The traces are synthetic. test_pytorch_accuracy.py holds the savings to those of real programs."""
+
+import pytest
+from support import kernel_names as k
+from support.synthetic import US
+from support.training_loop import MS, Loop
+
+TRANSPOSED = [k.TO_NHWC, k.BF16_CONVOLUTION, k.TO_NCHW]
+
+
+def loop(kernels=TRANSPOSED, image=(56, 56), norm_ns=0):
+    shape = [128, 256, *image]
+
+    def step(p, _):
+        for _ in range(5):
+            p.run("cudnn_convolution", kernels, 200 * US, [shape, [256, 256, *(1 for _ in image)]], k.BF16)
+            if norm_ns:
+                p.run("native_batch_norm", k.BATCH_NORM, norm_ns, [shape], k.BF16)
+        p.read()
+
+    return Loop(step)
+
+
+def test_the_transposes_about_each_convolution_go(tmp_path):
+    found = loop().diagnosed(tmp_path).findings[0]
+    assert found.cause == "memory_layout" and "memory_format=torch.channels_last)" in found.code
+    assert found.saving == pytest.approx(loop().saving(loop([k.BF16_CONVOLUTION])), abs=0.02)
+
+
+def test_batch_norm_may_gain_more_than_the_transposes_cost(tmp_path):
+    # It moves 411 MB, which takes 0.56 ms at the 740 GB/s of an H100's kernels for channels-last.
+    slow, fixed = loop(norm_ns=2 * MS), loop([k.BF16_CONVOLUTION], norm_ns=560 * US)
+    found = slow.diagnosed(tmp_path).finding("memory_layout")
+    assert found.saving == pytest.approx(slow.saving(fixed), abs=0.02)
+    assert "Batch norm is slow in this layout" in found.summary
+
+
+def test_volumes_have_their_own_format(tmp_path):
+    assert "channels_last_3d" in loop(image=(8, 8, 8)).diagnosed(tmp_path).finding("memory_layout").code
+
+
+@pytest.mark.parametrize("settings", [{"kernels": [k.BF16_CONVOLUTION]}, {"image": (1, 3000)}, {"image": (3000,)}])
+def test_no_advice_without_transposes_or_for_a_1d_convolution(tmp_path, settings):
+    assert loop(**settings).diagnosed(tmp_path).finding("memory_layout") is None

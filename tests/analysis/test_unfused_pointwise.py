@@ -1,0 +1,44 @@
+"""The traces are synthetic. test_pytorch_accuracy.py holds the savings to those of real programs."""
+
+import pytest
+from support import kernel_names as k
+from support.synthetic import US
+from support.training_loop import Loop, saving
+
+SHAPE = [16384, 4096]  # 134 MB: reading and writing it takes 90 µs at 3 TB/s
+
+
+def loop(chain, shapes=(SHAPE,)):
+    def step(p, _):
+        for _ in range(5):
+            p.run("mm", k.BF16_PRODUCT, 400 * US)
+            for operator, kernel in chain:
+                p.run(operator, kernel, 90 * US, shapes, k.BF16)
+        p.read()
+
+    return Loop(step)
+
+
+CHAIN = [("mul", k.SCALE), ("add", k.ADD), ("mul", k.SCALE), ("tanh", k.ADD), ("mul", k.SCALE), ("add", k.ADD)]
+
+
+@pytest.mark.parametrize("shapes", [(SHAPE,), ()])
+def test_a_chain_moves_its_tensor_once(tmp_path, shapes):
+    found = loop(CHAIN, shapes).diagnosed(tmp_path).findings[0]
+    assert (found.cause, found.code) == ("unfused_pointwise", "model = torch.compile(model)")
+    assert "(mul, add, tanh)" in found.summary and "30 kernels" in found.summary
+    assert found.saving == pytest.approx(loop(CHAIN).saving(loop(CHAIN[:1])), abs=0.04)
+
+
+def test_a_lone_operator_has_nothing_to_fuse_with(tmp_path):
+    assert saving(loop(CHAIN[:1]).diagnosed(tmp_path), "unfused_pointwise") < 0.02
+
+
+def test_a_compiled_model_is_not_told_to_compile(tmp_path):
+    def step(p, _):
+        with p.span("cpu_op", "Torch-Compiled Region: 0/0"):
+            for operator, kernel in [("triton", k.COMPILED), *CHAIN]:
+                p.run(operator, kernel, 90 * US, [SHAPE], k.BF16)
+        p.read()
+
+    assert Loop(step).diagnosed(tmp_path).finding("unfused_pointwise") is None
