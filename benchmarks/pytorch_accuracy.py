@@ -21,6 +21,7 @@ from pytorch_recordings import unpack
 # `full_precision` has two fixes, and the code of each tells them apart.
 CODE_OF_VARIANT = {"tf32": "set_float32_matmul_precision", "bf16": "autocast"}
 LEAST_RANKED_SAVING = 0.05  # A fix that measures less is within the timing's noise, so no rank is owed to it.
+LEAST_SLOWED = 1.2
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Row:
     rank: int | None  # among the findings of the trace alone
     twin: float | None  # what the fixed program's trace is given for the same fix
     first: str | None
+    traced: float  # the slow step's time under the profiler, over its time with none
+    estimated: float  # likewise, once the profiler's own time is estimated and taken out
 
 
 def saving(diagnosis: Diagnosis, cause: str, variant: str) -> float:
@@ -69,6 +72,7 @@ def rows_of(folder: Path, name: str, pair: Recorded) -> Iterator[Row]:
 
     slow_ms = pair.variants["slow"].step_ms
     alone, timed = diagnose("slow"), diagnose("slow", round(slow_ms * 1e6))
+    assert alone.step
     causes = [finding.cause for finding in alone.findings]
     for variant, timing in pair.variants.items():
         if variant == "slow":
@@ -85,6 +89,8 @@ def rows_of(folder: Path, name: str, pair: Recorded) -> Iterator[Row]:
             rank=causes.index(pair.cause) + 1 if pair.cause in causes else None,
             twin=saving(diagnose(variant), pair.cause, variant) if has_twin else None,
             first=next(iter(causes), None),
+            traced=alone.step.traced_ns / 1e6 / slow_ms,
+            estimated=alone.step.untraced_ns / 1e6 / slow_ms,
         )
 
 
@@ -136,6 +142,13 @@ def summary(rows: Sequence[Row]) -> str:
     for title, given in (("fixed twin", twins), ("decoy", decoys)):
         if given:
             lines.append("The most given to a {} is {:.1%} ({}).".format(title, *max(given)))
+    if slowed := [row for row in rows if row.is_usual_fix and row.traced > LEAST_SLOWED]:
+        off = [abs(row.estimated - 1) for row in slowed]
+        lines.append(
+            f"Tracing made {len(slowed)} steps from {LEAST_SLOWED} to {max(row.traced for row in slowed):.1f} times as "
+            f"long. Their estimated times are off by a median of {statistics.median(off):.0%}, "
+            f"and {max(off):.0%} at most."
+        )
     return "\n".join(f"- {line}" for line in lines)
 
 

@@ -56,6 +56,18 @@ def test_both_profilers_give_one_program_the_same_causes(real_trace, name):
     assert ({first.cause, second.cause}, third.cause) == ({"launch_overhead", "unfused_pointwise"}, "blocking_sync")
 
 
+def test_a_small_bert_is_told_to_use_a_graph_or_to_compile(real_trace):
+    first = examine_file(real_trace("kineto/h100-bert-small.json.gz"), None).diagnosis.findings[0]
+    assert first.cause == "launch_overhead"
+    assert "CUDAGraph" in first.code and "torch.compile" in first.options[0].code
+
+
+def test_a_busy_decode_leads_with_its_two_matrix_products(real_trace):
+    diagnosis = examine_file(real_trace("kineto/amd-vllm-decode.json.gz"), None).diagnosis
+    assert diagnosis.findings == []
+    assert ["matmul" in each.name for each in diagnosis.operators[:3]] == [True, True, False]
+
+
 def test_work_launched_before_the_trace_is_kernel_time(real_trace):
     diagnosis = examine_file(real_trace("kineto/h100-qwen-earlier-work.json.gz"), None).diagnosis
     assert diagnosis.critical_path["one_off"] == 0

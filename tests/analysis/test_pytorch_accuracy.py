@@ -1,0 +1,47 @@
+"""Today's predictions for real PyTorch models, against savings that were measured on an H100."""
+
+import statistics
+
+import pytest
+import pytorch_accuracy
+from gpuwhy import bundled
+from gpuwhy.analysis.timeline.start_up import examine_steps
+from gpuwhy.formats.traces import parquet
+from pytorch_recordings import unpack
+
+DOCUMENTED = (bundled.ROOT / "docs/accuracy.md").read_text()
+
+
+@pytest.fixture(scope="module")
+def development(tmp_path_factory):
+    return unpack("development", tmp_path_factory.mktemp("pairs"))
+
+
+def meets_the_targets(rows):
+    real = [row for row in rows if row.is_usual_fix and not row.decoy]
+    assert sum(row.rank in (1, 2, 3) for row in real) >= 0.9 * len(real) > 0
+    for column in ("alone", "timed"):
+        errors = pytorch_accuracy.errors(real, column)
+        assert statistics.median(errors) <= 6 and max(errors) <= 20
+    assert max(row.alone for row in rows if row.decoy) <= 0.08
+    assert pytorch_accuracy.summary(rows) in DOCUMENTED
+
+
+def test_the_unseen_pairs_meet_the_targets_and_their_table_is_current(tmp_path):
+    rows = pytorch_accuracy.score(unpack("unseen", tmp_path))
+    meets_the_targets(rows)
+    assert max(row.twin for row in rows if row.is_usual_fix) <= 0.08
+    assert pytorch_accuracy.table(rows) in DOCUMENTED
+
+
+def test_the_development_pairs_meet_the_targets(development):
+    meets_the_targets(pytorch_accuracy.score(development))
+
+
+@pytest.mark.parametrize(
+    "name", ["gpt2_attention_train", "resnet50_layout_train", "resnet50_launches_infer", "vit_launches_train"]
+)
+def test_nsys_gives_the_causes_that_pytorchs_profiler_does(development, name):
+    nsys, own = (examine_steps(parquet.read(development / f"{name}.{way}")).diagnosis for way in ("nsys", "slow"))
+    for theirs, ours in zip(nsys.findings[:2], own.findings[:2], strict=True):
+        assert (theirs.cause, theirs.saving) == (ours.cause, pytest.approx(ours.saving, abs=0.1))
