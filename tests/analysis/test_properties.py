@@ -181,5 +181,5 @@ def test_the_compiled_loops_agree_with_the_interpreted_ones(processes, window):
     interpreted = examined(processes, window).diagnosis
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(loops, "COMPILED_FROM_EDGES", 0)
-        assert loops._compiled(1) is not None
+        assert loops.compiled(1) is not None
         assert examined(processes, window).diagnosis == interpreted

@@ -14,10 +14,11 @@ from gpuwhy.analysis.timeline.model.costs import Model
 from gpuwhy.analysis.timeline.model.events import Events, gather
 from gpuwhy.analysis.timeline.model.one_offs import PROFILER, RARE_STALL
 from gpuwhy.analysis.timeline.repair.mending import Mended, mend
+from gpuwhy.analysis.timeline.replay import loops
 from gpuwhy.analysis.timeline.replay.baseline import Baseline
 from gpuwhy.analysis.timeline.replay.critical_path import PARTS, SCOPE, CriticalPath, critical_path
 from gpuwhy.analysis.timeline.replay.graph import Graph
-from gpuwhy.analysis.timeline.result import Diagnosis, Finding, OneOff
+from gpuwhy.analysis.timeline.result import Diagnosis, Finding, OneOff, OperatorTime
 from gpuwhy.analysis.timeline.savings import Savings
 from gpuwhy.formats.traces.trace import Trace, Work, column
 from gpuwhy.units import duration, percent
@@ -66,25 +67,24 @@ def examine_mended(
             Diagnosis(source=trace.source, gpus=trace.gpus, range=range_name, critical_path=path_ns, limits=why)
         )
 
-    model = Model(mended, chosen, gathered[0] if gathered else gather(mended, chosen))
-    if gathered:
-        model.repeating = gathered[1]
-    graph, works, spans = Graph(model), model.events.works, chosen.spans
-    unchanged = graph.replay(model.costs)
-    all_untraced_ns = None if untraced_ns is None else round(untraced_ns * chosen.repeats)
-    if step_ns is not None:
-        all_untraced_ns = step_time.of_window(graph, step_ns)
-    # The replays and the critical path need nothing of each other, and NumPy lets two threads run.
+    # NumPy lets two threads run, so the second takes whatever needs nothing of the first one's next step.
     with ThreadPoolExecutor(1) as pool:
+        pool.submit(loops.compiled, trace.calls.num_rows + 2 * trace.work.num_rows)
+        model = Model(mended, chosen, gathered[0] if gathered else gather(mended, chosen))
+        if gathered:
+            model.repeating = gathered[1]
+        graph, spans = Graph(model), chosen.spans
+        unchanged = graph.replay(model.costs)
+        all_untraced_ns = None if untraced_ns is None else round(untraced_ns * chosen.repeats)
+        if step_ns is not None:
+            all_untraced_ns = step_time.of_window(graph, step_ns)
         replays = pool.submit(Savings, graph, all_untraced_ns)
-        seen = works.kind != Work.MISSING
-        busy = pool.submit(Spans.union, works.start[seen], works.end[seen])
-        repeats = pool.submit(lambda: model.repeating)
         path = critical_path(graph, unchanged)
+        of_path = pool.submit(lambda: (path.totals(), one_offs_on(graph, path), stalls.find(graph, path), model.steps))
+        on_gpu = pool.submit(_on_gpu, model)
         grouped, group_count = groups.find(graph, path, lambda: replays.result().saved_ns("stream_dependency"))
-    baseline, repeating = replays.result().baseline, repeats.result()
-    totals, once = path.totals(), one_offs_on(graph, path)
-    busy_ns = int(spans.overlap(busy.result().start, busy.result().end).sum())
+    baseline, repeating = replays.result().baseline, model.repeating
+    (busy_ns, kernel_count, times, ranked), (totals, once, stops, _) = on_gpu.result(), of_path.result()
     has_work = busy_ns > 0 or bool(model.work_inside.any())
 
     # Where other work hid the profiler's, the program is no quicker without it.
@@ -104,8 +104,7 @@ def examine_mended(
         scope = "kernel"
         reason = f"With no profiler, the GPU is busy for {percent(min(busy_ns / recurring_ns, 1))} of the time."
 
-    damage, stops = list(limits.damage(model)), stalls.find(graph, path)
-    times = OperatorTimes(model)
+    damage = list(limits.damage(model))
     diagnosis = Diagnosis(
         source=trace.source,
         gpus=trace.gpus,
@@ -115,13 +114,13 @@ def examine_mended(
         window_ns=spans.total,
         saving_base_ns=base_ns,
         gpu_busy_ns=busy_ns,
-        kernel_count=_kernel_count(trace, chosen),
+        kernel_count=kernel_count,
         next_scope=scope,
         next_scope_reason=reason,
         findings=findings,
         negligible=[finding for finding in predicted if finding not in findings],
-        operators=times.ranked[:MOST_LISTED],
-        operator_count=len(times.ranked),
+        operators=ranked[:MOST_LISTED],
+        operator_count=len(ranked),
         utilisation=times.utilisation(base_ns),
         critical_path=totals,
         groups=grouped,
@@ -139,6 +138,15 @@ def examine_mended(
         ],
     )
     return Examined(diagnosis, graph, path, baseline)
+
+
+def _on_gpu(model: Model) -> tuple[int, int, OperatorTimes, list[OperatorTime]]:
+    """How long the GPU is busy in the window, how many kernels it runs, and their operators."""
+    works, times = model.events.works, OperatorTimes(model)
+    seen = works.kind != Work.MISSING
+    busy = Spans.union(works.start[seen], works.end[seen])
+    busy_ns = int(model.window.spans.overlap(busy.start, busy.end).sum())
+    return busy_ns, _kernel_count(model.trace, model.window), times, times.ranked
 
 
 def _kernel_count(trace: Trace, chosen: window.Window) -> int:

@@ -57,14 +57,17 @@ def order(group: Ints, time: Ints, *ties: Ints) -> Ints:
     return rows
 
 
+def _one_group(groups: tuple[Ints, ...], in_groups: tuple[Ints, ...]) -> bool:
+    pairs = zip(groups, in_groups, strict=True)
+    return all(len(ours) and (ours == ours[0]).all() and (theirs == ours[0]).all() for ours, theirs in pairs)
+
+
 def last_at_or_before(groups: tuple[Ints, ...], values: Ints, in_groups: tuple[Ints, ...], limits: Ints) -> Ints:
     """For each limit, the row of its group whose value is the greatest not above it, or UNKNOWN."""
     size = len(values)
     if not size or not len(limits):
         return np.full(len(limits), UNKNOWN, np.int64)
-    if all(
-        (ours == ours[0]).all() and (theirs == ours[0]).all() for ours, theirs in zip(groups, in_groups, strict=True)
-    ):
+    if _one_group(groups, in_groups):
         if is_sorted(values):
             return np.searchsorted(values, limits, "right") - 1
         rows = np.argsort(values, kind="stable")
@@ -78,6 +81,11 @@ def last_at_or_before(groups: tuple[Ints, ...], values: Ints, in_groups: tuple[I
 
 def matching(groups: tuple[Ints, ...], values: Ints, in_groups: tuple[Ints, ...], wanted: Ints) -> Ints:
     """For each wanted value, a row of its group that has it, or UNKNOWN."""
+    # Ids that count up can be looked up in a list.
+    if len(values) and _one_group(groups, in_groups) and 0 <= values.min() <= values.max() < 4 * len(values):
+        rows = np.full(int(values.max()) + 2, UNKNOWN)
+        rows[values] = np.arange(len(values))
+        return rows[np.clip(wanted, -1, len(rows) - 1)]
     found = last_at_or_before(groups, values, in_groups, wanted)
     return np.where(pick(values, found, 0) == wanted, found, UNKNOWN)
 
@@ -92,6 +100,11 @@ def pick(values: Ints, rows: Ints, otherwise: int | Ints) -> Ints:
     picked = values.take(rows) if len(values) else np.zeros(len(rows), values.dtype)
     np.copyto(picked, otherwise, where=rows < 0, casting="unsafe")
     return picked
+
+
+def nothing(count: int) -> Ints:
+    """A column of zeros that takes no memory, and so can't be written to."""
+    return np.broadcast_to(np.int64(0), count)
 
 
 def typical(values: Ints, otherwise: int) -> int:

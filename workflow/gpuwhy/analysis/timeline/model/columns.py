@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import reduce
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -32,11 +32,17 @@ class _Columns:
         return len(self.start)
 
     def take(self, rows: Ints | Flags) -> Self:
-        """Rows that are one run, as they mostly are, share the columns' memory."""
+        """Rows that are one run, as they mostly are, share the columns' memory. So does a column of one value."""
         chosen = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
         is_run = len(chosen) and chosen[-1] - chosen[0] == len(chosen) - 1 and ordering.is_sorted(chosen)
-        index = slice(chosen[0], chosen[-1] + 1) if is_run else chosen
-        return replace(self, **{each.name: getattr(self, each.name)[index] for each in fields(self)[1:]})
+
+        def taken(values: Any) -> Any:
+            if is_run:
+                return values[chosen[0] : chosen[-1] + 1]
+            is_constant = len(chosen) <= len(values) < 2 * len(chosen) and (values == values[0]).all()
+            return values[: len(chosen)] if is_constant else values[chosen]
+
+        return replace(self, **{each.name: taken(getattr(self, each.name)) for each in fields(self)[1:]})
 
     def since(self, origin: int) -> Self:
         """With times that count from `origin`, and no end before its start."""

@@ -7,6 +7,7 @@ Of the terms in a max, the one that decided the trace has its observed lag, and 
 than what was observed. So the unchanged model gives back the trace exactly, and a changed one meets the next limit.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -96,6 +97,9 @@ class Model:
         self.syncs = self.blocks | calls.has_role(*SYNCS)  # and those that found nothing to wait for
         plain = works.launch[(works.launch >= 0) & (works.kind != Work.COPY)]
         self.usual_call_ns = usual_ns = _usual_call(own[plain[~waiting[plain]]])
+        pool = ThreadPoolExecutor(1)  # the work's lags need nothing of the host's costs, which are found meanwhile
+        lags = pool.submit(_lags, events, self.links, waiting, usual_ns)
+        pool.shutdown(wait=False)
         # The pageable copies that are large enough for pinning to matter.
         self.staged = (works.pageable > 0) & (works.bytes > STAGED_BYTES)
 
@@ -106,7 +110,9 @@ class Model:
         gap_inside = gap if whole else spans.overlap(calls.start - gap, calls.start)
 
         # The part of the gap before each call in which other calls were not recorded.
-        self.lost_gap = np.minimum(events.lost_calls.overlap(calls.start - gap, calls.start), gap_inside)
+        self.lost_gap = ordering.nothing(len(calls))
+        if len(events.lost_calls):
+            self.lost_gap = np.minimum(events.lost_calls.overlap(calls.start - gap, calls.start), gap_inside)
         self.faults = faults.find(mended.faults, window.origin, events, gap_inside - self.lost_gap)
         known_gap = gap_inside - self.lost_gap - self.faults.in_gap
         self.pauses = paused = pauses.find(trace, window, events, known_gap)
@@ -128,7 +134,7 @@ class Model:
             is_long = variable_gap > max(LEAST_HOST_WORK_NS, HOST_WORK_FACTOR * usual)
             host_work = np.where(is_long, variable_gap - usual, 0)
         _add_named_work(trace, window, events, variable_gap, host_work)
-        submit, queue, link_lag, self.usual_submit_ns = _lags(events, self.links, waiting, usual_ns)
+        submit, queue, link_lag, self.usual_submit_ns = lags.result()
 
         peers, duration = self.peers, works.end - works.start
         duration[peers.waiter] = works.end[peers.waiter] - works.start[peers.awaited]

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.model.events import Events
+from gpuwhy.formats.traces.ordering import nothing
 from gpuwhy.formats.traces.trace import FULL, Direction, Flags, Ints, column
 
 # A trace times the moving of pages, not the handling of the faults between. Moves this close are one burst (H100).
@@ -26,6 +27,8 @@ class Faults:
 
 def find(table: pa.Table, origin: int, events: Events, gap: Ints) -> Faults:
     calls, works = events.calls, events.works
+    if not table.num_rows:
+        return Faults(*(nothing(len(rows)) for rows in (works, works, calls, calls)))
     found = Faults(*(np.zeros(len(rows), np.int64) for rows in (works, works, calls, calls)))
     process, device, size = (column(table, name) for name in ("process", "device", "bytes"))
     start, end = (column(table, edge) - origin for edge in ("start", "end"))

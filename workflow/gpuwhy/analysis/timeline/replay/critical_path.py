@@ -67,6 +67,16 @@ class CriticalPath:
 
 
 def critical_path(graph: Graph, replay: Replay) -> CriticalPath:
+    cutter, links = _cut(graph, replay)
+    ends, parts, in_gap, nodes = cutter.pieces()
+    starts = np.concatenate([[0], ends[:-1]])[: len(ends)]
+    spans = graph.model.window.spans
+    inside = ends - starts if len(spans) == 1 else spans.overlap(starts, ends)
+    return CriticalPath(starts, ends, parts, inside, nodes, in_gap, links)
+
+
+def _cut(graph: Graph, replay: Replay) -> tuple["_Cutter", Ints]:
+    """The path's edges, cut by cause; and those of them that lead from one stream to another."""
     model, costs = graph.model, graph.model.costs
     calls, works = model.events.calls, model.events.works
     positions = loops.path_to(graph.finish, graph.source, replay.via)
@@ -74,16 +84,15 @@ def critical_path(graph: Graph, replay: Replay) -> CriticalPath:
     family = np.repeat(np.arange(len(Family), dtype=np.int8), np.diff(graph.offsets))[edge]
     # Each edge is cut into pieces. Their ends are held within the edge, so that the pieces add up whatever the skew.
     end = np.clip(np.minimum.accumulate(replay.time[node][::-1])[::-1], 0, model.window.end)
-    cutter = _Cutter(end)
 
     on_gpu = np.flatnonzero((family > Family.THREAD) & (family < Family.FINISH))
     work = node[on_gpu] - graph.first_work
     in_collective = family[on_gpu] == Family.PEER
-    cutter.limit[on_gpu] -= np.where(in_collective, end[on_gpu], costs.duration[work])
     call = np.where(family <= Family.THREAD, node, UNKNOWN)
     launch = np.where(family[on_gpu] == Family.LAUNCH, works.launch[work], UNKNOWN)
     call[on_gpu] = launch
-    owner = np.where(call >= 0, call, node)
+    cutter = _Cutter(end, np.where(call >= 0, call, node), node)
+    cutter.limit[on_gpu] -= np.where(in_collective, end[on_gpu], costs.duration[work])
 
     called = np.flatnonzero(call >= 0)
     call = call[called]
@@ -121,12 +130,7 @@ def critical_path(graph: Graph, replay: Replay) -> CriticalPath:
     cutter.cut(
         on_gpu, end[on_gpu], np.where(in_collective, CODE["collective_wait"], work_parts(model)[work]), of_work=True
     )
-
-    ends, parts, in_gap, nodes = cutter.pieces(owner, node)
-    starts = np.concatenate([[0], ends[:-1]])[: len(ends)]
-    spans = model.window.spans
-    inside = ends - starts if len(spans) == 1 else spans.overlap(starts, ends)
-    return CriticalPath(starts, ends, parts, inside, nodes, in_gap, links)
+    return cutter, links
 
 
 def _gap_parts(model: Model) -> Iterator[tuple[str, Ints]]:
@@ -135,8 +139,8 @@ def _gap_parts(model: Model) -> Iterator[tuple[str, Ints]]:
     yield "missing", model.lost_gap
     left = model.faults.in_gap + model.costs.paused + model.costs.host_work
     for name, cause in reversed(CAUSES.items()):
-        if cause.gap_ns:
-            taken = np.minimum(cause.gap_ns(model), left)
+        if cause.gap_ns and (wanted := cause.gap_ns(model)).any():
+            taken = np.minimum(wanted, left)
             left -= taken
             yield name, taken
 
@@ -163,7 +167,9 @@ def work_parts(model: Model) -> Ints:
 class _Cutter:
     """Cuts pieces off the fronts of the path's edges. Most edges lack most kinds of piece, so a cut names its own."""
 
-    def __init__(self, end: Ints) -> None:
+    def __init__(self, end: Ints, owner: Ints, node: Ints) -> None:
+        """A piece belongs to its edge's `owner`, or where it is `of_work`, to the `node` that the edge leads to."""
+        self._owner, self._node = owner, node
         self.at = np.concatenate([[0], end[:-1]])[: len(end)]
         self.limit = end.copy()
         self._count = np.zeros(len(end), np.int8)
@@ -171,14 +177,15 @@ class _Cutter:
 
     def cut(self, edges: Ints, length: Ints, part: int | Ints, in_gap: bool = False, of_work: bool = False) -> None:
         at = self.at[edges]
-        until = np.minimum(at + length, self.limit[edges])
+        until = self.limit[edges]
+        np.minimum(until, at + length, out=until)
         if not (real := until > at).all():
             edges, until, part = edges[real], until[real], part if isinstance(part, int) else part[real]
         self._cuts.append((edges, self._count[edges], until, part, in_gap, of_work))
         self.at[edges] = until
         self._count[edges] += 1
 
-    def pieces(self, owner: Ints, node: Ints) -> tuple[Ints, Ints, Flags, Ints]:
+    def pieces(self) -> tuple[Ints, Ints, Flags, Ints]:
         first: Ints = np.cumsum(self._count) - self._count
         ends, parts, gaps, nodes = (
             np.zeros(int(self._count.sum()), kind) for kind in (np.int64, np.int8, bool, np.int32)
@@ -186,5 +193,5 @@ class _Cutter:
         for edges, rank, until, part, in_gap, of_work in self._cuts:
             places = first[edges] + rank
             ends[places], parts[places], gaps[places] = until, part, in_gap
-            nodes[places] = (node if of_work else owner)[edges]
+            nodes[places] = (self._node if of_work else self._owner)[edges]
         return ends, parts, gaps, nodes

@@ -11,7 +11,7 @@ from gpuwhy.toolchain import native
 COMPILED_FROM_EDGES = 50_000  # below this, interpreting every replay is quicker than compiling once
 
 
-def _compiled(edges: int) -> ctypes.CDLL | None:
+def compiled(edges: int) -> ctypes.CDLL | None:
     return native.load(Path(__file__).with_suffix(".c")) if edges >= COMPILED_FROM_EDGES else None
 
 
@@ -27,7 +27,7 @@ def longest_paths(order: Ints, source: Ints, target: Ints, weight: Ints, nodes: 
     """
     time, via = np.full(nodes, -1, np.int64), np.full(nodes, -1, np.int32)
     time[-1] = 0
-    if library := _compiled(len(order)):
+    if library := compiled(len(order)):
         edges = _pointers(np.int32, order, source, target)
         library.relax(ctypes.c_int64(len(order)), *edges, *_pointers(np.int64, weight, time), *_pointers(np.int32, via))
         return time, via
@@ -41,7 +41,7 @@ def longest_paths(order: Ints, source: Ints, target: Ints, weight: Ints, nodes: 
 def path_to(node: int, source: Ints, via: Ints) -> Ints:
     """The positions of the edges that lead to a node, earliest first."""
     path, length = np.empty(len(via), np.int32), 0
-    if library := _compiled(len(source)):
+    if library := compiled(len(source)):
         library.walk_back.restype = ctypes.c_int64
         length = library.walk_back(
             ctypes.c_int64(node), ctypes.c_int64(len(via)), *_pointers(np.int32, source, via, path)
