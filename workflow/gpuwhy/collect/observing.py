@@ -127,7 +127,7 @@ class _Names:
         if not (folder / ".git").exists():
             self._roots.setdefault(f"{top}/", f"{os.path.relpath(top, folder)}/")
         ours = (context.attempt.results, context.scratch, bundled.PACKAGE)
-        self._left_out = {os.path.relpath(path.resolve(), folder) for path in ours} | sources.written(study)
+        self._left_out = {os.path.relpath(path.resolve(), folder) for path in ours} | study.outputs
         self._counts = cache(self._is_the_studys)
 
     def of(self, lines: Iterable[tuple[str, str, list[int] | None]]) -> dict[str, _Seen]:
@@ -201,7 +201,7 @@ def _of_files(present: Present, seen: dict[str, _Seen], settings: str, study: St
     folder, study_file = study.folder, study.path.name
     now = {name: signature(f"{folder}/{name}") for name in seen}
     written, rewritten = _made(folder, seen, now)
-    written |= sources.written(study) - {"."}
+    written |= study.outputs - {"."}
     read = {name: each for name, each in seen.items() if name not in written}
     code = _code(folder, {name: found for name in read if (found := now[name]) and name != study_file})
     text = "\n".join([settings, *code.values()])

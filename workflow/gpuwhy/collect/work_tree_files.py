@@ -26,7 +26,7 @@ def lend(study: Study, subject: Subject, folders: Folders, tree: Path, tracked: 
 
     `tracked` holds the files that git has in the checkout.
     """
-    top, written, already = folders.checkout, sources.written(study), lent(tree)
+    top, written, already = folders.checkout, study.outputs, lent(tree)
     _refuse_absolute(study, subject, top, tree, already)
     named = dict.fromkeys(_named(subject))
     for name in dict.fromkeys([*named, *_others(study, subject)]):

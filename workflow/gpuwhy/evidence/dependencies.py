@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
@@ -83,6 +83,7 @@ class Present:
         """`job_folders` are the study's builds, gates and timings: what one variant writes, another may read."""
         self.folder, self._results, self._job_folders = folder, results, list(job_folders)
         self._states: dict[tuple[str, str], str] = {}
+        self._installed = cache(inherited.installed)
 
     def state(self, name: str, like: str = "") -> str:
         """In the same terms as the earlier state `like`."""
@@ -125,7 +126,7 @@ class Present:
         for name in sorted(name for name in {*now, *then.variables} if now.get(name) != then.variables.get(name)):
             yield f"${name} {'was unset' if name not in now else 'changed' if name in then.variables else 'was set'}"
         for name, state in then.installed.items() if runs_here else ():
-            if inherited.installed(name) not in (state, None):
+            if self._installed(name) not in (state, None):
                 yield "its Python's packages changed" if "/" in name else f"PATH finds another {name}"
 
     def _differing(self, then: Dependencies) -> Iterator[tuple[str, str]]:

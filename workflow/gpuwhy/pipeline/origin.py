@@ -95,9 +95,14 @@ def _measure(base: Run, here: dict[str, Any]) -> Plan:
 
 
 def _planned(base: Run, fingerprint: dict[str, Any]) -> Plan:
-    study = base.study
-    programs = [machine.program(study, subject, base.folders.of(subject)) for subject in study.subjects]
-    return Plan(base.with_changes(machine=fingerprint, programs=[asdict(p) if p else None for p in programs]))
+    study, programs = base.study, []
+    found: dict[str, machine.Program | None] = {}  # The cases of a sweep mostly run one program, in one way.
+    for each in study.subjects:
+        way = repr((machine.executable(study, each), each.venv, each.env, each.server, each.build, each.revision))
+        if way not in found:
+            found[way] = machine.program(study, each, base.folders.of(each))
+        programs.append(asdict(program) if (program := found[way]) else None)
+    return Plan(base.with_changes(machine=fingerprint, programs=programs))
 
 
 def _lacking(plan: Plan) -> list[str]:

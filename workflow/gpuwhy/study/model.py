@@ -1,7 +1,9 @@
 """A study as typed objects. `config/README.md` says what each setting means."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -209,6 +211,15 @@ class Study:
     def folder(self) -> Path:
         return self.path.parent
 
+    @cached_property
+    def outputs(self) -> frozenset[str]:
+        """The files that its builds and programs say they write."""
+        names = [name for subject in self.subjects for name in subject.outputs]
+        for build in filter(None, (subject.build for subject in self.subjects)):
+            names += [*build.outputs, build.executable or ""]
+        names += [subject.gate.file for subject in self.subjects if subject.gate and subject.gate.file]
+        return frozenset(map(os.path.normpath, names))
+
     @property
     def cases(self) -> list[str]:
         return list(dict.fromkeys(subject.case for subject in self.subjects))
@@ -218,7 +229,14 @@ class Study:
         return list(dict.fromkeys(subject.variant for subject in self.subjects))
 
     def at(self, case: str) -> list[Subject]:
-        return [subject for subject in self.subjects if subject.case == case]
+        return list(self._by_case.get(case, ()))
+
+    @cached_property
+    def _by_case(self) -> dict[str, list[Subject]]:
+        found: dict[str, list[Subject]] = {}
+        for subject in self.subjects:
+            found.setdefault(subject.case, []).append(subject)
+        return found
 
     def subject(self, variant: str, case: str) -> Subject:
         return next(subject for subject in self.at(case) if subject.variant == variant)

@@ -4,7 +4,7 @@ import ast
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 from gpuwhy import files
@@ -57,11 +57,6 @@ def matches(study: Study, pattern: str) -> list[str]:
     return [name for name in found if is_file(study.folder / name)]
 
 
-def written(study: Study) -> set[str]:
-    """The files that its builds and programs say they write."""
-    return {os.path.normpath(name) for subject in study.subjects for name in _outputs(subject)}
-
-
 def is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises on a word too long to be a path)
 
@@ -89,10 +84,10 @@ def _complete(study: Study, subject: Subject, named: list[str]) -> list[str]:
         if not (found := matches(study, pattern)):
             raise GpuwhyError(f'{study.path}: no file matches "{pattern}" under `sources:`')
         pending += [name for name in found if not _is_no_source(study, name)]
-    return _with_used(study, pending, written(study))
+    return _with_used(study, pending, study.outputs)
 
 
-def _with_used(study: Study, names: Iterable[str], left_out: set[str]) -> list[str]:
+def _with_used(study: Study, names: Iterable[str], left_out: Container[str]) -> list[str]:
     pending = list(names)
     found: set[str] = set()
     while pending:
@@ -112,14 +107,6 @@ def _is_no_source(study: Study, name: str) -> bool:
     in_results = ("results", study.name) in zip(parts, parts[1:], strict=False)  # noqa: RUF007
     analysis = filter(is_file, (study.path, *(study.folder / rule for rule in study.rules)))
     return in_results or "__pycache__" in parts or any(map((study.folder / name).samefile, analysis))
-
-
-def _outputs(subject: Subject) -> Iterator[str]:
-    yield from subject.outputs
-    if subject.build:
-        yield from (*subject.build.outputs, subject.build.executable or "")
-    if subject.gate and subject.gate.file:
-        yield subject.gate.file
 
 
 def _used_by(file: Path, depth: int) -> list[str]:

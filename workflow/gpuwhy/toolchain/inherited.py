@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Collection, Mapping
+from functools import cache, lru_cache
 from pathlib import Path
 
 from gpuwhy import bundled
@@ -31,6 +32,7 @@ _OF_A_SESSION = re.compile(
 PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 
 
+@lru_cache(maxsize=1024)  # a sweep asks for each variable's name once a job
 def hashed(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
 
@@ -43,12 +45,13 @@ def variables() -> dict[str, str]:
 
 def that_count(found: Mapping[str, str], words: Collection[str], overridden: Collection[str]) -> dict[str, str]:
     """`words` are those of the program's own files, hashed."""
-    return {
-        name: value
-        for name, value in found.items()
-        if name not in overridden
-        and (hashed(name) in words or (_OF_SPEED.fullmatch(name) and not _A_PLACE.fullmatch(name)))
-    }
+    counting = (name for name in found if name not in overridden and (_of_speed(name) or hashed(name) in words))
+    return {name: found[name] for name in counting}
+
+
+@cache
+def _of_speed(name: str) -> bool:
+    return bool(_OF_SPEED.fullmatch(name)) and not _A_PLACE.fullmatch(name)
 
 
 def installed(name: str) -> str | None:
