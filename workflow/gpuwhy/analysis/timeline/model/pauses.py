@@ -12,7 +12,7 @@ from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.analysis.timeline.model.columns import Calls, Ranges
 from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.analysis.timeline.window import Window, instances
-from gpuwhy.formats.traces.ordering import codes, pick
+from gpuwhy.formats.traces.ordering import codes, nothing, pick
 from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Style, Trace, column, per_text
 
 LEAST_COLLECTION_NS = 1_000_000  # a pass over young objects is quicker, and no fix removes it
@@ -85,7 +85,7 @@ def find(trace: Trace, window: Window, events: Events, gap: Ints) -> Pauses:
             kinds[kind] = Paused(ranges, in_gap, inside & ~taken)
             left, taken = left - in_gap, taken | inside
     recurring = (each.in_gap for kind, each in kinds.items() if kind is not Pause.START_UP)
-    return Pauses(sum(recurring, np.zeros(len(calls), np.int64)), kinds)
+    return Pauses(sum(recurring, nothing(len(calls))), kinds)
 
 
 def _measure(ranges: Ranges, events: Events) -> tuple[Ints, Flags]:

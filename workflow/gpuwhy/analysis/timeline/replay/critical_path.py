@@ -68,9 +68,8 @@ class CriticalPath:
 
 def critical_path(graph: Graph, replay: Replay) -> CriticalPath:
     cutter, links = _cut(graph, replay)
-    ends, parts, in_gap, nodes = cutter.pieces()
-    starts = np.concatenate([[0], ends[:-1]])[: len(ends)]
-    spans = graph.model.window.spans
+    edges, parts, in_gap, nodes = cutter.pieces()
+    starts, ends, spans = edges[:-1], edges[1:], graph.model.window.spans
     inside = ends - starts if len(spans) == 1 else spans.overlap(starts, ends)
     return CriticalPath(starts, ends, parts, inside, nodes, in_gap, links)
 
@@ -94,7 +93,7 @@ def _cut(graph: Graph, replay: Replay) -> tuple["_Cutter", Ints]:
     cutter = _Cutter(end, np.where(call >= 0, call, node), node)
     cutter.limit[on_gpu] -= np.where(in_collective, end[on_gpu], costs.duration[work])
 
-    called = np.flatnonzero(call >= 0)
+    called = np.flatnonzero(call >= 0).astype(np.int32)
     call = call[called]
     has_gap = family[called] != Family.WAIT
     for part, cost in _gap_parts(model):
@@ -186,12 +185,18 @@ class _Cutter:
         self._count[edges] += 1
 
     def pieces(self) -> tuple[Ints, Ints, Flags, Ints]:
-        first: Ints = np.cumsum(self._count) - self._count
-        ends, parts, gaps, nodes = (
-            np.zeros(int(self._count.sum()), kind) for kind in (np.int64, np.int8, bool, np.int32)
-        )
-        for edges, rank, until, part, in_gap, of_work in self._cuts:
+        """The moments between them, from 0 on; and each one's part, whether it is in a gap, and its node.
+
+        It gives up each cut as it goes, since a long path's take much memory.
+        """
+        first: Ints = np.cumsum(self._count, dtype=np.int32) - self._count
+        count = int(self._count.sum())
+        del self.at, self.limit
+        moments = np.zeros(count + 1, np.int64)
+        parts, gaps, nodes = (np.zeros(count, kind) for kind in (np.int8, bool, np.int32))
+        while self._cuts:
+            edges, rank, until, part, in_gap, of_work = self._cuts.pop()
             places = first[edges] + rank
-            ends[places], parts[places], gaps[places] = until, part, in_gap
+            moments[1:][places], parts[places], gaps[places] = until, part, in_gap
             nodes[places] = (self._node if of_work else self._owner)[edges]
-        return ends, parts, gaps, nodes
+        return moments, parts, gaps, nodes
