@@ -73,6 +73,7 @@ def examine_mended(
         model = Model(mended, chosen, gathered[0] if gathered else gather(mended, chosen))
         if gathered:
             model.repeating = gathered[1]
+        known = pool.submit(groups.Surroundings, model)
         graph, spans = Graph(model), chosen.spans
         unchanged = graph.replay(model.costs)
         all_untraced_ns = None if untraced_ns is None else round(untraced_ns * chosen.repeats)
@@ -82,7 +83,9 @@ def examine_mended(
         path = critical_path(graph, unchanged)
         of_path = pool.submit(lambda: (path.totals(), one_offs_on(graph, path), stalls.find(graph, path), model.steps))
         on_gpu = pool.submit(_on_gpu, model)
-        grouped, group_count = groups.find(graph, path, lambda: replays.result().saved_ns("stream_dependency"))
+        grouped, group_count = groups.find(
+            graph, path, known.result(), lambda: replays.result().saved_ns("stream_dependency")
+        )
     baseline, repeating = replays.result().baseline, model.repeating
     (busy_ns, kernel_count, times, ranked), (totals, once, stops, _) = on_gpu.result(), of_path.result()
     has_work = busy_ns > 0 or bool(model.work_inside.any())

@@ -8,6 +8,8 @@ import numpy as np
 
 from gpuwhy.analysis.enclosing import NVTX, Enclosing, places, range_name, unnumbered
 from gpuwhy.analysis.spans import Spans
+from gpuwhy.analysis.timeline.model.columns import Works
+from gpuwhy.analysis.timeline.model.costs import Model
 from gpuwhy.analysis.timeline.model.dependencies import Link
 from gpuwhy.analysis.timeline.replay.critical_path import CODE, OFF_GPU, PARTS, CriticalPath
 from gpuwhy.analysis.timeline.replay.graph import Graph
@@ -23,13 +25,35 @@ EXAMPLES = 16  # of a group, looked at to say what fills its gaps
 _Explain = Callable[[Ints], tuple[str, str | None]]
 
 
-def find(graph: Graph, path: CriticalPath, freed_ns: Callable[[], int]) -> tuple[list[Group], int]:
+class Surroundings:
+    """What the groups need that does not depend on the critical path, so that another thread can find it meanwhile."""
+
+    def __init__(self, model: Model) -> None:
+        trace, works = model.trace, model.events.works
+        self.nvtx, operators = Enclosing(trace, NVTX), Enclosing(trace, [Style.OPERATOR])
+        launched = model.events.places(works.launch, model.window.origin)
+        # For each piece of work, the range and the operator around its launch.
+        self.around = [each.innermost(*launched).astype(np.int32) for each in (self.nvtx, operators)]
+        self.idle = {device: _idle(works, device) for device in sorted({lane.device for lane in model.lanes})}
+
+
+def _idle(works: Works, device: int) -> tuple[Ints, Ints]:
+    """For each time that a GPU is idle, the work that ended last before it, and the work that ends it."""
+    rows = np.flatnonzero(works.device == device)
+    rows = rows[np.argsort(works.start[rows], kind="stable")]
+    reach = np.maximum.accumulate(works.end[rows])
+    latest = np.maximum.accumulate(np.where(works.end[rows] == reach, np.arange(len(rows)), 0))
+    idle = np.flatnonzero(works.start[rows[1:]] > reach[:-1])
+    return rows[latest[idle]], rows[idle + 1]
+
+
+def find(graph: Graph, path: CriticalPath, known: Surroundings, freed_ns: Callable[[], int]) -> tuple[list[Group], int]:
     """The groups that add most, and how many there are in all.
 
     `freed_ns` gives what freeing the streams saves. It is called last, since another thread may be finding that.
     """
-    grouper = _Grouper(graph, path)
-    found = [group for device in sorted({lane.device for lane in graph.model.lanes}) for group in grouper.gaps(device)]
+    grouper = _Grouper(graph, path, known)
+    found = [group for device in known.idle for group in grouper.gaps(device)]
     found += grouper.serialisations(freed_ns())
     found.sort(
         key=lambda g: (-g.added_ns, g.cause, g.producer, g.consumer, g.dependency, g.range or "", g.operator or "")
@@ -38,11 +62,11 @@ def find(graph: Graph, path: CriticalPath, freed_ns: Callable[[], int]) -> tuple
 
 
 class _Grouper:
-    def __init__(self, graph: Graph, path: CriticalPath) -> None:
+    def __init__(self, graph: Graph, path: CriticalPath, known: Surroundings) -> None:
         self.graph, self.path, self.trace = graph, path, graph.model.trace
         self.calls, self.works = graph.model.events.calls, graph.model.events.works
         self.origin, self.total = graph.model.window.origin, 0
-        self.nvtx, self.operators = Enclosing(self.trace, NVTX), Enclosing(self.trace, [Style.OPERATOR])
+        self.known, self.nvtx = known, known.nvtx
 
     @cached_property
     def _fillers(self) -> list[tuple[str, Enclosing]]:
@@ -51,13 +75,8 @@ class _Grouper:
 
     def gaps(self, device: int) -> list[Group]:
         works, path = self.works, self.path
-        rows = np.flatnonzero(works.device == device)
-        rows = rows[np.argsort(works.start[rows], kind="stable")]
-        reach = np.maximum.accumulate(works.end[rows])
-        latest = np.maximum.accumulate(np.where(works.end[rows] == reach, np.arange(len(rows)), 0))
-        idle = np.flatnonzero(works.start[rows[1:]] > reach[:-1])
-        producer, consumer, start = rows[latest[idle]], rows[idle + 1], reach[idle]
-        end = works.start[consumer]
+        producer, consumer = self.known.idle[device]
+        start, end = works.end[producer], works.start[consumer]
 
         # Host pieces of the path count for the GPU whose work they lead to.
         ours = path.inside > 0
@@ -66,8 +85,8 @@ class _Grouper:
             if len(on_gpu := np.flatnonzero(work >= 0)):
                 following = on_gpu[np.minimum(np.searchsorted(on_gpu, np.arange(len(work))), len(on_gpu) - 1)]
                 ours &= works.device[work[following]] == device
-        added, most, cause = (np.zeros(len(idle), np.int64) for _ in range(3))
-        waited = np.zeros(len(idle), bool)
+        added, most, cause = (np.zeros(len(start), np.int64) for _ in range(3))
+        waited = np.zeros(len(start), bool)
         for part in OFF_GPU:
             if not (pieces := ours & (path.part == CODE[part])).any():
                 continue
@@ -117,8 +136,7 @@ class _Grouper:
     ) -> list[Group]:
         if len(consumer) < LEAST_COUNT:
             return []
-        launched = self.graph.model.events.places(self.works.launch[consumer], self.origin)
-        ranges, operators = self.nvtx.innermost(*launched), self.operators.innermost(*launched)
+        ranges, operators = (rows[consumer] for rows in self.known.around)
         groups = []
         for members in self._largest(self._keys(cause, producer, consumer, ranges, operators), added):
             one, examples = members[0], members[:: -(-len(members) // EXAMPLES)]
