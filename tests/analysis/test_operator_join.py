@@ -16,7 +16,7 @@ from gpuwhy.formats.traces.trace import UNKNOWN
 from gpuwhy.harness.protocol import REPETITION_RANGE
 from gpuwhy.report.render.blocks import Folded
 from gpuwhy.report.timeline import diagnosis_section, operator_text
-from support import synthetic
+from support import kernel_names, synthetic
 from support.synthetic import US, Program
 
 EPOCH_US = 1_700_000_000_000_000
@@ -91,8 +91,9 @@ def program(repetitions, slowdown=1, last_kernel="softmax"):
     return p
 
 
-def joined(folder, traced):
-    examined = examine(nsys_sqlite.read(synthetic.write(folder / "trace.sqlite", program(3))), REPETITION_RANGE)
+def joined(folder, traced, captured=None):
+    path = synthetic.write(folder / "trace.sqlite", captured or program(3))
+    examined = examine(nsys_sqlite.read(path), REPETITION_RANGE)
     clean_kineto(traced.as_kineto(folder / "raw.json"), folder / "clean.gz", str, lambda file: file == "model.py")
     return examined.diagnosis, asdict(attribute(kineto.read(folder / "clean.gz"), examined))
 
@@ -117,6 +118,22 @@ def test_host_work_is_named_by_its_function_and_the_operator_that_waits_for_it(p
 def test_a_blocking_wait_is_named_by_its_function_and_operator(planted):
     site = sites(planted[1], "blocking_sync")[0]
     assert (site["function"]["name"], site["operator"]) == ("is_done", "aten::item")
+
+
+def test_a_cause_in_the_kernels_is_named_by_the_functions_that_launch_them(tmp_path):
+    def chains(repetitions):
+        p = Traced()
+        for _ in range(repetitions):
+            with p.range(REPETITION_RANGE), p.function("run"):
+                p.linear("attend", 64, 100 * US)
+                for _ in range(6):
+                    with p.function("activate"), p.operator("aten::add", [8, 64]):
+                        p.kernel(kernel_names.ADD, 100 * US)
+                p.sync()
+        return p
+
+    (site,) = sites(joined(tmp_path, chains(1), chains(3))[1], "unfused_pointwise")
+    assert (site["function"]["name"], site["operator"], site["share"]) == ("activate", "aten::add", 1)
 
 
 def test_a_kernels_time_is_split_between_its_callers_by_the_captures_durations(planted):

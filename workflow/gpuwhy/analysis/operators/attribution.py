@@ -19,6 +19,7 @@ from gpuwhy.analysis.operators.result import (
     SiteShare,
 )
 from gpuwhy.analysis.operators.sites import Site, Sites
+from gpuwhy.analysis.timeline import causes
 from gpuwhy.analysis.timeline.diagnosis import Examined
 from gpuwhy.analysis.timeline.replay.critical_path import CAUSES, PARTS, CriticalPath
 from gpuwhy.analysis.timeline.replay.graph import Graph
@@ -119,7 +120,12 @@ class _Attributor:
 
     def of(self, examined: Examined) -> Attribution:
         by_cause, by_gap = self._on_the_path()
-        diagnosis = examined.diagnosis
+        diagnosis, model = examined.diagnosis, self.graph.model
+        for name in {each.cause for each in diagnosis.findings}:
+            if changes := causes.load()[name].changes:
+                for row in np.flatnonzero(changes(model)).tolist():
+                    site = None if (launch := self.launch_of[row]) is None else self.join.of_launch(launch)
+                    by_cause[name][site] += int(model.costs.duration[row])
         return Attribution(
             findings=[FindingSites(each.cause, _ranked(by_cause[each.cause])) for each in diagnosis.findings],
             groups=[self._group(group, by_gap) for group in diagnosis.groups],

@@ -82,6 +82,7 @@ class Cause:
     calls: Callable[[Model], Flags] | None = None
     work: Callable[[Model], Flags] | None = None
     gap_ns: Callable[[Model], Ints] | None = None
+    changes: Callable[[Model], Flags] | None = None  # in place of those: the kernels that its fix changes
     precedence: int = 100  # where two causes would take the same time, the higher does
     is_wait: bool = False  # its time is spent in waiting, not in the host's own work
     doubt: float = 0.0  # where the fix's own effect is uncertain: by what share its saving may be off

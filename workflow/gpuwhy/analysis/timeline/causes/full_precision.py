@@ -47,8 +47,8 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     if not (model.pytorch and peaks and peaks.has_tensor_cores):
         return
     order, old = times.order_of(model), Times.of(model, costs)
-    fp32, tf32 = products.is_fp32(order), order.is_any("PV") & order.named(products.TF32)
-    is_product = order.is_any("P")
+    fp32, is_product = products.is_fp32(order), order.is_any("P")
+    tf32 = products.in_float32(order) & ~fp32
     # cuDNN uses TF32 unasked, in convolutions and RNNs. With no operators, its products pass for the program's own.
     own = order.each(lambda op: family(op.name) == "product") > 0 if model.operators else "V" not in order.letters
     if (tf32 & is_product & own).any() or not (fp32 | tf32).any():
@@ -123,5 +123,6 @@ CAUSE = Cause(
     fix="Allow TF32, or run the forward pass under autocast.",
     predict=predict,
     claim=faster_kernels("Products and convolutions in float32 use the tensor cores slowly, or not at all."),
+    changes=times.kernels_at(lambda model: products.in_float32(times.order_of(model))),
     doubt=0.1,
 )

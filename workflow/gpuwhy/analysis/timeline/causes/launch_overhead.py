@@ -13,6 +13,8 @@ from gpuwhy.analysis.timeline.cause import (
     Expected,
     Predicted,
 )
+from gpuwhy.analysis.timeline.causes import unfused_pointwise
+from gpuwhy.analysis.timeline.kernels import times
 from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, Role
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
 from gpuwhy.analysis.timeline.model.dependencies import HELD_NS
@@ -67,19 +69,18 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
 
     trains = model.operators.calls_under(r"^Optimizer\.step#") & launches
     code = GRAPH_CODE.format(note="  # give Adam capturable=True" if trains.any() else "")
-    compiled = _captured(model, costs, ends_run | trains)[0] if trains.any() else fixed
-    saved_ns = graph.replay(fixed).saved_ns
+    fused = times.with_times(model, costs, unfused_pointwise.compiled(model, times.Times.of(model, costs)))
     yield Predicted(
-        saved_ns,
+        graph.replay(fixed).saved_ns,
         summary,
         site=model.sites.of_heaviest_calls(launches),
         code=code,
         fix=f"Capture the step in a CUDA graph, which needs fixed shapes.{_of_waits(model, launches)}",
         options=(
             Option(
-                "Have `torch.compile` make the model's graph. It also fuses kernels, which may save more.",
+                "Have `torch.compile` make the model's graph. It fuses kernels too, but takes time to compile.",
                 COMPILE_CODE,
-                saved_ns if compiled is fixed else graph.replay(compiled).saved_ns,
+                graph.replay(_captured(model, fused, ends_run | trains)[0]).saved_ns,
             ),
         ),
     )

@@ -94,5 +94,6 @@ CAUSE = Cause(
     fix="Store the model and its images channels-last. Their shapes stay as they are.",
     predict=predict,
     claim=faster_kernels("Convolutions and batch norms are slow on images that are stored channel by channel."),
+    changes=times.kernels_at(find),
     doubt=0.1,
 )

@@ -77,5 +77,6 @@ CAUSE = Cause(
     fix=f"Pad that size to a multiple of {PADDED_TO}. {USUALLY} A trace with shapes names it.",
     predict=predict,
     claim=faster_kernels("Products with rows that are not aligned to 16 bytes run on slow kernels."),
+    changes=times.kernels_at(lambda model: np.isfinite(find(model))),
     doubt=0.1,
 )

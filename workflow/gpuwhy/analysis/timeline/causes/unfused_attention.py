@@ -52,7 +52,7 @@ class Found:
 def find(model: Model) -> Found:
     order = times.order_of(model)
     group, fused_ns, softmaxes = np.full(len(order), UNKNOWN), list[float](), list[int]()
-    spent, in_float32 = order.total(model.costs.duration), products.is_fp32(order) | order.named(products.TF32)
+    spent, in_float32 = order.total(model.costs.duration), products.in_float32(order)
     for match in PATTERN.finditer(order.letters):
         positions = range(*match.span())
         pair = [at for at in positions if order.letters[at] == "P"]
@@ -140,5 +140,6 @@ CAUSE = Cause(
     fix="Use `scaled_dot_product_attention` (SDPA), which is one kernel and never writes the scores out.",
     predict=predict,
     claim=fewer_kernels("Attention's separate kernels each move the whole matrix of scores through memory."),
+    changes=times.kernels_at(lambda model: find(model).group >= 0),
     doubt=0.1,
 )

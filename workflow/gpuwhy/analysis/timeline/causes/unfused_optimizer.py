@@ -91,5 +91,6 @@ CAUSE = Cause(
     fix="Pass `fused=True`, so that one kernel does the whole update for many parameters.",
     predict=predict,
     claim=fewer_kernels("The optimizer launches many kernels, and each passes over the parameters or their state."),
+    changes=times.kernels_at(lambda model: find(model).own),
     doubt=0.25,
 )

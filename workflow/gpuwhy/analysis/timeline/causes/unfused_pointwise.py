@@ -54,26 +54,35 @@ def find(model: Model) -> Found:
     return Found(eager, group, 1 + np.bincount(group[apart] + 1, minlength=opens.sum() + 1)[1:])
 
 
-def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
-    model = graph.model
-    if not model.pytorch or not (chosen := (found := find(model)).group >= 0).any():
-        return
-    old = Times.of(model, costs)
+def compiled(model: Model, old: Times) -> Times:
+    if (found := find(model)).group.max(initial=UNKNOWN) < 0:
+        return old
+    gpu = old.gpu - sum(_gains_besides(model, old).values())
+    # A compiled model takes the host as long for each launch as an eager one does on average. It just makes fewer.
+    launch_ns = old.host[found.eager].mean()
+    fused_ns = _fused_ns(model, found.group, gpu) + LEAST_KERNEL_NS * (found.kernels - 1)
+    host = np.where(found.eager, launch_ns, old.host)
+    return Times(gpu, host).merged(found.group, fused_ns, launch_ns * found.kernels)
+
+
+def _gains_besides(model: Model, old: Times) -> dict[str, Floats]:
+    """By what else the compiler does."""
     besides = {
         "stores the images channels-last": memory_layout.channels_last(model, old).gpu,
         "pads odd sizes": np.minimum(old.gpu, PADDING_TIMES * misaligned_shapes.find(model)),
     }
-    gains = {what: np.where(found.eager, old.gpu - gpu, 0) for what, gpu in besides.items()}
-    gpu = old.gpu - sum(gains.values())
-    # A compiled model takes the host as long for each launch as an eager one does on average. It just makes fewer.
-    launch_ns = old.host[found.eager].mean()
-    fused_ns = _fused_ns(model, found.group, gpu) + LEAST_KERNEL_NS * (found.kernels - 1)
-    new = Times(gpu, np.where(found.eager, launch_ns, old.host)).merged(
-        found.group, fused_ns, launch_ns * found.kernels
-    )
+    return {what: np.where(find(model).eager, old.gpu - gpu, 0) for what, gpu in besides.items()}
+
+
+def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
+    model = graph.model
+    if not model.pytorch or not (chosen := find(model).group >= 0).any():
+        return
+    old = Times.of(model, costs)
+    gains = _gains_besides(model, old)
     also = " and ".join(what for what, gain in gains.items() if gain.sum() > WORTH_SAYING * old.gpu.sum())
     yield Predicted(
-        times.saved_ns(graph, costs, new),
+        times.saved_ns(graph, costs, compiled(model, old)),
         f"Small operators{_commonest(model, chosen, old.gpu)} each read and write whole tensors, "
         f"in {times.amount(model, chosen)}.",
         times.site(model, chosen),
@@ -123,5 +132,6 @@ CAUSE = Cause(
     fix="Compile the model, which makes one kernel of each chain of them. The first step then takes much longer.",
     predict=predict,
     claim=fewer_kernels("Each operator of a chain reads and writes its tensors in memory, and is launched by itself."),
+    changes=times.kernels_at(lambda model: find(model).group >= 0),
     doubt=0.2,
 )

@@ -33,6 +33,11 @@ def is_fp32(order: KernelOrder) -> Flags:
     return np.asarray(order.is_any("PV") & (by_dtype | by_name) & ~order.named(TF32))
 
 
+def in_float32(order: KernelOrder) -> Flags:
+    """Products and convolutions on float32, with TF32 or without."""
+    return is_fp32(order) | (order.is_any("PV") & order.named(TF32))
+
+
 def misaligned_share(peaks: Peaks, aligned_bytes: Floats) -> Floats:
     share = np.select([aligned_bytes == size for size in MISALIGNED_OF_PEAK], list(MISALIGNED_OF_PEAK.values()), 1.0)
     return np.asarray(np.minimum(share * (1 if peaks.model.startswith(NEW_INSTRUCTIONS) else 2), OF_ARITHMETIC))

@@ -66,7 +66,7 @@ def saved_ns(graph: Graph, costs: Costs, new: Times) -> int:
 
     The host's time for work from before the trace is unknown, so that work is taken to gain as the rest does.
     """
-    model, fixed = graph.model, _with_times(graph.model, costs, new)
+    model, fixed = graph.model, with_times(graph.model, costs, new)
     if not (earlier := model.events.before_trace).any():
         return graph.replay(fixed).saved_ns
 
@@ -81,7 +81,7 @@ def saved_ns(graph: Graph, costs: Costs, new: Times) -> int:
     return total - round(whole * after / max(before, 1))
 
 
-def _with_times(model: Model, costs: Costs, new: Times) -> Costs:
+def with_times(model: Model, costs: Costs, new: Times) -> Costs:
     old = Times.of(model, costs)
     of_gpu, of_host = (
         np.append(np.where(before > 0, after / np.maximum(before, 1), 1), 1)
@@ -98,6 +98,11 @@ def _with_times(model: Model, costs: Costs, new: Times) -> Costs:
         own=own,
         dispatch=(costs.dispatch * of_call).astype(np.int64),
     )
+
+
+def kernels_at(positions: Callable[[Model], Flags]) -> Callable[[Model], Flags]:
+    """For a cause's `changes`."""
+    return lambda model: order_of(model).works(positions(model))
 
 
 def amount(model: Model, chosen: Flags) -> str:
