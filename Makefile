@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 SLURM_VENV ?= .venv/slurm
 SLURM_PACKAGES := slurmctld slurmd slurm-client slurmdbd munge mariadb-server iproute2
 QUICK_TESTS := tests/analysis tests/claims tests/formats tests/study tests/test_docs.py \
-	--ignore tests/analysis/test_kernel_accuracy.py --ignore tests/analysis/test_instructions_planted.py
+	--ignore-glob "*_accuracy.py" --ignore tests/analysis/test_instructions_planted.py
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: study test check test-slurm tools browser pprof slurm lint constraints
@@ -18,11 +18,11 @@ study: .venv/.installed
 
 # The tests run the real nsys, ncu and compilers, none of which needs a GPU for that.
 # They start hundreds of processes, so bytecode is kept; but only of what they import, which shortens the install.
-# A file's tests stay on one worker, so that its fixtures are made once.
+# A file's tests stay on one worker, so that its fixtures are made once. Many tests wait, so two cores take three.
 test:
 	PYTHONDONTWRITEBYTECODE= $(MAKE) --no-print-directory --jobs 3 PIP_OPTIONS=--no-compile \
 		.venv/.torch tools browser pprof lint
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadfile
 
 # The linters, and the tests that start no workflow, browser or compiler.
 check: lint .venv/.torch tools
