@@ -22,7 +22,7 @@ study: .venv/.installed
 test:
 	PYTHONDONTWRITEBYTECODE= $(MAKE) --no-print-directory --jobs 3 PIP_OPTIONS=--no-compile \
 		.venv/.torch tools browser pprof lint
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # The linters, and the tests that start no workflow, browser or compiler.
 check: lint .venv/.torch tools
@@ -55,9 +55,12 @@ lint: .venv/.dev
 	$(BIN)/snakefmt --check Snakefile workflow/rules
 	$(BIN)/lint-imports
 
-.venv/.installed: pyproject.toml constraints.txt
+.venv/.created:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "gpuwhy needs Python 3.11 or later; try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
+	@touch $@
+
+.venv/.installed: pyproject.toml constraints.txt | .venv/.created
 	$(PIP) --editable .
 	@touch $@
 
@@ -67,7 +70,7 @@ lint: .venv/.dev
 
 # The tests' PyTorch has an environment of its own, as a user's workload may, so gpuwhy's stays free of it.
 # A CPU build is enough, and pip prefers one where PIP_FIND_LINKS or PIP_EXTRA_INDEX_URL offers it.
-.venv/.torch: | .venv/.installed
+.venv/.torch: | .venv/.created
 	$(BIN)/python -m venv --without-pip .venv/torch
 	$(BIN)/python -m pip --python .venv/torch/bin/python install --quiet --disable-pip-version-check --no-compile \
 		--constraint constraints.txt torch==2.13.0 numpy nvtx
