@@ -13,11 +13,6 @@ from support.project import SHARED_TRACES
 collect_less()  # a worker holds every library at once, so each full collection is slow
 
 
-def pytest_collection_modifyitems(items):
-    """The folders of short tests come last, so that no core idles while one long test ends."""
-    items.sort(key=lambda item: item.path.parent.name in ("analysis", "claims", "evidence", "formats", "study"))
-
-
 @pytest.fixture(scope="session", autouse=True)
 def own_locks(tmp_path_factory):
     """Studies on one machine take turns, and the tests' workers need not."""
