@@ -25,6 +25,9 @@ class Operator:
         """From the profiler's JSON of each."""
         return Operator(name, _shapes(shapes), _dtypes(dtypes, shapes), _shapes(strides), _arguments(arguments))
 
+    def shape(self, position: int) -> Shape:
+        return self.shapes[position] if position < len(self.shapes) else ()
+
     def dtype(self, position: int) -> str | None:
         return self.dtypes[position] if position < len(self.dtypes) else None
 

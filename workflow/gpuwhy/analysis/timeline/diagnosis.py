@@ -81,13 +81,14 @@ def examine_mended(
             all_untraced_ns = step_time.of_window(graph, step_ns)
         replays = pool.submit(Savings, graph, all_untraced_ns)
         path = critical_path(graph, unchanged)
-        of_path = pool.submit(lambda: (path.totals(), one_offs_on(graph, path), stalls.find(graph, path), model.steps))
+        of_path = pool.submit(lambda: (path.totals(), one_offs_on(graph, path), stalls.find(graph, path)))
+        pool.submit(lambda: model.steps)  # the model keeps them
         on_gpu = pool.submit(_on_gpu, model)
         grouped, group_count = groups.find(
             graph, path, known.result(), lambda: replays.result().saved_ns("stream_dependency")
         )
     baseline, repeating = replays.result().baseline, model.repeating
-    (busy_ns, kernel_count, times, ranked), (totals, once, stops, _) = on_gpu.result(), of_path.result()
+    (busy_ns, kernel_count, times, ranked), (totals, once, stops) = on_gpu.result(), of_path.result()
     has_work = busy_ns > 0 or bool(model.work_inside.any())
 
     # Where other work hid the profiler's, the program is no quicker without it.

@@ -15,6 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Ints = NDArray[np.signedinteger[Any]]
+Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Columns = dict[str, Ints]
 UNKNOWN = -1

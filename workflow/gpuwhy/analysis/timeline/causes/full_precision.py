@@ -10,12 +10,12 @@ from gpuwhy.analysis.pytorch.operator import Operator
 from gpuwhy.analysis.timeline.cause import Cause, Predicted, faster_kernels
 from gpuwhy.analysis.timeline.causes import unfused_attention, unfused_optimizer
 from gpuwhy.analysis.timeline.kernels import products, times
-from gpuwhy.analysis.timeline.kernels.order import Floats, KernelOrder
+from gpuwhy.analysis.timeline.kernels.order import KernelOrder
 from gpuwhy.analysis.timeline.kernels.times import Times
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Option
-from gpuwhy.formats.traces.trace import Flags
+from gpuwhy.formats.traces.trace import Flags, Floats
 
 # TF32 is one line and hardly changes the numbers, so it comes first if it gains this share of what autocast does.
 TF32_FIRST = 0.6
@@ -80,8 +80,8 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
 
 
 def _channels(op: Operator) -> int:
-    weight = op.shapes[1 + op.name.endswith("backward") :][:1] if "convolution" in op.name else ()
-    return weight[0][1] if weight and len(weight[0]) > 1 else 0
+    weight = op.shape(1 + op.name.endswith("backward")) if "convolution" in op.name else ()
+    return weight[1] if len(weight) > 1 else 0
 
 
 def _products_ns(order: KernelOrder, peaks: Peaks, arithmetic: str, spent: Floats) -> Floats:

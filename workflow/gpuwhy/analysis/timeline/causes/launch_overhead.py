@@ -122,7 +122,7 @@ def _captured(model: Model, costs: Costs, ends_run: Flags) -> tuple[Costs, Flags
 
 def _is_graphed(model: Model) -> bool:
     """Whether most of the GPU's time is in graphs already. What is left beside them is what could not be captured."""
-    in_graph = model.events.work_of(model.events.calls.has_role(Role.GRAPH_LAUNCH))[model.work_inside]
+    in_graph = model.events.in_graph[model.work_inside]
     spent = model.costs.duration[model.work_inside]
     return bool(in_graph.any() and (in_graph.mean() > 0.5 or 2 * spent[in_graph].sum() > spent.sum()))
 

@@ -38,7 +38,7 @@ def find(model: Model) -> Flags:
 
 
 def _is_1d(op: Operator) -> bool:
-    return bool(op.shapes) and sum(size > 1 for size in op.shapes[0][2:]) == 1
+    return sum(size > 1 for size in op.shape(0)[2:]) == 1
 
 
 def _is_channels_last(op: Operator) -> bool:
@@ -77,7 +77,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
         slow = order.is_any(letter) & order.named("|".join(TWINS)) & (new.gpu < old.gpu)
         if slow.any():
             seen.append(f"{what} is slow in this layout, and takes {times.amount(model, slow)}.")
-    is_3d = order.each(lambda op: len(next(iter(op.shapes), ())) == 5)[shows].any()
+    is_3d = order.each(lambda op: len(op.shape(0)) == 5)[shows].any()
     layout = f"memory_format=torch.channels_last{'_3d' * bool(is_3d)}"
     yield Predicted(
         times.saved_ns(graph, costs, new),

@@ -11,9 +11,9 @@ from gpuwhy.analysis.pytorch.operator import Operator
 from gpuwhy.analysis.timeline.cause import Cause, Predicted, faster_kernels
 from gpuwhy.analysis.timeline.causes import unfused_attention
 from gpuwhy.analysis.timeline.kernels import products, times
-from gpuwhy.analysis.timeline.kernels.order import Floats
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
 from gpuwhy.analysis.timeline.replay.graph import Graph
+from gpuwhy.formats.traces.trace import Floats
 
 PADDED_TO = 64  # a multiple of 8 gets the fast kernels, and one of 64 fills their tiles too
 MOST_NAMED = 3

@@ -10,10 +10,9 @@ import numpy as np
 from gpuwhy.analysis.pytorch.operator import Operator, Shape
 from gpuwhy.analysis.timeline.cause import Cause, Predicted, fewer_kernels
 from gpuwhy.analysis.timeline.kernels import products, times
-from gpuwhy.analysis.timeline.kernels.order import Floats
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
 from gpuwhy.analysis.timeline.replay.graph import Graph
-from gpuwhy.formats.traces.trace import UNKNOWN, Ints
+from gpuwhy.formats.traces.trace import UNKNOWN, Floats, Ints
 
 # In the letters of `KernelOrder`. The copies at either end lay the heads out for the products; SDPA needs none.
 PATTERN = re.compile("s{0,2}c{0,3}P[ecsrhx]{0,30}S[ecsr]{0,10}Pc?|c?PP[ecsr]{0,10}B[ecsr]{0,10}PPc{0,2}")
@@ -84,7 +83,7 @@ def _by_shapes(model: Model, fused: Fused, flops: float, scores: Shape, forward:
 
 
 def _scores(model: Model, softmax: int) -> Shape:
-    return next(iter(times.order_of(model).operator_at(softmax).shapes), ())
+    return times.order_of(model).operator_at(softmax).shape(0)
 
 
 def _advice(model: Model, softmax: int) -> tuple[str, str | None, str]:
@@ -102,7 +101,7 @@ def _advice(model: Model, softmax: int) -> tuple[str, str | None, str]:
 
 
 def _fallback(op: Operator) -> tuple[str, str]:
-    query, key = (*op.shapes, (), ())[:2]
+    query, key = op.shape(0), op.shape(1)
     if query and key:
         if op.dtype(0) == "float64":
             return "since its inputs are float64", "Give it float32 or bfloat16."

@@ -12,11 +12,10 @@ from gpuwhy.analysis.pytorch.operator import Operator
 from gpuwhy.analysis.timeline.cause import Cause, Predicted, fewer_kernels
 from gpuwhy.analysis.timeline.causes import memory_layout, misaligned_shapes, unfused_optimizer
 from gpuwhy.analysis.timeline.kernels import products, times
-from gpuwhy.analysis.timeline.kernels.order import Floats
 from gpuwhy.analysis.timeline.kernels.times import Times
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
 from gpuwhy.analysis.timeline.replay.graph import Graph
-from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints
+from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Floats, Ints
 
 FUSIBLE = "ecsrnbSB"  # in the letters of `KernelOrder`
 COMPILED = "^(Torch-Compiled Region|CompiledFunction|## Call CompiledFxGraph)"
@@ -55,9 +54,11 @@ def find(model: Model) -> Found:
 
 
 def compiled(model: Model, old: Times) -> Times:
-    if (found := find(model)).group.max(initial=UNKNOWN) < 0:
-        return old
-    gpu = old.gpu - sum(_gains_besides(model, old).values())
+    return _compiled(model, old, _gains_besides(model, old)) if (find(model).group >= 0).any() else old
+
+
+def _compiled(model: Model, old: Times, besides: dict[str, Floats]) -> Times:
+    found, gpu = find(model), old.gpu - sum(besides.values())
     # A compiled model takes the host as long for each launch as an eager one does on average. It just makes fewer.
     launch_ns = old.host[found.eager].mean()
     fused_ns = _fused_ns(model, found.group, gpu) + LEAST_KERNEL_NS * (found.kernels - 1)
@@ -82,7 +83,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     gains = _gains_besides(model, old)
     also = " and ".join(what for what, gain in gains.items() if gain.sum() > WORTH_SAYING * old.gpu.sum())
     yield Predicted(
-        times.saved_ns(graph, costs, compiled(model, old)),
+        times.saved_ns(graph, costs, _compiled(model, old, gains)),
         f"Small operators{_commonest(model, chosen, old.gpu)} each read and write whole tensors, "
         f"in {times.amount(model, chosen)}.",
         times.site(model, chosen),

@@ -13,7 +13,6 @@ from gpuwhy.analysis.cards import Peaks
 from gpuwhy.analysis.pytorch.arithmetic import ON_TENSOR_CORES, demand, family
 from gpuwhy.analysis.pytorch.operator import Operator
 from gpuwhy.analysis.pytorch.operators import distinct
-from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.analysis.timeline.model.costs import Model
 from gpuwhy.analysis.timeline.result import OperatorTime, Utilisation
 from gpuwhy.formats.names import is_collective, kernel_name
@@ -44,9 +43,9 @@ class OperatorTimes:
         self._ns, self._name = inside_ns[self._works], works.name[self._works]
         self._operator, self._twins = np.full(len(self._works), UNKNOWN), self._works
         if ops:
-            replayed = model.events.work_of(model.events.calls.has_role(Role.GRAPH_LAUNCH))
+            hidden = model.events.in_graph | ops.works(ops.named(_COMPILED))
             self._twins = _twins(model)[self._works]
-            self._operator = np.where(replayed | ops.works(ops.named(_COMPILED)), UNKNOWN, ops.of_work)[self._twins]
+            self._operator = np.where(hidden, UNKNOWN, ops.of_work)[self._twins]
 
     @cached_property
     def ranked(self) -> list[OperatorTime]:

@@ -14,12 +14,9 @@ from numpy.typing import NDArray
 from gpuwhy.analysis.pytorch.arithmetic import family
 from gpuwhy.analysis.pytorch.operator import Operator
 from gpuwhy.analysis.pytorch.operators import Moments, Operators
-from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.formats.traces import ordering
 from gpuwhy.formats.traces.ordering import changes
-from gpuwhy.formats.traces.trace import UNKNOWN, Direction, Flags, Work, per_text
-
-Floats = NDArray[np.float64]
+from gpuwhy.formats.traces.trace import UNKNOWN, Direction, Flags, Floats, Work, per_text
 
 # The first that matches a kernel's name gives its letter. A copy to or from the host is an h, and anything else an x.
 _LETTERS = {
@@ -52,7 +49,7 @@ class KernelOrder:
     """A position is one kernel or copy, with the memsets that serve it. Work with no recorded launch has none."""
 
     def __init__(self, operators: Operators, inside: Flags) -> None:
-        self._operators, works, calls = operators, operators.events.works, operators.events.calls
+        self._operators, works = operators, operators.events.works
         letter = per_text(works.strings, works.name, _letter, np.uint8)
         # An operator knows better than a name: a convolution may run as a product, with helpers about it.
         by_operator = np.append(operators.each(lambda op: ord(_BY_FAMILY.get(family(op.name) or "", "x")), int), 0)
@@ -75,7 +72,7 @@ class KernelOrder:
         self._codes = letter[self.work]
         self.letters = self._codes.tobytes().decode()
         self.new_thread = changes(self.launch.thread) | changes(self.launch.process)
-        self.in_graph = operators.events.work_of(calls.has_role(Role.GRAPH_LAUNCH))[self.work]
+        self.in_graph = operators.events.in_graph[self.work]
 
     def __len__(self) -> int:
         return len(self.work)

@@ -6,8 +6,8 @@ The shares of a card's peaks are those of cuBLAS on an H100, in the development 
 import numpy as np
 
 from gpuwhy.analysis.cards import Peaks
-from gpuwhy.analysis.timeline.kernels.order import Floats, KernelOrder
-from gpuwhy.formats.traces.trace import Flags
+from gpuwhy.analysis.timeline.kernels.order import KernelOrder
+from gpuwhy.formats.traces.trace import Flags, Floats
 
 TF32 = r"tf32|tensorop_s168\d(gemm|fprop|[dw]grad)_(?!f16|bf16)|ampere_s1688gemm_\d|nvjet_(sm\d+_)?sss"
 FP32 = r"sgemm|f32f32_f32f32|^Cijk_[^_]+_[^_]+_S|scudnn|(grouped_direct|_engine)\w*<float"  # unless HALF fits too

@@ -7,12 +7,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gpuwhy.analysis.timeline.kernels.order import Floats, KernelOrder
+from gpuwhy.analysis.timeline.kernels.order import KernelOrder
 from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.analysis.timeline.model.costs import NEVER, Costs, Model
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.formats.traces.ordering import changes, pick
-from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints
+from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Floats, Ints
 from gpuwhy.units import counted, duration
 
 Found = TypeVar("Found")

@@ -43,6 +43,11 @@ class Events:
         """The calls that put work on the GPU."""
         return self.calls_of(np.ones(len(self.works), bool))
 
+    @cached_property
+    def in_graph(self) -> Flags:
+        """The work that a CUDA graph's launch started."""
+        return self.work_of(self.calls.has_role(Role.GRAPH_LAUNCH))
+
     def calls_of(self, work: Flags) -> Flags:
         chosen, launch = np.zeros(len(self.calls), bool), self.works.launch
         chosen[launch[work & (launch >= 0)]] = True

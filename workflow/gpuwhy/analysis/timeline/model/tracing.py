@@ -8,7 +8,6 @@ the usual launch.
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuwhy.analysis.enclosing import NVTX
 from gpuwhy.analysis.timeline.model.call_roles import Role
@@ -16,10 +15,7 @@ from gpuwhy.analysis.timeline.model.columns import Ranges
 from gpuwhy.analysis.timeline.model.dispatch import of_threads
 from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.formats.traces.ordering import pick
-from gpuwhy.formats.traces.trace import Ints, Style, Trace
-
-Floats = NDArray[np.float64]
-
+from gpuwhy.formats.traces.trace import Floats, Ints, Style, Trace
 
 # What recording one event costs, in yardsticks: a least-squares fit to the untraced step times of the development pairs
 # that the host limits. docs/accuracy.md has the error that is left.
