@@ -1,12 +1,16 @@
 """Today's predictions for real PyTorch models, against savings that were measured on an H100."""
 
+import json
+import re
 import statistics
 
 import pytest
 import pytorch_accuracy
 from gpuwhy import bundled
+from gpuwhy.analysis.timeline.comparison import against
 from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.formats.traces import parquet
+from gpuwhy.report.timeline import answer
 from pytorch_recordings import unpack
 
 DOCUMENTED = (bundled.ROOT / "docs/accuracy.md").read_text()
@@ -15,6 +19,11 @@ DOCUMENTED = (bundled.ROOT / "docs/accuracy.md").read_text()
 @pytest.fixture(scope="module")
 def development(tmp_path_factory):
     return unpack("development", tmp_path_factory.mktemp("pairs"))
+
+
+@pytest.fixture(scope="module")
+def unseen(tmp_path_factory):
+    return unpack("unseen", tmp_path_factory.mktemp("pairs"))
 
 
 def meets_the_targets(rows):
@@ -27,8 +36,8 @@ def meets_the_targets(rows):
     assert pytorch_accuracy.summary(rows) in DOCUMENTED
 
 
-def test_the_unseen_pairs_meet_the_targets_and_their_table_is_current(tmp_path):
-    rows = pytorch_accuracy.score(unpack("unseen", tmp_path))
+def test_the_unseen_pairs_meet_the_targets_and_their_table_is_current(unseen):
+    rows = pytorch_accuracy.score(unseen)
     meets_the_targets(rows)
     assert max(row.twin for row in rows if row.is_usual_fix) <= 0.08
     assert pytorch_accuracy.table(rows) in DOCUMENTED
@@ -45,3 +54,23 @@ def test_nsys_gives_the_causes_that_pytorchs_profiler_does(development, name):
     nsys, own = (examine_steps(parquet.read(development / f"{name}.{way}")).diagnosis for way in ("nsys", "slow"))
     for theirs, ours in zip(nsys.findings[:2], own.findings[:2], strict=True):
         assert (theirs.cause, theirs.saving) == (ours.cause, pytest.approx(ours.saving, abs=0.1))
+
+
+@pytest.fixture(scope="module")
+def with_tf32(unseen):
+    """The fix leaves the host as the limit, so the profiler slows the new step far more than the old."""
+    return against(*(examine_steps(parquet.read(unseen / f"distilbert_fp32_train.{way}")) for way in ("tf32", "slow")))
+
+
+def test_a_comparison_begins_with_the_change_that_a_stopwatch_would_show(unseen, with_tf32):
+    timed = json.loads((unseen / "distilbert_fp32_train.pair.json").read_text())["variants"]
+    measured = 100 * (1 - timed["tf32"]["step_ms"] / timed["slow"]["step_ms"])
+    assert measured + 100 * with_tf32.change_ns / with_tf32.old_ns > 30
+    said = re.search(r"with no profiler: ([\d.]+)% less", answer.changed(with_tf32)[-1])
+    assert float(said[1]) == pytest.approx(measured, abs=10)
+
+
+def test_the_kernels_that_one_operator_swapped_are_compared_together(with_tf32):
+    swapped = [row for row in with_tf32.by_kernel if row.matched_by == "operator"]
+    assert swapped and all(3 < row.old_ns / row.new_ns < 8 for row in swapped)
+    assert with_tf32.unmatched == []

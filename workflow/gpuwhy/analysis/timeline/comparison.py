@@ -43,6 +43,7 @@ def against(new: Examined, old: Examined) -> Against:
         old_ns=old_ns,
         new_ns=new_ns,
         change_ns=new_ns - old_ns,
+        untraced_ns=[step.untraced_ns for step in (old.diagnosis.step, new.diagnosis.step) if step and by_step],
         by_cause=_changes(*(side.each(side.examined.diagnosis.critical_path) for side in sides)),
         by_range=_changes(*(side.each(side.path_by_range()) for side in sides)),
         by_kernel=[row for row in kernels if row.matched_by],
@@ -87,9 +88,10 @@ class _Side:
         self.steps_of_work = examined.diagnosis.steps_of_work() if by_step else 1
         self.nvtx = Enclosing(self.trace, NVTX)
 
-        works = self.model.events.works
+        events, works = self.model.events, self.model.events.works
         rows = np.flatnonzero(self.model.work_inside & works.computes)
-        self.rows = rows[np.argsort(self.model.events.launched_at[rows], kind="stable")]
+        # Work from before the trace has no range or operator to match it by, so it must not be a kernel's first use.
+        self.rows = rows[np.lexsort((events.launched_at[rows], events.before_trace[rows]))]
         ids, first, which_id = np.unique(works.name[self.rows], return_index=True, return_inverse=True)
         self.names = [self.trace.strings[i] for i in ids]
         self.count = dict(zip(self.names, (np.bincount(which_id) / self.steps_of_work).tolist(), strict=True))
@@ -169,15 +171,19 @@ def _candidates(
     old: list[_Launch], new: list[_Launch], window: str | None
 ) -> Iterator[tuple[str, list[_Launch], list[_Launch]]]:
     """Launches that may stand for each other, the best grounds first."""
-    olds, news = (_grouped(side, lambda launch: kernel_name(launch.name)) for side in (old, new))
-    yield from (("name", olds[function], news[function]) for function in olds if function in news)
-
-    for grounds, key in (("operator", lambda x: x.operator and (x.range, x.operator)), ("range", lambda x: x.range)):
+    # A library picks an operator's kernels by shape, so their order in it does not say which replaced which.
+    for grounds, key in (
+        ("name", lambda x: kernel_name(x.name)),
+        ("operator", lambda x: x.operator and (x.range, x.operator)),
+    ):
         olds, news = _grouped(old, key), _grouped(new, key)
-        for context in olds:
-            # A range around everything says nothing about which kernel is which.
-            if context in news and context != window and (len(olds) > 1 or len(news) > 1 or grounds == "operator"):
-                yield from ((grounds, a, b) for a, b, _ in _replaced(olds[context], news[context]))
+        yield from ((grounds, olds[context], news[context]) for context in olds if context in news)
+
+    olds, news = (_grouped(side, lambda x: x.range) for side in (old, new))
+    for context in olds:
+        # A range around everything says nothing about which kernel is which.
+        if context in news and context != window and (len(olds) > 1 or len(news) > 1):
+            yield from (("range", a, b) for a, b, _ in _replaced(olds[context], news[context]))
     yield from (("order", a, b) for a, b, anchored in _replaced(old, new) if anchored)
 
 

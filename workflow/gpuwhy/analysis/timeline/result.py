@@ -183,6 +183,7 @@ class Against:
     old_ns: float
     new_ns: float
     change_ns: float
+    untraced_ns: list[int]  # the old step and the new, without the profiler's own time; empty where `per` is "window"
     by_cause: list[Change]  # of the critical path: these add up to the change
     by_range: list[Change]  # likewise, by the innermost NVTX range
     by_operator: list[OperatorChange]  # of GPU time, for each operator and its shapes

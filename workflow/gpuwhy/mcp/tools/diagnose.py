@@ -103,6 +103,7 @@ class Against(Shape):
     old_ns: float
     new_ns: float
     change_ns: float
+    untraced_ns: list[int] = Field(description="The old step and the new, without the profiler's own time.")
     by_cause: list[Change]
     by_range: list[Change]
     by_operator: list[Change]

@@ -188,7 +188,18 @@ def dtypes(names: list[str]) -> str:
 def changed(against: Against) -> list[str]:
     """What makes the two traces unlike comes first, and then the change."""
     what = "A step" if against.per == "instance" else "The span of the GPU's work"
-    share = against.change_ns / max(against.old_ns, 1)
-    by = f"{percent(abs(share))} {'more' if share > 0 else 'less'}" if share else "no change"
-    change = f"{what} went from {duration(against.old_ns)} to {duration(against.new_ns)} under the profiler: {by}."
+    traced = against.old_ns, against.new_ns
+    change = f"{what} went from {_from_to(*traced, 'under the profiler')}."
+    if any(abs(ns - untraced) > LEAST_SHARE * ns for ns, untraced in zip(traced, against.untraced_ns, strict=False)):
+        old_ns, new_ns = against.untraced_ns
+        change = (
+            f"{what} went from about {_from_to(old_ns, new_ns, 'with no profiler')}. "
+            f"The tables split the change as traced, from {duration(traced[0])} to {duration(traced[1])}."
+        )
     return [*against.differences, change]
+
+
+def _from_to(old_ns: float, new_ns: float, how: str) -> str:
+    share = (new_ns - old_ns) / max(old_ns, 1)
+    by = f"{percent(abs(share))} {'more' if share > 0 else 'less'}" if share else "no change"
+    return f"{duration(old_ns)} to {duration(new_ns)} {how}: {by}"
