@@ -84,8 +84,8 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     also = " and ".join(what for what, gain in gains.items() if gain.sum() > WORTH_SAYING * old.gpu.sum())
     yield Predicted(
         times.saved_ns(graph, costs, _compiled(model, old, gains)),
-        f"Small operators{_commonest(model, chosen, old.gpu)} each read and write whole tensors, "
-        f"in {times.amount(model, chosen)}.",
+        f"Small operators{_commonest(model, chosen, old.gpu)} are launched one by one, and each reads and writes "
+        f"whole tensors: {times.amount(model, chosen)}.",
         times.site(model, chosen),
         "model = torch.compile(model)",
         f"{CAUSE.fix} The compiler also {also}." if also else None,

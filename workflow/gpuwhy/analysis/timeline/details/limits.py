@@ -71,8 +71,8 @@ def _of_timing(correction: Correction | None, once_ns: int, window_ns: int, stat
     elif correction.estimated:
         if correction.window_ns < 0.97 * (window_ns - once_ns):
             yield (
-                f"The profiler slows the host, by about {percent(1 - correction.host_scale)} of its traced time, to "
-                "judge by the events that it recorded. The savings allow for that. To correct it exactly, time a step "
+                f"The profiler slows the host: about {percent(1 - correction.host_scale)} of the host's time in this "
+                "trace went into recording it. The savings allow for that estimate. To replace it, time a step "
                 "with no profiler, and give that as in --step-time 12.5ms."
             )
     elif stated and correction.window_ns > 1.1 * correction.untraced_ns:
