@@ -18,6 +18,7 @@ class Option:
     code: str | None
     saved_ns: int
     saving: float = 0.0
+    apply: str | None = None  # as in a Finding
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Finding:
     # The range in which the saving lies, where it is uncertain and large enough to matter.
     saving_low: float | None = None
     saving_high: float | None = None
+    apply: str | None = None  # the fix's name, where gpuwhy can make it inside the running program
 
 
 @dataclass(frozen=True)
