@@ -55,7 +55,7 @@ def test_work_from_before_the_trace_gains_as_the_rest_does(tmp_path, host_us):
     assert diagnosis.step.untraced_ns == pytest.approx(40 * 570 * US, rel=0.02)
     assert saving(diagnosis, "full_precision") == pytest.approx(program.saving(unwaiting(78 * US)), abs=0.03)
     kernels = len(program.rows["CUPTI_ACTIVITY_KIND_KERNEL"])
-    assert kernels > 150 and [(each.name, each.calls) for each in diagnosis.operators] == [("aten::mm", kernels)]
+    assert kernels > 150 and [(each.name, each.calls) for each in diagnosis.operators] == [("aten::mm", 3 * 40)]
 
 
 @pytest.mark.parametrize(("kernel", "dtype"), [(k.TF32_PRODUCT, "float"), (k.BF16_PRODUCT, k.BF16)])

@@ -74,3 +74,20 @@ def test_the_kernels_that_one_operator_swapped_are_compared_together(with_tf32):
     swapped = [row for row in with_tf32.by_kernel if row.matched_by == "operator"]
     assert swapped and all(3 < row.old_ns / row.new_ns < 8 for row in swapped)
     assert with_tf32.unmatched == []
+
+
+def test_tf32_changes_no_count_of_calls_though_one_trace_begins_inside_a_step(with_tf32):
+    products = [row for row in with_tf32.by_operator if row.name in ("aten::mm", "aten::addmm")]
+    assert all(row.old_calls == row.new_calls == round(row.new_calls) for row in products)
+    # Each of four layers has four square projections: the query, the key, the value and the output.
+    assert max(row.old_calls for row in products if row.name == "aten::addmm") == 16
+    assert all(row.old_count == round(row.old_count) for row in with_tf32.by_kernel)
+
+
+def test_the_ranges_split_a_whole_step(with_tf32):
+    by_range = {row.name: row.old_ns for row in with_tf32.by_range}
+    updates_ns = sum(row.old_ns for row in with_tf32.by_operator if re.search("_foreach_|_fused_adam", row.name))
+    # The GPU is the limit, so the optimizer's part of a step is the time of its kernels.
+    assert by_range["Optimizer.step#AdamW.step"] == pytest.approx(updates_ns, rel=0.03)
+    assert "ProfilerStep#" in by_range
+    assert sum(by_range.values()) == pytest.approx(with_tf32.old_ns)

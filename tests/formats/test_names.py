@@ -96,7 +96,7 @@ def test_any_text_has_a_name(name):
     ("name", "place"),
     [
         ("step 12", "step #"),
-        ("ProfilerStep#3", "ProfilerStep##"),
+        ("ProfilerStep#3", "ProfilerStep#"),
         ("nn.Module: Linear_3", "nn.Module: Linear_#"),
         ("runs/2/train_1.py(13): step_2", "runs/2/train_1.py(13): step_2"),
         ("<string>(7): <module>", "<string>(7): <module>"),

@@ -12,7 +12,7 @@ from gpuwhy.formats.traces.trace import Ints, Style, Trace, column, columns
 NVTX = (Style.PUSH_POP, Style.START_END)
 _NUMBER = re.compile(
     r"""(^.*\S\(\d+\): .*|(?<!\S)\S+\.(?:py|ipynb|cu|cuh|c|cc|cpp|cxx|h|hpp|f90|jl|rs)(?:[:(]|"?, line )\d+)"""
-    r"|(?<![A-Za-z\d])\d+(?![A-Za-z\d])"
+    r"|#?(?<![A-Za-z\d])\d+(?![A-Za-z\d])"
 )
 
 

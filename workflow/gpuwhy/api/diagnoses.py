@@ -60,7 +60,7 @@ class TraceDiagnosis:
 
     @property
     def operators(self) -> pd.DataFrame:
-        """The most GPU time first. Each figure is a total over the window, and `share` is of a step's time."""
+        """The most GPU time first. Each figure is a total over the whole steps; `share` is of a step's time."""
         rows = (vars(each) | {"share": Answer(self._found).share(each.gpu_ns)} for each in self._found.operators)
         return table(rows, "name shapes dtypes calls gpu_ns share peak_share bound flops bytes site module kernel")
 

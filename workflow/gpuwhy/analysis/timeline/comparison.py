@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuwhy.analysis.enclosing import NVTX, Enclosing, places
-from gpuwhy.analysis.timeline.details import operator_times
+from gpuwhy.analysis.timeline import whole_steps
+from gpuwhy.analysis.timeline.details.operator_times import OperatorTimes
 from gpuwhy.analysis.timeline.diagnosis import Examined
 from gpuwhy.analysis.timeline.result import Against, Change, KernelChange, OperatorChange, OperatorTime
 from gpuwhy.errors import GpuwhyError
@@ -44,7 +46,7 @@ def against(new: Examined, old: Examined) -> Against:
         new_ns=new_ns,
         change_ns=new_ns - old_ns,
         untraced_ns=[step.untraced_ns for step in (old.diagnosis.step, new.diagnosis.step) if step and by_step],
-        by_cause=_changes(*(side.each(side.examined.diagnosis.critical_path) for side in sides)),
+        by_cause=_changes(*(side.each(side.path.totals()) for side in sides)),
         by_range=_changes(*(side.each(side.path_by_range()) for side in sides)),
         by_kernel=[row for row in kernels if row.matched_by],
         unmatched=[row for row in kernels if not row.matched_by],
@@ -86,10 +88,15 @@ class _Side:
         self.examined, self.graph, self.path, self.model = examined, examined.graph, examined.path, examined.graph.model
         self.trace, self.instances = self.model.trace, self.model.steps.count if by_step else 1
         self.steps_of_work = examined.diagnosis.steps_of_work() if by_step else 1
+        self.whole, self.steps_of_path = whole_steps.find(self.model) if by_step else None, self.instances
+        if self.whole:
+            inside = self.whole.stretch.overlap(self.path.start, self.path.end)
+            self.path = replace(self.path, inside=inside)
+            self.steps_of_path *= int(inside.sum()) / examined.diagnosis.window_ns  # so the parts add up to a step
         self.nvtx = Enclosing(self.trace, NVTX)
 
         events, works = self.model.events, self.model.events.works
-        rows = np.flatnonzero(self.model.work_inside & works.computes)
+        rows = np.flatnonzero((self.whole.work if self.whole else self.model.work_inside) & works.computes)
         # Work from before the trace has no range or operator to match it by, so it must not be a kernel's first use.
         self.rows = rows[np.lexsort((events.launched_at[rows], events.before_trace[rows]))]
         ids, first, which_id = np.unique(works.name[self.rows], return_index=True, return_inverse=True)
@@ -100,7 +107,7 @@ class _Side:
         self.first_use = dict(zip(self.names, first.tolist(), strict=True))
 
     def each(self, totals: Mapping[str, float]) -> dict[str, float]:
-        return {name: total / self.instances for name, total in totals.items()}
+        return {name: total / self.steps_of_path for name, total in totals.items()}
 
     def setting(self) -> dict[str, str]:
         """A PyTorch trace is of one rank, and says how many there are. One by nsys has a process for each."""
@@ -111,7 +118,7 @@ class _Side:
 
     def operators(self) -> dict[tuple[str, str], list[OperatorTime]]:
         rows = defaultdict(list)
-        for row in operator_times.find(self.model) if self.model.operators else ():
+        for row in OperatorTimes(self.model, self.whole).ranked if self.model.operators else ():
             rows[row.name, str(row.shapes)].append(row)
         return rows
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline import periods, step_time, window
+from gpuwhy.analysis.timeline import periods, step_time, whole_steps, window
 from gpuwhy.analysis.timeline.details import groups, limits, stalls
 from gpuwhy.analysis.timeline.details.operator_times import MOST_LISTED, OperatorTimes
 from gpuwhy.analysis.timeline.model.costs import Model
@@ -123,6 +123,7 @@ def examine_mended(
         next_scope_reason=reason,
         findings=findings,
         negligible=[finding for finding in predicted if finding not in findings],
+        whole_steps=times.whole.steps if times.whole else None,
         operators=ranked[:MOST_LISTED],
         operator_count=len(ranked),
         utilisation=times.utilisation(base_ns),
@@ -146,7 +147,7 @@ def examine_mended(
 
 def _on_gpu(model: Model) -> tuple[int, int, OperatorTimes, list[OperatorTime]]:
     """How long the GPU is busy in the window, how many kernels it runs, and their operators."""
-    works, times = model.events.works, OperatorTimes(model)
+    works, times = model.events.works, OperatorTimes(model, whole_steps.find(model))
     seen = works.kind != Work.MISSING
     busy = Spans.union(works.start[seen], works.end[seen])
     busy_ns = int(model.window.spans.overlap(busy.start, busy.end).sum())

@@ -41,7 +41,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class OperatorTime:
-    """An operator with one set of shapes, or a kernel that has no operator. The figures are totals for the window."""
+    """An operator with one set of shapes, or a kernel that has no operator. The figures are totals for whole steps."""
 
     name: str
     shapes: list[list[int]]  # of its inputs that are tensors
@@ -60,7 +60,7 @@ class OperatorTime:
 
 @dataclass(frozen=True)
 class Utilisation:
-    """The model's FLOPs, as a share of what the card's peak would do in the window."""
+    """The model's FLOPs, as a share of what the card's peak would do in the same steps."""
 
     flops: int
     peak_flops_s: float
@@ -146,6 +146,14 @@ class Step:
 
 
 @dataclass(frozen=True)
+class WholeSteps:
+    """The steps of which the trace has all the work."""
+
+    count: int
+    gpu_busy_ns: int
+
+
+@dataclass(frozen=True)
 class Change:
     name: str
     old_ns: float
@@ -227,6 +235,7 @@ class Diagnosis:
     next_scope_reason: str = "There is no GPU work in the window."
     findings: list[Finding] = field(default_factory=list)
     negligible: list[Finding] = field(default_factory=list)  # causes that are there, and cost next to nothing
+    whole_steps: WholeSteps | None = None  # with none, the operators and the utilisation are of the window
     operators: list[OperatorTime] = field(default_factory=list)
     operator_count: int = 0
     utilisation: Utilisation | None = None
@@ -244,7 +253,10 @@ class Diagnosis:
     against: Against | UnsetType = UNSET  # in the JSON only where an older trace was given
 
     def steps_of_work(self) -> float:
-        """How many steps' GPU work the window holds. A span of GPU work lacks the idle time at its ends."""
+        """How many steps the totals of `operators` and `utilisation` are for."""
+        if self.whole_steps:
+            return self.whole_steps.count
+        # A span of GPU work lacks the idle time at its ends.
         count = self.step.count if self.step else max(self.instances, 1)
         idle = 1 - self.gpu_busy_ns / max(self.window_ns, 1)
         return math.ceil(count) if math.ceil(count) - count <= min(2 * idle, 0.5) or count < 1 else count

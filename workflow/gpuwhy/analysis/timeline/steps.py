@@ -26,6 +26,7 @@ WARM_UP_FACTOR = 2  # an early step that takes this many times as long as any la
 LEAST_WITHIN = 0.8  # of the steps' GPU time. Where less runs within their ranges, the host is far ahead.
 LEAST_SPANNED = 0.95  # of the steps. A span of GPU work that is shorter lacks the first step's wait for its batch.
 REPEATING = "the GPU work that repeats"
+OPTIMIZER = "Optimizer.step"
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,10 @@ def count(trace: Trace, chosen: Window, events: Events, repeating: Callable[[], 
             lengths = _lengths(marks, done, earlier)[np.unique(step[step >= 0])]
             if lengths.sum() > 0:
                 return Count(chosen.end / float(lengths.mean()), name)
-    annotations = Ranges.of(trace, NVTX).since(chosen.origin)
-    ends = annotations.end[annotations.named(lambda name: name.startswith("Optimizer.step#"))]
-    if len(ends := np.sort(ends[(ends > 0) & (ends <= chosen.end + chosen.end // 10)])) > 1:
+    if len(ends := optimizer_ends(trace, chosen)) > 1:
         done = np.array([events.works.end[events.launched_at < end].max(initial=0) for end in ends[[0, -1]]])
         if done[1] > done[0]:
-            return Count(chosen.end * (len(ends) - 1) / int(done[1] - done[0]), "Optimizer.step")
+            return Count(chosen.end * (len(ends) - 1) / int(done[1] - done[0]), OPTIMIZER)
     if (found := repeating()) and found[0].period_ns and _is_a_step(events, found[1], found[0]):
         part, starts = found
         period_ns = max(float(np.diff(starts).mean()), (part.end_ns - part.start_ns) / part.repeats)
@@ -81,12 +80,23 @@ def find(trace: Trace, whole: Window, events: Events, repeating: periods.Found |
     return _repeated(trace, whole, events, repeating, much) if repeating else None
 
 
+def optimizer_ends(trace: Trace, chosen: Window) -> Ints:
+    """When each of the optimizer's steps in a window ends on the host, in order."""
+    annotations = Ranges.of(trace, NVTX).since(chosen.origin)
+    ends = annotations.end[annotations.named(lambda name: name.startswith(f"{OPTIMIZER}#"))]
+    return np.sort(ends[(ends > 0) & (ends <= chosen.end + chosen.end // 10)])
+
+
+def marks_of(trace: Trace, whole: Window, instances: Ints) -> Spans:
+    """Some ranges as steps. Those that touch stay apart, and those of several ranks that overlap are one."""
+    start, end = (column(trace.ranges, edge)[instances] - whole.origin for edge in ("start", "end"))
+    apart = Spans.union(start, np.maximum(end - 1, start))
+    return Spans(apart.start, apart.end + 1)
+
+
 def _work_of(trace: Trace, whole: Window, events: Events, instances: Ints) -> tuple[Spans, Ints, Ints]:
     """Some ranges as steps; the step that launched each piece of work; and when each step, with its work, is done."""
-    start, end = (column(trace.ranges, edge)[instances] - whole.origin for edge in ("start", "end"))
-    # Steps that touch stay apart, and those of several ranks that overlap are one.
-    apart = Spans.union(start, np.maximum(end - 1, start))
-    marks = Spans(apart.start, apart.end + 1)
+    marks = marks_of(trace, whole, instances)
     step, done = marks.position(np.maximum(events.launched_at, 0)), marks.end.copy()
     np.maximum.at(done, step[step >= 0], events.works.end[step >= 0])
     return marks, step, done

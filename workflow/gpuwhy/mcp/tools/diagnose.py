@@ -60,7 +60,7 @@ class Option(Shape):
 
 
 class Operator(Shape):
-    """Its figures are totals over the window."""
+    """Its figures are totals over the whole steps, or with none over the window."""
 
     name: str
     shapes: list[list[int]]

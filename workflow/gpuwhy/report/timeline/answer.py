@@ -74,8 +74,17 @@ class Answer:
         return "a step" if self.step.marked_by else "in all"
 
     def share(self, gpu_ns: int) -> float:
-        """Of the step's time with no profiler."""
-        return gpu_ns / self.diagnosis.steps_of_work() / max(self.step.untraced_ns, 1)
+        """Of the step's time with no profiler. A range that does not wait may be shorter than the work it launches."""
+        count, whole = self.diagnosis.steps_of_work(), self.diagnosis.whole_steps
+        return gpu_ns / max(count * self.step.untraced_ns, whole.gpu_busy_ns if whole else 0, 1)
+
+    @property
+    def _busy(self) -> float:
+        """The share of a step. In a range, the GPU may be busy with work that was launched before it."""
+        found = self.diagnosis
+        if found.whole_steps and found.range is None:
+            return self.share(found.whole_steps.gpu_busy_ns)
+        return min(found.gpu_busy_ns / max(found.steps_of_work() * self.step.untraced_ns, 1), 1)
 
     def opening(self) -> str:
         found, step = self.diagnosis, self.step
@@ -90,7 +99,7 @@ class Answer:
         if abs(step.traced_ns - step.untraced_ns) > LEAST_SHARE * step.traced_ns:
             about = "about " * (not found.tracing_correction or found.tracing_correction.estimated)
             taken = f"{about}{duration(step.untraced_ns)} ({taken} under the profiler)"
-        return f"{subject} {taken}. The GPU is busy for {min(self.share(found.gpu_busy_ns), 1):.0%} of it."
+        return f"{subject} {taken}. The GPU is busy for {self._busy:.0%} of it."
 
     def findings(self) -> list[Advice]:
         return [self.advice(finding) for finding in self.diagnosis.findings[:MOST_FINDINGS]]
@@ -115,7 +124,7 @@ class Answer:
         if not self.diagnosis.window_ns:
             return None
         if not findings:
-            if self.share(self.diagnosis.gpu_busy_ns) >= BUSY:
+            if self._busy >= BUSY:
                 return "No fix that gpuwhy knows would save 2%. The time goes on the GPU's own work."
             return f"No fix that gpuwhy knows would save 2%. {self.diagnosis.next_scope_reason}"
         rest = ", ".join(f"`{each.cause}` {each.saving:.0%}" for each in findings[MOST_FINDINGS:])
@@ -126,7 +135,7 @@ class Answer:
 
     def operators(self, most: int) -> list[Row]:
         first, rest = self.diagnosis.operators[:1], self.diagnosis.operators[1:most]
-        least_ns = LEAST_SHARE * self.diagnosis.gpu_busy_ns
+        least_ns = LEAST_SHARE * (self.diagnosis.whole_steps or self.diagnosis).gpu_busy_ns
         return [self._row(each) for each in (*first, *(each for each in rest if each.gpu_ns >= least_ns))]
 
     def _row(self, operator: OperatorTime) -> Row:
@@ -163,7 +172,7 @@ class Answer:
 
 
 def calls(count: float) -> str:
-    """For each step. The window's edges may cut some off."""
+    """For each step. Steps may differ, so it is a mean."""
     return number(round(count) if count >= 1 else float(f"{count:.1g}"))
 
 

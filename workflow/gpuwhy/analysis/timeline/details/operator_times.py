@@ -15,6 +15,7 @@ from gpuwhy.analysis.pytorch.operator import Operator
 from gpuwhy.analysis.pytorch.operators import distinct
 from gpuwhy.analysis.timeline.model.costs import Model
 from gpuwhy.analysis.timeline.result import OperatorTime, Utilisation
+from gpuwhy.analysis.timeline.whole_steps import Whole
 from gpuwhy.formats.names import is_collective, kernel_name
 from gpuwhy.formats.traces.ordering import pick
 from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Strings, Work, per_text
@@ -28,27 +29,28 @@ _TF32_KERNEL = re.compile(r"tf32|tensorop_s168\d|s1688|fmha_cutlass\w*_f32", re.
 _COMPILED = r"^Torch-Compiled Region|^CompiledFunction|^## |^CUDAGraph"  # these hold many kernels, and tell of none
 
 
-def find(model: Model) -> list[OperatorTime]:
-    """All of them, the most GPU time first."""
-    return OperatorTimes(model).ranked
-
-
 class OperatorTimes:
-    """Of work that crosses the window's edge, the part inside counts, with that share of its FLOPs and bytes."""
+    """Of some whole steps, or else of the window.
 
-    def __init__(self, model: Model) -> None:
-        self._model, ops, works = model, model.operators, model.events.works
-        inside_ns = model.window.spans.overlap(works.start, works.end) * (works.kind != Work.MISSING)
-        self._works = np.flatnonzero(inside_ns)
-        self._ns, self._name = inside_ns[self._works], works.name[self._works]
-        self._operator, self._twins = np.full(len(self._works), UNKNOWN), self._works
+    Of work that crosses the window's edge, the part inside then counts, with that share of its FLOPs and bytes.
+    """
+
+    def __init__(self, model: Model, whole: Whole | None) -> None:
+        self._model, self.whole, ops, works = model, whole, model.operators, model.events.works
+        if whole:
+            counted_ns = (works.end - works.start) * whole.work
+        else:
+            counted_ns = model.window.spans.overlap(works.start, works.end) * (works.kind != Work.MISSING)
+        self._works = np.flatnonzero(counted_ns)
+        self._ns, self._name = counted_ns[self._works], works.name[self._works]
+        self._operator = np.full(len(self._works), UNKNOWN)
         if ops:
             hidden = model.events.in_graph | ops.works(ops.named(_COMPILED))
-            self._twins = _twins(model)[self._works]
-            self._operator = np.where(hidden, UNKNOWN, ops.of_work)[self._twins]
+            self._operator = np.where(hidden, UNKNOWN, ops.of_work)[self._works]
 
     @cached_property
     def ranked(self) -> list[OperatorTime]:
+        """All of them, the most GPU time first."""
         ops, works, texts = self._model.operators, self._model.events.works, self._model.trace.strings
         first, which = distinct(np.where(self._operator >= 0, -1 - pick(ops.kind, self._operator, 0), self._name))
         positions: dict[Operator, int] = {}
@@ -62,8 +64,9 @@ class OperatorTimes:
             return [round(each) for each in np.bincount(row, values, len(positions)).tolist()]
 
         calls, flops, moved = total(self._operator < 0), [0] * len(positions), [0] * len(positions)
-        if len(launched := np.unique(self._twins[self._operator >= 0])):
-            leads = np.isin(self._twins, launched[distinct(ops.of_work[launched])[0]])
+        if (self._operator >= 0).any():
+            leads = np.zeros(len(row), bool)
+            leads[distinct(self._operator + 1)[0]] = True
             part = self._ns / np.maximum(pick(ops.total(works.end - works.start), self._operator, 1), 1)
             calls = total(leads | (self._operator < 0))
             flops, moved = (total(np.append(each, 0)[self._operator] * part) for each in (ops.flops, ops.bytes))
@@ -71,7 +74,7 @@ class OperatorTimes:
         some = np.arange(len(row))
         if len(row) > MOST_LOCATED:
             some = np.union1d(first, np.random.default_rng(0).integers(len(row), size=MOST_LOCATED))
-        rows, short = self._twins[some], Strings()
+        rows, short = self._works[some], Strings()
         places = self._model.sites.at(ops.launches_of(rows), ops.of_work[rows])
         kernels = per_text(texts, self._name[some], lambda name: short[kernel_name(name)])
         sites, modules, kernel_names = (
@@ -102,6 +105,9 @@ class OperatorTimes:
                 flops[each.arithmetic] += each.flops
         if not (peaks and flops and window_ns) or self._uncounted > MOST_UNCOUNTED:
             return None
+        if self.whole:
+            steps = self.whole.steps
+            window_ns = max(round(window_ns * steps.count / self._model.steps.count), steps.gpu_busy_ns)
         ((arithmetic, _),) = flops.most_common(1)
         peak = peaks.flops[arithmetic] * len(np.unique(works.device[self._works]))
         return Utilisation(flops.total(), peak, arithmetic, flops.total() / (peak * window_ns / 1e9), peaks.model)
@@ -133,22 +139,6 @@ class OperatorTimes:
                 f"The trace has no shapes for {percent(self._uncounted)} of the kernels' time, as in a CUDA graph or a "
                 "custom kernel, so the model's FLOPs are not counted."
             )
-
-
-def _twins(model: Model) -> Ints:
-    """For work from before the trace, the same work in a traced step; for any other, itself.
-
-    Both end where a step does, so they are matched from their ends, for as long as the names agree.
-    """
-    works, before = model.events.works, model.events.before_trace
-    twins = np.arange(len(works))
-    for lane in np.unique(works.lane[before]) if model.steps.marked_by and model.window.name is None else ():
-        earlier, own = (np.flatnonzero((works.lane == lane) & side)[::-1] for side in (before, ~before))
-        if len(own):
-            own = np.resize(own, len(earlier))
-            agree = np.logical_and.accumulate(works.name[earlier] == works.name[own])
-            twins[earlier[agree]] = own[agree]
-    return twins
 
 
 def _with_tensors_alone(op: Operator) -> Operator:
