@@ -35,7 +35,6 @@ def join(folder: str, name: str) -> str:
 
 
 def of_descriptor(descriptor: int) -> str:
-    os.fstat(descriptor)  # for the usual error
     return str(real.calls.readlink(f"/proc/self/fd/{descriptor}"))
 
 
@@ -68,8 +67,13 @@ def find(path: Any, dir_fd: int | None = None, follow: bool = True) -> Entry:
     text = os.fsdecode(path)
     if not text:
         raise real.error(errno.ENOENT)
-    start = "/" if text[0] == "/" else real.calls.getcwd() if dir_fd is None else of_descriptor(dir_fd)
-    return _walk(start, text, follow)
+    if text[0] == "/":
+        return _walk("/", text, follow)
+    if dir_fd is None:
+        return _walk(real.calls.getcwd(), text, follow)
+    if not stat.S_ISDIR(os.fstat(dir_fd).st_mode):
+        raise real.error(errno.ENOTDIR)
+    return _walk(of_descriptor(dir_fd), text, follow)
 
 
 def _walk(folder: str, path: str, follow: bool) -> Entry:
