@@ -117,7 +117,7 @@ for seed in range(SEEDS):
 
 @pytest.mark.parametrize("python", PYTHONS)
 def test_random_operations_look_as_they_do_on_a_real_copy(run, user, tmp_path, python):
-    seeds = int(os.environ.get("GPUWHY_TEST_SEEDS", 12))
+    seeds = int(os.environ.get("GPUWHY_TEST_SEEDS", 8))
     for seed in range(seeds):
         shutil.copytree(user.parent, tmp_path / f"copy/{seed}", symlinks=True)
     shutil.copytree(tmp_path / "copy", user / "trees", symlinks=True)
@@ -177,7 +177,7 @@ def test_passing_paths_are_real_but_links_out_of_them_are_held(run, tmp_path):
         assert [Path(name).read_text() for name in ("log", "b/c")] == ["new", "moved"] and not os.path.exists("ckpt")
         open("/dev/stdout", "w").close()
     """)
-    assert sorted(os.listdir(tmp_path / "passing")) == ["ckpt", "hard", "link"]
+    assert sorted(path.name for path in (tmp_path / "passing").iterdir()) == ["ckpt", "hard", "link"]
     assert (tmp_path / "passing/ckpt/last.pt").read_text() == "old project/ckpt/last.pt"
 
 

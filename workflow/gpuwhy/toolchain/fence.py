@@ -37,7 +37,7 @@ def command(argv: Sequence[str], folder: Path, scratch: Path, passing: Sequence[
     """Each run of it starts from the real `folder`. It makes those of `passing` that are missing, as folders."""
     from gpuwhy.harness.held.changes import OVERLAY_NAME
 
-    real = [os.path.realpath(path) for path in (folder, scratch, *passing)]
+    real = [os.path.realpath(path) for path in (str(folder), str(scratch), *passing)]
     return [sys.executable, "-I", "-S", __file__, OVERLAY_NAME, *real, "--", *argv]
 
 

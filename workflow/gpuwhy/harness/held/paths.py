@@ -113,16 +113,25 @@ def to_read(path: Any, dir_fd: int | None = None, follow: bool = True) -> Any:
         if not isinstance(path, (str, bytes, os.PathLike)):
             return path
         text = os.fsdecode(path)
-    cut = text.rfind("/") + 1
-    name = text[cut:]
-    if dir_fd is None and name not in NOT_NAMES:
-        folder, is_moved = changes.walked.get(text[:cut]) or _walk_to_folder(text[:cut])
-        if name not in changes.folders.get(folder, ()) and not (follow and _is_link(f"{folder}/{name}")):
-            return join(folder, name) if is_moved else path
+    is_moved = False
+    for _ in range(_MOST_LINKS if dir_fd is None else 0):
+        cut = text.rfind("/") + 1
+        parent, name = text[:cut], text[cut:]
+        if name in NOT_NAMES:
+            break
+        folder, is_folder_moved = changes.walked.get(parent) or _walk_to_folder(parent)
+        if name in changes.folders.get(folder, ()) or folder.startswith("/proc"):
+            break
+        is_moved |= is_folder_moved
+        place = join(folder, name)
+        if not (follow and _is_link(place)):
+            return place if is_moved else path
+        target = real.calls.readlink(place)  # a dataset may be all links, as in Hugging Face's cache
+        text = target if target[0] == "/" else parent + target
     entry = find(text, dir_fd, follow)
     if not entry.place:
         raise real.error(errno.ENOENT)
-    return entry.place if entry.is_moved else path
+    return entry.place if is_moved or entry.is_moved else path
 
 
 def _is_link(place: str) -> bool:
