@@ -3,7 +3,7 @@ rule diagnose_capture:
     input:
         settings=study.settings("diagnose"),
         tables=expand(JOBS / "tables/{{job}}/{name}", name=TABLE_FILES),
-        timing=study.of("timing", "block-00001.json"),
+        timing=study.untraced,
     output:
         diagnosis=JOBS / "diagnose/{job}/diagnosis.json",
         receipt=JOBS / "diagnose/{job}/done.json",

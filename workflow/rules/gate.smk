@@ -1,10 +1,12 @@
 rule gate_subject:
-    """Check one variant, at one case, against its reference."""
+    """Check one variant, at one case, against its reference. With `steps`, trace a few of them too."""
     input:
         settings=study.settings("gate"),
         builds=study.of("build", "build.json", with_reference=True),
+        unchanged=study.unchanged_gate,
     output:
         gate=JOBS / "gate/{job}/gate.json",
+        trace=JOBS / "gate/{job}/trace.json.gz",
         receipt=JOBS / "gate/{job}/done.json",
     log:
         JOBS / "gate/{job}/log.txt",
@@ -14,4 +16,5 @@ rule gate_subject:
     params:
         gpuwhy=GPUWHY,
     shell:
-        "{params.gpuwhy} stage gate {input.settings:q} --reads {input.builds:q} --writes {output:q} --log {log:q}"
+        "{params.gpuwhy} stage gate {input.settings:q} --reads {input.builds:q} {input.unchanged:q} "
+        "--writes {output:q} --log {log:q}"

@@ -2,7 +2,7 @@ rule tabulate_trace:
     """Turn a trace from either profiler into the Parquet tables that all analysis reads."""
     input:
         settings=study.settings("tables"),
-        trace=study.trace(capture="trace.sqlite", operators="trace.json.gz"),
+        trace=study.trace(capture="trace.sqlite", operators="trace.json.gz", gate="trace.json.gz"),
     output:
         tables=expand(JOBS / "tables/{{job}}/{name}", name=TABLE_FILES),
         receipt=JOBS / "tables/{job}/done.json",

@@ -1,6 +1,7 @@
 """What each repetition of a capture did: the figures that a claim's predictions are tested on."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,8 @@ import pyarrow as pa
 
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.formats.names import call_name, kernel_name
-from gpuwhy.formats.traces.trace import Flags, Style, Trace, Work, column
-from gpuwhy.harness.protocol import REPETITION_RANGE
+from gpuwhy.formats.traces.trace import Flags, Style, Trace, Work, column, per_text
+from gpuwhy.harness.protocol import REPETITION_RANGE, STEP_RANGE
 
 
 def marked(trace: Trace, mark: str = REPETITION_RANGE) -> Spans:
@@ -27,9 +28,27 @@ def windows(trace: Trace) -> Spans:
     return Spans(start.min(keepdims=True), end.max(keepdims=True))
 
 
-def per_repetition(trace: Trace) -> dict[str, Any]:
+def per_step(trace: Trace) -> dict[str, Any]:
+    """As `per_repetition`, for the mean step of a loop. No step waits for its work, so none can be told by its time."""
+    steps = per_text(trace.strings, column(trace.ranges, "name"), lambda name: name.startswith(f"{STEP_RANGE}#"), bool)
+    first, last = column(trace.ranges, "start")[steps].min(), column(trace.ranges, "end")[steps].max()
+    calls = trace.calls.filter((column(trace.calls, "start") >= first) & (column(trace.calls, "start") < last))
+    work = trace.work.filter(np.isin(column(trace.work, "correlation"), column(calls, "correlation")))
+    whole = Spans(np.array([first]), np.array([column(work, "end").max(initial=last)]))
+    found = per_repetition(replace(trace, calls=calls, work=work), whole)
+    found["window_ns"] = [int(whole.end[0] - column(work, "start").min(initial=last)) if work else int(last - first)]
+
+    def mean(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: mean(each) for name, each in value.items()}
+        return [-(-value[0] // int(steps.sum()))] if isinstance(value, list) else value
+
+    return dict(mean(found))
+
+
+def per_repetition(trace: Trace, spans: Spans | None = None) -> dict[str, Any]:
     """Counts, totals and bytes by name, each as a list with one value a repetition."""
-    spans = windows(trace)
+    spans = windows(trace) if spans is None else spans
     kind = column(trace.work, "kind")
     busy = Spans.union(column(trace.work, "start"), column(trace.work, "end")).overlap(spans.start, spans.end)
 

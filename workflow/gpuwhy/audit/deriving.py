@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gpuwhy import files, stages
+from gpuwhy import files
 from gpuwhy.audit import kept_study, measured_fields, statements, unchecked, values
 from gpuwhy.audit.agreement import Fault
 from gpuwhy.audit.keys import Keys
@@ -128,7 +128,7 @@ class Deriving:
 
     def _follow(self, measurements: Iterable[Job]) -> None:
         for job in measurements:
-            for stage in stages.DERIVED_FROM.get(job.stage, ()):
+            for stage in job.derived:
                 self._run(replace(job, stage=stage), self._stated.keyed(job.stage, job.key))
 
     def _run(self, job: Job, measurement: Finished | None = None) -> None:

@@ -32,10 +32,11 @@ class Keys:
             gate = graph.gate(subject)
             for stage, settings in key_settings.of_traces(study, subject, gate.key).items():
                 self._hold(stage, graph.about(stage, subject.variant, subject.case), [subject], settings, [gate])
-        for case in study.cases:
-            gates = [graph.gate(subject) for subject in study.at(case)]
+        for case in filter(study.timed_at, study.cases):
+            gates = [graph.gate(subject) for subject in study.timed_at(case)]
             timed = [job for job in graph.at("timing") if job.record.get("case") == case]
-            self._hold("timing", timed, study.at(case), key_settings.of_timing(study, (g.key for g in gates)), gates)
+            settings = key_settings.of_timing(study, (gate.key for gate in gates))
+            self._hold("timing", timed, study.timed_at(case), settings, gates)
         for build, subjects in builds.items():
             for subject in subjects:
                 self._hold("build", [build], subjects, key_settings.of_build(subject, self._sources(build)), [])
@@ -66,7 +67,8 @@ class Keys:
         tried = older.own_sources(self._manifest, recorded)
         own = next((each for each in tried if keys.measurement_key("gate", settings(each)) == gate.key), recorded)
         is_hidden = older.hides_own_sources(self._manifest, recorded, key_settings.reference(study, pair[1]) != pair[1])
-        self._hold("gate", [gate], [subject], settings(own), builds, is_certain=not is_hidden)
+        needs = [builds[0], *{graph.gate(pair[1])} - {gate}] if subject.steps else builds
+        self._hold("gate", [gate], [subject], settings(own), needs, is_certain=not is_hidden)
 
     def _sources(self, job: Finished) -> dict[str, str]:
         """Of a gate, those of its own variant."""

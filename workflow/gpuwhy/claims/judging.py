@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from msgspec import UNSET
+
 from gpuwhy.analysis.kernel.diagnosis import Diagnosed
 from gpuwhy.analysis.timeline.result import Diagnosis
-from gpuwhy.claims import capacity, declared, flags, limits, regressions, requests, timings, verdicts
+from gpuwhy.claims import capacity, declared, flags, limits, regressions, requests, timings, trial, verdicts
 from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.outcome import Comparison, Kernel, KernelSaving, Outcome, Provenance, Saving, Timeline
 from gpuwhy.evidence import keys
@@ -19,7 +21,7 @@ def judge_study(study: Study, subjects: Sequence[Facts], origin: str, notes: Seq
     at: dict[str, dict[str, Facts]] = defaultdict(dict)
     for facts in subjects:
         at[facts.subject.case][facts.subject.variant] = facts
-    pairs = [(f, at[f.subject.case][f.subject.baseline]) for f in subjects if f.subject.baseline is not None]
+    pairs = [(f, at[old.case][old.variant]) for f in subjects if (old := study.compared_with(f.subject))]
     comparisons = [found for pair in pairs if (found := timings.compare(*pair, study.margin, study.time))]
     own_flags = [flag for facts in subjects for flag in flags.of_subject(facts, study.time)]
 
@@ -50,6 +52,7 @@ def judge_study(study: Study, subjects: Sequence[Facts], origin: str, notes: Seq
         capacities=capacities,
         flags=[*own_flags, *flags.of_gpu(subjects)],
         limits=[*_limits(subjects, study.time), *_undecided(comparisons), *notes],
+        trial=trial.of(study, subjects) or UNSET,
     )
 
 

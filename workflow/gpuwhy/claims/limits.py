@@ -38,6 +38,8 @@ def of_subject(facts: Facts, time: Basis = None) -> Iterator[str]:
         yield f"The program measures its own {time.name}, and nothing checks what that figure covers."
         if len(medians := requests.metric_medians(facts)) > 1 and len(set(medians)) == 1:
             yield f"Each process gave the same {time.name}, so rounding may hide a change; print more digits."
+    elif facts.subject.steps and not facts.gate.harness:
+        yield "The program does not use PyTorch, so its steps were not timed. If it is in Python, `steps` can name one."
     elif not facts.gate.harness:
         yield start_up.limit(facts)
     yield from _of_timing(facts, time)

@@ -7,6 +7,7 @@ from typing import Literal, Self
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from gpuwhy.claims.trial_outcome import Trial
 from gpuwhy.files import Json
 from gpuwhy.statistics import intervals
 from gpuwhy.study.metric import Metric, cost
@@ -397,6 +398,7 @@ class Outcome:
     capacities: list[CapacityClaim] = field(default_factory=list)
     flags: list[Flag] = field(default_factory=list)
     limits: list[str]
+    trial: Trial | UnsetType = UNSET  # only with `steps`
 
     @classmethod
     def from_json(cls, content: object) -> Self:

@@ -59,14 +59,14 @@ def _of_timeline(facts: Facts, finding: Finding) -> Proposal:
         mechanism=claim.mechanism,
         fix=finding.fix,
         saving=finding.saving,
-        predict=[written for each in predict if (written := _written(facts, each))],
+        predict=[text for each in predict if (text := written(facts, each))],
         rival=claim.rival,
         control=claim.control,
-        moves=_written(facts, claim.moves),
+        moves=written(facts, claim.moves),
     )
 
 
-def _written(facts: Facts, expected: Expected) -> Json:
+def written(facts: Facts, expected: Expected) -> Json:
     """As a study file has it. It is empty where it is about calls of which the capture has none."""
     name = expected.name
     if expected.roles:
@@ -75,8 +75,8 @@ def _written(facts: Facts, expected: Expected) -> Json:
         if not counts:
             return {}
         name = max(counts, key=counts.__getitem__)
-    written = {"measure": expected.measure, "name": name, "change": expected.change, "within": expected.within}
-    return {key: value for key, value in written.items() if value is not None}
+    given = {"measure": expected.measure, "name": name, "change": expected.change, "within": expected.within}
+    return {key: value for key, value in given.items() if value is not None}
 
 
 def _instead_of_idle(facts: Facts, left_alone: str) -> Expected:

@@ -1,5 +1,6 @@
 """The saving predicted for a cause, from the slow variant's evidence alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
@@ -7,9 +8,11 @@ from gpuwhy.analysis.kernel.diagnosis import Diagnosed
 from gpuwhy.analysis.requests import QUEUEING, times
 from gpuwhy.analysis.requests.service import Fix, Service
 from gpuwhy.analysis.timeline.causes import NAMES as TIMELINE_CAUSES
+from gpuwhy.analysis.timeline.result import Diagnosis
 from gpuwhy.claims import requests, start_up
 from gpuwhy.claims.facts import Facts
 from gpuwhy.formats.names import is_called
+from gpuwhy.harness import fixes
 from gpuwhy.study.metric import Metric
 from gpuwhy.study.model import Basis
 from gpuwhy.study.requests import Time
@@ -37,6 +40,12 @@ def predicted_saving(slow: Facts, cause: str | None, kernel: str | None = None, 
     early = slow.phases.kernels.get(predicted.kernel) if predicted.kernel else slow.phases.causes.get(cause)
     fix = _by_phase(slow, predicted.saving, early)
     return replace(predicted, saving=_replayed(slow, fix, time) if fix else None)
+
+
+def of_fixes(diagnosis: Diagnosis | None, names: Sequence[str]) -> float | None:
+    """For one fix of `apply`. Savings do not add up, so several have no prediction."""
+    fix = fixes.load().get(names[0]) if len(names) == 1 else None
+    return diagnosis.saving_of(fix.predicted_as or fix.name) if diagnosis and fix else None
 
 
 def _of_window(slow: Facts, cause: str | None, kernel: str | None) -> Predicted:

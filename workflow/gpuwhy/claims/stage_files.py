@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from gpuwhy.formats import sass
 from gpuwhy.formats.harness_json import Repetition
 from gpuwhy.formats.request_events import Number, Request
+from gpuwhy.formats.steps_json import Found
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class GateRun:
     reference: str
     harness: bool
     jit: Jit | None = None
+    steps: Found | None = None
 
 
 @dataclass(frozen=True)

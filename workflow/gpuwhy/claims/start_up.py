@@ -12,7 +12,7 @@ REMEDY = "Read a figure that the program prints with `metric:`, give it a harnes
 
 def share(facts: Facts) -> float | None:
     """Of a process's time, that outside the diagnosed window. None where no capture of the whole process shows it."""
-    if facts.gate.harness or not (facts.diagnosis and facts.capture) or facts.capture.warmed:
+    if facts.gate.harness or facts.subject.steps or not (facts.diagnosis and facts.capture) or facts.capture.warmed:
         return None
     window_ns, before_ns = facts.diagnosis.saving_base_ns, facts.diagnosis.window_start_ns
     # Tracing lengthens the window, so the trace's own proportion bounds it too.

@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuwhy import messages
 from gpuwhy.cli.arguments import command_of
 from gpuwhy.errors import DONE, GpuwhyError
-from gpuwhy.study import document, sources, starter
+from gpuwhy.study import sources, starter
 from gpuwhy.toolchain import gpu, process
 
 _PLAIN = "python"
@@ -35,7 +35,7 @@ def init(arguments: argparse.Namespace) -> int:
         _check_command(command, file.parent)
         name, settings = starter.name_for(command, file.parent), starter.of_command(command, file.parent)
     text = starter.text(arguments.name or name, device, settings, file)
-    _check(text)
+    starter.check(text)
     written = {file: text.encode(), **{file.parent / name: content for name, content in others.items()}}
     _create(written)
     print(f"Wrote {' and '.join(map(str, written))}, a {device} study. Next: gpuwhy run {shlex.quote(str(file))}")
@@ -64,27 +64,12 @@ def _interpreter(template: str) -> str:
 
 
 def _check_command(command: list[str], folder: Path) -> None:
-    program = command[0]
-    if not shutil.which(program) and not starter.is_made(program, Path()):
-        remedy = "check its name and PATH, and give each word of the command apart"
-        if sources.is_file(Path(program)):
-            remedy = (
-                f"write ./{program}" if os.access(program, os.X_OK) else "put its interpreter, such as python3, first"
-            )
-        raise GpuwhyError(f'"{program}" can\'t be run; {remedy}')
+    starter.check_program(command[0], Path())
     here = (word for word in sources.candidates(tuple(command)) if word and not Path(word).is_absolute())
     if not folder.samefile(".") and (path := next(filter(os.path.lexists, here), None)):
         raise GpuwhyError(
             f'the command runs in the study file\'s folder, where "{path}" means another path; run init there'
         )
-
-
-def _check(text: str) -> None:
-    """Only a name or a word that the user gave can be wrong."""
-    try:
-        document.parse(text, Path("study.yaml")).study()
-    except GpuwhyError as error:
-        raise GpuwhyError(str(error).partition(" ")[2]) from None  # its file and line mean nothing yet
 
 
 def _create(contents: dict[Path, bytes]) -> None:

@@ -26,6 +26,18 @@ def parser() -> argparse.ArgumentParser:
             added.add_argument("--json", action="store_true", help="print JSON, and nothing else")
         return added
 
+    trial = command(
+        "try",
+        "trial:trial",
+        "Speed up an unchanged PyTorch program: try each fix in it, and prove the gain.",
+        json=True,
+    )
+    trial.epilog = "For example: gpuwhy try -- python train.py --lr 0.1"
+    trial.add_argument("--budget", metavar="SECONDS", type=float, help="the most time to take (default: 280)")
+    trial.add_argument("--step", metavar="FUNCTION", help="one that is called once in each step, if they are not found")
+    trial.add_argument("--name", help="the study's name, and so its results' folder")
+    trial.add_argument("program", metavar="-- COMMAND", nargs=argparse.REMAINDER, help="as you would start it")
+
     init = command("init", "init:init", "Write a study file for your program.")
     init.add_argument("--template", choices=["cupy", "pytorch", "triton", "cpp"], help="start from a small workload")
     init.add_argument("--device", choices=["cuda", "cpu"], help="default: cuda where there is a GPU, or else cpu")

@@ -33,8 +33,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _snakemake(config: Mapping[str, object], options: Sequence[str], everything: bool) -> int:
-    """Show its progress, pass signals on, and end with what it found."""
-    started = running.Run(config, options)
+    ran = attended(running.Run(config, options), everything)
+    print(ran.output, end="", flush=True)
+    return ran.status
+
+
+def attended(started: running.Running, everything: bool) -> running.Ran:
+    """Show its progress, and pass signals on."""
     before = {number: signal.signal(number, lambda got, _: started.stop(got)) for number in interrupts.heeded()}
     try:
         with Display(sys.stderr, everything) as display:
@@ -44,8 +49,7 @@ def _snakemake(config: Mapping[str, object], options: Sequence[str], everything:
             signal.signal(number, handler)
     if ran.log and not everything:
         messages.say(f"the whole log, with Snakemake's, is in {ran.log}")
-    print(ran.output, end="", flush=True)
-    return ran.status
+    return ran
 
 
 def _check(arguments: argparse.Namespace, read: document.Document, everything: bool) -> int:

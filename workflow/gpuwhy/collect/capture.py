@@ -1,10 +1,13 @@
 """The capture stage: an nsys trace of warmed repetitions."""
 
+import math
+
 from gpuwhy.collect.clean_export import clean_export
 from gpuwhy.collect.context import Context, Gated
 from gpuwhy.collect.environment import environment
 from gpuwhy.collect.gate import recheck
 from gpuwhy.collect.launch import launch
+from gpuwhy.collect.unchanged import IMPORTS_WITHIN_S
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.traces import nsys_sqlite
 from gpuwhy.study.model import Study
@@ -12,11 +15,24 @@ from gpuwhy.toolchain import nsys, tools
 from gpuwhy.toolchain.nsys_session import Session
 
 EXPORT = "trace.sqlite"
+BOUNDED_S, LEAST_STEPS = 2, 5  # of a program that may never end
 
 
 def uses_profiler_range(study: Study, gated: Gated) -> bool:
     """Whether the program marks its own steady part, with cudaProfilerStart and cudaProfilerStop."""
     return study.capture.range == "profiler-api" if study.capture.range else gated.has_harness
+
+
+def _bounds(gated: Gated) -> list[str]:
+    """For a program with `steps` that had not ended when its gate stopped it: a little from where it was then."""
+    found = gated.gate.json("gate.json").get("steps")
+    if not found or not (found["ran_on"] or found["step_ns"]):
+        return []
+    start_s, length_s = (
+        found["timed_s"] or IMPORTS_WITHIN_S,
+        max(BOUNDED_S, LEAST_STEPS * (found["step_ns"] or 0) / 1e9),
+    )
+    return [f"--delay={math.ceil(start_s)}", f"--duration={math.ceil(length_s)}", "--kill=sigkill"]
 
 
 def capture(context: Context, gated: Gated) -> None:
@@ -27,7 +43,7 @@ def capture(context: Context, gated: Gated) -> None:
     tool = tools.require("nsys", "capture a timeline")
     attempt.tools["nsys"] = tool.version
     report, served = attempt.private("trace.nsys-rep").absolute(), gated.subject.server is not None
-    ranged = not served and uses_profiler_range(study, gated)
+    ranged = not served and not gated.subject.steps and uses_profiler_range(study, gated)
     # nsys expands % in its output's name, so it writes into the scratch folder.
     written = context.scratch / report.name
     options = [
@@ -39,6 +55,7 @@ def capture(context: Context, gated: Gated) -> None:
         *([f"{nsys.EVENT_TRACE}=false"] if nsys.has_event_trace(tool) else ()),
         # Without this, nsys follows only the workers that call exec.
         *(["--trace-fork-before-exec=true"] if served else ()),
+        *_bounds(gated),
     ]
     replaced = {option.partition("=")[0] for option in study.capture.options}
     options = [word for word in options if word.partition("=")[0] not in replaced]
@@ -56,7 +73,8 @@ def capture(context: Context, gated: Gated) -> None:
         session=Session(tool.path, options, env, attempt.ran) if served else None,
     )
     where = f'{study.path}: the capture of "{gated.subject.label}"'
-    if run.fault:
+    is_cut_short = bool(_bounds(gated)) and written.is_file()  # so nsys has killed it, and says so
+    if run.fault and not is_cut_short:
         raise GpuwhyError(f"{where} failed: under nsys, {run.fault}")
     if not written.is_file():
         unranged = "the program never called cudaProfilerStart; call it, or set `capture: {range: process}`"
@@ -77,7 +95,7 @@ def capture(context: Context, gated: Gated) -> None:
         "capture.json",
         {
             "status": "captured",
-            "fault": recheck(context, gated, run),
+            "fault": None if gated.subject.steps else recheck(context, gated, run),
             "warmed": ranged or served,
             "repetitions": len(repetitions) or 1,
             "batch": study.timing.batch,

@@ -37,6 +37,11 @@ class Gated(Built):
         return bool(self.gate.json("gate.json")["status"] == "failed")
 
     @property
+    def can_be_timed(self) -> bool:
+        """A program whose steps were not found may never end."""
+        return not self.failed and (self.has_harness or not self.subject.steps)
+
+    @property
     def has_harness(self) -> bool:
         """Whether the program times its own repetitions. If not, one process is one repetition."""
         return bool(self.gate.json("gate.json")["harness"])

@@ -120,7 +120,7 @@ def _check(context: Context, built: Built, run: Run, reference: Path) -> str | N
         return run.fault
     if run.report and run.report.gate and not run.report.gate.passed:
         return f"the program's own check failed: {run.report.gate.detail}"
-    if settings is None:
+    if settings is None or settings.compare == "steps":  # only the gate's own process has time to compare numbers
         return None
     written = output_file(context, built.subject)
     if written and not written.is_file():

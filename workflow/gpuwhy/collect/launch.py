@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +12,13 @@ from statistics import median
 from typing import Any
 
 from gpuwhy import bundled
-from gpuwhy.collect import jit, server
+from gpuwhy.collect import jit, server, unchanged
 from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.collect.environment import environment
 from gpuwhy.collect.server_load import Loads, Output
 from gpuwhy.errors import DISK_FULL, FREE_SPACE, GpuwhyError
 from gpuwhy.formats import harness_json
+from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import protocol
 from gpuwhy.study.metric import Metric
 from gpuwhy.study.model import Argv, Study, Subject, Timing
@@ -40,6 +41,7 @@ class Run:
     fault: str | None
     cache: jit.Use  # its names are cleaned
     outputs: tuple[Output, ...] = ()  # of a server: what its loads left, each different one once
+    found: Found | None = None  # with `steps`
 
     def figures(self, metric: Metric) -> dict[str, Any]:
         """The study's metric, from the harness or else from what was printed. Raises ValueError, with the cause."""
@@ -83,10 +85,12 @@ def launch(
     profiler: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
     session: Session | None = None,
+    available: int | None = None,
 ) -> Run:
     """Run the subject, or `argv` in its place. The files that its gate checks are removed first, so none is stale.
 
     A server is traced by a `session`, not a `profiler`. It is started for `argv` only if that asks for its port.
+    With `steps`, `available` is how many the program takes, if it is known to end before they are enough.
     """
     study, subject = context.study, built.subject
     folder = Path(tempfile.mkdtemp(dir=context.scratch))
@@ -106,7 +110,12 @@ def launch(
         protocol.DEVICE: study.device,
         protocol.REPORT: str(report),
     }
-    program = list(argv or _command(context, built))
+    program, found = list(argv or _command(context, built)), None
+
+    def start(words: Sequence[str], env: Mapping[str, str], until: Callable[[], bool] | None) -> process.Finished:
+        place, cpus = context.folder(subject), pinned_cpus(study)
+        return process.run_kept(words, cwd=place, env=env, timeout_s=study.timeout_s, cpus=cpus, until=until)
+
     with (
         context.taking(gated_paths(context, subject)),
         jit.working_copy(context, built) if isinstance(built, Gated) else nullcontext() as cache,
@@ -119,16 +128,17 @@ def launch(
             content, fault = None if loaded.fault else loaded.report, loaded.fault
             outputs = tuple(dict.fromkeys(loaded.outputs))
         else:
-            finished = process.run_kept(
-                [*profiler, *_REDIRECT, str(stdout), *program] if profiler else program,
-                cwd=context.folder(subject),
-                env={**env, **told},
-                timeout_s=study.timeout_s,
-                cpus=pinned_cpus(study),
-            )
+            words = [*profiler, *_REDIRECT, str(stdout), *program] if profiler else program
+            if subject.steps:
+                if isinstance(built, Gated):
+                    available = built.gate.json("gate.json")["steps"]["available"]
+                finished, found, fault = unchanged.run(context, subject, words, {**env, **told}, available, start)
+            else:
+                finished = start(words, {**env, **told}, None)
+                fault = finished.fault and f"the program {finished.fault}"
             printed = stdout.read_bytes() if stdout.exists() else b""
             context.attempt.ran([*profiler, *program], printed.decode(errors="replace") + finished.text)
-            content, fault, outputs = None, finished.fault and f"the program {finished.fault}", ()
+            content, outputs = None, ()
             if fault is None:
                 content, fault = harness_json.left_by("the program", report)
         used = cache.use(context.attempt.scrubber.symbol) if cache else jit.Use()
@@ -137,7 +147,7 @@ def launch(
         _check_space(fault, context.scratch, context.attempt.folder, context.folder(subject))
     if isinstance(built, Gated) and fault is None and (content or not built.has_harness):
         _check_obeyed(study, subject, content)
-    return Run(finished, folder, printed if profiler else finished.stdout, content, fault, used, outputs)
+    return Run(finished, folder, printed if profiler else finished.stdout, content, fault, used, outputs, found)
 
 
 def _check_obeyed(study: Study, subject: Subject, report: harness_json.Report | None) -> None:

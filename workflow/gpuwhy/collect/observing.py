@@ -73,7 +73,7 @@ def observed(
                 seen.setdefault(name, _Seen(signature(f"{study.folder}/{name}"), [READ]))
     is_whole = observer.UNSEEN not in told and told.count(observer.STARTED) == told.count(observer.SEEN)
     if not (is_whole and (told or (build and build.cuda))) or _DELEGATING & {Path(path).name for path in ran}:
-        _assume_all(study.path, names, seen, start_ns)
+        _assume_all(study, names, seen, start_ns)
 
     text = json.dumps([subject.written for subject in subjects], default=str)
     found = _of_files(Present(study.folder, context.attempt.results), seen, text, study)
@@ -185,14 +185,16 @@ def _is_results(folder: Path) -> bool:
     return all((folder / name).exists() for name in (record.RUN, record.LOCK)) or older.is_results(folder)
 
 
-def _assume_all(study: Path, names: _Names, seen: dict[str, _Seen], start_ns: int) -> None:
+def _assume_all(study: Study, names: _Names, seen: dict[str, _Seen], start_ns: int) -> None:
     """A file that changed meanwhile may be the program's, and one with no ending is most often a saved output."""
     for name in names.under("."):
-        found = signature(path := f"{study.parent}/{name}")
+        found = signature(path := f"{study.folder}/{name}")
         is_plain = (
             not ending(name) and not os.access(path, os.X_OK) and "/" not in name and name not in sources.MAKEFILES
         )
-        use = LIST if found == [] else LOOK if dependencies.is_note(name) or is_plain or name == study.name else READ
+        use = (
+            LIST if found == [] else LOOK if dependencies.is_note(name) or is_plain or name == study.path.name else READ
+        )
         entry = seen.setdefault(name, _Seen(found))
         entry.uses += [use, WRITE] if found and found[-1] >= start_ns and use == READ else [use]
 

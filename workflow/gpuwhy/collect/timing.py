@@ -29,7 +29,7 @@ def block_order(variants: Sequence[str], seed: int, block: int) -> list[str]:
 def timing(context: Context, subjects: Sequence[Gated], is_settled: Settled | None = None, set_aside: int = 0) -> None:
     """Write one file a block. A variant that fails its gate takes no part in later blocks."""
     study, attempt, settings = context.study, context.attempt, context.study.timing
-    running = {gated.subject.variant: gated for gated in subjects if not gated.failed}
+    running = {gated.subject.variant: gated for gated in subjects if gated.can_be_timed}
     cards = [card.uuid for gated in subjects if study.device == "cuda" for card in machine.cards(gated.subject)]
     conditions = keys.digest(
         machine.sitting(study.device), cards, attempt.about.get("fingerprint"), attempt.reads.sha256

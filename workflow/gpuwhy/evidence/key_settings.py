@@ -15,6 +15,8 @@ _OF_EVERY_RUN = ("warmups", "batch", "graph", "cache")  # the timing settings th
 
 def reference(study: Study, subject: Subject) -> Subject:
     """The subject whose output may be this one's reference: its baseline, unless its gate has its own."""
+    if subject.steps:  # fixes pile up, and so would what each does to the loss
+        return study.root(subject)
     gate = subject.gate
     own = gate is None or gate.reference or gate.expected or gate.compare in ("checker", "harness")
     return subject if own or subject.baseline is None else study.subject(subject.baseline, subject.case)
@@ -22,7 +24,7 @@ def reference(study: Study, subject: Subject) -> Subject:
 
 def of_build(subject: Subject, sources: Checksums) -> object:
     """Subjects that build the same way share one build, and so one binary."""
-    settings: object = subject.variant
+    settings: object = ["steps"] if subject.steps else subject.variant  # its variants are many, and a job takes time
     if subject.build:
         used = ("build", "env", "venv") if subject.build.command else ("build",)
         settings = picked(subject.written, *used), sources

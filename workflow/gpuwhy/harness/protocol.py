@@ -27,3 +27,12 @@ REQUEST_RANGE, FIRST_PHASE_RANGE, LATER_PHASE_RANGE = "gpuwhy-request", "gpuwhy-
 BEFORE, AFTER, REFERENCE = "before.npz", "after.npz", "reference.npz"
 # The PyTorch profiler's trace, saved there too in the mode `operators`.
 OPERATORS = "operators.json"
+
+# For a study with `steps`: a JSON object that says what to do with the unchanged program. See steps/start.py.
+STEPS = "GPUWHY_STEPS"
+# Such a process writes these beside its JSON: what it learnt of the program, and the changes to make to its source.
+FOUND, PATCH = "steps.json", "changes.patch"
+# It says here that it has begun to import PyTorch, which exception ended it, and that it has nothing more to do.
+HAS_PYTORCH, CRASH, FINISHED = "has-pytorch", "crash.txt", "finished"
+STEP_RANGE, DELAY_RANGE = "ProfilerStep", "gpuwhy-delay"
+DELAYED_BATCHES = "delayed batches"  # a counter

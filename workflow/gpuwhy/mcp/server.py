@@ -39,7 +39,7 @@ READING = (
     "compare",
     "verify",
 )
-RUNNING = "run_study"
+RUNNING = ("run_study", "try_fixes")
 Tool = Callable[..., Any]
 INSTRUCTIONS = (
     "gpuwhy says why a GPU program is slow, predicts what a fix gains, and tests that. Start with list_results, or "
@@ -63,7 +63,7 @@ async def _on_stdio(server: Server[Any]) -> None:
 
 
 def build(root: Root, *, allow_run: bool) -> Server[Any]:
-    names = (*READING, RUNNING) if allow_run else READING
+    names = (*READING, *RUNNING) if allow_run else READING
     tools = {name: getattr(import_module(f"gpuwhy.mcp.tools.{name}"), name) for name in names}
 
     async def list_tools(_: ServerRequestContext[Any], __: object) -> types.ListToolsResult:
@@ -90,12 +90,12 @@ def build(root: Root, *, allow_run: bool) -> Server[Any]:
 
 
 async def _answer(root: Root, tools: Mapping[str, Tool], call: types.CallToolRequestParams, progress: Progress) -> Any:
-    if call.name == RUNNING and call.name not in tools:
+    if call.name in RUNNING and call.name not in tools:
         raise GpuwhyError("this server only reads; to run a study, start it with `gpuwhy mcp --allow-run`")
     if (tool := tools.get(call.name)) is None:
         raise GpuwhyError(f'there is no tool "{call.name}"; {suggest(call.name, tools)}')
     given = _checked(call.name, get_type_hints(tool)["given"], call.arguments or {})
-    reply = await (tool(root, given, progress) if call.name == RUNNING else in_turn(lambda: tool(root, given)))
+    reply = await (tool(root, given, progress) if call.name in RUNNING else in_turn(lambda: tool(root, given)))
     content = reply.model_dump(exclude_none=True)
     shared = {name: content.pop(name) for name in Reply.model_fields}
     return _plain(content | shared)  # the answer comes first
@@ -145,7 +145,7 @@ class _Schema(GenerateJsonSchema):
 
 
 def _described(tool: Tool) -> types.Tool:
-    hints, runs = get_type_hints(tool), tool.__name__ == RUNNING
+    hints, runs = get_type_hints(tool), tool.__name__ in RUNNING
     return types.Tool(
         name=tool.__name__,
         description=" ".join((tool.__doc__ or "").split()),

@@ -8,7 +8,7 @@ import anyio
 
 from gpuwhy import messages
 from gpuwhy.mcp.shapes import Progress
-from gpuwhy.pipeline.running import Ran, Run
+from gpuwhy.pipeline.running import Ran, Running
 
 QUIET_S = 10  # a client may give up on a call that says nothing
 Answer = TypeVar("Answer")
@@ -20,7 +20,7 @@ async def in_turn(work: Callable[[], Answer]) -> Answer:
     return await anyio.to_thread.run_sync(work, limiter=_ONE_AT_A_TIME)
 
 
-async def run(started: Run, progress: Progress) -> Ran:
+async def run(started: Running, progress: Progress) -> Ran:
     """Its lines become progress, and it ends when its call or the server does."""
     await anyio.lowlevel.checkpoint()  # a call that was cancelled while it waited starts nothing
     loop, lines = asyncio.get_running_loop(), asyncio.Queue[str | None]()

@@ -24,10 +24,11 @@ class Plan:
         self._editions = editions or {}
         self._of: dict[tuple[str, str, str], list[Job]] = defaultdict(list)
         self._plan_builds()
-        for subject in self.study.subjects:
+        # The gate of a variant with `steps` reads that of the unchanged program.
+        for subject in sorted(self.study.subjects, key=lambda each: bool(each.steps and each.baseline)):
             self._plan_gate(subject)
-        for case in self.study.cases:
-            gates = self.of("gate", subjects := self.study.at(case))
+        for case in filter(self.study.timed_at, self.study.cases):
+            gates = self.of("gate", subjects := self.study.timed_at(case))
             self._measurement("timing", case, key_settings.of_timing(self.study, (g.key for g in gates)), subjects)
         for subject in self.study.subjects:
             for stage, settings in key_settings.of_traces(self.study, subject, self.one("gate", subject).key).items():
@@ -88,7 +89,7 @@ class Plan:
 
     def _add_measurement(self, job: Job) -> Job:
         added = self._add(job)
-        for stage in stages.DERIVED_FROM.get(job.stage, ()):
+        for stage in job.derived:
             own = {"explain": (self.study.rules, self.run.rule_checksums), "attribute": job.subjects[0].captured}
             self._add(replace(job, stage=stage, fingerprint=keys.digest(versions.of_stage(stage), own.get(stage))))
         return added
@@ -119,7 +120,7 @@ class Plan:
 
     def _plan_sass(self, build: Job) -> None:
         """One job lists a build with the JIT kernels that its subjects launched, or the build alone with no GPU."""
-        run, captures = self.run, [capture.key for capture in self.of("capture", build.subjects)]
+        run, captures = self.run, [job.key for job in self.of("capture", build.subjects) if not job.subjects[0].steps]
         with_jit, alone = key_settings.of_sass(build.key, captures), key_settings.of_sass(build.key, [])
 
         def is_available(settings: object) -> bool:

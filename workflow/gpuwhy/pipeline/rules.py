@@ -98,6 +98,17 @@ class StudyRules:
 
         return paths
 
+    def unchanged_gate(self, wildcards: Any) -> list[str]:
+        """For a variant with `steps`: the gate of the program with no fixes, whose loss it must keep to."""
+        subject = self._measurement(wildcards).subjects[0]
+        others = [self._plan.study.root(subject)] if subject.steps and subject.baseline else []
+        return self._paths(self._plan.of("gate", others), "gate.json")
+
+    def untraced(self, wildcards: Any) -> list[str]:
+        """The timing that corrects a diagnosis. A gate that traces steps has timed them too."""
+        is_gate = self._measurement(wildcards).stage == "gate"
+        return [] if is_gate else self.of("timing", "block-00001.json")(wildcards)
+
     def every(self, stage: str, name: str) -> Inputs:
         """A file of each of a stage's jobs."""
         return lambda _: self._paths(self._all(stage), name)

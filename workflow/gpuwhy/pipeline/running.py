@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
+from typing import Protocol
 
 from gpuwhy import bundled, files, messages
 from gpuwhy.errors import BAD_INPUT, DONE, FAILED, NO_VERDICT, GpuwhyError, suggest
@@ -47,6 +48,14 @@ def config_of(study: Path, rerun: str | None = None, variant: str | None = None)
     if variant is not None and rerun is None:
         raise GpuwhyError("a variant narrows a rerun; give the stage to rerun with it, as in --rerun timing")
     return {"study": str(study), "rerun": rerun, "variant": variant}
+
+
+class Running(Protocol):
+    """A run, or a trial that is made of several."""
+
+    def finish(self, on_line: Callable[[str], None]) -> Ran: ...
+    def stop(self, number: int) -> None: ...
+    def abandon(self) -> None: ...
 
 
 class Run:

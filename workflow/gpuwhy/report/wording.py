@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from statistics import median
 
 from gpuwhy.claims.outcome import (
@@ -18,6 +19,7 @@ from gpuwhy.claims.outcome import (
     Timing,
 )
 from gpuwhy.evidence.secrets.known import Known
+from gpuwhy.report import trial_text
 from gpuwhy.statistics.intervals import Ratio
 from gpuwhy.units import amount, duration, number, percent, shortened, size
 
@@ -28,6 +30,7 @@ REFERENCES = {
     "baseline": "the baseline's output",
     "checker": "the study's checker",
     "harness": "the program's own check",
+    "unchanged": "the program with no fixes",
     "none": "nothing",
 }
 _FORMATS: dict[str, Callable[[float], str]] = {
@@ -132,8 +135,10 @@ def _diagnosis(outcome: Outcome) -> Iterator[str]:
             yield f"  kernel {shortened(kernel.name)}: {kernel.verdict}"
 
 
-def terminal(outcome: Outcome) -> str:
+def terminal(outcome: Outcome, results: Path | None = None) -> str:
     """The verdicts of claims.json, in a few lines."""
+    if outcome.trial:
+        return trial_text.terminal(outcome, outcome.trial, results or Path("results", outcome.study))
     lines = [f"{outcome.study}: {outcome.evidence.statement}"]
     for row in outcome.comparisons:
         lines.append(f"  {row.label}: {row.verdict}, at {ratio(row.interval)} {against(row)}")

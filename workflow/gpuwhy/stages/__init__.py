@@ -33,6 +33,7 @@ WITHOUT_GPU = ("build", "sass")
 
 # What is derived from each measurement of a stage. Those jobs have the measurement's name.
 DERIVED_FROM = {
+    "gate": ("tables", "stats", "diagnose"),  # only where it traces an unchanged program's steps
     "capture": ("tables", "stats", "diagnose"),
     "operators": ("tables", "attribute"),
     "sample": ("stalls",),

@@ -54,7 +54,7 @@ def _outcome(results: Path) -> Outcome:
 
 def _verdicts(results: Path, stage: str, state: str) -> str:
     shown = results / (CLAIMS if stage == "claims" else "report.html")
-    return f"{wording.terminal(_outcome(results))}\n{state}: {shown}"
+    return f"{wording.terminal(_outcome(results), results)}\n{state}: {shown}"
 
 
 def _gates_so_far(task: Task) -> list[Gate]:

@@ -4,11 +4,13 @@ from dataclasses import asdict
 
 from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.requests import phases
-from gpuwhy.analysis.timeline import view, window
+from gpuwhy.analysis.timeline import on_cpu, view, window
 from gpuwhy.analysis.timeline.diagnosis import Examined, examine
 from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.claims import requests, timings
 from gpuwhy.claims.facts import DIAGNOSIS, PHASES, VIEW, Facts, gather
+from gpuwhy.errors import GpuwhyError
+from gpuwhy.formats.steps_json import Found
 from gpuwhy.formats.traces.trace import Trace
 from gpuwhy.harness.protocol import REPETITION_RANGE, REQUEST_RANGE
 from gpuwhy.stages import tables
@@ -16,7 +18,8 @@ from gpuwhy.stages.task import Task
 
 
 def run(task: Task) -> None:
-    facts = gather(task.subject, task.evidence(task.subject, "gate", "timing"))
+    stages = ("gate",) if task.subject.traces_steps else ("gate", "timing")
+    facts = gather(task.subject, task.evidence(task.subject, *stages))
     if facts.failed or (trace := tables.read(task.source("tables"))) is None:
         return
     result = examined(facts, trace)
@@ -28,6 +31,8 @@ def run(task: Task) -> None:
 
 
 def examined(facts: Facts, trace: Trace) -> Examined:
+    if facts.subject.traces_steps and facts.gate.steps:
+        return _of_steps(trace, facts.gate.steps)
     # Between requests a server waits for the next one, which would read as its own host work.
     if len(repetitions.marked(trace, REQUEST_RANGE)):
         return examine(trace, REQUEST_RANGE, _untraced_request_ns(facts, trace))
@@ -36,6 +41,16 @@ def examined(facts: Facts, trace: Trace) -> Examined:
         return examine_steps(trace, much=0)
     timed = timings.timed(facts)
     return examine(trace, REPETITION_RANGE, timed.repetition_ns if timed and timed.harness else None)
+
+
+def _of_steps(trace: Trace, found: Found) -> Examined:
+    step_ns = round(found.step_ns or 0)
+    if not trace.work.num_rows:
+        return Examined(on_cpu.diagnose(trace.source, step_ns, found.paused))
+    try:
+        return examine_steps(trace, step_ns=step_ns)
+    except GpuwhyError:  # the few traced steps were unlike the timed ones, as where a rare step waits for the loader
+        return examine_steps(trace)
 
 
 def _untraced_request_ns(facts: Facts, trace: Trace) -> float | None:

@@ -1,9 +1,14 @@
 """Check one variant, at one case, against its reference."""
 
+from gpuwhy.collect import steps_gate
 from gpuwhy.collect.gate import gate
 from gpuwhy.evidence.key_settings import reference
 from gpuwhy.stages.measuring import Measuring
 
 
 def run(task: Measuring) -> None:
-    gate(task.context, task.built(task.subject), task.built(reference(task.study, task.subject)))
+    subject, other = task.subject, reference(task.study, task.subject)
+    if subject.steps:
+        steps_gate.gate(task.context, task.built(subject), task.gated(other).gate if subject.baseline else None)
+    else:
+        gate(task.context, task.built(subject), task.built(other))

@@ -39,8 +39,10 @@ class Measuring(Task):
 
 
 def is_observed(job: Job) -> bool:
-    """Whether the files that its processes use are logged."""
-    return job.stage == "gate" or (job.stage == "build" and job.subjects[0].build is not None)
+    """Whether the files that its processes use are logged. That slows a compiler, and fixes read no other files."""
+    if job.stage == "gate":
+        return not job.subjects[0].only_applies
+    return job.stage == "build" and job.subjects[0].build is not None
 
 
 def measure(run: Run, job: Job, earlier: Graph, stage: Callable[[Measuring], None]) -> Finished:

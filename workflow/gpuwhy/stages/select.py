@@ -33,7 +33,7 @@ def run(task: Task) -> None:
 
 
 def _captured(task: Task) -> Iterator[selection.Captured]:
-    for subject in task.study.subjects:
+    for subject in (each for each in task.study.subjects if not each.steps):  # ncu would wait for the program's end
         for diagnosed in task.evidence(subject, "diagnose"):
             if DIAGNOSIS in diagnosed.names and (trace := tables.of_capture(task, diagnosed)):
                 scope = diagnosed.json(DIAGNOSIS)["next_scope"]

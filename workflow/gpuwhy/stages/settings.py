@@ -70,7 +70,7 @@ class Run:
 
     @property
     def folders(self) -> Folders:
-        return Folders(Path(self.study_path).parent, Path(self.scratch or self.results), self.commits, self.inner)
+        return Folders(self.study.folder, Path(self.scratch or self.results), self.commits, self.inner)
 
     @property
     def origin(self) -> str:
@@ -148,6 +148,12 @@ class Job:
     @property
     def is_raw(self) -> bool:
         return self.stage in stages.COLLECTING
+
+    @property
+    def derived(self) -> tuple[str, ...]:
+        """The stages that have a job for this measurement."""
+        has_trace = self.stage != "gate" or self.subjects[0].traces_steps
+        return stages.DERIVED_FROM.get(self.stage, ()) if has_trace else ()
 
     def folder(self, run: Run) -> Path:
         return Path(run.results, run.root if self.is_raw else DERIVED, self.name)

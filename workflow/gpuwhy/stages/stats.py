@@ -18,4 +18,5 @@ def run(task: Task) -> None:
         table = report(trace)
         files.write_text(task.attempt.folder / f"{name}.csv", to_csv(table))
         pq.write_table(table, task.attempt.folder / f"{name}.parquet")
-    task.attempt.write_json(REPETITIONS, repetitions.per_repetition(trace))
+    per_repetition = repetitions.per_step if task.subject.traces_steps else repetitions.per_repetition
+    task.attempt.write_json(REPETITIONS, per_repetition(trace))

@@ -7,14 +7,18 @@ from gpuwhy.formats.traces import any_trace, parquet
 from gpuwhy.formats.traces.trace import Trace
 from gpuwhy.stages.task import Task
 
-_FILES = {"capture": ("capture.json", EXPORT), "operators": (operators.STATUS, operators.TRACE)}
+_FILES = {
+    "gate": ("gate.json", operators.TRACE),
+    "capture": ("capture.json", EXPORT),
+    "operators": (operators.STATUS, operators.TRACE),
+}
 
 
 def run(task: Task) -> None:
     """A trace whose gate failed, before it or after it, gets no tables."""
     (traced,) = (task.source(stage) for stage in _FILES if task.earlier.keyed(stage, task.job.key))
     status, trace = _FILES[traced.stage]
-    if trace in traced.names and not traced.json(status)["fault"]:
+    if trace in traced.names and not traced.json(status).get("fault"):
         parquet.write(any_trace.read(traced.path(trace)), task.attempt.folder)
 
 

@@ -123,10 +123,19 @@ class Subject:
     point: Mapping[str, Any] = field(default_factory=dict)  # its case's parameters
     revision: str | None = None
     venv: str | None = None
+    steps: str | None = None  # auto, or the function that is called once in each
+    apply: tuple[str, ...] = ()
+    timed: bool = True
+    only_applies: bool = False  # whether its fixes are all that it changes
 
     @property
     def label(self) -> str:
         return label(self.variant, self.case)
+
+    @property
+    def traces_steps(self) -> bool:
+        """Whether its timeline is the PyTorch profiler's, which its gate's process records."""
+        return self.steps is not None and not self.captured
 
     @property
     def commands(self) -> list[Argv]:
@@ -206,10 +215,8 @@ class Study:
     time: Basis = None
     capacities: tuple[Capacity, ...] = ()
     sample: Sample = Sample()
-
-    @property
-    def folder(self) -> Path:
-        return self.path.parent
+    folder: Path  # where its commands run, and what its paths are relative to
+    recommended: tuple[str, ...] = ()
 
     @cached_property
     def outputs(self) -> frozenset[str]:
@@ -230,6 +237,14 @@ class Study:
 
     def at(self, case: str) -> list[Subject]:
         return list(self._by_case.get(case, ()))
+
+    def timed_at(self, case: str) -> list[Subject]:
+        return [subject for subject in self.at(case) if subject.timed]
+
+    def compared_with(self, subject: Subject) -> Subject | None:
+        """The nearest of its baselines that is timed."""
+        baseline = self.subject(subject.baseline, subject.case) if subject.baseline else None
+        return baseline if baseline is None or baseline.timed else self.compared_with(baseline)
 
     @cached_property
     def _by_case(self) -> dict[str, list[Subject]]:

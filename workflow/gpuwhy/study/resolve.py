@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gpuwhy.study import claim_settings, metric, model, requests
+from gpuwhy.study import claim_settings, metric, model, requests, steps
 from gpuwhy.study.sources import is_file
 from gpuwhy.study.subjects import resolve as resolve_subjects
 from gpuwhy.study.values import Mistake, Where, as_typed, fields
@@ -31,16 +31,19 @@ def resolve(written: Mapping[str, Any], path: Path) -> model.Study:
     for i, (name, place) in enumerate(ids):
         if any(name == other for other, _ in ids[:i]):
             raise Mistake(place, f'two claims have the id "{name}"; rename one')
+    folder = Path(os.path.normpath(path.parent / data["folder"])) if "folder" in data else path.parent
     return model.Study(
         **fields(data, "name", "question", "device", "margin", "timeout_s", "cpus", "threads"),
         path=path,
+        folder=folder,
+        recommended=steps.recommended(data.get("recommended", ()), subjects),
         timing=_timing(data.get("timing", {}), sweep),
         capture=model.Capture(**fields(data.get("capture", {}))),
         profile=model.Profile(**fields(data.get("profile", {}))),
         subjects=subjects,
         claims=tuple(claims),
         written=written,
-        rules=_rules(data.get("rules", ()), path.parent),
+        rules=_rules(data.get("rules", ()), folder),
         operators=_operators(data.get("operators", False), subjects),
         time=basis,
         capacities=tuple(capacities),

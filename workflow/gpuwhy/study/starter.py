@@ -4,11 +4,13 @@ import json
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpuwhy import bundled
-from gpuwhy.study import sources
+from gpuwhy.errors import GpuwhyError
+from gpuwhy.study import document, sources
 
 TEMPLATES = bundled.ROOT / "config" / "templates"
 _SETTINGS = "settings.yaml"
@@ -30,6 +32,22 @@ def text(name: str, device: str, settings: str, file: Path) -> str:
         "variants:  # each is compared with the first, and may set params, env, command, revision or venv\n"
         "  baseline: {}\n"
     )
+
+
+def check(text: str) -> None:
+    """Only a name or a word that the user gave can be wrong."""
+    try:
+        document.parse(text, Path("study.yaml")).study()
+    except GpuwhyError as error:
+        raise GpuwhyError(str(error).partition(" ")[2]) from None  # its file and line mean nothing yet
+
+
+def check_program(program: str, folder: Path) -> None:
+    if not shutil.which(folder.absolute() / program if "/" in program else program) and not is_made(program, folder):
+        remedy = "check its name and PATH, and give each word of the command apart"
+        if sources.is_file(path := folder / program):
+            remedy = f"write ./{program}" if os.access(path, os.X_OK) else "put its interpreter, such as python3, first"
+        raise GpuwhyError(f'"{program}" can\'t be run; {remedy}')
 
 
 def scalar(word: str) -> str:

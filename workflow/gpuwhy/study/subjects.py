@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwhy.errors import suggest
-from gpuwhy.study import metric, model, server
+from gpuwhy.study import metric, model, server, steps
 from gpuwhy.study.model import Argv
 from gpuwhy.study.values import Mistake, Where, as_text, as_values, case_label, fields
 
@@ -19,15 +19,34 @@ MOST_SUBJECTS = 10_000
 # A variant changes single keys of these, and replaces the rest whole.
 _MERGED = ("params", "env", "build", "gate", "server")
 _PROGRAMS = ("command", "workload", "server")
-_MEASURED = (*_PROGRAMS, "interpreter", "venv", "revision", "params", "env", "sources", "outputs", "build", "gate")
+_MEASURED: tuple[str, ...] = (
+    *_PROGRAMS,
+    "interpreter",
+    "venv",
+    "revision",
+    "params",
+    "env",
+    "sources",
+    "outputs",
+    "build",
+    "gate",
+)
+_MEASURED += ("steps", "apply")
 _SHELL_OPERATOR = re.compile(r"\|\|?|&&?|;|<|[12&]?>(?!=).*")
 
 
 def resolve(data: Mapping[str, Any], figure: metric.Metric | None) -> tuple[model.Subject, ...]:
     subjects = tuple(subject for name in data["variants"] for subject in _of_variant(data, name, figure))
     _check_baselines(subjects)
-    compared = Counter(subject.case for subject in subjects if subject.baseline is not None)
-    return tuple(replace(subject, comparisons=max(compared[subject.case], 1)) for subject in subjects)
+    compared = Counter(subject.case for subject in subjects if subject.baseline is not None and subject.timed)
+    unchanged = [subject.written for subject in subjects if subject.steps and not subject.baseline]
+
+    def only_applies(subject: model.Subject) -> bool:
+        return bool(subject.apply) and all(
+            {**each, "apply": list(subject.apply)} == subject.written for each in unchanged
+        )
+
+    return tuple(replace(s, comparisons=max(compared[s.case], 1), only_applies=only_applies(s)) for s in subjects)
 
 
 def _fill(value: Any, params: Mapping[str, Any]) -> Any:
@@ -69,6 +88,7 @@ def _of_variant(data: Mapping[str, Any], name: str, figure: metric.Metric | None
     if sum(key in settings for key in _PROGRAMS) != 1:
         needed = "exactly one of `command` and `workload`, or a `server` in their place"
         raise Mistake(("variants", name), f'variant "{name}" needs {needed}')
+    steps.check(settings, data, where)
     if "venv" in own and "interpreter" not in own:
         settings.pop("interpreter", None)
     if "command" in settings:
@@ -104,10 +124,11 @@ def _of_variant(data: Mapping[str, Any], name: str, figure: metric.Metric | None
                 boundary=model.Boundary(**own.get("boundary", data.get("boundary", {}))),
                 written=written,
                 server=served,
-                captured=own.get("capture", True),
+                captured=own.get("capture", "steps" not in settings),
+                timed=own.get("timed", True),
                 metric=figure,
                 point=point,
-                **fields(written, "interpreter", "env", "sources", "outputs", "revision", "venv"),
+                **fields(written, "interpreter", "env", "sources", "outputs", "revision", "venv", "steps", "apply"),
             )
         )
     return subjects
@@ -147,7 +168,7 @@ def _build(written: Mapping[str, Any], where: Where) -> model.Build | None:
 
 def _gate(written: Mapping[str, Any], where: Where) -> model.Gate | None:
     if "gate" not in written:
-        return None
+        return model.Gate("steps") if "steps" in written else None
     given = written["gate"]
     implied = next(
         (key for key in ("checker", "file") if key in given), "result" if "workload" in written else "stdout"
@@ -179,6 +200,13 @@ def _gate(written: Mapping[str, Any], where: Where) -> model.Gate | None:
 
 
 def _check_baselines(subjects: tuple[model.Subject, ...]) -> None:
+    by_name = {subject.variant: subject for subject in subjects}
+    for subject in subjects:
+        if subject.apply and not subject.baseline:
+            needed = "a fix is checked against the unchanged program; put a variant with no `apply` first"
+            raise Mistake(("variants", subject.variant, "apply"), needed)
+        if subject.baseline and bool(subject.steps) != bool(by_name[subject.baseline].steps):
+            raise Mistake(("variants", subject.variant), "give `steps` to both this variant and its baseline")
     baselines = {(subject.variant, subject.case): subject.baseline for subject in subjects}
     for (variant, case), baseline in baselines.items():
         where, chain = ("variants", variant, "baseline"), [variant]

@@ -22,6 +22,7 @@ from gpuwhy.toolchain import keeper
 _FROM_OUTSIDE = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL)
 _SIGNAL_SPREADS_S = 1.0
 _POLL_S = 0.02
+_LOOK_S = 0.1  # while a program is being timed
 
 
 @dataclass(frozen=True)
@@ -95,8 +96,12 @@ def run_kept(
     timeout_s: float,
     cpus: Sequence[int] | None = None,
     stdin: Path = Path(os.devnull),
+    until: Callable[[], bool] | None = None,
 ) -> Finished:
-    """For a user's program. All that it started ends with it, daemons too, and even if this process is killed."""
+    """For a user's program. All that it started ends with it, daemons too, and even if this process is killed.
+
+    Once `until` comes true, the program has done all that is wanted of it, and is stopped.
+    """
     if sys.platform != "linux":
         return run(argv, cwd=cwd, env=env, timeout_s=timeout_s, stdin=stdin)
     with _streams(stdin) as (source, stdout, stderr):
@@ -104,7 +109,11 @@ def run_kept(
         with keeper.start(program, stderr.fileno()) as kept:
             assert kept.stdin and kept.stdout
             try:
-                in_time = select.select([kept.stdout], [], [], timeout_s)[0]
+                deadline, in_time, is_enough = time.monotonic() + timeout_s, False, False
+                while not in_time and (left_s := deadline - time.monotonic()) > 0:
+                    has_ended = select.select([kept.stdout], [], [], min(left_s, _LOOK_S) if until else left_s)[0]
+                    is_enough = bool(until and not has_ended and until())
+                    in_time = bool(has_ended) or is_enough
             finally:
                 kept.stdin.close()
             said = [int(word) for word in kept.stdout.readline().split()]
@@ -113,6 +122,7 @@ def run_kept(
         status, wall_ns, cpu_ns = said
         if not wall_ns:
             raise GpuwhyError(_read(stderr).decode(errors="replace").strip())
+        status = 0 if is_enough else status
         if in_time and -status in _FROM_OUTSIDE:
             time.sleep(_SIGNAL_SPREADS_S)
         return Finished(status, _read(stdout), _read(stderr), wall_ns, cpu_ns, None if in_time else timeout_s)

@@ -22,6 +22,7 @@ class Predicted:
     fix: str | None = None  # in place of the cause's usual one
     options: tuple[Option, ...] = ()
     all_sites_ns: int = 0  # where the cause has a finding for each site: what fixing them all saves
+    apply: str | None = None  # the fix's name in harness/fixes/, where it can be made inside the running program
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,15 @@ def fewer_kernels(mechanism: str) -> Claim:
 
 
 @dataclass(frozen=True)
+class OnCpu:
+    """How a cause is told in a program that uses no GPU."""
+
+    seen: str  # a sentence's start, before "for 3 ms of each step"
+    apply: str
+    saved_ns: Callable[[int, int], float] = lambda paused_ns, rest_ns: paused_ns
+
+
+@dataclass(frozen=True)
 class Cause:
     label: str
     colour: str
@@ -86,3 +96,4 @@ class Cause:
     precedence: int = 100  # where two causes would take the same time, the higher does
     is_wait: bool = False  # its time is spent in waiting, not in the host's own work
     doubt: float = 0.0  # where the fix's own effect is uncertain: by what share its saving may be off
+    on_cpu: OnCpu | None = None

@@ -269,6 +269,12 @@ class Diagnosis:
         saving = found.all_sites_ns / self.saving_base_ns
         return replace(found, saved_ns=found.all_sites_ns, saving=saving, saving_low=None, saving_high=None)
 
+    def saving_of(self, fix: str) -> float | None:
+        """What is predicted for a fix that gpuwhy can make. None where the trace does not show its cause."""
+        found: list[Finding | Option] = [*self.findings, *self.negligible]
+        found += [option for each in (*self.findings, *self.negligible) for option in each.options]
+        return max((each.saving for each in found if each.apply == fix), default=None)
+
     def to_json(self) -> Json:
         return dict(msgspec.to_builtins(self))
 

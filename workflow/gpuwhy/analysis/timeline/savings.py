@@ -47,6 +47,7 @@ class Savings:
             fix=found.fix or cause.fix,
             site=found.site,
             code=found.code,
+            apply=found.apply,
             options=[
                 replace(each, saved_ns=saved_ns(each.saved_ns), saving=share(each.saved_ns)) for each in found.options
             ],

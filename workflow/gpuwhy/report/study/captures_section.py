@@ -30,7 +30,7 @@ Captured = tuple[Facts, Repetitions]
 
 
 def section(subjects: Sequence[Facts]) -> Iterator[Block]:
-    captured = [(facts, facts.repetitions) for facts in subjects if facts.repetitions]
+    captured = [(facts, facts.repetitions) for facts in subjects if facts.repetitions and facts.capture]
     if not captured:
         return
     calls = [campaign.calls_by_kind(summary(facts, "cuda_api_sum")) for facts, _ in captured]

@@ -42,6 +42,7 @@ from gpuwhy.report.study import (
     request_section,
     stalls_section,
     timing_section,
+    trial_section,
 )
 from gpuwhy.report.study.evidence_section import Trail
 from gpuwhy.report.timeline import diagnosis_section
@@ -64,9 +65,13 @@ def compose(
     replayed = " Nothing was measured for this report: it was derived afresh from that recording."
     recorded = outcome.evidence.origin == "recorded"
     yield Paragraph([Strong(study.name), f". {outcome.evidence.statement}{replayed * recorded}"], "banner")
-    yield from _answer(outcome, subjects, trail)
+    if outcome.trial:
+        yield from trial_section.section(outcome.trial)
+        yield from [Heading(2, "Why the fixes work"), *_claimed(outcome, subjects, trail)] * bool(outcome.claims)
+    else:
+        yield from _answer(outcome, subjects, trail)
     yield from operator_section.leads(subjects)
-    if proposals := list(proposal_section.section(study, subjects, cleaned)):
+    if proposals := [] if subjects[0].subject.steps else list(proposal_section.section(study, subjects, cleaned)):
         yield Paragraph([Link("Test a finding", f"#{proposal_section.ANCHOR}"), ": each has a claim to paste in."])
     yield from evidence_section.attempts_note(trail)
     yield from request_section.section(outcome, subjects)
@@ -116,14 +121,18 @@ def _answer(outcome: Outcome, subjects: Sequence[Facts], trail: Trail) -> Iterat
         yield Paragraph([Verdict("failed"), f" T{failure[1:]}. No figure of this variant is reported."], "lead")
     yield from regression_section.leads(outcome, subjects)
     yield from capacity_section.leads(outcome, subjects)
+    yield from _claimed(outcome, subjects, trail)
+    if not outcome.claims:
+        yield from _unclaimed(outcome, subjects)
+
+
+def _claimed(outcome: Outcome, subjects: Sequence[Facts], trail: Trail) -> Iterator[Block]:
     yield from claim_section.leads(outcome, subjects, trail)
     if measured := [claim for claim in outcome.claims if claim.measured_saving is not None]:
         caption = f"Each claim's saving, timed with no profiler. Intervals are at {units.percent(outcome.confidence)}."
         timings = timing_section.evidence([links.subject_of(claim, subjects) for claim in measured])
         wide, narrow = (figures.savings(measured, narrow=narrow) for narrow in (False, True))
         yield Figure("savings", wide, caption, [*timings, Link("claims.json", "claims.json")], narrow)
-    if not outcome.claims:
-        yield from _unclaimed(outcome, subjects)
 
 
 def _unclaimed(outcome: Outcome, subjects: Sequence[Facts]) -> Iterator[Block]:
@@ -178,6 +187,8 @@ def _kernels(facts: Facts) -> list[str]:
 def _gates(subjects: Sequence[Facts]) -> Iterator[Block]:
     def rule(facts: Facts) -> str:
         gate = facts.subject.gate
+        if gate and gate.compare == "steps":
+            return "see the fixes above"
         if gate is None or gate.compare in ("checker", "harness"):
             return "–"
         tolerance = f"rtol {gate.rtol or 0:g}, atol {gate.atol or 0:g}" if gate.rtol or gate.atol else "exact"

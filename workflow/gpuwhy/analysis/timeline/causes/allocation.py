@@ -74,7 +74,8 @@ def _of_pytorch(model: Model, costs: Costs, memory: Flags, saved_ns: int) -> Pre
         chosen, seen = memory, f"PyTorch's cache has no block that fits, so memory is allocated or freed {took}."
         fix = "Keep tensors' sizes the same from step to step, free those that pile up, or let the cache's blocks grow."
         code = "export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True  # in the shell"
-    return Predicted(saved_ns, seen, site=model.sites.of_heaviest_calls(chosen, own + 1), code=code, fix=fix)
+    apply = "no_empty_cache" if chosen is emptied else None
+    return Predicted(saved_ns, seen, model.sites.of_heaviest_calls(chosen, own + 1), code, fix, apply=apply)
 
 
 CAUSE = Cause(

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuwhy.analysis.timeline.cause import LESS_IDLE, SAME_GPU_TIME, SAME_KERNELS, Cause, Claim, Predicted
+from gpuwhy.analysis.timeline.cause import LESS_IDLE, SAME_GPU_TIME, SAME_KERNELS, Cause, Claim, OnCpu, Predicted
 from gpuwhy.analysis.timeline.causes import pageable_copy
 from gpuwhy.analysis.timeline.model import host_activity
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
@@ -68,7 +68,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
 
     first = fix(min(2 * needed, most))  # with room to spare, since batches vary
     options = (fix(needed),) if needed > most else ()
-    yield Predicted(first.saved_ns, seen, site=site, code=first.code, fix=first.fix, options=options)
+    yield Predicted(first.saved_ns, seen, site=site, code=first.code, fix=first.fix, options=options, apply="workers")
 
 
 def _filling(model: Model, found: Paused) -> str:
@@ -77,6 +77,10 @@ def _filling(model: Model, found: Paused) -> str:
         model, host_activity.sampled(model, ranges.process, ranges.thread, ranges.start, ranges.end)
     )
     return words and f" ({words})"
+
+
+def _hidden_ns(paused_ns: int, rest_ns: int) -> float:
+    return paused_ns - max(WORKER_SLOWDOWN * paused_ns / USUAL_WORKERS - rest_ns, 0)
 
 
 def calls(model: Model) -> Flags:
@@ -95,6 +99,7 @@ CAUSE = Cause(
         left_alone="copy.count",
     ),
     calls=calls,
+    on_cpu=OnCpu("The program waits for its DataLoader", "workers", _hidden_ns),
     work=pageable_copy.of_batches,
     gap_ns=lambda model: model.pauses.in_gap(Pause.FETCHING),
 )

@@ -34,7 +34,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
         seen.append("Each launch returns only after its kernel has ended, so the host and the GPU take turns.")
         code.append("unset CUDA_LAUNCH_BLOCKING  # in the shell; and remove it where the program sets it")
     if seen:
-        yield Predicted(graph.replay(fixed).saved_ns, " ".join(seen), site=site, code="\n".join(code))
+        yield Predicted(graph.replay(fixed).saved_ns, " ".join(seen), site, "\n".join(code), apply="no_debug_checks")
 
 
 def calls(model: Model) -> Flags:

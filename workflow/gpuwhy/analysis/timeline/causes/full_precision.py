@@ -51,24 +51,29 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     tf32 = products.in_float32(order) & ~fp32
     # cuDNN uses TF32 unasked, in convolutions and RNNs. With no operators, its products pass for the program's own.
     own = order.each(lambda op: family(op.name) == "product") > 0 if model.operators else "V" not in order.letters
-    if (tf32 & is_product & own).any() or not (fp32 | tf32).any():
-        return  # Whoever turned TF32 on has chosen their precision.
+    has_chosen = (tf32 & is_product & own).any()
+    if not (fp32 | tf32).any():
+        return
 
     fixes = []
     convolutions = fp32 & (order.each(_channels) >= LEAST_CHANNELS) & (not tf32.any())
-    if peaks.has_tf32 and (chosen := fp32 & is_product | convolutions).any():
+    if peaks.has_tf32 and not has_chosen and (chosen := fp32 & is_product | convolutions).any():
         gpu = np.where(convolutions, old.gpu * TF32_OF_FP32_CONVOLUTION, _products_ns(order, peaks, "tf32", old.gpu))
         saved_ns = times.saved_ns(graph, costs, Times(np.where(chosen, gpu, old.gpu), old.host))
         fix = "Allow TF32, which rounds a product's inputs to about three decimal digits."
-        fixes.append(Option(fix, TF32_CODE + f"\n{CUDNN_CODE}" * bool(convolutions.any()), saved_ns))
+        fixes.append(Option(fix, TF32_CODE + f"\n{CUDNN_CODE}" * bool(convolutions.any()), saved_ns, apply="tf32"))
     if not (order.is_any("PV") & order.named(products.HALF) & ~fp32 & ~tf32).any():  # or else autocast is on already
         dtype, note = ("bfloat16", "") if peaks.has_bf16 else ("float16", "; training needs torch.amp.GradScaler too")
         saved_ns = times.saved_ns(graph, costs, _autocast(model, peaks, old, fp32, convolutions))
         fix = f"Run the forward pass under {dtype} autocast, and check that the model's results hold."
-        fixes.append(Option(fix, AUTOCAST_CODE.format(dtype=dtype, note=note), saved_ns))
+        fixes.append(Option(fix, AUTOCAST_CODE.format(dtype=dtype, note=note), saved_ns, apply="bf16"))
     if not fixes:
         return
     idle_ns = graph.replay(costs).saved_ns
+    if has_chosen:  # Whoever turned TF32 on has chosen their precision, so autocast is no finding, only an option.
+        fix = "Keep it so, unless the model can do with less precision."
+        yield Predicted(idle_ns, "Matrix products run in TF32.", fix=fix, options=tuple(fixes))
+        return
     if fixes[0].saved_ns - idle_ns < TF32_FIRST * (fixes[-1].saved_ns - idle_ns):
         fixes.reverse()
     if old.gpu[fp32 & is_product].sum() >= old.gpu[(fp32 | tf32) & ~is_product].sum():
@@ -76,7 +81,8 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     else:
         summary = f"Convolutions run on float32 tensors: {times.amount(model, (fp32 | tf32) & ~is_product)}."
     first, others = fixes[0], tuple(each for each in fixes[1:] if each.saved_ns > idle_ns)
-    yield Predicted(first.saved_ns, summary, times.site(model, fp32 | tf32), first.code, first.fix, others)
+    site = times.site(model, fp32 | tf32)
+    yield Predicted(first.saved_ns, summary, site, first.code, first.fix, others, apply=first.apply)
 
 
 def _channels(op: Operator) -> int:

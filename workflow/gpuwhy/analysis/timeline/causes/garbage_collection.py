@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuwhy.analysis.timeline.cause import LESS_IDLE, SAME_GPU_TIME, SAME_KERNELS, Cause, Claim, Predicted
+from gpuwhy.analysis.timeline.cause import LESS_IDLE, SAME_GPU_TIME, SAME_KERNELS, Cause, Claim, OnCpu, Predicted
 from gpuwhy.analysis.timeline.model import host_activity
 from gpuwhy.analysis.timeline.model.costs import Costs
 from gpuwhy.analysis.timeline.model.pauses import Pause
@@ -24,6 +24,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
             f"`gc.collect()` is called {times}. No kernel is launched meanwhile.",
             site=host_activity.caller(model, Pause.COLLECTING),
             code="if step % 1000 == 0:  # or delete the call\n    gc.collect()",
+            apply="no_gc_collect",
         )
     else:
         yield Predicted(
@@ -32,6 +33,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
             site=host_activity.caller(model, Pause.COLLECTING),
             code="gc.collect()\ngc.freeze()  # once, just before the loop",
             fix="Freeze the objects that exist before the loop, so that the collector no longer walks them.",
+            apply="gc_freeze",
         )
 
 
@@ -47,4 +49,5 @@ CAUSE = Cause(
         left_alone="copy.count",
     ),
     gap_ns=lambda model: model.pauses.in_gap(Pause.COLLECTING),
+    on_cpu=OnCpu("Python collects garbage", "no_gc_collect"),
 )

@@ -81,6 +81,7 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
                 "Have `torch.compile` make the model's graph. It fuses kernels too, but takes time to compile.",
                 COMPILE_CODE,
                 graph.replay(_captured(model, fused, ends_run | trains)[0]).saved_ns,
+                apply="cuda_graphs",
             ),
         ),
     )

@@ -84,6 +84,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
         " ".join(["The images are stored channel by channel (NCHW).", *seen]),
         times.site(model, shows),
         f"model = model.to({layout})\nimages = images.to({layout})  # each batch",
+        apply="channels_last",
     )
 
 

@@ -129,6 +129,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
         times.site(model, chosen),
         code,
         fix,
+        apply="sdpa",
     )
 
 

@@ -81,6 +81,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
         times.site(model, group >= 0),
         f"optimizer = torch.optim.{name}(model.parameters(), lr=lr, {'fused' if name in FUSED else 'foreach'}=True)",
         None if name in FUSED else "Pass `foreach=True`, so that each kernel updates many parameters.",
+        apply="fused_optimizer",
     )
 
 

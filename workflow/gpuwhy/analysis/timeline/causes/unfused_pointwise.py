@@ -89,6 +89,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
         times.site(model, chosen),
         "model = torch.compile(model)",
         f"{CAUSE.fix} The compiler also {also}." if also else None,
+        apply="compile",
     )
 
 

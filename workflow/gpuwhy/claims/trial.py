@@ -1,0 +1,124 @@
+"""Sum up a study of an unchanged program: each fix that was tried, the totals, and what is left."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from gpuwhy.analysis.timeline import causes
+from gpuwhy.analysis.timeline.result import Diagnosis
+from gpuwhy.claims import savings, timings
+from gpuwhy.claims.facts import Facts
+from gpuwhy.claims.trial_outcome import Gain, Left, Total, Trial, Tried
+from gpuwhy.formats.steps_json import Found
+from gpuwhy.harness import fixes, protocol
+from gpuwhy.study.model import Study
+
+LEAST_LEFT = 0.05  # a smaller saving is not worth the user's own work
+
+
+def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
+    """None unless the first variant's steps were found. With several cases, it is of the first."""
+    root = subjects[0]
+    if root.failed or not (found := root.gate.steps) or not (found.step and found.step_ns and found.has_pytorch):
+        return None
+    variants = {each.subject.variant: each for each in subjects if each.subject.case == root.subject.case}
+    fixed = [each for each in variants.values() if each.subject.apply and not is_control(each.subject.apply)]
+    chosen = [variants[name] for name in study.recommended if name in variants]
+    chosen = chosen if "recommended" in study.written else [each for each in fixed if each.subject.timed]
+    chosen = [each for each in chosen if not each.failed]
+    kept = {name for each in chosen for name in each.subject.apply}
+    timed = timings.timed(root)
+    return Trial(
+        step=found.step,
+        step_ns=timed.wall_ns if timed else found.step_ns,
+        peak_bytes=found.peak_bytes,
+        gpu_busy_share=busy_share(root.diagnosis),
+        trains=bool(found.losses),
+        is_traced=root.diagnosis is not None,
+        tried=[_tried(each, variants[each.subject.baseline or ""], root, kept, study.margin) for each in fixed],
+        totals=[_total(each, root, study.margin) for each in chosen],
+        left=list(_left(chosen[0] if chosen else root, variants)),
+    )
+
+
+def is_control(apply: Sequence[str]) -> bool:
+    return any(fixes.parse(word)[1] is not None for word in apply)
+
+
+def lowers_precision(apply: Sequence[str]) -> bool:
+    return any(fixes.load()[fixes.parse(word)[0]].lowers_precision for word in apply)
+
+
+def busy_share(diagnosis: Diagnosis | None) -> float | None:
+    """Of a step with no profiler."""
+    if not (diagnosis and diagnosis.step and diagnosis.window_ns):
+        return None
+    busy_ns = (diagnosis.whole_steps or diagnosis).gpu_busy_ns / diagnosis.steps_of_work()
+    return min(busy_ns / max(diagnosis.step.untraced_ns, 1), 1)
+
+
+def compile_ns(found: Found, unchanged: Found) -> int:
+    """With an empty cache."""
+    return max(found.warm_up_ns - unchanged.warm_up_ns, 0) if found.compilations > unchanged.compilations else 0
+
+
+def _found(facts: Facts) -> Found:
+    return facts.gate.steps or Found()
+
+
+def _words(names: Sequence[str]) -> list[str]:
+    return [fixes.load()[name].words for name in names if name in fixes.load()]
+
+
+def _gain(new: Facts, old: Facts, margin: float) -> Gain | None:
+    if compared := timings.compare(new, old, margin, for_claim=True):
+        interval = 1 - compared.ratio, 1 - compared.ci_high, 1 - compared.ci_low
+        return Gain(compared.baseline_time_ns, compared.time_ns, *interval, compared.processes)
+    old_ns, new_ns = _found(old).step_ns, _found(new).step_ns
+    return Gain(old_ns, new_ns, 1 - new_ns / old_ns, None, None, 1) if old_ns and new_ns and not new.failed else None
+
+
+def _tried(facts: Facts, baseline: Facts, root: Facts, kept: set[str], margin: float) -> Tried:
+    added = [name for name in facts.subject.apply if name not in baseline.subject.apply]
+    return Tried(
+        variant=facts.subject.variant,
+        fixes=added,
+        words=", ".join(_words(added)),
+        on_top_of=_words(baseline.subject.apply),
+        predicted_saving=savings.of_fixes(baseline.diagnosis, added),
+        gain=_gain(facts, baseline, margin),
+        fault=facts.gate.detail,
+        is_kept=not facts.failed and kept.issuperset(facts.subject.apply),
+        differences=_found(facts).differences,
+        compile_ns=compile_ns(_found(facts), _found(root)),
+        peak_bytes=_found(facts).peak_bytes,
+    )
+
+
+def _total(facts: Facts, root: Facts, margin: float) -> Total:
+    found, apply, (gate,) = _found(facts), facts.subject.apply, facts.of_stage("gate")
+    gain = _gain(facts, root, margin)
+    assert gain is not None
+    return Total(
+        variant=facts.subject.variant,
+        fixes=list(apply),
+        words=", ".join(_words(apply)),
+        lowers_precision=lowers_precision(apply),
+        gain=gain,
+        compile_ns=compile_ns(found, _found(root)),
+        peak_bytes=found.peak_bytes,
+        changes=found.changes,
+        patch=gate.relative(protocol.PATCH) if protocol.PATCH in gate.record["outputs"] else None,
+        by_hand=found.by_hand,
+    )
+
+
+def _left(best: Facts, variants: Mapping[str, Facts]) -> Iterator[Left]:
+    """A fix that was tried has its own row, whatever came of it."""
+    known = fixes.load()
+    tried = {name for each in variants.values() for name in each.subject.apply if name in known}
+    tried |= {name for each in tried for name in known[each].replaces}
+    tried |= {name for name, fix in known.items() if fix.fallback in tried}
+    for each in best.diagnosis.findings if best.diagnosis else ():
+        if each.saving >= LEAST_LEFT and each.apply not in tried:
+            reason = each.apply and _found(best).obstacles.get(each.apply, "there was no time left to try it")
+            label = causes.load()[each.cause].label
+            yield Left(each.cause, label, each.saving, each.site, each.summary, each.fix, each.code, reason)

@@ -1,0 +1,71 @@
+"""The part `trial` of claims.json: what each fix did to an unchanged program, and what to change in it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Gain:
+    """One variant against another. With one process of each, it is from their gates, and has no interval."""
+
+    old_ns: float
+    new_ns: float
+    saving: float
+    ci_low: float | None
+    ci_high: float | None
+    processes: int
+
+
+@dataclass(frozen=True)
+class Tried:
+    variant: str
+    fixes: list[str]  # those that it adds
+    words: str
+    on_top_of: list[str]  # the fixes, in words, that its baseline has
+    predicted_saving: float | None  # from its baseline's trace, before it ran
+    gain: Gain | None
+    fault: str | None
+    is_kept: bool
+    differences: dict[str, float]  # from the unchanged program: in "outputs", "gradients" and "loss"
+    compile_ns: int
+    peak_bytes: int
+
+
+@dataclass(frozen=True)
+class Total:
+    variant: str
+    fixes: list[str]
+    words: str
+    lowers_precision: bool
+    gain: Gain
+    compile_ns: int
+    peak_bytes: int
+    changes: str  # a unified diff
+    patch: str | None  # the file that holds it, in the results
+    by_hand: list[str]
+
+
+@dataclass(frozen=True)
+class Left:
+    """A finding that remains."""
+
+    cause: str
+    label: str
+    saving: float  # predicted, of the step with the recommended fixes
+    site: str | None
+    summary: str
+    fix: str
+    code: str | None
+    reason: str | None  # why gpuwhy did not make a fix that it has; None where only the user can
+
+
+@dataclass(frozen=True)
+class Trial:
+    step: str  # what marks one
+    step_ns: float
+    peak_bytes: int
+    gpu_busy_share: float | None
+    trains: bool
+    is_traced: bool
+    tried: list[Tried]
+    totals: list[Total]
+    left: list[Left]

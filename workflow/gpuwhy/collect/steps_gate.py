@@ -1,0 +1,86 @@
+"""The gate of a variant that has `steps`. Starting the program is most of the cost, so this one process does it all.
+
+It times the steps, which only screens the variant; traces a few; and checks the numbers.
+"""
+
+import math
+import shutil
+from dataclasses import asdict, replace
+from statistics import fmean, pstdev
+
+import msgspec
+
+from gpuwhy.collect import jit
+from gpuwhy.collect.clean_kineto import clean_kineto
+from gpuwhy.collect.context import Built, Context
+from gpuwhy.collect.environment import environment
+from gpuwhy.collect.launch import launch
+from gpuwhy.collect.operators import TRACE
+from gpuwhy.evidence.record import Evidence
+from gpuwhy.formats.steps_json import Found
+from gpuwhy.harness import protocol
+from gpuwhy.study.model import Timing
+from gpuwhy.study.sources import is_file
+
+REPETITIONS = 5
+# A fix may change the random draws, so the loss may be this much higher over the later steps: whichever is the most.
+OF_LOSS, OF_SPREAD, OF_FIRST_LOSS = 0.1, 2.0, 0.001
+LEAST_LOSSES = 6
+
+
+def gate(context: Context, built: Built, unchanged: Evidence | None) -> None:
+    """`unchanged` is the gate of the variant that has no fixes, unless this is that one."""
+    attempt, subject = context.attempt, built.subject
+    before = msgspec.convert(unchanged.json("gate.json").get("steps") or {}, Found) if unchanged else Found()
+    with jit.working_copy(context, built) as cache:
+        env = environment(context, subject) | (cache.variables if cache else {})
+        run = launch(
+            context, built, "gate", warmups=Timing.warmups, repetitions=REPETITIONS, env=env, available=before.available
+        )
+        if cache:
+            cache.keep(context)
+        cached = {"jit": {"files": len(cache.code()), "elsewhere": jit.elsewhere(built)}} if cache else {}
+    assert run.found is not None
+    found, fault = run.found, run.fault
+    if subject.apply and not fault:
+        rise, fault = loss_rise(*(list(map(float, each.losses)) for each in (found, before)))
+        found = replace(found, differences=found.differences | ({} if rise is None else {"loss": rise}))
+    if (patch := run.folder / protocol.PATCH).exists() and patch.stat().st_size:
+        shutil.copyfile(patch, attempt.private(protocol.PATCH))
+        found = replace(found, changes=attempt.scrubber.secrets.text(patch.read_text("utf-8", "replace")))
+    if (run.folder / protocol.OPERATORS).exists() and not fault:
+        folder = context.folder(subject)
+        # The profiler gives a file relative to the entry of sys.path that it is under.
+        places = [folder, *((folder / word).parent for word in subject.command if word.endswith(".py"))]
+
+        def is_users(file: str) -> bool:
+            return "site-packages" not in file and any(
+                is_file(place / file) and (place / file).is_relative_to(place) for place in places
+            )
+
+        clean_kineto(run.folder / protocol.OPERATORS, attempt.folder / TRACE, attempt.scrubber.symbol, is_users)
+    by_hand = list(map(attempt.scrubber.text, found.by_hand))
+    attempt.write_json(
+        "gate.json",
+        {
+            "status": "failed" if fault else "passed" if found.has_pytorch else "none",
+            "detail": fault and attempt.scrubber.text(fault),
+            "reference": "unchanged",
+            "harness": run.report is not None,
+            "steps": asdict(replace(found, fault=None, by_hand=by_hand)),
+            **cached,
+        },
+    )
+
+
+def loss_rise(new: list[float], old: list[float]) -> tuple[float | None, str | None]:
+    """Over the later half of the steps that both took: by what share the loss is higher, and if that is too much."""
+    if (count := min(len(new), len(old))) < LEAST_LOSSES or not all(map(math.isfinite, old)):
+        return None, None
+    if not all(map(math.isfinite, new)):
+        return None, "the loss is no longer a finite number"
+    ours, theirs = fmean(new[count // 2 : count]), fmean(late := old[count // 2 : count])
+    rise = (ours - theirs) / abs(theirs) if theirs else None
+    if ours - theirs <= max(OF_LOSS * abs(theirs), OF_SPREAD * pstdev(late), OF_FIRST_LOSS * abs(old[0])):
+        return rise, None
+    return rise, f"over backward passes {count // 2 + 1} to {count}, the loss is {ours:.4g}, and was {theirs:.4g}"

@@ -1,0 +1,88 @@
+"""Start an unchanged program with the harness inside it, hold back its files, and stop it once it has been measured."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from gpuwhy import bundled, files
+from gpuwhy.collect.context import Context
+from gpuwhy.formats.steps_json import Found
+from gpuwhy.harness import held, protocol
+from gpuwhy.study.model import Subject
+from gpuwhy.toolchain import fence, process
+
+IMPORTS_WITHIN_S = 20.0  # a program that has not begun to import PyTorch by then is taken to use none
+LEAST_AVAILABLE = 10  # steps: a warm-up, three to time, and those to trace
+NAME_THE_STEP = "Name the function that it calls once in each step, with --step NAME or `steps: NAME`"
+_SITE = bundled.PACKAGE / "harness/steps/site"
+# The switches that their own documentation gives. MLflow has none, so its runs go to a folder that is thrown away.
+_TRACKERS_OFF = {
+    "WANDB_MODE": "disabled",
+    "SWANLAB_MODE": "disabled",
+    "NEPTUNE_MODE": "offline",
+    "CLEARML_OFFLINE_MODE": "1",
+    "COMET_START_ONLINE": "0",
+    "COMET_MODE": "DISABLED",
+    "DISABLE_MLFLOW_INTEGRATION": "TRUE",
+}
+TRACKERS = "Weights & Biases, SwanLab, Neptune, ClearML, Comet and MLflow"
+
+Start = Callable[[Sequence[str], Mapping[str, str], Callable[[], bool]], process.Finished]
+
+
+def run(
+    context: Context, subject: Subject, argv: Sequence[str], env: Mapping[str, str], available: int | None, start: Start
+) -> tuple[process.Finished, Found, str | None]:
+    """Returns what went wrong too. A program that ends too soon is started again, and told how many steps it has."""
+    folder = Path(env[protocol.REPORT]).parent
+    for name in ("measuring", protocol.FOUND):
+        (folder / name).unlink(missing_ok=True)
+    own = folder / f"{available or 0}"  # a socket's path must be short, and multiprocessing makes some in TMPDIR
+    own.mkdir()
+    place = context.folder(subject)
+    passing = [str(context.scratch), str((context.attempt.results / ".jit").absolute()), *held.caches(env, str(place))]
+    told = {"step": subject.steps, "apply": subject.apply, "available": available, "folder": str(place)}
+    changed = {
+        **_TRACKERS_OFF,
+        "MLFLOW_TRACKING_URI": f"sqlite:///{own}/mlflow.db",
+        protocol.STEPS: json.dumps({**told, "shadow": str(own / "held"), "passing": passing, "started": time.time()}),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(_SITE), env.get("PYTHONPATH")])),
+        "TMPDIR": str(own),
+        "PWD": str(place),
+    }
+    waits = subject.steps == "auto" and env[protocol.MODE] != "capture"
+    deadline = time.monotonic() + IMPORTS_WITHIN_S
+
+    def lacks_pytorch() -> bool:
+        return waits and not (folder / protocol.HAS_PYTORCH).exists()
+
+    def is_over() -> bool:
+        return (folder / protocol.FINISHED).exists() or (time.monotonic() > deadline and lacks_pytorch())
+
+    finished = start(fence.command(argv, place, context.scratch, passing), {**env, **changed}, is_over)
+    found = msgspec.convert(files.read_mapping(folder / protocol.FOUND), Found)
+    if (folder / protocol.FINISHED).exists():
+        return finished, replace(found, available=available), found.fault
+    if finished.fault:
+        crash = folder / protocol.CRASH
+        said = f"raised {crash.read_text(encoding='utf-8')[:400]}" if crash.exists() else finished.fault
+        hint = f". If it ran well, its steps were not found. {NAME_THE_STEP}" * bool(finished.stopped_after_s)
+        return finished, found, f"the program {said}{hint}"
+    if lacks_pytorch() or env[protocol.MODE] == "capture":
+        return finished, Found(has_pytorch=False, ran_on=time.monotonic() > deadline), None
+    if (steps := found.ended_after or 0) >= LEAST_AVAILABLE and (available is None or steps < available):
+        return run(context, subject, argv, env, steps, start)
+    return finished, found, _too_short(subject, found)
+
+
+def _too_short(subject: Subject, found: Found) -> str:
+    if count := found.seen + (found.ended_after or 0):
+        return f"the program ended after {count} of its steps, which is too few to time and to trace; let it take 30"
+    if subject.steps != "auto":
+        return f"the program ended, and never called a Python function named {subject.steps} again and again"
+    return f"the program ended, and neither an optimizer's step nor a model's call recurred in it. {NAME_THE_STEP}"

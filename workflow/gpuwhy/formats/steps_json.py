@@ -1,0 +1,30 @@
+"""What the harness learnt of an unchanged program, as it writes that and as the gate keeps it."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Found:
+    fault: str | None = None  # of the fixes
+    step: str | None = None  # what marks one, in words
+    steps: int = 0  # those that were timed
+    step_ns: float | None = None
+    warm_up_ns: int = 0  # what the steps before them took, beyond their usual time
+    timed_s: float = 0.0  # from the program's start until they were timed
+    compilations: int = 0
+    peak_bytes: int = 0
+    paused: dict[str, float] = field(default_factory=dict)  # by cause: its share of the timed steps, with no GPU
+    losses: list[str] = field(default_factory=list)  # from the first backward pass on
+    differences: dict[str, float] = field(default_factory=dict)  # what the fixes do to "outputs", "gradients", "loss"
+    obstacles: dict[str, str] = field(default_factory=dict)  # by fix: why it can't be made
+    suspected: list[str] = field(default_factory=list)  # the fixes that are worth a try, whatever a trace shows
+    is_random: bool = False  # whether a model draws random numbers
+    workers: int = 0  # of its loaders, the most
+    changes: str = ""  # a unified diff
+    by_hand: list[str] = field(default_factory=list)  # the changes that have no exact place
+    # Where the program ended by itself too soon: the steps after one was chosen to mark them, and those before.
+    ended_after: int | None = None
+    seen: int = 0
+    available: int | None = None  # `ended_after`, from an earlier start of the program
+    has_pytorch: bool = True
+    ran_on: bool = False  # with no PyTorch: whether it was still running when it was stopped

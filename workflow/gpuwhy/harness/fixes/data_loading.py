@@ -1,0 +1,76 @@
+"""Give each DataLoader workers, and pin its batches. The workers must neither repeat nor drop samples."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from gpuwhy.harness.fixes.fix import Keywords
+from gpuwhy.harness.steps import samples
+from gpuwhy.harness.steps.program import Rejected
+
+MOST_WORKERS = 16
+SPARE_CORES = 2  # for the loop itself, and for the thread that pins
+
+
+class Workers(Keywords):
+    name, words, cause = "workers", "loader workers and pinning", "data_loading"
+    fallback: ClassVar[str | None] = "one_worker"
+
+    def prepare(self) -> None:
+        self.passing(self.torch.utils.data.DataLoader, self._keywords)
+        self.passing_to_trainer(self._of_trainer)
+
+    @property
+    def count(self) -> int:
+        cores = len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+        return min(max(cores - SPARE_CORES, 2), MOST_WORKERS)
+
+    def _keywords(self, args: Any, given: dict[str, Any]) -> dict[str, Any]:
+        dataset = given.get("dataset", args[0] if args else None)
+        if given.get("num_workers", 0) >= self.count or self._is_on_gpu(dataset):
+            return {}
+        # Workers that live on keep their first copy of the dataset, and would never hear of a new epoch.
+        wanted = {"pin_memory": self.torch.cuda.is_available(), "persistent_workers": not hasattr(dataset, "set_epoch")}
+        return {"num_workers": self.count, **{name: True for name in wanted if wanted[name] and not given.get(name)}}
+
+    def _of_trainer(self, arguments: Any) -> dict[str, Any]:
+        wanted = {"dataloader_num_workers": self.count, "dataloader_persistent_workers": True}
+        return wanted if arguments.dataloader_num_workers < self.count else {}
+
+    def _is_on_gpu(self, dataset: Any) -> bool:
+        """A forked worker can't use CUDA."""
+        held = self.torch.utils._pytree.tree_leaves(getattr(dataset, "tensors", ()))
+        return any(getattr(each, "is_cuda", False) for each in [*held, *getattr(dataset, "__dict__", {}).values()])
+
+    def obstacle(self) -> str | None:
+        loaders = self.program.loaders
+        if any(each.num_workers < self.count and not self._is_on_gpu(each.dataset) for each in loaders):
+            return None
+        if any(self._is_on_gpu(each.dataset) for each in loaders):
+            return "the dataset is on the GPU, which a worker can't use"
+        return "the DataLoader has a worker for each spare core" if loaders else "the program reads no DataLoader"
+
+    def took_effect(self) -> bool:
+        return self.is_made and self.program.workers == self.count
+
+    def before_reading(self, loader: Any, iterate: Callable[[Any], Any]) -> None:
+        is_ours = self.program.is_gate and self.is_made and loader.num_workers == self.count
+        if is_ours and (fault := samples.fault(self.torch, loader, iterate)):
+            raise Rejected(fault)
+
+
+class OneWorker(Workers):
+    """It reads the dataset just as the program would, but beside the step."""
+
+    name, words, fallback = "one_worker", "one loader worker, and pinning", None
+
+    @property
+    def count(self) -> int:
+        return 1
+
+    def before_reading(self, loader: Any, iterate: Callable[[Any], Any]) -> None: ...
+
+
+FIXES = (Workers, OneWorker)

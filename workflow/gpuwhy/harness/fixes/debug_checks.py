@@ -1,0 +1,67 @@
+"""Turn off anomaly mode, and launches that wait."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from gpuwhy.harness.fixes.fix import Fix
+from gpuwhy.harness.steps import places
+
+if TYPE_CHECKING:
+    from gpuwhy.harness.steps.program import Program
+
+BLOCKING = "CUDA_LAUNCH_BLOCKING"
+
+
+class NoDebugChecks(Fix):
+    name, words, cause = "no_debug_checks", "debug checks off", "debug_checks"
+    no_effect = f"neither anomaly mode nor {BLOCKING} is on"
+
+    def __init__(self, program: Program, is_applied: bool, seconds: float) -> None:
+        super().__init__(program, is_applied, seconds)
+        self._anomaly_sites: list[places.Site | None] = []
+        self._blocking_sites: list[places.Site | None] = []
+        if is_applied:  # the program may set it before it imports PyTorch
+            self._keep_out_variable()
+
+    def _keep_out_variable(self) -> None:
+        usual = os.putenv
+        if os.environ.get(BLOCKING) == "1":
+            os.unsetenv(BLOCKING)
+            self._blocking_sites.append(None)
+
+        def putenv(name: Any, value: Any) -> None:
+            if os.fsdecode(name) == BLOCKING and os.fsdecode(value) == "1":
+                self._blocking_sites.append(places.site())
+            else:
+                usual(name, value)
+
+        os.putenv = putenv
+
+    def prepare(self) -> None:
+        usual = self.torch.set_anomaly_enabled
+
+        def set_enabled(enabled: bool, *args: Any) -> None:
+            if enabled and (site := places.site()) not in self._anomaly_sites:
+                self._anomaly_sites.append(site)
+            usual(enabled and not self.is_applied, *args)
+
+        self.torch.set_anomaly_enabled = set_enabled
+
+    watch = prepare
+
+    def is_suspected(self) -> bool:
+        return bool(self._anomaly_sites) or (self.program.on_gpu and os.environ.get(BLOCKING) == "1")
+
+    def took_effect(self) -> bool:
+        return bool(self._anomaly_sites or self._blocking_sites)
+
+    def note_edits(self) -> None:
+        for site in self._anomaly_sites:
+            self.program.edits.remove(site, r"[\w.]*detect_anomaly\(.*\)", "Turn off `detect_anomaly`")
+        for site in self._blocking_sites:
+            self.program.edits.remove(site, rf"[\w.]*environ.*{BLOCKING}.*", f"Unset {BLOCKING} wherever you set it")
+
+
+FIXES = (NoDebugChecks,)

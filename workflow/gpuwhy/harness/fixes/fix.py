@@ -1,0 +1,168 @@
+"""What a fix defines. Most need only a few of these."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import wraps
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from gpuwhy.harness.imports import after_import
+from gpuwhy.harness.steps import places
+
+if TYPE_CHECKING:
+    from gpuwhy.harness.steps.model import Model
+    from gpuwhy.harness.steps.program import Program
+
+NO_GPU = "the program does not use a GPU"
+NO_MODEL = "the program calls no module that has parameters"
+
+
+class Fix:
+    name: ClassVar[str]  # in `apply`
+    words: ClassVar[str]
+    cause: ClassVar[str | None]  # None for a control
+    order: ClassVar[int] = 50  # one that wraps a model's forward() wraps what the earlier ones left
+    replaces: ClassVar[tuple[str, ...]] = ()  # those that are of no use beside it
+    changes_outputs: ClassVar[bool] = False  # if only by rounding; the model is then checked against its old self
+    lowers_precision: ClassVar[bool] = False
+    compiles: ClassVar[bool] = False
+    fallback: ClassVar[str | None] = None  # the one to try where this one is rejected
+    predicted_as: ClassVar[str | None] = None  # where no finding names it: the fix that saves about as much
+    acts_each_step: ClassVar[bool] = False
+    no_effect: ClassVar[str] = "the program has nothing that it changes"
+
+    def __init__(self, program: Program, is_applied: bool, seconds: float) -> None:
+        self.program, self.is_applied, self.seconds = program, is_applied, seconds
+        self.is_made = False
+
+    @property
+    def torch(self) -> Any:
+        return self.program.torch
+
+    def prepare(self) -> None:
+        """Just after PyTorch's import."""
+
+    def watch(self) -> None:
+        """In the place of `prepare`, where it is not applied."""
+
+    def lines(self, model: Model) -> list[str]:
+        """To run before a model's first call, with {model} for its name. The user is given these same lines."""
+        return []
+
+    def output_hook(self, model: Model, output: Any) -> str | None:
+        """Given the first call's output: an expression of `output`, to take the place of each."""
+        return None
+
+    def before_reading(self, loader: Any, iterate: Callable[[Any], Any]) -> None:
+        """It may raise Rejected."""
+
+    def after_step(self) -> None: ...
+
+    def counters(self) -> dict[str, float]:
+        """For a claim to predict, whether it is applied or not."""
+        return {}
+
+    def obstacle(self) -> str | None:
+        """Why it can't be made in the program as that has run."""
+        return None
+
+    def is_suspected(self) -> bool:
+        """Whether it is worth a try, even if a few traced steps do not show its cause."""
+        return False
+
+    def took_effect(self) -> bool:
+        return self.is_made
+
+    def note_edits(self) -> None:
+        """Those beside its `lines`."""
+
+    def fault(self) -> str | None:
+        """What it gets wrong, apart from the models' outputs and gradients."""
+        return None
+
+    def undone(self) -> AbstractContextManager[object]:
+        """For what it changes outside the models, or in the tensors that they share with their unchanged copies."""
+        return nullcontext()
+
+
+class Keywords(Fix):
+    """It passes more keywords where the program makes some object."""
+
+    def __init__(self, program: Program, is_applied: bool, seconds: float) -> None:
+        super().__init__(program, is_applied, seconds)
+        self._edits: list[tuple[Any, ...]] = []
+
+    def passing(self, kind: Any, choose: Callable[[Any, dict[str, Any]], Mapping[str, Any]]) -> None:
+        """`choose` gives the keywords, from the positional and the keyword arguments of one call."""
+        usual = kind.__init__
+
+        @wraps(usual)
+        def init(made: Any, *args: Any, **kwargs: Any) -> None:
+            if wanted := choose(args, kwargs):
+                self._note(kind.__name__, wanted, set(kwargs))
+            usual(made, *args, **{**kwargs, **wanted})
+
+        kind.__init__ = init
+
+    def passing_to_trainer(self, choose: Callable[[Any], Mapping[str, Any]]) -> None:
+        """Hugging Face's Trainer makes the optimizer and the loaders itself, from its arguments."""
+
+        def patch(library: Any) -> None:
+            usual = library.TrainingArguments.__post_init__
+
+            def post_init(arguments: Any) -> None:
+                if wanted := choose(arguments):
+                    vars(arguments).update(wanted)
+                    self._note(r"\w*TrainingArguments", wanted, ())
+                usual(arguments)
+
+            library.TrainingArguments.__post_init__ = post_init
+
+        after_import("transformers.training_args", patch)
+
+    def _note(self, called: str, wanted: Mapping[str, Any], given: Any) -> None:
+        self.is_made = True
+        self._edits.append((places.site(), called, wanted, given))
+
+    def note_edits(self) -> None:
+        for edit in self._edits:
+            self.program.edits.set_keywords(*edit)
+
+
+class Removal(Fix):
+    """It takes out a call that the user's own code makes again and again."""
+
+    function: ClassVar[str]
+
+    def owner(self) -> Any:
+        raise NotImplementedError
+
+    def prepare(self) -> None:
+        usual = getattr(self.owner(), self.function)
+        self._calls: Counter[places.Site | None] = Counter()
+
+        @wraps(usual)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if places.is_called_by_user():
+                self._calls[site := places.site()] += 1
+                if self.is_applied and self._calls[site] > 1:
+                    return 0
+            return usual(*args, **kwargs)
+
+        setattr(self.owner(), self.function, call)
+
+    watch = prepare
+
+    def took_effect(self) -> bool:
+        return max(self._calls.values(), default=0) > 1
+
+    is_suspected = took_effect
+
+    def obstacle(self) -> str | None:
+        return None if self.took_effect() else f"your own code does not call {self.function}() again and again"
+
+    def note_edits(self) -> None:
+        for site in (site for site, count in self._calls.items() if count > 1):
+            self.program.edits.remove(site, rf"[\w.]*{self.function}\(\d?\)", f"Remove the call of {self.function}()")

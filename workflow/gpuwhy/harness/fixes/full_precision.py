@@ -1,0 +1,75 @@
+"""Let the tensor cores do the products."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from gpuwhy.harness.fixes.fix import NO_GPU, NO_MODEL, Fix
+
+if TYPE_CHECKING:
+    from gpuwhy.harness.steps.model import Model
+
+AMPERE = 8  # the first generation with TF32 and bfloat16
+_TO_FLOAT = (
+    "torch.utils._pytree.tree_map_only(torch.Tensor, lambda t: t.float() if t.dtype == torch.bfloat16 else t, output)"
+)
+
+
+class Tf32(Fix):
+    name, words, cause = "tf32", "TF32 for matrix products", "full_precision"
+    changes_outputs = lowers_precision = True
+    no_effect = "the program turns TF32 off again"
+    line = 'torch.set_float32_matmul_precision("high")'
+
+    def prepare(self) -> None:
+        exec(self.line, {"torch": self.torch})
+
+    def obstacle(self) -> str | None:
+        if not self.program.on_gpu:
+            return NO_GPU
+        return "this GPU has no TF32" if self.torch.cuda.get_device_capability()[0] < AMPERE else None
+
+    def took_effect(self) -> bool:
+        return not self.obstacle() and bool(self.torch.backends.cuda.matmul.allow_tf32)
+
+    def note_edits(self) -> None:
+        self.program.edits.after_imports([self.line])
+
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        self.torch.set_float32_matmul_precision("highest")
+        yield
+
+
+class Bf16(Fix):
+    name, words, cause = "bf16", "bfloat16 autocast", "full_precision"
+    order, replaces = 90, ("tf32",)
+    changes_outputs = lowers_precision = True
+
+    def lines(self, model: Model) -> list[str]:
+        autocast = f'torch.autocast("{model.device.type}", dtype=torch.bfloat16)'
+        return [f"{{model}}.forward = {autocast}({{model}}.forward)"] * self._suits(model)
+
+    def output_hook(self, model: Model, output: Any) -> str | None:
+        """A loss that is worked out beyond the model needs float32. One that the model returns has it already."""
+        torch = self.torch
+        tensors = list(filter(torch.is_tensor, torch.utils._pytree.tree_leaves(output)))
+        has_loss = any(each.ndim == 0 and each.requires_grad for each in tensors)
+        if has_loss or not self._suits(model) or all(each.dtype != torch.bfloat16 for each in tensors):
+            return None
+        return "output.float()" if torch.is_tensor(output) else _TO_FLOAT
+
+    def obstacle(self) -> str | None:
+        if self.program.on_gpu and self.torch.cuda.get_device_capability()[0] < AMPERE:
+            return "this GPU has no bfloat16"
+        if any(map(self._suits, self.program.models)):
+            return None
+        return "the model is in half precision, or under autocast, already" if self.program.models else NO_MODEL
+
+    def _suits(self, model: Model) -> bool:
+        return not model.in_autocast and next(model.module.parameters()).dtype == self.torch.float32
+
+
+FIXES = (Tf32, Bf16)

@@ -1,0 +1,31 @@
+"""Collect garbage less."""
+
+from __future__ import annotations
+
+import gc
+from typing import TYPE_CHECKING, Any
+
+from gpuwhy.harness.fixes.fix import NO_MODEL, Fix, Removal
+
+if TYPE_CHECKING:
+    from gpuwhy.harness.steps.model import Model
+
+
+class NoCollect(Removal):
+    name, words, cause, function = "no_gc_collect", "no gc.collect()", "garbage_collection", "collect"
+
+    def owner(self) -> Any:
+        return gc
+
+
+class Freeze(Fix):
+    name, words, cause = "gc_freeze", "gc.freeze()", "garbage_collection"
+
+    def lines(self, model: Model) -> list[str]:
+        return [] if self.is_made else ["from gc import freeze", "freeze()"]
+
+    def obstacle(self) -> str | None:
+        return None if self.program.models else NO_MODEL
+
+
+FIXES = (NoCollect, Freeze)

@@ -1,0 +1,64 @@
+"""The changes to the user's source that do what the fixes did in the running program."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from gpuwhy.harness.steps import places
+from gpuwhy.harness.steps.places import Site
+from gpuwhy.harness.steps.source import Source
+
+
+class Edits:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._sources: dict[str, Source] = {}
+        self.by_hand: list[str] = []  # what has no exact place in the source, in words
+
+    def in_words(self, site: Site | None) -> str:
+        return f"{os.path.relpath(site.file, self._folder)}:{site.line}" if site else "your program"
+
+    def say(self, sentence: str) -> None:
+        self.by_hand += [sentence] * (sentence not in self.by_hand)
+
+    def after_imports(self, lines: list[str]) -> None:
+        """In the outermost of the user's files that is running."""
+        for frame in places.frames()[:1]:
+            lines = [*["import torch"] * ("torch" not in frame.f_globals), *lines]
+            if self._source(places.site_of(frame)).add_after_imports(lines):
+                return
+        self.say(f"At the start of the program, add: {'; '.join(lines)}")
+
+    def before_loop(self, module: Any, lines: list[str]) -> None:
+        """Before the loop that is calling a module now. The lines have {model} in the place of its name."""
+        for frame in places.frames():
+            if name := places.name_of(module, frame):
+                named, site = [line.replace("{model}", name) for line in lines], places.site_of(frame)
+                imports = ["import torch"] * ("torch" not in frame.f_globals and "torch" not in frame.f_locals)
+                if self._source(site).add_before_loop(site.line, name, [*imports, *named]):
+                    return
+        text = "; ".join(lines).replace("{model}", "model")
+        self.say(f"Once the {type(module).__name__} is made, with `model` as its name, add: {text}")
+
+    def set_keywords(self, site: Site | None, called: str, wanted: Mapping[str, Any], given: Any = ()) -> None:
+        """`called` is a pattern for the function's name. `given` names the arguments that the call was seen to pass."""
+        if not (site and self._source(site).set_keywords(site.line, called, wanted, given)):
+            keywords = ", ".join(f"{name}={value!r}" for name, value in wanted.items())
+            what = called.removeprefix(r"\w*")
+            self.say(f"Pass {keywords} to the {what} that {self.in_words(site)} makes.")
+
+    def remove(self, site: Site | None, pattern: str, advice: str) -> None:
+        """The statement at a site, if its text matches. Otherwise the user gets the `advice`."""
+        if not (site and self._source(site).remove(site.line, pattern)):
+            self.say(f"{advice} ({self.in_words(site)})." if site else f"{advice}.")
+
+    def patch(self) -> bytes:
+        """For `patch -p0`, in the program's folder."""
+        return b"".join(source.diff(os.path.relpath(file, self._folder)) for file, source in self._sources.items())
+
+    def _source(self, site: Site) -> Source:
+        if site.file not in self._sources:
+            self._sources[site.file] = Source(site.file)
+        return self._sources[site.file]

@@ -1,0 +1,176 @@
+"""Find a program's steps: whatever recurs once in each turn of its main loop."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, NamedTuple
+
+from gpuwhy.harness.imports import after_import
+from gpuwhy.harness.steps import places
+from gpuwhy.harness.steps.measurement import Measurement
+from gpuwhy.harness.steps.program import Program
+
+# What may mark a step. One of a lower rank is taken as soon as it recurs, in the place of any of a higher.
+NAMED, UPDATE, TOKEN, CALL = range(4)
+IN_STEP = 4  # marks that are this many, and all as frequent, are the whole loop
+OUT_OF_STEP = 12  # otherwise the commonest must be this many, so that one which is five times as rare is seen twice
+SLOW_S = 2.0  # but with long steps, three will do
+PATIENCE_S = 20.0  # for an optimizer's first step, as while the program validates before it trains
+SILENT_FOR = 8  # replays of a CUDA graph with no other mark: the optimizer's steps were only the graph's warm-up
+
+
+class Mark(NamedTuple):
+    rank: int
+    words: str
+    identity: int = 0
+
+
+class Finder:
+    def __init__(self, program: Program, measurement: Measurement) -> None:
+        self._program, self._measurement = program, measurement
+        self._chosen: Mark | None = None
+        self._counts: Counter[Mark] = Counter()
+        self._since = self._first = 0.0
+        self._replays = 0
+        self._is_named = False
+        self._usual_call: Any = None  # Module.__call__, for as long as the outermost calls are watched
+
+    def name_step(self, name: str) -> Callable[[], None]:
+        self._is_named = True
+        return partial(self._see, Mark(NAMED, f"a call of {name}"))
+
+    def attach(self) -> None:
+        torch = self._program.torch
+        self._usual_call = torch.nn.Module.__call__
+        torch.nn.Module.__call__ = self._watched_call = self._watching(self._usual_call)
+        self._watch_optimizers(torch.optim.Optimizer)
+        self._watch_replays(torch.cuda.CUDAGraph)
+        after_import("transformers.generation.utils", self._watch_generation)
+
+    def _see(self, mark: Mark) -> None:
+        if self._measurement.is_busy:
+            return
+        if mark == self._chosen:
+            self._replays = 0
+            self._measurement.step()
+        elif (self._chosen is None or mark.rank < self._chosen.rank) and (mark.rank == NAMED or not self._is_named):
+            self._count(mark)
+
+    def _count(self, mark: Mark) -> None:
+        now = time.monotonic()
+        self._first = self._first or now
+        self._counts[mark] += 1
+        if mark.rank > min(each.rank for each in self._counts):
+            return
+        counts = {each: count for each, count in self._counts.items() if each.rank == mark.rank}
+        most = max(counts.values())
+        self._since = now if most <= 2 else self._since
+        idle_optimizers = len(self._program.optimizers) - (len(counts) if mark.rank == UPDATE else 0)
+        if mark.rank > UPDATE and idle_optimizers and now - self._first < PATIENCE_S:
+            return
+        is_whole = mark.rank == NAMED or (min(counts.values()) == most and idle_optimizers <= 0)
+        if most >= (IN_STEP if is_whole else OUT_OF_STEP) or (most >= 3 and now - self._since > SLOW_S):
+            self._choose(min((each for each in counts if counts[each] > 1), key=counts.__getitem__))
+        self._measurement.seen = most
+
+    def _choose(self, mark: Mark) -> None:
+        program = self._program
+        self._chosen, self._counts = mark, Counter()
+        if self._usual_call:  # it costs every module's call a little
+            program.torch.nn.Module.__call__, self._usual_call = self._usual_call, None
+        for module in (model.called for model in program.models if mark == _mark_of(model.called)):
+            # A hook would be traced where the program compiles the module, and be saved with it.
+            usual = module._compiled_call_impl or module._call_impl
+            vars(module)["_compiled_call_impl"] = self._marking(usual, lambda *_: mark)
+        self._measurement.begin(mark.words)
+
+    def _marking(self, function: Any, mark_of: Callable[..., Mark]) -> Any:
+        """The function, with a mark after each call."""
+        torch = self._program.torch
+
+        def see(*args: Any) -> None:
+            if not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+                self._see(mark_of(*args))
+
+        unseen = torch._disable_dynamo(see)
+
+        @wraps(function)
+        def marking(*args: Any, **kwargs: Any) -> Any:
+            result = function(*args, **kwargs)
+            (unseen if torch.compiler.is_compiling() else see)(*args[:1])
+            return result
+
+        marking.marks_steps = True  # type: ignore[attr-defined]
+        return marking
+
+    def _watching(self, usual: Any) -> Any:
+        program = self._program
+
+        def watched(module: Any, *args: Any, **kwargs: Any) -> Any:
+            if program.torch.compiler.is_compiling() or not program.is_model(module):
+                return usual(module, *args, **kwargs)
+            result = self._enter(module, "forward", usual, args, kwargs)
+            self._see(_mark_of(module))
+            return result
+
+        return watched
+
+    def _enter(self, module: Any, method: str, call: Any, args: Any, kwargs: Any) -> Any:
+        """Inside an outermost call nothing is watched, so a compiler that traces it meets only PyTorch's own code."""
+        module_class = self._program.torch.nn.Module
+        module_class.__call__ = self._usual_call
+        try:
+            return self._program.call(module, method, call, args, kwargs)
+        finally:
+            if self._usual_call:
+                module_class.__call__ = self._watched_call
+
+    def _watch_optimizers(self, base: Any) -> None:
+        usual = base.__init__
+
+        @wraps(usual)
+        def init(optimizer: Any, *args: Any, **kwargs: Any) -> None:
+            usual(optimizer, *args, **kwargs)
+            self._program.optimizers.add(optimizer)
+            # PyTorch's own hooks run inside the profiler's range for the optimizer, which a step must not cut in two.
+            if not hasattr((kind := type(optimizer)).step, "marks_steps"):
+                kind.step = self._marking(
+                    kind.step, lambda own: Mark(UPDATE, f"a step of {type(own).__name__}", id(own))
+                )
+
+        base.__init__ = init
+
+    def _watch_replays(self, graph: Any) -> None:
+        usual, mark = graph.replay, Mark(UPDATE, "a replay of a CUDA graph")
+
+        @wraps(usual)
+        def replay(own: Any) -> None:
+            usual(own)
+            self._program.replays += 1
+            if places.is_called_by_user():
+                self._replays += 1
+                if self._replays > SILENT_FOR and self._chosen and self._chosen.rank == UPDATE:
+                    self._choose(mark)
+                self._see(mark)
+
+        graph.replay = replay
+
+    def _watch_generation(self, library: Any) -> None:
+        """Hugging Face asks whether to stop once for each token, outside whatever it compiles."""
+        criteria, usual = library.StoppingCriteriaList, library.GenerationMixin.generate
+        criteria.__call__ = self._marking(criteria.__call__, lambda _: Mark(TOKEN, "one generated token"))
+
+        @wraps(usual)
+        def generate(model: Any, *args: Any, **kwargs: Any) -> Any:
+            if self._usual_call and self._program.torch.nn.Module.__call__ is self._watched_call:
+                return self._enter(model, "generate", usual, args, kwargs)
+            return usual(model, *args, **kwargs)
+
+        library.GenerationMixin.generate = generate
+
+
+def _mark_of(module: Any) -> Mark:
+    return Mark(CALL, f"a call of {type(getattr(module, '_orig_mod', module)).__name__}", id(module))

@@ -1,0 +1,198 @@
+"""Wait out the warm-up, and time the steps. The gate's process then traces a few, and checks the numbers."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import resource
+import signal
+import statistics
+import time
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+from gpuwhy.harness import protocol
+from gpuwhy.harness.steps import numbers
+from gpuwhy.harness.steps.program import Program
+
+WARM_S, MEASURED_S = 0.3, 1.5  # the least of each
+LONG_S = 6.0  # with long steps, the warm-up and the timing each settle for fewer after this
+LEAST_IN_REPETITION = 4  # steps
+LEAST_STEPS = 3
+MOST_RESTARTS = 8  # PyTorch gives up on a function that it has compiled this often
+TRACED_STEPS = 4
+LONG_STEP_S = 0.5  # two of these are traced
+
+
+class Measurement:
+    """`available` is how many steps the program takes, where it was seen to end before enough had been timed."""
+
+    def __init__(self, program: Program, folder: Path, available: int | None, started: float) -> None:
+        self._program, self._folder, self._available, self._started = program, folder, available, started
+        self._phases: Iterator[None] | None = None
+        self._stamps: list[tuple[float, Any]] = []  # at each step's end: the host's clock, and a CUDA event
+        self._found: dict[str, Any] = {}
+        self._is_ours: bool | None = None
+        self._hooks: list[Any] = []
+        self.is_busy = False  # what the program's code does meanwhile is none of its steps
+        self.seen = 0  # marks, before one is chosen
+        program.reject = self._reject
+        atexit.register(self._ended, os.getpid())
+
+    def begin(self, step: str) -> None:
+        self._found, self._stamps = {"step": step}, []
+        self._hooks = [fix.after_step for fix in self._program.applied if fix.acts_each_step]
+        self._program.began_s = self._program.began_s or time.monotonic()
+        self._phases = self._measure() if self._claim() else None
+
+    def step(self) -> None:
+        for hook in self._hooks:
+            hook()
+        if self._phases:
+            event = None
+            if self._program.on_gpu:  # it adds no wait, and is right however far the host has run ahead
+                (event := self._program.torch.cuda.Event(enable_timing=True)).record()
+            self._stamps.append((time.perf_counter(), event))
+            self.is_busy = True
+            next(self._phases)
+            self.is_busy = False
+
+    def _claim(self) -> bool:
+        """Of all the program's processes, one is measured."""
+        if self._is_ours is None and self._program.is_first_rank:
+            try:
+                (self._folder / "measuring").touch(exist_ok=False)
+                self._is_ours = True
+            except FileExistsError:
+                self._is_ours = False
+        return bool(self._is_ours)
+
+    def _measure(self) -> Iterator[None]:
+        program = self._program
+        spare = 2 + TRACED_STEPS if program.torch else 1
+        last = None if self._available is None else self._available - spare
+        for _ in range(MOST_RESTARTS + 1):
+            yield from self._warm_up(None if last is None else last // 2)
+            first, compiled, replays = len(self._stamps) - 1, program.compilations, program.replays
+            warm_s, paused = time.monotonic() - program.began_s, dict(program.pauses.seconds)
+            while not self._has_enough(first, last) and compiled == program.compilations:
+                yield
+            if compiled == program.compilations or (last is not None and len(self._stamps) >= last):
+                break
+        program.replays -= replays
+        steps, seconds = len(self._stamps) - 1 - first, self._stamps[-1][0] - self._stamps[first][0]
+        paused = {name: (now - paused.get(name, 0)) / seconds for name, now in dict(program.pauses.seconds).items()}
+        repetitions = self._repetitions(first)
+        step_ns = statistics.median(repetitions)
+        self._found |= {
+            "steps": steps,
+            "step_ns": step_ns,
+            "warm_up_ns": max(round(warm_s * 1e9 - (first + self.seen) * step_ns), 0),
+            "timed_s": time.time() - self._started,
+            "paused": paused,
+            "compilations": program.compilations,
+            "peak_bytes": self._peak_bytes(),
+            "has_pytorch": bool(program.torch),
+        }
+        fault = None
+        if program.is_gate and program.torch:
+            program.watches_losses = False
+            yield from self._trace(2 if step_ns > LONG_STEP_S * 1e9 else TRACED_STEPS)
+            fault = self._judge()
+        self._finish(repetitions, fault)
+
+    def _warm_up(self, latest: int | None) -> Iterator[None]:
+        program, stamps, least = self._program, self._stamps, int(os.environ[protocol.WARMUPS])
+        since, compiled = len(stamps) - 1, program.compilations
+        while latest is None or len(stamps) < latest:
+            if compiled != program.compilations:
+                since, compiled = len(stamps) - 1, program.compilations
+            steps, seconds = len(stamps) - 1 - since, stamps[-1][0] - stamps[since][0]
+            if (steps >= least + program.prefetched and seconds >= WARM_S) or (steps >= 2 and seconds >= LONG_S):
+                return
+            yield
+
+    def _has_enough(self, first: int, last: int | None) -> bool:
+        steps, seconds = len(self._stamps) - 1 - first, self._stamps[-1][0] - self._stamps[first][0]
+        wanted = int(os.environ[protocol.REPETITIONS]) * max(LEAST_IN_REPETITION, self._program.workers)
+        is_last = last is not None and len(self._stamps) >= last
+        return steps >= LEAST_STEPS and (is_last or seconds >= (MEASURED_S if steps >= wanted else LONG_S))
+
+    def _repetitions(self, first: int) -> list[float]:
+        """Each is the mean of a run of steps. Workers hand over their batches in bursts, so most steps never wait."""
+        stamps, workers = self._stamps[first:], max(self._program.workers, 1)
+        size = max((len(stamps) - 1) // int(os.environ[protocol.REPETITIONS]) // workers, 1) * workers
+        ends = stamps[:: min(size, len(stamps) - 1)]
+        if ends[0][1]:
+            self._program.torch.cuda.synchronize()
+
+        def between_ns(start: tuple[float, Any], end: tuple[float, Any]) -> float:
+            return float(start[1].elapsed_time(end[1]) * 1e6 if start[1] else (end[0] - start[0]) * 1e9)
+
+        return [between_ns(ends[i], ends[i + 1]) / min(size, len(stamps) - 1) for i in range(len(ends) - 1)]
+
+    def _peak_bytes(self) -> int:
+        if self._program.on_gpu:
+            return int(self._program.torch.cuda.max_memory_reserved())
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+    def _trace(self, steps: int) -> Generator[None, None, None]:
+        profiler = self._program.torch.profiler
+        if self._program.torch.autograd._profiler_enabled():  # the program's own; there can be only one
+            return
+        kinds = [profiler.ProfilerActivity.CPU, *[profiler.ProfilerActivity.CUDA] * self._program.on_gpu]
+        profile = profiler.profile(activities=kinds, record_shapes=True, with_stack=True)
+        profile.prepare_trace()
+        for _ in range(1 if self._available else 1 + min(self._program.prefetched, 2 * TRACED_STEPS)):
+            yield
+        profile.start_trace()
+        for number in range(steps):
+            with profiler.record_function(f"{protocol.STEP_RANGE}#{number}"):
+                yield
+        profile.stop_trace()
+        profile.export_chrome_trace(str(self._folder / protocol.OPERATORS))
+
+    def _judge(self) -> str | None:
+        """What is wrong with the fixes, if anything."""
+        program = self._program
+        others = [fix for fix in program.fixes if not fix.is_applied and fix.cause]
+        self._found |= {
+            "losses": [repr(float(loss)) for loss in program.losses],  # JSON has no NaN
+            "obstacles": {fix.name: reason for fix in others if (reason := fix.obstacle())},
+            "suspected": [fix.name for fix in others if fix.is_suspected()],
+            "is_random": any(model.is_random for model in program.models),
+            "workers": program.workers,
+        }
+        for fix in program.applied:
+            if not fix.took_effect():
+                return f"{fix.name} had no effect: {fix.obstacle() or fix.no_effect}"
+            fix.note_edits()
+        (self._folder / protocol.PATCH).write_bytes(program.edits.patch())
+        self._found["by_hand"] = program.edits.by_hand
+        self._found["differences"], fault = numbers.check(program)
+        return fault
+
+    def _reject(self, reason: str) -> None:
+        if self._claim():
+            self._finish([], reason)
+
+    def _finish(self, repetitions: list[float], fault: str | None) -> None:
+        """It never returns, so that neither the program nor its wrapper goes on to save or to upload anything."""
+        if repetitions:
+            counters = {name: count for fix in self._program.fixes for name, count in fix.counters().items()}
+            rows = [{"wall_ns": each, "counters": counters} for each in repetitions]
+            report = {"protocol": protocol.VERSION, "repetitions": rows}
+            Path(os.environ[protocol.REPORT]).write_text(json.dumps(report), encoding="utf-8")
+        self._write({**self._found, "fault": fault})
+        (self._folder / protocol.FINISHED).touch()
+        while True:
+            signal.pause()
+
+    def _ended(self, pid: int) -> None:
+        if pid == os.getpid() and (self._is_ours or (self.seen and self._claim())):
+            self._write({"ended_after": len(self._stamps), "seen": self.seen})
+
+    def _write(self, found: dict[str, Any]) -> None:
+        (self._folder / protocol.FOUND).write_text(json.dumps(found), encoding="utf-8")

@@ -1,0 +1,78 @@
+"""A module that the program itself calls, with what it takes to call it again."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class Model:
+    def __init__(self, torch: Any, called: Any, method: str) -> None:
+        self._torch, self.called, self.method = torch, called, method  # forward or generate
+        is_wrapper = isinstance(called, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel))
+        self.module = called.module if is_wrapper else called  # the one that fixes change
+        self.device = next(called.parameters()).device
+        self.in_autocast = torch.is_autocast_enabled() if self.device.type == "cuda" else False
+        parts = list(self.module.modules())
+        self.is_compiled = any(hasattr(part, "_orig_mod") or part._compiled_call_impl for part in parts) or hasattr(
+            self.module.forward, "_torchdynamo_orig_callable"
+        )
+        self.is_random = False  # whether a call draws random numbers
+        self.unchanged: Any = None
+        self.trains = False
+        self._arguments: Any = None
+
+    @property
+    def name(self) -> str:
+        return type(getattr(self.module, "_orig_mod", self.module)).__name__
+
+    def has(self, *kinds: type) -> bool:
+        return any(isinstance(part, kinds) for part in self.module.modules())
+
+    def random_state(self) -> bytes:
+        torch, on_gpu = self._torch, self.device.type == "cuda"
+        if on_gpu and torch.cuda.is_current_stream_capturing():
+            return b""
+        return bytes((torch.cuda.get_rng_state(self.device) if on_gpu else torch.get_rng_state()).tolist())
+
+    def keep(self, args: Any, kwargs: Any) -> None:
+        """The first call's arguments, or those of the first one that trains."""
+        torch, kind = self._torch, self.device.type
+        if self._arguments is None or (torch.is_grad_enabled() and not self.trains):
+            self.trains, self._in_inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+            self._autocast = torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)
+            self._modes = [part.training for part in self.module.modules()]
+            self._arguments = self._copied((args, kwargs))
+
+    def keep_unchanged(self) -> None:
+        """A copy from before the fixes. It shares the tensors, so it takes no memory and has the latest weights."""
+        eager = getattr(self.module, "_orig_mod", self.module)
+        own = (value for part in eager.modules() for value in vars(part).values() if self._torch.is_tensor(value))
+        shared = {id(tensor): tensor for tensor in (*eager.parameters(), *eager.buffers(), *own)}
+        self.unchanged = copy.deepcopy(eager, shared)
+
+    @contextmanager
+    def as_kept(self) -> Iterator[tuple[Any, Any]]:
+        """The kept call's arguments, in the modes in which it was made."""
+        torch, (enabled, dtype) = self._torch, self._autocast
+        for part, mode in zip(self.module.modules(), self._modes):  # noqa: B905 (Python 3.9)
+            part.training = mode
+        eager = getattr(self.module, "_orig_mod", self.module)
+        for ours, theirs in zip(eager.modules(), self.unchanged.modules()):  # noqa: B905
+            theirs.training = ours.training
+        with torch.inference_mode(self._in_inference), torch.set_grad_enabled(self.trains):  # noqa: SIM117
+            with torch.autocast(self.device.type, dtype=dtype, enabled=enabled):
+                yield self._copied(self._arguments)
+
+    def _copied(self, value: Any) -> Any:
+        """A call may change its arguments, as it does a cache of keys and values."""
+        torch = self._torch
+
+        def one(leaf: Any) -> Any:
+            if torch.is_tensor(leaf):
+                return leaf.detach().clone().requires_grad_(leaf.requires_grad)
+            return copy.deepcopy(leaf) if type(leaf).__name__.endswith("Cache") else leaf
+
+        return torch.utils._pytree.tree_map(one, value)

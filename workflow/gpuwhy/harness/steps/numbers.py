@@ -1,0 +1,160 @@
+"""Compare each model's outputs and gradients with and without the fixes, on the same weights and batch.
+
+It is the last thing that the process does, so it need put nothing back.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from gpuwhy.harness.steps.model import Model
+from gpuwhy.harness.steps.program import Program
+
+MOST_IN_OUTPUTS = 0.05  # of their spread
+LEAST_SPREAD = 0.1  # of their size: an untrained model's outputs are often all but equal
+MOST_IN_GRADIENTS = 0.1  # of their norm
+# A deep network's gradients are chaotic. They may differ by a few times what a nudge to its weights does to them, since
+# any step of training is a larger nudge.
+NUDGE, NUDGES_ALLOWED = 2.0**-8, 3.0
+COMPARED_TOKENS = 4
+
+
+class Probe(NamedTuple):
+    outputs: list[Any]
+    gradients: list[Any]
+
+
+def check(program: Program) -> tuple[dict[str, float], str | None]:
+    """The largest differences, and what is wrong."""
+    torch, models = program.torch, [model for model in program.models if model.unchanged is not None]
+    if any(model.is_random for model in models) and program.compilations:
+        torch.compiler.reset()
+        sys.modules["torch._inductor.config"].fallback_random = True  # type: ignore[attr-defined]
+    fixed = [_probe(torch, model, model.module) for model in models]
+    found: dict[str, float] = {}
+    faults = [fault for fix in program.applied if (fault := fix.fault())]
+    with ExitStack() as undone:
+        for fix in program.applied:
+            undone.enter_context(fix.undone())
+        for model, new in zip(models, fixed):  # noqa: B905 (Python 3.9)
+            for what, difference, allowed in _differences(torch, model, new):
+                if not difference <= allowed:
+                    change = f"by {difference:.0%}, where {allowed:.0%} is allowed"
+                    change = change if math.isfinite(difference) else "beyond comparing"
+                    faults.append(f"on the same weights and batch, the {what} of {model.name} change {change}")
+                if math.isfinite(difference):
+                    found[what] = max(found.get(what, 0.0), difference)
+    return found, next(iter(faults), None)
+
+
+def _differences(torch: Any, model: Model, new: Probe) -> Iterator[tuple[str, float, float]]:
+    old = _probe(torch, model, model.unchanged)
+    if model.method == "generate":
+        old, new = _while_tokens_agree(old, new)
+    if not old.outputs or [each.shape for each in old.outputs] != [each.shape for each in new.outputs]:
+        yield "outputs", math.inf, MOST_IN_OUTPUTS
+        return
+    pairs = zip(new.outputs, old.outputs)  # noqa: B905
+    yield "outputs", max(_of_output(torch, *pair) for pair in pairs), MOST_IN_OUTPUTS
+    if old.gradients:
+        difference, allowed = _of_gradients(new, old), MOST_IN_GRADIENTS
+        if difference > allowed:
+            with torch.no_grad():
+                for weight in filter(torch.is_floating_point, model.unchanged.parameters()):
+                    weight.mul_(1 + NUDGE * torch.randn_like(weight))
+            allowed = max(allowed, NUDGES_ALLOWED * _of_gradients(_probe(torch, model, model.unchanged), old))
+        yield "gradients", difference, allowed
+
+
+def _of_output(torch: Any, new: Any, old: Any) -> float:
+    finite = old.isfinite()  # a mask puts infinities among logits
+    if not torch.equal(finite, new.isfinite()):
+        return math.inf
+    new, old = new[finite], old[finite]
+    scale = max((old - old.mean()).norm(), LEAST_SPREAD * old.norm()) if old.numel() > 1 else old.norm()
+    return _share(float((new - old).norm()), float(scale))
+
+
+def _of_gradients(new: Probe, old: Probe) -> float:
+    pairs = zip(new.gradients, old.gradients)  # noqa: B905
+    apart = math.hypot(*(float((ours - theirs).norm()) for ours, theirs in pairs))
+    whole = math.hypot(*(float(each.norm()) for each in old.gradients))
+    return _share(apart, whole) if new.gradients else math.inf
+
+
+def _share(part: float, whole: float) -> float:
+    return part / whole if whole else math.inf if part else 0.0
+
+
+def _probe(torch: Any, model: Model, module: Any) -> Probe:
+    with model.as_kept() as (args, kwargs):
+        if model.is_random:
+            _hold_still(torch, module)
+        torch.manual_seed(0)
+        if "torch._dynamo" in sys.modules:
+            torch.compiler.cudagraph_mark_step_begin()
+        if model.method == "generate":
+            return _generated(module, args, kwargs)
+        module.zero_grad()
+        tensors = list(_tensors(torch, module(*args, **kwargs)))
+        outputs = [each.detach().to("cpu", torch.float32, copy=True) for each in tensors]
+        trained = [each for each in tensors if each.requires_grad]
+    if not trained:
+        return Probe(outputs, [])
+    with torch.inference_mode(False), torch.enable_grad():
+        # Where the model does not return its loss, any fixed weighting of its outputs will do.
+        trained = [each for each in trained if each.numel() == 1] or trained
+        draws = torch.Generator(model.device).manual_seed(0)
+        weights = [torch.randn(each.shape, generator=draws, device=model.device).to(each) for each in trained]
+        torch.autograd.backward(trained, weights)
+    gradients = (each.grad if each.grad is not None else each * 0 for each in module.parameters() if each.requires_grad)
+    return Probe(outputs, [each.detach().to_dense().to("cpu", torch.float32, copy=True) for each in gradients])
+
+
+def _hold_still(torch: Any, module: Any) -> None:
+    """A fused kernel draws other random numbers, so dropout is turned off. Batch norm goes on as it was."""
+    for part in module.modules():
+        if isinstance(part, torch.nn.RNNBase):
+            part.dropout = 0.0
+        elif not isinstance(part, torch.nn.modules.batchnorm._NormBase):
+            part.training = False
+
+
+def _tensors(torch: Any, value: Any, depth: int = 4) -> Iterator[Any]:
+    if torch.is_tensor(value):
+        yield from [value] * (value.is_floating_point() and value.numel() > 0)
+    elif depth and not isinstance(value, torch.nn.Module):
+        inner = value.values() if isinstance(value, Mapping) else value
+        for each in inner if isinstance(value, (Mapping, list, tuple)) else getattr(value, "__dict__", {}).values():
+            yield from _tensors(torch, each, depth - 1)
+
+
+def _generated(module: Any, args: Any, kwargs: Any) -> Probe:
+    """The logits of the first few tokens, and last, those tokens. A shorter `max_new_tokens` would compile again."""
+    lengths: list[int] = []
+
+    def is_enough(tokens: Any, *_: Any, **__: Any) -> Any:
+        lengths.append(tokens.shape[-1])
+        return tokens.new_full(tokens.shape[:1], len(lengths) >= COMPARED_TOKENS).bool()
+
+    asked = {"stopping_criteria": [is_enough], "output_logits": True, "return_dict_in_generate": True, "streamer": None}
+    found = module.generate(*args, **{**kwargs, **asked})
+    return Probe([*(each.float().cpu() for each in found.logits), found.sequences[:, lengths[0] - 1 :].cpu()], [])
+
+
+def _while_tokens_agree(old: Probe, new: Probe) -> tuple[Probe, Probe]:
+    """Rounding may break a tie the other way, and from then on the two continue different texts."""
+    length = min(old.outputs[-1].shape[1], new.outputs[-1].shape[1])
+    agree = (old.outputs[-1][:, :length] == new.outputs[-1][:, :length]).cumprod(1).bool()
+    if len(agree) != len(old.outputs[0]):  # beams
+        return Probe(old.outputs[:1], []), Probe(new.outputs[:1], [])
+
+    def kept(probe: Probe) -> Probe:
+        later = (probe.outputs[i][agree[:, i - 1]] for i in range(1, length) if agree[:, i - 1].any())
+        return Probe([probe.outputs[0], *later], [])
+
+    return kept(old), kept(new)

@@ -1,0 +1,77 @@
+"""Where the running program is in the user's own source, and what it calls an object there."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple
+
+_LIBRARIES = tuple(
+    f"{folder}{os.sep}" for folder in (Path(os.__file__).parent, Path(__file__).parents[2], Path(sys.prefix, "bin"))
+)
+_MOST_ITEMS = 64  # of a list or a dict that may hold a model
+
+
+class Site(NamedTuple):
+    file: str
+    line: int
+
+
+@cache
+def is_users(file: str) -> bool:
+    is_installed = "site-packages" in file or "dist-packages" in file or file.startswith(_LIBRARIES)
+    return not is_installed and Path(file).is_file()
+
+
+def is_called_by_user() -> bool:
+    """Whether the user's own code called the function that asks."""
+    return is_users(sys._getframe(2).f_code.co_filename)
+
+
+def frames() -> list[FrameType]:
+    """The user's, from the outermost in."""
+    found, frame = [], sys._getframe().f_back
+    while frame:
+        found += [frame] * is_users(frame.f_code.co_filename)
+        frame = frame.f_back
+    return found[::-1]
+
+
+def site_of(frame: FrameType) -> Site:
+    return Site(os.path.abspath(frame.f_code.co_filename), frame.f_lineno)  # noqa: PTH100 (a link keeps its name)
+
+
+def site() -> Site | None:
+    """The innermost line of the user's that is running."""
+    return next(map(site_of, reversed(frames())), None)
+
+
+def name_of(module: Any, frame: FrameType) -> str | None:
+    """The shortest expression for a module in a frame, such as `model`, `system.encoder` or `nets["critic"]`."""
+    names = []
+    for variable, value in {**frame.f_globals, **frame.f_locals}.items():
+        for expression, held in _holdings(variable, value) if variable.isidentifier() else ():
+            if _is_module(held):
+                paths = (path for path, part in held.named_modules() if part is module)
+                names += [expression + re.sub(r"\.(\d+)\b", r"[\1]", f".{path}" if path else "") for path in paths]
+    return min(names, key=lambda name: (len(re.findall(r"[.\[]", name)), len(name)), default=None)
+
+
+def _is_module(value: Any) -> bool:
+    return issubclass(type(value), sys.modules["torch"].nn.Module)  # isinstance would wake a lazy proxy
+
+
+def _holdings(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    yield name, value
+    kind = type(value)
+    if kind in (list, tuple) and len(value) <= _MOST_ITEMS:
+        yield from ((f"{name}[{position}]", item) for position, item in enumerate(value))
+    elif kind is dict and len(value) <= _MOST_ITEMS:
+        yield from ((f"{name}[{key!r}]", item) for key, item in value.items() if isinstance(key, (str, int)))
+    elif not _is_module(value) and not issubclass(kind, (type, type(sys))):
+        yield from ((f"{name}.{key}", item) for key, item in list(getattr(value, "__dict__", {}).items()))

@@ -1,0 +1,154 @@
+"""What is known of the running program, and the fixes that are made in it."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+import weakref
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+from gpuwhy.harness.steps.edits import Edits
+from gpuwhy.harness.steps.model import Model
+from gpuwhy.harness.steps.pauses import Pauses
+
+if TYPE_CHECKING:
+    from gpuwhy.harness.fixes.fix import Fix
+
+MOST_MODELS = 12  # a program that calls more modules by itself has no model to compile or to wrap
+MOST_LOSSES = 2000
+
+
+class Rejected(Exception):
+    """A fix is known to be wrong before anything is timed."""
+
+
+class Program:
+    def __init__(self, folder: str, is_gate: bool) -> None:
+        self.is_gate, self.edits = is_gate, Edits(folder)
+        self.torch: Any = None
+        self.fixes: list[Fix] = []  # all that there are, in the order in which they are made
+        self.models: list[Model] = []  # the modules that the program itself calls
+        self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.loaders: list[Any] = []  # those that it has read from
+        self.losses: list[Any] = []
+        self.watches_losses = is_gate
+        self.pauses = Pauses()
+        self.replays = 0  # of any CUDA graph
+        self.began_s = 0.0  # at the first call of a model
+        self.reject: Any = None  # ends the measurement, with a reason
+        self._inner: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    @property
+    def applied(self) -> list[Fix]:
+        return [fix for fix in self.fixes if fix.is_applied]
+
+    @property
+    def on_gpu(self) -> bool:
+        return bool(self.torch and self.torch.cuda.is_initialized())
+
+    @property
+    def is_first_rank(self) -> bool:
+        group = self.torch and self.torch.distributed
+        in_group = group and group.is_available() and group.is_initialized()
+        return bool((group.get_rank() if in_group else int(os.environ.get("RANK") or 0)) == 0)
+
+    @property
+    def compilations(self) -> int:
+        dynamo = sys.modules.get("torch._dynamo.utils")
+        return int(dynamo.counters["stats"]["unique_graphs"]) if dynamo else 0
+
+    @property
+    def workers(self) -> int:
+        return max((loader.num_workers for loader in self.loaders), default=0)
+
+    @property
+    def prefetched(self) -> int:
+        """The batches that pile up while the program stalls. The steps that take them are quicker than the rest."""
+        return max((loader.num_workers * (loader.prefetch_factor or 0) for loader in self.loaders), default=0)
+
+    def attach(self, torch: Any) -> None:
+        self.torch = torch
+        self._watch_loaders(torch.utils.data.DataLoader)
+        if self.is_gate:
+            self._watch_losses(torch.autograd)
+            self.pauses.attach(torch)
+        for fix in self.fixes:
+            if fix.is_applied:
+                fix.prepare()
+            elif self.is_gate:
+                fix.watch()
+
+    def is_model(self, module: Any) -> bool:
+        """A loss or an image's transform has no parameters, and a checkpointed layer is called again from outside."""
+        return module not in self._inner and next(module.parameters(), None) is not None
+
+    def call(self, module: Any, method: str, usual: Any, args: Any, kwargs: Any) -> Any:
+        """One of the program's own calls of a module. The first one makes the fixes."""
+        self.began_s = self.began_s or time.monotonic()
+        model = next((each for each in self.models if each.called is module), None)
+        if model is None and len(self.models) < MOST_MODELS:
+            return self._first_call(module, method, usual, args, kwargs)
+        if model and self.is_gate:
+            model.keep(args, kwargs)
+        return usual(module, *args, **kwargs)
+
+    def _first_call(self, module: Any, method: str, usual: Any, args: Any, kwargs: Any) -> Any:
+        self.models.append(model := Model(self.torch, module, method))
+        self._inner.update(list(module.modules())[1:])
+        if self.is_gate:
+            model.keep(args, kwargs)
+            if any(fix.changes_outputs for fix in self.applied):
+                model.keep_unchanged()
+        for fix in self.applied:
+            self._run(fix, model, fix.lines(model))
+        drawn = model.random_state()
+        output = usual(module, *args, **kwargs)
+        model.is_random = drawn != model.random_state()
+        for fix in self.applied:
+            if hook := fix.output_hook(model, output):
+                self._run(fix, model, [f"{{model}}.register_forward_hook(lambda module, inputs, output: {hook})"])
+                output = eval(hook, {"torch": self.torch, "output": output})
+        return output
+
+    def _run(self, fix: Fix, model: Model, lines: list[str]) -> None:
+        """The lines that the user is given are the very ones that are measured."""
+        if lines:
+            with self.torch.inference_mode(False):  # a model may be validated before it is trained
+                exec("\n".join(lines).replace("{model}", "model"), {"torch": self.torch, "model": model.module})
+            fix.is_made = True
+            self.edits.before_loop(model.module, lines)
+
+    def _watch_loaders(self, loader_class: Any) -> None:
+        usual = loader_class.__iter__
+
+        @wraps(usual)
+        def iterate(loader: Any) -> Any:
+            if not any(loader is each for each in self.loaders):
+                self.loaders.append(loader)
+                try:
+                    for fix in self.applied:
+                        fix.before_reading(loader, usual)
+                except Rejected as reason:
+                    self.reject(str(reason))
+            return usual(loader)
+
+        loader_class.__iter__ = iterate
+
+    def _watch_losses(self, autograd: Any) -> None:
+        usual, torch = autograd.backward, self.torch
+
+        @torch._disable_dynamo  # type: ignore[untyped-decorator]
+        def note(loss: Any) -> None:
+            is_loss = torch.is_tensor(loss) and loss.numel() == 1 and len(self.losses) < MOST_LOSSES
+            if is_loss and not (loss.is_cuda and torch.cuda.is_current_stream_capturing()):
+                self.losses.append(loss.detach().clone())  # a CUDA graph writes over its outputs
+
+        @wraps(usual)
+        def backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
+            if self.watches_losses:
+                note(tensors)
+            return usual(tensors, *args, **kwargs)
+
+        autograd.backward = backward

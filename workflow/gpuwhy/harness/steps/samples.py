@@ -1,0 +1,98 @@
+"""Whether a DataLoader's workers together give the samples that one process would.
+
+Both readings are made in workers, so the program's own dataset is not used up.
+"""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import pickle
+import random
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+READ_S = 1.0  # for each reading, once it has its first batches
+LEAST_BATCHES = 4
+WORKERS = 2  # two show a repeat as well as many do
+
+
+class Reading(NamedTuple):
+    samples: list[bytes]  # a digest of each
+    is_whole: bool
+
+
+def fault(torch: Any, loader: Any, iterate: Callable[[Any], Any]) -> str | None:
+    is_stream = isinstance(loader.dataset, torch.utils.data.IterableDataset)
+    name = type(loader.dataset).__name__
+    alone = _read(torch, loader, iterate, 1, is_stream)
+    together = _read(torch, loader, iterate, loader.num_workers if alone.is_whole and is_stream else WORKERS, is_stream)
+    count = min(len(alone.samples), len(together.samples))
+    repeats, own_repeats = (count - len(set(each.samples[:count])) for each in (together, alone))
+    # Samples may be equal by chance, and then which of them come first matters.
+    has_more = alone.is_whole and len(together.samples) > len(alone.samples)
+    if has_more or repeats > own_repeats + 3 * own_repeats**0.5:
+        remedy = "Split it by `get_worker_info()`" if is_stream else "Give it no state, and no generator of its own"
+        return f"workers would repeat samples, since each reads its own copy of {name}. {remedy}"
+    if together.is_whole and (lost := len(alone.samples) - len(together.samples)) > 0:
+        return f"workers would drop {lost:,} or more of the samples of {name}"
+    if alone.is_whole and together.is_whole and _lacks(together, alone, torch, loader, iterate, is_stream):
+        return f"workers would drop some samples of {name}, and give others in their place"
+    return None
+
+
+def _lacks(together: Reading, alone: Reading, torch: Any, loader: Any, iterate: Any, is_stream: bool) -> bool:
+    """It can be told only where the samples hold nothing random, which a reading with another seed shows."""
+    if Counter(together.samples) == Counter(alone.samples):
+        return False
+    return Counter(_read(torch, loader, iterate, 1, is_stream, seed=1).samples) == Counter(alone.samples)
+
+
+def _read(torch: Any, loader: Any, iterate: Any, workers: int, is_stream: bool, seed: int = 0) -> Reading:
+    own = copy.copy(loader)
+    # Augmentation would hide that two workers of a stream read the same records, so there all draw alike.
+    start = partial(_seed_alike, seed, loader.worker_init_fn) if is_stream else loader.worker_init_fn
+    digests = partial(_digests, loader.batch_sampler is not None)
+    changed = {"num_workers": workers, "worker_init_fn": start, "collate_fn": digests, "pin_memory": False}
+    vars(own).update(changed, persistent_workers=False, _iterator=None)
+    drawn = loader.generator and loader.generator.get_state()
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        samples, deadline, is_whole = [], None, True
+        for number, batch in enumerate(iterate(own), 1):
+            samples += batch
+            deadline = deadline or time.monotonic() + READ_S
+            if number >= LEAST_BATCHES and (time.monotonic() > deadline or not is_stream):
+                is_whole = False
+                break
+    if loader.generator:
+        loader.generator.set_state(drawn)
+    return Reading(samples, is_whole)
+
+
+def _seed_alike(seed: int, usual: Any, worker: int) -> None:
+    random.seed(seed)
+    sys.modules["torch"].default_generator.manual_seed(seed)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed)
+    if usual:
+        usual(worker)
+
+
+def _digests(is_batch: bool, fetched: Any) -> list[bytes]:
+    samples = fetched if is_batch and isinstance(fetched, list) else [fetched]
+    return [hashlib.sha1(_content(sample), usedforsecurity=False).digest() for sample in samples]
+
+
+def _content(value: Any) -> bytes:
+    """A tensor's pickle holds all the storage of which it is a view."""
+    torch = sys.modules["torch"]
+    if torch.is_tensor(value):
+        return pickle.dumps(value.detach().to_dense().flatten()[:: max(value.numel() // 4096, 1) | 1].tolist())
+    if isinstance(value, (Mapping, list, tuple)):
+        return b"|".join(map(_content, value.values() if isinstance(value, Mapping) else value))
+    return pickle.dumps(value)

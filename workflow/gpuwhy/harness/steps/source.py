@@ -1,0 +1,155 @@
+"""Edit a Python file by its syntax, and leave the rest byte for byte. Each edit says whether it found its place."""
+
+from __future__ import annotations
+
+import ast
+import codecs
+import difflib
+import json
+import os
+import re
+from collections.abc import Container, Iterator, Mapping
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+class Source:
+    def __init__(self, file: str) -> None:
+        self._text = Path(file).read_bytes()
+        self._tree = ast.parse(self._text)
+        self._lines = self._text.splitlines(keepends=True)
+        self._starts = [0, *accumulate(map(len, self._lines))]
+        self._starts[0] += len(codecs.BOM_UTF8) * self._text.startswith(codecs.BOM_UTF8)
+        self._newline = "\r\n" if b"\r\n" in self._text else "\n"
+        self._changes: list[tuple[int, int, str]] = []  # from, to, and the text in their place
+        self._removed: list[ast.stmt] = []
+        self._added: set[tuple[int, str]] = set()
+
+    def add_after_imports(self, lines: list[str]) -> bool:
+        """After the one that brings in PyTorch, and those that follow it at once."""
+        body = self._tree.body
+        is_import = [isinstance(each, (ast.Import, ast.ImportFrom)) for each in body]
+        imports = [position for position in range(len(body)) if is_import[position]]
+        of_torch = (
+            position for position in imports if re.match(r"import (.*, )?torch\b(?! as)", self._of(body[position]))
+        )
+        if (last := next(of_torch, imports[-1] if imports else None)) is None:
+            return False
+        while is_import[last + 1 : last + 2] == [True]:
+            last += 1
+        self._add((body[last].end_lineno or 0) + 1, "", ["", *lines])
+        return True
+
+    def add_before_loop(self, line: int, name: str, lines: list[str]) -> bool:
+        """Before the outermost loop around a line that does not itself set the variable with which `name` begins."""
+        variable, around = re.split(r"\W", name)[0], list(self._around(line))
+        scope = max((i + 1 for i, each in enumerate(around) if isinstance(each, _FUNCTIONS)), default=0)
+        for statement in around[scope:]:
+            if (isinstance(statement, _LOOPS) or statement is around[-1]) and not _sets(statement, variable):
+                indent = self._lines[statement.lineno - 1][: statement.col_offset].decode()
+                first = statement.lineno
+                while first > 1 and self._lines[first - 2].startswith(
+                    f"{indent}#".encode()
+                ):  # its comment stays with it
+                    first -= 1
+                if not indent.strip():
+                    self._add(first, indent, lines)
+                return not indent.strip()
+        return False
+
+    def set_keywords(self, line: int, called: str, wanted: Mapping[str, Any], given: Container[str]) -> bool:
+        calls = [node for node in ast.walk(self._tree) if isinstance(node, ast.Call) and _holds(node, line)]
+        calls = [node for node in calls if re.fullmatch(rf"(.*\.)?({called})", self._of(node.func))]
+        if len(calls := [node for node in calls if node.lineno == line] or calls) != 1:
+            return False
+        (call,) = calls
+        written = {keyword.arg: keyword.value for keyword in call.keywords}
+        if any(name in given and name not in written for name in wanted):  # it came by position, or through **
+            return False
+        if len(call.args) == 1 and self._span(call.args[0])[1] == self._span(call)[1]:  # a bare generator
+            return False
+        texts = {name: json.dumps(value) if isinstance(value, str) else repr(value) for name, value in wanted.items()}
+        for name in texts.keys() & written.keys():
+            self._change(*self._span(written[name]), texts[name])
+        if new := [f"{name}={text}" for name, text in texts.items() if name not in written]:
+            self._append(call, new)
+        return True
+
+    def remove(self, line: int, pattern: str) -> bool:
+        """A simple statement, or the only item of a `with`."""
+        for statement in list(self._around(line))[-1:]:
+            if isinstance(statement, (ast.Expr, ast.Assign)) and re.fullmatch(pattern, self._of(statement), re.DOTALL):
+                self._removed += [statement] * (statement not in self._removed)
+                return True
+            for item in statement.items if isinstance(statement, ast.With) else ():
+                if re.fullmatch(pattern, self._of(item.context_expr), re.DOTALL):
+                    self._change(*self._span(item.context_expr), "contextlib.nullcontext()")
+                    return self.add_after_imports(["import contextlib"])
+        return False
+
+    def diff(self, name: str) -> bytes:
+        text = self._text
+        changes = sorted([*self._changes, *self._removals()], key=lambda change: change[:2])
+        for start, end, new in reversed(changes):
+            text = text[:start] + new.encode() + text[end:]
+        file, new_lines = os.fsencode(name), text.splitlines(keepends=True)
+        lines = difflib.diff_bytes(difflib.unified_diff, self._lines, new_lines, file, file, n=1)
+        return b"".join(each if each.endswith(b"\n") else each + b"\n\\ No newline at end of file\n" for each in lines)
+
+    def _removals(self) -> Iterator[tuple[int, int, str]]:
+        bodies = (body for node in ast.walk(self._tree) for _, body in ast.iter_fields(node) if isinstance(body, list))
+        for body in bodies:
+            gone = [each for each in body if isinstance(each, ast.stmt) and each in self._removed]
+            for statement in gone:
+                start, end = self._span(statement)
+                first, after = self._starts[statement.lineno - 1], self._starts[statement.end_lineno or 0]
+                is_alone = not self._text[first:start].strip() and self._text[end:after].strip()[:1] in (b"", b"#")
+                is_needed = len(gone) == len(body) and statement is gone[-1]
+                yield (first, after, "") if is_alone and not is_needed else (start, end, "pass")
+
+    def _append(self, call: ast.Call, keywords: list[str]) -> None:
+        close, line = self._span(call)[1] - 1, call.end_lineno or 0
+        last: Any = max([*call.args, *call.keywords], key=self._span, default=None)
+        between = re.sub(rb"#.*", b"", self._text[self._span(last)[1] : close]) if last else b","
+        if last is None or self._text[self._starts[line - 1] : close].strip():
+            is_next = any(change[0] == close for change in self._changes)
+            self._change(close, close, ", " * (is_next or b"," not in between) + ", ".join(keywords))
+            return
+        if b"," not in between:
+            end = self._span(last)[1] + between.rfind(b")") + 1  # it may be in brackets
+            self._change(end, end, ",")
+        own = self._lines[last.lineno - 1]
+        self._add(line, own[: len(own) - len(own.lstrip())].decode(), [f"{each}," for each in keywords])
+
+    def _add(self, line: int, indent: str, lines: list[str]) -> None:
+        new = [each for each in lines if not each.startswith("import ") or (line, each) not in self._added]
+        self._added |= {(line, each) for each in lines}
+        at = self._starts[line - 1]
+        self._change(at, at, "".join(f"{indent}{each}{self._newline}" for each in new))
+
+    def _change(self, start: int, end: int, text: str) -> None:
+        self._changes += [(start, end, text)] * ((start, end, text) not in self._changes)
+
+    def _around(self, line: int) -> Iterator[ast.stmt]:
+        """The statements that hold a line, from the outermost in."""
+        return (node for node in ast.walk(self._tree) if isinstance(node, ast.stmt) and _holds(node, line))
+
+    def _span(self, node: Any) -> tuple[int, int]:
+        start = self._starts[node.lineno - 1] + node.col_offset
+        return start, self._starts[node.end_lineno - 1] + node.end_col_offset
+
+    def _of(self, node: ast.AST) -> str:
+        return self._text[slice(*self._span(node))].decode(errors="replace")
+
+
+def _holds(node: ast.stmt | ast.expr, line: int) -> bool:
+    return node.lineno <= line <= (node.end_lineno or 0)
+
+
+def _sets(statement: ast.stmt, variable: str) -> bool:
+    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    return any(node.id == variable for node in names)

@@ -1,0 +1,1 @@
+"""`gpuwhy try`: grow a study of an unchanged program, round by round, and run it."""

@@ -1,0 +1,48 @@
+"""How long the parts of a trial will take, in seconds, judged by those that have run."""
+
+from collections.abc import Sequence
+
+from gpuwhy.claims import trial
+from gpuwhy.harness import fixes
+from gpuwhy.pipeline.trial.seen import Seen
+
+LEAST_BLOCKS = 2
+ROUND_S = 6.0  # Snakemake's start, and the diagnosis of the last trace
+GATE_S = 4.0  # a gate's job, its trace and its check
+TIMED_S = 0.5  # around a timed process
+ENDING_S = 10.0  # the claims, the report and the manifest
+# For a training step's forward and backward pass, with 16 cores.
+COMPILE_S, FOR_EACH_KERNEL_S, OF_BLOCKS = 8.0, 0.03, 0.3
+FROM_CACHE = 0.3  # what is left of the compiling, once its results are kept
+
+
+class Costs:
+    def __init__(self, unchanged: Seen) -> None:
+        self._unchanged = unchanged
+
+    def compile_s(self, seen: Seen, adding: str | None = None) -> float:
+        if adding is None or not (fix := fixes.load()[adding]).compiles:
+            return trial.compile_ns(seen.found, self._unchanged.found) / 1e9
+        diagnosis = self._unchanged.facts.diagnosis
+        kernels = diagnosis.kernel_count / diagnosis.steps_of_work() if diagnosis else 0
+        return COMPILE_S + FOR_EACH_KERNEL_S * kernels * (OF_BLOCKS if fix.predicted_as else 1)
+
+    def gate_s(self, like: Seen, adding: str | None = None) -> float:
+        """A model with dropout is compiled a second time, for the check with none."""
+        compiling_s = self.compile_s(like, adding) * (1 + like.found.is_random)
+        return like.found.timed_s - self.compile_s(like) + compiling_s + GATE_S
+
+    def process_s(self, seen: Seen) -> float:
+        own_s = self.compile_s(seen) or (seen.found.warm_up_ns / 1e9 if seen.found.compilations else 0)
+        return seen.found.timed_s - (1 - FROM_CACHE) * own_s + TIMED_S
+
+    def round_s(self, jobs_s: Sequence[float]) -> float:
+        return ROUND_S + sum(jobs_s)
+
+    def least_proof_s(self, best: Seen) -> float:
+        """The timing of the unchanged program, of the best, and of the best that keeps the precision."""
+        return LEAST_BLOCKS * (2 * self.process_s(self._unchanged) + self.process_s(best)) + ENDING_S
+
+    def with_proof_s(self, best: Seen, adding: str) -> float:
+        """A round for one fix that compiles, and what that adds to the timing."""
+        return self.round_s([self.gate_s(best, adding)]) + LEAST_BLOCKS * FROM_CACHE * self.compile_s(best, adding)

@@ -1,0 +1,225 @@
+"""Run a trial: the unchanged program, a round for each further choice of fixes, and then the proof."""
+
+import os
+import re
+import signal
+import textwrap
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from gpuwhy import files, messages
+from gpuwhy.claims.outcome import CLAIMS, Outcome
+from gpuwhy.collect.unchanged import IMPORTS_WITHIN_S, NAME_THE_STEP, TRACKERS
+from gpuwhy.errors import DONE, FAILED, GpuwhyError
+from gpuwhy.evidence import keys, user_files
+from gpuwhy.evidence.attempt import LOG
+from gpuwhy.evidence.record import RUN
+from gpuwhy.harness import fixes
+from gpuwhy.pipeline import running
+from gpuwhy.pipeline.trial import proof as proving
+from gpuwhy.pipeline.trial import seen as seeing
+from gpuwhy.pipeline.trial import study_file
+from gpuwhy.pipeline.trial.proof import Proof
+from gpuwhy.pipeline.trial.search import Search
+from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
+from gpuwhy.report import wording
+from gpuwhy.study import starter
+from gpuwhy.toolchain import fence, gpu, locks
+from gpuwhy.units import counted, duration
+
+DEFAULT_BUDGET_S = 280.0  # so that it ends within five minutes, however the last timing goes
+STUDY, JOURNAL = "study.yaml", ".trial.json"
+CORES = "4"  # for the diagnoses. A measurement runs alone, whatever this is.
+OVERRUN_S = 15.0  # a round may take this much of the time that was set aside for the proof
+SCREENING = ("diagnose", "stats")
+WIDTH = 108
+_MEASURING = re.compile(rf"{messages.SAYS}\[\S+\] (gate|timing|capture) ")  # the other jobs take a moment
+
+
+@dataclass
+class Journal:
+    """The choices so far. They depend on the clock, so a trial that is resumed must not make them again."""
+
+    of: str  # the unchanged program's gate, and the budget
+    variants: list[Variant] = field(default_factory=lambda: [Variant()])
+    given_up: list[Variant] = field(default_factory=list)
+    spent_s: float = 0.0
+    proof: Proof | None = None
+
+
+class _Ended(Exception):
+    def __init__(self, ran: running.Ran) -> None:
+        self.ran = ran
+
+
+class Trial:
+    """It is used as a `running.Run` is."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        folder: Path,
+        *,
+        name: str | None = None,
+        step: str | None = None,
+        budget_s: float = DEFAULT_BUDGET_S,
+    ) -> None:
+        if not 0 < budget_s < float("inf"):
+            raise GpuwhyError("the budget is a number of seconds, above 0")
+        self._folder, self._budget_s = folder.resolve(), budget_s
+        usual = starter.name_for(command, folder)
+        name = name or (f"{usual[:76]}-try" if _is_of_another_study(self._folder / "results" / usual) else usual)
+        self.results = self._folder / "results" / name
+        inner = "../.." if self.results.resolve() == self.results else str(self._folder)
+        self._program = study_file.Program(name, tuple(command), "cuda" if gpu.find() else "cpu", step or "auto", inner)
+        starter.check(study_file.text(self._program, [Variant()]))
+        if _is_of_another_study(self.results):
+            raise GpuwhyError(f"{self.results} holds the results of another study; choose another --name")
+        self._running: running.Run | None = None
+        self._stopped_by, self._is_error = 0, False
+
+    def finish(self, on_line: Callable[[str], None]) -> running.Ran:
+        self._on_line = on_line
+        self._say(
+            f"This starts your program many times, for a few steps each, for {self._budget_s:g} s at most. "
+            f"The files that it writes from Python are thrown away, and {TRACKERS} send nothing. "
+            + fence.not_held_back(self._folder)
+        )
+        with locks.turn(self.results / ".trial.lock", lambda: self._say("waiting: another trial of it is running")):
+            self._began = time.monotonic()
+            try:
+                self._conduct()
+            except _Ended as ended:
+                return ended.ran
+        outcome = Outcome.from_json(files.read_json(self.results / CLAIMS))
+        shown = Path(os.path.relpath(self.results, self._folder))
+        said = f"{wording.terminal(outcome, shown)}\nThe report: {shown / 'report.html'}\n"
+        return running.Ran(DONE, said)
+
+    def stop(self, number: int) -> None:
+        self._stopped_by = self._stopped_by or number
+        if self._running:
+            self._running.stop(number)
+
+    def abandon(self) -> None:
+        self._stopped_by = self._stopped_by or signal.SIGTERM
+        if self._running:
+            self._running.abandon()
+
+    def _conduct(self) -> None:
+        journal = self._begin()
+        seen = seeing.read(self.results, journal.variants)
+        if not seen[BASELINE].facts.diagnosis:
+            self._diagnose_only(seen[BASELINE])
+            return
+        while journal.proof is None:
+            if any(each.name not in seen for each in journal.variants):
+                seen = self._screen(journal, seen)
+            search, left_s = Search(seen, journal.given_up), self._left_s()
+            if variants := search.next_round(left_s) or list(filter(None, [search.same_precision(left_s)])):
+                journal.variants += variants
+            else:
+                journal.proof = proving.design(search, left_s)
+            self._keep(journal)
+        proof = journal.proof
+        fresh = counted(proof.blocks, "fresh process", "fresh processes")
+        self._say(f"Measuring {counted(len(proof.timed), 'variant')} again, each in {fresh}.")
+        self._run(study_file.text(self._program, journal.variants, proof), ("all",))
+
+    def _begin(self) -> Journal:
+        """Run the unchanged program. Where that has been done, and nothing has changed, the trial goes on."""
+        kept = files.read_mapping(self.results / JOURNAL)
+        self._say("Finding its steps, and tracing a few.")
+        # A failure is otherwise kept, and its cause may have been outside the program, such as a GPU that was full.
+        again = "gate" if kept.get("failed") else None
+        self._run(study_file.text(self._program, [Variant()]), SCREENING, self._budget_s, again)
+        if (first := seeing.read(self.results, [Variant()]).get(BASELINE)) is None:
+            raise GpuwhyError(
+                f"no steps were timed within the budget of {self._budget_s:g} s. If the program takes longer to start, "
+                f"raise --budget. Otherwise its steps were not found. {NAME_THE_STEP}."
+            )
+        (gate,) = first.facts.of_stage("gate")
+        if first.facts.failed:
+            files.write_json(self.results / JOURNAL, {"failed": True})
+            log = os.path.relpath(self.results / gate.relative(LOG), self._folder)
+            raise GpuwhyError(f"with no fix at all, {first.facts.gate.detail}\nWhat it printed is in {log}")
+        of = keys.digest(gate.job.sha256, self._budget_s)
+        journal = msgspec.convert(kept, Journal) if kept.get("of") == of else Journal(of)
+        self._began -= journal.spent_s
+        self._keep(journal)
+        if first.step_ns:
+            self._say(f"A step takes {duration(first.step_ns)}, counted at {first.found.step}.")
+        return journal
+
+    def _screen(self, journal: Journal, seen: dict[str, Seen]) -> dict[str, Seen]:
+        """A variant that would take the time that the proof needs is given up."""
+        search, new = Search(seen), [each for each in journal.variants if each.name not in seen]
+        added = ([name for name in each.apply if name not in seen[each.baseline or ""].variant.apply] for each in new)
+        self._say(f"Trying {'; '.join(' with '.join(fixes.load()[name].words for name in names) for names in added)}.")
+        within_s = self._left_s() - search.costs.least_proof_s(search.best) + OVERRUN_S
+        self._run(study_file.text(self._program, journal.variants), SCREENING, max(within_s, OVERRUN_S))
+        seen = seeing.read(self.results, journal.variants)
+        journal.given_up += [each for each in journal.variants if each.name not in seen]
+        journal.variants = [each for each in journal.variants if each.name in seen]
+        return seen
+
+    def _diagnose_only(self, first: Seen) -> None:
+        """For a program that PyTorch's profiler can't trace. On a GPU, nsys captures a little of it."""
+        captured = self._program.device == "cuda" and not first.found.has_pytorch
+        if not (captured or first.step_ns):
+            raise GpuwhyError(
+                f"the program did not import PyTorch within {IMPORTS_WITHIN_S:g} s, and there is no GPU here whose "
+                "work could be captured. If it starts Python, do so without -I, -E or -S, and keep PYTHONPATH. "
+                "To time another Python program, name its step with --step."
+            )
+        if captured:
+            self._say("The program does not use PyTorch, so no fix can be tried. Capturing a little of its work.")
+        proof = Proof([BASELINE] * bool(first.step_ns), blocks=proving.USUAL_BLOCKS)
+        self._run(study_file.text(self._program, [Variant()], proof, captured=captured), ("all",))
+
+    def _run(self, text: str, targets: Sequence[str], within_s: float | None = None, rerun: str | None = None) -> None:
+        """Snakemake runs in the results, so that it leaves nothing in the user's folder."""
+        with user_files.taking([study := self.results / STUDY], self.results, self.results):
+            files.write_text(study, text)
+        config = running.config_of(study, rerun) | {"results": str(self.results.parent), "evidence": "live"}
+        self._running = started = running.Run(config, [*targets, "--cores", CORES], self.results)
+        if self._stopped_by:
+            started.stop(self._stopped_by)
+        timer = threading.Timer(within_s or threading.TIMEOUT_MAX, started.abandon)
+        timer.start()
+        try:
+            ran = started.finish(self._pass_on)
+        finally:
+            is_late = timer.finished.is_set()
+            timer.cancel()
+        if self._stopped_by or not (is_late or ran.status in (DONE, FAILED)):  # a fix that fails its gate is a result
+            raise _Ended(replace(ran, output="", status=128 + self._stopped_by if self._stopped_by else ran.status))
+
+    def _pass_on(self, line: str) -> None:
+        self._is_error = line.startswith(messages.ERROR) or (self._is_error and line.startswith(f"{messages.SAYS} "))
+        if (
+            self._is_error
+            or _MEASURING.match(line)
+            or line.startswith((f"{messages.SAYS}waiting", user_files.MOVED))
+        ):
+            self._on_line(line)
+
+    def _say(self, text: str) -> None:
+        for number, line in enumerate(textwrap.wrap(text, WIDTH)):
+            self._on_line(f"{messages.SAYS}{'  ' * bool(number)}{line}")
+
+    def _left_s(self) -> float:
+        return self._budget_s - (time.monotonic() - self._began)
+
+    def _keep(self, journal: Journal) -> None:
+        journal.spent_s = time.monotonic() - self._began
+        files.write_json(self.results / JOURNAL, msgspec.to_builtins(journal))
+
+
+def _is_of_another_study(results: Path) -> bool:
+    return (results / RUN).exists() and not (results / ".trial.lock").exists()

@@ -1,0 +1,139 @@
+"""Choose the fixes to try next. Each is added to the best variant so far, whose own trace predicts its saving."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from gpuwhy.claims import trial
+from gpuwhy.harness import fixes
+from gpuwhy.pipeline.trial.costs import Costs
+from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
+
+LEAST_PREDICTED = 0.02
+LEAST_TO_COMPILE = 0.04  # and to try a fix that has gained nothing once
+LEAST_GAIN = 0.015
+MUCH_BETTER = 0.03  # than a simpler fix
+# Where the GPU is busy for less of the step, processes differ by a tenth, so one tells no more than a prediction.
+GPU_BOUND = 0.85
+
+
+class Search:
+    def __init__(self, seen: Mapping[str, Seen], given_up: Sequence[Variant] = ()) -> None:
+        """`given_up` are the variants that were stopped for want of time."""
+        self.seen, self.costs = seen, Costs(seen[BASELINE])
+        self._given_up = given_up
+        self.path = [seen[BASELINE]]  # each is the best of those that were added to the one before it
+        while better := self.winners(self.path[-1]):
+            self.path.append(better[0])
+        self.best = self.path[-1]
+
+    def winners(self, base: Seen) -> list[Seen]:
+        """The best first. A fix that lowers the precision further must be much better."""
+        found = [each for each in self.seen.values() if each.variant.baseline == base.variant.name]
+        found = [each for each in found if not each.facts.failed and not trial.is_control(each.variant.apply)]
+
+        def rank(each: Seen) -> float:
+            lowered = [fix for name in self.added(each) if (fix := fixes.load()[name]).lowers_precision]
+            return self.gain(each) - MUCH_BETTER * (1 - self.gain(each)) * any(fix.replaces for fix in lowered)
+
+        return sorted((each for each in found if self.gain(each) >= LEAST_GAIN), key=rank, reverse=True)
+
+    def added(self, seen: Seen) -> list[str]:
+        before = self.seen[seen.variant.baseline or BASELINE].variant.apply
+        return [name for name in seen.variant.apply if name not in before]
+
+    def gain(self, seen: Seen) -> float:
+        base = self.seen[seen.variant.baseline or BASELINE]
+        measured, predicted = 1 - seen.step_ns / base.step_ns, base.predicted(*self.added(seen))
+        is_steady = min(base.busy_share or 0, seen.busy_share or 0) >= GPU_BOUND
+        if predicted is None or is_steady:
+            return measured
+        return min((measured + predicted) / 2, measured + 2 * MUCH_BETTER)
+
+    def next_round(self, left_s: float) -> list[Variant]:
+        """Empty once nothing is promising, or there is no time for it."""
+        best, costs = self.best, self.costs
+        left_s -= costs.least_proof_s(best)
+        cheap = [name for name in self._promising() if not fixes.load()[name].compiles]
+        carried = [name for name in self._carried() if name not in cheap]
+        compiled = self._to_compile(math.inf)
+        spare_s = left_s - (costs.round_s([costs.gate_s(best, compiled[-1])]) if compiled else 0)
+        each_s = costs.gate_s(best)
+        if cheap and not carried and not costs.compile_s(best):
+            # Alone, each shows its own gain and can't spoil another's. A further process then puts them together.
+            alone = max(int((spare_s - costs.round_s([each_s]) - costs.round_s([])) // each_s), 0)
+            risky_first = sorted(cheap, key=lambda name: not fixes.load()[name].lowers_precision)
+            if alone and (found := self._new(best.variant.adding(name) for name in risky_first[:alone])):
+                return found
+        if left_s >= costs.round_s([each_s]):
+            together = (best.variant.adding(*names) for names in ([*carried, *cheap], carried, cheap[:1]) if names)
+            if found := self._new(together):
+                return found[:1]
+        return self._new(best.variant.adding(name) for name in self._to_compile(left_s))[:1]
+
+    def same_precision(self, left_s: float) -> Variant | None:
+        """The best variant without its fixes that lower the precision, if that is still to be tried."""
+        known, costs = fixes.load(), self.costs
+        exact = [name for name in self.best.variant.apply if not known[name].lowers_precision]
+        left_s -= costs.least_proof_s(self.best)
+        for apply in (exact, [name for name in exact if not known[name].compiles]):
+            gate_s = costs.gate_s(self.best if apply is exact else self.seen[BASELINE])
+            if not apply or any(set(apply) == set(each.variant.apply) for each in self.seen.values()):
+                return None
+            if left_s >= costs.round_s([gate_s]) and (found := self._new([Variant(tuple(apply), BASELINE)])):
+                return found[0]
+        return None
+
+    def recommended(self) -> list[Seen]:
+        """The best of all, and then the best that keeps the precision."""
+        base = self.seen[BASELINE]
+        passed = (each for each in self.seen.values() if each.variant.apply and not each.facts.failed)
+        exact = [each for each in passed if not trial.lowers_precision(each.variant.apply)]
+        exact = [each for each in exact if each.step_ns <= (1 - MUCH_BETTER) * base.step_ns]
+        exact = [each for each in exact if not trial.is_control(each.variant.apply)]
+        if not trial.lowers_precision(self.best.variant.apply):
+            return [self.best] * (self.best is not base)
+        return [self.best, *sorted(exact, key=lambda each: each.step_ns)[:1]]
+
+    def _new(self, variants: Iterator[Variant] | list[Variant]) -> list[Variant]:
+        had = [set(each.apply) for each in (*(seen.variant for seen in self.seen.values()), *self._given_up)]
+        return [each for each in variants if set(each.apply) not in had]
+
+    def _is_open(self, name: str) -> bool:
+        best = self.best
+        return (
+            name not in best.found.obstacles
+            and name not in best.variant.apply
+            and (name in best.variant.adding(name).apply and name not in self._failed())
+        )
+
+    def _failed(self) -> set[str]:
+        """Where several were added at once, the first is tried alone before any is blamed."""
+        failed = (self.added(each) for each in self.seen.values() if each.facts.failed)
+        return {names[0] for names in failed if len(names) == 1}
+
+    def _promising(self) -> list[str]:
+        """The largest predicted saving first."""
+        best, known, savings = self.best, fixes.load(), dict[str, float]()
+        tried = [name for each in self.seen.values() if each.variant.baseline for name in self.added(each)]
+        for name in (name for name, fix in known.items() if fix.cause):
+            saving = best.predicted(name) or 0
+            least = LEAST_TO_COMPILE if known[name].compiles or name in tried else LEAST_PREDICTED
+            if saving >= least or (name in best.found.suspected and name not in tried):
+                instead = known[name].fallback if name in self._failed() else name
+                savings |= {instead: saving} if instead and self._is_open(instead) and tried.count(instead) < 2 else {}
+        return sorted(savings, key=lambda name: -savings[name])
+
+    def _carried(self) -> list[str]:
+        """Those that won beside one that won by more."""
+        won = (name for base in self.path[:-1] for each in self.winners(base) for name in self.added(each))
+        applied = self.best.variant.apply
+        # Of two for one cause, the better has been chosen.
+        causes = {fixes.load()[name].cause for name in applied if fixes.load()[name].lowers_precision}
+        return [name for name in dict.fromkeys(won) if self._is_open(name) and fixes.load()[name].cause not in causes]
+
+    def _to_compile(self, left_s: float) -> list[str]:
+        """Those that there is time for, in the order in which to try them. CUDA graphs must be much better."""
+        known, best = fixes.load(), self.best
+        names = [name for name in self._promising() if known[name].compiles]
+        names.sort(key=lambda name: MUCH_BETTER * len(known[name].replaces) - (best.predicted(name) or 0))
+        return [name for name in names if self.costs.with_proof_s(best, name) <= left_s]

@@ -1,0 +1,179 @@
+"""A trial in words, for the terminal and the report alike."""
+
+import shlex
+import textwrap
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+from gpuwhy.claims.outcome import Outcome
+from gpuwhy.claims.trial_outcome import Gain, Left, Total, Trial, Tried
+from gpuwhy.units import counted, duration, percent, printable, size
+
+WIDTH = 118
+HEADERS = ("Fix", ">Predicted", ">Measured", "Effect on the numbers", ">Compiling", ">Peak memory", "Result")
+HOW_TO_READ = (
+    "Predicted and measured are the share of the step's time that the fix saves. The effect on the numbers is how far "
+    "they move from the unchanged program's, on the same weights and batch."
+)
+ONE_PROCESS = "* From one process of each, which only screens the fix."
+SHORT_RUN = "A short run can't prove that training converges as before. Compare a longer one before you rely on it."
+
+
+def opening(trial: Trial) -> str:
+    busy = "" if trial.gpu_busy_share is None else f" The GPU is busy for {trial.gpu_busy_share:.0%} of it."
+    return f"A step takes {duration(trial.step_ns)}, counted at {trial.step}.{busy}"
+
+
+def verdict(trial: Trial) -> str | None:
+    """Where there is nothing to recommend."""
+    if trial.totals:
+        return None
+    if not trial.is_traced:
+        return "Its steps could not be traced, so gpuwhy has no fix to try. If it runs a profiler, turn that off."
+    if trial.left or any(each.fault for each in trial.tried) or (trial.tried and trial.gpu_busy_share is None):
+        return "No fix that gpuwhy can make by itself made it faster."
+    if trial.gpu_busy_share is None:
+        return "Neither its loader nor any other cause that shows without a GPU slows it. Change nothing."
+    return "It is well tuned already: no fix that gpuwhy knows makes it faster. Change nothing."
+
+
+def tables(trial: Trial) -> Iterator[tuple[str, list[list[str]]]]:
+    """Each with the words that say what its fixes were added to."""
+    for before, rows in groupby(trial.tried, lambda each: each.on_top_of):
+        yield f"Added to {', '.join(before)}" if before else "Added to the program as it is", list(map(_row, rows))
+
+
+def _row(tried: Tried) -> list[str]:
+    moved = [
+        f"{what} {_small(tried.differences[what])}" for what in ("outputs", "gradients") if what in tried.differences
+    ]
+    gain = tried.gain
+    return [
+        tried.words,
+        "–" if tried.predicted_saving is None else _whole(tried.predicted_saving),
+        "–" if gain is None else _whole(gain.saving) + " *"[gain.processes == 1],
+        ", ".join(moved) or ("–" if tried.fault else "none"),
+        duration(tried.compile_ns) if tried.compile_ns else "–",
+        size(tried.peak_bytes) if tried.peak_bytes else "–",
+        "rejected" if tried.fault else "kept" if tried.is_kept else "not kept",
+    ]
+
+
+def _whole(share: float) -> str:
+    return f"{round(share * 100)}%".replace("-", "−")
+
+
+def _small(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.0005 else percent(share) if 0 < share < 0.1 else _whole(share)
+
+
+def notes(trial: Trial) -> list[str]:
+    screened = any(each.gain and each.gain.processes == 1 for each in trial.tried)
+    return [HOW_TO_READ + f" {ONE_PROCESS}" * screened] * bool(trial.tried)
+
+
+def rejections(trial: Trial) -> list[str]:
+    return [f"Rejected {each.words}: {each.fault.rstrip('.')}." for each in trial.tried if each.fault]
+
+
+def title(total: Total, trial: Trial) -> str:
+    if len(trial.totals) == 1 and not total.lowers_precision:
+        return "With all the fixes, none of which lowers the precision"
+    return "With all the fixes" if total.lowers_precision else "With only those that keep the precision"
+
+
+def totals(trial: Trial) -> list[tuple[str, str]]:
+    found = [(title(total, trial), _total(total, trial)) for total in trial.totals]
+    if found and all(total.lowers_precision for total in trial.totals):
+        found.append(("With only those that keep the precision", "no gain was found."))
+    return found
+
+
+def _total(total: Total, trial: Trial) -> str:
+    compiling = f"Compiling takes {duration(total.compile_ns)} at first. " * bool(total.compile_ns)
+    return f"{_gain(total.gain)} {compiling}Peak memory is {size(total.peak_bytes)}, and was {size(trial.peak_bytes)}."
+
+
+def _gain(gain: Gain) -> str:
+    said = f"{duration(gain.old_ns)} → {duration(gain.new_ns)} a step, {gain.old_ns / gain.new_ns:.2f} times as fast"
+    if gain.ci_low is None or gain.ci_high is None:
+        return f"{said}, in one process of each."
+    fresh = counted(gain.processes, "fresh process", "fresh processes")
+    unsure = " That does not rule out chance; a larger --budget would." * (gain.ci_low <= 0)
+    return f"{said} (between {1 / (1 - gain.ci_low):.2f} and {1 / (1 - gain.ci_high):.2f}, over {fresh}).{unsure}"
+
+
+def changes(total: Total) -> str:
+    """The diff, with a line's number in the place of each hunk's header."""
+    lines, file = [], ""
+    for line in total.changes.splitlines():
+        if line.startswith("--- ") and not line.startswith("---  "):
+            file = line[4:]
+        elif line.startswith("@@ "):
+            lines.append(f"{file}, from line {line.split()[1][1:].partition(',')[0]}:")
+        elif line != f"+++ {file}" and not line.startswith("\\"):
+            lines.append(f"{line[:1]} {line[1:].expandtabs(4)}".rstrip())
+    return "\n".join(map(printable, lines))
+
+
+def patch_command(total: Total, results: Path) -> str | None:
+    return total.patch and f"patch -p0 < {shlex.quote(str(results / total.patch))}"
+
+
+def left(each: Left) -> str:
+    where, why = (
+        f", in {each.site}" * bool(each.site),
+        f" gpuwhy did not make this fix: {each.reason}." * bool(each.reason),
+    )
+    return f"{each.label}{where}: a predicted {each.saving:.0%}. {each.summary} {each.fix}{why}"
+
+
+def claims(outcome: Outcome) -> list[str]:
+    return [f"{claim.id} ({claim.verdict}): {claim.mechanism}" for claim in outcome.claims]
+
+
+def terminal(outcome: Outcome, trial: Trial, results: Path) -> str:
+    """`results` is as the user would type it."""
+    lines = [f"{outcome.study}: {outcome.evidence.statement}", *_filled(opening(trial))]
+    if trial.tried:
+        lines += ["", *_table(trial)]
+    for sentence in (*notes(trial), *rejections(trial)):
+        lines += _filled(sentence)
+    lines += ["", *_filled(said)] if (said := verdict(trial)) else [""]
+    for what, gain in totals(trial):
+        lines += _filled(f"{what}: {gain}", "  ")
+    for total in trial.totals[:1]:
+        lines += ["", "Make these changes:", *(f"  {line}".rstrip() for line in changes(total).splitlines())]
+        lines += [line for sentence in total.by_hand for line in _filled(f"  {sentence}", "    ")]
+    for total in trial.totals:
+        if command := patch_command(total, results):
+            lines.append(f"{'Or run' if total is trial.totals[0] else 'To keep the precision, run'}: {command}")
+    lines += _filled(SHORT_RUN) * (trial.trains and bool(trial.totals))
+    lines += ["", "Why the fixes work, each tested against a rival cause:"] * bool(outcome.claims)
+    lines += [line for claim in claims(outcome) for line in _filled(f"  {claim}", "    ")]
+    lines += ["", "Left for you to change:"] * bool(trial.left)
+    return "\n".join([*lines, *(line for each in trial.left for line in _filled(f"  {left(each)}", "    "))])
+
+
+def _filled(text: str, indent: str = "") -> list[str]:
+    return textwrap.wrap(
+        printable(text), WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def _table(trial: Trial) -> Iterator[str]:
+    parts, names = list(tables(trial)), [header.lstrip(">") for header in HEADERS]
+    widths = [max(map(len, column)) for column in zip(names, *(row for _, rows in parts for row in rows), strict=True)]
+    widths[0] = min(widths[0], 32)
+
+    def line(cells: list[str]) -> str:
+        placed = zip(cells, widths, HEADERS, strict=True)
+        return "  ".join(c.rjust(w) if h[0] == ">" else c.ljust(w) for c, w, h in placed).rstrip()
+
+    yield f"  {line(names)}"
+    for heading, rows in parts:
+        yield f"{heading}:"
+        for first, *rest in rows:
+            *above, last = textwrap.wrap(first, widths[0], break_on_hyphens=False) or [""]
+            yield from (f"  {each}" for each in (*above, line([last, *rest])))
