@@ -85,12 +85,12 @@ def launch(
     profiler: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
     session: Session | None = None,
-    available: int | None = None,
+    known: Found | None = None,
 ) -> Run:
     """Run the subject, or `argv` in its place. The files that its gate checks are removed first, so none is stale.
 
     A server is traced by a `session`, not a `profiler`. It is started for `argv` only if that asks for its port.
-    With `steps`, `available` is how many the program takes, if it is known to end before they are enough.
+    With `steps`, `known` is what the gate of the unchanged program found.
     """
     study, subject = context.study, built.subject
     folder = Path(tempfile.mkdtemp(dir=context.scratch))
@@ -131,8 +131,10 @@ def launch(
             words = [*profiler, *_REDIRECT, str(stdout), *program] if profiler else program
             if subject.steps:
                 if isinstance(built, Gated):
-                    available = built.gate.json("gate.json")["steps"]["available"]
-                finished, found, fault = unchanged.run(context, subject, words, {**env, **told}, available, start)
+                    known = Found(**built.gate.json("gate.json")["steps"])
+                finished, found, fault = unchanged.run(
+                    context, subject, words, {**env, **told}, known or Found(), start
+                )
             else:
                 finished = start(words, {**env, **told}, None)
                 fault = finished.fault and f"the program {finished.fault}"

@@ -34,9 +34,7 @@ def gate(context: Context, built: Built, unchanged: Evidence | None) -> None:
     before = msgspec.convert(unchanged.json("gate.json").get("steps") or {}, Found) if unchanged else Found()
     with jit.working_copy(context, built) as cache:
         env = environment(context, subject) | (cache.variables if cache else {})
-        run = launch(
-            context, built, "gate", warmups=Timing.warmups, repetitions=REPETITIONS, env=env, available=before.available
-        )
+        run = launch(context, built, "gate", warmups=Timing.warmups, repetitions=REPETITIONS, env=env, known=before)
         if cache:
             cache.keep(context)
         cached = {"jit": {"files": len(cache.code()), "elsewhere": jit.elsewhere(built)}} if cache else {}

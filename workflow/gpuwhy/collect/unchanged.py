@@ -36,17 +36,21 @@ Start = Callable[[Sequence[str], Mapping[str, str], Callable[[], bool]], process
 
 
 def run(
-    context: Context, subject: Subject, argv: Sequence[str], env: Mapping[str, str], available: int | None, start: Start
+    context: Context, subject: Subject, argv: Sequence[str], env: Mapping[str, str], known: Found, start: Start
 ) -> tuple[process.Finished, Found, str | None]:
-    """Returns what went wrong too. A program that ends too soon is started again, and told how many steps it has."""
-    folder = Path(env[protocol.REPORT]).parent
+    """Returns what went wrong too. A program that ends too soon is started again, and told how many steps it has.
+
+    `known` is what an earlier process found.
+    """
+    folder, available = Path(env[protocol.REPORT]).parent, known.available
     for name in ("measuring", protocol.FOUND):
         (folder / name).unlink(missing_ok=True)
     own = folder / f"{available or 0}"  # a socket's path must be short, and multiprocessing makes some in TMPDIR
     own.mkdir()
     place = context.folder(subject)
     passing = [str(context.scratch), str((context.attempt.results / ".jit").absolute()), *held.caches(env, str(place))]
-    told = {"step": subject.steps, "apply": subject.apply, "available": available, "folder": str(place)}
+    told: dict[str, object] = {"step": subject.steps, "apply": subject.apply, "folder": str(place)}
+    told |= {"available": available, "accumulates": known.accumulates}
     changed = {
         **_TRACKERS_OFF,
         "MLFLOW_TRACKING_URI": f"sqlite:///{own}/mlflow.db",
@@ -76,7 +80,7 @@ def run(
     if lacks_pytorch() or env[protocol.MODE] == "capture":
         return finished, Found(has_pytorch=False, ran_on=time.monotonic() > deadline), None
     if (steps := found.ended_after or 0) >= LEAST_AVAILABLE and (available is None or steps < available):
-        return run(context, subject, argv, env, steps, start)
+        return run(context, subject, argv, env, replace(known, available=steps), start)
     return finished, found, _too_short(subject, found)
 
 

@@ -19,6 +19,7 @@ class Found:
     obstacles: dict[str, str] = field(default_factory=dict)  # by fix: why it can't be made
     suspected: list[str] = field(default_factory=list)  # the fixes that are worth a try, whatever a trace shows
     is_random: bool = False  # whether a model draws random numbers
+    accumulates: bool = False  # whether a backward pass adds to gradients that are there
     workers: int = 0  # of its loaders, the most
     changes: str = ""  # a unified diff
     by_hand: list[str] = field(default_factory=list)  # the changes that have no exact place

@@ -42,10 +42,11 @@ class NoDebugChecks(Fix):
     def prepare(self) -> None:
         usual = self.torch.set_anomaly_enabled
 
-        def set_enabled(enabled: bool, *args: Any) -> None:
-            if enabled and (site := places.site()) not in self._anomaly_sites:
+        def set_enabled(enabled: bool, check_nan: bool = True) -> None:
+            is_check = enabled and check_nan  # the compiler turns the mode on too, for its stacks alone
+            if is_check and (site := places.site()) not in self._anomaly_sites:
                 self._anomaly_sites.append(site)
-            usual(enabled and not self.is_applied, *args)
+            usual(enabled and not (is_check and self.is_applied), check_nan)
 
         self.torch.set_anomaly_enabled = set_enabled
 

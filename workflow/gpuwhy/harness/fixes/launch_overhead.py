@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
 
 _CLONED = "torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, output)"
+_CLONE_GRADIENT = "        weight.register_hook(torch.clone)"
 
 
 class CudaGraphs(Compile):
@@ -22,7 +23,9 @@ class CudaGraphs(Compile):
     def lines(self, model: Model) -> list[str]:
         if model.method == "generate":  # A cache that grows has new shapes for each token. generate() does the rest.
             return ['{model}.generation_config.cache_implementation = "static"'] * self.suits(model)
-        return super().lines(model)
+        # The next replay would write over gradients that are still to be added to.
+        own_gradients = ["for weight in {model}.parameters():", "    if weight.requires_grad:", _CLONE_GRADIENT]
+        return super().lines(model) + own_gradients * (self.program.accumulates and self.suits(model))
 
     def output_hook(self, model: Model, output: Any) -> str | None:
         """A replay writes over the last one's outputs, which the program may have kept for the end of its epoch."""

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
+from types import FrameType
 from typing import Any
 
 from gpuwhy.harness.steps import places
 from gpuwhy.harness.steps.places import Site
 from gpuwhy.harness.steps.source import Source
+
+LIBRARIES = ("gc", "torch")  # those that a fix's lines may use
 
 
 class Edits:
@@ -26,19 +30,24 @@ class Edits:
     def after_imports(self, lines: list[str]) -> None:
         """In the outermost of the user's files that is running."""
         for frame in places.frames()[:1]:
-            lines = [*["import torch"] * ("torch" not in frame.f_globals), *lines]
-            if self._source(places.site_of(frame)).add_after_imports(lines):
+            if self._source(places.site_of(frame)).add_after_imports(_with_imports(lines, frame)):
                 return
         self.say(f"At the start of the program, add: {'; '.join(lines)}")
 
     def before_loop(self, module: Any, lines: list[str]) -> None:
         """Before the loop that is calling a module now. The lines have {model} in the place of its name."""
+        recurs = False  # whether a loop calls the frame's function
         for frame in places.frames():
+            source = self._source(site := places.site_of(frame))
             if name := places.name_of(module, frame):
-                named, site = [line.replace("{model}", name) for line in lines], places.site_of(frame)
-                imports = ["import torch"] * ("torch" not in frame.f_globals and "torch" not in frame.f_locals)
-                if self._source(site).add_before_loop(site.line, name, [*imports, *named]):
+                named = _with_imports([line.replace("{model}", name) for line in lines], frame)
+                # A module's own method, such as training_step, is called for each batch.
+                if name.partition(".")[0] == "self" and places.is_module(frame.f_locals.get("self")):
+                    if source.add_to_constructor(site.line, named):
+                        return
+                elif source.add_before_loop(site.line, name, named, recurs):
                     return
+            recurs = recurs or (source.is_in_loop(site.line))
         text = "; ".join(lines).replace("{model}", "model")
         self.say(f"Once the {type(module).__name__} is made, with `model` as its name, add: {text}")
 
@@ -62,3 +71,8 @@ class Edits:
         if site.file not in self._sources:
             self._sources[site.file] = Source(site.file)
         return self._sources[site.file]
+
+
+def _with_imports(lines: list[str], frame: FrameType) -> list[str]:
+    used = (name for name in LIBRARIES if any(re.search(rf"\b{name}\.", line) for line in lines))
+    return [*(f"import {name}" for name in used if name not in {**frame.f_globals, **frame.f_locals}), *lines]

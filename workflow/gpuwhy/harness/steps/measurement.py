@@ -163,6 +163,7 @@ class Measurement:
             "obstacles": {fix.name: reason for fix in others if (reason := fix.obstacle())},
             "suspected": [fix.name for fix in others if fix.is_suspected()],
             "is_random": any(model.is_random for model in program.models),
+            "accumulates": program.accumulates,
             "workers": program.workers,
         }
         for fix in program.applied:

@@ -56,13 +56,13 @@ def name_of(module: Any, frame: FrameType) -> str | None:
     names = []
     for variable, value in {**frame.f_globals, **frame.f_locals}.items():
         for expression, held in _holdings(variable, value) if variable.isidentifier() else ():
-            if _is_module(held):
+            if is_module(held):
                 paths = (path for path, part in held.named_modules() if part is module)
                 names += [expression + re.sub(r"\.(\d+)\b", r"[\1]", f".{path}" if path else "") for path in paths]
     return min(names, key=lambda name: (len(re.findall(r"[.\[]", name)), len(name)), default=None)
 
 
-def _is_module(value: Any) -> bool:
+def is_module(value: Any) -> bool:
     return issubclass(type(value), sys.modules["torch"].nn.Module)  # isinstance would wake a lazy proxy
 
 
@@ -73,5 +73,5 @@ def _holdings(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"{name}[{position}]", item) for position, item in enumerate(value))
     elif kind is dict and len(value) <= _MOST_ITEMS:
         yield from ((f"{name}[{key!r}]", item) for key, item in value.items() if isinstance(key, (str, int)))
-    elif not _is_module(value) and not issubclass(kind, (type, type(sys))):
+    elif not is_module(value) and not issubclass(kind, (type, type(sys))):
         yield from ((f"{name}.{key}", item) for key, item in list(getattr(value, "__dict__", {}).items()))

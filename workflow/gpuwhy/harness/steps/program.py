@@ -9,7 +9,7 @@ import weakref
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
-from gpuwhy.harness.steps.edits import Edits
+from gpuwhy.harness.steps.edits import LIBRARIES, Edits
 from gpuwhy.harness.steps.model import Model
 from gpuwhy.harness.steps.pauses import Pauses
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MOST_MODELS = 12  # a program that calls more modules by itself has no model to compile or to wrap
 MOST_LOSSES = 2000
+LOOKED_AT = 3  # backward passes, for gradients that add up
 
 
 class Rejected(Exception):
@@ -25,7 +26,8 @@ class Rejected(Exception):
 
 
 class Program:
-    def __init__(self, folder: str, is_gate: bool) -> None:
+    def __init__(self, folder: str, is_gate: bool, accumulates: bool) -> None:
+        self.accumulates = accumulates  # whether a backward pass adds to gradients that are there
         self.is_gate, self.edits = is_gate, Edits(folder)
         self.torch: Any = None
         self.fixes: list[Fix] = []  # all that there are, in the order in which they are made
@@ -116,7 +118,8 @@ class Program:
         """The lines that the user is given are the very ones that are measured."""
         if lines:
             with self.torch.inference_mode(False):  # a model may be validated before it is trained
-                exec("\n".join(lines).replace("{model}", "model"), {"torch": self.torch, "model": model.module})
+                names = {"model": model.module, **{name: sys.modules[name] for name in LIBRARIES}}
+                exec("\n".join(lines).replace("{model}", "model"), names)
             fix.is_made = True
             self.edits.before_loop(model.module, lines)
 
@@ -141,6 +144,9 @@ class Program:
 
         @torch._disable_dynamo  # type: ignore[untyped-decorator]
         def note(loss: Any) -> None:
+            if len(self.losses) < LOOKED_AT and not self.applied:
+                weights = (next((w for w in each.module.parameters() if w.requires_grad), None) for each in self.models)
+                self.accumulates |= any(weight is not None and weight.grad is not None for weight in weights)
             is_loss = torch.is_tensor(loss) and loss.numel() == 1 and len(self.losses) < MOST_LOSSES
             if is_loss and not (loss.is_cuda and torch.cuda.is_current_stream_capturing()):
                 self.losses.append(loss.detach().clone())  # a CUDA graph writes over its outputs

@@ -44,10 +44,15 @@ class Source:
         self._add((body[last].end_lineno or 0) + 1, "", ["", *lines])
         return True
 
-    def add_before_loop(self, line: int, name: str, lines: list[str]) -> bool:
-        """Before the outermost loop around a line that does not itself set the variable with which `name` begins."""
+    def add_before_loop(self, line: int, name: str, lines: list[str], recurs: bool) -> bool:
+        """Before the outermost loop around a line that does not itself set the variable with which `name` begins.
+
+        In a function that `recurs`, the lines would run again and again, unless it makes a new model each time.
+        """
         variable, around = re.split(r"\W", name)[0], list(self._around(line))
         scope = max((i + 1 for i, each in enumerate(around) if isinstance(each, _FUNCTIONS)), default=0)
+        if recurs and not (scope and _sets(around[scope - 1], variable)):
+            return False
         for statement in around[scope:]:
             if (isinstance(statement, _LOOPS) or statement is around[-1]) and not _sets(statement, variable):
                 indent = self._lines[statement.lineno - 1][: statement.col_offset].decode()
@@ -60,6 +65,19 @@ class Source:
                     self._add(first, indent, lines)
                 return not indent.strip()
         return False
+
+    def add_to_constructor(self, line: int, lines: list[str]) -> bool:
+        """At the end of `__init__`, in the class that holds a line."""
+        for owner in [each for each in self._around(line) if isinstance(each, ast.ClassDef)][-1:]:
+            for method in (each for each in owner.body if isinstance(each, _FUNCTIONS) and each.name == "__init__"):
+                indent = self._lines[method.body[0].lineno - 1][: method.body[0].col_offset].decode()
+                if not indent.strip():
+                    self._add((method.end_lineno or 0) + 1, indent, lines)
+                    return True
+        return False
+
+    def is_in_loop(self, line: int) -> bool:
+        return any(isinstance(each, _LOOPS) for each in self._around(line))
 
     def set_keywords(self, line: int, called: str, wanted: Mapping[str, Any], given: Container[str]) -> bool:
         calls = [node for node in ast.walk(self._tree) if isinstance(node, ast.Call) and _holds(node, line)]

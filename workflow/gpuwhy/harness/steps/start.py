@@ -25,7 +25,7 @@ def start() -> None:
     if os.environ[protocol.MODE] == "capture":  # nsys stops it
         return
     folder = Path(os.environ[protocol.REPORT]).parent
-    program = Program(told["folder"], is_gate=os.environ[protocol.MODE] == "gate")
+    program = Program(told["folder"], os.environ[protocol.MODE] == "gate", told["accumulates"])
     program.fixes = fixes.make(told["apply"], program)
     finder = Finder(program, Measurement(program, folder, told["available"], told["started"]))
     _note_crashes(folder / protocol.CRASH)

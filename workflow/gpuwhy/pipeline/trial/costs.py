@@ -1,15 +1,16 @@
 """How long the parts of a trial will take, in seconds, judged by those that have run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gpuwhy.claims import trial
 from gpuwhy.harness import fixes
-from gpuwhy.pipeline.trial.seen import Seen
+from gpuwhy.pipeline.trial.seen import BASELINE, Seen
 
 LEAST_BLOCKS = 2
 ROUND_S = 6.0  # Snakemake's start, and the diagnosis of the last trace
 GATE_S = 4.0  # a gate's job, its trace and its check
 TIMED_S = 0.5  # around a timed process
+UNWATCHED = 0.75  # of the first process's time, in which each file that it used was logged
 ENDING_S = 10.0  # the claims, the report and the manifest
 # For a training step's forward and backward pass, with 16 cores.
 COMPILE_S, FOR_EACH_KERNEL_S, OF_BLOCKS = 8.0, 0.03, 0.3
@@ -17,8 +18,13 @@ FROM_CACHE = 0.3  # what is left of the compiling, once its results are kept
 
 
 class Costs:
-    def __init__(self, unchanged: Seen) -> None:
-        self._unchanged = unchanged
+    def __init__(self, seen: Mapping[str, Seen]) -> None:
+        self._unchanged = unchanged = seen[BASELINE]
+        others = (each for each in seen.values() if each.step_ns and each is not unchanged)
+        # Until its steps are timed, with no fix that compiles.
+        self._usual_s = min(
+            (each.found.timed_s - self.compile_s(each) for each in others), default=UNWATCHED * unchanged.found.timed_s
+        )
 
     def compile_s(self, seen: Seen, adding: str | None = None) -> float:
         if adding is None or not (fix := fixes.load()[adding]).compiles:
@@ -30,11 +36,13 @@ class Costs:
     def gate_s(self, like: Seen, adding: str | None = None) -> float:
         """A model with dropout is compiled a second time, for the check with none."""
         compiling_s = self.compile_s(like, adding) * (1 + like.found.is_random)
-        return like.found.timed_s - self.compile_s(like) + compiling_s + GATE_S
+        return self._usual_s + compiling_s + GATE_S
 
     def process_s(self, seen: Seen) -> float:
-        own_s = self.compile_s(seen) or (seen.found.warm_up_ns / 1e9 if seen.found.compilations else 0)
-        return seen.found.timed_s - (1 - FROM_CACHE) * own_s + TIMED_S
+        own_s = self._unchanged.found.warm_up_ns / 1e9 if self._unchanged.found.compilations else 0
+        return max(self._usual_s - (1 - FROM_CACHE) * own_s, FROM_CACHE * self._usual_s) + (
+            FROM_CACHE * self.compile_s(seen) + TIMED_S
+        )
 
     def round_s(self, jobs_s: Sequence[float]) -> float:
         return ROUND_S + sum(jobs_s)

@@ -202,11 +202,7 @@ class Trial:
 
     def _pass_on(self, line: str) -> None:
         self._is_error = line.startswith(messages.ERROR) or (self._is_error and line.startswith(f"{messages.SAYS} "))
-        if (
-            self._is_error
-            or _MEASURING.match(line)
-            or line.startswith((f"{messages.SAYS}waiting", user_files.MOVED))
-        ):
+        if self._is_error or _MEASURING.match(line) or line.startswith((f"{messages.SAYS}waiting", user_files.MOVED)):
             self._on_line(line)
 
     def _say(self, text: str) -> None:

@@ -19,7 +19,7 @@ GPU_BOUND = 0.85
 class Search:
     def __init__(self, seen: Mapping[str, Seen], given_up: Sequence[Variant] = ()) -> None:
         """`given_up` are the variants that were stopped for want of time."""
-        self.seen, self.costs = seen, Costs(seen[BASELINE])
+        self.seen, self.costs = seen, Costs(seen)
         self._given_up = given_up
         self.path = [seen[BASELINE]]  # each is the best of those that were added to the one before it
         while better := self.winners(self.path[-1]):
@@ -136,4 +136,5 @@ class Search:
         known, best = fixes.load(), self.best
         names = [name for name in self._promising() if known[name].compiles]
         names.sort(key=lambda name: MUCH_BETTER * len(known[name].replaces) - (best.predicted(name) or 0))
+        names.sort(key=lambda name: known[name].predicted_as is not None)  # it only stands in for another
         return [name for name in names if self.costs.with_proof_s(best, name) <= left_s]
