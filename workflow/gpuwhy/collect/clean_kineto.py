@@ -18,7 +18,7 @@ import numpy as np
 
 from gpuwhy.formats.traces import kineto, kineto_columns, ordering
 from gpuwhy.formats.traces.kineto_columns import ABSENT, Args, Table
-from gpuwhy.formats.traces.linking import FRAME, MODULE
+from gpuwhy.formats.traces.linking import FRAME, MODULE, TALLIED, TALLY
 from gpuwhy.formats.traces.trace import Columns, Flags, Strings, per_text, taken
 
 Clean = Callable[[str], str]
@@ -33,13 +33,19 @@ _ARGUMENTS = {field.name: field for field in msgspec.structs.fields(Args)}
 _LISTS = {name for name, field in _ARGUMENTS.items() if field.type is msgspec.Raw}
 
 
-def clean_kineto(raw: Path, cleaned: Path, clean: Clean, is_users: Callable[[str], bool]) -> None:
-    """`is_users` says whether a frame's file is the user's own."""
+def clean_kineto(raw: Path, cleaned: Path, clean: Clean, is_users: Callable[[str], bool], tally: bool = False) -> None:
+    """`is_users` says whether a frame's file is the user's own.
+
+    With `tally`, the frames that are left out are counted, since a diagnosis must know what recording them cost.
+    """
     strings = Strings()
     found = kineto_columns.read(raw, wanted := kineto.wanted(strings))
+    tally_name = strings[TALLY] if tally else None
     tables, texts = {name: taken(table, table["start"] > 0) for name, table in found.tables.items()}, strings.all()
     del tables["ranges"]["arguments"]
-    tables["ranges"] = _with_fewer_frames(tables["ranges"], wanted["ranges"], tables["calls"], texts, is_users)
+    tables["ranges"] = _with_fewer_frames(
+        tables["ranges"], wanted["ranges"], tables["calls"], texts, is_users, tally_name
+    )
     events = _events(tables, wanted, texts, clean)
     devices = [
         {key: _cleaned(device[key], clean) for key in ("id", "name", *kineto.GPU_PROPERTIES.values()) if key in device}
@@ -103,7 +109,7 @@ def _rows(table: Columns) -> Iterator[dict[str, int]]:
 
 
 def _with_fewer_frames(
-    ranges: Columns, table: Table, calls: Columns, texts: list[str], is_users: Callable[[str], bool]
+    ranges: Columns, table: Table, calls: Columns, texts: list[str], is_users: Callable[[str], bool], tally: int | None
 ) -> Columns:
     """Those that stay are the user's functions and modules, and the long calls into libraries other than PyTorch."""
     is_frame, is_operator = (
@@ -122,4 +128,13 @@ def _with_fewer_frames(
     of_library = (length >= LEAST_LIBRARY_FRAME_NS) & (named(FRAME.fullmatch) | ~holds_a_mark)
     is_module = named(lambda name: name.startswith(MODULE))
     stays = np.select([is_module, users], [holds_a_mark, of_user], of_library) & ~named(_MACHINERY.search)
-    return taken(ranges | {"library": (is_frame & ~users & ~is_module).astype(np.int64)}, stays | ~is_frame)
+    stays |= ~is_frame
+    ranges = ranges | {"library": (is_frame & ~users & ~is_module).astype(np.int64)}
+    if tally is not None:
+        gone = np.flatnonzero(~stays)
+        marks = np.zeros(len(stays), bool)
+        marks[gone[np.lexsort((ranges["start"][gone], ranges["thread"][gone]))][::TALLIED]] = True
+        changed: dict[str, Any] = {"name": tally, "end": ranges["start"] + 1, "library": 1}
+        ranges |= {key: np.where(marks, value, ranges[key]) for key, value in changed.items()}
+        stays |= marks
+    return taken(ranges, stays)

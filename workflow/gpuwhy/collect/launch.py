@@ -114,6 +114,7 @@ def launch(
 
     def start(words: Sequence[str], env: Mapping[str, str], until: Callable[[], bool] | None) -> process.Finished:
         place, cpus = context.folder(subject), pinned_cpus(study)
+        words = [*profiler, *_REDIRECT, str(stdout), *words] if profiler else words
         return process.run_kept(words, cwd=place, env=env, timeout_s=study.timeout_s, cpus=cpus, until=until)
 
     with (
@@ -128,15 +129,14 @@ def launch(
             content, fault = None if loaded.fault else loaded.report, loaded.fault
             outputs = tuple(dict.fromkeys(loaded.outputs))
         else:
-            words = [*profiler, *_REDIRECT, str(stdout), *program] if profiler else program
             if subject.steps:
                 if isinstance(built, Gated):
                     known = Found(**built.gate.json("gate.json")["steps"])
                 finished, found, fault = unchanged.run(
-                    context, subject, words, {**env, **told}, known or Found(), start
+                    context, subject, program, {**env, **told}, known or Found(), start
                 )
             else:
-                finished = start(words, {**env, **told}, None)
+                finished = start(program, {**env, **told}, None)
                 fault = finished.fault and f"the program {finished.fault}"
             printed = stdout.read_bytes() if stdout.exists() else b""
             context.attempt.ran([*profiler, *program], printed.decode(errors="replace") + finished.text)

@@ -6,6 +6,7 @@ It times the steps, which only screens the variant; traces a few; and checks the
 import math
 import shutil
 from dataclasses import asdict, replace
+from functools import partial
 from statistics import fmean, pstdev
 
 import msgspec
@@ -19,7 +20,7 @@ from gpuwhy.collect.operators import TRACE
 from gpuwhy.evidence.record import Evidence
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import protocol
-from gpuwhy.study.model import Timing
+from gpuwhy.study.model import Subject, Timing
 from gpuwhy.study.sources import is_file
 
 REPETITIONS = 5
@@ -47,16 +48,8 @@ def gate(context: Context, built: Built, unchanged: Evidence | None) -> None:
         shutil.copyfile(patch, attempt.private(protocol.PATCH))
         found = replace(found, changes=attempt.scrubber.secrets.text(patch.read_text("utf-8", "replace")))
     if (run.folder / protocol.OPERATORS).exists() and not fault:
-        folder = context.folder(subject)
-        # The profiler gives a file relative to the entry of sys.path that it is under.
-        places = [folder, *((folder / word).parent for word in subject.command if word.endswith(".py"))]
-
-        def is_users(file: str) -> bool:
-            return "site-packages" not in file and any(
-                is_file(place / file) and (place / file).is_relative_to(place) for place in places
-            )
-
-        clean_kineto(run.folder / protocol.OPERATORS, attempt.folder / TRACE, attempt.scrubber.symbol, is_users)
+        is_users = partial(_is_users, context, subject)
+        clean_kineto(run.folder / protocol.OPERATORS, attempt.folder / TRACE, attempt.scrubber.symbol, is_users, True)
     by_hand = list(map(attempt.scrubber.text, found.by_hand))
     attempt.write_json(
         "gate.json",
@@ -69,6 +62,15 @@ def gate(context: Context, built: Built, unchanged: Evidence | None) -> None:
             **cached,
         },
     )
+
+
+def _is_users(context: Context, subject: Subject, file: str) -> bool:
+    """The profiler gives a file relative to the entry of sys.path that it is under."""
+    folder, results = context.folder(subject), context.attempt.results.absolute()
+    places = [folder, *((folder / word).parent for word in subject.command if word.endswith(".py"))]
+    paths = [place / file for place in places if (place / file).is_relative_to(place)]
+    is_compiled = any(path.is_relative_to(results / ".jit") for path in paths)
+    return "site-packages" not in file and not is_compiled and any(map(is_file, paths))
 
 
 def loss_rise(new: list[float], old: list[float]) -> tuple[float | None, str | None]:

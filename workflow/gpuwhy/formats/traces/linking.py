@@ -26,6 +26,8 @@ from gpuwhy.formats.traces.trace import (
 )
 
 FRAME = re.compile(r"(?P<file>.+)\((?P<line>\d{1,9})\): (?P<function>.+)")
+TALLIED = 8
+TALLY = f"<{TALLIED} frames left out>"  # in a cleaned trace, an instant that stands for so many
 MODULE = "nn.Module: "
 _BUILT_IN = re.compile(r"<built-in function (.+)>")
 BACKWARD = re.compile(r"Backward\d*$|^(torch::)?autograd::")

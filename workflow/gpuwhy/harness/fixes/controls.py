@@ -38,13 +38,13 @@ class GpuDelay(Fix):
     _is_due, _cycles = False, 0
 
     def lines(self, model: Model) -> list[str]:
-        model.called.register_forward_pre_hook(self.torch._disable_dynamo(self.launch))
+        model.called.register_forward_pre_hook(self.torch._disable_dynamo(lambda *_: self.launch()))
         return []
 
     def after_step(self) -> None:
         self._is_due = self.program.on_gpu
 
-    def launch(self, *_: Any) -> None:
+    def launch(self) -> None:
         if self._is_due:
             self._is_due, self.is_made, self._cycles = False, True, self._cycles or self._calibrated()
             self.torch.cuda._sleep(self._cycles)

@@ -19,6 +19,7 @@ from gpuwhy.harness.steps.program import Program
 
 WARM_S, MEASURED_S = 0.3, 1.5  # the least of each
 LONG_S = 6.0  # with long steps, the warm-up and the timing each settle for fewer after this
+FIRST_CALL_S = 30.0
 LEAST_IN_REPETITION = 4  # steps
 LEAST_STEPS = 3
 MOST_RESTARTS = 8  # PyTorch gives up on a function that it has compiled this often
@@ -107,7 +108,8 @@ class Measurement:
         program, stamps, least = self._program, self._stamps, int(os.environ[protocol.WARMUPS])
         since, compiled = len(stamps) - 1, program.compilations
         while latest is None or len(stamps) < latest:
-            if compiled != program.compilations:
+            is_new = program.in_first_call and time.monotonic() - program.began_s < FIRST_CALL_S
+            if is_new or compiled != program.compilations:
                 since, compiled = len(stamps) - 1, program.compilations
             steps, seconds = len(stamps) - 1 - since, stamps[-1][0] - stamps[since][0]
             if (steps >= least + program.prefetched and seconds >= WARM_S) or (steps >= 2 and seconds >= LONG_S):

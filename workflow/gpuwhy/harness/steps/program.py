@@ -39,6 +39,8 @@ class Program:
         self.pauses = Pauses()
         self.replays = 0  # of any CUDA graph
         self.began_s = 0.0  # at the first call of a model
+        # A first generate() holds many steps. Each has a new length, for which cuDNN may have to choose a kernel.
+        self.in_first_call = False
         self.reject: Any = None  # ends the measurement, with a reason
         self._inner: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -106,7 +108,9 @@ class Program:
         for fix in self.applied:
             self._run(fix, model, fix.lines(model))
         drawn = model.random_state()
+        self.in_first_call = True
         output = usual(module, *args, **kwargs)
+        self.in_first_call = False
         model.is_random = drawn != model.random_state()
         for fix in self.applied:
             if hook := fix.output_hook(model, output):

@@ -13,7 +13,7 @@ TIMED_S = 0.5  # around a timed process
 UNWATCHED = 0.75  # of the first process's time, in which each file that it used was logged
 ENDING_S = 10.0  # the claims, the report and the manifest
 # For a training step's forward and backward pass, with 16 cores.
-COMPILE_S, FOR_EACH_KERNEL_S, OF_BLOCKS = 8.0, 0.03, 0.3
+COMPILE_S, FOR_EACH_KERNEL_S, OF_BLOCKS = 10.0, 0.015, 0.3
 FROM_CACHE = 0.3  # what is left of the compiling, once its results are kept
 
 

@@ -16,6 +16,7 @@ from gpuwhy.study.model import DEFAULT_MARGIN
 
 USUAL_BLOCKS, MOST_BLOCKS = 3, 6
 MOST_CLAIMS = 2
+MOSTLY_BUSY = 0.5
 LEAST_CLAIMED = 0.1  # a smaller saving's interval would take many more processes
 
 
@@ -64,7 +65,8 @@ def _claim(search: Search, treatment: Seen, base: Seen) -> tuple[Variant, Json]:
     (name,) = search.added(treatment)
     cause, saving = fixes.load()[name].cause or "", base.predicted(name) or 0
     claim, delay_ms = causes.load()[cause].claim, saving * base.step_ns / 1e6
-    if (base.busy_share or 0) < GPU_BOUND:
+    # The rival is the side that the trace says is not the limit. Fusing kernels may help either.
+    if (base.busy_share or 0) < (MOSTLY_BUSY if causes.load()[cause].scope == "kernel" else GPU_BOUND):
         rival, delay = "the GPU", "gpu_delay_in_fetch" if cause == "data_loading" else "gpu_delay"
         moves = Expected("kernel.total_ns", "up")
     elif base.found.workers:

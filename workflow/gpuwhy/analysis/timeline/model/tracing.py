@@ -14,6 +14,7 @@ from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.analysis.timeline.model.columns import Ranges
 from gpuwhy.analysis.timeline.model.dispatch import of_threads
 from gpuwhy.analysis.timeline.model.events import Events
+from gpuwhy.formats.traces.linking import TALLIED, TALLY
 from gpuwhy.formats.traces.ordering import pick
 from gpuwhy.formats.traces.trace import Floats, Ints, Style, Trace
 
@@ -40,12 +41,15 @@ def inflation(trace: Trace, origin: int, events: Events, own: Ints, usual_call_n
     start = pick(calls.end, events.before_call, 0)
     in_call = np.where(events.launches, LAUNCH_COST * min(usual_call_ns, MOST_LAUNCH_NS) / 2, 0)
     in_gap = in_call.copy()
-    for styles, cost, usual_ns in (
-        ([Style.OPERATOR, *NVTX], OPERATOR_COST, USUAL_OPERATOR_NS),
-        ([Style.PYTHON], FRAME_COST, USUAL_FRAME_NS),
-    ):
-        ranges = Ranges.of(trace, styles).since(origin)
-        edge_ns = cost * _yardstick_ns(ranges, usual_ns) / 2
+    operators, frames = (Ranges.of(trace, each).since(origin) for each in ([Style.OPERATOR, *NVTX], [Style.PYTHON]))
+    costs = [(operators, OPERATOR_COST * _yardstick_ns(operators, USUAL_OPERATOR_NS))]
+    if TALLY in trace.strings:  # the frames that would have been the yardstick are gone
+        tallies = frames.take(frames.named(lambda name: name == TALLY))
+        costs += [(frames, FRAME_COST * USUAL_FRAME_NS), (tallies, (TALLIED - 1) * FRAME_COST * USUAL_FRAME_NS)]
+    else:
+        costs += [(frames, FRAME_COST * _yardstick_ns(frames, USUAL_FRAME_NS))]
+    for ranges, event_ns in costs:
+        edge_ns = event_ns / 2
         for of_thread, rows in of_threads(events, ranges):
             edges = np.sort(np.r_[of_thread.start, of_thread.end])
             in_gap[rows] += edge_ns * (
