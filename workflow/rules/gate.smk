@@ -10,6 +10,7 @@ rule gate_subject:
         receipt=JOBS / "gate/{job}/done.json",
     log:
         JOBS / "gate/{job}/log.txt",
+    priority: 1  # what is derived from the gates can then run side by side
     resources:
         **study.node("gate"),
         machine=WHOLE_MACHINE,

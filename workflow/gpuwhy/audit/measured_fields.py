@@ -30,6 +30,7 @@ _ROWS = {
     "regressions": (_SUBJECT, ("measured_saving", "symptom")),
     "requests": (_SUBJECT, ()),
     "metrics": ((*_SUBJECT, "name", "unit"), ("value",)),
+    "trial": ((), ("step_ns", "tried", "totals")),
 }
 _WHOLE = ("study", "confidence", "margin", "evidence")
 # At any depth: what the analysis of a trace or a profile decides, advice, and sentences.
@@ -37,6 +38,7 @@ _FREE = {
     *("predicted_saving", "predicted_kernel_saving", "cause", "kernel", "kernel_cause", "growth_ns", "knock_on_ns"),
     *("start_up_share", "start_up_may_dominate", "more_processes", "evidence", "declared_after"),
     *("notes", "limit", "limits", "start_up", "detail", "mechanism", "reasons"),
+    *("step", "words", "on_top_of", "gpu_busy_share", "left"),
 }
 _PERCENT = re.compile(r"[−-]?[\d.]+%")
 

@@ -81,7 +81,7 @@ def _tried(facts: Facts, baseline: Facts, root: Facts, kept: set[str], margin: f
     return Tried(
         variant=facts.subject.variant,
         fixes=added,
-        words=", ".join(_words(added)),
+        words=" + ".join(_words(added)),
         on_top_of=_words(baseline.subject.apply),
         predicted_saving=savings.of_fixes(baseline.diagnosis, added),
         gain=_gain(facts, baseline, margin),
@@ -100,7 +100,7 @@ def _total(facts: Facts, root: Facts, margin: float) -> Total:
     return Total(
         variant=facts.subject.variant,
         fixes=list(apply),
-        words=", ".join(_words(apply)),
+        words=" + ".join(_words(apply)),
         lowers_precision=lowers_precision(apply),
         gain=gain,
         compile_ns=compile_ns(found, _found(root)),

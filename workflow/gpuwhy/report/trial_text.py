@@ -3,7 +3,6 @@
 import shlex
 import textwrap
 from collections.abc import Iterator
-from itertools import groupby
 from pathlib import Path
 
 from gpuwhy.claims.outcome import Outcome
@@ -40,8 +39,9 @@ def verdict(trial: Trial) -> str | None:
 
 def tables(trial: Trial) -> Iterator[tuple[str, list[list[str]]]]:
     """Each with the words that say what its fixes were added to."""
-    for before, rows in groupby(trial.tried, lambda each: each.on_top_of):
-        yield f"Added to {', '.join(before)}" if before else "Added to the program as it is", list(map(_row, rows))
+    for before in dict.fromkeys(" + ".join(each.on_top_of) for each in trial.tried):
+        rows = [_row(each) for each in trial.tried if " + ".join(each.on_top_of) == before]
+        yield f"Added to {before or 'the program as it is'}", rows
 
 
 def _row(tried: Tried) -> list[str]:

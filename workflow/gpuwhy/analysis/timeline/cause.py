@@ -22,6 +22,7 @@ class Predicted:
     fix: str | None = None  # in place of the cause's usual one
     options: tuple[Option, ...] = ()
     all_sites_ns: int = 0  # where the cause has a finding for each site: what fixing them all saves
+    sets_pace: bool = False  # whatever another fix saves, the program would then wait that much longer for this
     apply: str | None = None  # the fix's name in harness/fixes/, where it can be made inside the running program
 
 

@@ -26,7 +26,10 @@ class Savings:
 
     def findings(self, kept_ns: int = 0) -> list[Finding]:
         """The largest first, however small. `kept_ns` is the one-off costs that stay in the denominator."""
-        found = [(self._finding(name, each, kept_ns), each) for name, each in self._predicted]
+        predicted = self._predicted
+        if any(each.sets_pace for _, each in predicted):
+            predicted = [(name, each if each.sets_pace else _saving_nothing(each)) for name, each in predicted]
+        found = [(self._finding(name, each, kept_ns), each) for name, each in predicted]
         found.sort(key=lambda pair: -pair[0].saving)
         return [
             self._ranged(finding, each, kept_ns) if rank < MOST_RANGES and finding.saving >= LEAST_RANGED else finding
@@ -66,6 +69,11 @@ class Savings:
         doubt = CAUSES[finding.cause].doubt * min(finding.saving, 2 * (1 - finding.saving))
         low, high = min(*shares, finding.saving - doubt), max(*shares, finding.saving + doubt)
         return finding if high - low < LEAST_WIDTH else replace(finding, saving_low=low, saving_high=high)
+
+
+def _saving_nothing(found: Predicted) -> Predicted:
+    options = tuple(replace(each, saved_ns=0) for each in found.options)
+    return replace(found, saved_ns=0, all_sites_ns=0, options=options)
 
 
 def _measures(baseline: Baseline, kept_ns: int) -> tuple[Callable[[int], int], Callable[[int], float]]:

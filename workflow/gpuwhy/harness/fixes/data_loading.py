@@ -64,7 +64,7 @@ class Workers(Keywords):
 class OneWorker(Workers):
     """It reads the dataset just as the program would, but beside the step."""
 
-    name, words, fallback = "one_worker", "one loader worker, and pinning", None
+    name, words, fallback = "one_worker", "one loader worker and pinning", None
 
     @property
     def count(self) -> int:

@@ -87,13 +87,14 @@ class Finder:
             vars(module)["_compiled_call_impl"] = self._marking(usual, lambda *_: mark)
         self._measurement.begin(mark.words)
 
-    def _marking(self, function: Any, mark_of: Callable[..., Mark]) -> Any:
+    def _marking(self, function: Any, mark_of: Callable[..., Mark | None]) -> Any:
         """The function, with a mark after each call."""
         torch = self._program.torch
 
         def see(*args: Any) -> None:
-            if not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
-                self._see(mark_of(*args))
+            is_captured = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+            if not is_captured and (mark := mark_of(*args)):
+                self._see(mark)
 
         unseen = torch._disable_dynamo(see)
 
@@ -103,7 +104,6 @@ class Finder:
             (unseen if torch.compiler.is_compiling() else see)(*args[:1])
             return result
 
-        marking.marks_steps = True  # type: ignore[attr-defined]
         return marking
 
     def _watching(self, usual: Any) -> Any:
@@ -129,17 +129,16 @@ class Finder:
                 module_class.__call__ = self._watched_call
 
     def _watch_optimizers(self, base: Any) -> None:
-        usual = base.__init__
+        usual, marked = base.__init__, set()
 
         @wraps(usual)
         def init(optimizer: Any, *args: Any, **kwargs: Any) -> None:
             usual(optimizer, *args, **kwargs)
             self._program.optimizers.add(optimizer)
             # PyTorch's own hooks run inside the profiler's range for the optimizer, which a step must not cut in two.
-            if not hasattr((kind := type(optimizer)).step, "marks_steps"):
-                kind.step = self._marking(
-                    kind.step, lambda own: Mark(UPDATE, f"a step of {type(own).__name__}", id(own))
-                )
+            if (kind := type(optimizer)) not in marked:
+                marked.add(kind)
+                kind.step = self._marking(kind.step, partial(_of_optimizer, kind))
 
         base.__init__ = init
 
@@ -174,3 +173,8 @@ class Finder:
 
 def _mark_of(module: Any) -> Mark:
     return Mark(CALL, f"a call of {type(getattr(module, '_orig_mod', module)).__name__}", id(module))
+
+
+def _of_optimizer(kind: type, optimizer: Any) -> Mark | None:
+    """None where it is a subclass's step that has called this one."""
+    return Mark(UPDATE, f"a step of {kind.__name__}", id(optimizer)) if type(optimizer) is kind else None

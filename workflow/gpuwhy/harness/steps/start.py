@@ -37,6 +37,8 @@ def start() -> None:
     after_import("torch.version", lambda _: (folder / protocol.HAS_PYTORCH).touch())  # early in a slow import
 
     def with_torch(torch: Any) -> None:
+        if not hasattr(torch, "get_autocast_dtype"):
+            raise RuntimeError(f"gpuwhy needs PyTorch 2.4 or later inside a program, and this is {torch.__version__}")
         torch.manual_seed(seed)
         program.attach(torch)
         finder.attach()

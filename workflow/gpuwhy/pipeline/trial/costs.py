@@ -7,13 +7,13 @@ from gpuwhy.harness import fixes
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen
 
 LEAST_BLOCKS = 2
-ROUND_S = 6.0  # Snakemake's start, and the diagnosis of the last trace
-GATE_S = 4.0  # a gate's job, its trace and its check
+ROUND_S = 7.0  # Snakemake's start, and the diagnosis of the last trace
+GATE_S = 3.0  # a gate's job, its trace and its check
 TIMED_S = 0.5  # around a timed process
 UNWATCHED = 0.75  # of the first process's time, in which each file that it used was logged
 ENDING_S = 10.0  # the claims, the report and the manifest
 # For a training step's forward and backward pass, with 16 cores.
-COMPILE_S, FOR_EACH_KERNEL_S, OF_BLOCKS = 10.0, 0.015, 0.3
+COMPILE_S, FOR_EACH_KERNEL_S, OF_BLOCKS = 4.0, 0.05, 0.4
 FROM_CACHE = 0.3  # what is left of the compiling, once its results are kept
 
 
@@ -31,6 +31,7 @@ class Costs:
             return trial.compile_ns(seen.found, self._unchanged.found) / 1e9
         diagnosis = self._unchanged.facts.diagnosis
         kernels = diagnosis.kernel_count / diagnosis.steps_of_work() if diagnosis else 0
+        kernels /= 1 + self._unchanged.found.accumulates  # a step then runs the model twice or more
         return COMPILE_S + FOR_EACH_KERNEL_S * kernels * (OF_BLOCKS if fix.predicted_as else 1)
 
     def gate_s(self, like: Seen, adding: str | None = None) -> float:

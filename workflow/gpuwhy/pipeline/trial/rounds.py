@@ -87,8 +87,8 @@ class Trial:
         self._on_line = on_line
         self._say(
             f"This starts your program many times, for a few steps each, for {self._budget_s:g} s at most. "
-            f"The files that it writes from Python are thrown away, and {TRACKERS} send nothing. "
-            + fence.not_held_back(self._folder)
+            f"The files that it writes from Python are thrown away. {TRACKERS} are switched off, unless it switches "
+            "them on itself. " + fence.not_held_back(self._folder)
         )
         with locks.turn(self.results / ".trial.lock", lambda: self._say("waiting: another trial of it is running")):
             self._began = time.monotonic()
@@ -160,7 +160,7 @@ class Trial:
         """A variant that would take the time that the proof needs is given up."""
         search, new = Search(seen), [each for each in journal.variants if each.name not in seen]
         added = ([name for name in each.apply if name not in seen[each.baseline or ""].variant.apply] for each in new)
-        self._say(f"Trying {'; '.join(' with '.join(fixes.load()[name].words for name in names) for names in added)}.")
+        self._say(f"Trying {'; '.join(' + '.join(fixes.load()[name].words for name in names) for names in added)}.")
         within_s = self._left_s() - search.costs.least_proof_s(search.best) + OVERRUN_S
         self._run(study_file.text(self._program, journal.variants), SCREENING, max(within_s, OVERRUN_S))
         seen = seeing.read(self.results, journal.variants)

@@ -10,6 +10,8 @@ from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
 
 LEAST_PREDICTED = 0.02
 LEAST_TO_COMPILE = 0.04  # and to try a fix that has gained nothing once
+BESIDE_COMPILING = 0.25
+MOSTLY_BUSY = 0.7  # with less, compiled blocks cost the host more than they save it
 LEAST_GAIN = 0.015
 MUCH_BETTER = 0.03  # than a simpler fix
 # Where the GPU is busy for less of the step, processes differ by a tenth, so one tells no more than a prediction.
@@ -53,9 +55,12 @@ class Search:
         """Empty once nothing is promising, or there is no time for it."""
         best, costs = self.best, self.costs
         left_s -= costs.least_proof_s(best)
-        cheap = [name for name in self._promising() if not fixes.load()[name].compiles]
-        carried = [name for name in self._carried() if name not in cheap]
         compiled = self._to_compile(math.inf)
+        # Beside a large saving that takes long to try, small ones wait. They will be a larger share of what it leaves.
+        least = BESIDE_COMPILING * max((best.predicted(name) or 0 for name in compiled), default=0)
+        cheap = [name for name in self._promising() if not fixes.load()[name].compiles]
+        cheap = [name for name in cheap if name in best.found.suspected or (best.predicted(name) or least) >= least]
+        carried = [name for name in self._carried() if name not in cheap]
         spare_s = left_s - (costs.round_s([costs.gate_s(best, compiled[-1])]) if compiled else 0)
         each_s = costs.gate_s(best)
         if cheap and not carried and not costs.compile_s(best):
@@ -135,6 +140,7 @@ class Search:
         """Those that there is time for, in the order in which to try them. CUDA graphs must be much better."""
         known, best = fixes.load(), self.best
         names = [name for name in self._promising() if known[name].compiles]
+        names = [name for name in names if not known[name].predicted_as or (best.busy_share or 0) >= MOSTLY_BUSY]
         names.sort(key=lambda name: MUCH_BETTER * len(known[name].replaces) - (best.predicted(name) or 0))
         names.sort(key=lambda name: known[name].predicted_as is not None)  # it only stands in for another
         return [name for name in names if self.costs.with_proof_s(best, name) <= left_s]

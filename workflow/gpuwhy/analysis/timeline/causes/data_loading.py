@@ -20,6 +20,7 @@ from gpuwhy.units import duration
 HAND_OVER_NS = 150_000  # taking a pinned batch that is ready
 WORKER_SLOWDOWN = 1.2  # a worker has one thread, and also writes its batch to shared memory
 USUAL_WORKERS = 8  # the most that the main fix counts on having cores for
+LEAST_PACING = 0.1  # of the time: a shorter wait for workers may be the cost of taking each batch from them
 USUAL_FACTOR = 4  # likewise, times the workers that there are
 
 
@@ -68,7 +69,8 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
 
     first = fix(min(2 * needed, most))  # with room to spare, since batches vary
     options = (fix(needed),) if needed > most else ()
-    yield Predicted(first.saved_ns, seen, site=site, code=first.code, fix=first.fix, options=options, apply="workers")
+    sets_pace = bool(has_workers and int((costs.paused - paused).sum()) >= LEAST_PACING * total_ns)
+    yield Predicted(first.saved_ns, seen, site, first.code, first.fix, options, sets_pace=sets_pace, apply="workers")
 
 
 def _filling(model: Model, found: Paused) -> str:

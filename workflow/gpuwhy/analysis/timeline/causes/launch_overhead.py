@@ -26,6 +26,8 @@ from gpuwhy.units import counted, duration
 
 GRAPH_QUEUE_NS = 130  # between two kernels of a graph, as traced on an H100
 REPLAY_NS = 15_000  # PyTorch's way to a graph's launch, with the copy of its input
+# What a call of a model costs the host under reduce-overhead, in launches: once, and for each parameter that it trains.
+WRAPPER_LAUNCHES, OF_PARAMETER = 12, 1.0
 LEAST_CAPTURED = 3  # launches; a graph of fewer costs more than they do
 
 GRAPH_CODE = """graph = torch.cuda.CUDAGraph()  # after a few warm-up steps
@@ -69,7 +71,6 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
 
     trains = model.operators.calls_under(r"^Optimizer\.step#") & launches
     code = GRAPH_CODE.format(note="  # give Adam capturable=True" if trains.any() else "")
-    fused = times.with_times(model, costs, unfused_pointwise.compiled(model, times.Times.of(model, costs)))
     yield Predicted(
         graph.replay(fixed).saved_ns,
         summary,
@@ -80,7 +81,7 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
             Option(
                 "Have `torch.compile` make the model's graph. It fuses kernels too, but takes time to compile.",
                 COMPILE_CODE,
-                graph.replay(_captured(model, fused, ends_run | trains)[0]).saved_ns,
+                graph.replay(_compiled(model, costs, ends_run | trains)).saved_ns,
                 apply="cuda_graphs",
             ),
         ),
@@ -119,6 +120,24 @@ def _captured(model: Model, costs: Costs, ends_run: Flags) -> tuple[Costs, Flags
     fixed = _absorbed(model, costs, captured & ~replays)
     at_edge = replays | (model.call_inside & (pick(captured.astype(np.int8), model.events.before_call, 0) > 0))
     return replace(fixed, dispatch=np.where(at_edge, np.minimum(fixed.dispatch, REPLAY_NS), fixed.dispatch)), captured
+
+
+def _compiled(model: Model, costs: Costs, ends_run: Flags) -> Costs:
+    """The compiler's graphs hold the model alone, and on each call it checks and hands over every parameter."""
+    ops = model.operators
+    fused = times.with_times(model, costs, unfused_pointwise.compiled(model, times.Times.of(model, costs)))
+    ends_run = ends_run | ops.calls_under("^aten::_foreach_")  # as in the clipping of gradients
+    fixed, captured = _captured(model, fused, ends_run)
+    if not (launches := captured & model.events.launches).any():
+        return fixed
+    launch_ns = int((np.maximum(costs.own, 0) + costs.dispatch)[captured].sum()) / int(launches.sum())
+    parameters = int(np.count_nonzero(ops.named("^torch::autograd::AccumulateGrad")))
+    wrapper_ns = launch_ns * (WRAPPER_LAUNCHES * model.steps.whole + OF_PARAMETER * parameters)
+    replays, after = launches & (fixed.own != 0), ~captured & np.append(captured, False)[model.events.before_call]
+    dispatch = np.where(after, fused.dispatch, fixed.dispatch)
+    for calls in (replays, after):  # half comes before the forward pass, and half while the GPU has that to do
+        dispatch = dispatch + calls * round(wrapper_ns / 2 / max(int(calls.sum()), 1))
+    return replace(fixed, dispatch=dispatch)
 
 
 def _is_graphed(model: Model) -> bool:

@@ -42,10 +42,12 @@ def inflation(trace: Trace, origin: int, events: Events, own: Ints, usual_call_n
     in_call = np.where(events.launches, LAUNCH_COST * min(usual_call_ns, MOST_LAUNCH_NS) / 2, 0)
     in_gap = in_call.copy()
     operators, frames = (Ranges.of(trace, each).since(origin) for each in ([Style.OPERATOR, *NVTX], [Style.PYTHON]))
-    costs = [(operators, OPERATOR_COST * _yardstick_ns(operators, USUAL_OPERATOR_NS))]
+    operator_ns = _yardstick_ns(operators, USUAL_OPERATOR_NS)
+    costs = [(operators, OPERATOR_COST * operator_ns)]
     if TALLY in trace.strings:  # the frames that would have been the yardstick are gone
         tallies = frames.take(frames.named(lambda name: name == TALLY))
-        costs += [(frames, FRAME_COST * USUAL_FRAME_NS), (tallies, (TALLIED - 1) * FRAME_COST * USUAL_FRAME_NS)]
+        frame_ns = FRAME_COST * USUAL_FRAME_NS * operator_ns / USUAL_OPERATOR_NS
+        costs += [(frames, frame_ns), (tallies, (TALLIED - 1) * frame_ns)]
     else:
         costs += [(frames, FRAME_COST * _yardstick_ns(frames, USUAL_FRAME_NS))]
     for ranges, event_ns in costs:
