@@ -50,7 +50,7 @@ def run(
     place = context.folder(subject)
     passing = [str(context.scratch), str((context.attempt.results / ".jit").absolute()), *held.caches(env, str(place))]
     told: dict[str, object] = {"step": subject.steps, "apply": subject.apply, "folder": str(place)}
-    told |= {"available": available, "accumulates": known.accumulates}
+    told |= {"available": available, "accumulates": known.accumulates, "known": known.step}
     changed = {
         **_TRACKERS_OFF,
         "MLFLOW_TRACKING_URI": f"sqlite:///{own}/mlflow.db",
@@ -72,15 +72,15 @@ def run(
     found = msgspec.convert(files.read_mapping(folder / protocol.FOUND), Found)
     if (folder / protocol.FINISHED).exists():
         return finished, replace(found, available=available), found.fault
-    if finished.fault:
-        crash = folder / protocol.CRASH
+    crash = folder / protocol.CRASH
+    if finished.fault or (crash.exists() and not is_over()):  # a wrapper's pipe hides the exit status
         said = f"raised {crash.read_text(encoding='utf-8')[:400]}" if crash.exists() else finished.fault
         hint = f". If it ran well, its steps were not found. {NAME_THE_STEP}" * bool(finished.stopped_after_s)
         return finished, found, f"the program {said}{hint}"
     if lacks_pytorch() or env[protocol.MODE] == "capture":
         return finished, Found(has_pytorch=False, ran_on=time.monotonic() > deadline), None
     if (steps := found.ended_after or 0) >= LEAST_AVAILABLE and (available is None or steps < available):
-        return run(context, subject, argv, env, replace(known, available=steps), start)
+        return run(context, subject, argv, env, replace(known, available=steps, step=found.step), start)
     return finished, found, _too_short(subject, found)
 
 
@@ -89,4 +89,4 @@ def _too_short(subject: Subject, found: Found) -> str:
         return f"the program ended after {count} of its steps, which is too few to time and to trace; let it take 30"
     if subject.steps != "auto":
         return f"the program ended, and never called a Python function named {subject.steps} again and again"
-    return f"the program ended, and neither an optimizer's step nor a model's call recurred in it. {NAME_THE_STEP}"
+    return f"the program ended, and no optimizer's step, model's call or backward pass recurred in it. {NAME_THE_STEP}"

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import dis
 import os
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, ClassVar
 
 from gpuwhy.harness.fixes.fix import Keywords
-from gpuwhy.harness.steps import samples
+from gpuwhy.harness.steps import places, samples
 from gpuwhy.harness.steps.program import Rejected
 
 MOST_WORKERS = 16
 SPARE_CORES = 2  # for the loop itself, and for the thread that pins
+_SETS_ON_DATASET = r"(?i)(dataset|_set|\bds|_ds)\.\w+ *[-+*/]?=(?!=)"
 
 
 class Workers(Keywords):
@@ -27,12 +30,13 @@ class Workers(Keywords):
         cores = len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
         return min(max(cores - SPARE_CORES, 2), MOST_WORKERS)
 
-    def _keywords(self, args: Any, given: dict[str, Any]) -> dict[str, Any]:
-        dataset = given.get("dataset", args[0] if args else None)
+    def _keywords(self, given: dict[str, Any]) -> dict[str, Any]:
+        dataset = given.get("dataset")
         if given.get("num_workers", 0) >= self.count or self._is_on_gpu(dataset):
             return {}
         # Workers that live on keep their first copy of the dataset, and would never hear of a new epoch.
-        wanted = {"pin_memory": self.torch.cuda.is_available(), "persistent_workers": not hasattr(dataset, "set_epoch")}
+        is_constant = not _may_change(dataset) and not places.mentions(_SETS_ON_DATASET)
+        wanted = {"pin_memory": self.torch.cuda.is_available(), "persistent_workers": is_constant}
         return {"num_workers": self.count, **{name: True for name in wanted if wanted[name] and not given.get(name)}}
 
     def _of_trainer(self, arguments: Any) -> dict[str, Any]:
@@ -71,6 +75,18 @@ class OneWorker(Workers):
         return 1
 
     def before_reading(self, loader: Any, iterate: Callable[[Any], Any]) -> None: ...
+
+
+def _may_change(dataset: Any) -> bool:
+    """Whether it, or one that it wraps, has a method by which the program may change it between epochs."""
+    members = ((name, value) for kind in type(dataset).__mro__ for name, value in vars(kind).items())
+    codes = (value.__code__ for name, value in members if isinstance(value, FunctionType) and name[0] != "_")
+    stores = (each for code in codes if places.is_users(code.co_filename) for each in dis.get_instructions(code))
+    if hasattr(dataset, "set_epoch") or any(each.opname == "STORE_ATTR" for each in stores):
+        return True
+    own = getattr(dataset, "__dict__", {})
+    inner = [own.get("dataset"), *(own["datasets"] if isinstance(own.get("datasets"), list) else ())]
+    return any(_may_change(each) for each in inner if each is not None)
 
 
 FIXES = (Workers, OneWorker)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -92,17 +93,22 @@ class Keywords(Fix):
 
     def __init__(self, program: Program, is_applied: bool, seconds: float) -> None:
         super().__init__(program, is_applied, seconds)
-        self._edits: list[tuple[Any, ...]] = []
+        # By site and function: for each call there, the keywords that it gained, and the arguments that it had.
+        self._calls: dict[tuple[places.Site | None, str], list[tuple[Mapping[str, Any], set[str]]]] = {}
 
-    def passing(self, kind: Any, choose: Callable[[Any, dict[str, Any]], Mapping[str, Any]]) -> None:
-        """`choose` gives the keywords, from the positional and the keyword arguments of one call."""
+    def passing(self, kind: Any, choose: Callable[[dict[str, Any]], Mapping[str, Any]]) -> None:
+        """`choose` gives the keywords, from all the arguments of one call by their names."""
         usual = kind.__init__
+        names = list(inspect.signature(usual).parameters)[1:]
 
         @wraps(usual)
         def init(made: Any, *args: Any, **kwargs: Any) -> None:
-            if wanted := choose(args, kwargs):
-                self._note(kind.__name__, wanted, set(kwargs))
-            usual(made, *args, **{**kwargs, **wanted})
+            placed = dict(zip(names, args))  # noqa: B905 (Python 3.9)
+            wanted = choose({**placed, **kwargs})
+            self._note(kind.__name__, wanted, {*placed, *kwargs})
+            others = {name: value for name, value in wanted.items() if name not in placed}
+            args = (*(wanted.get(name, value) for name, value in placed.items()), *args[len(placed) :])
+            usual(made, *args, **{**kwargs, **others})
 
         kind.__init__ = init
 
@@ -115,20 +121,24 @@ class Keywords(Fix):
             def post_init(arguments: Any) -> None:
                 if wanted := choose(arguments):
                     vars(arguments).update(wanted)
-                    self._note(r"\w*TrainingArguments", wanted, ())
+                    self._note(r"\w*TrainingArguments", wanted, set())
                 usual(arguments)
 
             library.TrainingArguments.__post_init__ = post_init
 
         after_import("transformers.training_args", patch)
 
-    def _note(self, called: str, wanted: Mapping[str, Any], given: Any) -> None:
-        self.is_made = True
-        self._edits.append((places.site(), called, wanted, given))
+    def _note(self, called: str, wanted: Mapping[str, Any], given: set[str]) -> None:
+        self.is_made |= bool(wanted)
+        self._calls.setdefault((places.site(), called), []).append((wanted, given))
 
     def note_edits(self) -> None:
-        for edit in self._edits:
-            self.program.edits.set_keywords(*edit)
+        """One line may make several objects, as a loader for each split. It is given only what suits them all."""
+        for (site, called), calls in self._calls.items():
+            if changed := [wanted for wanted, _ in calls if wanted]:
+                common = {name: value for name, value in changed[0].items() if all(name in each for each in changed)}
+                given = {name for _, names in calls for name in names}
+                self.program.edits.set_keywords(site, called, common or changed[0], given, len(changed))
 
 
 class Removal(Fix):

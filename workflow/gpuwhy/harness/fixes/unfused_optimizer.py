@@ -59,7 +59,7 @@ def _keyword(name: str) -> str:
     return "fused" if name in FUSED else "foreach"
 
 
-def _keywords(keyword: str, _: Any, given: dict[str, Any]) -> dict[str, Any]:
+def _keywords(keyword: str, given: dict[str, Any]) -> dict[str, Any]:
     if given.get(keyword) or given.get("differentiable"):
         return {}
     return {keyword: True, **({"foreach": None} if given.get("foreach") else {})}

@@ -13,6 +13,7 @@ from gpuwhy.harness.steps.places import Site
 from gpuwhy.harness.steps.source import Source
 
 LIBRARIES = ("gc", "torch")  # those that a fix's lines may use
+_COPIES_MODEL = r"\b(deepcopy|AveragedModel|torch\.save|pickle\.dump)\([\w.]*(?i:model|net|policy)\w*\s*[,)]"
 
 
 class Edits:
@@ -36,6 +37,8 @@ class Edits:
 
     def before_loop(self, module: Any, lines: list[str]) -> None:
         """Before the loop that is calling a module now. The lines have {model} in the place of its name."""
+        if any(".forward = " in line for line in lines):
+            self._warn_of_copies()
         recurs = False  # whether a loop calls the frame's function
         for frame in places.frames():
             source = self._source(site := places.site_of(frame))
@@ -51,9 +54,20 @@ class Edits:
         text = "; ".join(lines).replace("{model}", "model")
         self.say(f"Once the {type(module).__name__} is made, with `model` as its name, add: {text}")
 
-    def set_keywords(self, site: Site | None, called: str, wanted: Mapping[str, Any], given: Any = ()) -> None:
+    def _warn_of_copies(self) -> None:
+        """A wrapped `forward` is a closure over the first model, which neither deepcopy nor pickle can follow."""
+        running = [places.site_of(frame) for frame in places.frames()]
+        for site in places.mentions(_COPIES_MODEL):
+            lines = (each.line for each in running if each.file == site.file)
+            if not any(self._source(site).is_before(site.line, line) for line in lines):
+                self.say(
+                    f"If {self.in_words(site)} copies or saves the whole model, use its state_dict() there. "
+                    "Once `forward` is replaced, a copy runs the first model's weights, and pickle fails."
+                )
+
+    def set_keywords(self, site: Site | None, called: str, wanted: Mapping[str, Any], given: Any, seen: int) -> None:
         """`called` is a pattern for the function's name. `given` names the arguments that the call was seen to pass."""
-        if not (site and self._source(site).set_keywords(site.line, called, wanted, given)):
+        if not (site and self._source(site).set_keywords(site.line, called, wanted, given, seen)):
             keywords = ", ".join(f"{name}={value!r}" for name, value in wanted.items())
             what = called.removeprefix(r"\w*")
             self.say(f"Pass {keywords} to the {what} that {self.in_words(site)} makes.")

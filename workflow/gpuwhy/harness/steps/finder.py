@@ -14,12 +14,14 @@ from gpuwhy.harness.steps.measurement import Measurement
 from gpuwhy.harness.steps.program import Program
 
 # What may mark a step. One of a lower rank is taken as soon as it recurs, in the place of any of a higher.
-NAMED, UPDATE, TOKEN, CALL = range(4)
+NAMED, UPDATE, TOKEN, CALL, BACKWARD = range(5)
 IN_STEP = 4  # marks that are this many, and all as frequent, are the whole loop
 OUT_OF_STEP = 12  # otherwise the commonest must be this many, so that one which is five times as rare is seen twice
 SLOW_S = 2.0  # but with long steps, three will do
 PATIENCE_S = 20.0  # for an optimizer's first step, as while the program validates before it trains
 SILENT_FOR = 8  # replays of a CUDA graph with no other mark: the optimizer's steps were only the graph's warm-up
+_MAKES_OPTIMIZER = r"\boptim\.[A-Z]\w*\(|\b(AdamW?|SGD|\w*Trainer)\("
+_OF_OPTIMIZER, _OF_GRAPH = "a step of ", "a replay of a CUDA graph"
 
 
 class Mark(NamedTuple):
@@ -29,8 +31,11 @@ class Mark(NamedTuple):
 
 
 class Finder:
-    def __init__(self, program: Program, measurement: Measurement) -> None:
-        self._program, self._measurement = program, measurement
+    """`known` is the words of the mark that an earlier process of the program came to."""
+
+    def __init__(self, program: Program, measurement: Measurement, known: str | None) -> None:
+        self._program, self._measurement, self._known = program, measurement, known
+        self._makes_optimizer: bool | None = None
         self._chosen: Mark | None = None
         self._counts: Counter[Mark] = Counter()
         self._since = self._first = 0.0
@@ -46,6 +51,8 @@ class Finder:
         torch = self._program.torch
         self._usual_call = torch.nn.Module.__call__
         torch.nn.Module.__call__ = self._watched_call = self._watching(self._usual_call)
+        self._usual_backward, backward = torch.autograd.backward, Mark(BACKWARD, "a backward pass")
+        torch.autograd.backward = self._watched_backward = self._marking(self._usual_backward, lambda *_: backward)
         self._watch_optimizers(torch.optim.Optimizer)
         self._watch_replays(torch.cuda.CUDAGraph)
         after_import("transformers.generation.utils", self._watch_generation)
@@ -69,18 +76,30 @@ class Finder:
         most = max(counts.values())
         self._since = now if most <= 2 else self._since
         idle_optimizers = len(self._program.optimizers) - (len(counts) if mark.rank == UPDATE else 0)
-        if mark.rank > UPDATE and idle_optimizers and now - self._first < PATIENCE_S:
+        if mark.rank > UPDATE and self._awaits_update(now):
+            self._measurement.passed_over = mark.words, most
             return
+        self._measurement.passed_over = None
         is_whole = mark.rank == NAMED or (min(counts.values()) == most and idle_optimizers <= 0)
         if most >= (IN_STEP if is_whole else OUT_OF_STEP) or (most >= 3 and now - self._since > SLOW_S):
             self._choose(min((each for each in counts if counts[each] > 1), key=counts.__getitem__))
         self._measurement.seen = most
 
+    def _awaits_update(self, now: float) -> bool:
+        """A program may validate before it trains, and even before it makes its optimizer."""
+        if self._known:
+            return self._known.startswith((_OF_OPTIMIZER, _OF_GRAPH))
+        if self._makes_optimizer is None:
+            self._makes_optimizer = bool(places.mentions(_MAKES_OPTIMIZER))
+        return bool(self._program.optimizers or self._makes_optimizer) and now - self._first < PATIENCE_S
+
     def _choose(self, mark: Mark) -> None:
         program = self._program
         self._chosen, self._counts = mark, Counter()
-        if self._usual_call:  # it costs every module's call a little
+        if self._usual_call and mark.rank != BACKWARD:  # it costs every module's call a little
             program.torch.nn.Module.__call__, self._usual_call = self._usual_call, None
+        if mark.rank != BACKWARD and program.torch and program.torch.autograd.backward is self._watched_backward:
+            program.torch.autograd.backward = self._usual_backward
         for module in (model.called for model in program.models if mark == _mark_of(model.called)):
             # A hook would be traced where the program compiles the module, and be saved with it.
             usual = module._compiled_call_impl or module._call_impl
@@ -143,7 +162,7 @@ class Finder:
         base.__init__ = init
 
     def _watch_replays(self, graph: Any) -> None:
-        usual, mark = graph.replay, Mark(UPDATE, "a replay of a CUDA graph")
+        usual, mark = graph.replay, Mark(UPDATE, _OF_GRAPH)
 
         @wraps(usual)
         def replay(own: Any) -> None:
@@ -177,4 +196,4 @@ def _mark_of(module: Any) -> Mark:
 
 def _of_optimizer(kind: type, optimizer: Any) -> Mark | None:
     """None where it is a subclass's step that has called this one."""
-    return Mark(UPDATE, f"a step of {kind.__name__}", id(optimizer)) if type(optimizer) is kind else None
+    return Mark(UPDATE, f"{_OF_OPTIMIZER}{kind.__name__}", id(optimizer)) if type(optimizer) is kind else None

@@ -39,6 +39,8 @@ class Measurement:
         self._hooks: list[Any] = []
         self.is_busy = False  # what the program's code does meanwhile is none of its steps
         self.seen = 0  # marks, before one is chosen
+        # A mark that was not chosen, since an optimizer's step was still to come: its words, and the steps it gives.
+        self.passed_over: tuple[str, int] | None = None
         program.reject = self._reject
         atexit.register(self._ended, os.getpid())
 
@@ -194,8 +196,9 @@ class Measurement:
             signal.pause()
 
     def _ended(self, pid: int) -> None:
-        if pid == os.getpid() and (self._is_ours or (self.seen and self._claim())):
-            self._write({"ended_after": len(self._stamps), "seen": self.seen})
+        if pid == os.getpid() and (self._is_ours or ((self.seen or self.passed_over) and self._claim())):
+            step, count = self.passed_over or (self._found.get("step"), len(self._stamps))
+            self._write({"step": step, "ended_after": count, "seen": self.seen})
 
     def _write(self, found: dict[str, Any]) -> None:
         (self._folder / protocol.FOUND).write_text(json.dumps(found), encoding="utf-8")

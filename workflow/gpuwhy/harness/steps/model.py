@@ -14,7 +14,8 @@ class Model:
         is_wrapper = isinstance(called, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel))
         self.module = called.module if is_wrapper else called  # the one that fixes change
         self.device = next(called.parameters()).device
-        self.in_autocast = torch.is_autocast_enabled() if self.device.type == "cuda" else False
+        is_inside = self.device.type in ("cuda", "cpu") and torch.is_autocast_enabled(self.device.type)
+        self.in_autocast = is_inside or hasattr(self.module.forward, "__script_unsupported")  # autocast's decorator
         parts = list(self.module.modules())
         self.is_compiled = any(hasattr(part, "_orig_mod") or part._compiled_call_impl for part in parts) or hasattr(
             self.module.forward, "_torchdynamo_orig_callable"

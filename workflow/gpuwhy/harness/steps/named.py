@@ -5,7 +5,8 @@ from __future__ import annotations
 import gc
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
@@ -13,13 +14,16 @@ _PLACEHOLDER = "the function to call"
 
 
 def watch(name: str, mark: Callable[[], None]) -> None:
-    """`name` is `function` or `Class.method`. Watching every call is slow, so that ends at the first one of it."""
+    """`name` is `function` or `Class.method`, with or without its module.
+
+    Watching every call is slow, so that ends at the first one of it.
+    """
     last = name.rpartition(".")[2]
 
     def look(frame: FrameType, event: str, _: object) -> None:
         if event == "call" and frame.f_code.co_name == last:
             owners = [each for each in gc.get_referrers(frame.f_code) if isinstance(each, FunctionType)]
-            if found := [each for each in owners if f".{each.__qualname__}".endswith(f".{name}")]:
+            if found := [each for each in owners if any(own.endswith(f".{name}") for own in _names(each, frame))]:
                 sys.setprofile(None)
                 threading.setprofile(None)
                 for function in found:
@@ -27,6 +31,14 @@ def watch(name: str, mark: Callable[[], None]) -> None:
 
     sys.setprofile(look)
     threading.setprofile(look)
+
+
+def _names(function: FunctionType, frame: FrameType) -> Iterator[str]:
+    """A script's module is named by its file, and a method by any class that inherits it."""
+    for module in (function.__module__, Path(frame.f_code.co_filename).stem):
+        yield f".{module}.{function.__qualname__}"
+    for first in frame.f_code.co_varnames[:1] if "." in function.__qualname__ else ():
+        yield from (f".{kind.__name__}.{function.__name__}" for kind in type(frame.f_locals.get(first)).__mro__)
 
 
 def _intercept(function: FunctionType, mark: Callable[[], None]) -> None:

@@ -71,6 +71,8 @@ def _differences(torch: Any, model: Model, new: Probe) -> Iterator[tuple[str, fl
 
 
 def _of_output(torch: Any, new: Any, old: Any) -> float:
+    if not (old.is_floating_point() or old.is_complex()):  # a model that gives only classes or tokens
+        return float((new != old).float().mean())
     finite = old.isfinite()  # a mask puts infinities among logits
     if not torch.equal(finite, new.isfinite()):
         return math.inf
@@ -101,8 +103,9 @@ def _probe(torch: Any, model: Model, module: Any) -> Probe:
             return _generated(module, args, kwargs)
         module.zero_grad()
         tensors = list(_tensors(torch, module(*args, **kwargs)))
-        outputs = [each.detach().to("cpu", torch.float32, copy=True) for each in tensors]
-        trained = [each for each in tensors if each.requires_grad]
+        outputs = [each.detach().to("cpu", torch.float32, copy=True) for each in tensors if each.is_floating_point()]
+        outputs = outputs or [each.detach().to("cpu", copy=True) for each in tensors]
+        trained = [each for each in tensors if each.requires_grad and each.is_floating_point()]
     if not trained:
         return Probe(outputs, [])
     with torch.inference_mode(False), torch.enable_grad():
@@ -126,7 +129,7 @@ def _hold_still(torch: Any, module: Any) -> None:
 
 def _tensors(torch: Any, value: Any, depth: int = 4) -> Iterator[Any]:
     if torch.is_tensor(value):
-        yield from [value] * (value.is_floating_point() and value.numel() > 0)
+        yield from [value] * (value.numel() > 0)
     elif depth and not isinstance(value, torch.nn.Module):
         inner = value.values() if isinstance(value, Mapping) else value
         for each in inner if isinstance(value, (Mapping, list, tuple)) else getattr(value, "__dict__", {}).values():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 import re
 import sys
@@ -49,6 +50,13 @@ def site_of(frame: FrameType) -> Site:
 def site() -> Site | None:
     """The innermost line of the user's that is running."""
     return next(map(site_of, reversed(frames())), None)
+
+
+def mentions(pattern: str) -> list[Site]:
+    """The lines that match, in the user's files that are running. They tell of what a few steps would not reach."""
+    files = dict.fromkeys(site_of(frame).file for frame in frames())
+    lines = ((Site(file, number), text) for file in files for number, text in enumerate(linecache.getlines(file), 1))
+    return [site for site, text in lines if re.search(pattern, text.partition("#")[0])]
 
 
 def name_of(module: Any, frame: FrameType) -> str | None:

@@ -29,8 +29,10 @@ class Reading(NamedTuple):
 def fault(torch: Any, loader: Any, iterate: Callable[[Any], Any]) -> str | None:
     is_stream = isinstance(loader.dataset, torch.utils.data.IterableDataset)
     name = type(loader.dataset).__name__
-    alone = _read(torch, loader, iterate, 1, is_stream)
-    together = _read(torch, loader, iterate, loader.num_workers if alone.is_whole and is_stream else WORKERS, is_stream)
+    # Augmentation would hide that two workers of a stream read the same records, so there all draw alike.
+    read = partial(_read, torch, loader, iterate, is_stream and not _only_draws(torch, loader, iterate))
+    alone = read(1)
+    together = read(loader.num_workers if alone.is_whole and is_stream else WORKERS)
     count = min(len(alone.samples), len(together.samples))
     repeats, own_repeats = (count - len(set(each.samples[:count])) for each in (together, alone))
     # Samples may be equal by chance, and then which of them come first matters.
@@ -40,23 +42,31 @@ def fault(torch: Any, loader: Any, iterate: Callable[[Any], Any]) -> str | None:
         return f"workers would repeat samples, since each reads its own copy of {name}. {remedy}"
     if together.is_whole and (lost := len(alone.samples) - len(together.samples)) > 0:
         return f"workers would drop {lost:,} or more of the samples of {name}"
-    if alone.is_whole and together.is_whole and _lacks(together, alone, torch, loader, iterate, is_stream):
+    if alone.is_whole and together.is_whole and _lacks(together, alone, read):
         return f"workers would drop some samples of {name}, and give others in their place"
     return None
 
 
-def _lacks(together: Reading, alone: Reading, torch: Any, loader: Any, iterate: Any, is_stream: bool) -> bool:
+def _lacks(together: Reading, alone: Reading, read: Callable[..., Reading]) -> bool:
     """It can be told only where the samples hold nothing random, which a reading with another seed shows."""
     if Counter(together.samples) == Counter(alone.samples):
         return False
-    return Counter(_read(torch, loader, iterate, 1, is_stream, seed=1).samples) == Counter(alone.samples)
+    return Counter(read(1, seed=1).samples) == Counter(alone.samples)
 
 
-def _read(torch: Any, loader: Any, iterate: Any, workers: int, is_stream: bool, seed: int = 0) -> Reading:
-    own = copy.copy(loader)
-    # Augmentation would hide that two workers of a stream read the same records, so there all draw alike.
-    start = partial(_seed_alike, seed, loader.worker_init_fn) if is_stream else loader.worker_init_fn
-    digests = partial(_digests, loader.batch_sampler is not None)
+def _only_draws(torch: Any, loader: Any, iterate: Any) -> bool:
+    """Whether a stream keeps no place, as one of random windows: from the same seed, each batch is the same."""
+    samples, size = _read(torch, loader, iterate, True, 1, reseeds=True).samples, loader.batch_size or 1
+    later = samples[size:]  # the first batch may follow other draws
+    return len(later) > size and later[size:] == later[:-size]
+
+
+def _read(
+    torch: Any, loader: Any, iterate: Any, draws_alike: bool, workers: int, seed: int = 0, reseeds: bool = False
+) -> Reading:
+    own, reads_on = copy.copy(loader), isinstance(loader.dataset, torch.utils.data.IterableDataset) and not reseeds
+    start = partial(_seed_alike, seed, loader.worker_init_fn) if draws_alike else loader.worker_init_fn
+    digests = partial(_digests, loader.batch_sampler is not None, reseeds)
     changed = {"num_workers": workers, "worker_init_fn": start, "collate_fn": digests, "pin_memory": False}
     vars(own).update(changed, persistent_workers=False, _iterator=None)
     drawn = loader.generator and loader.generator.get_state()
@@ -66,7 +76,7 @@ def _read(torch: Any, loader: Any, iterate: Any, workers: int, is_stream: bool, 
         for number, batch in enumerate(iterate(own), 1):
             samples += batch
             deadline = deadline or time.monotonic() + READ_S
-            if number >= LEAST_BATCHES and (time.monotonic() > deadline or not is_stream):
+            if number >= LEAST_BATCHES and (time.monotonic() > deadline or not reads_on):
                 is_whole = False
                 break
     if loader.generator:
@@ -83,7 +93,9 @@ def _seed_alike(seed: int, usual: Any, worker: int) -> None:
         usual(worker)
 
 
-def _digests(is_batch: bool, fetched: Any) -> list[bytes]:
+def _digests(is_batch: bool, reseeds: bool, fetched: Any) -> list[bytes]:
+    if reseeds:
+        _seed_alike(0, None, 0)
     samples = fetched if is_batch and isinstance(fetched, list) else [fetched]
     return [hashlib.sha1(_content(sample), usedforsecurity=False).digest() for sample in samples]
 
@@ -95,4 +107,7 @@ def _content(value: Any) -> bytes:
         return pickle.dumps(value.detach().to_dense().flatten()[:: max(value.numel() // 4096, 1) | 1].tolist())
     if isinstance(value, (Mapping, list, tuple)):
         return b"|".join(map(_content, value.values() if isinstance(value, Mapping) else value))
-    return pickle.dumps(value)
+    try:
+        return pickle.dumps(value)
+    except (pickle.PicklingError, AttributeError, TypeError):  # the program's collate_fn may leave it out
+        return type(value).__name__.encode()

@@ -20,13 +20,14 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 class Source:
     def __init__(self, file: str) -> None:
         self._text = Path(file).read_bytes()
-        self._tree = ast.parse(self._text)
+        self._tree = ast.parse(self._text if _is_editable(self._text) else "")
         self._lines = self._text.splitlines(keepends=True)
         self._starts = [0, *accumulate(map(len, self._lines))]
         self._starts[0] += len(codecs.BOM_UTF8) * self._text.startswith(codecs.BOM_UTF8)
         self._newline = "\r\n" if b"\r\n" in self._text else "\n"
         self._changes: list[tuple[int, int, str]] = []  # from, to, and the text in their place
         self._removed: list[ast.stmt] = []
+        self._keywords: set[tuple[ast.Call, str]] = set()
         self._added: set[tuple[int, str]] = set()
 
     def add_after_imports(self, lines: list[str]) -> bool:
@@ -41,7 +42,10 @@ class Source:
             return False
         while is_import[last + 1 : last + 2] == [True]:
             last += 1
-        self._add((body[last].end_lineno or 0) + 1, "", ["", *lines])
+        end = body[last].end_lineno or 0
+        if any(each.lineno == end for each in body[last + 1 :]):  # after a semicolon; it may be what the lines are for
+            return False
+        self._add(end + 1, "", ["", *lines])
         return True
 
     def add_before_loop(self, line: int, name: str, lines: list[str], recurs: bool) -> bool:
@@ -56,14 +60,13 @@ class Source:
         for statement in around[scope:]:
             if (isinstance(statement, _LOOPS) or statement is around[-1]) and not _sets(statement, variable):
                 indent = self._lines[statement.lineno - 1][: statement.col_offset].decode()
-                first = statement.lineno
-                while first > 1 and self._lines[first - 2].startswith(
-                    f"{indent}#".encode()
-                ):  # its comment stays with it
-                    first -= 1
-                if not indent.strip():
-                    self._add(first, indent, lines)
-                return not indent.strip()
+                if indent.strip() or re.match(r"elif\b", self._of(statement)):
+                    return False
+                first, earlier = statement.lineno, self._last_end_before(statement.lineno)
+                while first > earlier + 1 and self._lines[first - 2].startswith(f"{indent}#".encode()):
+                    first -= 1  # its comment stays with it
+                self._add(first, indent, lines)
+                return True
         return False
 
     def add_to_constructor(self, line: int, lines: list[str]) -> bool:
@@ -71,7 +74,7 @@ class Source:
         for owner in [each for each in self._around(line) if isinstance(each, ast.ClassDef)][-1:]:
             for method in (each for each in owner.body if isinstance(each, _FUNCTIONS) and each.name == "__init__"):
                 indent = self._lines[method.body[0].lineno - 1][: method.body[0].col_offset].decode()
-                if not indent.strip():
+                if not indent.strip() and not any(isinstance(each, ast.Return) for each in ast.walk(method)):
                     self._add((method.end_lineno or 0) + 1, indent, lines)
                     return True
         return False
@@ -79,23 +82,38 @@ class Source:
     def is_in_loop(self, line: int) -> bool:
         return any(isinstance(each, _LOOPS) for each in self._around(line))
 
-    def set_keywords(self, line: int, called: str, wanted: Mapping[str, Any], given: Container[str]) -> bool:
+    def is_before(self, line: int, later: int) -> bool:
+        """Whether a line has run, once, by the time the same function or script reaches a later one."""
+        scopes = [[each for each in self._around(at) if isinstance(each, _FUNCTIONS)] for at in (line, later)]
+        return line < later and scopes[0] == scopes[1] and not self.is_in_loop(line)
+
+    def set_keywords(
+        self, line: int, called: str, wanted: Mapping[str, Any], given: Container[str], seen: int = 1
+    ) -> bool:
+        """A line that holds several such calls is edited only if as many were `seen` to need the keywords."""
         calls = [node for node in ast.walk(self._tree) if isinstance(node, ast.Call) and _holds(node, line)]
         calls = [node for node in calls if re.fullmatch(rf"(.*\.)?({called})", self._of(node.func))]
-        if len(calls := [node for node in calls if node.lineno == line] or calls) != 1:
+        if not 0 < len(calls := [node for node in calls if node.lineno == line] or calls) <= seen:
             return False
-        (call,) = calls
+        for call in calls:
+            written = {keyword.arg for keyword in call.keywords}
+            if any(name in given and name not in written for name in wanted):  # it came by position, or through **
+                return False
+            if len(call.args) == 1 and self._span(call.args[0])[1] == self._span(call)[1]:  # a bare generator
+                return False
+        for call in calls:
+            self._set_keywords(call, wanted)
+        return True
+
+    def _set_keywords(self, call: ast.Call, wanted: Mapping[str, Any]) -> None:
         written = {keyword.arg: keyword.value for keyword in call.keywords}
-        if any(name in given and name not in written for name in wanted):  # it came by position, or through **
-            return False
-        if len(call.args) == 1 and self._span(call.args[0])[1] == self._span(call)[1]:  # a bare generator
-            return False
         texts = {name: json.dumps(value) if isinstance(value, str) else repr(value) for name, value in wanted.items()}
+        texts = {name: text for name, text in texts.items() if (call, name) not in self._keywords}
+        self._keywords |= {(call, name) for name in texts}
         for name in texts.keys() & written.keys():
             self._change(*self._span(written[name]), texts[name])
         if new := [f"{name}={text}" for name, text in texts.items() if name not in written]:
             self._append(call, new)
-        return True
 
     def remove(self, line: int, pattern: str) -> bool:
         """A simple statement, or the only item of a `with`."""
@@ -105,16 +123,18 @@ class Source:
                 return True
             for item in statement.items if isinstance(statement, ast.With) else ():
                 if re.fullmatch(pattern, self._of(item.context_expr), re.DOTALL):
-                    self._change(*self._span(item.context_expr), "contextlib.nullcontext()")
-                    return self.add_after_imports(["import contextlib"])
+                    if is_imported := self.add_after_imports(["import contextlib"]):
+                        self._change(*self._span(item.context_expr), "contextlib.nullcontext()")
+                    return is_imported
         return False
 
     def diff(self, name: str) -> bytes:
         text = self._text
-        changes = sorted([*self._changes, *self._removals()], key=lambda change: change[:2])
+        changes = sorted([*self._changes, *self._removals()], key=_order)
         for start, end, new in reversed(changes):
             text = text[:start] + new.encode() + text[end:]
-        file, new_lines = os.fsencode(name), text.splitlines(keepends=True)
+        file = os.fsencode(f'"{name}"' if " " in name else name)  # patch ends a bare name at its first space
+        new_lines = text.splitlines(keepends=True)
         lines = difflib.diff_bytes(difflib.unified_diff, self._lines, new_lines, file, file, n=1)
         return b"".join(each if each.endswith(b"\n") else each + b"\n\\ No newline at end of file\n" for each in lines)
 
@@ -147,6 +167,8 @@ class Source:
         new = [each for each in lines if not each.startswith("import ") or (line, each) not in self._added]
         self._added |= {(line, each) for each in lines}
         at = self._starts[line - 1]
+        if at == len(self._text) and not self._text.endswith(b"\n"):
+            self._change(at, at, self._newline)
         self._change(at, at, "".join(f"{indent}{each}{self._newline}" for each in new))
 
     def _change(self, start: int, end: int, text: str) -> None:
@@ -156,12 +178,33 @@ class Source:
         """The statements that hold a line, from the outermost in."""
         return (node for node in ast.walk(self._tree) if isinstance(node, ast.stmt) and _holds(node, line))
 
+    def _last_end_before(self, line: int) -> int:
+        """Up to that line, what looks like a comment may be part of a string."""
+        ends = (node.end_lineno or 0 for node in ast.walk(self._tree) if isinstance(node, (ast.stmt, ast.expr)))
+        return max((end for end in ends if end < line), default=0)
+
     def _span(self, node: Any) -> tuple[int, int]:
         start = self._starts[node.lineno - 1] + node.col_offset
         return start, self._starts[node.end_lineno - 1] + node.end_col_offset
 
     def _of(self, node: ast.AST) -> str:
         return self._text[slice(*self._span(node))].decode(errors="replace")
+
+
+def _order(change: tuple[int, int, str]) -> tuple[int, int, bool, int]:
+    """At one place: the end of the last line, then the lines that close an inner block, then those of an outer."""
+    start, end, text = change
+    return start, end, not text.isspace(), len(text.lstrip(" \t")) - len(text)
+
+
+def _is_editable(text: bytes) -> bool:
+    """The syntax tree counts columns in UTF-8, and patch ends lines only at a line feed."""
+    try:
+        text.decode()
+        ast.parse(text)
+    except (SyntaxError, ValueError):
+        return False
+    return not re.search(rb"\r(?!\n)", text)
 
 
 def _holds(node: ast.stmt | ast.expr, line: int) -> bool:

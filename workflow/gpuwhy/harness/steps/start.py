@@ -27,7 +27,7 @@ def start() -> None:
     folder = Path(os.environ[protocol.REPORT]).parent
     program = Program(told["folder"], os.environ[protocol.MODE] == "gate", told["accumulates"])
     program.fixes = fixes.make(told["apply"], program)
-    finder = Finder(program, Measurement(program, folder, told["available"], told["started"]))
+    finder = Finder(program, Measurement(program, folder, told["available"], told["started"]), told.get("known"))
     _note_crashes(folder / protocol.CRASH)
 
     # So that a program with no seed of its own has the same weights and batches in each variant.

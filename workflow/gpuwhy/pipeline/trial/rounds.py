@@ -81,7 +81,7 @@ class Trial:
         if _is_of_another_study(self.results):
             raise GpuwhyError(f"{self.results} holds the results of another study; choose another --name")
         self._running: running.Run | None = None
-        self._stopped_by, self._is_error = 0, False
+        self._stopped_by, self._is_error, self._has_waited = 0, False, False
 
     def finish(self, on_line: Callable[[str], None]) -> running.Ran:
         self._on_line = on_line
@@ -139,10 +139,7 @@ class Trial:
         again = "gate" if kept.get("failed") else None
         self._run(study_file.text(self._program, [Variant()]), SCREENING, self._budget_s, again)
         if (first := seeing.read(self.results, [Variant()]).get(BASELINE)) is None:
-            raise GpuwhyError(
-                f"no steps were timed within the budget of {self._budget_s:g} s. If the program takes longer to start, "
-                f"raise --budget. Otherwise its steps were not found. {NAME_THE_STEP}."
-            )
+            raise GpuwhyError(f"no steps were timed within the budget of {self._budget_s:g} s. {self._why_untimed()}")
         (gate,) = first.facts.of_stage("gate")
         if first.facts.failed:
             files.write_json(self.results / JOURNAL, {"failed": True})
@@ -155,6 +152,14 @@ class Trial:
         if first.step_ns:
             self._say(f"A step takes {duration(first.step_ns)}, counted at {first.found.step}.")
         return journal
+
+    def _why_untimed(self) -> str:
+        if self._has_waited:
+            return "Some of that was spent waiting for another study. Try again once it has ended, or raise --budget."
+        slow, step = "If the program takes longer to start, raise --budget.", self._program.step
+        if step != "auto":
+            return f"{slow} Otherwise it calls no Python function named {step} again and again; check --step."
+        return f"{slow} Otherwise its steps were not found. {NAME_THE_STEP}."
 
     def _screen(self, journal: Journal, seen: dict[str, Seen]) -> dict[str, Seen]:
         """A variant that would take the time that the proof needs is given up."""
@@ -172,9 +177,10 @@ class Trial:
         """For a program that PyTorch's profiler can't trace. On a GPU, nsys captures a little of it."""
         captured = self._program.device == "cuda" and not first.found.has_pytorch
         if not (captured or first.step_ns):
+            when = f"within {IMPORTS_WITHIN_S:g} s" if first.found.ran_on else "before it ended"
             raise GpuwhyError(
-                f"the program did not import PyTorch within {IMPORTS_WITHIN_S:g} s, and there is no GPU here whose "
-                "work could be captured. If it starts Python, do so without -I, -E or -S, and keep PYTHONPATH. "
+                f"the program did not import PyTorch {when}, and there is no GPU here whose work could be captured. "
+                "If it starts Python, do so without -I, -E or -S, and keep PYTHONPATH. "
                 "To time another Python program, name its step with --step."
             )
         if captured:
@@ -202,7 +208,8 @@ class Trial:
 
     def _pass_on(self, line: str) -> None:
         self._is_error = line.startswith(messages.ERROR) or (self._is_error and line.startswith(f"{messages.SAYS} "))
-        if self._is_error or _MEASURING.match(line) or line.startswith((f"{messages.SAYS}waiting", user_files.MOVED)):
+        self._has_waited |= (waits := line.startswith(f"{messages.SAYS}waiting"))
+        if self._is_error or waits or _MEASURING.match(line) or line.startswith(user_files.MOVED):
             self._on_line(line)
 
     def _say(self, text: str) -> None:

@@ -1,0 +1,146 @@
+"""An edit of the user's source is judged by what `patch` makes of it, and by Python's own parser."""
+
+import ast
+import codecs
+import random
+import subprocess
+
+import pytest
+from gpuwhy.harness.steps.source import Source
+
+
+@pytest.fixture
+def edited(tmp_path):
+    """Gives the file as `patch -p0` leaves it, or None where the edit found no place."""
+
+    def editing(text, edit, name="train.py"):
+        (path := tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        found = edit(source := Source(str(path)))
+        if not found:
+            assert source.diff(name) == b""
+            return None
+        subprocess.run(["patch", "-p0", "--batch", "--quiet"], cwd=tmp_path, input=source.diff(name), check=True)
+        return path.read_bytes().decode()
+
+    return editing
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("Loader()", "Loader(workers=2)"),
+        ("a.Loader(é, workers=0)", "a.Loader(é, workers=2)"),
+        ("Loader(data,)", "Loader(data,workers=2)"),
+        ("Loader(data, **rest)", "Loader(data, **rest, workers=2)"),
+        ("Loader(\n\t(data)  # a, b\n)", "Loader(\n\t(data),  # a, b\n\tworkers=2,\n)"),
+        ("Loader(each for each in data)", None),
+        ("Loader(a), Loader(b)", None),
+        ("make(data)", None),
+    ],
+)
+def test_a_keyword_is_written_in_the_calls_own_layout(edited, call, expected):
+    text = edited(f"x = {call}\n", lambda source: source.set_keywords(1, "Loader", {"workers": 2}, ()))
+    assert text == (expected and f"x = {expected}\n")
+
+
+def test_an_argument_that_came_through_a_mapping_is_not_passed_twice(edited):
+    assert not edited("Loader(**rest)\n", lambda source: source.set_keywords(1, "Loader", {"workers": 2}, {"workers"}))
+
+
+def test_two_calls_in_one_line_are_both_edited_where_both_ran(edited):
+    text = edited("fit(Loader(a), Loader(b))\n", lambda source: source.set_keywords(1, "Loader", {"n": 2}, (), seen=2))
+    assert text == "fit(Loader(a, n=2), Loader(b, n=2))\n"
+
+
+def test_a_call_that_is_edited_twice_has_each_keyword_once(edited):
+    def edit(source):
+        return all(source.set_keywords(1, "Loader", wanted, ()) for wanted in ({"a": 1}, {"a": 1, "b": 2}))
+
+    assert edited("Loader(data)\n", edit) == "Loader(data, a=1, b=2)\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "expected"),
+    [
+        ("# Train.\nfor x in y:\n    model(x)\n", 3, "new()\n# Train.\nfor x in y:\n    model(x)\n"),
+        ("for model in y:\n\twhile x:\n\t\tmodel(x)\n", 3, "for model in y:\n\tnew()\n\twhile x:\n\t\tmodel(x)\n"),
+        ('s = """\n# text"""\nmodel(x)\n', 3, 's = """\n# text"""\nnew()\nmodel(x)\n'),
+        ("if a:\n    pass\nelif model(x):\n    pass\n", 3, None),
+        ("model = make(); model(x)\n", 1, None),
+    ],
+)
+def test_lines_go_before_the_outermost_loop_that_keeps_its_model(edited, text, line, expected):
+    assert edited(text, lambda source: source.add_before_loop(line, "model", ["new()"], False)) == expected
+
+
+def test_no_lines_go_where_they_would_run_for_each_step(edited):
+    text = "def step(model):\n    model(x)\n"
+    assert not edited(text, lambda source: source.add_before_loop(2, "model", ["new()"], True))
+
+
+def test_no_lines_go_where_they_might_never_run(edited):
+    text = "class A:\n    def __init__(self):\n        return\n"
+    assert not edited(text, lambda source: source.add_to_constructor(1, ["new()"]))
+
+
+def test_a_name_may_hold_a_space_and_the_last_line_may_have_no_end(edited):
+    text = edited("import torch", lambda source: source.add_after_imports(["new()"]), "my train.py")
+    assert text == "import torch\n\nnew()\n"
+
+
+@pytest.mark.parametrize("text", [b"# coding: latin-1\nx = '\xe9', Loader(a)\n", b"y = 1\rx = Loader(a)\r", b"\n(\n"])
+def test_a_file_whose_places_are_uncertain_is_left_alone(edited, text):
+    assert not edited(text, lambda source: source.set_keywords(2, "Loader", {"workers": 2}, ()))
+
+
+def _script(draw):
+    """A > stands for one level of indent."""
+    pick = draw.choice
+    imports = pick(["import torch, gc", "from torch import (\n>nn,\n)", '"""Text."""\nimport gc\nimport torch as t'])
+    arguments = draw.sample(["size=(8)", "name='é)#'", "workers=0", "**rest"], draw.randrange(5))
+    arguments = pick([[], ["data"], ["(a, b)"], ["*parts"]]) + arguments
+    between, first, last = pick([(", ", "", ""), (",\n>", "\n>", "\n"), (",  # ),\n>", "", "  # é,\n")])
+    call = f"Loader({first}{between.join(arguments)}{pick(['', ',']) * bool(arguments)}{last})"
+    collect = pick(["gc.collect()", "if x:\n>>gc.collect()", "if x: gc.collect()", "gc.collect(\n>)  # é"])
+    step = pick(["model(x)", "y = [\n>>model(x),\n>]", "with a:\n>>model(x)"])
+    loop = "for x in loader:\n>" + "\n>".join(draw.sample([step, collect], 2))
+    owner = "class Net:\n>def __init__(self):\n>>self.a = (\n1)"
+    text = "\n".join([imports, *draw.sample([f"loader = {call}", loop, owner], 3)]) + pick(["", "\n", "\n\n"])
+    return text.replace(">", pick(["\t", "  ", "    "])).replace("\n", pick(["\n", "\r\n"]))
+
+
+def _called(tree):
+    return sorted(ast.unparse(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call))
+
+
+def test_whatever_the_layout_the_patch_applies_and_makes_just_the_edits(edited):
+    draw = random.Random(19)
+    for _ in range(150):
+        text = _script(draw)
+
+        def edit(source, text=text):
+            def line(word):
+                return text[: text.index(word)].count("\n") + 1
+
+            return all(
+                (
+                    source.add_after_imports(["first()"]),
+                    source.add_before_loop(line("model("), "model", ["second()"], False),
+                    source.add_to_constructor(line("class"), ["third()"]),
+                    source.set_keywords(line("Loader("), "Loader", {"workers": 2, "pin": True}, ()),
+                    source.remove(line("gc.collect"), r"gc.collect\(\s*\)"),
+                )
+            )
+
+        mark = draw.choice([b"", codecs.BOM_UTF8])
+        new = edited(mark + text.encode(), edit).encode()
+        compile(new, "train.py", "exec")
+        tree = ast.parse(new)
+        assert _called(tree) == ["Loader", "first", "model", "second", "third"], text
+        keywords = {ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.keyword)}
+        had = {ast.unparse(node) for node in ast.walk(ast.parse(text)) if isinstance(node, ast.keyword)}
+        assert keywords == had - {"workers=0"} | {"workers=2", "pin=True"}, text
+        order = [ast.unparse(each) for each in tree.body]
+        assert order[order.index("second()") + 1].startswith("for "), text
+        assert any(each.startswith("class") and each.endswith("\n        third()") for each in order), text
+        assert new.startswith(mark) and new.count(b"\r") == new.count(b"\n") * ("\r" in text), text

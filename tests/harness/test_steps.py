@@ -1,0 +1,322 @@
+"""Find the steps of small unchanged programs, make fixes in them, and check their numbers and samples.
+
+Each program plants what is expected of it. All run on the CPU, in forks of one process.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from textwrap import dedent
+from types import SimpleNamespace
+
+import pytest
+from gpuwhy import bundled
+from gpuwhy.collect import unchanged
+from gpuwhy.collect.steps_gate import loss_rise
+from gpuwhy.formats.steps_json import Found
+from gpuwhy.harness import protocol
+from gpuwhy.toolchain import process
+
+HEAD = """\
+import copy, gc, itertools, time, torch
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, get_worker_info
+def net(outputs=1):
+    return nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, outputs))
+def learn(model, x):
+    model(x).square().mean().backward()
+x = torch.randn(16, 8)
+"""
+OPTIMIZER = "optimizer = torch.optim.SGD(model.parameters(), lr=0.01)\n"
+UPDATE = "optimizer.step(); optimizer.zero_grad()"
+VALIDATION = "model = net()\nfor _ in range(60):\n    model(x)\n"
+
+
+def training(model="net()", steps=200, then="pass"):
+    return f"model = {model}\n{OPTIMIZER}for i in range({steps}):\n    learn(model, x)\n    {UPDATE}\n    {then}\n"
+
+
+def module(forward):
+    start = "class Net(nn.Module):\n    def __init__(self):\n        super().__init__()\n"
+    return f"{start}        self.a, self.b = net(8), net(4)\n    def forward(self, x):\n        return {forward}\n"
+
+
+def reading(dataset, loader="DataLoader(Data(), batch_size=4)", each_epoch="pass"):
+    loop = f"for epoch in range(99):\n    {each_epoch}\n    for batch in loader:\n        learn(model, batch)\n"
+    return f"{dataset}model = net()\n{OPTIMIZER}loader = {loader}\n{loop}        {UPDATE}\n"
+
+
+def stream(numbers, sample="torch.full((8,), i / 200)"):
+    return dedent(f"""\
+        class Data(IterableDataset):
+            def __iter__(self):
+                k, n = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
+                return ({sample} for i in {numbers})
+        """)
+
+
+def indexed(sample):
+    return dedent(f"""\
+        class Data(Dataset):
+            draws, level = torch.Generator().manual_seed(0), 0.0
+            def __len__(self):
+                return 200
+            def __getitem__(self, i):
+                return {sample}
+        """)
+
+
+GAN = """\
+maker, critic = net(8), net()
+of_critic, of_maker = torch.optim.RMSprop(critic.parameters()), torch.optim.Adam(maker.parameters())
+for i in range(200):
+    for _ in range(5):
+        learn(critic, maker(x).detach()); of_critic.step(); of_critic.zero_grad()
+    learn(critic, maker(x)); of_maker.step(); of_maker.zero_grad()
+"""
+ACCUMULATION = f"""\
+model = net()
+{OPTIMIZER}for i in range(1, 999):
+    learn(model, x); time.sleep(0.002)
+    if i % 3 == 0:
+        {UPDATE}
+"""
+NO_MODULE = "w = torch.ones(8, requires_grad=True)\nfor i in range(200):\n    (x @ w).sum().backward()\n"
+INHERITED = f"""\
+class Base:
+    def turn(self, times=2):
+        for _ in range(times):
+            learn(model, x); {UPDATE}
+class Runner(Base):
+    pass
+model = net()
+{OPTIMIZER}for i in range(200):
+    Runner().turn()
+"""
+SCHEDULER = """\
+import warnings; warnings.simplefilter("error", UserWarning)
+model = net()
+optimizer = torch.optim.AdamW(model.parameters())
+scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=200)
+torch.autograd.set_detect_anomaly(True)
+for i in range(200):
+    learn(model, x); optimizer.step(); optimizer.zero_grad(); scheduler.step()
+    gc.collect()
+"""
+COPIES = f"""\
+model = net()
+average = copy.deepcopy(model)
+{OPTIMIZER}for i in range(200):
+    learn(model, x); {UPDATE}
+    if i == 199:
+        best = copy.deepcopy(model)
+"""
+SPLITS = "[DataLoader(data, 4, persistent_workers=False) for data in (Data(), Changing())][0]"
+CHANGING = "class Changing(Data):\n    def harden(self):\n        self.level += 1\n"
+BF16, WORKERS = {"apply": ["bf16"]}, {"apply": ["workers"]}
+PROGRAMS = {
+    "gan": (GAN, {}),
+    "accumulation": (ACCUMULATION, {}),
+    "inference": ("model = net()\nwith torch.inference_mode():\n    for i in range(200):\n        model(x)\n", BF16),
+    "no module": (NO_MODULE, {}),
+    "validation first": (VALIDATION + training("model"), {}),
+    "only validation": (VALIDATION + OPTIMIZER, {}),
+    "only validation, again": (VALIDATION + OPTIMIZER, {"known": "a call of Sequential"}),
+    "named": (INHERITED, {"step": "Runner.turn"}),
+    "named with its module": (INHERITED, {"step": "train.Base.turn"}),
+    "short": (training(steps=15), {}),
+    "short, again": (training(steps=15), {"available": 11}),
+    "crash": (training(then="assert i < 6, 'planted'"), {}),
+    "fixes": (SCHEDULER, {"apply": ["bf16", "fused_optimizer", "no_gc_collect", "no_debug_checks"]}),
+    "no effect": (training(), {"apply": ["channels_last"]}),
+    "has bf16": (
+        training(then="pass").replace("for ", "model.forward = torch.autocast('cpu')(model.forward)\nfor "),
+        {},
+    ),
+    "copies": (COPIES, BF16),
+    "checkpointed": (
+        "from torch.utils.checkpoint import checkpoint\n"
+        + module("checkpoint(self.b, self.a(x), use_reentrant=True)")
+        + training("Net()"),
+        BF16,
+    ),
+    "dropout": (training("nn.Sequential(nn.Dropout(), net())"), BF16),
+    # bfloat16 keeps 8 bits, so 1000 + y is rounded to a multiple of 4.
+    "cancellation": (module("self.b(self.a(x) + 1000 - 1000)") + training("Net()"), BF16),
+    "classes": (module("self.a(x).gt(9).long()") + "model = Net()\nfor i in range(200):\n    model(x)\n", BF16),
+    "sharded": (reading(stream("range(k, 200, n)")), WORKERS),
+    "unsharded": (reading(stream("range(200)")), WORKERS),
+    "endless, augmented": (reading(stream("itertools.count()", "i / 200 + torch.rand(8)")), WORKERS),
+    "endless draws": (reading(stream("itertools.count()", "torch.randn(8)")), WORKERS),
+    "remainder": (reading(stream("range(k * (101 // n), (k + 1) * (101 // n))")), WORKERS),
+    "own generator": (reading(indexed("torch.randn(8, generator=self.draws)")), WORKERS),
+    "constant": (reading(indexed("torch.ones(8)"), "DataLoader(Data(), 4, False, None, None, 0)"), WORKERS),
+    "changed": (reading(indexed("x[0] * self.level"), each_epoch="loader.dataset.level = epoch / 99"), WORKERS),
+    "splits": (reading(indexed("torch.randn(8)") + CHANGING, SPLITS), WORKERS),
+}
+
+
+@pytest.fixture(scope="module")
+def temporary():
+    """A worker's socket is made here, and its path must be short."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield folder
+
+
+@pytest.fixture(scope="module")
+def ran(torch_python, tmp_path_factory, temporary):
+    """By program: what the harness found, its folder, and the lines that its patch adds and removes."""
+    root = tmp_path_factory.mktemp("programs")
+    folders = {name: root / str(number) for number, name in enumerate(PROGRAMS)}
+    for name, (text, own) in PROGRAMS.items():
+        (project := folders[name] / "project").mkdir(parents=True)
+        (project / "train.py").write_text(HEAD + text)
+        told = {"step": "auto", "apply": [], "available": None, "accumulates": False, "folder": str(project)}
+        told |= {"shadow": str(folders[name] / "held"), "passing": [str(folders[name]), temporary]}
+        (folders[name] / "told.json").write_text(json.dumps(told | own))
+    runner = Path(__file__).with_name("forked_programs.py").read_text()
+    env = os.environ | {
+        "PYTHONPATH": str(bundled.ROOT / "workflow"),
+        "PYTHONDONTWRITEBYTECODE": "",
+        "TMPDIR": temporary,
+    }
+    subprocess.run([torch_python, "-c", runner, json.dumps(list(map(str, folders.values())))], env=env, check=True)
+
+    def read(name):
+        folder = folders[name]
+        assert (folder / protocol.FOUND).exists(), (folder / "log").read_text()
+        assert (folder / protocol.CRASH).exists() == (name == "crash"), (folder / "log").read_text()
+        patch = (folder / protocol.PATCH).read_text() if (folder / protocol.PATCH).exists() else ""
+        changed = [line for line in patch.splitlines()[2:] if line[0] in "+-"]
+        found = Found(**json.loads((folder / protocol.FOUND).read_text()))
+        return SimpleNamespace(**vars(found), folder=folder, changed=changed)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("gan", "a step of Adam"),
+        ("accumulation", "a step of SGD"),
+        ("inference", "a call of Sequential"),
+        ("no module", "a backward pass"),
+        ("validation first", "a step of SGD"),
+        ("only validation, again", "a call of Sequential"),
+        ("named", "a call of Runner.turn"),
+        ("named with its module", "a call of train.Base.turn"),
+    ],
+)
+def test_a_step_is_one_turn_of_the_main_loop(ran, name, step):
+    found = ran(name)
+    assert (found.step, found.fault) == (step, None)
+    assert found.step_ns
+
+
+def test_a_step_holds_all_the_batches_that_it_accumulates(ran):
+    assert ran("accumulation").step_ns >= 3 * 2e6
+    assert ran("accumulation").accumulates
+    assert not ran("validation first").accumulates
+
+
+def test_the_trace_holds_whole_steps(ran):
+    events = json.loads((ran("gan").folder / protocol.OPERATORS).read_text())["traceEvents"]
+    names = [event["name"] for event in events]
+    steps = sum(name.startswith("ProfilerStep#") for name in names)
+    assert names.count("Optimizer.step#RMSprop.step") == 5 * names.count("Optimizer.step#Adam.step") == 5 * steps > 0
+
+
+def test_a_program_that_ends_too_soon_says_how_many_steps_it_has(ran):
+    assert ran("short").seen + ran("short").ended_after == 15
+    assert ran("short, again").step_ns
+    assert (ran("only validation").step, ran("only validation").ended_after) == ("a call of Sequential", 60)
+
+
+def test_the_exception_that_ends_a_program_is_kept(ran):
+    assert (ran("crash").folder / protocol.CRASH).read_text() == "AssertionError: planted"
+
+
+def test_the_patch_makes_each_fix(ran):
+    assert ran("fixes").fault is None
+    assert ran("fixes").changed == [
+        "-optimizer = torch.optim.AdamW(model.parameters())",
+        "+optimizer = torch.optim.AdamW(model.parameters(), fused=True)",
+        "-torch.autograd.set_detect_anomaly(True)",
+        '+model.forward = torch.autocast("cpu", dtype=torch.bfloat16)(model.forward)',
+        "+model.register_forward_hook(lambda module, inputs, output: output.float())",
+        "-    gc.collect()",
+    ]
+
+
+def test_a_fix_that_changes_nothing_is_refused_with_the_reason(ran):
+    assert "convolutions" in ran("no effect").fault
+    assert "under autocast, already" in ran("has bf16").obstacles["bf16"]
+
+
+def test_a_copy_of_the_model_is_warned_of_only_where_it_comes_after_the_fix(ran):
+    (warning,) = ran("copies").by_hand
+    line = (HEAD + COPIES).splitlines().index("        best = copy.deepcopy(model)") + 1
+    assert f"train.py:{line} " in warning
+
+
+@pytest.mark.parametrize("name", ["inference", "checkpointed", "dropout"])
+def test_bf16_passes_with_about_the_error_of_its_eight_bits(ran, name):
+    assert ran(name).fault is None
+    assert 2**-12 < ran(name).differences["outputs"] < 2**-4
+    assert ("gradients" in ran(name).differences) == (name != "inference")
+
+
+def test_bf16_is_rejected_where_it_loses_the_signal(ran):
+    assert "the outputs of Net change" in ran("cancellation").fault
+
+
+def test_a_model_that_gives_only_whole_numbers_is_compared_by_them(ran):
+    assert (ran("classes").fault, ran("classes").differences) == (None, {"outputs": 0})
+
+
+@pytest.mark.parametrize("name", ["sharded", "endless draws", "constant"])
+def test_workers_pass_where_they_give_what_one_process_would(ran, name):
+    assert ran(name).fault is None
+    assert ran(name).workers >= 2
+
+
+@pytest.mark.parametrize(
+    ("name", "harm"),
+    [("unsharded", "repeat"), ("endless, augmented", "repeat"), ("own generator", "repeat"), ("remainder", "drop")],
+)
+def test_workers_that_would_repeat_or_drop_samples_are_rejected(ran, name, harm):
+    assert ran(name).fault.startswith(f"workers would {harm}")
+
+
+def test_workers_do_not_outlive_an_epoch_after_which_the_dataset_may_change(ran):
+    assert "persistent_workers=True" in ran("sharded").changed[-1]
+    for name in ("changed", "splits"):
+        assert "num_workers=" in ran(name).changed[-1]
+        assert "persistent_workers=True" not in ran(name).changed[-1]
+
+
+@pytest.mark.parametrize(
+    ("new", "rise", "is_rejected"),
+    [([1.05] * 8, 0.05, False), ([1.5] * 8, 0.5, True), ([1.0] * 7 + [float("nan")], None, True), ([9.0], None, False)],
+)
+def test_the_loss_may_rise_only_a_little(new, rise, is_rejected):
+    found, fault = loss_rise(new, [1.0] * 8)
+    assert (found, bool(fault)) == (pytest.approx(rise), is_rejected)
+
+
+def test_a_crash_is_reported_even_where_a_pipe_hides_it(tmp_path):
+    for name in ("project", "scratch"):
+        (tmp_path / name).mkdir()
+    attempt = SimpleNamespace(results=tmp_path / "results")
+    context = SimpleNamespace(folder=lambda _: tmp_path / "project", scratch=tmp_path / "scratch", attempt=attempt)
+    env = os.environ | {protocol.MODE: "gate", protocol.REPORT: str(tmp_path / "scratch/report.json")}
+
+    def start(words, env, until):
+        return process.run_kept(words, cwd=tmp_path / "project", env=env, timeout_s=60, until=until)
+
+    command = ["sh", "-c", '"$0" -c "1 / 0" | cat', sys.executable]
+    *_, fault = unchanged.run(context, SimpleNamespace(steps="auto", apply=()), command, env, Found(), start)
+    assert fault == "the program raised ZeroDivisionError: division by zero"
