@@ -320,3 +320,9 @@ def test_a_crash_is_reported_even_where_a_pipe_hides_it(tmp_path):
     command = ["sh", "-c", '"$0" -c "1 / 0" | cat', sys.executable]
     *_, fault = unchanged.run(context, SimpleNamespace(steps="auto", apply=()), command, env, Found(), start)
     assert fault == "the program raised ZeroDivisionError: division by zero"
+
+
+@pytest.mark.parametrize("python", [sys.executable, *os.environ.get("GPUWHY_TEST_PYTHONS", "").split()])
+def test_the_harness_loads_with_only_the_standard_library(python):
+    code = "from gpuwhy.harness import fixes; from gpuwhy.harness.steps import start; fixes.load()"
+    subprocess.run([python, "-S", "-B", "-c", code], cwd=bundled.ROOT / "workflow", check=True)

@@ -156,7 +156,8 @@ class Removal(Fix):
         @wraps(usual)
         def call(*args: Any, **kwargs: Any) -> Any:
             if places.is_called_by_user():
-                self._calls[site := places.site()] += 1
+                site = places.site()
+                self._calls[site] += 1
                 if self.is_applied and self._calls[site] > 1:
                     return 0
             return usual(*args, **kwargs)
