@@ -58,9 +58,15 @@ def test_work_from_before_the_trace_gains_as_the_rest_does(tmp_path, host_us):
     assert kernels > 150 and [(each.name, each.calls) for each in diagnosis.operators] == [("aten::mm", 3 * 40)]
 
 
-@pytest.mark.parametrize(("kernel", "dtype"), [(k.TF32_PRODUCT, "float"), (k.BF16_PRODUCT, k.BF16)])
-def test_a_program_that_has_chosen_its_precision_gets_no_advice(tmp_path, kernel, dtype):
-    assert loop(kernel, 750 * US, dtype).diagnosed(tmp_path).finding("full_precision") is None
+def test_a_program_in_bfloat16_gets_no_advice(tmp_path):
+    assert loop(k.BF16_PRODUCT, 750 * US, k.BF16).diagnosed(tmp_path).finding("full_precision") is None
+
+
+def test_for_a_program_that_has_chosen_tf32_autocast_is_an_option_and_no_finding(tmp_path):
+    diagnosis = loop(k.TF32_PRODUCT, 750 * US, "float").diagnosed(tmp_path)
+    assert "full_precision" not in [each.cause for each in diagnosis.findings]
+    assert diagnosis.saving_of("tf32") is None
+    assert 0.25 < diagnosis.saving_of("bf16") <= 0.5  # its peak is twice TF32's
 
 
 def test_each_card_is_told_only_what_it_can_do(tmp_path):

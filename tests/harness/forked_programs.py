@@ -59,7 +59,7 @@ def main():
     with torch.profiler.profile():
         fixes.load()
     gc.freeze()
-    measurement.WARM_S = measurement.MEASURED_S = 0
+    measurement.WARM_S = measurement.SCREENED_S = 0
     samples.READ_S = 0.2
     for folder in map(Path, json.loads(sys.argv[1])):
         if (pid := os.fork()) == 0:

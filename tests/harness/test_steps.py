@@ -108,11 +108,13 @@ for i in range(200):
 """
 COPIES = f"""\
 model = net()
-average = copy.deepcopy(model)
 {OPTIMIZER}for i in range(200):
     learn(model, x); {UPDATE}
-    if i == 199:
-        best = copy.deepcopy(model)
+    if i == 5:
+        torch.save(model, "whole.pt")
+        for other in copy.deepcopy(model), torch.load("whole.pt", weights_only=False):
+            nn.utils.vector_to_parameters(torch.zeros(161), other.parameters())
+            assert not other(x).any() and model(x).any()
 """
 SPLITS = "[DataLoader(data, 4, persistent_workers=False) for data in (Data(), Changing())][0]"
 CHANGING = "class Changing(Data):\n    def harden(self):\n        self.level += 1\n"
@@ -242,24 +244,28 @@ def test_the_exception_that_ends_a_program_is_kept(ran):
 def test_the_patch_makes_each_fix(ran):
     assert ran("fixes").fault is None
     assert ran("fixes").changed == [
+        "+",
+        "+",
+        "+def as_float32(module, inputs, output):",
+        "+    return output.float()",
+        "+",
         "-optimizer = torch.optim.AdamW(model.parameters())",
         "+optimizer = torch.optim.AdamW(model.parameters(), fused=True)",
         "-torch.autograd.set_detect_anomaly(True)",
-        '+model.forward = torch.autocast("cpu", dtype=torch.bfloat16)(model.forward)',
-        "+model.register_forward_hook(lambda module, inputs, output: output.float())",
+        '+model.forward = torch.autocast("cpu", dtype=torch.bfloat16)(model.forward.__func__).__get__(model)',
+        "+model.register_forward_hook(as_float32)",
         "-    gc.collect()",
     ]
 
 
 def test_a_fix_that_changes_nothing_is_refused_with_the_reason(ran):
     assert "convolutions" in ran("no effect").fault
-    assert "under autocast, already" in ran("has bf16").obstacles["bf16"]
+    assert "under autocast already" in ran("has bf16").obstacles["bf16"]
 
 
-def test_a_copy_of_the_model_is_warned_of_only_where_it_comes_after_the_fix(ran):
-    (warning,) = ran("copies").by_hand
-    line = (HEAD + COPIES).splitlines().index("        best = copy.deepcopy(model)") + 1
-    assert f"train.py:{line} " in warning
+def test_a_fixed_model_can_be_copied_and_saved_whole_and_the_copy_runs_its_own_weights(ran):
+    assert not (ran("copies").folder / protocol.CRASH).exists()
+    assert ran("copies").fault is None and ran("copies").step_ns
 
 
 @pytest.mark.parametrize("name", ["inference", "checkpointed", "dropout"])

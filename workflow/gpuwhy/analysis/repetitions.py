@@ -12,6 +12,8 @@ from gpuwhy.formats.names import call_name, kernel_name
 from gpuwhy.formats.traces.trace import Flags, Style, Trace, Work, column, per_text
 from gpuwhy.harness.protocol import REPETITION_RANGE, STEP_RANGE
 
+RARE_FACTOR = 2.5
+
 
 def marked(trace: Trace, mark: str = REPETITION_RANGE) -> Spans:
     """The repetitions, or other ranges, that the harness marked. There are none where the program has no harness."""
@@ -28,9 +30,34 @@ def windows(trace: Trace) -> Spans:
     return Spans(start.min(keepdims=True), end.max(keepdims=True))
 
 
+def _named(trace: Trace, start: str) -> Flags:
+    return per_text(trace.strings, column(trace.ranges, "name"), lambda name: name.startswith(start), bool)
+
+
+def usual_steps(trace: Trace) -> Trace:
+    """Of a few traced steps, the longest run with none that stands out, as one that saves a checkpoint does.
+
+    The timed steps have such a cost in its true proportion. A wait for a batch stays: workers give theirs in bursts.
+    """
+    start, end = (column(trace.ranges, edge) for edge in ("start", "end"))
+    steps, fetches = np.flatnonzero(_named(trace, f"{STEP_RANGE}#")), _named(trace, "enumerate(DataLoader)")
+    steps = steps[np.argsort(start[steps])]
+    own_ns = end[steps] - start[steps] - Spans.union(start[fetches], end[fetches]).overlap(start[steps], end[steps])
+    gpu_ns = Spans.union(column(trace.work, "start"), column(trace.work, "end")).total / max(len(steps), 1)
+    if len(steps) < 3 or not (is_rare := own_ns > RARE_FACTOR * max(float(np.median(own_ns)), gpu_ns)).any():
+        return trace
+    run = np.cumsum(is_rare)
+    kept = steps[~is_rare & (run == np.bincount(run[~is_rare]).argmax())]
+    launched = (column(trace.calls, "start") >= start[kept[0]]) & (column(trace.calls, "start") < end[kept[-1]])
+    work = trace.work.filter(np.isin(column(trace.work, "correlation"), column(trace.calls, "correlation")[launched]))
+    ranges = np.ones(len(start), bool)
+    ranges[np.setdiff1d(steps, kept)] = False
+    return replace(trace, work=work, ranges=trace.ranges.filter(ranges))
+
+
 def per_step(trace: Trace) -> dict[str, Any]:
     """As `per_repetition`, for the mean step of a loop. No step waits for its work, so none can be told by its time."""
-    steps = per_text(trace.strings, column(trace.ranges, "name"), lambda name: name.startswith(f"{STEP_RANGE}#"), bool)
+    steps = _named(trace := usual_steps(trace), f"{STEP_RANGE}#")
     first, last = column(trace.ranges, "start")[steps].min(), column(trace.ranges, "end")[steps].max()
     calls = trace.calls.filter((column(trace.calls, "start") >= first) & (column(trace.calls, "start") < last))
     work = trace.work.filter(np.isin(column(trace.work, "correlation"), column(calls, "correlation")))

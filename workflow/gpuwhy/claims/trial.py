@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from gpuwhy.analysis.timeline import causes
-from gpuwhy.analysis.timeline.result import Diagnosis
+from gpuwhy.analysis.timeline.result import Diagnosis, Finding, Option
 from gpuwhy.claims import savings, timings
 from gpuwhy.claims.facts import Facts
-from gpuwhy.claims.trial_outcome import Gain, Left, Total, Trial, Tried
+from gpuwhy.claims.trial_outcome import NO_TIME, Gain, Left, Total, Trial, Tried
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import fixes, protocol
 from gpuwhy.study.model import Study
@@ -117,8 +117,13 @@ def _left(best: Facts, variants: Mapping[str, Facts]) -> Iterator[Left]:
     tried = {name for each in variants.values() for name in each.subject.apply if name in known}
     tried |= {name for each in tried for name in known[each].replaces}
     tried |= {name for name, fix in known.items() if fix.fallback in tried}
-    for each in best.diagnosis.findings if best.diagnosis else ():
-        if each.saving >= LEAST_LEFT and each.apply not in tried:
-            reason = each.apply and _found(best).obstacles.get(each.apply, "there was no time left to try it")
+    for each in (*best.diagnosis.findings, *best.diagnosis.negligible) if best.diagnosis else ():
+        ways: list[Finding | Option] = [each, *each.options]
+        # Of a cause's fixes, one that gpuwhy could have made is less work than one that the user must write.
+        ways = [
+            way for way in ways if way.saving >= LEAST_LEFT and way.apply not in tried and (way.apply or way is each)
+        ]
+        if way := max(ways, key=lambda way: way.apply not in (None, *_found(best).obstacles), default=None):
+            reason = way.apply and _found(best).obstacles.get(way.apply, NO_TIME)
             label = causes.load()[each.cause].label
-            yield Left(each.cause, label, each.saving, each.site, each.summary, each.fix, each.code, reason)
+            yield Left(each.cause, label, way.saving, each.site, each.summary, way.fix, way.code, reason)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+NO_TIME = "there was no time left to try it"
+
 
 @dataclass(frozen=True)
 class Gain:

@@ -33,7 +33,7 @@ def parser() -> argparse.ArgumentParser:
         json=True,
     )
     trial.epilog = "For example: gpuwhy try -- python train.py --lr 0.1"
-    trial.add_argument("--budget", metavar="SECONDS", type=float, help="the most time to take (default: 280)")
+    trial.add_argument("--budget", metavar="SECONDS", type=float, help="the most time to take (default: 285)")
     trial.add_argument("--step", metavar="FUNCTION", help="one that is called once in each step, if they are not found")
     trial.add_argument("--name", help="the study's name, and so its results' folder")
     trial.add_argument("program", metavar="-- COMMAND", nargs=argparse.REMAINDER, help="as you would start it")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpuwhy.claims.outcome import Outcome
-from gpuwhy.claims.trial_outcome import Gain, Left, Total, Trial, Tried
+from gpuwhy.claims.trial_outcome import NO_TIME, Gain, Left, Total, Trial, Tried
 from gpuwhy.units import counted, duration, percent, printable, size
 
 WIDTH = 118
@@ -30,6 +30,10 @@ def verdict(trial: Trial) -> str | None:
         return None
     if not trial.is_traced:
         return "Its steps could not be traced, so gpuwhy has no fix to try. If it runs a profiler, turn that off."
+    if not trial.tried and any(each.reason == NO_TIME for each in trial.left):
+        return "The budget left no time to try a fix. Raise --budget."
+    if not trial.tried and trial.left:
+        return "gpuwhy can make none of the fixes that it found by itself."
     if trial.left or any(each.fault for each in trial.tried) or (trial.tried and trial.gpu_busy_share is None):
         return "No fix that gpuwhy can make by itself made it faster."
     if trial.gpu_busy_share is None:

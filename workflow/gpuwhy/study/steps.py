@@ -36,8 +36,8 @@ def check(settings: Mapping[str, Any], data: Mapping[str, Any], where: Callable[
 
 
 def recommended(names: Sequence[str], subjects: Sequence[Subject]) -> tuple[str, ...]:
-    fixed = [subject.variant for subject in subjects if subject.apply and subject.timed]
+    fixed = [subject.variant for subject in subjects if subject.apply]
     for position, name in enumerate(names):
         if name not in fixed:
-            raise Mistake(("recommended", position), f'"{name}" is no timed variant that has `apply`')
+            raise Mistake(("recommended", position), f'"{name}" is no variant that has `apply`')
     return tuple(names)

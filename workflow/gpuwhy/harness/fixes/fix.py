@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from gpuwhy.harness.imports import after_import
 from gpuwhy.harness.steps import places
@@ -18,6 +18,18 @@ if TYPE_CHECKING:
 
 NO_GPU = "the program does not use a GPU"
 NO_MODEL = "the program calls no module that has parameters"
+
+
+class Hook(NamedTuple):
+    name: str  # one for each expression
+    expression: str  # of `output`
+
+
+def wrapping(model: Model | None, wrapper: str, name: str = "{model}") -> str:
+    """A line that wraps forward(), which `wrapper` calls {}. It stays a method, so that a copy runs its own weights."""
+    if model and not hasattr(model.module.forward, "__func__"):
+        return f"{name}.forward = {wrapper.replace('{}', f'{name}.forward')}"
+    return f"{name}.forward = {wrapper.replace('{}', f'{name}.forward.__func__')}.__get__({name})"
 
 
 class Fix:
@@ -52,8 +64,8 @@ class Fix:
         """To run before a model's first call, with {model} for its name. The user is given these same lines."""
         return []
 
-    def output_hook(self, model: Model, output: Any) -> str | None:
-        """Given the first call's output: an expression of `output`, to take the place of each."""
+    def output_hook(self, model: Model, output: Any) -> Hook | None:
+        """Given the first call's output: what is to take the place of each."""
         return None
 
     def before_reading(self, loader: Any, iterate: Callable[[Any], Any]) -> None:

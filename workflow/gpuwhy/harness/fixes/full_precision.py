@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from gpuwhy.harness.fixes.fix import NO_GPU, NO_MODEL, Fix
+from gpuwhy.harness.fixes.fix import NO_GPU, NO_MODEL, Fix, Hook, wrapping
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
@@ -50,26 +50,31 @@ class Bf16(Fix):
 
     def lines(self, model: Model) -> list[str]:
         autocast = f'torch.autocast("{model.device.type}", dtype=torch.bfloat16)'
-        return [f"{{model}}.forward = {autocast}({{model}}.forward)"] * self._suits(model)
+        return [wrapping(model, autocast + "({})")] * self._suits(model)
 
-    def output_hook(self, model: Model, output: Any) -> str | None:
+    def output_hook(self, model: Model, output: Any) -> Hook | None:
         """A loss that is worked out beyond the model needs float32. One that the model returns has it already."""
         torch = self.torch
         tensors = list(filter(torch.is_tensor, torch.utils._pytree.tree_leaves(output)))
         has_loss = any(each.ndim == 0 and each.requires_grad for each in tensors)
         if has_loss or not self._suits(model) or all(each.dtype != torch.bfloat16 for each in tensors):
             return None
-        return "output.float()" if torch.is_tensor(output) else _TO_FLOAT
+        return Hook("as_float32", "output.float()") if torch.is_tensor(output) else Hook("all_as_float32", _TO_FLOAT)
 
     def obstacle(self) -> str | None:
         if self.program.on_gpu and self.torch.cuda.get_device_capability()[0] < AMPERE:
             return "this GPU has no bfloat16"
         if any(map(self._suits, self.program.models)):
             return None
-        return "the model is in half precision, or under autocast, already" if self.program.models else NO_MODEL
+        return (
+            "the model is TorchScript, or is in half precision or under autocast already"
+            if self.program.models
+            else NO_MODEL
+        )
 
     def _suits(self, model: Model) -> bool:
-        return not model.in_autocast and next(model.module.parameters()).dtype == self.torch.float32
+        is_script = isinstance(model.module, self.torch.jit.ScriptModule)
+        return not (model.in_autocast or is_script) and next(model.module.parameters()).dtype == self.torch.float32
 
 
 FIXES = (Tf32, Bf16)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from gpuwhy.harness.fixes.fix import NO_GPU
+from gpuwhy.harness.fixes.fix import NO_GPU, Hook
 from gpuwhy.harness.fixes.unfused_pointwise import Compile
 
 if TYPE_CHECKING:
@@ -27,11 +27,11 @@ class CudaGraphs(Compile):
         own_gradients = ["for weight in {model}.parameters():", "    if weight.requires_grad:", _CLONE_GRADIENT]
         return super().lines(model) + own_gradients * (self.program.accumulates and self.suits(model))
 
-    def output_hook(self, model: Model, output: Any) -> str | None:
+    def output_hook(self, model: Model, output: Any) -> Hook | None:
         """A replay writes over the last one's outputs, which the program may have kept for the end of its epoch."""
         if model.method == "generate" or not self.suits(model):
             return None
-        return "output.clone()" if self.torch.is_tensor(output) else _CLONED
+        return Hook("cloned", "output.clone()") if self.torch.is_tensor(output) else Hook("all_cloned", _CLONED)
 
     def obstacle(self) -> str | None:
         return super().obstacle() if self.program.on_gpu else NO_GPU

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING, ClassVar
 
-from gpuwhy.harness.fixes.fix import NO_MODEL, Fix
+from gpuwhy.harness.fixes.fix import NO_MODEL, Fix, wrapping
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
@@ -23,7 +23,7 @@ class Compile(Fix):
     options = ""
 
     def lines(self, model: Model) -> list[str]:
-        return [f"{{model}}.forward = torch.compile({{model}}.forward{self.options})"] * self.suits(model)
+        return [wrapping(model, f"torch.compile({{}}{self.options})")] * self.suits(model)
 
     def suits(self, model: Model) -> bool:
         """A lone layer has nothing to fuse."""
@@ -49,7 +49,7 @@ class CompileBlocks(Compile):
         return [
             "for part in {model}.modules():",
             f'    if type(part).__name__ == "{block}":',
-            "        part.forward = torch.compile(part.forward)",
+            f"        {wrapping(None, 'torch.compile({})', 'part')}",
         ]
 
     def obstacle(self) -> str | None:

@@ -13,7 +13,6 @@ from gpuwhy.harness.steps.places import Site
 from gpuwhy.harness.steps.source import Source
 
 LIBRARIES = ("gc", "torch")  # those that a fix's lines may use
-_COPIES_MODEL = r"\b(deepcopy|AveragedModel|torch\.save|pickle\.dump)\([\w.]*(?i:model|net|policy)\w*\s*[,)]"
 
 
 class Edits:
@@ -35,10 +34,11 @@ class Edits:
                 return
         self.say(f"At the start of the program, add: {'; '.join(lines)}")
 
-    def before_loop(self, module: Any, lines: list[str]) -> None:
-        """Before the loop that is calling a module now. The lines have {model} in the place of its name."""
-        if any(".forward = " in line for line in lines):
-            self._warn_of_copies()
+    def before_loop(self, module: Any, lines: list[str], function: list[str]) -> None:
+        """Before the loop that is calling a module now. The lines have {model} in the place of its name.
+
+        They may use a `function`. It goes at the top of their file, where pickle can find it by its name.
+        """
         recurs = False  # whether a loop calls the frame's function
         for frame in places.frames():
             source = self._source(site := places.site_of(frame))
@@ -46,24 +46,16 @@ class Edits:
                 named = _with_imports([line.replace("{model}", name) for line in lines], frame)
                 # A module's own method, such as training_step, is called for each batch.
                 if name.partition(".")[0] == "self" and places.is_module(frame.f_locals.get("self")):
-                    if source.add_to_constructor(site.line, named):
-                        return
-                elif source.add_before_loop(site.line, name, named, recurs):
+                    is_placed = source.add_to_constructor(site.line, named)
+                else:
+                    is_placed = source.add_before_loop(site.line, name, named, recurs)
+                if is_placed:
+                    if function and not source.add_after_imports(_with_imports(["", *function, ""], frame)):
+                        self.say(f"At the top of {self.in_words(site)}, add: {' '.join(map(str.strip, function))}")
                     return
-            recurs = recurs or (source.is_in_loop(site.line))
-        text = "; ".join(lines).replace("{model}", "model")
-        self.say(f"Once the {type(module).__name__} is made, with `model` as its name, add: {text}")
-
-    def _warn_of_copies(self) -> None:
-        """A wrapped `forward` is a closure over the first model, which neither deepcopy nor pickle can follow."""
-        running = [places.site_of(frame) for frame in places.frames()]
-        for site in places.mentions(_COPIES_MODEL):
-            lines = (each.line for each in running if each.file == site.file)
-            if not any(self._source(site).is_before(site.line, line) for line in lines):
-                self.say(
-                    f"If {self.in_words(site)} copies or saves the whole model, use its state_dict() there. "
-                    "Once `forward` is replaced, a copy runs the first model's weights, and pickle fails."
-                )
+            recurs = recurs or source.is_in_loop(site.line)
+        text = " / ".join(map(str.strip, [*function, *lines])).replace("{model}", "model")
+        self.say(f"Once the {type(module).__name__} is made, with `model` as its name, add these lines: {text}")
 
     def set_keywords(self, site: Site | None, called: str, wanted: Mapping[str, Any], given: Any, seen: int) -> None:
         """`called` is a pattern for the function's name. `given` names the arguments that the call was seen to pass."""

@@ -17,7 +17,7 @@ from gpuwhy.harness import protocol
 from gpuwhy.harness.steps import numbers
 from gpuwhy.harness.steps.program import Program
 
-WARM_S, MEASURED_S = 0.3, 1.5  # the least of each
+WARM_S, SCREENED_S, TIMED_S = 0.3, 1.5, 2.5  # the least of each; the host's pace drifts by a tenth within a second
 LONG_S = 6.0  # with long steps, the warm-up and the timing each settle for fewer after this
 FIRST_CALL_S = 30.0
 LEAST_IN_REPETITION = 4  # steps
@@ -122,7 +122,8 @@ class Measurement:
         steps, seconds = len(self._stamps) - 1 - first, self._stamps[-1][0] - self._stamps[first][0]
         wanted = int(os.environ[protocol.REPETITIONS]) * max(LEAST_IN_REPETITION, self._program.workers)
         is_last = last is not None and len(self._stamps) >= last
-        return steps >= LEAST_STEPS and (is_last or seconds >= (MEASURED_S if steps >= wanted else LONG_S))
+        least_s = SCREENED_S if self._program.is_gate else TIMED_S
+        return steps >= LEAST_STEPS and (is_last or seconds >= (least_s if steps >= wanted else LONG_S))
 
     def _repetitions(self, first: int) -> list[float]:
         """Each is the mean of a run of steps. Workers hand over their batches in bursts, so most steps never wait."""

@@ -6,7 +6,9 @@ import os
 import sys
 import time
 import weakref
+from collections.abc import Sequence
 from functools import wraps
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from gpuwhy.harness.steps.edits import LIBRARIES, Edits
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from gpuwhy.harness.fixes.fix import Fix
 
 MOST_MODELS = 12  # a program that calls more modules by itself has no model to compile or to wrap
+_PASTED = "gpuwhy_pasted"
 MOST_LOSSES = 2000
 LOOKED_AT = 3  # backward passes, for gradients that add up
 
@@ -42,6 +45,8 @@ class Program:
         # A first generate() holds many steps. Each has a new length, for which cuDNN may have to choose a kernel.
         self.in_first_call = False
         self.reject: Any = None  # ends the measurement, with a reason
+        self._pasted = sys.modules[_PASTED] = ModuleType(_PASTED)  # stands for the top of the user's file
+        self._defined: set[str] = set()
         self._inner: weakref.WeakSet[Any] = weakref.WeakSet()
 
     @property
@@ -114,18 +119,22 @@ class Program:
         model.is_random = drawn != model.random_state()
         for fix in self.applied:
             if hook := fix.output_hook(model, output):
-                self._run(fix, model, [f"{{model}}.register_forward_hook(lambda module, inputs, output: {hook})"])
-                output = eval(hook, {"torch": self.torch, "output": output})
+                function = [f"def {hook.name}(module, inputs, output):", f"    return {hook.expression}"]
+                self._run(fix, model, [f"{{model}}.register_forward_hook({hook.name})"], function)
+                output = getattr(self._pasted, hook.name)(module, args, output)
         return output
 
-    def _run(self, fix: Fix, model: Model, lines: list[str]) -> None:
+    def _run(self, fix: Fix, model: Model, lines: list[str], function: Sequence[str] = ()) -> None:
         """The lines that the user is given are the very ones that are measured."""
         if lines:
             with self.torch.inference_mode(False):  # a model may be validated before it is trained
-                names = {"model": model.module, **{name: sys.modules[name] for name in LIBRARIES}}
-                exec("\n".join(lines).replace("{model}", "model"), names)
+                (names := vars(self._pasted)).update({name: sys.modules[name] for name in LIBRARIES})
+                if function and function[0] not in self._defined:  # pickle wants a name to mean one object
+                    self._defined.add(function[0])
+                    exec("\n".join(function), names)
+                exec("\n".join(lines).replace("{model}", "model"), {**names, "model": model.module})
             fix.is_made = True
-            self.edits.before_loop(model.module, lines)
+            self.edits.before_loop(model.module, lines, list(function))
 
     def _watch_loaders(self, loader_class: Any) -> None:
         usual = loader_class.__iter__

@@ -82,11 +82,6 @@ class Source:
     def is_in_loop(self, line: int) -> bool:
         return any(isinstance(each, _LOOPS) for each in self._around(line))
 
-    def is_before(self, line: int, later: int) -> bool:
-        """Whether a line has run, once, by the time the same function or script reaches a later one."""
-        scopes = [[each for each in self._around(at) if isinstance(each, _FUNCTIONS)] for at in (line, later)]
-        return line < later and scopes[0] == scopes[1] and not self.is_in_loop(line)
-
     def set_keywords(
         self, line: int, called: str, wanted: Mapping[str, Any], given: Container[str], seen: int = 1
     ) -> bool:

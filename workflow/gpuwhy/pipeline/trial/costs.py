@@ -6,14 +6,15 @@ from gpuwhy.claims import trial
 from gpuwhy.harness import fixes
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen
 
-LEAST_BLOCKS = 2
+LEAST_BLOCKS, USUAL_BLOCKS = 2, 3
 ROUND_S = 7.0  # Snakemake's start, and the diagnosis of the last trace
 GATE_S = 3.0  # a gate's job, its trace and its check
-TIMED_S = 0.5  # around a timed process
+TIMED_S = 1.2  # a timed process goes on for longer than a gate's does
 UNWATCHED = 0.75  # of the first process's time, in which each file that it used was logged
 ENDING_S = 10.0  # the claims, the report and the manifest
 # For a training step's forward and backward pass, with 16 cores.
-COMPILE_S, FOR_EACH_KERNEL_S, OF_BLOCKS = 4.0, 0.05, 0.4
+COMPILE_S, FOR_EACH_KERNEL_S, OF_BLOCKS = 4.0, 0.04, 0.4
+AGAIN = 0.6  # of the first compiling
 FROM_CACHE = 0.3  # what is left of the compiling, once its results are kept
 
 
@@ -36,7 +37,7 @@ class Costs:
 
     def gate_s(self, like: Seen, adding: str | None = None) -> float:
         """A model with dropout is compiled a second time, for the check with none."""
-        compiling_s = self.compile_s(like, adding) * (1 + like.found.is_random)
+        compiling_s = self.compile_s(like, adding) * (1 + AGAIN * like.found.is_random)
         return self._usual_s + compiling_s + GATE_S
 
     def process_s(self, seen: Seen) -> float:
@@ -48,9 +49,9 @@ class Costs:
     def round_s(self, jobs_s: Sequence[float]) -> float:
         return ROUND_S + sum(jobs_s)
 
-    def least_proof_s(self, best: Seen) -> float:
-        """The timing of the unchanged program, of the best, and of the best that keeps the precision."""
-        return LEAST_BLOCKS * (2 * self.process_s(self._unchanged) + self.process_s(best)) + ENDING_S
+    def least_proof_s(self, best: Seen, blocks: int = LEAST_BLOCKS) -> float:
+        """The timing of the unchanged program and of the best."""
+        return blocks * (self.process_s(self._unchanged) + self.process_s(best)) + ENDING_S
 
     def with_proof_s(self, best: Seen, adding: str) -> float:
         """A round for one fix that compiles, and what that adds to the timing."""

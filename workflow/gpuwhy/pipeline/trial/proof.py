@@ -9,12 +9,12 @@ from gpuwhy.analysis.timeline.cause import SAME_BYTES, Expected
 from gpuwhy.claims import proposals
 from gpuwhy.files import Json
 from gpuwhy.harness import fixes, protocol
-from gpuwhy.pipeline.trial.costs import ENDING_S, LEAST_BLOCKS
+from gpuwhy.pipeline.trial.costs import ENDING_S, LEAST_BLOCKS, USUAL_BLOCKS
 from gpuwhy.pipeline.trial.search import GPU_BOUND, Search
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
 from gpuwhy.study.model import DEFAULT_MARGIN
 
-USUAL_BLOCKS, MOST_BLOCKS = 3, 6
+MOST_BLOCKS = 6
 MOST_CLAIMS = 2
 MOSTLY_BUSY = 0.5
 LEAST_CLAIMED = 0.1  # a smaller saving's interval would take many more processes
@@ -32,8 +32,12 @@ class Proof:
 def design(search: Search, left_s: float) -> Proof:
     costs, chosen = search.costs, [each.variant.name for each in search.recommended()]
     proof = Proof([BASELINE, *chosen], chosen)
-    block_s = sum(costs.process_s(search.seen[name]) for name in proof.timed)
     left_s -= ENDING_S
+    each_s = [costs.process_s(search.seen[name]) for name in proof.timed]
+    # The second total keeps its one process, where timing it too would cost the first a block that it needs.
+    if min(left_s // sum(each_s), USUAL_BLOCKS) < min(max(left_s // sum(each_s[:2]), LEAST_BLOCKS), USUAL_BLOCKS):
+        del proof.timed[2:], each_s[2:]
+    block_s = sum(each_s)
     for treatment, base in _worth_a_claim(search):
         new = [each for each in (treatment, base) if each.variant.name not in proof.timed]
         more_s = sum(map(costs.process_s, [*new, base]))

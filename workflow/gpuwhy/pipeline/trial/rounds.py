@@ -24,6 +24,7 @@ from gpuwhy.pipeline import running
 from gpuwhy.pipeline.trial import proof as proving
 from gpuwhy.pipeline.trial import seen as seeing
 from gpuwhy.pipeline.trial import study_file
+from gpuwhy.pipeline.trial.costs import USUAL_BLOCKS
 from gpuwhy.pipeline.trial.proof import Proof
 from gpuwhy.pipeline.trial.search import Search
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
@@ -32,7 +33,7 @@ from gpuwhy.study import starter
 from gpuwhy.toolchain import fence, gpu, locks
 from gpuwhy.units import counted, duration
 
-DEFAULT_BUDGET_S = 280.0  # so that it ends within five minutes, however the last timing goes
+DEFAULT_BUDGET_S = 285.0  # so that it ends within five minutes, even if the last timing is slow
 STUDY, JOURNAL = "study.yaml", ".trial.json"
 CORES = "4"  # for the diagnoses. A measurement runs alone, whatever this is.
 OVERRUN_S = 15.0  # a round may take this much of the time that was set aside for the proof
@@ -95,6 +96,8 @@ class Trial:
             try:
                 self._conduct()
             except _Ended as ended:
+                if self._stopped_by:
+                    self._say("Stopped. The same command goes on from here.")
                 return ended.ran
         outcome = Outcome.from_json(files.read_json(self.results / CLAIMS))
         shown = Path(os.path.relpath(self.results, self._folder))
@@ -185,7 +188,7 @@ class Trial:
             )
         if captured:
             self._say("The program does not use PyTorch, so no fix can be tried. Capturing a little of its work.")
-        proof = Proof([BASELINE] * bool(first.step_ns), blocks=proving.USUAL_BLOCKS)
+        proof = Proof([BASELINE] * bool(first.step_ns), blocks=USUAL_BLOCKS)
         self._run(study_file.text(self._program, [Variant()], proof, captured=captured), ("all",))
 
     def _run(self, text: str, targets: Sequence[str], within_s: float | None = None, rerun: str | None = None) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gpuwhy.claims import trial
 from gpuwhy.harness import fixes
-from gpuwhy.pipeline.trial.costs import Costs
+from gpuwhy.pipeline.trial.costs import USUAL_BLOCKS, Costs
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
 
 LEAST_PREDICTED = 0.02
@@ -23,21 +23,28 @@ class Search:
         """`given_up` are the variants that were stopped for want of time."""
         self.seen, self.costs = seen, Costs(seen)
         self._given_up = given_up
-        self.path = [seen[BASELINE]]  # each is the best of those that were added to the one before it
-        while better := self.winners(self.path[-1]):
-            self.path.append(better[0])
-        self.best = self.path[-1]
+        # By name, for each variant that is a chain of gains: what is left of the unchanged program's step.
+        self._left = {BASELINE: 1.0}
+        for name, each in seen.items():
+            if (
+                each in self.winners(base := seen[each.variant.baseline or BASELINE])
+                and base.variant.name in self._left
+            ):
+                self._left[name] = self._left[base.variant.name] * (1 - self.gain(each))
+        self.best = min((seen[name] for name in self._left), key=self._rank)
+        self.path = [self.best]  # from the unchanged program on
+        while before := self.path[0].variant.baseline:
+            self.path.insert(0, seen[before])
+
+    def _rank(self, seen: Seen) -> float:
+        """A fix that lowers the precision further than another must be much better."""
+        fixed = (fixes.load()[name] for name in seen.variant.apply)
+        return self._left[seen.variant.name] * (1 + MUCH_BETTER * any(f.lowers_precision and f.replaces for f in fixed))
 
     def winners(self, base: Seen) -> list[Seen]:
-        """The best first. A fix that lowers the precision further must be much better."""
         found = [each for each in self.seen.values() if each.variant.baseline == base.variant.name]
         found = [each for each in found if not each.facts.failed and not trial.is_control(each.variant.apply)]
-
-        def rank(each: Seen) -> float:
-            lowered = [fix for name in self.added(each) if (fix := fixes.load()[name]).lowers_precision]
-            return self.gain(each) - MUCH_BETTER * (1 - self.gain(each)) * any(fix.replaces for fix in lowered)
-
-        return sorted((each for each in found if self.gain(each) >= LEAST_GAIN), key=rank, reverse=True)
+        return [each for each in found if self.gain(each) >= LEAST_GAIN]
 
     def added(self, seen: Seen) -> list[str]:
         before = self.seen[seen.variant.baseline or BASELINE].variant.apply
@@ -61,7 +68,8 @@ class Search:
         cheap = [name for name in self._promising() if not fixes.load()[name].compiles]
         cheap = [name for name in cheap if name in best.found.suspected or (best.predicted(name) or least) >= least]
         carried = [name for name in self._carried() if name not in cheap]
-        spare_s = left_s - (costs.round_s([costs.gate_s(best, compiled[-1])]) if compiled else 0)
+        # What compiling leaves often calls for further fixes, and so for compiling again.
+        spare_s = left_s - (2 * costs.with_proof_s(best, compiled[0]) if compiled else 0)
         each_s = costs.gate_s(best)
         if cheap and not carried and not costs.compile_s(best):
             # Alone, each shows its own gain and can't spoil another's. A further process then puts them together.
@@ -79,7 +87,7 @@ class Search:
         """The best variant without its fixes that lower the precision, if that is still to be tried."""
         known, costs = fixes.load(), self.costs
         exact = [name for name in self.best.variant.apply if not known[name].lowers_precision]
-        left_s -= costs.least_proof_s(self.best)
+        left_s -= costs.least_proof_s(self.best, USUAL_BLOCKS)  # more of the main figure is worth more
         for apply in (exact, [name for name in exact if not known[name].compiles]):
             gate_s = costs.gate_s(self.best if apply is exact else self.seen[BASELINE])
             if not apply or any(set(apply) == set(each.variant.apply) for each in self.seen.values()):

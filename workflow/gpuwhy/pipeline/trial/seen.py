@@ -34,7 +34,7 @@ class Variant:
         return Variant(tuple(name for name in apply if name not in replaced), self.name)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Seen:
     variant: Variant
     facts: Facts

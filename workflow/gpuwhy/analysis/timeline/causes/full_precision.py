@@ -50,7 +50,8 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     fp32, is_product = products.is_fp32(order), order.is_any("P")
     tf32 = products.in_float32(order) & ~fp32
     # cuDNN uses TF32 unasked, in convolutions and RNNs. With no operators, its products pass for the program's own.
-    own = order.each(lambda op: family(op.name) == "product") > 0 if model.operators else "V" not in order.letters
+    is_unnamed = order.in_graph | (not model.operators)
+    own = np.where(is_unnamed, "V" not in order.letters, order.each(lambda op: family(op.name) == "product") > 0)
     has_chosen = (tf32 & is_product & own).any()
     if not (fp32 | tf32).any():
         return

@@ -60,8 +60,8 @@ class Baseline:
         if (untraced_ns := self._untraced_ns) is None:
             return Correction(self.window_ns, self._host_scale(), self.window_ns, estimated=True)
         if model.pytorch:
-            end = MOST_STRENGTH if self.window_ns > untraced_ns else 0.0
-            self._fit(untraced_ns, lambda _, __, strength: _untraced(model, self._traced, strength), end)
+            end = MOST_STRENGTH if self.window_ns > untraced_ns else LIKELY_STRENGTHS[0]
+            self._fit(untraced_ns, lambda _, __, strength: _untraced(model, self._traced, strength), end, end < 1)
         # In PyTorch, this takes what the profiler's events can't explain, such as a timing on a faster host.
         host = self._fit(untraced_ns, _scaled, LEAST_HOST_SCALE)
         host = self._host_scale() if model.pytorch else host
@@ -77,12 +77,14 @@ class Baseline:
         now, traced = (int(each.dispatch.sum() + each.own[launches].sum()) for each in (self.costs, self._traced))
         return now / traced if traced > 0 else 1.0
 
-    def _fit(self, untraced_ns: int, scaled: Callable[[Model, Costs, float], Costs], end: float) -> float:
+    def _fit(
+        self, untraced_ns: int, scaled: Callable[[Model, Costs, float], Costs], end: float, lengthens: bool = False
+    ) -> float:
         """Move a scale on some of the costs from 1 toward `end`, until the replay takes the untraced time."""
         model = self._graph.model
         excess_ns = self.window_ns - untraced_ns
         # Only where tracing's cost was overestimated can a replay be too short.
-        way = -1 if end == 0 else 1
+        way = -1 if lengthens else 1
 
         def moved_ns(scale: float) -> int:
             return way * (self._graph.replay(scaled(model, self.costs, scale)).saved_ns - self.already_ns)
