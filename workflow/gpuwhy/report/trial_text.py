@@ -21,7 +21,7 @@ SHORT_RUN = "A short run can't prove that training converges as before. Compare 
 
 def opening(trial: Trial) -> str:
     busy = "" if trial.gpu_busy_share is None else f" The GPU is busy for {trial.gpu_busy_share:.0%} of it."
-    return f"A step takes {duration(trial.step_ns)}, counted at {trial.step}.{busy}"
+    return f"A step takes {duration(trial.step_ns)}, and ends with {trial.step}.{busy}"
 
 
 def verdict(trial: Trial) -> str | None:
@@ -45,7 +45,7 @@ def tables(trial: Trial) -> Iterator[tuple[str, list[list[str]]]]:
     """Each with the words that say what its fixes were added to."""
     for before in dict.fromkeys(" + ".join(each.on_top_of) for each in trial.tried):
         rows = [_row(each) for each in trial.tried if " + ".join(each.on_top_of) == before]
-        yield f"Added to {before or 'the program as it is'}", rows
+        yield before or "the program as it is", rows
 
 
 def _row(tried: Tried) -> list[str]:
@@ -104,7 +104,7 @@ def _gain(gain: Gain) -> str:
     if gain.ci_low is None or gain.ci_high is None:
         return f"{said}, in one process of each."
     fresh = counted(gain.processes, "fresh process", "fresh processes")
-    unsure = " That does not rule out chance; a larger --budget would." * (gain.ci_low <= 0)
+    unsure = " That does not rule out chance; raise --budget." * (gain.ci_low <= 0)
     return f"{said} (between {1 / (1 - gain.ci_low):.2f} and {1 / (1 - gain.ci_high):.2f}, over {fresh}).{unsure}"
 
 
@@ -133,8 +133,10 @@ def left(each: Left) -> str:
     return f"{each.label}{where}: a predicted {each.saving:.0%}. {each.summary} {each.fix}{why}"
 
 
-def claims(outcome: Outcome) -> list[str]:
-    return [f"{claim.id} ({claim.verdict}): {claim.mechanism}" for claim in outcome.claims]
+def claims(outcome: Outcome) -> Iterator[str]:
+    for claim in outcome.claims:
+        why_not = "" if claim.verdict == "supported" else f" {claim.reasons[0]}"
+        yield f"{claim.id}: {claim.mechanism} This is {claim.verdict}.{why_not}"
 
 
 def terminal(outcome: Outcome, trial: Trial, results: Path) -> str:
@@ -177,7 +179,7 @@ def _table(trial: Trial) -> Iterator[str]:
 
     yield f"  {line(names)}"
     for heading, rows in parts:
-        yield f"{heading}:"
+        yield f"Added to {heading}:"
         for first, *rest in rows:
             *above, last = textwrap.wrap(first, widths[0], break_on_hyphens=False) or [""]
             yield from (f"  {each}" for each in (*above, line([last, *rest])))

@@ -43,6 +43,7 @@ class Fix:
     compiles: ClassVar[bool] = False
     fallback: ClassVar[str | None] = None  # the one to try where this one is rejected
     predicted_as: ClassVar[str | None] = None  # where no finding names it: the fix that saves about as much
+    new_call: ClassVar[str | None] = None  # a CUDA call that it brings in, for its claim to predict
     acts_each_step: ClassVar[bool] = False
     no_effect: ClassVar[str] = "the program has nothing that it changes"
 

@@ -18,6 +18,7 @@ class CudaGraphs(Compile):
     name, words, cause = "cuda_graphs", "torch.compile with CUDA graphs", "launch_overhead"
     replaces, fallback = ("compile", "compile_blocks"), None
     no_effect = "PyTorch found no part of the model that is safe to capture"
+    new_call = "cudaGraphLaunch"
     options = ', mode="reduce-overhead"'
 
     def lines(self, model: Model) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gpuwhy.analysis.timeline import causes
-from gpuwhy.analysis.timeline.cause import SAME_BYTES, Expected
+from gpuwhy.analysis.timeline.cause import SAME_BYTES, UNCHANGED, Expected
 from gpuwhy.claims import proposals
 from gpuwhy.files import Json
 from gpuwhy.harness import fixes, protocol
@@ -47,8 +47,8 @@ def design(search: Search, left_s: float) -> Proof:
             proof.controls.append(control)
             proof.claims.append(claim)
             block_s, left_s = block_s + more_s, left_s - costs.gate_s(base)
-    is_steady = all((search.seen[name].busy_share or 0) >= GPU_BOUND for name in (BASELINE, *chosen))
-    most = USUAL_BLOCKS if is_steady or not chosen else MOST_BLOCKS
+    waits_for_host = any((search.seen[name].busy_share or 1) < GPU_BOUND for name in (BASELINE, *chosen))
+    most = MOST_BLOCKS if waits_for_host and chosen else USUAL_BLOCKS
     proof.blocks = min(max(int(left_s // block_s), LEAST_BLOCKS), most)
     return proof
 
@@ -59,7 +59,9 @@ def _worth_a_claim(search: Search) -> Iterator[tuple[Seen, Seen]]:
     pairs = [(each, base) for base in search.path for each in search.winners(base) if base.busy_share is not None]
     for each, base in sorted(pairs, key=lambda pair: -search.gain(pair[0])):
         (name, *others) = search.added(each)
-        if not others and name in kept and (base.predicted(name) or 0) >= LEAST_CLAIMED:
+        # A stall makes the host and the GPU take turns, so a delay on either would be felt, and would tell nothing.
+        is_stall = name in base.found.suspected
+        if not others and not is_stall and name in kept and (base.predicted(name) or 0) >= LEAST_CLAIMED:
             kept.remove(name)
             yield each, base
 
@@ -79,7 +81,6 @@ def _claim(search: Search, treatment: Seen, base: Seen) -> tuple[Variant, Json]:
     else:
         rival, delay, moves = "the host", "host_delay", Expected("range.total_ns", "up", protocol.DELAY_RANGE)
     control = base.variant.adding(f"{delay}={max(delay_ms, 0.01):.2f}ms")
-    predict = (_of_host_copies(base) if each == SAME_BYTES else each for each in claim.predict)
     mechanism = f"The step is limited by {rival}."
     return control, {
         "id": name,
@@ -87,7 +88,7 @@ def _claim(search: Search, treatment: Seen, base: Seen) -> tuple[Variant, Json]:
         "cause": cause,
         "treatment": treatment.variant.name,
         "least_saving": max(math.floor(saving * proposals.PROMISED * 100) / 100, DEFAULT_MARGIN),
-        "predict": [text for each in predict if (text := proposals.written(base.facts, each))],
+        "predict": [text for each in _predictions(name, base) if (text := proposals.written(base.facts, each))],
         "rivals": [
             {
                 "id": delay,
@@ -99,9 +100,14 @@ def _claim(search: Search, treatment: Seen, base: Seen) -> tuple[Variant, Json]:
     }
 
 
-def _of_host_copies(base: Seen) -> Expected:
-    """A fix may well add copies within the GPU, as a graph does of its inputs."""
-    copies = base.facts.repetitions.copy if base.facts.repetitions else {}
-    crossing = [name for name in copies if "Host" in name]
-    name = max(crossing, key=lambda name: sum(copies[name].bytes), default=None)
-    return Expected("copy.bytes", "same", name, within=0.1) if name else Expected("gpu.busy_ns", "down")
+def _predictions(name: str, base: Seen) -> Iterator[Expected]:
+    """Its cause's. A fix may well add copies within the GPU, so those are not counted."""
+    fix, copies = fixes.load()[name], base.facts.repetitions.copy if base.facts.repetitions else {}
+    crossing = max((name for name in copies if "Host" in name), key=lambda name: sum(copies[name].bytes), default=None)
+    for each in causes.load()[fix.cause or ""].claim.predict:
+        if each != SAME_BYTES:
+            yield each
+        elif fix.new_call:
+            yield Expected("api.calls", "up", fix.new_call)
+        elif crossing:
+            yield Expected("copy.bytes", "same", crossing, within=UNCHANGED)

@@ -153,7 +153,7 @@ class Trial:
         self._began -= journal.spent_s
         self._keep(journal)
         if first.step_ns:
-            self._say(f"A step takes {duration(first.step_ns)}, counted at {first.found.step}.")
+            self._say(f"A step takes {duration(first.step_ns)}, and ends with {first.found.step}.")
         return journal
 
     def _why_untimed(self) -> str:

@@ -17,11 +17,14 @@ def section(trial: Trial) -> Iterator[Block]:
     for total in trial.totals:
         lines: list[Block] = [Listing(text.changes(total))] * bool(total.changes)
         lines += [Bullets([with_code(each) for each in total.by_hand])] * bool(total.by_hand)
-        yield from lines if total is trial.totals[0] else [Folded(f"The lines for {total.words}", lines)]
+        if total is trial.totals[0]:
+            yield from [Paragraph("For all the fixes, add the lines marked +, and remove those marked −:"), *lines]
+        else:
+            yield Folded(f"The lines for only {total.words}", lines)
     yield from [Paragraph(text.SHORT_RUN, "note")] * (trial.trains and bool(trial.totals))
-    yield from [Heading(2, "The fixes that were tried")] * bool(trial.tried)
-    for heading, rows in text.tables(trial):
-        yield from (Heading(3, heading), Table(text.HEADERS, rows))
+    if rows := [[fix, before, *rest] for before, some in text.tables(trial) for fix, *rest in some]:
+        yield Heading(2, "The fixes that were tried")
+        yield Table([text.HEADERS[0], "Added to", *text.HEADERS[1:]], rows)
     yield from (Paragraph(note, "note") for note in text.notes(trial))
     yield from [Bullets(list(map(with_code, rejected)))] if (rejected := text.rejections(trial)) else []
     yield from [Heading(2, "Left for you to change")] * bool(trial.left)

@@ -1,0 +1,134 @@
+"""Which fixes a trial tries next, and what it then times. The evidence here is synthetic."""
+
+from pathlib import Path
+
+import pytest
+from gpuwhy.analysis.timeline.result import Diagnosis, Finding, Step, WholeSteps
+from gpuwhy.claims.facts import Facts
+from gpuwhy.claims.stage_files import GateRun
+from gpuwhy.claims.validation import check_claims
+from gpuwhy.formats.steps_json import Found
+from gpuwhy.harness import fixes
+from gpuwhy.pipeline.trial import proof, study_file
+from gpuwhy.pipeline.trial.search import Search
+from gpuwhy.pipeline.trial.seen import Seen, Variant
+from gpuwhy.study import document
+
+MS, START_S, PLENTY_S = 1_000_000, 10, 1000
+UNCHANGED = Variant()
+
+
+def seen(variant, step_ms, busy=0.95, found=(), **predicted):
+    """With no `step_ms`, its gate failed."""
+    step_ns = (step_ms or 0) * MS
+    findings = [Finding(fixes.load()[n].cause, s, 0, "host", "", "", apply=n) for n, s in predicted.items()]
+    diagnosis = Diagnosis(
+        source="synthetic",
+        gpus=(),
+        critical_path={},
+        window_ns=step_ns,
+        kernel_count=250,
+        findings=findings,
+        step=Step(1, step_ns, step_ns, "step"),
+        whole_steps=WholeSteps(1, busy * step_ns),
+    )
+    steps = Found(step_ns=step_ns or None, timed_s=START_S, **dict(found))
+    gate = GateRun("passed" if step_ms else "failed", None, "unchanged", True, steps=steps)
+    return Seen(variant, Facts(None, gate, diagnosis=diagnosis if step_ms else None))
+
+
+def search(*evidence):
+    return Search({each.variant.name: each for each in evidence})
+
+
+def next_names(*evidence, left_s=PLENTY_S):
+    return [variant.name for variant in search(*evidence).next_round(left_s)]
+
+
+def test_each_promising_fix_is_first_tried_alone_and_compiling_comes_later():
+    first = seen(UNCHANGED, 100, tf32=0.4, workers=0.2, sdpa=0.01, compile=0.3)
+    assert next_names(first) == ["tf32", "workers"]
+
+
+def test_with_little_time_they_are_tried_together_and_with_none_not_at_all():
+    first = seen(UNCHANGED, 100, tf32=0.4, workers=0.2, compile=0.3)
+    assert next_names(first, left_s=90) == ["tf32+workers"]
+    assert next_names(first, left_s=45) == []
+
+
+def test_a_small_saving_waits_until_after_a_large_one_that_compiles():
+    assert next_names(seen(UNCHANGED, 100, 0.3, fused_optimizer=0.04, cuda_graphs=0.5)) == ["cuda_graphs"]
+
+
+def test_winners_are_put_together_and_a_loser_is_left_out():
+    first = seen(UNCHANGED, 100, tf32=0.4, workers=0.2, sdpa=0.1)
+    alone = [seen(UNCHANGED.adding(name), ms) for name, ms in (("tf32", 60), ("workers", 80), ("sdpa", 104))]
+    assert next_names(first, *alone) == ["tf32+workers"]
+
+
+def test_bf16_must_be_much_better_than_tf32():
+    first, tf32 = seen(UNCHANGED, 100, tf32=0.4, bf16=0.4), seen(UNCHANGED.adding("tf32"), 60)
+    assert search(first, tf32, seen(UNCHANGED.adding("bf16"), 59)).best is tf32
+    assert search(first, tf32, seen(UNCHANGED.adding("bf16"), 50)).best.variant.name == "bf16"
+
+
+def test_a_rejected_fix_is_not_tried_again_but_its_fallback_is():
+    first, tf32 = seen(UNCHANGED, 100, tf32=0.4, bf16=0.5, workers=0.3), UNCHANGED.adding("tf32")
+    rejected = [seen(UNCHANGED.adding(name), None) for name in ("bf16", "workers")]
+    assert next_names(first, *rejected, seen(tf32, 60, bf16=0.2, workers=0.5)) == ["tf32+one_worker"]
+
+
+def test_a_fix_that_cannot_be_made_is_not_tried_and_a_suspected_one_is():
+    found = {"obstacles": {"sdpa": "it is the user's own"}, "suspected": ["no_gc_collect"]}
+    assert next_names(seen(UNCHANGED, 100, found=found, sdpa=0.3)) == ["no_gc_collect"]
+
+
+def test_a_tuned_program_has_nothing_to_try_and_nothing_recommended():
+    tuned = search(seen(UNCHANGED, 100, fused_optimizer=0.01))
+    assert (tuned.next_round(PLENTY_S), tuned.recommended()) == ([], [])
+
+
+def test_the_best_stays_the_best_when_a_later_variant_beats_its_first_fix():
+    first = UNCHANGED.adding("no_empty_cache")
+    best, exact = first.adding("bf16", "compile"), Variant(("no_empty_cache", "compile"), "baseline")
+    evidence = [seen(UNCHANGED, 100), seen(first, 85), seen(best, 25)]
+    assert search(*evidence).same_precision(PLENTY_S) == exact
+    assert [each.variant for each in search(*evidence, seen(exact, 75)).recommended()] == [best, exact]
+
+
+@pytest.mark.parametrize(("busy", "is_kept"), [(0.95, False), (0.3, True)])
+def test_where_the_host_limits_one_process_does_not_overrule_a_prediction(busy, is_kept):
+    found = search(
+        seen(UNCHANGED, 100, busy, fused_optimizer=0.1), seen(UNCHANGED.adding("fused_optimizer"), 101, busy)
+    )
+    assert bool(found.recommended()) == is_kept
+
+
+@pytest.mark.parametrize(
+    ("fix", "busy", "workers", "control"),
+    [
+        ("tf32", 0.95, 0, "host_delay=40.00ms"),
+        ("tf32", 0.95, 4, "loader_delay=160.00ms"),
+        ("cuda_graphs", 0.3, 0, "gpu_delay=40.00ms"),
+        ("workers", 0.3, 0, "gpu_delay_in_fetch=40.00ms"),
+    ],
+)
+def test_a_control_delays_the_other_side_by_enough_to_be_felt(fix, busy, workers, control):
+    variants = [UNCHANGED, UNCHANGED.adding(fix)]
+    found = search(seen(UNCHANGED, 100, busy, {"workers": workers}, **{fix: 0.4}), seen(variants[1], 60))
+    designed = proof.design(found, PLENTY_S)
+    program = study_file.Program("train", ("python", "a: b.py", "--lr=1e-3"), "cuda", "auto", "../..")
+    check_claims(study := document.parse(study_file.text(program, variants, designed), Path("study.yaml")).study())
+    (claim,) = study.claims
+    assert (claim.treatment, claim.rivals[0].control) == (fix, control)
+    assert claim.least_saving < 1 - 100 / 140  # so that a step which felt all of it would keep the rival
+    assert study.subjects[0].command == program.command
+
+
+def test_short_of_time_the_main_total_is_timed_and_the_second_is_not():
+    exact = UNCHANGED.adding("workers")
+    found = search(seen(UNCHANGED, 100), seen(exact, 80), seen(exact.adding("tf32"), 40))
+    short, ample = proof.design(found, 80), proof.design(found, 130)
+    assert (short.timed, short.blocks) == (["baseline", "workers+tf32"], 3)
+    assert (ample.timed, ample.blocks) == (["baseline", "workers+tf32", "workers"], 3)
+    assert short.recommended == ample.recommended == ["workers+tf32", "workers"]
