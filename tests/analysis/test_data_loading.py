@@ -64,3 +64,10 @@ def test_a_fetch_that_the_gpu_hides_is_no_finding(tmp_path):
         p.layers(10, 5 * MS)
 
     assert Loop(step).diagnosed(tmp_path).findings == []
+
+
+def test_while_the_program_waits_for_its_workers_no_other_fix_saves_anything(tmp_path):
+    behind, ahead = (loop(ms, workers=2).diagnosed(tmp_path) for ms in (70, 0))
+    assert ahead.finding("pageable_copy").saving > 0.05
+    assert [each.cause for each in behind.findings] == ["data_loading"]
+    assert {each.saving for each in behind.negligible} <= {0}

@@ -155,6 +155,8 @@ PROGRAMS = {
     "endless draws": (reading(stream("itertools.count()", "torch.randn(8)")), WORKERS),
     "remainder": (reading(stream("range(k * (101 // n), (k + 1) * (101 // n))")), WORKERS),
     "own generator": (reading(indexed("torch.randn(8, generator=self.draws)")), WORKERS),
+    "own noise": (reading(indexed("i / 200 + torch.randn(8, generator=self.draws)")), WORKERS),
+    "noise": (reading(indexed("i / 200 + torch.randn(8)"), "DataLoader(Data(), batch_size=None)"), WORKERS),
     "constant": (reading(indexed("torch.ones(8)"), "DataLoader(Data(), 4, False, None, None, 0)"), WORKERS),
     "changed": (reading(indexed("x[0] * self.level"), each_epoch="loader.dataset.level = epoch / 99"), WORKERS),
     "splits": (reading(indexed("torch.randn(8)") + CHANGING, SPLITS), WORKERS),
@@ -283,7 +285,7 @@ def test_a_model_that_gives_only_whole_numbers_is_compared_by_them(ran):
     assert (ran("classes").fault, ran("classes").differences) == (None, {"outputs": 0})
 
 
-@pytest.mark.parametrize("name", ["sharded", "endless draws", "constant"])
+@pytest.mark.parametrize("name", ["sharded", "endless draws", "constant", "noise"])
 def test_workers_pass_where_they_give_what_one_process_would(ran, name):
     assert ran(name).fault is None
     assert ran(name).workers >= 2
@@ -291,7 +293,11 @@ def test_workers_pass_where_they_give_what_one_process_would(ran, name):
 
 @pytest.mark.parametrize(
     ("name", "harm"),
-    [("unsharded", "repeat"), ("endless, augmented", "repeat"), ("own generator", "repeat"), ("remainder", "drop")],
+    [
+        *((name, "repeat samples") for name in ("unsharded", "endless, augmented", "own generator")),
+        ("own noise", "repeat each other's random draws"),
+        ("remainder", "drop"),
+    ],
 )
 def test_workers_that_would_repeat_or_drop_samples_are_rejected(ran, name, harm):
     assert ran(name).fault.startswith(f"workers would {harm}")

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 READ_S = 1.0  # for each reading, once it has its first batches
 LEAST_BATCHES = 4
+REFETCHED = 24  # so that two fair coins seldom fall alike
 WORKERS = 2  # two show a repeat as well as many do
 
 
@@ -44,7 +45,26 @@ def fault(torch: Any, loader: Any, iterate: Callable[[Any], Any]) -> str | None:
         return f"workers would drop {lost:,} or more of the samples of {name}"
     if alone.is_whole and together.is_whole and _lacks(together, alone, read):
         return f"workers would drop some samples of {name}, and give others in their place"
+    if not is_stream and _repeats_noise(torch, loader, iterate):
+        return (
+            f"workers would repeat each other's random draws, since each has a copy of the generator in {name}. "
+            "Seed it in a `worker_init_fn`, or draw from PyTorch's"
+        )
     return None
+
+
+def _repeats_noise(torch: Any, loader: Any, iterate: Any) -> bool:
+    """Two workers fetch one sample again and again. If it varies, it must not vary alike in both."""
+    drawn = loader.generator and loader.generator.get_state()
+    with torch.random.fork_rng(devices=[]):
+        keys = next(
+            iter(loader.batch_sampler if loader.batch_sampler is not None else ([key] for key in loader.sampler)), []
+        )
+    if loader.generator:
+        loader.generator.set_state(drawn)
+    vars(own := copy.copy(loader))["batch_sampler"] = [list(keys)[:1] * REFETCHED] * WORKERS
+    samples = _read(torch, own, iterate, False, WORKERS).samples
+    return samples[:REFETCHED] == samples[REFETCHED:] and len(set(samples)) > 1
 
 
 def _lacks(together: Reading, alone: Reading, read: Callable[..., Reading]) -> bool:

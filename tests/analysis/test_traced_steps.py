@@ -1,0 +1,58 @@
+"""The few steps that are traced of an unchanged program. The traces are synthetic."""
+
+import pytest
+from gpuwhy.analysis import repetitions
+from gpuwhy.analysis.timeline.start_up import examine_steps
+from gpuwhy.analysis.timeline.trace_file import examine_file
+from gpuwhy.collect.clean_kineto import clean_kineto
+from gpuwhy.formats.traces import any_trace
+from support.synthetic import US
+from support.training_loop import MS, Loop
+
+
+def traced(folder, step):
+    Loop(step, 4).diagnosed(folder)
+    return folder / "trace.json"
+
+
+def test_a_step_that_saves_a_checkpoint_is_left_out(tmp_path):
+    def step(p, number):
+        p.layers(10)
+        p.read()
+        for _ in range(20 * (number == 1)):
+            p.read("aten::cpu")
+            p.host(5 * MS)
+
+    trace = any_trace.read(traced(tmp_path, step))
+    assert examine_steps(trace).diagnosis.finding("host_work").saving > 0.5
+    assert examine_steps(repetitions.usual_steps(trace)).diagnosis.findings == []
+    mean = repetitions.per_step(trace)
+    assert (mean["kernel"]["mm"]["count"], [each["count"] for each in mean["copy"].values()]) == ([10], [[1]])
+
+
+def test_a_step_that_waits_for_the_loaders_workers_stays(tmp_path):
+    def step(p, number):
+        with p.span("user_annotation", "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"):
+            p.host(100 * MS * (number == 2))
+        p.layers(10)
+        p.read()
+
+    assert repetitions.usual_steps(trace := any_trace.read(traced(tmp_path, step))) is trace
+
+
+def test_the_cost_of_recording_frames_is_still_known_once_cleaning_has_dropped_them(tmp_path):
+    def step(p, _):
+        for _ in range(20):
+            for _ in range(40):
+                with p.frame("torch/nn/modules/module.py(1): __getattr__"):
+                    pass
+            p.launch(5 * US)
+        p.read()
+
+    raw, untraced = traced(tmp_path, step), {}
+    for tally in (True, False):
+        clean_kineto(raw, tmp_path / "clean.gz", str, lambda file: file == "train.py", tally)
+        untraced[tally] = examine_file(tmp_path / "clean.gz", None).diagnosis.step.untraced_ns
+    whole = examine_file(raw, None).diagnosis.step.untraced_ns
+    assert untraced[True] == pytest.approx(whole, rel=0.1)
+    assert untraced[False] > 1.2 * whole
