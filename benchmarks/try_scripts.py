@@ -1,6 +1,6 @@
 """Run `gpuwhy try` on the scripts of benchmarks/scripts, and hold each result against the script's own clock.
 
-    python benchmarks/try_scripts.py OUT [--budget SECONDS] [NAME ...]     on a GPU; adds a line to OUT/scripts.jsonl
+    python benchmarks/try_scripts.py OUT [--budget SECONDS] [NAME ...]     on a GPU; writes OUT/NAME.json
 
 Each script prints its own ms/step. That is read twice: with gpuwhy's changes pasted in, and with best.patch, which is
 the fastest version that could be written by hand.
@@ -35,7 +35,8 @@ def own_ms(folder: Path, script: str, readings: int = LEAST_READINGS, least_s: f
     found, first = list[float](), 0.0
     env = {**os.environ, "PYTHONUNBUFFERED": "1"}
     command = [sys.executable, script]
-    with subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True, process_group=0) as child:
+    streams: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}  # progress bars
+    with subprocess.Popen(command, cwd=folder, env=env, text=True, process_group=0, **streams) as child:
         for line in child.stdout or ():
             found += map(float, re.findall(r"([\d.]+) ms/step", line))
             first = first if len(found) > WARM_READINGS else time.monotonic()
@@ -62,7 +63,13 @@ def tried(name: str, out: Path, options: list[str]) -> dict[str, Any]:
     outcome = {} if status else json.loads((folder / "results" / name / "claims.json").read_text())
     verdicts = {claim["id"]: claim["verdict"] for claim in outcome.get("claims", ())}
     row |= {"files_kept": checksums(folder) == before, "evidence": outcome.get("evidence"), "claims": verdicts}
-    return row | {"trial": outcome.get("trial")}
+    return kept(row | {"options": options, "trial": outcome.get("trial")}, out)
+
+
+def kept(row: dict[str, Any], out: Path) -> dict[str, Any]:
+    """After each figure, so that a run which is cut short loses none."""
+    (out / f"{row['name']}.json").write_text(json.dumps(row, indent=1))
+    return row
 
 
 def versions(row: dict[str, Any], out: Path) -> dict[str, Path]:
@@ -79,15 +86,13 @@ def main() -> None:
     parser.add_argument("--budget")
     arguments = parser.parse_intermixed_args()
     out, options = arguments.out.absolute(), ["--budget", arguments.budget] if arguments.budget else []
-    rows = [tried(name, out, options) | {"budget_s": arguments.budget} for name in arguments.names]
+    rows = [tried(name, out, options) for name in arguments.names]
     runs = [(row, key, folder) for row in rows for key, folder in versions(row, out).items()]
     with ThreadPoolExecutor(len(runs)) as pool:  # they compile side by side, and are then timed alone
         list(pool.map(lambda run: own_ms(run[2], run[0]["script"], 1, 0), runs))
     for row, key, folder in runs:
         row[key] = own_ms(folder, row["script"])
-        print(row["name"], key, row[key], flush=True)
-    with (out / "scripts.jsonl").open("a") as file:
-        file.writelines(json.dumps(row) + "\n" for row in rows)
+        print(row["name"], key, kept(row, out)[key], flush=True)
 
 
 if __name__ == "__main__":
