@@ -30,10 +30,11 @@ def test_a_chain_moves_its_tensor_once(tmp_path, shapes):
     assert found.saving == pytest.approx(loop(CHAIN).saving(loop(CHAIN[:1])), abs=0.04)
 
 
-def test_compiling_into_a_graph_saves_what_fusing_does_and_more(tmp_path):
+def test_compiling_into_a_graph_saves_what_fusing_does_where_the_gpu_is_the_limit(tmp_path):
     diagnosis = loop(CHAIN).diagnosed(tmp_path)
     (option,) = diagnosis.finding("launch_overhead").options
-    assert "reduce-overhead" in option.code and option.saving > saving(diagnosis, "unfused_pointwise") > 0.4
+    assert "reduce-overhead" in option.code and option.saving > 0.4
+    assert option.saving == pytest.approx(saving(diagnosis, "unfused_pointwise"), abs=0.01)
 
 
 def test_a_lone_operator_has_nothing_to_fuse_with(tmp_path):

@@ -132,3 +132,9 @@ def test_short_of_time_the_main_total_is_timed_and_the_second_is_not():
     assert (short.timed, short.blocks) == (["baseline", "workers+tf32"], 3)
     assert (ample.timed, ample.blocks) == (["baseline", "workers+tf32", "workers"], 3)
     assert short.recommended == ample.recommended == ["workers+tf32", "workers"]
+
+
+def test_a_fix_that_failed_beside_one_that_passes_alone_is_to_blame():
+    first = seen(UNCHANGED, 100, bf16=0.5, tf32=0.4, workers=0.3)
+    failed = [seen(UNCHANGED.adding(*names), None) for names in (("bf16", "workers"), ("bf16",), ("tf32", "workers"))]
+    assert next_names(first, *failed, seen(UNCHANGED.adding("tf32"), 60, workers=0.5)) == ["tf32+one_worker"]

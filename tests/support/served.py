@@ -68,6 +68,7 @@ def process(*repetitions, **given):
 
 def of_processes(name, processes, gate="passed"):
     subject = SimpleNamespace(variant=name, case="default", boundary=Boundary(), label=name, metric=None)
+    subject.apply, subject.traces_steps = (), False
     return Facts(subject, GateRun(gate, None, "workload", harness=True), [] if gate == "failed" else processes)
 
 

@@ -23,7 +23,9 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
     fixed = [each for each in variants.values() if each.subject.apply and not is_control(each.subject.apply)]
     chosen = [variants[name] for name in study.recommended if name in variants]
     chosen = chosen if "recommended" in study.written else [each for each in fixed if each.subject.timed]
-    chosen = [each for each in chosen if not each.failed]
+    # A gain that chose a variant may have been that one process's luck.
+    gains = [(each, _gain(each, root, study.margin)) for each in chosen]
+    chosen = [each for each, gain in gains if gain and gain.saving >= study.margin]
     kept = {name for each in chosen for name in each.subject.apply}
     timed = timings.timed(root)
     return Trial(

@@ -38,7 +38,7 @@ def sources_of(study: Study, subject: Subject, folders: Folders) -> tuple[list[s
     """Those of its build, and those of its runs."""
     if (commit := folders.commit(subject)) is None:
         return sources.of_build(study, subject), sources.of_run(study, subject)
-    there = replace(study, path=folders.of(subject) / study.path.name)
+    there = replace(study, folder=folders.of(subject), path=folders.of(subject) / study.path.name)
     pin = os.path.relpath(folders.tree(commit) / COMMIT, there.folder)
     # The commit stands for all that git has, so a glob that an older revision doesn't match is no fault.
     pinned = replace(subject, sources=(pin, *(each for each in subject.sources if sources.matches(there, each))))

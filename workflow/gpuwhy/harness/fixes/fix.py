@@ -116,7 +116,7 @@ class Keywords(Fix):
 
         @wraps(usual)
         def init(made: Any, *args: Any, **kwargs: Any) -> None:
-            placed = dict(zip(names, args))  # noqa: B905 (Python 3.9)
+            placed = dict(zip(names, args))
             wanted = choose({**placed, **kwargs})
             self._note(kind.__name__, wanted, {*placed, *kwargs})
             others = {name: value for name, value in wanted.items() if name not in placed}

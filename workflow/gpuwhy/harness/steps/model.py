@@ -58,10 +58,10 @@ class Model:
     def as_kept(self) -> Iterator[tuple[Any, Any]]:
         """The kept call's arguments, in the modes in which it was made."""
         torch, (enabled, dtype) = self._torch, self._autocast
-        for part, mode in zip(self.module.modules(), self._modes):  # noqa: B905 (Python 3.9)
+        for part, mode in zip(self.module.modules(), self._modes):
             part.training = mode
         eager = getattr(self.module, "_orig_mod", self.module)
-        for ours, theirs in zip(eager.modules(), self.unchanged.modules()):  # noqa: B905
+        for ours, theirs in zip(eager.modules(), self.unchanged.modules()):
             theirs.training = ours.training
         with torch.inference_mode(self._in_inference), torch.set_grad_enabled(self.trains):  # noqa: SIM117
             with torch.autocast(self.device.type, dtype=dtype, enabled=enabled):

@@ -40,7 +40,7 @@ def check(program: Program) -> tuple[dict[str, float], str | None]:
     with ExitStack() as undone:
         for fix in program.applied:
             undone.enter_context(fix.undone())
-        for model, new in zip(models, fixed):  # noqa: B905 (Python 3.9)
+        for model, new in zip(models, fixed):
             for what, difference, allowed in _differences(torch, model, new):
                 if not difference <= allowed:
                     change = f"by {difference:.0%}, where {allowed:.0%} is allowed"
@@ -58,7 +58,7 @@ def _differences(torch: Any, model: Model, new: Probe) -> Iterator[tuple[str, fl
     if not old.outputs or [each.shape for each in old.outputs] != [each.shape for each in new.outputs]:
         yield "outputs", math.inf, MOST_IN_OUTPUTS
         return
-    pairs = zip(new.outputs, old.outputs)  # noqa: B905
+    pairs = zip(new.outputs, old.outputs)
     yield "outputs", max(_of_output(torch, *pair) for pair in pairs), MOST_IN_OUTPUTS
     if old.gradients:
         difference, allowed = _of_gradients(new, old), MOST_IN_GRADIENTS
@@ -82,7 +82,7 @@ def _of_output(torch: Any, new: Any, old: Any) -> float:
 
 
 def _of_gradients(new: Probe, old: Probe) -> float:
-    pairs = zip(new.gradients, old.gradients)  # noqa: B905
+    pairs = zip(new.gradients, old.gradients)
     apart = math.hypot(*(float((ours - theirs).norm()) for ours, theirs in pairs))
     whole = math.hypot(*(float(each.norm()) for each in old.gradients))
     return _share(apart, whole) if new.gradients else math.inf

@@ -10,7 +10,7 @@ from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
 
 LEAST_PREDICTED = 0.02
 LEAST_TO_COMPILE = 0.04  # and to try a fix that has gained nothing once
-BESIDE_COMPILING = 0.25
+BESIDE_COMPILING = 0.25  # of its predicted saving: a quick fix that saves less waits
 MOSTLY_BUSY = 0.7  # with less, compiled blocks cost the host more than they save it
 LEAST_GAIN = 0.015
 MUCH_BETTER = 0.03  # than a simpler fix
@@ -120,14 +120,17 @@ class Search:
         )
 
     def _failed(self) -> set[str]:
-        """Where several were added at once, the first is tried alone before any is blamed."""
+        """Of several that were added at once, one is blamed once all the others have passed."""
+        passed = {name for each in self.seen.values() if not each.facts.failed for name in each.variant.apply}
         failed = (self.added(each) for each in self.seen.values() if each.facts.failed)
-        return {names[0] for names in failed if len(names) == 1}
+        suspects = (names if len(names) == 1 else [name for name in names if name not in passed] for names in failed)
+        return {names[0] for names in suspects if len(names) == 1}
 
     def _promising(self) -> list[str]:
         """The largest predicted saving first."""
         best, known, savings = self.best, fixes.load(), dict[str, float]()
-        tried = [name for each in self.seen.values() if each.variant.baseline for name in self.added(each)]
+        passed = (each for each in self.seen.values() if each.variant.baseline and not each.facts.failed)
+        tried = [name for each in passed for name in self.added(each)]
         for name in (name for name, fix in known.items() if fix.cause):
             saving = best.predicted(name) or 0
             least = LEAST_TO_COMPILE if known[name].compiles or name in tried else LEAST_PREDICTED
@@ -148,7 +151,9 @@ class Search:
         """Those that there is time for, in the order in which to try them. CUDA graphs must be much better."""
         known, best = fixes.load(), self.best
         names = [name for name in self._promising() if known[name].compiles]
-        names = [name for name in names if not known[name].predicted_as or (best.busy_share or 0) >= MOSTLY_BUSY]
+        ran = {name for each in self.seen.values() if not each.facts.failed for name in each.variant.apply}
+        may_stand_in = (best.busy_share or 0) >= MOSTLY_BUSY and not any(known[name].compiles for name in ran)
+        names = [name for name in names if may_stand_in or not known[name].predicted_as]
         names.sort(key=lambda name: MUCH_BETTER * len(known[name].replaces) - (best.predicted(name) or 0))
         names.sort(key=lambda name: known[name].predicted_as is not None)  # it only stands in for another
         return [name for name in names if self.costs.with_proof_s(best, name) <= left_s]

@@ -25,6 +25,7 @@ LEAST_FAULT_SCALE = 0.3
 # The profiler's true cost in a PyTorch program, as a multiple of what its events suggest.
 LIKELY_STRENGTHS = (0.6, 1.6)
 MOST_STRENGTH = 5.0
+MOSTLY_BUSY = 0.7
 SEARCH_STEPS = 7
 
 
@@ -60,7 +61,9 @@ class Baseline:
         if (untraced_ns := self._untraced_ns) is None:
             return Correction(self.window_ns, self._host_scale(), self.window_ns, estimated=True)
         if model.pytorch:
-            end = MOST_STRENGTH if self.window_ns > untraced_ns else LIKELY_STRENGTHS[0]
+            # Where the GPU takes most of the time, a small error in that would pass for a large one in the host's.
+            is_busy = self._graph.busiest_stream_ns(self.costs) >= MOSTLY_BUSY * self.window_ns
+            end = MOST_STRENGTH if self.window_ns > untraced_ns else LIKELY_STRENGTHS[0] * is_busy
             self._fit(untraced_ns, lambda _, __, strength: _untraced(model, self._traced, strength), end, end < 1)
         # In PyTorch, this takes what the profiler's events can't explain, such as a timing on a faster host.
         host = self._fit(untraced_ns, _scaled, LEAST_HOST_SCALE)
