@@ -6,6 +6,8 @@ from gpuwhy.claims.trial_outcome import Trial
 from gpuwhy.report import trial_text as text
 from gpuwhy.report.render.blocks import Block, Bullets, Folded, Heading, Listing, Paragraph, Strong, Table, with_code
 
+KEEPING = "The lines for only the fixes that keep the precision"
+
 
 def section(trial: Trial) -> Iterator[Block]:
     yield Heading(2, "What to change")
@@ -20,7 +22,7 @@ def section(trial: Trial) -> Iterator[Block]:
         if total is trial.totals[0]:
             yield from [Paragraph("For all the fixes, add the lines marked +, and remove those marked −:"), *lines]
         else:
-            yield Folded(f"The lines for only {total.words}", lines)
+            yield Folded(f"The lines for {total.words}" if total.lowers_precision else KEEPING, lines)
     yield from [Paragraph(text.SHORT_RUN, "note")] * (trial.trains and bool(trial.totals))
     if rows := [[fix, before, *rest] for before, some in text.tables(trial) for fix, *rest in some]:
         yield Heading(2, "The fixes that were tried")
