@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from gpuwhy.analysis import summaries
 from gpuwhy.analysis.enclosing import NVTX
 from gpuwhy.analysis.timeline.model.call_roles import Role, role
 from gpuwhy.formats.names import call_name
@@ -58,6 +57,8 @@ def kernel_count(cuda_gpu_kern_sum: pa.Table) -> int:
 
 def library_ranges(trace: Trace) -> list[LibraryRange]:
     """The ranges that are named after a library's call, the largest total first."""
+    from gpuwhy.analysis import summaries  # it loads pandas, which a report with no capture does not need
+
     ranges = summaries.events(trace.ranges)
     is_marked = ranges["style"].isin(NVTX) & per_text(
         trace.strings, column(trace.ranges, "name"), _LIBRARY_CALL.fullmatch, bool

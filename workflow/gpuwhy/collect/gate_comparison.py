@@ -1,16 +1,21 @@
-"""Compare an output with its reference. Each function returns what is wrong, where and by how much, or None."""
+"""Compare an output with its reference. Each function returns what is wrong, where and by how much, or None.
+
+NumPy is imported where it is used: most gates compare text, and would wait longer for it than for their program.
+"""
+
+from __future__ import annotations
 
 import io
 import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any
 
 from gpuwhy.study.model import Gate
 from gpuwhy.units import percent, shortened
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?|\b(?:nan|inf(?:inity)?)\b)", re.IGNORECASE)
 _NAN = re.compile(r"\b(?:nan|NaN|NAN)\b")
@@ -26,6 +31,8 @@ def named_arrays(found: Mapping[str, NDArray[Any]], expected: Mapping[str, NDArr
 
 
 def arrays(found: NDArray[Any], expected: NDArray[Any], gate: Gate, name: str) -> str | None:
+    import numpy as np
+
     if found.shape != expected.shape:
         return f"{name} has shape {found.shape}, but the reference has {expected.shape}"
     if expected.size == 0:
@@ -66,25 +73,30 @@ def outputs(found: bytes, expected: bytes, gate: Gate, name: str, clean: Callabl
         return f"{name} is empty"
     if gate.dtype or expected.startswith(_NPY):
         try:
-            a, b = (
-                np.frombuffer(data, gate.dtype) if gate.dtype else np.load(io.BytesIO(data), allow_pickle=False)
-                for data in (found, expected)
-            )
-            return arrays(a, b, gate, name)
+            return arrays(_array(found, gate.dtype), _array(expected, gate.dtype), gate, name)
         except (ValueError, EOFError, TypeError) as error:
             return f"{name} can't be read as {gate.dtype or 'a NumPy array of numbers'}: {error}"
     if b"\0" in expected:
         if gate.rtol or gate.atol:
             return f"{name} is binary; give the gate a `dtype`, so that rtol and atol can apply"
-        return arrays(np.frombuffer(found, np.uint8), np.frombuffer(expected, np.uint8), gate, f"{name}'s bytes")
+        return arrays(_array(found, "uint8"), _array(expected, "uint8"), gate, f"{name}'s bytes")
     a_text, b_text = (data.decode("utf-8-sig", "backslashreplace").replace("\r\n", "\n") for data in (found, expected))
     if gate.pattern:
         return _matched_numbers(a_text, b_text, gate, name, clean)
     return _text(a_text, b_text, gate, name, clean)
 
 
+def _array(data: bytes, dtype: str | None) -> NDArray[Any]:
+    """Raw numbers, or with no dtype, a NumPy file."""
+    import numpy as np
+
+    return np.frombuffer(data, dtype) if dtype else np.load(io.BytesIO(data), allow_pickle=False)
+
+
 def _numbers(text: str) -> NDArray[Any]:
     """As decimals, so that equality is exact for any number of digits."""
+    import numpy as np
+
     return np.array([Decimal(word) for word in _NUMBER.findall(text)], object)
 
 

@@ -1,6 +1,5 @@
 """The life of one server: start it, wait until it serves, and stop it."""
 
-import http.client
 import ipaddress
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -167,6 +166,8 @@ def _is_here(host: str) -> bool:
 
 def _not_answering(url: str, timeout_s: float) -> str | None:
     """One GET, with no proxy and no redirect: only the address that the study gives is asked."""
+    import http.client  # it loads OpenSSL, and most studies have no server
+
     parts = urlsplit(url)
     kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
     try:

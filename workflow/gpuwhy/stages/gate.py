@@ -1,6 +1,5 @@
 """Check one variant, at one case, against its reference."""
 
-from gpuwhy.collect import steps_gate
 from gpuwhy.collect.gate import gate
 from gpuwhy.evidence.key_settings import reference
 from gpuwhy.stages.measuring import Measuring
@@ -9,6 +8,8 @@ from gpuwhy.stages.measuring import Measuring
 def run(task: Measuring) -> None:
     subject, other = task.subject, reference(task.study, task.subject)
     if subject.steps:
+        from gpuwhy.collect import steps_gate  # it loads NumPy and Arrow, which take longer than most other gates
+
         steps_gate.gate(task.context, task.built(subject), task.gated(other).gate if subject.baseline else None)
     else:
         gate(task.context, task.built(subject), task.built(other))

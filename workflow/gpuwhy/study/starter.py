@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpuwhy import bundled
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.study import document, sources
+from gpuwhy.study import sources
 
 TEMPLATES = bundled.ROOT / "config" / "templates"
 _SETTINGS = "settings.yaml"
@@ -36,6 +36,8 @@ def text(name: str, device: str, settings: str, file: Path) -> str:
 
 def check(text: str) -> None:
     """Only a name or a word that the user gave can be wrong."""
+    from gpuwhy.study import document  # it is slow to import, and a report needs only `scalar` of this module
+
     try:
         document.parse(text, Path("study.yaml")).study()
     except GpuwhyError as error:
