@@ -27,10 +27,17 @@ from gpuwhy.stages.settings import ERROR, WHOLE, Job, Run
 from gpuwhy.toolchain import locks
 
 Inputs = Callable[[Any], list[str]]  # from a job's wildcards
-# -P keeps a file in the user's folder from being imported in the place of a library.
-GPUWHY = shlex.join([sys.executable, "-P", "-m", "gpuwhy"])
 # By the workflow and the results folder. Snakemake reads a module again for each `use rule` of it.
 _READ: dict[tuple[int, Path], "StudyRules"] = {}
+
+
+def _command(wildcards: Any, input: Any) -> str:
+    """Snakemake imports pandas to record a rule's parameter, unless that is a function of the rule's input."""
+    # -P keeps a file in the user's folder from being imported in the place of a library.
+    return shlex.join([sys.executable, "-P", "-m", "gpuwhy"])
+
+
+GPUWHY = _command
 
 
 @contextmanager
