@@ -5,7 +5,11 @@ every orphan, even one in a session of its own. When its standard input closes, 
 kills them all.
 """
 
+# A keeper starts with every timed process, and importing pathlib would add a tenth to its cost.
+# ruff: noqa: PTH120, PTH123, PTH208
+
 import ctypes
+import gc
 import importlib
 import json
 import os
@@ -17,7 +21,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any, NamedTuple
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -44,11 +47,11 @@ class Process(NamedTuple):
 def descendants(ancestor: int) -> list[Process]:
     """Those that are still running."""
     children: dict[int, list[tuple[Process, bool]]] = {}
-    for pid in (path.name for path in Path("/proc").iterdir() if path.name.isdigit()):
-        with suppress(OSError, ValueError):
-            state, parent, group = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[:3]
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError, ValueError), open(f"/proc/{pid}/stat", "rb") as stat:
+            state, parent, group = stat.read().rpartition(b")")[2].split()[:3]
             # A process whose first thread has ended looks like a zombie while its others run.
-            runs = state != b"Z" or len(list(Path(f"/proc/{pid}/task").iterdir())) > 1
+            runs = state != b"Z" or len(os.listdir(f"/proc/{pid}/task")) > 1
             children.setdefault(int(parent), []).append((Process(int(pid), int(group), int(parent)), runs))
     found = children.pop(ancestor, [])
     for process, _ in found:
@@ -61,9 +64,9 @@ def children(parent: int) -> list[int]:
 
 
 @contextmanager
-def observing(log: Path) -> Iterator[None]:
+def observing(log: os.PathLike[str]) -> Iterator[None]:
     """Each program that starts in this block adds the paths that it uses to `log`; see observer.py."""
-    token = _LOG.set(str(log))
+    token = _LOG.set(os.fspath(log))
     try:
         yield
     finally:
@@ -119,7 +122,7 @@ def main() -> None:
         signal.signal(number, lambda *_: None)
     if cpus:
         os.sched_setaffinity(0, cpus)
-    sys.path.append(str(Path(__file__).parent))  # the package is not on this interpreter's path
+    sys.path.append(os.path.dirname(__file__))  # the package is not on this interpreter's path
     observer = log and importlib.import_module("observer").Observer(log)
     start_ns = time.perf_counter_ns()
     if observer:
@@ -145,3 +148,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    gc.freeze()  # or the exit would spend milliseconds on collecting among the imports
