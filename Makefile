@@ -4,6 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt $(PIP_OPTIONS)
 SLURM_VENV ?= .venv/slurm
 SLURM_PACKAGES := slurmctld slurmd slurm-client slurmdbd munge mariadb-server iproute2
+UV := uv==0.14.0
 QUICK_TESTS := tests/analysis tests/claims tests/formats tests/study tests/test_docs.py \
 	--ignore-glob "*_accuracy.py" --ignore tests/analysis/test_instructions_planted.py
 export PATH := $(CURDIR)/$(BIN):$(PATH)
@@ -64,9 +65,17 @@ lint: .venv/.dev
 	$(PIP) --editable .
 	@touch $@
 
-.venv/.dev .venv/.cuda12 .venv/.cuda13: .venv/.%: .venv/.installed
+.venv/.cuda12 .venv/.cuda13: .venv/.%: .venv/.installed
 	$(PIP) --editable '.[$*]'
 	@touch $@
+
+# uv fetches the dependencies several times faster than pip, which then does whatever is left.
+# It doesn't read pip's settings, so it is left out where those name another index, or none.
+.venv/.dev: pyproject.toml constraints.txt | .venv/.created
+	-$(BIN)/python -m pip config list | grep -qE '\.(index-url|no-index)=' || { $(PIP) $(UV) && $(BIN)/uv pip install \
+		--quiet --python $(BIN)/python --constraint constraints.txt --requirement pyproject.toml --extra dev; }
+	$(PIP) --editable '.[dev]'
+	@touch .venv/.installed $@
 
 # The tests' PyTorch has an environment of its own, as a user's workload may, so gpuwhy's stays free of it.
 # A CPU build is enough, and pip prefers one where PIP_FIND_LINKS or PIP_EXTRA_INDEX_URL offers it.
