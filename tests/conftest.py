@@ -1,6 +1,8 @@
+import fcntl
 import importlib.util
 import lzma
 import os
+import shutil
 import sys
 
 import kernel_accuracy
@@ -11,6 +13,8 @@ from gpuwhy.toolchain import locks, tools
 from support.project import SHARED_TRACES
 
 collect_less()  # a worker holds every library at once, so each full collection is slow
+# Idle threads of NumPy and PyTorch spin for a while, on a core that another worker needs. These put them to sleep.
+os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="passive")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -29,10 +33,28 @@ def ncu_sample():
 
 
 @pytest.fixture(scope="session")
-def kernel_studies(tmp_path_factory):
+def replayed_once(tmp_path_factory):
+    """Gives the results of a shipped study, replayed through a stage. The workers share them, so change only a copy."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+    def replayed(study, through):
+        folder = shared / f"replayed-{study}-{through}"
+        with folder.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (done := folder / "done").exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                kernel_accuracy.replay(study, folder, through)
+                done.touch()
+        return folder / study
+
+    return replayed
+
+
+@pytest.fixture(scope="session")
+def kernel_studies(replayed_once):
     """By name, the results of each kernel study, replayed as far as its claims."""
-    folder = tmp_path_factory.mktemp("kernel-studies")
-    return {study: kernel_accuracy.replay(study, folder) for study in kernel_accuracy.STUDIES}
+    return {study: replayed_once(study, "claims") for study in kernel_accuracy.STUDIES}
 
 
 @pytest.fixture(scope="session")

@@ -22,8 +22,12 @@ STAGES = {"build", "gate", "timing", "capture", "tables", "stats", "diagnose", "
 
 
 @pytest.fixture(scope="module")
-def replayed(tmp_path_factory):
+def replayed(tmp_path_factory, replayed_once):
+    """Snakemake writes the reports, and finds the rest done. The wheel's test has it replay this study from nothing."""
     project = Project(tmp_path_factory.mktemp("replay"), "pagerank")
+    shutil.copytree(replayed_once("pagerank", "manifest"), project.results, symlinks=True)
+    for name in ("report.html", "report.md", "manifest.json"):
+        (project.results / name).unlink()
     project.said = project.python("-m", "snakemake", "--cores", "1", "--snakefile", bundled.SNAKEFILE).stdout
     return project
 

@@ -71,9 +71,9 @@ def in_process(project, monkeypatch):
     tools.find.cache_clear()
 
 
-def run_here(project, stage, evidence="live"):
+def run_here(project, stage, evidence="live", again=()):
     config = {"study": project.folder / "study.yaml", "results": project.folder / "results", "evidence": evidence}
-    run_through(plan_study(config), stage)
+    run_through(plan_study(config), stage, again)
 
 
 def test_refused_counters_are_a_stated_limit_with_a_remedy(finished):
@@ -92,9 +92,9 @@ def test_ncu_is_never_allowed_to_lock_the_clocks(finished):
     assert all("--clock-control none" in command and "--kernel-name heavy" in command for command in commands)
 
 
-def test_a_real_ncu_report_is_extracted_and_shown(project, ncu_sample):
-    project.env["SYNTHETIC_PROFILE"] = str(ncu_sample)
-    project.run("--rerun", "profile")
+def test_a_real_ncu_report_is_extracted_and_shown(project, in_process, ncu_sample, monkeypatch):
+    monkeypatch.setenv("SYNTHETIC_PROFILE", str(ncu_sample))
+    run_here(in_process, "manifest", again=["profile"])
     assert "no counters" not in str(project.json("claims.json")["limits"])
     assert "| [heavy](derived/explain/" in (project.results / "report.md").read_text()
     private = [a["path"] for a in project.json("manifest.json")["artifacts"] if a["private"]]

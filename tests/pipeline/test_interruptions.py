@@ -292,7 +292,7 @@ def test_a_crash_in_a_rerun_leaves_the_last_good_result_whole_until_there_is_a_n
     assert (project.results / "last-good/manifest.json").read_bytes() == good
     assert main(["verify", str(project.results / "last-good"), "--strict"]) == 0
     (project.folder / "crash").unlink()
-    project.run("--rerun", "timing")
+    project.measure(CPU, "manifest", again=["timing"])
     assert not (project.results / "last-good").exists()
 
 

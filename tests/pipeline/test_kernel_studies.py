@@ -52,9 +52,9 @@ def test_half_of_the_fixes_meet_another_ceiling_and_the_recordings_are_small(ker
     assert sum((bundled.RECORDINGS / f"{study}.tar.xz").stat().st_size for study in STUDIES) < 5_000_000
 
 
-def test_the_report_has_the_roofline_the_stalls_and_the_sass_of_each_fix(tmp_path):
-    page = (replay("vector-loads", tmp_path, "manifest") / "report.html").read_text()
-    text = (tmp_path / "vector-loads/report.md").read_text()
+def test_the_report_has_the_roofline_the_stalls_and_the_sass_of_each_fix(replayed_once):
+    results = replayed_once("vector-loads", "manifest")
+    page, text = ((results / f"report.{kind}").read_text() for kind in ("html", "md"))
     assert "oofline" in page and page.count("<img") >= 2
     assert "waiting for global or local memory" in text
     assert "SASS of `scalar` and `vectors`" in text and "SASS of `vectors` and `guarded-tail`" in text

@@ -11,7 +11,6 @@ from xml.etree import ElementTree
 import pytest
 from gpuwhy import bundled, files
 from gpuwhy.cli.main import main
-from kernel_accuracy import replay
 from markdown_it import MarkdownIt
 from support import pages, synthetic
 from support.project import Project
@@ -52,13 +51,13 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def pagerank(folder):
-    return replay("pagerank", folder, "manifest")
+def pagerank(replayed_once):
+    return replayed_once("pagerank", "manifest")
 
 
 @pytest.fixture(scope="module")
-def vector_loads(folder):
-    return replay("vector-loads", folder, "manifest")
+def vector_loads(replayed_once):
+    return replayed_once("vector-loads", "manifest")
 
 
 @pytest.fixture(scope="module")

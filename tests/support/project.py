@@ -11,6 +11,11 @@ from gpuwhy import bundled
 from in_process import plan_study, run_through
 
 SHARED_TRACES = bundled.ROOT.parent / "shared" / "traces"
+# As `-m snakemake`, which spends a quarter of a short run on collecting garbage.
+SNAKEMAKE = (
+    "import runpy, gpuwhy.startup; gpuwhy.startup.collect_less(); "
+    "runpy.run_module('snakemake', run_name='__main__', alter_sys=True)"
+)
 
 # Sleeping, not computing, keeps the planted speed-up the same on a busy machine.
 WORK = """\
@@ -61,7 +66,7 @@ class Project:
         return self.gpuwhy("run", "study.yaml", *options, status=status)
 
     def snakemake(self, *options, status=0):
-        command = ["-m", "snakemake", "--snakefile", bundled.SNAKEFILE, *options, "--config", "study=study.yaml"]
+        command = ["-c", SNAKEMAKE, "--snakefile", bundled.SNAKEFILE, *options, "--config", "study=study.yaml"]
         return self.python(*command, status=status)
 
     def json(self, name):
