@@ -13,6 +13,7 @@ from gpuwhy.claims.stage_files import Capture, GateRun, Listings, Phases, Proces
 from gpuwhy.collect.blocks import DESIGN
 from gpuwhy.evidence.record import Evidence
 from gpuwhy.files import Json
+from gpuwhy.formats.steps_json import Found
 from gpuwhy.statistics.design import Design
 from gpuwhy.study.model import Subject
 
@@ -63,6 +64,11 @@ class Facts:
     @property
     def failed(self) -> bool:
         return self.gate.status == "failed"
+
+    @property
+    def found(self) -> Found:
+        """Of a program with `steps`. For any other it is empty."""
+        return self.gate.steps or Found()
 
     @property
     def gate_row(self) -> Gate:

@@ -31,7 +31,11 @@ class Proposal:
 
     @property
     def least_saving(self) -> float:
-        return max(math.floor(self.saving * PROMISED * 100) / 100, DEFAULT_MARGIN)
+        return promised(self.saving)
+
+
+def promised(predicted: float) -> float:
+    return max(math.floor(predicted * PROMISED * 100) / 100, DEFAULT_MARGIN)
 
 
 def _that(measure: str, change: str, **about: object) -> Json:

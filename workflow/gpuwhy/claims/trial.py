@@ -17,7 +17,7 @@ LEAST_LEFT = 0.05  # a smaller saving is not worth the user's own work
 def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
     """None unless the first variant's steps were found. With several cases, it is of the first."""
     root = subjects[0]
-    if root.failed or not (found := root.gate.steps) or not (found.step and found.step_ns and found.has_pytorch):
+    if root.failed or not ((found := root.found).step and found.step_ns and found.has_pytorch):
         return None
     variants = {each.subject.variant: each for each in subjects if each.subject.case == root.subject.case}
     fixed = [each for each in variants.values() if each.subject.apply and not is_control(each.subject.apply)]
@@ -62,10 +62,6 @@ def compile_ns(found: Found, unchanged: Found) -> int:
     return max(found.warm_up_ns - unchanged.warm_up_ns, 0) if found.compilations > unchanged.compilations else 0
 
 
-def _found(facts: Facts) -> Found:
-    return facts.gate.steps or Found()
-
-
 def _words(names: Sequence[str]) -> list[str]:
     return [fixes.load()[name].words for name in names if name in fixes.load()]
 
@@ -74,12 +70,12 @@ def _gain(new: Facts, old: Facts, margin: float) -> Gain | None:
     if compared := timings.compare(new, old, margin, for_claim=True):
         interval = 1 - compared.ratio, 1 - compared.ci_high, 1 - compared.ci_low
         return Gain(compared.baseline_time_ns, compared.time_ns, *interval, compared.processes)
-    old_ns, new_ns = _found(old).step_ns, _found(new).step_ns
+    old_ns, new_ns = old.found.step_ns, new.found.step_ns
     return Gain(old_ns, new_ns, 1 - new_ns / old_ns, None, None, 1) if old_ns and new_ns and not new.failed else None
 
 
 def _tried(facts: Facts, baseline: Facts, root: Facts, kept: set[str], margin: float) -> Tried:
-    added = [name for name in facts.subject.apply if name not in baseline.subject.apply]
+    added = fixes.added(facts.subject.apply, baseline.subject.apply)
     return Tried(
         variant=facts.subject.variant,
         fixes=added,
@@ -89,14 +85,14 @@ def _tried(facts: Facts, baseline: Facts, root: Facts, kept: set[str], margin: f
         gain=_gain(facts, baseline, margin),
         fault=facts.gate.detail,
         is_kept=not facts.failed and kept.issuperset(facts.subject.apply),
-        differences=_found(facts).differences,
-        compile_ns=compile_ns(_found(facts), _found(root)),
-        peak_bytes=_found(facts).peak_bytes,
+        differences=facts.found.differences,
+        compile_ns=compile_ns(facts.found, root.found),
+        peak_bytes=facts.found.peak_bytes,
     )
 
 
 def _total(facts: Facts, root: Facts, margin: float) -> Total:
-    found, apply, (gate,) = _found(facts), facts.subject.apply, facts.of_stage("gate")
+    found, apply, (gate,) = facts.found, facts.subject.apply, facts.of_stage("gate")
     gain = _gain(facts, root, margin)
     assert gain is not None
     return Total(
@@ -105,7 +101,7 @@ def _total(facts: Facts, root: Facts, margin: float) -> Total:
         words=" + ".join(_words(apply)),
         lowers_precision=lowers_precision(apply),
         gain=gain,
-        compile_ns=compile_ns(found, _found(root)),
+        compile_ns=compile_ns(found, root.found),
         peak_bytes=found.peak_bytes,
         changes=found.changes,
         patch=gate.relative(protocol.PATCH) if protocol.PATCH in gate.record["outputs"] else None,
@@ -125,7 +121,7 @@ def _left(best: Facts, variants: Mapping[str, Facts]) -> Iterator[Left]:
         ways = [
             way for way in ways if way.saving >= LEAST_LEFT and way.apply not in tried and (way.apply or way is each)
         ]
-        if way := max(ways, key=lambda way: way.apply not in (None, *_found(best).obstacles), default=None):
-            reason = way.apply and _found(best).obstacles.get(way.apply, NO_TIME)
+        if way := max(ways, key=lambda way: way.apply not in (None, *best.found.obstacles), default=None):
+            reason = way.apply and best.found.obstacles.get(way.apply, NO_TIME)
             label = causes.load()[each.cause].label
             yield Left(each.cause, label, way.saving, each.site, each.summary, way.fix, way.code, reason)

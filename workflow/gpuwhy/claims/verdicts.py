@@ -6,6 +6,7 @@ from gpuwhy.claims import predictions, requests, start_up, timings
 from gpuwhy.claims.facts import Facts, Missing
 from gpuwhy.claims.outcome import WALL_TIME, Challenge, Comparison, SavingClaim, Tested, Verdict
 from gpuwhy.claims.savings import Predicted, of_fixes, predicted_saving
+from gpuwhy.harness import fixes
 from gpuwhy.study.model import Claim, Rival
 from gpuwhy.study.requests import Time
 from gpuwhy.units import counted, percent
@@ -23,7 +24,7 @@ def judge(claim: Claim, variants: Mapping[str, Facts], margin: float) -> SavingC
     rivals = [_challenge(rival, claim, against, variants[rival.control], margin) for rival in claim.rivals]
     verdict, reasons = _decide(claim, involved, comparison, tested, rivals)
     predicted = predicted_saving(baseline, claim.cause, claim.kernel, claim.time)
-    if added := [name for name in treatment.subject.apply if name not in baseline.subject.apply]:
+    if added := fixes.added(treatment.subject.apply, baseline.subject.apply):
         predicted = Predicted(of_fixes(baseline.diagnosis, added))  # a cause may have several fixes
     return SavingClaim(
         id=claim.id,

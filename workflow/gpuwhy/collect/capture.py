@@ -25,13 +25,10 @@ def uses_profiler_range(study: Study, gated: Gated) -> bool:
 
 def _bounds(gated: Gated) -> list[str]:
     """For a program with `steps` that had not ended when its gate stopped it: a little from where it was then."""
-    found = gated.gate.json("gate.json").get("steps")
-    if not found or not (found["ran_on"] or found["step_ns"]):
+    if not ((found := gated.found).ran_on or found.step_ns):
         return []
-    start_s, length_s = (
-        found["timed_s"] or IMPORTS_WITHIN_S,
-        max(BOUNDED_S, LEAST_STEPS * (found["step_ns"] or 0) / 1e9),
-    )
+    start_s = found.timed_s or IMPORTS_WITHIN_S
+    length_s = max(BOUNDED_S, LEAST_STEPS * (found.step_ns or 0) / 1e9)
     return [f"--delay={math.ceil(start_s)}", f"--duration={math.ceil(length_s)}", "--kill=sigkill"]
 
 

@@ -7,9 +7,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from gpuwhy.evidence import user_files
 from gpuwhy.evidence.attempt import Attempt
 from gpuwhy.evidence.record import Evidence
+from gpuwhy.formats.steps_json import Found
 from gpuwhy.scratch import scratch_folder
 from gpuwhy.study.folders import TREES, Folders
 from gpuwhy.study.model import Argv, Study, Subject
@@ -35,6 +38,11 @@ class Gated(Built):
     @property
     def failed(self) -> bool:
         return bool(self.gate.json("gate.json")["status"] == "failed")
+
+    @property
+    def found(self) -> Found:
+        """Of a program with `steps`. For any other it is empty."""
+        return msgspec.convert(self.gate.json("gate.json").get("steps", {}), Found)
 
     @property
     def can_be_timed(self) -> bool:

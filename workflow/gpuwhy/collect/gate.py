@@ -30,15 +30,13 @@ def gate(context: Context, built: Built, baseline: Built) -> None:
     elif settings:
         source, fault = _make_reference(context, built, baseline, settings, kept)
 
-    run, cached = None, {}
+    run, cached = None, dict[str, object]()
     if fault is None:
         # Only this process fills the cache. One that makes a reference, perhaps as the baseline, never sees it.
         with jit.working_copy(context, built) as cache:
             env = environment(context, built.subject) | (cache.variables if cache else {})
             run = launch(context, built, "gate", env=env)
-            if cache:
-                cache.keep(context)
-                cached = {"jit": {"files": len(cache.code()), "elsewhere": jit.elsewhere(built)}}
+            cached = cache.keep(context, built) if cache else {}
         if run.fault is None:
             _check_metric(context, built, run)
         fault = check(context, built, run, kept)

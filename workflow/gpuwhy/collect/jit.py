@@ -13,7 +13,7 @@ from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.evidence import keys
 
 KEPT = "jit-cache.tar"
-_WORKING = ".jit"
+WORKING = ".jit"
 _FOLDERS = {
     "CUPY_CACHE_DIR": "cupy",
     "TRITON_CACHE_DIR": "triton",
@@ -44,12 +44,13 @@ class Cache:
     def code(self) -> list[str]:
         return code_in(self.folder)
 
-    def keep(self, context: Context) -> None:
-        """As one file, since a cache may have thousands."""
+    def keep(self, context: Context, built: Built) -> files.Json:
+        """As one file, since a cache may have thousands. Returns what gate.json says of it."""
         if paths := sorted(path for path in self.folder.rglob("*") if path.is_file()):
             with tarfile.open(context.attempt.private(KEPT), "w", dereference=True) as tar:
                 for path in paths:
                     tar.add(path, path.relative_to(self.folder).as_posix())
+        return {"jit": {"files": len(self.code()), "elsewhere": elsewhere(built)}}
 
     def use(self, clean: Callable[[str], str]) -> Use:
         loaded = [name for name in self.given if (path := self.folder / name).exists() and path.stat().st_atime > 0]
@@ -78,7 +79,7 @@ def working_copy(context: Context, built: Built) -> Iterator[Cache | None]:
     if context.study.device != "cuda" or (isinstance(built, Gated) and not built.gate.json("gate.json").get("jit")):
         yield None
         return
-    folder = (context.attempt.results / _WORKING / keys.digest(subject.variant, subject.case)).absolute()
+    folder = (context.attempt.results / WORKING / keys.digest(subject.variant, subject.case)).absolute()
     variables = {name: str(folder / part) for name, part in _FOLDERS.items()} | _SWITCHES
     cache = Cache(folder, {name: value for name, value in variables.items() if name not in subject.env})
     shutil.rmtree(folder, ignore_errors=True)

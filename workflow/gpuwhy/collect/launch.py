@@ -130,11 +130,8 @@ def launch(
             outputs = tuple(dict.fromkeys(loaded.outputs))
         else:
             if subject.steps:
-                if isinstance(built, Gated):
-                    known = Found(**built.gate.json("gate.json")["steps"])
-                finished, found, fault = unchanged.run(
-                    context, subject, program, {**env, **told}, known or Found(), start
-                )
+                known = built.found if isinstance(built, Gated) else known or Found()
+                finished, found, fault = unchanged.run(context, subject, program, {**env, **told}, known, start)
             else:
                 finished = start(program, {**env, **told}, None)
                 fault = finished.fault and f"the program {finished.fault}"

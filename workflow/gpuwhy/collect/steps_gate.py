@@ -9,15 +9,12 @@ from dataclasses import asdict, replace
 from functools import partial
 from statistics import fmean, pstdev
 
-import msgspec
-
 from gpuwhy.collect import jit
 from gpuwhy.collect.clean_kineto import clean_kineto
-from gpuwhy.collect.context import Built, Context
+from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.collect.environment import environment
 from gpuwhy.collect.launch import launch
 from gpuwhy.collect.operators import TRACE
-from gpuwhy.evidence.record import Evidence
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import protocol
 from gpuwhy.study.model import Subject, Timing
@@ -29,16 +26,14 @@ OF_LOSS, OF_SPREAD, OF_FIRST_LOSS = 0.1, 2.0, 0.001
 LEAST_LOSSES = 6
 
 
-def gate(context: Context, built: Built, unchanged: Evidence | None) -> None:
-    """`unchanged` is the gate of the variant that has no fixes, unless this is that one."""
+def gate(context: Context, built: Built, unchanged: Gated | None) -> None:
+    """`unchanged` is the variant that has no fixes, unless this is that one."""
     attempt, subject = context.attempt, built.subject
-    before = msgspec.convert(unchanged.json("gate.json").get("steps") or {}, Found) if unchanged else Found()
+    before = unchanged.found if unchanged else Found()
     with jit.working_copy(context, built) as cache:
         env = environment(context, subject) | (cache.variables if cache else {})
         run = launch(context, built, "gate", warmups=Timing.warmups, repetitions=REPETITIONS, env=env, known=before)
-        if cache:
-            cache.keep(context)
-        cached = {"jit": {"files": len(cache.code()), "elsewhere": jit.elsewhere(built)}} if cache else {}
+        cached = cache.keep(context, built) if cache else {}
     assert run.found is not None
     found, fault = run.found, run.fault
     if subject.apply and not fault:
@@ -69,7 +64,7 @@ def _is_users(context: Context, subject: Subject, file: str) -> bool:
     folder, results = context.folder(subject), context.attempt.results.absolute()
     places = [folder, *((folder / word).parent for word in subject.command if word.endswith(".py"))]
     paths = [place / file for place in places if (place / file).is_relative_to(place)]
-    is_compiled = any(path.is_relative_to(results / ".jit") for path in paths)
+    is_compiled = any(path.is_relative_to(results / jit.WORKING) for path in paths)
     return "site-packages" not in file and not is_compiled and any(map(is_file, paths))
 
 

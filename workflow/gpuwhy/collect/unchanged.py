@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from gpuwhy import bundled, files
+from gpuwhy.collect import jit
 from gpuwhy.collect.context import Context
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import held, protocol
@@ -48,7 +49,11 @@ def run(
     own = folder / f"{available or 0}"  # a socket's path must be short, and multiprocessing makes some in TMPDIR
     own.mkdir()
     place = context.folder(subject)
-    passing = [str(context.scratch), str((context.attempt.results / ".jit").absolute()), *held.caches(env, str(place))]
+    passing = [
+        str(context.scratch),
+        str((context.attempt.results / jit.WORKING).absolute()),
+        *held.caches(env, str(place)),
+    ]
     told: dict[str, object] = {"step": subject.steps, "apply": subject.apply, "folder": str(place)}
     told |= {"available": available, "accumulates": known.accumulates, "known": known.step}
     changed = {

@@ -10,6 +10,6 @@ def run(task: Measuring) -> None:
     if subject.steps:
         from gpuwhy.collect import steps_gate  # it loads NumPy and Arrow, which take longer than most other gates
 
-        steps_gate.gate(task.context, task.built(subject), task.gated(other).gate if subject.baseline else None)
+        steps_gate.gate(task.context, task.built(subject), task.gated(other) if subject.baseline else None)
     else:
         gate(task.context, task.built(subject), task.built(other))

@@ -19,19 +19,10 @@ MOST_SUBJECTS = 10_000
 # A variant changes single keys of these, and replaces the rest whole.
 _MERGED = ("params", "env", "build", "gate", "server")
 _PROGRAMS = ("command", "workload", "server")
-_MEASURED: tuple[str, ...] = (
-    *_PROGRAMS,
-    "interpreter",
-    "venv",
-    "revision",
-    "params",
-    "env",
-    "sources",
-    "outputs",
-    "build",
-    "gate",
+_MEASURED = (
+    *(*_PROGRAMS, "interpreter", "venv", "revision", "params", "env", "sources", "outputs", "build", "gate"),
+    *("steps", "apply"),
 )
-_MEASURED += ("steps", "apply")
 _SHELL_OPERATOR = re.compile(r"\|\|?|&&?|;|<|[12&]?>(?!=).*")
 
 

@@ -32,6 +32,11 @@ def parse(word: str) -> tuple[str, float | None]:
     return (found[1], float(found[2]) / 1e3) if (found := _DELAY.fullmatch(word)) else (word, None)
 
 
+def added(apply: Sequence[str], before: Sequence[str]) -> list[str]:
+    """What a variant's `apply` has that its baseline's lacks."""
+    return [word for word in apply if word not in before]
+
+
 def make(apply: Sequence[str], program: Program) -> list[Fix]:
     """One of each. Those that are not applied only watch."""
     asked = dict(map(parse, apply))

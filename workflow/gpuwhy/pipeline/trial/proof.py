@@ -1,6 +1,5 @@
 """Design the last round: what to time afresh, how often, and the claims and controls that there is time for."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -12,7 +11,6 @@ from gpuwhy.harness import fixes, protocol
 from gpuwhy.pipeline.trial.costs import ENDING_S, LEAST_BLOCKS, USUAL_BLOCKS
 from gpuwhy.pipeline.trial.search import GPU_BOUND, Search
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
-from gpuwhy.study.model import DEFAULT_MARGIN
 
 MOST_BLOCKS = 6
 MOST_CLAIMS = 2
@@ -87,7 +85,7 @@ def _claim(search: Search, treatment: Seen, base: Seen) -> tuple[Variant, Json]:
         "mechanism": claim.mechanism,
         "cause": cause,
         "treatment": treatment.variant.name,
-        "least_saving": max(math.floor(saving * proposals.PROMISED * 100) / 100, DEFAULT_MARGIN),
+        "least_saving": proposals.promised(saving),
         "predict": [text for each in _predictions(name, base) if (text := proposals.written(base.facts, each))],
         "rivals": [
             {

@@ -167,7 +167,7 @@ class Trial:
     def _screen(self, journal: Journal, seen: dict[str, Seen]) -> dict[str, Seen]:
         """A variant that would take the time that the proof needs is given up."""
         search, new = Search(seen), [each for each in journal.variants if each.name not in seen]
-        added = ([name for name in each.apply if name not in seen[each.baseline or ""].variant.apply] for each in new)
+        added = (fixes.added(each.apply, seen[each.baseline or ""].variant.apply) for each in new)
         self._say(f"Trying {'; '.join(' + '.join(fixes.load()[name].words for name in names) for names in added)}.")
         within_s = self._left_s() - search.costs.least_proof_s(search.best) + OVERRUN_S
         self._run(study_file.text(self._program, journal.variants), SCREENING, max(within_s, OVERRUN_S))

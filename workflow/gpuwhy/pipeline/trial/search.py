@@ -47,8 +47,7 @@ class Search:
         return [each for each in found if self.gain(each) >= LEAST_GAIN]
 
     def added(self, seen: Seen) -> list[str]:
-        before = self.seen[seen.variant.baseline or BASELINE].variant.apply
-        return [name for name in seen.variant.apply if name not in before]
+        return fixes.added(seen.variant.apply, self.seen[seen.variant.baseline or BASELINE].variant.apply)
 
     def gain(self, seen: Seen) -> float:
         base = self.seen[seen.variant.baseline or BASELINE]

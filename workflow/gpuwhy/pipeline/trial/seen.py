@@ -41,7 +41,7 @@ class Seen:
 
     @property
     def found(self) -> Found:
-        return self.facts.gate.steps or Found()
+        return self.facts.found
 
     @property
     def step_ns(self) -> float:
