@@ -7,6 +7,7 @@ the fastest version that could be written by hand.
 """
 
 import argparse
+import contextlib
 import hashlib
 import json
 import os
@@ -22,7 +23,7 @@ from pathlib import Path
 from typing import Any
 
 SCRIPTS = Path(__file__).parent / "scripts"
-WARM_READINGS, LEAST_READINGS, LEAST_S = 2, 3, 2.0
+LEAST_READINGS, LEAST_S = 3, 2.5
 
 
 def checksums(folder: Path) -> dict[str, str]:
@@ -30,20 +31,31 @@ def checksums(folder: Path) -> dict[str, str]:
     return {str(path): hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else "" for path in paths}
 
 
-def own_ms(folder: Path, script: str, readings: int = LEAST_READINGS, least_s: float = LEAST_S) -> float | None:
-    """The median of what the script prints, once it is warm."""
-    found, first = list[float](), 0.0
-    env = {**os.environ, "PYTHONUNBUFFERED": "1"}
-    command = [sys.executable, script]
-    streams: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}  # progress bars
-    with subprocess.Popen(command, cwd=folder, env=env, text=True, process_group=0, **streams) as child:
-        for line in child.stdout or ():
+class Script:
+    """A running script, which is paused whenever its clock is not being read. So several can compile side by side."""
+
+    def __init__(self, folder: Path, script: str) -> None:
+        env = {**os.environ, "PYTHONUNBUFFERED": "1"}
+        streams: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}  # progress bars
+        self._child = subprocess.Popen(
+            [sys.executable, script], cwd=folder, env=env, text=True, process_group=0, **streams
+        )
+
+    def own_ms(self, least_s: float = LEAST_S) -> float | None:
+        """The median of what it prints. The first reading holds its start or its pause, and is left out."""
+        found, first = list[float](), 0.0
+        self.signal(signal.SIGCONT)
+        for line in self._child.stdout or ():
             found += map(float, re.findall(r"([\d.]+) ms/step", line))
-            first = first if len(found) > WARM_READINGS else time.monotonic()
-            if len(found) >= WARM_READINGS + readings and time.monotonic() - first >= least_s:
-                os.killpg(child.pid, signal.SIGKILL)
-                return statistics.median(found[WARM_READINGS:])
-    return None
+            first = first if len(found) > 1 else time.monotonic()
+            if len(found) > LEAST_READINGS and time.monotonic() - first >= least_s:
+                self.signal(signal.SIGSTOP)
+                return statistics.median(found[1:])
+        return None
+
+    def signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._child.pid, number)
 
 
 def patched(name: str, folder: Path, script: str, patch: Path | None) -> Path:
@@ -79,20 +91,32 @@ def versions(row: dict[str, Any], out: Path) -> dict[str, Path]:
     return {key: patched(name, out / f"{name}.{key}", script, each) for key, each in patches.items()}
 
 
+def clock(rows: list[dict[str, Any]], out: Path) -> None:
+    with contextlib.ExitStack() as stack:
+        runs = [(row, key, Script(at, row["script"])) for row in rows for key, at in versions(row, out).items()]
+        for *_, script in runs:
+            stack.callback(script.signal, signal.SIGKILL)
+        with ThreadPoolExecutor(len(runs)) as pool:
+            list(pool.map(lambda run: run[2].own_ms(least_s=0), runs))
+        for row, key, script in runs:
+            row[key] = script.own_ms()
+            print(row["name"], key, kept(row, out)[key], flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("out", type=Path)
     parser.add_argument("names", nargs="*", default=sorted(path.name for path in SCRIPTS.iterdir()))
     parser.add_argument("--budget")
+    parser.add_argument("--no-clock", action="store_true", help="only run the trials; a later call goes on from them")
     arguments = parser.parse_intermixed_args()
     out, options = arguments.out.absolute(), ["--budget", arguments.budget] if arguments.budget else []
-    rows = [tried(name, out, options) for name in arguments.names]
-    runs = [(row, key, folder) for row in rows for key, folder in versions(row, out).items()]
-    with ThreadPoolExecutor(len(runs)) as pool:  # they compile side by side, and are then timed alone
-        list(pool.map(lambda run: own_ms(run[2], run[0]["script"], 1, 0), runs))
-    for row, key, folder in runs:
-        row[key] = own_ms(folder, row["script"])
-        print(row["name"], key, kept(row, out)[key], flush=True)
+    paths = {name: out / f"{name}.json" for name in arguments.names}
+    rows = [
+        json.loads(path.read_text()) if path.exists() else tried(name, out, options) for name, path in paths.items()
+    ]
+    if not arguments.no_clock:
+        clock(rows, out)
 
 
 if __name__ == "__main__":
