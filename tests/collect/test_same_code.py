@@ -45,6 +45,16 @@ def test_each_variant_keeps_only_its_own_code_and_uses_it_after_a_move(jitting):
     assert len(moved.evidence("gate/*/*/gate.json")) == 2
 
 
+def test_an_unchanged_program_begins_with_what_its_baseline_compiled(jitting):
+    loop = "import time\ndef turn():\n    time.sleep(0.01)\nexec(open('jitting.py').read())\nwhile True:\n    turn()\n"
+    jitting.write("loop.py", loop)
+    head = "steps: turn\ncommand: [python3, loop.py, '{name}']\nparams: {name: a}\n"
+    jitting.measure(head + "variants: {a: , b: {params: {name: b}}, c: {params: {name: c}, baseline: b}}", "gate")
+    (kept,) = jitting.results.glob("live/gate/c-*/*/jit-cache.tar")
+    with tarfile.open(kept) as tar:
+        assert [name for name in tar.getnames() if name.endswith(".cubin")] == [f"triton/{n}-0/k.cubin" for n in "abc"]
+
+
 @pytest.mark.parametrize(
     ("env", "words"),
     [

@@ -124,6 +124,13 @@ PROGRAMS = {
     "accumulation": (ACCUMULATION, {}),
     "inference": ("model = net()\nwith torch.inference_mode():\n    for i in range(200):\n        model(x)\n", BF16),
     "no module": (NO_MODULE, {}),
+    "saves": (training(then="i % 5 or (torch.save(x, 'x.pt'), time.sleep(0.08))"), {}),
+    "evaluates": (training(then="model.state_dict(); i % 5 or (model.eval(), time.sleep(0.08), model.train())"), {}),
+    "always saves": (training(then="torch.save(x, 'x.pt'); time.sleep(0.01)"), {}),
+    "sliced": (
+        module("self.a(x) if x.stride(0) == 9 else 1 / 0") + "x = torch.randn(16, 9)[:, 1:]\n" + training("Net()"),
+        BF16,
+    ),
     "validation first": (VALIDATION + training("model"), {}),
     "only validation": (VALIDATION + OPTIMIZER, {}),
     "only validation, again": (VALIDATION + OPTIMIZER, {"known": "a call of Sequential"}),
@@ -224,6 +231,22 @@ def test_a_step_holds_all_the_batches_that_it_accumulates(ran):
     assert ran("accumulation").step_ns >= 3 * 2e6
     assert ran("accumulation").accumulates
     assert not ran("validation first").accumulates
+
+
+@pytest.mark.parametrize("name", ["saves", "evaluates"])
+def test_steps_that_save_or_evaluate_are_not_timed(ran, name):
+    assert ran(name).aside_ns >= 80e6
+    assert ran(name).step_ns < 80e6 / 5  # their share of each step
+
+
+def test_what_each_step_saves_is_part_of_it(ran):
+    assert ran("always saves").aside_ns == 0
+    assert ran("always saves").step_ns >= 10e6
+
+
+def test_the_numbers_are_checked_on_a_batch_with_the_same_strides(ran):
+    assert ran("sliced").fault is None
+    assert ran("sliced").differences["outputs"] > 0
 
 
 def test_the_trace_holds_whole_steps(ran):

@@ -32,7 +32,7 @@ def seen(variant, step_ms, busy=0.95, found=(), **predicted):
         step=Step(1, step_ns, step_ns, "step"),
         whole_steps=WholeSteps(1, busy * step_ns),
     )
-    steps = Found(step_ns=step_ns or None, timed_s=START_S, **dict(found))
+    steps = Found(step_ns=step_ns or None, timed_s=START_S + dict(found).get("warm_up_ns", 0) / 1e9, **dict(found))
     gate = GateRun("passed" if step_ms else "failed", None, "unchanged", True, steps=steps)
     return Seen(variant, Facts(None, gate, diagnosis=diagnosis if step_ms else None))
 
@@ -138,3 +138,13 @@ def test_a_fix_that_failed_beside_one_that_passes_alone_is_to_blame():
     first = seen(UNCHANGED, 100, bf16=0.5, tf32=0.4, workers=0.3)
     failed = [seen(UNCHANGED.adding(*names), None) for names in (("bf16", "workers"), ("bf16",), ("tf32", "workers"))]
     assert next_names(first, *failed, seen(UNCHANGED.adding("tf32"), 60, workers=0.5)) == ["tf32+one_worker"]
+
+
+def test_a_fix_beside_the_model_needs_no_time_to_compile_again():
+    compiled = seen(
+        UNCHANGED.adding("compile"), 50, found={"compilations": 1, "warm_up_ns": 60e9}, fused_optimizer=0.1, bf16=0.3
+    )
+    evidence = seen(UNCHANGED, 100, compile=0.5), compiled
+    reserved_s = search(*evidence).costs.least_proof_s(compiled)
+    assert next_names(*evidence, left_s=reserved_s + 45) == ["compile+fused_optimizer"]
+    assert next_names(*evidence, left_s=reserved_s + 90) == ["compile+bf16+fused_optimizer"]

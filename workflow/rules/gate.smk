@@ -3,7 +3,7 @@ rule gate_subject:
     input:
         settings=study.settings("gate"),
         builds=study.of("build", "build.json", with_reference=True),
-        unchanged=study.unchanged_gate,
+        earlier=study.earlier_gates,
     output:
         gate=JOBS / "gate/{job}/gate.json",
         trace=JOBS / "gate/{job}/trace.json.gz",
@@ -17,5 +17,5 @@ rule gate_subject:
     params:
         gpuwhy=GPUWHY,
     shell:
-        "{params.gpuwhy} stage gate {input.settings:q} --reads {input.builds:q} {input.unchanged:q} "
+        "{params.gpuwhy} stage gate {input.settings:q} --reads {input.builds:q} {input.earlier:q} "
         "--writes {output:q} --log {log:q}"

@@ -38,6 +38,7 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
         tried=[_tried(each, variants[each.subject.baseline or ""], root, kept, study.margin) for each in fixed],
         totals=[_total(each, root, study.margin) for each in chosen],
         left=list(_left(chosen[0] if chosen else root, variants)),
+        aside_ns=max(each.found.aside_ns for each in variants.values()),
     )
 
 
@@ -59,7 +60,7 @@ def busy_share(diagnosis: Diagnosis | None) -> float | None:
 
 def compile_ns(found: Found, unchanged: Found) -> int:
     """With an empty cache."""
-    return max(found.warm_up_ns - unchanged.warm_up_ns, 0) if found.compilations > unchanged.compilations else 0
+    return max(found.first_warm_up_ns - unchanged.warm_up_ns, 0) * (found.compilations > unchanged.compilations)
 
 
 def _words(names: Sequence[str]) -> list[str]:

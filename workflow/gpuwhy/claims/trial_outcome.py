@@ -71,3 +71,4 @@ class Trial:
     tried: list[Tried]
     totals: list[Total]
     left: list[Left]
+    aside_ns: float = 0.0  # the longest step that was not timed, since it also saved or evaluated

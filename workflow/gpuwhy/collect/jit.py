@@ -70,8 +70,8 @@ def elsewhere(built: Built) -> list[str]:
 
 
 @contextmanager
-def working_copy(context: Context, built: Built) -> Iterator[Cache | None]:
-    """Empty for the gate's process. None in a cpu study, and after a gate whose record tells of no cache.
+def working_copy(context: Context, built: Built, like: Gated | None = None) -> Iterator[Cache | None]:
+    """A gate's begins empty, or as that of `like`. None in a cpu study, and after a gate that tells of no cache.
 
     Every stage has it at one path, since Inductor's files name each other by absolute paths.
     """
@@ -86,8 +86,8 @@ def working_copy(context: Context, built: Built) -> Iterator[Cache | None]:
     try:
         for part in _FOLDERS.values():
             (folder / part).mkdir(parents=True)
-        if isinstance(built, Gated):
-            unpack(built, folder)
+        if source := built if isinstance(built, Gated) else like:
+            unpack(source, folder)
         for name in cache.code():
             cache.given[name] = files.sha256(folder / name)
             os.utime(folder / name, ns=(0, (folder / name).stat().st_mtime_ns))

@@ -26,16 +26,18 @@ OF_LOSS, OF_SPREAD, OF_FIRST_LOSS = 0.1, 2.0, 0.001
 LEAST_LOSSES = 6
 
 
-def gate(context: Context, built: Built, unchanged: Gated | None) -> None:
-    """`unchanged` is the variant that has no fixes, unless this is that one."""
+def gate(context: Context, built: Built, unchanged: Gated | None = None, baseline: Gated | None = None) -> None:
+    """`unchanged` has no fixes, and `baseline` is what this variant adds its own to. The first variant has neither."""
     attempt, subject = context.attempt, built.subject
     before = unchanged.found if unchanged else Found()
-    with jit.working_copy(context, built) as cache:
+    with jit.working_copy(context, built, baseline) as cache:
         env = environment(context, subject) | (cache.variables if cache else {})
         run = launch(context, built, "gate", warmups=Timing.warmups, repetitions=REPETITIONS, env=env, known=before)
         cached = cache.keep(context, built) if cache else {}
     assert run.found is not None
     found, fault = run.found, run.fault
+    if cache and baseline and baseline.found.compilations and found.compilations:
+        found = replace(found, spared_ns=max(baseline.found.first_warm_up_ns - found.warm_up_ns, 0))
     if subject.apply and not fault:
         rise, fault = loss_rise(*(list(map(float, each.losses)) for each in (found, before)))
         found = replace(found, differences=found.differences | ({} if rise is None else {"loss": rise}))

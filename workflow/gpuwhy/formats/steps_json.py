@@ -9,7 +9,9 @@ class Found:
     step: str | None = None  # what marks one, in words
     steps: int = 0  # those that were timed
     step_ns: float | None = None
+    aside_ns: float = 0.0  # the longest that was left out, since it also saved or evaluated
     warm_up_ns: int = 0  # what the steps before them took, beyond their usual time
+    spared_ns: int = 0  # what they would have taken more, without the baseline's compiled code
     timed_s: float = 0.0  # from the program's start until they were timed
     compilations: int = 0
     peak_bytes: int = 0
@@ -29,3 +31,8 @@ class Found:
     available: int | None = None  # `ended_after`, from an earlier start of the program
     has_pytorch: bool = True
     ran_on: bool = False  # with no PyTorch: whether it was still running when it was stopped
+
+    @property
+    def first_warm_up_ns(self) -> int:
+        """With an empty cache."""
+        return self.warm_up_ns + self.spared_ns

@@ -105,10 +105,11 @@ class StudyRules:
 
         return paths
 
-    def unchanged_gate(self, wildcards: Any) -> list[str]:
-        """For a variant with `steps`: the gate of the program with no fixes, whose loss it must keep to."""
-        subject = self._measurement(wildcards).subjects[0]
-        others = [self._plan.study.root(subject)] if subject.steps and subject.baseline else []
+    def earlier_gates(self, wildcards: Any) -> list[str]:
+        """With `steps`: the unchanged program's gate, for its losses, and the baseline's, for what it has compiled."""
+        subject, study = self._measurement(wildcards).subjects[0], self._plan.study
+        baseline = subject.steps and subject.baseline
+        others = [study.root(subject), study.subject(baseline, subject.case)] if baseline else []
         return self._paths(self._plan.of("gate", others), "gate.json")
 
     def untraced(self, wildcards: Any) -> list[str]:

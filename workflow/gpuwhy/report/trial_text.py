@@ -21,7 +21,9 @@ SHORT_RUN = "A short run can't prove that training converges as before. Compare 
 
 def opening(trial: Trial) -> str:
     busy = "" if trial.gpu_busy_share is None else f" The GPU is busy for {trial.gpu_busy_share:.0%} of it."
-    return f"A step takes {duration(trial.step_ns)}, and ends with {trial.step}.{busy}"
+    aside = f" Steps that also save or evaluate are not timed; one took {duration(trial.aside_ns)}."
+    aside *= trial.aside_ns > 2 * trial.step_ns
+    return f"A step takes {duration(trial.step_ns)}, and ends with {trial.step}.{busy}{aside}"
 
 
 def verdict(trial: Trial) -> str | None:

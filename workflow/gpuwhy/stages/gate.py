@@ -10,6 +10,7 @@ def run(task: Measuring) -> None:
     if subject.steps:
         from gpuwhy.collect import steps_gate  # it loads NumPy and Arrow, which take longer than most other gates
 
-        steps_gate.gate(task.context, task.built(subject), task.gated(other) if subject.baseline else None)
+        earlier = (other, task.study.subject(subject.baseline, subject.case)) if subject.baseline else ()
+        steps_gate.gate(task.context, task.built(subject), *map(task.gated, earlier))
     else:
         gate(task.context, task.built(subject), task.built(other))

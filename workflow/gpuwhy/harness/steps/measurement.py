@@ -54,6 +54,7 @@ class Measurement:
         for hook in self._hooks:
             hook()
         if self._phases:
+            self._program.asides.end_step()
             event = None
             if self._program.on_gpu:  # it adds no wait, and is right however far the host has run ahead
                 (event := self._program.torch.cuda.Event(enable_timing=True)).record()
@@ -127,16 +128,16 @@ class Measurement:
 
     def _repetitions(self, first: int) -> list[float]:
         """Each is the mean of a run of steps. Workers hand over their batches in bursts, so most steps never wait."""
-        stamps, workers = self._stamps[first:], max(self._program.workers, 1)
-        size = max((len(stamps) - 1) // int(os.environ[protocol.REPETITIONS]) // workers, 1) * workers
-        ends = stamps[:: min(size, len(stamps) - 1)]
-        if ends[0][1]:
-            self._program.torch.cuda.synchronize()
-
-        def between_ns(start: tuple[float, Any], end: tuple[float, Any]) -> float:
-            return float(start[1].elapsed_time(end[1]) * 1e6 if start[1] else (end[0] - start[0]) * 1e9)
-
-        return [between_ns(ends[i], ends[i + 1]) / min(size, len(stamps) - 1) for i in range(len(ends) - 1)]
+        program, stamps = self._program, self._stamps[first:]
+        if stamps[0][1]:
+            stamps[-1][1].synchronize()
+        pairs = zip(stamps, stamps[1:])
+        every_ns = [old[1].elapsed_time(new[1]) * 1e6 if old[1] else (new[0] - old[0]) * 1e9 for old, new in pairs]
+        asides, timed = program.asides.among_last(len(every_ns), program.prefetched)
+        self._found["aside_ns"] = max((every_ns[number] for number in asides), default=0)
+        steps_ns, workers = [every_ns[number] for number in timed], max(program.workers, 1)
+        size = min(max(len(timed) // int(os.environ[protocol.REPETITIONS]) // workers, 1) * workers, len(timed))
+        return [statistics.fmean(steps_ns[end - size : end]) for end in range(size, len(timed) + 1, size)]
 
     def _peak_bytes(self) -> int:
         if self._program.on_gpu:

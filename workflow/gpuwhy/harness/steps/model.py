@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+MOST_SPAN = 8  # of its own size: a column of a whole dataset is not copied with its gaps
+
 
 class Model:
     def __init__(self, torch: Any, called: Any, method: str) -> None:
@@ -73,7 +75,16 @@ class Model:
 
         def one(leaf: Any) -> Any:
             if torch.is_tensor(leaf):
-                return leaf.detach().clone().requires_grad_(leaf.requires_grad)
+                return _with_strides(torch, leaf.detach()).requires_grad_(leaf.requires_grad)
             return copy.deepcopy(leaf) if type(leaf).__name__.endswith("Cache") else leaf
 
         return torch.utils._pytree.tree_map(one, value)
+
+
+def _with_strides(torch: Any, tensor: Any) -> Any:
+    """A copy. A plain one of a slice has other strides, for which the model would be compiled again."""
+    if type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_nested and tensor.numel():
+        span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+        if span <= MOST_SPAN * tensor.numel():
+            return tensor.as_strided((span,), (1,)).clone().as_strided(tensor.shape, tensor.stride()).detach()
+    return tensor.clone()

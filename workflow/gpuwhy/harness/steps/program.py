@@ -11,6 +11,7 @@ from functools import wraps
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from gpuwhy.harness.steps.asides import Asides
 from gpuwhy.harness.steps.edits import LIBRARIES, Edits
 from gpuwhy.harness.steps.model import Model
 from gpuwhy.harness.steps.pauses import Pauses
@@ -39,7 +40,7 @@ class Program:
         self.loaders: list[Any] = []  # those that it has read from
         self.losses: list[Any] = []
         self.watches_losses = is_gate
-        self.pauses = Pauses()
+        self.pauses, self.asides = Pauses(), Asides()
         self.replays = 0  # of any CUDA graph
         self.began_s = 0.0  # at the first call of a model
         # A first generate() holds many steps. Each has a new length, for which cuDNN may have to choose a kernel.
@@ -80,6 +81,7 @@ class Program:
     def attach(self, torch: Any) -> None:
         self.torch = torch
         self._watch_loaders(torch.utils.data.DataLoader)
+        self.asides.attach(torch)
         if self.is_gate:
             self._watch_losses(torch.autograd)
             self.pauses.attach(torch)

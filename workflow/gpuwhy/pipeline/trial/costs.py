@@ -24,7 +24,8 @@ class Costs:
         others = (each for each in seen.values() if each.step_ns and each is not unchanged)
         # Until its steps are timed, with no fix that compiles.
         self._usual_s = min(
-            (each.found.timed_s - self.compile_s(each) for each in others), default=UNWATCHED * unchanged.found.timed_s
+            (each.found.timed_s + each.found.spared_ns / 1e9 - self.compile_s(each) for each in others),
+            default=UNWATCHED * unchanged.found.timed_s,
         )
 
     def compile_s(self, seen: Seen, adding: str | None = None) -> float:
@@ -39,6 +40,12 @@ class Costs:
         """A model with dropout is compiled a second time, for the check with none."""
         compiling_s = self.compile_s(like, adding) * (1 + AGAIN * like.found.is_random)
         return self._usual_s + compiling_s + GATE_S
+
+    def further_gate_s(self, base: Seen, names: Sequence[str]) -> float:
+        """Of quick fixes. Unless they change the model, what `base` has compiled still serves."""
+        if any(fixes.load()[name].changes_outputs for name in names):
+            return self.gate_s(base)
+        return self._usual_s + GATE_S + FROM_CACHE * (self.gate_s(base) - self._usual_s - GATE_S)
 
     def process_s(self, seen: Seen) -> float:
         own_s = self._unchanged.found.warm_up_ns / 1e9 if self._unchanged.found.compilations else 0

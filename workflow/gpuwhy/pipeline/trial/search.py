@@ -76,10 +76,11 @@ class Search:
             risky_first = sorted(cheap, key=lambda name: not fixes.load()[name].lowers_precision)
             if alone and (found := self._new(best.variant.adding(name) for name in risky_first[:alone])):
                 return found
-        if left_s >= costs.round_s([each_s]):
-            together = (best.variant.adding(*names) for names in ([*carried, *cheap], carried, cheap[:1]) if names)
-            if found := self._new(together):
-                return found[:1]
+        beside_model = [name for name in (*carried, *cheap) if not fixes.load()[name].changes_outputs]
+        choices = (names for names in ([*carried, *cheap], carried, cheap[:1], beside_model) if names)
+        choices = (names for names in choices if left_s >= costs.round_s([costs.further_gate_s(best, names)]))
+        if found := self._new(best.variant.adding(*names) for names in choices):
+            return found[:1]
         return self._new(best.variant.adding(name) for name in self._to_compile(left_s))[:1]
 
     def same_precision(self, left_s: float) -> Variant | None:
