@@ -259,6 +259,7 @@ def test_a_file_is_the_users_unless_it_is_known_to_be_installed():
             "threading.py",
             "json/encoder.py",
             "/tmp/torchinductor_a/c/c.py",
+            f"cache/62/c62{'a' * 49}.py",
             "<string>",
         ],
     }

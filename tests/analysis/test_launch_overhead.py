@@ -124,6 +124,22 @@ def test_compiling_the_model_leaves_the_optimizer_as_it_is(diagnose):
     assert 0.2 < finding.options[0].saving < finding.saving - 0.2
 
 
+def test_compiling_the_model_leaves_what_the_loop_launches_beside_it(diagnose):
+    def saving(in_module):
+        program = Torch()
+        for number in range(STEPS):
+            with program.event(f"ProfilerStep#{number}", "user_annotation"):
+                with program.event("nn.Module: Net_0", "python_function"):
+                    for _ in range(in_module):
+                        program.layer(1)
+                for _ in range(100 - in_module):
+                    program.layer(1)
+                program.sync()
+        return diagnose(program).finding("launch_overhead").options[0].saving
+
+    assert saving(100) - saving(70) == pytest.approx(0.3, abs=0.06)
+
+
 @pytest.mark.parametrize("operator", [None, "aten::mm"])
 def test_real_work_on_the_host_is_not_dispatch(diagnose, operator):
     own_work = (operator, 5000)

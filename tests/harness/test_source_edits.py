@@ -73,6 +73,15 @@ def test_lines_go_before_the_outermost_loop_that_keeps_its_model(edited, text, l
     assert edited(text, lambda source: source.add_before_loop(line, "model", ["new()"], False)) == expected
 
 
+def test_functions_at_the_top_are_two_lines_apart_and_none_is_there_twice(tmp_path):
+    (path := tmp_path / "train.py").write_text("import torch\nx = 1\n")
+    source = Source(str(path))
+    for name in "fgf":
+        assert source.add_after_imports(["", f"def {name}(): ...", ""])
+    added = [line[1:] for line in source.diff("train.py").decode().splitlines()[3:] if line[0] == "+"]
+    assert added == ["", "", "def f(): ...", "", "", "def g(): ...", ""]
+
+
 def test_no_lines_go_where_they_would_run_for_each_step(edited):
     text = "def step(model):\n    model(x)\n"
     assert not edited(text, lambda source: source.add_before_loop(2, "model", ["new()"], True))

@@ -38,6 +38,8 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
         tried=[_tried(each, variants[each.subject.baseline or ""], root, kept, study.margin) for each in fixed],
         totals=[_total(each, root, study.margin) for each in chosen],
         left=list(_left(chosen[0] if chosen else root, variants)),
+        tried_same_precision=all(lowers_precision([name]) for name in kept)
+        or not all(lowers_precision(each.subject.apply) for each in fixed),
         aside_ns=max(each.found.aside_ns for each in variants.values()),
     )
 
@@ -70,7 +72,9 @@ def _words(names: Sequence[str]) -> list[str]:
 def _gain(new: Facts, old: Facts, margin: float) -> Gain | None:
     if compared := timings.compare(new, old, margin, for_claim=True):
         interval = 1 - compared.ratio, 1 - compared.ci_high, 1 - compared.ci_low
-        return Gain(compared.baseline_time_ns, compared.time_ns, *interval, compared.processes)
+        blocks = zip(*(timed.costs for each in (new, old) if (timed := timings.timed(each))), strict=True)
+        in_each = tuple(1 - ours / theirs for ours, theirs in blocks)
+        return Gain(compared.baseline_time_ns, compared.time_ns, *interval, compared.processes, in_each)
     old_ns, new_ns = old.found.step_ns, new.found.step_ns
     return Gain(old_ns, new_ns, 1 - new_ns / old_ns, None, None, 1) if old_ns and new_ns and not new.failed else None
 

@@ -15,6 +15,7 @@ class Gain:
     ci_low: float | None
     ci_high: float | None
     processes: int
+    in_each: tuple[float, ...] = ()  # the saving in each block of the timing
 
 
 @dataclass(frozen=True)
@@ -71,4 +72,5 @@ class Trial:
     tried: list[Tried]
     totals: list[Total]
     left: list[Left]
+    tried_same_precision: bool = True  # false if each variant lowered it, though some of their fixes don't
     aside_ns: float = 0.0  # the longest step that was not timed, since it also saved or evaluated

@@ -92,7 +92,8 @@ def title(total: Total, trial: Trial) -> str:
 def totals(trial: Trial) -> list[tuple[str, str]]:
     found = [(title(total, trial), _total(total, trial)) for total in trial.totals]
     if found and all(total.lowers_precision for total in trial.totals):
-        found.append(("With only those that keep the precision", "no gain was found."))
+        said = "no gain was found." if trial.tried_same_precision else "there was no time to try; raise --budget."
+        found.append(("With only those that keep the precision", said))
     return found
 
 
@@ -106,8 +107,10 @@ def _gain(gain: Gain) -> str:
     if gain.ci_low is None or gain.ci_high is None:
         return f"{said}, in one process of each."
     fresh = counted(gain.processes, "fresh process", "fresh processes")
-    unsure = " That does not rule out chance; raise --budget." * (gain.ci_low <= 0)
-    return f"{said} (between {1 / (1 - gain.ci_low):.2f} and {1 / (1 - gain.ci_high):.2f}, over {fresh}).{unsure}"
+    if gain.ci_low > 0:
+        return f"{said} (between {1 / (1 - gain.ci_low):.2f} and {1 / (1 - gain.ci_high):.2f}, over {fresh})."
+    each = ", ".join(f"{1 / (1 - saving):.2f}" for saving in gain.in_each)
+    return f"{said} ({each} in {fresh}). So few can't rule out chance; raise --budget."
 
 
 def changes(total: Total) -> str:

@@ -23,6 +23,7 @@ _LIBRARIES = """accelerate aiter albumentations apex bitsandbytes colossalai com
 _LIBRARY = re.compile(rf"(site|dist)-packages/|^({'|'.join(_LIBRARIES.split())})/")
 _MACHINERY = re.compile(
     rf"""(^|/)(torch|functorch|triton|einops|tqdm|IPython|ipykernel|_pytest|pluggy|gpuwhy/harness|torchinductor_[^/]*)/
+    |(^|/)c[a-z2-7]{{51}}\.py$  # what Inductor writes, wherever its cache is
     |^<(?!ipython|stdin)|^(.*/lib/python[\d.]+/)?({"|".join(sorted(sys.stdlib_module_names))})(/|\.py$)""",
     re.VERBOSE,
 )

@@ -29,6 +29,7 @@ class Source:
         self._removed: list[ast.stmt] = []
         self._keywords: set[tuple[ast.Call, str]] = set()
         self._added: set[tuple[int, str]] = set()
+        self._at_top: list[list[str]] = []
 
     def add_after_imports(self, lines: list[str]) -> bool:
         """After the one that brings in PyTorch, and those that follow it at once."""
@@ -45,7 +46,10 @@ class Source:
         end = body[last].end_lineno or 0
         if any(each.lineno == end for each in body[last + 1 :]):  # after a semicolon; it may be what the lines are for
             return False
-        self._add(end + 1, "", ["", *lines])
+        if lines not in self._at_top:
+            is_parted = bool(self._at_top) and not self._at_top[-1][-1]
+            self._add(end + 1, "", lines if is_parted else ["", *lines])
+            self._at_top.append(lines)
         return True
 
     def add_before_loop(self, line: int, name: str, lines: list[str], recurs: bool) -> bool:
