@@ -3,6 +3,7 @@ rule diagnose_capture:
     input:
         settings=study.settings("diagnose"),
         tables=expand(JOBS / "tables/{{job}}/{name}", name=TABLE_FILES),
+        other_ranks=study.other_ranks(TABLE_FILES),
         timing=study.untraced,
     output:
         diagnosis=JOBS / "diagnose/{job}/diagnosis.json",
@@ -14,5 +15,6 @@ rule diagnose_capture:
     params:
         gpuwhy=GPUWHY,
     shell:
-        "{params.gpuwhy} stage diagnose {input.settings:q} --reads {input.tables:q} {input.timing:q} "
+        "{params.gpuwhy} stage diagnose {input.settings:q} "
+        "--reads {input.tables:q} {input.other_ranks:q} {input.timing:q} "
         "--writes {output:q} --log {log:q}"

@@ -3,6 +3,7 @@ rule summarise_capture:
     input:
         settings=study.settings("stats"),
         tables=expand(JOBS / "tables/{{job}}/{name}", name=TABLE_FILES),
+        other_ranks=study.other_ranks(TABLE_FILES),
     output:
         kernels=JOBS / "stats/{job}/cuda_gpu_kern_sum.csv",
         calls=JOBS / "stats/{job}/cuda_api_sum.csv",
@@ -15,4 +16,5 @@ rule summarise_capture:
     params:
         gpuwhy=GPUWHY,
     shell:
-        "{params.gpuwhy} stage stats {input.settings:q} --reads {input.tables:q} --writes {output:q} --log {log:q}"
+        "{params.gpuwhy} stage stats {input.settings:q} --reads {input.tables:q} {input.other_ranks:q} "
+        "--writes {output:q} --log {log:q}"

@@ -1,5 +1,5 @@
 rule tabulate_trace:
-    """Turn a trace from either profiler into the Parquet tables that all analysis reads."""
+    """Turn a trace from either profiler into the Parquet tables that all analysis reads. Each rank has a job."""
     input:
         settings=study.settings("tables"),
         trace=study.trace(capture="trace.sqlite", operators="trace.json.gz", gate="trace.json.gz"),

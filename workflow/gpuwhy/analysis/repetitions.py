@@ -1,6 +1,6 @@
 """What each repetition of a capture did: the figures that a claim's predictions are tested on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -71,6 +71,21 @@ def per_step(trace: Trace) -> dict[str, Any]:
         return [-(-value[0] // int(steps.sum()))] if isinstance(value, list) else value
 
     return dict(mean(found))
+
+
+def mean_of_ranks(ranks: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """From each rank's `per_repetition`, over the repetitions that all have. A rank that lacks a name counts as 0."""
+    count = min(each["repetitions"] for each in ranks)
+
+    def mean(values: Sequence[Any]) -> Any:
+        if isinstance(values[0], dict):
+            names = dict.fromkeys(name for each in values for name in each)
+            return {name: mean([each[name] for each in values if name in each]) for name in names}
+        if isinstance(values[0], list):
+            return [-(-sum(each[at] for each in values) // len(ranks)) for at in range(count)]
+        return max(values)
+
+    return dict(mean(ranks), repetitions=count)
 
 
 def per_repetition(trace: Trace, spans: Spans | None = None) -> dict[str, Any]:

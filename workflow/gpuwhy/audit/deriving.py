@@ -6,7 +6,6 @@ The stages are the very ones that a study runs. They work in a temporary folder,
 import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from gpuwhy import files
@@ -128,12 +127,13 @@ class Deriving:
 
     def _follow(self, measurements: Iterable[Job]) -> None:
         for job in measurements:
-            for stage in job.derived:
-                self._run(replace(job, stage=stage), self._stated.keyed(job.stage, job.key))
+            for each in job.derived:
+                self._run(each, self._stated.keyed(job.stage, job.key))
 
     def _run(self, job: Job, measurement: Finished | None = None) -> None:
         alike = self._stated.about(job.stage, job.about.get("variant"), job.about.get("case"))
         unmatched = [each for each in alike if not each.is_raw and each not in self._matched]
+        unmatched = [each for each in unmatched if each.record.get("rank", 0) == job.rank]
         stated = max(unmatched, key=lambda each: bool(measurement and measurement.path in each.inputs), default=None)
         with self._blaming(stated.path if stated else MANIFEST, f"has a {job.stage} stage that can't be run again"):
             with Attempt(self._work, job.folder(self._settings), job.about, self._scrubber) as attempt:

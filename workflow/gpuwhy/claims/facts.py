@@ -123,7 +123,7 @@ def gather(subject: Subject, evidence: Iterable[Evidence]) -> Facts:
         processes=_own(subject, [timed for block in blocks for timed in block["processes"]]),
         capture=capture if capture and capture.status == "captured" else None,
         repetitions=one(REPETITIONS, Repetitions),
-        diagnosis=one(DIAGNOSIS, Diagnosis),
+        diagnosis=next(map(Diagnosis.from_json, every(DIAGNOSIS, Json)), None),
         phases=one(PHASES, Phases),
         profiles=every("profile.json", Profile),
         sass=one("sass.json", Listings),

@@ -2,7 +2,7 @@
 
 import math
 
-from gpuwhy.collect.clean_export import clean_export
+from gpuwhy.collect.clean_export import clean_export, name_ranks
 from gpuwhy.collect.context import Context, Gated
 from gpuwhy.collect.environment import environment
 from gpuwhy.collect.gate import recheck
@@ -10,9 +10,11 @@ from gpuwhy.collect.launch import launch
 from gpuwhy.collect.unchanged import IMPORTS_WITHIN_S
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.traces import nsys_sqlite
+from gpuwhy.formats.traces.trace import column
 from gpuwhy.study.model import Study
 from gpuwhy.toolchain import nsys, tools
 from gpuwhy.toolchain.nsys_session import Session
+from gpuwhy.toolchain.rank_processes import RankProcesses
 
 EXPORT = "trace.sqlite"
 BOUNDED_S, LEAST_STEPS = 2, 5  # of a program that may never end
@@ -58,6 +60,7 @@ def capture(context: Context, gated: Gated) -> None:
     options = [word for word in options if word.partition("=")[0] not in replaced]
     options += [*study.capture.options, f"--output={written}"]
     env = nsys.environment(environment(context, gated.subject))
+    seen = RankProcesses(nsys_sqlite.RANK_VARIABLES)
     run = launch(
         context,
         gated,
@@ -68,6 +71,7 @@ def capture(context: Context, gated: Gated) -> None:
         profiler=() if served else [str(tool.path), "profile", *options],
         env=env,
         session=Session(tool.path, options, env, attempt.ran) if served else None,
+        watch=seen.look,
     )
     where = f'{study.path}: the capture of "{gated.subject.label}"'
     is_cut_short = bool(_bounds(gated)) and written.is_file()  # so nsys has killed it, and says so
@@ -82,11 +86,14 @@ def capture(context: Context, gated: Gated) -> None:
     attempt.ran(nsys.export(written, export, tool))
     report.write_bytes(written.read_bytes())
     clean_export(export, attempt.folder / EXPORT, attempt.scrubber.symbol)
-    if nsys_sqlite.read(attempt.folder / EXPORT).work.num_rows == 0:
+    if (work := nsys_sqlite.read(attempt.folder / EXPORT).work).num_rows == 0:
         raise GpuwhyError(
             f"{where} is empty: it has no kernel, copy or graph. If the program uses no GPU, set `device: cpu`. "
             f"If it does, check that nsys {tool.version} is as new as the driver, and that no other profiler runs."
         )
+    ranks = {pid: seen.ranks[pid] for pid in set(column(work, "process").tolist()) if pid in seen.ranks}
+    if is_job := len(numbers := sorted(set(ranks.values()))) > 1:
+        name_ranks(attempt.folder / EXPORT, ranks)
     repetitions = run.report.repetitions if run.report else []
     attempt.write_json(
         "capture.json",
@@ -101,5 +108,6 @@ def capture(context: Context, gated: Gated) -> None:
             "loaded": run.cache.loaded,
             "instrumented_wall_ns": [repetition.wall_ns for repetition in repetitions],  # no score
             "counters": [repetition.counters for repetition in repetitions],
+            **({"ranks": numbers, "world_size": max(seen.world_size, numbers[-1] + 1)} if is_job else {}),
         },
     )

@@ -86,11 +86,13 @@ def launch(
     env: Mapping[str, str] | None = None,
     session: Session | None = None,
     known: Found | None = None,
+    watch: Callable[[], None] | None = None,
 ) -> Run:
     """Run the subject, or `argv` in its place. The files that its gate checks are removed first, so none is stale.
 
     A server is traced by a `session`, not a `profiler`. It is started for `argv` only if that asks for its port.
-    With `steps`, `known` is what the gate of the unchanged program found.
+    With `steps`, `known` is what the gate of the unchanged program found. `watch` is called again and again while
+    a program that is no server runs.
     """
     study, subject = context.study, built.subject
     folder = Path(tempfile.mkdtemp(dir=context.scratch))
@@ -115,7 +117,14 @@ def launch(
     def start(words: Sequence[str], env: Mapping[str, str], until: Callable[[], bool] | None) -> process.Finished:
         place, cpus = context.folder(subject), pinned_cpus(study)
         words = [*profiler, *_REDIRECT, str(stdout), *words] if profiler else words
-        return process.run_kept(words, cwd=place, env=env, timeout_s=study.timeout_s, cpus=cpus, until=until)
+
+        def watched() -> bool:
+            assert watch
+            watch()
+            return bool(until and until())
+
+        ends = watched if watch else until
+        return process.run_kept(words, cwd=place, env=env, timeout_s=study.timeout_s, cpus=cpus, until=ends)
 
     with (
         context.taking(gated_paths(context, subject)),

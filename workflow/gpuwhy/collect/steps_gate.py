@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from statistics import fmean, pstdev
 
-from gpuwhy.collect import jit
+from gpuwhy.collect import jit, ranks
 from gpuwhy.collect.clean_kineto import clean_kineto
 from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.collect.environment import environment
@@ -37,14 +37,18 @@ def gate(context: Context, built: Built, unchanged: Gated | None) -> None:
     assert run.found is not None
     found, fault = run.found, run.fault
     if subject.apply and not fault:
-        rise, fault = loss_rise(*(list(map(float, each.losses)) for each in (found, before)))
+        rise, fault = _worst_rise(found, before)
         found = replace(found, differences=found.differences | ({} if rise is None else {"loss": rise}))
     if (patch := run.folder / protocol.PATCH).exists() and patch.stat().st_size:
         shutil.copyfile(patch, attempt.private(protocol.PATCH))
         found = replace(found, changes=attempt.scrubber.secrets.text(patch.read_text("utf-8", "replace")))
-    if (run.folder / protocol.OPERATORS).exists() and not fault:
-        is_users = partial(_is_users, context, subject)
-        clean_kineto(run.folder / protocol.OPERATORS, attempt.folder / TRACE, attempt.scrubber.symbol, is_users, True)
+    traces = {ranks.trace_name(each.rank): ranks.folder_of(run.folder, each.rank) for each in found.ranks}
+    for name, folder in (traces or {TRACE: run.folder}).items():
+        if (raw := folder / protocol.OPERATORS).exists() and not fault:
+            (attempt.folder / name).parent.mkdir(exist_ok=True)
+            clean_kineto(
+                raw, attempt.folder / name, attempt.scrubber.symbol, partial(_is_users, context, subject), True
+            )
     by_hand = list(map(attempt.scrubber.text, found.by_hand))
     attempt.write_json(
         "gate.json",
@@ -66,6 +70,16 @@ def _is_users(context: Context, subject: Subject, file: str) -> bool:
     paths = [place / file for place in places if (place / file).is_relative_to(place)]
     is_compiled = any(path.is_relative_to(results / jit.WORKING) for path in paths)
     return "site-packages" not in file and not is_compiled and any(map(is_file, paths))
+
+
+def _worst_rise(new: Found, old: Found) -> tuple[float | None, str | None]:
+    """Each rank has its own batches, so its loss is held to that of the same rank."""
+    before = {each.rank: each.losses for each in old.ranks}
+    pairs = {f" (rank {each.rank})": (each.losses, before.get(each.rank, [])) for each in new.ranks}
+    pairs = pairs or {"": (new.losses, old.losses)}
+    found = {where: loss_rise(*(list(map(float, each)) for each in pair)) for where, pair in pairs.items()}
+    faults = (fault + where for where, (_, fault) in found.items() if fault)
+    return max((rise for rise, _ in found.values() if rise is not None), default=None), next(faults, None)
 
 
 def loss_rise(new: list[float], old: list[float]) -> tuple[float | None, str | None]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from gpuwhy import bundled, files
-from gpuwhy.collect import jit
+from gpuwhy.collect import jit, ranks
 from gpuwhy.collect.context import Context
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import held, protocol
@@ -19,6 +20,7 @@ from gpuwhy.toolchain import fence, process
 
 IMPORTS_WITHIN_S = 20.0  # a program that has not begun to import PyTorch by then is taken to use none
 LEAST_AVAILABLE = 10  # steps: a warm-up, three to time, and those to trace
+LAUNCHER_S = 3.0  # after a rank's crash, for its launcher to end. Its peers may wait in a collective for minutes.
 NAME_THE_STEP = "Name the function that it calls once in each step, with --step NAME or `steps: NAME`"
 _SITE = bundled.PACKAGE / "harness/steps/site"
 # The switches that their own documentation gives. MLflow has none, so its runs go to a folder that is thrown away.
@@ -46,6 +48,7 @@ def run(
     folder, available = Path(env[protocol.REPORT]).parent, known.available
     for name in ("measuring", protocol.FOUND):
         (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(folder / protocol.RANKS, ignore_errors=True)
     own = folder / f"{available or 0}"  # a socket's path must be short, and multiprocessing makes some in TMPDIR
     own.mkdir()
     place = context.folder(subject)
@@ -73,13 +76,21 @@ def run(
     def is_over() -> bool:
         return (folder / protocol.FINISHED).exists() or (time.monotonic() > deadline and lacks_pytorch())
 
-    finished = start(fence.command(argv, place, context.scratch, passing), {**env, **changed}, is_over)
-    found = msgspec.convert(files.read_mapping(folder / protocol.FOUND), Found)
+    def has_lost_rank() -> bool:
+        return any(
+            time.time() - mark.stat().st_mtime > LAUNCHER_S for mark in folder.glob(f"{protocol.RANK_CRASHED}-*")
+        )
+
+    fenced = fence.command(argv, place, context.scratch, passing)
+    finished = start(fenced, {**env, **changed}, lambda: is_over() or has_lost_rank())
+    found = ranks.joined(Path(env[protocol.REPORT])) or msgspec.convert(
+        files.read_mapping(folder / protocol.FOUND), Found
+    )
     if (folder / protocol.FINISHED).exists():
         return finished, replace(found, available=available), found.fault
     crash = folder / protocol.CRASH
     if finished.fault or (crash.exists() and not is_over()):  # a wrapper's pipe hides the exit status
-        said = f"raised {crash.read_text(encoding='utf-8')[:400]}" if crash.exists() else finished.fault
+        said = crash.read_text(encoding="utf-8") if crash.exists() else finished.fault
         hint = f". If it ran well, its steps were not found. {NAME_THE_STEP}" * bool(finished.stopped_after_s)
         return finished, found, f"the program {said}{hint}"
     if lacks_pytorch() or env[protocol.MODE] == "capture":

@@ -15,7 +15,7 @@ class Graph:
     def __init__(self, jobs: Iterable[Finished] = ()) -> None:
         self.jobs: dict[str, Finished] = {}  # by the paths of their records
         self._about: dict[tuple[object, ...], list[Finished]] = defaultdict(list)
-        self._keyed: dict[tuple[str, str], Finished] = {}
+        self._keyed: dict[tuple[str, str, int], Finished] = {}
         self._readers: dict[tuple[str, str], list[Finished]] = defaultdict(list)
         for job in jobs:
             self.add(job)
@@ -37,7 +37,7 @@ class Graph:
         return graph
 
     def add(self, job: Finished) -> None:
-        self.jobs[job.path] = self._keyed[job.stage, job.key] = job
+        self.jobs[job.path] = self._keyed[job.stage, job.key, job.record.get("rank", 0)] = job
         self._about[job.stage, job.record.get("variant"), job.record.get("case")].append(job)
         for path in job.needs:
             self._readers[path, job.stage].append(job)
@@ -45,9 +45,9 @@ class Graph:
     def at(self, stage: str) -> list[Finished]:
         return [job for job in self.jobs.values() if job.stage == stage]
 
-    def keyed(self, stage: str, key: str) -> Finished | None:
-        """What is derived from one measurement has that measurement's key."""
-        return self._keyed.get((stage, key))
+    def keyed(self, stage: str, key: str, rank: int = 0) -> Finished | None:
+        """What is derived from one measurement has that measurement's key. Its tables may have a job for each rank."""
+        return self._keyed.get((stage, key, rank))
 
     def about(self, stage: str, variant: str | None = None, case: str | None = None) -> list[Finished]:
         """A record names a variant or a case only where its job has just one."""

@@ -4,7 +4,22 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
+class Rank:
+    """What is one rank's own."""
+
+    rank: int
+    first_step: int  # of those that were timed, counted from the program's start
+    steps: int
+    step_ns: float
+    peak_bytes: int
+    paused: dict[str, float]
+    losses: list[str]
+
+
+@dataclass(frozen=True)
 class Found:
+    """Of a job, the times are its slowest rank's, and the memory is the most that any took."""
+
     fault: str | None = None  # of the fixes
     step: str | None = None  # what marks one, in words
     steps: int = 0  # those that were timed
@@ -29,3 +44,5 @@ class Found:
     available: int | None = None  # `ended_after`, from an earlier start of the program
     has_pytorch: bool = True
     ran_on: bool = False  # with no PyTorch: whether it was still running when it was stopped
+    world_size: int = 1
+    ranks: list[Rank] = field(default_factory=list)  # those that were measured, where there are several

@@ -89,9 +89,10 @@ class Plan:
 
     def _add_measurement(self, job: Job) -> Job:
         added = self._add(job)
-        for stage in job.derived:
+        for each in job.derived:
             own = {"explain": (self.study.rules, self.run.rule_checksums), "attribute": job.subjects[0].captured}
-            self._add(replace(job, stage=stage, fingerprint=keys.digest(versions.of_stage(stage), own.get(stage))))
+            own["tables"] = job.subjects[0].ranks
+            self._add(replace(each, fingerprint=keys.digest(versions.of_stage(each.stage), own.get(each.stage))))
         return added
 
     def _of_the_study(self, stage: str, label: str, settings: object) -> Job:

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -124,6 +125,15 @@ class StudyRules:
         """The trace of the measurement that has this job's name. `names` gives each stage's file."""
         return lambda wildcards: self._paths([job := self._measurement(wildcards)], names[job.stage])
 
+    def other_ranks(self, names: Sequence[str]) -> Inputs:
+        """The tables of this job's measurement, from its second rank on."""
+
+        def paths(wildcards: Any) -> list[str]:
+            others = [job for job in self._measurement(wildcards).derived if job.rank]
+            return [path for name in names for path in self._paths(others, name)]
+
+        return paths
+
     def jit_captures(self, name: str) -> Inputs:
         """With no GPU, a build is listed alone."""
         captures = self.of("capture", name)
@@ -178,7 +188,9 @@ class StudyRules:
 
     def _measurement(self, wildcards: Any) -> Job:
         """The one that has this job's name. Its key tells it from those of other stages."""
-        found = (self._plan.jobs.get(f"{stage}/{wildcards.job}") for stage in stages.COLLECTING)
+        tables = self._plan.jobs.get(f"tables/{wildcards.job}")
+        name = replace(tables, rank=0).name.partition("/")[2] if tables else wildcards.job
+        found = (self._plan.jobs.get(f"{stage}/{name}") for stage in stages.COLLECTING)
         return next(filter(None, found), None) or self._job("capture", wildcards)
 
     # The run itself. It is planned when Snakemake first asks for a job's inputs, as only then are its options known.

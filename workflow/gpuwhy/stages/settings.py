@@ -116,6 +116,7 @@ class Job:
     subjects: tuple[Subject, ...] = ()
     target: Target | None = None
     edition: str = ""  # see pipeline/editions.py
+    rank: int = 0  # of a `tables` job, where its subject has several
 
     @classmethod
     def load(cls, path: Path, stage: str) -> tuple[Run, Self]:
@@ -138,7 +139,7 @@ class Job:
     @cached_property
     def name(self) -> str:
         """The folder of its attempts, under `live`, `derived` or a recording's."""
-        return f"{self.stage}/{keys.slug(self.label)}-{self.key}"
+        return f"{self.stage}/{keys.slug(self.label)}{f'-rank-{self.rank}' * bool(self.rank)}-{self.key}"
 
     @property
     def slot(self) -> str:
@@ -150,10 +151,12 @@ class Job:
         return self.stage in stages.COLLECTING
 
     @property
-    def derived(self) -> tuple[str, ...]:
-        """The stages that have a job for this measurement."""
-        has_trace = self.stage != "gate" or self.subjects[0].traces_steps
-        return stages.DERIVED_FROM.get(self.stage, ()) if has_trace else ()
+    def derived(self) -> list[Self]:
+        """The jobs that follow from this measurement, in order. Their fingerprints are still its own."""
+        subject = self.subjects[0]
+        following = stages.DERIVED_FROM.get(self.stage, ()) if self.stage != "gate" or subject.traces_steps else ()
+        ranks = {"tables": subject.ranks} if self.stage != "operators" else {}
+        return [replace(self, stage=stage, rank=rank) for stage in following for rank in range(ranks.get(stage, 1))]
 
     def folder(self, run: Run) -> Path:
         return Path(run.results, run.root if self.is_raw else DERIVED, self.name)
@@ -164,12 +167,14 @@ class Job:
         named = {"variant": {s.variant for s in self.subjects}, "case": {s.case for s in self.subjects}}
         named |= {"kernel": {self.target.name}} if self.target else {}
         single = {name: min(values) for name, values in named.items() if len(values) == 1}
-        return {"stage": self.stage, "key": self.key, "fingerprint": self.fingerprint, **single}
+        rank = {"rank": self.rank} if self.rank else {}
+        return {"stage": self.stage, "key": self.key, "fingerprint": self.fingerprint, **single, **rank}
 
     @property
     def title(self) -> str:
         """What it is about: a subject, a case's variants, a launch, or nothing where it is the whole study."""
         named = _in_words(self.stage, self.subjects) if self.subjects else ""
+        named += f", rank {self.rank}" * (self.stage == "tables" and self.subjects[0].ranks > 1)
         return printable(f"{named}: {self.target.name}" if self.target else named)
 
 

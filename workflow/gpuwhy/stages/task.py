@@ -32,8 +32,8 @@ class Task:
     def evidence(self, subject: Subject, *stages: str) -> list[Evidence]:
         return [self.read(job) for stage in stages for job in self.earlier.of(self.study, subject, stage)]
 
-    def keyed(self, stage: str, key: str) -> Evidence:
-        job = self.earlier.keyed(stage, key)
+    def keyed(self, stage: str, key: str, rank: int = 0) -> Evidence:
+        job = self.earlier.keyed(stage, key, rank)
         assert job is not None, f"the {self.job.stage} stage was given no {stage} job with the key {key}"
         return self.read(job)
 

@@ -127,6 +127,8 @@ class Subject:
     apply: tuple[str, ...] = ()
     timed: bool = True
     only_applies: bool = False  # whether its fixes are all that it changes
+    ranks: int = 1  # as far as the study file tells; it decides only how many jobs make the tables
+    has_launcher: bool = False  # whether it may start ranks, on any of the cards
 
     @property
     def label(self) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwhy.errors import suggest
-from gpuwhy.study import metric, model, server, steps
+from gpuwhy.study import launchers, metric, model, server, steps
 from gpuwhy.study.model import Argv
 from gpuwhy.study.values import Mistake, Where, as_text, as_values, case_label, fields
 
@@ -101,6 +101,7 @@ def _of_variant(data: Mapping[str, Any], name: str, figure: metric.Metric | None
         written |= {"metric": figure.written} if figure else {}
         file, _, class_name = written.get("workload", "").rpartition(":")
         served = server.resolve(written, data, partial(where, "server"))
+        ranks = own.get("ranks", data.get("ranks")) or launchers.ranks(written.get("command", ()))
         subjects.append(
             model.Subject(
                 variant=name,
@@ -119,6 +120,8 @@ def _of_variant(data: Mapping[str, Any], name: str, figure: metric.Metric | None
                 timed=own.get("timed", True),
                 metric=figure,
                 point=point,
+                ranks=int(ranks or 1),
+                has_launcher=ranks is not None,
                 **fields(written, "interpreter", "env", "sources", "outputs", "revision", "venv", "steps", "apply"),
             )
         )

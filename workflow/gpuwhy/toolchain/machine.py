@@ -43,9 +43,12 @@ def card(subject: Subject) -> visible_cards.Card | None:
 
 
 def cards(subject: Subject) -> list[visible_cards.Card]:
-    """Those that were set aside for it: all that CUDA_VISIBLE_DEVICES lists, or else its device 0."""
+    """Those that were set aside for it: all that CUDA_VISIBLE_DEVICES lists, or else its device 0.
+
+    A launcher's ranks may take every card.
+    """
     env = variables(subject)
-    return visible_cards.cards(env)[: None if visible_cards.DEVICES in env else 1]
+    return visible_cards.cards(env)[: None if visible_cards.DEVICES in env or subject.has_launcher else 1]
 
 
 def describe(study: Study, subjects: Sequence[Subject]) -> dict[str, Any]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -68,6 +70,13 @@ class Edits:
         """The statement at a site, if its text matches. Otherwise the user gets the `advice`."""
         if not (site and self._source(site).remove(site.line, pattern)):
             self.say(f"{advice} ({self.in_words(site)})." if site else f"{advice}.")
+
+    def pool(self, path: Path) -> None:
+        """With those of the ranks that have left theirs in a file: a line under `if rank == 0` is seen by only one."""
+        pooled = json.loads(path.read_bytes()) if path.exists() else {}
+        for file in [*pooled, *(file for file in self._sources if file not in pooled)]:
+            pooled[file] = self._source(Site(file, 0)).pool([(*each,) for each in pooled.get(file, ())])
+        path.write_text(json.dumps(pooled), encoding="utf-8")
 
     def patch(self) -> bytes:
         """For `patch -p0`, in the program's folder."""

@@ -38,6 +38,7 @@ class Finder:
         self._makes_optimizer: bool | None = None
         self._chosen: Mark | None = None
         self._counts: Counter[Mark] = Counter()
+        self._ever: Counter[Mark] = Counter()  # ranks may choose a mark at different steps, and must number them alike
         self._since = self._first = 0.0
         self._replays = 0
         self._is_named = False
@@ -60,6 +61,7 @@ class Finder:
     def _see(self, mark: Mark) -> None:
         if self._measurement.is_busy:
             return
+        self._ever[mark] += 1
         if mark == self._chosen:
             self._replays = 0
             self._measurement.step()
@@ -104,7 +106,7 @@ class Finder:
             # A hook would be traced where the program compiles the module, and be saved with it.
             usual = module._compiled_call_impl or module._call_impl
             vars(module)["_compiled_call_impl"] = self._marking(usual, lambda *_: mark)
-        self._measurement.begin(mark.words)
+        self._measurement.begin(mark.words, "graph" if mark.words == _OF_GRAPH else str(mark.rank), self._ever[mark])
 
     def _marking(self, function: Any, mark_of: Callable[..., Mark | None]) -> Any:
         """The function, with a mark after each call."""

@@ -1,4 +1,7 @@
-"""Wait out the warm-up, and time the steps. The gate's process then traces a few, and checks the numbers."""
+"""Wait out the warm-up, and time the steps. The gate's process then traces a few, and checks the numbers.
+
+The ranks of a job do all of that at the same steps.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +12,15 @@ import resource
 import signal
 import statistics
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from gpuwhy.harness import protocol
 from gpuwhy.harness.steps import numbers
 from gpuwhy.harness.steps.program import Program
+from gpuwhy.harness.steps.team import Alone, Place, Team
 
 WARM_S, SCREENED_S, TIMED_S = 0.3, 1.5, 2.5  # the least of each; the host's pace drifts by a tenth within a second
 LONG_S = 6.0  # with long steps, the warm-up and the timing each settle for fewer after this
@@ -25,6 +30,7 @@ LEAST_STEPS = 3
 MOST_RESTARTS = 8  # PyTorch gives up on a function that it has compiled this often
 TRACED_STEPS = 4
 LONG_STEP_S = 0.5  # two of these are traced
+AGREEMENTS = 3  # between ranks; each takes a step
 
 
 class Measurement:
@@ -37,6 +43,11 @@ class Measurement:
         self._found: dict[str, Any] = {}
         self._is_ours: bool | None = None
         self._hooks: list[Any] = []
+        self._team = Alone()
+        self._place: Place | None = None
+        self._is_judged = False
+        self._earlier = 0  # the steps before the first stamp
+        self._on_device: Callable[[], Any] = nullcontext
         self.is_busy = False  # what the program's code does meanwhile is none of its steps
         self.seen = 0  # marks, before one is chosen
         # A mark that was not chosen, since an optimizer's step was still to come: its words, and the steps it gives.
@@ -44,13 +55,26 @@ class Measurement:
         program.reject = self._reject
         atexit.register(self._ended, os.getpid())
 
-    def begin(self, step: str) -> None:
-        self._found, self._stamps = {"step": step}, []
+    def begin(self, step: str, kind: str, earlier: int) -> None:
+        """Ranks whose marks are of one `kind` are measured together. `earlier` is how often it has been seen."""
+        self._found, self._stamps, self._earlier = {"step": step}, [], earlier
         self._hooks = [fix.after_step for fix in self._program.applied if fix.acts_each_step]
         self._program.began_s = self._program.began_s or time.monotonic()
-        self._phases = self._measure() if self._claim() else None
+        self._phases = self._measure() if self._claim() and self._join(kind) else None
+
+    def _join(self, kind: str) -> bool:
+        if self._place is None:
+            return True
+        self._team = team = Team(self._folder / protocol.RANKS / f"team-{kind}", self._place)
+        if (device := self._program.device) is not None:  # a rank need not make its own card the current one
+            self._on_device = lambda: self._program.torch.cuda.device(device)
+        return not team.is_late
 
     def step(self) -> None:
+        with self._on_device():
+            self._step()
+
+    def _step(self) -> None:
         for hook in self._hooks:
             hook()
         if self._phases:
@@ -58,12 +82,18 @@ class Measurement:
             if self._program.on_gpu:  # it adds no wait, and is right however far the host has run ahead
                 (event := self._program.torch.cuda.Event(enable_timing=True)).record()
             self._stamps.append((time.perf_counter(), event))
+            if self._place:
+                self._team.step = self._earlier + len(self._stamps)
             self.is_busy = True
             next(self._phases)
             self.is_busy = False
 
     def _claim(self) -> bool:
-        """Of all the program's processes, one is measured."""
+        """Of all the program's processes, one is measured, or else each rank."""
+        if self._is_ours is None and (place := self._program.place):
+            self._is_ours, self._place = True, place
+            self._own.mkdir(parents=True, exist_ok=True)
+            (self._folder / "measuring").touch()
         if self._is_ours is None and self._program.is_first_rank:
             try:
                 (self._folder / "measuring").touch(exist_ok=False)
@@ -72,17 +102,22 @@ class Measurement:
                 self._is_ours = False
         return bool(self._is_ours)
 
+    @property
+    def _own(self) -> Path:
+        return self._folder / protocol.RANKS / str(self._place.rank) if self._place else self._folder
+
     def _measure(self) -> Iterator[None]:
-        program = self._program
-        spare = 2 + TRACED_STEPS if program.torch else 1
+        program, team = self._program, self._team
+        spare = 2 + TRACED_STEPS + AGREEMENTS * bool(self._place) if program.torch else 1
         last = None if self._available is None else self._available - spare
         for _ in range(MOST_RESTARTS + 1):
-            yield from self._warm_up(None if last is None else last // 2)
-            first, compiled, replays = len(self._stamps) - 1, program.compilations, program.replays
+            is_warm = self._warming(None if last is None else last // 2)
+            compiled = yield from team.agree(is_warm, lambda: program.compilations)
+            first, replays = len(self._stamps) - 1, program.replays
             warm_s, paused = time.monotonic() - program.began_s, dict(program.pauses.seconds)
-            while not self._has_enough(first, last) and compiled == program.compilations:
-                yield
-            if compiled == program.compilations or (last is not None and len(self._stamps) >= last):
+            if compiled == (yield from team.agree(self._timing(first, last), lambda: program.compilations)):
+                break
+            if last is not None and (yield from team.agree(lambda: True, lambda: len(self._stamps) >= last)):
                 break
         program.replays -= replays
         steps, seconds = len(self._stamps) - 1 - first, self._stamps[-1][0] - self._stamps[first][0]
@@ -99,24 +134,37 @@ class Measurement:
             "peak_bytes": self._peak_bytes(),
             "has_pytorch": bool(program.torch),
         }
+        if self._place:
+            self._found |= {"world_size": self._place.world_size, "first_step": self._earlier + first + 1}
         fault = None
         if program.is_gate and program.torch:
             program.watches_losses = False
-            yield from self._trace(2 if step_ns > LONG_STEP_S * 1e9 else TRACED_STEPS)
+            yield from self._trace(step_ns > LONG_STEP_S * 1e9)
             fault = self._judge()
+        else:
+            yield from team.meet()
         self._finish(repetitions, fault)
 
-    def _warm_up(self, latest: int | None) -> Iterator[None]:
+    def _warming(self, latest: int | None) -> Callable[[], bool]:
+        """Asked after each step, it says whether the warm-up is over."""
         program, stamps, least = self._program, self._stamps, int(os.environ[protocol.WARMUPS])
         since, compiled = len(stamps) - 1, program.compilations
-        while latest is None or len(stamps) < latest:
+
+        def is_warm() -> bool:
+            nonlocal since, compiled
+            if latest is not None and len(stamps) >= latest:
+                return True
             is_new = program.in_first_call and time.monotonic() - program.began_s < FIRST_CALL_S
             if is_new or compiled != program.compilations:
                 since, compiled = len(stamps) - 1, program.compilations
             steps, seconds = len(stamps) - 1 - since, stamps[-1][0] - stamps[since][0]
-            if (steps >= least + program.prefetched and seconds >= WARM_S) or (steps >= 2 and seconds >= LONG_S):
-                return
-            yield
+            return (steps >= least + program.prefetched and seconds >= WARM_S) or (steps >= 2 and seconds >= LONG_S)
+
+        return is_warm
+
+    def _timing(self, first: int, last: int | None) -> Callable[[], bool]:
+        compiled = self._program.compilations
+        return lambda: self._has_enough(first, last) or compiled != self._program.compilations
 
     def _has_enough(self, first: int, last: int | None) -> bool:
         steps, seconds = len(self._stamps) - 1 - first, self._stamps[-1][0] - self._stamps[first][0]
@@ -131,7 +179,7 @@ class Measurement:
         size = max((len(stamps) - 1) // int(os.environ[protocol.REPETITIONS]) // workers, 1) * workers
         ends = stamps[:: min(size, len(stamps) - 1)]
         if ends[0][1]:
-            self._program.torch.cuda.synchronize()
+            self._stamps[-1][1].synchronize()
 
         def between_ns(start: tuple[float, Any], end: tuple[float, Any]) -> float:
             return float(start[1].elapsed_time(end[1]) * 1e6 if start[1] else (end[0] - start[0]) * 1e9)
@@ -143,21 +191,32 @@ class Measurement:
             return int(self._program.torch.cuda.max_memory_reserved())
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
-    def _trace(self, steps: int) -> Generator[None, None, None]:
-        profiler = self._program.torch.profiler
-        if self._program.torch.autograd._profiler_enabled():  # the program's own; there can be only one
+    def _trace(self, is_long: bool) -> Generator[None, None, None]:
+        torch, team = self._program.torch, self._team
+        if torch.autograd._profiler_enabled():  # the program's own; there can be only one
+            if self._place:  # its peers may have none
+                yield from [None] * (yield from self._steps_to_trace(is_long))
+                yield from team.meet()
             return
+        profiler = torch.profiler
         kinds = [profiler.ProfilerActivity.CPU, *[profiler.ProfilerActivity.CUDA] * self._program.on_gpu]
         profile = profiler.profile(activities=kinds, record_shapes=True, with_stack=True)
         profile.prepare_trace()
         for _ in range(1 if self._available else 1 + min(self._program.prefetched, 2 * TRACED_STEPS)):
             yield
+        steps = yield from self._steps_to_trace(is_long)
         profile.start_trace()
-        for number in range(steps):
+        for number in range(team.step, team.step + steps):
             with profiler.record_function(f"{protocol.STEP_RANGE}#{number}"):
                 yield
+        if self._place and self._program.on_gpu:  # so that the others are not far behind
+            torch.cuda.synchronize()
+        yield from team.meet()
         profile.stop_trace()
-        profile.export_chrome_trace(str(self._folder / protocol.OPERATORS))
+        profile.export_chrome_trace(str(self._own / protocol.OPERATORS))
+
+    def _steps_to_trace(self, is_long: bool) -> Generator[None, None, int]:
+        return 2 if (yield from self._team.agree(lambda: True, lambda: is_long)) else TRACED_STEPS
 
     def _judge(self) -> str | None:
         """What is wrong with the fixes, if anything."""
@@ -172,10 +231,14 @@ class Measurement:
             "workers": program.workers,
         }
         for fix in program.applied:
-            if not fix.took_effect():
-                return f"{fix.name} had no effect: {fix.obstacle() or fix.no_effect}"
-            fix.note_edits()
-        (self._folder / protocol.PATCH).write_bytes(program.edits.patch())
+            if fix.took_effect():
+                fix.note_edits()
+                continue
+            idle = f"{fix.name} had no effect: {fix.obstacle() or fix.no_effect}"
+            if not self._place:
+                return idle
+            self._found.setdefault("idle", {})[fix.name] = idle  # it may have had one on another rank
+        self._is_judged = True
         self._found["by_hand"] = program.edits.by_hand
         self._found["differences"], fault = numbers.check(program)
         return fault
@@ -190,11 +253,18 @@ class Measurement:
             counters = {name: count for fix in self._program.fixes for name, count in fix.counters().items()}
             rows = [{"wall_ns": each, "counters": counters} for each in repetitions]
             report = {"protocol": protocol.VERSION, "repetitions": rows}
-            Path(os.environ[protocol.REPORT]).write_text(json.dumps(report), encoding="utf-8")
+            (self._own / Path(os.environ[protocol.REPORT]).name).write_text(json.dumps(report), encoding="utf-8")
         self._write({**self._found, "fault": fault})
-        (self._folder / protocol.FINISHED).touch()
+        if self._team.leave(self._write_patch) or not repetitions:  # its peers would wait for a rank that is rejected
+            (self._folder / protocol.FINISHED).touch()
         while True:
             signal.pause()
+
+    def _write_patch(self) -> None:
+        if self._is_judged:
+            if self._place:
+                self._program.edits.pool(self._folder / protocol.RANKS / "edits.json")
+            (self._folder / protocol.PATCH).write_bytes(self._program.edits.patch())
 
     def _ended(self, pid: int) -> None:
         if pid == os.getpid() and (self._is_ours or ((self.seen or self.passed_over) and self._claim())):
@@ -202,4 +272,6 @@ class Measurement:
             self._write({"step": step, "ended_after": count, "seen": self.seen})
 
     def _write(self, found: dict[str, Any]) -> None:
-        (self._folder / protocol.FOUND).write_text(json.dumps(found), encoding="utf-8")
+        """A rank may be killed at any moment, once another has failed."""
+        (partial := self._own / f"{protocol.FOUND}.partial").write_text(json.dumps(found), encoding="utf-8")
+        partial.replace(self._own / protocol.FOUND)

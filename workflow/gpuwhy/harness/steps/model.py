@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+_ABSENT = object()
+_SPREADING = ("torch.distributed.", "torch.nn.parallel.distributed", "deepspeed.")
+
 
 class Model:
     def __init__(self, torch: Any, called: Any, method: str) -> None:
@@ -24,6 +27,7 @@ class Model:
         self.unchanged: Any = None
         self.trains = False
         self._arguments: Any = None
+        self._changed: list[tuple[dict[str, Any], str, Any]] = []  # by the fixes: where, what, and its old value
 
     @property
     def name(self) -> str:
@@ -47,12 +51,38 @@ class Model:
             self._modes = [part.training for part in self.module.modules()]
             self._arguments = self._copied((args, kwargs))
 
-    def keep_unchanged(self) -> None:
-        """A copy from before the fixes. It shares the tensors, so it takes no memory and has the latest weights."""
+    def keep_unchanged(self, is_rank: bool) -> None:
+        """A copy from before the fixes. It shares the tensors, so it takes no memory and has the latest weights.
+
+        A model that holds a process group can't be copied, as with FSDP. There the fixes are taken out again instead.
+        """
         eager = getattr(self.module, "_orig_mod", self.module)
+        held = (each for part in eager.modules() for each in (part, *vars(part).values()))
+        if is_rank and any(
+            kind.__module__.startswith(_SPREADING) or kind.__name__ == "ProcessGroup"
+            for each in held
+            for kind in type(each).__mro__
+        ):
+            self.unchanged = self.module
+            return
         own = (value for part in eager.modules() for value in vars(part).values() if self._torch.is_tensor(value))
         shared = {id(tensor): tensor for tensor in (*eager.parameters(), *eager.buffers(), *own)}
         self.unchanged = copy.deepcopy(eager, shared)
+
+    @contextmanager
+    def being_fixed(self) -> Iterator[None]:
+        """Where there is no copy, it notes the attributes that the fixes set."""
+        parts = self.module.modules() if self.unchanged is self.module else ()
+        owners = (each for part in parts for each in (part, vars(part).get("config")) if hasattr(each, "__dict__"))
+        before = [(vars(each), dict(vars(each))) for each in owners]
+        yield
+        for now, old in before:
+            self._changed += [(now, key, old.get(key, _ABSENT)) for key in now if now[key] is not old.get(key, _ABSENT)]
+
+    def take_out_fixes(self) -> None:
+        for attributes, name, old in self._changed:
+            attributes.pop(name, None)
+            attributes.update({} if old is _ABSENT else {name: old})
 
     @contextmanager
     def as_kept(self) -> Iterator[tuple[Any, Any]]:
@@ -61,7 +91,7 @@ class Model:
         for part, mode in zip(self.module.modules(), self._modes):
             part.training = mode
         eager = getattr(self.module, "_orig_mod", self.module)
-        for ours, theirs in zip(eager.modules(), self.unchanged.modules()):
+        for ours, theirs in zip(eager.modules(), getattr(self.unchanged, "_orig_mod", self.unchanged).modules()):
             theirs.training = ours.training
         with torch.inference_mode(self._in_inference), torch.set_grad_enabled(self.trains):  # noqa: SIM117
             with torch.autocast(self.device.type, dtype=dtype, enabled=enabled):

@@ -1,6 +1,7 @@
 """Compare each model's outputs and gradients with and without the fixes, on the same weights and batch.
 
-It is the last thing that the process does, so it need put nothing back.
+It is the last thing that the process does, so it need put nothing back. A model's call may hold collectives, so
+every rank makes the same calls, whatever it finds.
 """
 
 from __future__ import annotations
@@ -41,7 +42,7 @@ def check(program: Program) -> tuple[dict[str, float], str | None]:
         for fix in program.applied:
             undone.enter_context(fix.undone())
         for model, new in zip(models, fixed):
-            for what, difference, allowed in _differences(torch, model, new):
+            for what, difference, allowed in _differences(torch, model, new, bool(program.place)):
                 if not difference <= allowed:
                     change = f"by {difference:.0%}, where {allowed:.0%} is allowed"
                     change = change if math.isfinite(difference) else "beyond comparing"
@@ -51,8 +52,10 @@ def check(program: Program) -> tuple[dict[str, float], str | None]:
     return found, next(iter(faults), None)
 
 
-def _differences(torch: Any, model: Model, new: Probe) -> Iterator[tuple[str, float, float]]:
+def _differences(torch: Any, model: Model, new: Probe, is_rank: bool) -> Iterator[tuple[str, float, float]]:
+    model.take_out_fixes()
     old = _probe(torch, model, model.unchanged)
+    nudged = _nudged(torch, model) if is_rank and old.gradients else None
     if model.method == "generate":
         old, new = _while_tokens_agree(old, new)
     if not old.outputs or [each.shape for each in old.outputs] != [each.shape for each in new.outputs]:
@@ -63,11 +66,25 @@ def _differences(torch: Any, model: Model, new: Probe) -> Iterator[tuple[str, fl
     if old.gradients:
         difference, allowed = _of_gradients(new, old), MOST_IN_GRADIENTS
         if difference > allowed:
-            with torch.no_grad():
-                for weight in filter(torch.is_floating_point, model.unchanged.parameters()):
-                    weight.mul_(1 + NUDGE * torch.randn_like(weight))
-            allowed = max(allowed, NUDGES_ALLOWED * _of_gradients(_probe(torch, model, model.unchanged), old))
+            allowed = max(allowed, NUDGES_ALLOWED * _of_gradients(nudged or _nudged(torch, model), old))
         yield "gradients", difference, allowed
+
+
+def _nudged(torch: Any, model: Model) -> Probe:
+    """The weights are put back, since another model may share them."""
+    weights = [_local(each.detach()) for each in model.unchanged.parameters() if each.is_floating_point()]
+    kept = [weight.to("cpu", copy=True) for weight in weights]
+    for weight in weights:
+        weight.mul_(1 + NUDGE * torch.randn_like(weight))
+    found = _probe(torch, model, model.unchanged)
+    for weight, old in zip(weights, kept):
+        weight.copy_(old)
+    return found
+
+
+def _local(tensor: Any) -> Any:
+    """Of a sharded tensor, this rank's part."""
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
 
 
 def _of_output(torch: Any, new: Any, old: Any) -> float:
@@ -102,7 +119,7 @@ def _probe(torch: Any, model: Model, module: Any) -> Probe:
         if model.method == "generate":
             return _generated(module, args, kwargs)
         module.zero_grad()
-        tensors = list(_tensors(torch, module(*args, **kwargs)))
+        tensors = list(map(_local, _tensors(torch, module(*args, **kwargs))))
         outputs = [each.detach().to("cpu", torch.float32, copy=True) for each in tensors if each.is_floating_point()]
         outputs = outputs or [each.detach().to("cpu", copy=True) for each in tensors]
         trained = [each for each in tensors if each.requires_grad and each.is_floating_point()]
@@ -115,7 +132,8 @@ def _probe(torch: Any, model: Model, module: Any) -> Probe:
         weights = [torch.randn(each.shape, generator=draws, device=model.device).to(each) for each in trained]
         torch.autograd.backward(trained, weights)
     gradients = (each.grad if each.grad is not None else each * 0 for each in module.parameters() if each.requires_grad)
-    return Probe(outputs, [each.detach().to_dense().to("cpu", torch.float32, copy=True) for each in gradients])
+    own = (_local(each.detach()).to_dense() for each in gradients)
+    return Probe(outputs, [each.to("cpu", torch.float32, copy=True) for each in own])
 
 
 def _hold_still(torch: Any, module: Any) -> None:

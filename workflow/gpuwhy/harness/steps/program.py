@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from gpuwhy.harness.steps.edits import LIBRARIES, Edits
 from gpuwhy.harness.steps.model import Model
 from gpuwhy.harness.steps.pauses import Pauses
+from gpuwhy.harness.steps.team import Place
 
 if TYPE_CHECKING:
     from gpuwhy.harness.fixes.fix import Fix
@@ -58,10 +59,23 @@ class Program:
         return bool(self.torch and self.torch.cuda.is_initialized())
 
     @property
-    def is_first_rank(self) -> bool:
+    def place(self) -> Place | None:
+        """In a process group of several."""
         group = self.torch and self.torch.distributed
-        in_group = group and group.is_available() and group.is_initialized()
-        return bool((group.get_rank() if in_group else int(os.environ.get("RANK") or 0)) == 0)
+        in_group = group and group.is_available() and group.is_initialized() and group.get_world_size() > 1
+        return Place(group.get_rank(), group.get_world_size()) if in_group else None
+
+    @property
+    def is_first_rank(self) -> bool:
+        """Of processes that a launcher has started, and that form no group."""
+        return int(os.environ.get("RANK") or 0) == 0
+
+    @property
+    def device(self) -> Any:
+        """The card of its first model that has one, or else of an optimizer's weights."""
+        weights = (each.param_groups[0]["params"][:1] for each in self.optimizers)
+        devices = [*(model.device for model in self.models), *(weight.device for some in weights for weight in some)]
+        return next((device for device in devices if device.type == "cuda"), None)
 
     @property
     def compilations(self) -> int:
@@ -109,9 +123,10 @@ class Program:
         if self.is_gate:
             model.keep(args, kwargs)
             if any(fix.changes_outputs for fix in self.applied):
-                model.keep_unchanged()
-        for fix in self.applied:
-            self._run(fix, model, fix.lines(model))
+                model.keep_unchanged(bool(self.place))
+        with model.being_fixed():
+            for fix in self.applied:
+                self._run(fix, model, fix.lines(model))
         drawn = model.random_state()
         self.in_first_call = True
         output = usual(module, *args, **kwargs)

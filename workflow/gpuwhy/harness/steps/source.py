@@ -123,6 +123,13 @@ class Source:
                     return is_imported
         return False
 
+    def pool(self, others: list[tuple[int, int, str]]) -> list[tuple[int, int, str]]:
+        """Take on the changes that other ranks made to this file, and return all. Theirs win where two clash."""
+        own = [each for each in (*self._changes, *self._removals()) if each not in others]
+        kept = [each for each in own if not any(_clash(each, other) for other in others)]
+        self._changes, self._removed = [*others, *kept], []
+        return self._changes
+
     def diff(self, name: str) -> bytes:
         text = self._text
         changes = sorted([*self._changes, *self._removals()], key=_order)
@@ -184,6 +191,11 @@ class Source:
 
     def _of(self, node: ast.AST) -> str:
         return self._text[slice(*self._span(node))].decode(errors="replace")
+
+
+def _clash(one: tuple[int, int, str], other: tuple[int, int, str]) -> bool:
+    """Whole lines can be added at one place, but not two sets of keywords."""
+    return (one[0] < other[1] and other[0] < one[1]) or (one[:2] == other[:2] and not one[2].endswith("\n"))
 
 
 def _order(change: tuple[int, int, str]) -> tuple[int, int, bool, int]:

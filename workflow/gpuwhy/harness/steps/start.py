@@ -6,6 +6,7 @@ import json
 import os
 import random
 import re
+import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -28,7 +29,7 @@ def start() -> None:
     program = Program(told["folder"], os.environ[protocol.MODE] == "gate", told["accumulates"])
     program.fixes = fixes.make(told["apply"], program)
     finder = Finder(program, Measurement(program, folder, told["available"], told["started"]), told.get("known"))
-    _note_crashes(folder / protocol.CRASH)
+    _note_crashes(folder, program)
 
     # So that a program with no seed of its own has the same weights and batches in each variant.
     seed = int(os.environ.get("RANK") or 0)
@@ -48,15 +49,38 @@ def start() -> None:
         named.watch(told["step"], finder.name_step(told["step"]))
 
 
-def _note_crashes(path: Path) -> None:
+def _note_crashes(folder: Path, program: Program) -> None:
     """PyTorch's errors end with hints, so the last line that a program prints seldom says what went wrong."""
-    usual = sys.excepthook
+    usual, path = sys.excepthook, folder / protocol.CRASH
 
     def hook(kind: type[BaseException], error: BaseException, trace: Any) -> None:
         inner = re.findall(r"^[\w.]+(?:Error|Exception): .*", str(error), re.MULTILINE)  # as from a loader's worker
         first = str(error).strip().partition("\n")[0]
+        rank = _rank(program)
         with suppress(FileExistsError), path.open("x", encoding="utf-8") as file:  # a launcher fails after its ranks
-            file.write(inner[-1] if inner else f"{kind.__name__}: {first}")
+            said = (inner[-1] if inner else f"{kind.__name__}: {first}")[:400]
+            file.write(f"raised {said}" + f" (rank {rank})" * (rank is not None))
+        if ending := _silent_ending(error, folder):
+            path.write_text(ending, encoding="utf-8")
         usual(kind, error, trace)
+        if rank is not None:
+            (folder / f"{protocol.RANK_CRASHED}-{rank}").touch()
 
     sys.excepthook = hook
+
+
+def _rank(program: Program) -> int | None:
+    if place := program.place:
+        return place.rank
+    return int(os.environ.get("RANK") or 0) if int(os.environ.get("WORLD_SIZE") or 1) > 1 else None
+
+
+def _silent_ending(error: BaseException, folder: Path) -> str | None:
+    """From torchrun's error: a rank that ended with no exception. Its peers' exceptions only say that it is gone."""
+    for rank, failure in error.failures.items() if type(error).__name__ == "ChildFailedError" else ():  # type: ignore[attr-defined]
+        if failure.exitcode != -signal.SIGTERM and not (folder / f"{protocol.RANK_CRASHED}-{rank}").exists():
+            code = failure.exitcode
+            return f"lost rank {rank}, which " + (
+                f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+            )
+    return None

@@ -148,6 +148,7 @@ class Trial:
             files.write_json(self.results / JOURNAL, {"failed": True})
             log = os.path.relpath(self.results / gate.relative(LOG), self._folder)
             raise GpuwhyError(f"with no fix at all, {first.facts.gate.detail}\nWhat it printed is in {log}")
+        self._program = replace(self._program, ranks=len(first.found.ranks) or 1)
         of = keys.digest(gate.job.sha256, self._budget_s)
         journal = msgspec.convert(kept, Journal) if kept.get("of") == of else Journal(of)
         self._began -= journal.spent_s

@@ -21,6 +21,7 @@ class Program:
     device: str
     step: str
     folder: str  # where it runs, from the study file
+    ranks: int = 1  # once its first run has shown them
 
 
 def text(program: Program, variants: Sequence[Variant], proof: Proof | None = None, *, captured: bool = False) -> str:
@@ -32,6 +33,7 @@ def text(program: Program, variants: Sequence[Variant], proof: Proof | None = No
         f"folder: {scalar(program.folder)}",
         f"command: {_list(program.command)}",
         f"steps: {scalar(program.step)}",
+        *[f"ranks: {program.ranks}"] * (program.ranks > 1),
     ]
     if proof:
         lines.append(f"timing: {{processes: {proof.blocks}, repetitions: {REPETITIONS}}}")

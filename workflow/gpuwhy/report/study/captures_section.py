@@ -121,7 +121,9 @@ def _library_calls(captured: Sequence[Captured]) -> Iterator[Block]:
     largest: list[list[Text]] = []
     for facts, traced in captured:
         (capture,) = facts.of_stage("capture")
-        (tables,) = (each for each in facts.of_stage("tables") if each.job.key == capture.job.key)
+        tables = next(
+            each for each in facts.of_stage("tables") if each.job.key == capture.job.key and "rank" not in each.record
+        )
         for rank, each in enumerate(campaign.library_ranges(parquet.read(tables.whole()))):
             row: list[Text] = [Code(facts.subject.label), short(each.name), each.source or "the program"]
             source = links.to(facts, "capture") if each.source else links.to(facts, "stats", "nvtx_sum.csv")
