@@ -9,7 +9,7 @@ when its last member arrives. It does not slow the kernels that it overlaps. Not
 """
 
 import random
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -20,6 +20,7 @@ from support.synthetic import NULL_STREAM, US, Program
 
 MS, MB = 1000 * US, 2**20
 FLOPS_A_NS, MEMORY_BYTES_A_NS, WIDTH = 600_000, 2_500, 4096
+NCCL_STREAM = 13  # NCCL's own, which runs nothing, but waits and is waited for around each launch
 PRODUCT = "nvjet_tst_256x128_64x4_1x2_h_bz_coopA_TNT"
 POINTWISE = "void at::native::vectorized_elementwise_kernel<8, at::native::{}, std::array<char*, 2ul> >(int)"
 OPTIMIZER = "void at::native::multi_tensor_apply_kernel<at::native::FusedAdamMathFunctor<c10::BFloat16, 4> >(int)"
@@ -123,7 +124,7 @@ class Rank:
         self.now, self.thread, self.ids, self.operator = 0, 0, 0, 0
         self.spans, self.works, self.waits = [], [], []
         self.queues, self.last, self.pending = defaultdict(deque), {}, defaultdict(list)
-        self.free, self.streams, self.counts = defaultdict(int), {}, defaultdict(int)
+        self.free, self.streams, self.counts, self.sequences = Counter(), {}, Counter(), Counter()
 
     def varied(self, value, kind):
         return value * self.chance[kind].lognormvariate(0, self.job.jitter)
@@ -158,11 +159,17 @@ class Rank:
         return work
 
     def record(self, stream):
-        return self.call("cudaEventRecordWithFlags"), stream, self.last.get(stream)
+        return self.call("cudaEventRecord"), stream, self.last.get(stream)
 
     def wait(self, stream, event):
         self.waits.append((self.now, self.call("cudaStreamWaitEvent"), stream, *event[:2]))
         self.pending[stream] += filter(None, event[2:])
+
+    def finish(self, event):
+        """As `Work.wait()` does: the compute stream waits, and the host goes on."""
+        with self.span("cpu_op", "record_param_comms", {"kind": "wait"}):
+            pass
+        self.wait(NULL_STREAM, event)
 
     def compute(self, operator, kernel, duration, *shapes):
         self.host(10 * US)
@@ -184,15 +191,16 @@ class Rank:
         self.counts[group, pair] += 1
         transfer = self.run.transfer(group, pair, self.counts[group, pair], size)
         stream = self.streams.setdefault((group, peer), 16 + 4 * len(self.streams)) if is_async else NULL_STREAM
-        self.counts[group.name, pair is None] += 1
-        part = {"kind": kind, "group": group, "size": size, "peer": peer}
-        part["sequence"] = self.counts[group.name, pair is None]
+        self.sequences[group] += 1
+        part = {"kind": kind, "group": group, "size": size, "peer": peer, "sequence": self.sequences[group]}
         operator, kernel = simulated_job_trace.COLLECTIVES[kind][:2]
         with self.span("cpu_op", operator), self.span("cpu_op", "record_param_comms", part):
             if is_async:
                 self.wait(stream, self.record(NULL_STREAM))
             with self.span("user_annotation", simulated_job_trace.mark(self.number, part), ((size // 2,),)):
+                self.wait(stream, self.record(NCCL_STREAM))
                 work = self.launch(kernel, 0, stream, "cuLaunchKernelEx")
+                self.wait(NCCL_STREAM, self.record(stream))
             work.transfer, work.part = transfer, part
             return self.record(stream)
 
@@ -202,7 +210,7 @@ class Rank:
 
     def receive(self, way):
         if (peer := self.neighbour(way)) is not None:
-            self.wait(NULL_STREAM, self.communicate("recv", "pipeline", self.job.activation_bytes, peer))
+            self.finish(self.communicate("recv", "pipeline", self.job.activation_bytes, peer))
 
     def send(self, way):
         if (peer := self.neighbour(way)) is not None:
@@ -246,7 +254,7 @@ class Rank:
             self.thread = 0
         self.send(-1)
         for size in full:
-            self.wait(NULL_STREAM, self.communicate("all_reduce", "data", size))
+            self.finish(self.communicate("all_reduce", "data", size))
 
     def queue_step(self, step):
         job, self.unfinished = self.job, []
@@ -266,7 +274,7 @@ class Rank:
         for batch in range(job.microbatches if job.pipeline > 1 else 0):
             self.backward(batch == job.microbatches - 1)
         for event in self.unfinished:
-            self.wait(NULL_STREAM, event)
+            self.finish(event)
         with self.span("user_annotation", "Optimizer.step#AdamW.step"):
             self.compute("aten::_fused_adamw_", OPTIMIZER, 7 * job.layers * job.gradient_bytes / MEMORY_BYTES_A_NS)
 

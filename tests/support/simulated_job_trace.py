@@ -17,6 +17,10 @@ DEVICE = {
     **{"maxThreadsPerMultiprocessor": 2048, "regsPerMultiprocessor": 65536, "warpSize": 32},
     **{"sharedMemPerMultiprocessor": 233_472, "numSms": 132},
 }
+WAIT = {
+    **{"Collective name": "wait", "dtype": "Byte", "In msg nelems": 0, "Out msg nelems": 0},
+    **{"Process Group Name": "0", "Process Group Ranks": "[]", "Group size": 1},
+}
 MOST_LISTED = 30  # PyTorch cuts a longer list of ranks short
 
 
@@ -38,6 +42,8 @@ def _description(group):
 
 
 def _collective(part, sequences):
+    if part["kind"] == "wait":
+        return WAIT
     group, elements = part["group"], part["size"] // 2
     args = {"Collective name": COLLECTIVES[part["kind"]][2], "In msg nelems": elements, "Out msg nelems": elements}
     args |= {"Group size": len(group.members), "dtype": "BFloat16", "In split size": "[]", "Out split size": "[]"}
@@ -62,6 +68,7 @@ def _microseconds(ns):
 def _events(rank, stacks, sync_events, sequences):
     zero = START_NS + rank.run.clock_ns[rank.number]
     process, device = 4000 + rank.number % rank.job.ranks_a_host, rank.number % rank.job.ranks_a_host
+    launches = {work.correlation for work in rank.works}
 
     def event(category, name, pid, tid, start, end, args):
         head = f'"ph": "X", "cat": "{category}", "name": "{name}", "pid": {pid}, "tid": {tid}'
@@ -80,7 +87,7 @@ def _events(rank, stacks, sync_events, sequences):
         if category == "cuda_runtime":
             category = "cuda_runtime" if name.startswith("cuda") else "cuda_driver"
             args = {"External id": operator, "cbid": 211, "correlation": own}
-            yield arrow("s", own, process, thread, start)
+            yield arrow("s" if own in launches else "f", own, process, thread, start)
         elif category == "python_function":
             args = {"Python id": own, "Ev Idx": own}
         else:
