@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "diagnose": "gpuwhy.api.diagnoses",
     "ProfileDiagnosis": "gpuwhy.api.diagnoses",
+    "RanksDiagnosis": "gpuwhy.api.diagnoses",
     "TraceDiagnosis": "gpuwhy.api.diagnoses",
     "load": "gpuwhy.api.results",
     "Results": "gpuwhy.api.results",

@@ -1,6 +1,7 @@
 """Quantities as people read them."""
 
 import re
+from collections.abc import Iterable
 
 from gpuwhy.errors import GpuwhyError
 
@@ -52,6 +53,18 @@ def percent(share: float) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def runs(numbers: Iterable[int], most: int = 6) -> str:
+    """Such as "0–3, 8". Beyond so many runs, the rest are counted."""
+    found: list[list[int]] = []
+    for each in numbers:
+        if found and found[-1][-1] == each - 1:
+            found[-1].append(each)
+        else:
+            found.append([each])
+    shown = ", ".join(f"{run[0]}–{run[-1]}" if run[2:] else ", ".join(map(str, run)) for run in found[:most])
+    return shown + f" and {sum(map(len, found[most:])):,} more" * (len(found) > most)
 
 
 def printable(text: str) -> str:

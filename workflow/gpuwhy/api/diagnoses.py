@@ -9,25 +9,25 @@ from typing import ClassVar, Literal
 import msgspec
 import pandas as pd
 
+from gpuwhy.analysis import trace_files
 from gpuwhy.analysis.kernel import diagnosis, own_rules
 from gpuwhy.analysis.kernel.of_file import launches_of
+from gpuwhy.analysis.ranks.result import JobDiagnosis
 from gpuwhy.analysis.timeline.result import Diagnosis
-from gpuwhy.analysis.timeline.trace_file import examine_file
 from gpuwhy.api.arguments import PathLike, own_errors, path_of
 from gpuwhy.api.tables import page, table
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.files import Json
 from gpuwhy.formats.ncu import any_profile
-from gpuwhy.formats.traces import any_trace
 from gpuwhy.report.kernel import kernel_text
+from gpuwhy.report.ranks import job_section
 from gpuwhy.report.timeline import answer_section, diagnosis_text
 from gpuwhy.report.timeline.answer import Answer
 from gpuwhy.units import parse_duration
 
 
 @dataclass(frozen=True, repr=False)
-class TraceDiagnosis:
-    kind: ClassVar[Literal["timeline"]] = "timeline"
+class _OfTraces:
     path: Path
     _found: Diagnosis
 
@@ -57,6 +57,52 @@ class TraceDiagnosis:
             for option, fix in zip(finding.options, Answer(self._found).advice(finding).options, strict=True)
         )
         return table(rows, "cause saving site before_ns after_ns fix code")
+
+    @property
+    def limits(self) -> list[str]:
+        against = self._found.against
+        return [*against.differences, *self._found.limits, *against.limits] if against else self._found.limits
+
+    def __repr__(self) -> str:
+        return diagnosis_text.terminal(self.path.name, self._found)
+
+
+@dataclass(frozen=True, repr=False)
+class RanksDiagnosis(_OfTraces):
+    """`path` is the folder, or the first file."""
+
+    kind: ClassVar[Literal["ranks"]] = "ranks"
+    _found: JobDiagnosis
+
+    @property
+    def stragglers(self) -> list[int]:
+        """The ranks that are late step after step."""
+        return self._found.stragglers
+
+    @property
+    def late(self) -> pd.DataFrame:
+        """Each rank that is late in any step, and why."""
+        return table(map(vars, self._found.late), "rank persistent steps late_ns reason summary")
+
+    @property
+    def ranks(self) -> pd.DataFrame:
+        """The times are of one step, under the profiler."""
+        times = "step_ns compute_ns communication_ns exposed_ns waiting_ns clock_offset_ns clock_error_ns"
+        return table(map(vars, self._found.ranks), f"rank {times} file")
+
+    @property
+    def collectives(self) -> pd.DataFrame:
+        """One row for each group, kind and size."""
+        columns = "group members kind bytes count transfer_ns waiting_ns bus_bytes_s complete"
+        return table(map(vars, self._found.collectives), columns)
+
+    def _repr_html_(self) -> str:
+        return page(self.path.name, list(job_section.section(self._found, None, None)), {}, [])
+
+
+@dataclass(frozen=True, repr=False)
+class TraceDiagnosis(_OfTraces):
+    kind: ClassVar[Literal["timeline"]] = "timeline"
 
     @property
     def operators(self) -> pd.DataFrame:
@@ -96,14 +142,6 @@ class TraceDiagnosis:
             {"by": name.removeprefix("by_"), **vars(change)} for name, changes in split.items() for change in changes
         )
         return table(rows, "by name old_ns new_ns change_ns")
-
-    @property
-    def limits(self) -> list[str]:
-        against = self._found.against
-        return [*against.differences, *self._found.limits, *against.limits] if against else self._found.limits
-
-    def __repr__(self) -> str:
-        return diagnosis_text.terminal(self.path.name, self._found)
 
     def _repr_html_(self) -> str:
         found = self._found
@@ -151,23 +189,26 @@ class ProfileDiagnosis:
 
 
 def diagnose(
-    path: PathLike,
+    path: PathLike | Sequence[PathLike],
     *,
     range: str | None = None,
     against: PathLike | None = None,
     step_time: str | None = None,
     kernel: str | None = None,
     rules: Sequence[PathLike] = (),
-) -> TraceDiagnosis | ProfileDiagnosis:
+) -> TraceDiagnosis | RanksDiagnosis | ProfileDiagnosis:
     """Name the causes in a trace or a kernel profile, and predict each fix's saving.
+
+    For a job of several ranks, `path` is their traces' folder, or a list of the files.
 
     `range` (an NVTX range), `against` (an older trace) and `step_time` (one step's time with no profiler, such as
     "12.5ms") are for a trace. `kernel` (a name) and `rules` (files of your own kernel rules) are for a profile.
     """
-    file = path_of(path, "path")
+    paths = [path_of(each, "path") for each in (path if isinstance(path, list | tuple) and path else [path])]
+    file = paths[0]
     rule_files = [path_of(each, "rules") for each in ([rules] if isinstance(rules, str | os.PathLike) else rules)]
     with own_errors(file):
-        if any_profile.is_profile(file):
+        if not paths[1:] and any_profile.is_profile(file):
             if range is not None or against is not None:
                 raise GpuwhyError(f"{file}: `range` and `against` are for a trace, and this is a kernel profile")
             if step_time is not None:
@@ -176,7 +217,8 @@ def diagnose(
             return ProfileDiagnosis(file, diagnosis.diagnose_all(launches, own))
         older = None if against is None else path_of(against, "against")
         step_ns = None if step_time is None else parse_duration(step_time)
-        examined = examine_file(file, range, f"{any_trace.KINDS}; or {any_profile.KINDS}", older, step_ns)
+        examined = trace_files.examine(paths, range, f"{trace_files.KINDS}; or {any_profile.KINDS}", older, step_ns)
         if kernel is not None or rule_files:
             raise GpuwhyError(f"{file}: `kernel` and `rules` are for a kernel profile, and this is a trace")
-        return TraceDiagnosis(file, examined.diagnosis)
+        found = examined.diagnosis
+        return RanksDiagnosis(file, found) if isinstance(found, JobDiagnosis) else TraceDiagnosis(file, found)

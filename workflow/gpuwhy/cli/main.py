@@ -74,10 +74,13 @@ def parser() -> argparse.ArgumentParser:
     diagnose = command(
         "diagnose",
         "traces:diagnose",
-        "Name the causes in a trace or a kernel profile, and predict each fix's saving.",
+        "Name the causes in a trace, a job's traces or a kernel profile, and predict each fix's saving.",
         json=True,
     )
     diagnose.add_argument("file", metavar="FILE", type=Path, help=f"{trace}; or an Nsight Compute report or CSV")
+    diagnose.add_argument(
+        "others", metavar="FILE", type=Path, nargs="*", help="the other ranks' traces; or give their folder alone"
+    )
     diagnose.add_argument(
         "--range", metavar="NAME", help="diagnose all instances of this range (default: the steps, or all GPU work)"
     )

@@ -3,17 +3,21 @@
 import argparse
 import ctypes
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
 from gpuwhy import files
-from gpuwhy.analysis.timeline.trace_file import examine_file
+from gpuwhy.analysis import trace_files
+from gpuwhy.analysis.timeline.diagnosis import Examined
 from gpuwhy.cli.arguments import refuse_overwriting
 from gpuwhy.errors import DONE, GpuwhyError, suggest
 from gpuwhy.evidence import user_files
 from gpuwhy.formats.ncu import any_profile
 from gpuwhy.formats.traces import any_trace
+from gpuwhy.report.render.blocks import Block
 from gpuwhy.report.timeline import diagnosis_text
 from gpuwhy.units import parse_duration
 
@@ -33,8 +37,11 @@ def _reuse_freed_memory() -> None:
 
 
 def diagnose(arguments: argparse.Namespace) -> int:
-    refuse_overwriting([arguments.file, arguments.against, *arguments.rule], [arguments.html, arguments.perfetto])
-    if any_profile.is_profile(arguments.file):
+    paths = [arguments.file, *arguments.others]
+    refuse_overwriting([*paths, arguments.against, *arguments.rule], [arguments.html, arguments.perfetto])
+    if trace_files.is_job(paths):
+        _refuse_for_a_job(arguments)
+    elif any_profile.is_profile(arguments.file):
         from gpuwhy.cli import profiles
 
         return profiles.diagnose(arguments)
@@ -42,28 +49,46 @@ def diagnose(arguments: argparse.Namespace) -> int:
         path and path.is_file() and path.stat().st_size > LARGE_BYTES for path in (arguments.file, arguments.against)
     ):
         _reuse_freed_memory()
-    accepted = f"{any_trace.KINDS}; or {any_profile.KINDS}"
+    accepted = f"{trace_files.KINDS}; or {any_profile.KINDS}"
     step_ns = None if arguments.step_time is None else parse_duration(arguments.step_time)
-    examined = examine_file(arguments.file, arguments.range, accepted, arguments.against, step_ns)
+    examined = trace_files.examine(paths, arguments.range, accepted, arguments.against, step_ns)
     if arguments.kernel is not None or arguments.rule:
         raise GpuwhyError(f"{arguments.file}: --kernel and --rule are for a kernel profile, and this is a trace")
-    name, diagnosis = arguments.file.name, examined.diagnosis
-    if arguments.html:
+    name, diagnosis = trace_files.name(paths), examined.diagnosis
+    if not isinstance(examined, Examined):
+        _refuse_for_a_job(arguments)
+        if arguments.html:
+            from gpuwhy.report.ranks import job_section
+
+            inputs = [folder / rank.file for folder in paths for rank in examined.diagnosis.ranks]
+            refuse_overwriting(inputs, [arguments.html])
+            _write_page(arguments.html, name, job_section.page(name, examined.diagnosis, examined.view))
+    elif arguments.html:
         from gpuwhy.analysis.summaries import cuda_gpu_kern_sum
         from gpuwhy.analysis.timeline import view
-        from gpuwhy.report.render import html
         from gpuwhy.report.timeline import diagnosis_section
 
         kernels = cuda_gpu_kern_sum(examined.graph.model.trace)["Name"].to_pylist() if examined.graph else []
-        blocks = list(diagnosis_section.page(name, diagnosis, view.of(examined), kernels))
-        user_files.write_output(arguments.html, html.render(f"{name}: gpuwhy diagnosis", blocks))
-    if arguments.perfetto:
+        _write_page(arguments.html, name, diagnosis_section.page(name, diagnosis, view.of(examined), kernels))
+    if arguments.perfetto and isinstance(examined, Examined):
         from gpuwhy.report.timeline import perfetto
 
         with user_files.output(arguments.perfetto) as partial:
             perfetto.write(examined, partial)
     print(files.to_json(diagnosis.to_json()).rstrip() if arguments.json else diagnosis_text.terminal(name, diagnosis))
     return DONE
+
+
+def _refuse_for_a_job(arguments: argparse.Namespace) -> None:
+    for option in ("against", "perfetto", "kernel", "rule"):
+        if getattr(arguments, option):
+            raise GpuwhyError(f"{arguments.file}: --{option} is not for several ranks; give it one rank's file")
+
+
+def _write_page(path: Path, name: str, blocks: Iterable[Block]) -> None:
+    from gpuwhy.report.render import html
+
+    user_files.write_output(path, html.render(f"{name}: gpuwhy diagnosis", list(blocks)))
 
 
 def stats(arguments: argparse.Namespace) -> int:

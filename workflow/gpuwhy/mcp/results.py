@@ -34,12 +34,16 @@ def is_results(path: Path) -> bool:
     return files.head(path, len(tarball.XZ_MAGIC)) == tarball.XZ_MAGIC and not path.name.endswith(_PACKED_FILES)
 
 
+def is_study_folder(path: Path) -> bool:
+    return path.is_dir() and any(os.path.lexists(path / name) for name in (MANIFEST, *PUBLISHED))
+
+
 def located(root: Root, given: str | Path) -> Path:
     """The folder or the archive. Nothing in it leads outside the root."""
     path = root.path(given)
     if path.name == MANIFEST and path.is_file():
         path = path.parent
-    if path.is_dir() and any(os.path.lexists(path / name) for name in (MANIFEST, *PUBLISHED)):
+    if is_study_folder(path):
         root.check_tree(path)
     return path
 

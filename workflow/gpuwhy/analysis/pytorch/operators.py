@@ -82,7 +82,7 @@ class Operators:
                 (calls.process,), calls.correlation, (works.process[early],), works.correlation[early]
             )
             for whole, part in zip(moments, Moments.of(calls, found), strict=True):
-                whole[early] = part
+                whole[early[found >= 0]] = part[found >= 0]
         return moments
 
     @cached_property

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Option
 from gpuwhy.formats.traces.trace import Flags, Ints
+
+if TYPE_CHECKING:
+    from gpuwhy.analysis.ranks.job import Job
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Predicted:
     all_sites_ns: int = 0  # where the cause has a finding for each site: what fixing them all saves
     sets_pace: bool = False  # whatever another fix saves, the program would then wait that much longer for this
     apply: str | None = None  # the fix's name in harness/fixes/, where it can be made inside the running program
+    ranks: tuple[int, ...] = ()  # of a job's own cause: those whose time the fix changes, if not all
 
 
 @dataclass(frozen=True)
@@ -81,14 +85,16 @@ class OnCpu:
     saved_ns: Callable[[int, int], float] = lambda paused_ns, rest_ns: paused_ns
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Cause:
     label: str
     colour: str
     scope: Literal["host", "kernel", "transfer"]
     fix: str  # the usual one, in words
-    predict: Callable[[Graph, Costs], Iterator[Predicted]]  # replays that fix; nothing where the trace lacks the cause
     claim: Claim
+    # Replays that fix, and yields nothing where the trace lacks the cause.
+    predict: Callable[[Graph, Costs], Iterator[Predicted]] = lambda graph, costs: iter(())
+    of_job: Callable[["Job"], Iterator[Predicted]] | None = None  # in its place, for a cause that lies between ranks
     # What it takes of the critical path: these calls, this GPU work, and so many ns of the gap before each call.
     calls: Callable[[Model], Flags] | None = None
     work: Callable[[Model], Flags] | None = None

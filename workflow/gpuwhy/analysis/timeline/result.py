@@ -37,6 +37,7 @@ class Finding:
     saving_low: float | None = None
     saving_high: float | None = None
     apply: str | None = None  # the fix's name, where gpuwhy can make it inside the running program
+    ranks: list[int] | UnsetType = UNSET  # in a job: those whose time the fix changes
 
 
 @dataclass(frozen=True)
@@ -280,7 +281,9 @@ class Diagnosis:
 
     @staticmethod
     def from_json(content: Json) -> "Diagnosis":
-        return msgspec.convert(content, Diagnosis)
+        from gpuwhy.analysis.ranks.result import JobDiagnosis  # which builds on this class
+
+        return msgspec.convert(content, JobDiagnosis if content.get("kind") == JobDiagnosis.kind else Diagnosis)
 
 
 @dataclass(frozen=True)

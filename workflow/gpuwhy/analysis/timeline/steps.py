@@ -65,7 +65,7 @@ def count(trace: Trace, chosen: Window, events: Events, repeating: Callable[[], 
         done = np.array([events.works.end[events.launched_at < end].max(initial=0) for end in ends[[0, -1]]])
         if done[1] > done[0]:
             return Count(chosen.end * (len(ends) - 1) / int(done[1] - done[0]), OPTIMIZER)
-    if (found := repeating()) and found[0].period_ns and _is_a_step(events, found[1], found[0]):
+    if (found := repeating()) and found[0].period_ns and is_a_step(events, found[1], found[0]):
         part, starts = found
         period_ns = max(float(np.diff(starts).mean()), (part.end_ns - part.start_ns) / part.repeats)
         return Count(chosen.end / period_ns, REPEATING)
@@ -111,7 +111,7 @@ def _marked(trace: Trace, whole: Window, events: Events, name: str, instances: I
     works, (marks, step, done) = events.works, _work_of(trace, whole, events, instances)
     if not len(working := np.flatnonzero(np.bincount(step[step >= 0]))):
         return None
-    working = working[_warm_ups(_lengths(marks, done, marks.start[0])[working]) :]
+    working = working[warm_up_count(_lengths(marks, done, marks.start[0])[working]) :]
     first, after = working[0], working[-1] + 1
     ours = step >= first
     extent = Spans.union(marks.start[first:after], done[first:after])
@@ -137,7 +137,7 @@ def _repeated(trace: Trace, whole: Window, events: Events, repeating: periods.Fo
     if not in_period.any() or (launches.min() > 0 and len(np.unique(launches)) < periods.LEAST_PERIODS):
         return None  # what repeats within one graph is its layers
     marks = _marks(works, in_period, starts)
-    warm_ups = _warm_ups(np.diff(marks))
+    warm_ups = warm_up_count(np.diff(marks))
     begun = int(marks[warm_ups] if warm_ups else min(marks[0], starts[0]))
     last = max(part.end_ns, int(works.end[works.start <= marks[-1]].max()))
 
@@ -145,7 +145,7 @@ def _repeated(trace: Trace, whole: Window, events: Events, repeating: periods.Fo
     ours = counted & (works.start >= min(marks[0], starts[0])) & (works.start < last)
     length = (works.end - works.start) * counted
     shares = ours.sum() / counted.sum(), length[ours].sum() / max(length.sum(), 1)
-    enough = max(shares) >= LEAST_SHARE if _is_a_step(events, starts, part) else min(shares) >= LEAST_SHARE_OF_LAYERS
+    enough = max(shares) >= LEAST_SHARE if is_a_step(events, starts, part) else min(shares) >= LEAST_SHARE_OF_LAYERS
     # A few quick kernels may set the steps up, however many they are beside them.
     if not (enough or shares[1] >= NEARLY_ALL) or last - begun > (1 - much) * whole.end:
         return None
@@ -164,7 +164,7 @@ def _marks(works: Works, in_period: Flags, starts: Ints) -> Ints:
     return marks[:: max(int(np.count_nonzero((marks >= starts[0]) & (marks < starts[1]))), 1)]
 
 
-def _is_a_step(events: Events, starts: Ints, part: Steady) -> bool:
+def is_a_step(events: Events, starts: Ints, part: Steady) -> bool:
     """A model's layers repeat too, within one step. They are short, and neither wait nor copy to or from the host."""
     calls, works = events.calls, events.works
     crosses = np.isin(works.direction, (Direction.TO_DEVICE, Direction.TO_HOST))
@@ -178,7 +178,7 @@ def _kernels_if_any(works: Works, among: Flags) -> Flags:
     return kernels if kernels.any() else among
 
 
-def _warm_ups(lengths: Ints) -> int:
+def warm_up_count(lengths: Ints) -> int:
     """How many of the first steps belong to the start-up. One slow step among the late ones does not hide them."""
     if len(lengths) < 2:
         return 0

@@ -9,6 +9,7 @@ from gpuwhy.analysis.timeline.repair.mending import mend
 from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.traces import any_trace
+from gpuwhy.formats.traces.trace import Trace
 
 
 def examine_file(
@@ -17,12 +18,14 @@ def examine_file(
     accepted: str = any_trace.KINDS,
     older: Path | None = None,
     step_ns: int | None = None,
+    trace: Trace | None = None,
 ) -> Examined:
     """`accepted` is what an error tells the user to give instead. With an older trace, the change is split too.
 
-    `step_ns` is what one step takes with no profiler, where the user has said.
+    `step_ns` is what one step takes with no profiler, where the user has said. `trace` is the file's, if it has
+    been read.
     """
-    trace = any_trace.read(path, accepted)
+    trace = trace or any_trace.read(path, accepted)
     try:
         if range_name is None:
             examined = examine_steps(trace, step_ns=step_ns)

@@ -25,7 +25,7 @@ _KINDS = (
     *("all_reduce", "all_gather", "all_to_all", "reduce_scatter", "send_recv"),
     *("broadcast", "barrier", "reduce", "gather", "scatter", "send", "recv"),
 )
-_ON_GPU, _ON_HOST = re.compile(r"(nccl|rccl|xccl|ucc):\w"), re.compile(r"(gloo|mpi):\w")
+_ON_GPU, ON_HOST = re.compile(r"(nccl|rccl|xccl|ucc):\w"), re.compile(r"(gloo|mpi):\w")
 
 
 def table(work: Columns, calls: Columns, ranges: Columns, strings: Sequence[str]) -> pa.Table:
@@ -44,7 +44,7 @@ def table(work: Columns, calls: Columns, ranges: Columns, strings: Sequence[str]
     own = work["collective"][kernels]
     described = np.where(own, own, pick(ranges["collective"], around_launch(ranges["collective"] > 0), 0))
     marked = around_launch(per_text(strings, ranges["name"], _ON_GPU.match, bool))
-    on_host = np.flatnonzero(per_text(strings, ranges["name"], _ON_HOST.match, bool))
+    on_host = np.flatnonzero(per_text(strings, ranges["name"], ON_HOST.match, bool))
     marks = np.r_[marked, on_host]
     found = {
         key: np.r_[work[key][kernels], ranges[key][on_host]] for key in ("name", "start", "end", "rank", "process")

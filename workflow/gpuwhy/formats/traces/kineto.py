@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.formats.traces import kineto_columns, linking, ordering, tensors, trace
+from gpuwhy.formats.traces import collectives, kineto_columns, kineto_merged, linking, ordering, tensors, trace
 from gpuwhy.formats.traces.kineto_columns import ABSENT, Table, coded, coded_lists, identity, numbers, whole
 from gpuwhy.formats.traces.kineto_mending import windows_path
 from gpuwhy.formats.traces.schemas import DIMENSIONS
@@ -61,11 +61,11 @@ def read(path: Path) -> Trace:
     if not any(len(table["start"]) for table in (calls, work, ranges, waits)):
         what = "no event in it has a number for its time" if limits else "with no PyTorch profiler events"
         raise GpuwhyError(f"{path}: JSON, but {what}; write a trace with `profile.export_chrome_trace`")
-    process_of = _processes(path, calls)
+    process_of = _processes(path, calls, work)
     for table in (work, waits):
         table["device"] = np.where(table["device"] == ABSENT, table["process"], table["device"])
         table["stream"] = np.where(table["stream"] == ABSENT, table["thread"], table["stream"])
-        table["process"] = process_of(table["correlation"])
+        table["process"] = process_of(table)
     ids = np.unique(work["device"]).tolist()
     used = [each for each in devices(found) if each.get("id") in ids] or devices(found)
     _finish_work(work, strings, used)
@@ -74,7 +74,7 @@ def read(path: Path) -> Trace:
     if found.has_windows_paths:
         ranges["name"] = per_text(strings.all(), ranges["name"], lambda name: strings[windows_path(name)])
     job = distributed(found)
-    ranks = dict.fromkeys(np.unique(np.r_[calls["process"], ranges["process"]]).tolist(), job.get("rank", UNKNOWN))
+    ranks, is_merged = _ranks(calls, ranges, strings, job.get("rank", UNKNOWN))
     details = linking.Details(strings, work, ranges, ranks, job.get("world_size"))
     made: Trace = Trace(
         source="PyTorch profiler",
@@ -84,12 +84,13 @@ def read(path: Path) -> Trace:
         work=trace.table(trace.WORK, work),
         ranges=trace.table(trace.RANGES, ranges),
         waits=trace.table(trace.WAITS, waits),
-        records=trace.table(trace.RECORDS, records | {"process": process_of(records["correlation"])}),
+        records=trace.table(trace.RECORDS, records),
         streams=trace.table(trace.STREAMS),
         samples=trace.table(trace.SAMPLES),
         tables=cache(lambda: linking.tables(made, details)),
         program=cache(lambda: linking.program(made, ranges, strings, flows)),
         limits=limits,
+        is_merged=is_merged,
     )
     return made
 
@@ -105,6 +106,7 @@ def wanted(strings: Strings) -> dict[str, Table]:
 
     place = {"process": coded("pid", owner), "thread": coded("tid", owner)}
     every = place | {"name": coded("name", lambda name: strings[str(name)])}
+    every |= {"rank": coded("args.rank", lambda rank: rank if tensors.is_shape([rank]) else UNKNOWN)}
     calls = every | {"correlation": numbers("args.correlation")}
     on_gpu = calls | {"device": coded("args.device", identity), "stream": coded("args.stream", identity)}
     work = {
@@ -129,10 +131,10 @@ def wanted(strings: Strings) -> dict[str, Table]:
     }
     flows = {"id": coded("id", owner), "is_head": coded("ph", lambda phase: phase == "f")}
     return {
-        "calls": Table(_CALLS, calls),
-        "work": Table(_WORK, on_gpu | work),
+        "calls": Table(_CALLS, calls, has_positions=True),
+        "work": Table(_WORK, on_gpu | work, has_positions=True),
         "ranges": Table(_STYLES, every | ranges),
-        "waits": Table(["cuda_sync"], on_gpu | waits),
+        "waits": Table(["cuda_sync"], on_gpu | waits, has_positions=True),
         "flows": Table(["fwdbwd", "forward_backward"], place | flows, ("s", "f")),
     }
 
@@ -182,20 +184,35 @@ def _drop_untimed(*tables: Columns) -> tuple[str, ...]:
     return (f"The profiler gave no time to {count:,} of the events, which are left out.",) if count else ()
 
 
-def _processes(path: Path, calls: Columns) -> Callable[[Ints], Ints]:
+def _processes(path: Path, calls: Columns, work: Columns) -> Callable[[Columns], Ints]:
     """A GPU event's pid is its device, so its process is that of the call with its correlation id."""
     process, correlations = calls["process"], calls["correlation"]
     usual = process.min() if len(process) else 0
 
-    def process_of(correlation: Ints) -> Ints:
-        return ordering.pick(process, ordering.matching((), correlations, (), correlation), usual)
+    def process_of(events: Columns) -> Ints:
+        return ordering.pick(process, ordering.matching((), correlations, (), events["correlation"]), usual)
 
-    if ((process_of(correlations) != process) & (correlations != 0)).any():
+    if not ((process_of(calls) != process) & (correlations != 0)).any():
+        return process_of
+    if (told := kineto_merged.owners(calls, work)) is None:
         raise GpuwhyError(
-            f"{path}: several processes use the same correlation ids, so their GPU work can't be told apart; "
-            "diagnose each process's own trace, or capture them together with nsys"
+            f"{path}: several processes use the same correlation ids, and nothing else tells their GPU work apart; "
+            "give the traces from before they were merged"
         )
-    return process_of
+    return told
+
+
+def _ranks(calls: Columns, ranges: Columns, strings: Strings, own: int) -> tuple[dict[int, int], bool]:
+    """Each process's rank, and whether the file was merged. Then its `distributedInfo` is of one process at most."""
+    process, told = (np.r_[calls[key], ranges[key]] for key in ("process", "rank"))
+    working = calls["process"]
+    if not len(working):
+        working = ranges["process"][per_text(strings.all(), ranges["name"], collectives.ON_HOST.match, bool)]
+    if not len(working) or not np.ptp(working):
+        return dict.fromkeys(np.unique(process).tolist(), own), False
+    each, first = np.unique(process[told >= 0], return_index=True)
+    ranks = dict(zip(each.tolist(), told[told >= 0][first].tolist(), strict=True))
+    return ranks, True
 
 
 def _finish_work(work: Columns, strings: Strings, gpus: list[dict[str, Any]]) -> None:
@@ -241,4 +258,5 @@ def _finish_waits(waits: Columns) -> Columns:
     waits["stream"][waits["stream"] == _NO_STREAM] = UNKNOWN
     _keep(waits, waits["kind"] > 0)
     known = waits["record"] != UNKNOWN
-    return {"correlation": waits["record"][known], "stream": waits["record_stream"][known]}
+    keys = {"process": "process", "correlation": "record", "stream": "record_stream"}
+    return {name: waits[key][known] for name, key in keys.items()}

@@ -50,6 +50,7 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     wait: Any = field(default=None, name="cuda_sync_kind")
     record: Any = field(default=UNKNOWN, name="wait_on_cuda_event_record_corr_id")
     record_stream: Any = field(default=UNKNOWN, name="wait_on_stream")
+    rank: Any = UNKNOWN  # no profiler's: a tool that merges traces may add it
     library: Any = 0  # gpuwhy's own mark, on a Python frame that is not the user's
     collective: Any = field(default=None, name="Collective name")
     dtype: Any = None
@@ -89,6 +90,7 @@ class Table:
     categories: Collection[str]  # in lower case; `category` is a position among them
     columns: Mapping[str, Column]
     phases: Collection[str] = ("X",)  # complete events
+    has_positions: bool = False  # a column `position` counts all of the file's events
 
 
 @dataclass(frozen=True)
@@ -180,11 +182,12 @@ def read(path: Path, tables: Mapping[str, Table]) -> Read:
         attrgetter("ph", "cat"),
     )
 
-    def converted(events: list[Event]) -> dict[str, Columns]:
+    def converted(events: list[Event], before: int = 0) -> dict[str, Columns]:
         place = place_of.of(list(map(kind_of, events)))
         every = np.fromiter(events, object, len(events))
         return {
             name: _columns(table, every[rows].tolist(), place[rows] & 0xFF)
+            | ({"position": before + rows} if table.has_positions else {})
             for i, (name, table) in enumerate(tables.items())
             if len(rows := np.flatnonzero(place >> 8 == i)) or not events
         }
@@ -193,7 +196,7 @@ def read(path: Path, tables: Mapping[str, Table]) -> Read:
     count = 0
     for events in document.pieces():
         try:
-            found = converted(events)
+            found = converted(events, count)
         except _MALFORMED:
             position = count + next(i for i, event in enumerate(events) if _fails(converted, event))
             cause = "a name, id or size in it is of the wrong kind"

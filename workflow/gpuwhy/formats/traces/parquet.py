@@ -28,10 +28,11 @@ def write_table(table: pa.Table, path: Path) -> None:
 
 
 def read(folder: Path) -> Trace:
-    stored, strings = (
-        Tables(*(_table(folder / file, name) for name, file in zip(TABLES, FILES, strict=True))),
-        Strings(),
-    )
+    return of_tables(Tables(*(_table(folder / file, name) for name, file in zip(TABLES, FILES, strict=True))))
+
+
+def of_tables(stored: Tables) -> Trace:
+    strings = Strings()
 
     def coded(name: str, *wanted: str) -> Columns:
         table = getattr(stored, name)

@@ -134,6 +134,7 @@ class Trace:
     tables: Callable[[], Tables] = field(compare=False, repr=False)
     program: Callable[[], Program] = field(compare=False, repr=False)
     limits: tuple[str, ...] = ()
+    is_merged: bool = False  # it was made by joining the traces of several processes
 
 
 def table(schema: pa.Schema, columns: Mapping[str, Any] | None = None) -> pa.Table:

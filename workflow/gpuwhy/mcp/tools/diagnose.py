@@ -7,8 +7,10 @@ from typing import Literal
 import msgspec
 from pydantic import Field
 
+from gpuwhy.analysis import trace_files
 from gpuwhy.analysis.kernel import diagnosis
 from gpuwhy.analysis.kernel.of_file import launches_of
+from gpuwhy.analysis.ranks.result import JobDiagnosis, Late, Skipped, Traffic
 from gpuwhy.analysis.timeline import result
 from gpuwhy.analysis.timeline.comparison import against
 from gpuwhy.analysis.timeline.result import Change, Diagnosis
@@ -22,6 +24,7 @@ from gpuwhy.mcp import results, timelines
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import MOST_ITEMS, Artifact, Detail, OfSubject, Pager, Reply, Shape, brief, cite
 from gpuwhy.mcp.timelines import Timeline
+from gpuwhy.report.ranks import job_words
 from gpuwhy.report.timeline import answer
 from gpuwhy.report.timeline.answer import Answer
 from gpuwhy.units import parse_duration
@@ -33,8 +36,9 @@ _ACCEPTED = f"{any_trace.KINDS}; {any_profile.KINDS}; or a study's results"
 class Given(OfSubject):
     path: str = Field(
         description="An Nsight Systems report or SQLite export, a PyTorch profiler trace, an Nsight Compute report or "
-        "CSV, a results folder or an archive. Relative to the root."
+        "CSV, a folder with a trace for each rank, a results folder or an archive. Relative to the root."
     )
+    other_ranks: list[str] = Field([], description="The other ranks' traces, where path is one rank's.")
     range: str | None = Field(None, description="In a trace: diagnose all instances of this NVTX range.")
     against: str | None = Field(None, description="An older trace or results: split the change since then.")
     kernel: str | None = Field(None, description="In a profile: only the launches of this kernel.")
@@ -88,6 +92,17 @@ class Finding(Shape):
     where: list[Group] | None = Field(default=None, description="The gaps that add most to the critical path.")
 
 
+class Rank(Shape):
+    """The mean of one traced step. Exposed and waiting are parts of communication."""
+
+    rank: int
+    step_ns: int
+    compute_ns: int
+    communication_ns: int
+    exposed_ns: int
+    waiting_ns: int
+
+
 class Launch(Shape):
     launch: int
     name: str
@@ -116,11 +131,12 @@ class _Lead(Shape):
 
     answer: list[str] | None = Field(default=None, description="Of a trace: the main findings, in sentences.")
     findings: list[Finding] | None = None
+    stragglers: list[int] | None = Field(default=None, description="Of a job: the ranks late step after step.")
     operators: list[Operator] | None = Field(default=None, description="The most GPU time first.")
 
 
 class Diagnosed(Reply, _Lead):
-    kind: Literal["timeline", "kernels"]
+    kind: Literal["timeline", "ranks", "kernels"]
     subject: str | None = None
     range: str | None = None
     window_ns: int | None = None
@@ -130,6 +146,12 @@ class Diagnosed(Reply, _Lead):
     next_scope: str | None = Field(default=None, description="host, kernel, transfer or none.")
     next_scope_reason: str | None = None
     against: Against | None = None
+    world_size: int | None = None
+    late: list[Late] | None = None
+    ranks: list[Rank] | None = None
+    collectives: list[Traffic] | None = None
+    clock_error_ns: int | None = None
+    skipped: list[Skipped] | None = None
     kernels: list[Launch] | None = Field(default=None, description="Of a profile: one a launch, in order.")
     limits: list[str] | None = None
     detail: Json | None = None
@@ -137,9 +159,13 @@ class Diagnosed(Reply, _Lead):
 
 def diagnose(root: Root, given: Given) -> Diagnosed:
     """Name the causes of slowness in a trace or a kernel profile, and predict what each fix saves, largest first.
-    A trace's findings have the site and the code to write; its operators show where the GPU's time goes. In a study's
+    A trace's findings have the site and the code to write; its operators show where the GPU's time goes. Of several
+    ranks' traces, it says which rank is late and why. In a study's
     results it gives one variant's timeline, and where next_scope is kernel, kernel_findings goes further."""
-    if any_profile.is_profile(path := root.path(given.path)):
+    path = root.path(given.path)
+    if given.other_ranks or (path.is_dir() and not results.is_study_folder(path)):
+        return _of_job(root, [path, *map(root.path, given.other_ranks)], given)
+    if any_profile.is_profile(path):
         return _of_profile(root, path, given)
     if given.kernel is not None:
         raise GpuwhyError(f"{path}: `kernel` is for a kernel profile; in results, give it to `kernel_findings`")
@@ -152,15 +178,8 @@ def diagnose(root: Root, given: Given) -> Diagnosed:
                 compared = against(*(examine_file(side.file, found.range) for side in (new, old)))
                 split, changed = _against(compared, pager, given.detail), answer.changed(compared)
                 artifacts.append(old.cite())
-    said = Answer(found)
-    shown: Json = vars(found) | {
-        "answer": [*changed, *said.sentences()],
-        "findings": [_finding(each, said) for each in pager.cut("findings", found.findings)],
-        "operators": [_operator(each, said) for each in pager.cut("operators", found.operators)],
-        "against": split,
-    }
     return Diagnosed(
-        **shown,
+        **_shown(found, pager, changed, split),
         subject=new.subject,
         detail=found.to_json() | attribution if given.detail else None,
         artifacts=artifacts,
@@ -168,12 +187,45 @@ def diagnose(root: Root, given: Given) -> Diagnosed:
     )
 
 
+def _shown(found: Diagnosis, pager: Pager, changed: list[str], split: Against | None = None) -> Json:
+    said = Answer(found)
+    shown: Json = vars(found) | {
+        "answer": [*changed, *said.sentences()],
+        "findings": [_finding(each, said) for each in pager.cut("findings", found.findings)],
+        "against": split,
+    }
+    if not isinstance(found, JobDiagnosis):
+        return shown | {"operators": [_operator(each, said) for each in pager.cut("operators", found.operators)]}
+    lists = {name: pager.cut(name, getattr(found, name)) for name in ("late", "ranks", "collectives", "skipped")}
+    return shown | lists | {"answer": [job_words.verdict(found), *shown["answer"]], "operators": None}
+
+
+def _of_job(root: Root, paths: list[Path], given: Given) -> Diagnosed:
+    results.refuse_subject(paths[0], given)
+    if given.kernel is not None or given.against is not None:
+        raise GpuwhyError(f"{paths[0]}: `kernel` and `against` are not for several ranks; give one rank's file")
+    files = [each for path in paths for each in (sorted(path.iterdir()) if path.is_dir() else [path])]
+    if outside := next((each for each in files if not root.holds(each)), None):
+        root.path(outside)  # which refuses it
+    step_ns = None if given.step_time is None else parse_duration(given.step_time)
+    found, pager = trace_files.examine(paths, given.range, step_ns=step_ns).diagnosis, Pager(given)
+    assert isinstance(found, JobDiagnosis)
+    shown, names = _shown(found, pager, []), {rank.file for rank in found.ranks}
+    read = [each for each in files if each.name in names or str(each) in names]
+    artifacts = [cite(root, each) for each in pager.cut("artifacts", read)]
+    return Diagnosed(**shown, detail=found.to_json() if given.detail else None, artifacts=artifacts, page=pager.page())
+
+
 def _diagnosis(timeline: Timeline, given: Given) -> tuple[Diagnosis, list[Artifact], Json]:
     """A study's own diagnosis knows the untraced time, so it is preferred. Last comes what `detail` adds to it."""
     within, facts = timeline.within, timeline.facts
     step_ns = None if given.step_time is None else parse_duration(given.step_time)
     if step_ns or not (within and facts and facts.diagnosis and given.range in (None, facts.diagnosis.range)):
-        return examine_file(timeline.file, given.range, _ACCEPTED, step_ns=step_ns).diagnosis, [timeline.cite()], {}
+        return (
+            trace_files.examine([timeline.file], given.range, _ACCEPTED, step_ns=step_ns).diagnosis,
+            [timeline.cite()],
+            {},
+        )
     artifacts = [within.cite(facts.of_stage("diagnose")[0].relative(DIAGNOSIS)), timeline.cite()]
     if not (given.detail and facts.attribution):
         return facts.diagnosis, artifacts, {}

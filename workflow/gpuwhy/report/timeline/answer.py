@@ -99,7 +99,8 @@ class Answer:
         if abs(step.traced_ns - step.untraced_ns) > LEAST_SHARE * step.traced_ns:
             about = "about " * (not found.tracing_correction or found.tracing_correction.estimated)
             taken = f"{about}{duration(step.untraced_ns)} ({taken} under the profiler)"
-        return f"{subject} {taken}. The GPU is busy for {self._busy:.0%} of it."
+        busy = f" The GPU is busy for {self._busy:.0%} of it." * (found.kind == Diagnosis.kind)
+        return f"{subject} {taken}.{busy}"
 
     def findings(self) -> list[Advice]:
         return [self.advice(finding) for finding in self.diagnosis.findings[:MOST_FINDINGS]]
@@ -124,7 +125,7 @@ class Answer:
         if not self.diagnosis.window_ns:
             return None
         if not findings:
-            if self._busy >= BUSY:
+            if self._busy >= BUSY and self.diagnosis.kind == Diagnosis.kind:
                 return "No fix that gpuwhy knows would save 2%. The time goes on the GPU's own work."
             return f"No fix that gpuwhy knows would save 2%. {self.diagnosis.next_scope_reason}"
         rest = ", ".join(f"`{each.cause}` {each.saving:.0%}" for each in findings[MOST_FINDINGS:])

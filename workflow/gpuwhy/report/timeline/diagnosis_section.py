@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from gpuwhy.analysis.operators.result import Attribution
+from gpuwhy.analysis.ranks.result import JobDiagnosis
 from gpuwhy.analysis.timeline.result import Diagnosis, View
 from gpuwhy.formats.names import kernel_name
+from gpuwhy.report.ranks import job_section
 from gpuwhy.report.render.blocks import (
     Block,
     Bullets,
@@ -50,6 +52,9 @@ def section(
     kernels: Sequence[str] = (),
 ) -> Iterator[Block]:
     """`kernels` are the trace's whole kernel names: a diagnosis has only their functions' names."""
+    if isinstance(diagnosis, JobDiagnosis):
+        yield from job_section.section(diagnosis, view, figure_name)
+        return
     places = [each.sites for each in attribution.findings] if attribution else []
     yield from answer_section.findings(diagnosis, [operator_text.place(sites) if sites else [] for sites in places])
     yield from answer_section.operators(diagnosis)

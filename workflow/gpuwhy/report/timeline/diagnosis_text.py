@@ -4,8 +4,10 @@ import re
 import textwrap
 from collections.abc import Iterator
 
+from gpuwhy.analysis.ranks.result import JobDiagnosis
 from gpuwhy.analysis.timeline.result import Against, Change, Diagnosis, Group, KernelChange, OperatorChange, StartUp
 from gpuwhy.formats.names import kernel_name
+from gpuwhy.report.ranks import job_text, job_words
 from gpuwhy.report.timeline import answer
 from gpuwhy.report.timeline.answer import Advice, Answer, Fix, Row
 from gpuwhy.units import counted, duration, percent, printable, shortened
@@ -74,8 +76,12 @@ def operator(change: OperatorChange) -> str:
 
 
 def terminal(name: str, diagnosis: Diagnosis) -> str:
-    lines = _compared(diagnosis.against, diagnosis) if diagnosis.against else _diagnosed(diagnosis)
-    return "\n".join([_filled(f"{name}: {', '.join([diagnosis.source, *diagnosis.gpus])}"), *lines])
+    about = [diagnosis.source, *diagnosis.gpus]
+    if isinstance(diagnosis, JobDiagnosis):
+        about, lines = [job_words.extent(diagnosis), *about], _of_job(diagnosis)
+    else:
+        lines = _compared(diagnosis.against, diagnosis) if diagnosis.against else _diagnosed(diagnosis)
+    return "\n".join([_filled(f"{name}: {', '.join(about)}"), *lines])
 
 
 def _filled(text: str, indent: int = 0, hanging: int = 3) -> str:
@@ -83,14 +89,25 @@ def _filled(text: str, indent: int = 0, hanging: int = 3) -> str:
     return textwrap.fill(printable(text), WIDTH, initial_indent=first, subsequent_indent=later, break_on_hyphens=False)
 
 
-def _diagnosed(diagnosis: Diagnosis) -> Iterator[str]:
-    said = Answer(diagnosis)
-    yield from (_filled(answer.damaged(damage)) for damage in diagnosis.damage)
-    yield _filled(said.opening())
+def _findings(said: Answer, verdict: str = "") -> Iterator[str]:
+    yield from (_filled(answer.damaged(damage)) for damage in said.diagnosis.damage)
+    yield _filled(f"{said.opening()} {verdict}")
     for rank, advice in enumerate(said.findings(), 1):
         yield from _advice(rank, advice)
     if closing := said.closing():
         yield from ("", _filled(closing))
+
+
+def _of_job(job: JobDiagnosis) -> Iterator[str]:
+    yield from (*_findings(Answer(job), job_words.verdict(job)), *job_text.tables(job), "")
+    notes = [job_words.clocks(job), job_words.skipped(job), *(f"Limit: {limit}" for limit in other_limits(job))]
+    yield from map(_filled, filter(None, notes))
+    yield "More: --html PAGE draws a map of ranks by steps, and --json gives all the details as data."
+
+
+def _diagnosed(diagnosis: Diagnosis) -> Iterator[str]:
+    said = Answer(diagnosis)
+    yield from _findings(said)
     # The screen that the findings leave goes to the operators.
     if rows := said.operators(max(OPERATORS_SHOWN - len(diagnosis.findings), SHOWN + 1)):
         yield from ("", f"{said.operators_title()}:", *_operators(rows))

@@ -104,7 +104,8 @@ def _by_site(graph: Graph, costs: Costs, freed: Flags) -> Iterator[Predicted]:
     def saved_ns(chosen: list[waits.Site]) -> int:
         calls = np.zeros(len(freed), bool)
         calls[np.concatenate([site.calls for site in chosen])] = True
-        return graph.replay(_without(model, costs, calls, copies & calls[awaiter])).saved_ns - paused_ns
+        fixed = _without(model, costs, calls, copies & calls[awaiter])
+        return graph.saved(graph.replay(fixed).saved_ns - paused_ns, fixed, costs if model.pauses.kinds else None)
 
     every = waits.sites(model.operators, model.sites, np.flatnonzero(freed))
     sites, all_ns = every[:MOST_SITES], saved_ns(every)

@@ -39,7 +39,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
 
     if (found.calls & model.events.calls_of(model.events.works.computes)).sum() > 2 * batches:
         yield Predicted(
-            total_ns - rest_ns,
+            graph.saved(total_ns - rest_ns, fixed),
             f"The DataLoader takes {each} a batch, and launches GPU work to build it sample by sample.",
             site=site,
             code="for rows in torch.randperm(len(inputs), device='cuda').split(batch_size):\n    x = inputs[rows]",
@@ -64,7 +64,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
         return Option(
             f"Give the DataLoader {words}, with a CPU core for each, and pin its batches.",
             f"{code}\nbatch = batch.to(device, non_blocking=True)",
-            total_ns - max(rest_ns, round(loader_ns / count)),
+            graph.saved(total_ns - max(rest_ns, round(loader_ns / count)), fixed),
         )
 
     first = fix(min(2 * needed, most))  # with room to spare, since batches vary

@@ -113,8 +113,10 @@ def _of_trace(built: Model) -> Iterator[str]:
     if built.lone_collectives:
         yield (
             f"The peers of {counted(built.lone_collectives, 'collective')} are not in this trace, so waiting "
-            "can't be told from transfer; trace all ranks into one report."
+            "can't be told from transfer. Give a folder with the traces of all ranks."
         )
+    elif len(built.peers.waiter):
+        yield "This trace holds several ranks. To see which is late and why, put it in a folder, and give that folder."
 
 
 def _of_range(built: Model, correction: Correction | None) -> Iterator[str]:

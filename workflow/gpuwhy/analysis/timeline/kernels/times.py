@@ -78,7 +78,7 @@ def saved_ns(graph: Graph, costs: Costs, new: Times) -> int:
     whole, before, after = (
         total - graph.replay(each).saved_ns for each in (costs, without_earlier(costs), without_earlier(fixed))
     )
-    return total - round(whole * after / max(before, 1))
+    return graph.saved(total - round(whole * after / max(before, 1)), fixed)
 
 
 def with_times(model: Model, costs: Costs, new: Times) -> Costs:

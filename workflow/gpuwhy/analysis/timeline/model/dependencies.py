@@ -205,10 +205,41 @@ def stream_waits(trace: Trace, events: Events, streams: list[Lane]) -> Edges:
         )
         told_to_wait |= pick(calls.start[unplaced], last, -2) > pick(events.launched_at, events.before_work, -2)
 
-    known = _in_order(
-        events, [(consumer, np.where(consumer >= 0, producer, UNKNOWN), Link.EVENT), *_default_stream(streams)]
-    )
-    return _in_order(events, [(known.waiter, known.awaited, known.link), _inferred(events, known, told_to_wait)])
+    is_shared = works.named(is_collective)
+    told = consumer, np.where(consumer >= 0, producer, UNKNOWN), Link.EVENT
+    around = _around_collectives(events, streams, is_shared, rows[named.stream == UNKNOWN])
+    known = _in_order(events, [told, *_default_stream(streams), *around])
+    every = _in_order(events, [(known.waiter, known.awaited, known.link), _inferred(events, known, told_to_wait)])
+    # A collective needs its input, and what follows needs its result.
+    needed = is_shared[every.waiter] | is_shared[every.awaited]
+    return Edges(every.waiter, every.awaited, np.where(needed, Link.RESOURCE, every.link))
+
+
+def _around_collectives(
+    events: Events, streams: list[Lane], is_shared: Flags, unplaced: Ints
+) -> Iterator[tuple[Ints, Ints, int]]:
+    """The waits that a framework puts around a collective, which the times show only where they held work up.
+
+    A collective waits for what the busiest stream was given before it. A call that makes a stream wait, and that leads
+    to other work than a collective, makes that work wait for the collectives before it. `unplaced` are such calls.
+    """
+    calls, works = events.calls, events.works
+    for process in np.unique(works.process[is_shared]).tolist():
+        ours = works.process == process
+        busy = np.bincount(works.lane[ours], ((works.end - works.start) * ~is_shared)[ours])
+        own = [lane for lane in streams if lane.process == process]
+        main = max(own, key=lambda lane: busy[works.lane[lane.first]])
+        shared = np.flatnonzero(ours & is_shared & (works.launch >= 0))
+        yield shared, main.launched_before(events.launched_at[shared]), Link.RESOURCE
+
+        launched = np.flatnonzero(ours & (works.launch >= 0))
+        told_at = calls.start[unplaced[calls.process[unplaced] == process]]
+        following = pick(launched, ordering.last_at_or_before((), -events.launched_at[launched], (), -told_at), UNKNOWN)
+        leads_on = (following >= 0) & ~is_shared[following]
+        following, told_at = following[leads_on], told_at[leads_on]
+        for lane in own:
+            last = np.minimum(lane.launched_before(told_at), lane.ended_before(works.start[following] + SKEW_NS))
+            yield following, np.where(is_shared[last], last, UNKNOWN), Link.RESOURCE
 
 
 def _default_stream(streams: list[Lane]) -> Iterator[tuple[Ints, Ints, int]]:

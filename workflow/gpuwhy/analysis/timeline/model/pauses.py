@@ -105,6 +105,10 @@ def _joined(parts: list[Ranges]) -> Ranges:
     return Ranges(parts[0].strings, *(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
 
+def is_pause(name: str) -> bool:
+    return _kind(name) != UNKNOWN
+
+
 def _kind(name: str) -> int:
     found = _PATTERN.match(name)
     return Pause[str(found.lastgroup)].value if found else UNKNOWN
@@ -120,7 +124,7 @@ def _ranges(trace: Trace, window: Window, events: Events) -> dict[Pause, Ranges]
     thread = codes(np.r_[every.process, calls.process], np.r_[every.thread, calls.thread])
     kind[~np.isin(thread[: len(every)], thread[len(every) :])] = UNKNOWN
     compiles, fetches, collections, checks = (every.take(kind == each.value) for each in _NAMES)
-    first_compile, first_fetch = _is_first_compile(trace, window, events, compiles), _is_first_fetch(fetches)
+    first_compile, first_fetch = _is_first_compile(trace, window, events, compiles), _is_first_fetch(trace, fetches)
     return {
         Pause.START_UP: _joined([compiles.take(first_compile), fetches.take(first_fetch)]),
         Pause.COMPILING: compiles.take(~first_compile),
@@ -145,10 +149,12 @@ def _is_first_compile(trace: Trace, window: Window, events: Events, compiles: Ra
     return np.full(len(compiles), not (late and any(map(_RECOMPILED.match, trace.strings))))
 
 
-def _is_first_fetch(fetches: Ranges) -> Flags:
+def _is_first_fetch(trace: Trace, fetches: Ranges) -> Flags:
     """What it takes to start the workers and make the first batch, where no later wait is like it."""
-    if not len(fetches):
-        return np.zeros(0, bool)
+    # Where the profiler let steps pass before it began, a loader with no workers has nothing left to start.
+    is_under_way = "ProfilerStep#0" not in trace.strings and len(instances(trace, "ProfilerStep")) > 0
+    if not len(fetches) or (is_under_way and not fetches.named(lambda name: "MultiProcessing" in name).any()):
+        return np.zeros(len(fetches), bool)
     batches = fetches.take(~fetches.named(lambda name: "__iter__" in name))
     spans = Spans.union(batches.start, batches.end)
     if len(spans) < 2:

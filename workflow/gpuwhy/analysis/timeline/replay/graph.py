@@ -120,7 +120,8 @@ class Graph:
             nodes < self.first_work, nodes, pick(self.model.events.works.launch, self.work_at(nodes), UNKNOWN)
         )
 
-    def replay(self, costs: Costs) -> Replay:
+    def weights(self, costs: Costs) -> Ints:
+        """Of the edges, family by family. The next call writes over them."""
         model, launch = self.model, self.model.events.works.launch
         weight = np.split(self._weight, self.offsets[1:-1])
         gap, own = costs.fixed_gap + costs.paused + costs.host_work + costs.dispatch, costs.fixed_own + costs.own
@@ -134,8 +135,11 @@ class Graph:
         np.add(costs.queue, costs.duration, out=weight[Family.STREAM])
         weight[Family.PEER][:] = costs.peer_lag
         weight[Family.FINISH][:] = self._finish_lag
+        return self._weight
 
-        time, via = loops.longest_paths(self.order, self.source, self.target, self._weight, self.nodes)
+    def replay(self, costs: Costs) -> Replay:
+        model = self.model
+        time, via = loops.longest_paths(self.order, self.source, self.target, self.weights(costs), self.nodes)
         saved = model.window.end - max(int(time[self.finish]), 0)
         if len(model.window.spans) > 1:
             # What runs between the instances may hide a gain, or make one, so each is measured by itself.
@@ -143,7 +147,16 @@ class Graph:
             saved = in_instances if self._ends_waiting else min(saved, in_instances)
         work_ends = time[self.first_work : self.finish]
         saved -= self._overload(costs, work_ends)
-        return Replay(time, via, work_ends, min(saved, model.window.spans.total - self.busiest_stream_ns(costs)))
+        saved = min(saved, model.window.spans.total - self.busiest_stream_ns(costs))
+        return Replay(time, via, work_ends, self.saved(saved, costs))
+
+    def saved(self, saved_ns: int, fixed: Costs, instead_of: Costs | None = None) -> int:
+        """A saving, with the costs that bring it. One rank's graph keeps those, to replay them with the other ranks.
+
+        A cause passes a saving through here if it is not just as `replay` gave it. `instead_of` is for one that is
+        measured from other costs than the baseline's.
+        """
+        return saved_ns
 
     def busiest_stream_ns(self, costs: Costs) -> int:
         """What is left of the work that ran in the window, on the stream with most. No fix makes the window shorter."""

@@ -1,0 +1,212 @@
+"""Tell which ranks' parts are one collective, and split each part into waiting and transfer.
+
+A group and a sequence number settle it. Without the number, the order within the group does. Without the group, parts
+are matched by their order and then by their times, which also tell one group from another.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuwhy.analysis.ranks import clocks
+from gpuwhy.analysis.ranks.clocks import Clocks, medians
+from gpuwhy.analysis.ranks.rank import Part, Rank
+from gpuwhy.analysis.timeline.model.dependencies import TOGETHER_NS
+from gpuwhy.formats.traces.ordering import changes
+from gpuwhy.formats.traces.trace import Flags, Ints
+
+# No rank can finish one of these before all have begun it.
+OF_ALL = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
+PAIRED = ("send", "recv")
+_OF_ONE_SIZE = ("all_reduce", "reduce_scatter", "broadcast", "reduce")
+MOST_SHIFT = 200  # collectives by which one rank's capture may have begun before another's
+APART_FACTOR = 20  # times the usual distance between two ranks' ends
+
+
+@dataclass(frozen=True)
+class Matched:
+    """A row for each part of each rank, rank by rank. Times are on the common clock."""
+
+    parts: list[Part]
+    rank: Ints  # a position among the ranks
+    match: Ints  # numbers the collectives
+    start: Ints
+    end: Ints
+    waits: Flags  # whether it can't end before the collective's last rank arrives
+    waiting_ns: Ints
+    at_odds: Flags  # it should be one collective with others, by its group or its order, and its time or size says not
+    clocks: Clocks
+
+    @property
+    def transfer_ns(self) -> Ints:
+        return self.column("end") - self.column("start") - self.waiting_ns
+
+    @property
+    def is_shared(self) -> Flags:
+        """Whether another rank's part in it is here."""
+        return np.bincount(self.match)[self.match] > 1
+
+    @property
+    def leaving_ns(self) -> float:
+        """How far apart the first and the last rank usually leave a collective."""
+        rows = self.is_shared & self.of_kind(*OF_ALL)
+        apart = _largest(self.match, self.end) + _largest(self.match, -self.end)
+        return float(np.median(apart[rows])) if rows.any() else 0.0
+
+    def column(self, name: str) -> Ints:
+        return np.array([getattr(part, name) for part in self.parts], np.int64)
+
+    def of_kind(self, *kinds: str) -> Flags:
+        return np.array([part.kind in kinds for part in self.parts], bool)
+
+
+def match(ranks: Sequence[Rank]) -> Matched:
+    parts = [part for each in ranks for part in each.parts]
+    rank = np.repeat(np.arange(len(ranks)), [len(each.parts) for each in ranks])
+    own_start, own_end = (np.array([getattr(part, edge) for part in parts], np.int64) for edge in ("start", "end"))
+    of_all = np.array([part.kind in OF_ALL for part in parts], bool)
+    classes = _numbered([_class(part, each.rank) for each in ranks for part in each.parts])
+    keyed = _numbered(list(_keys(ranks)))
+    shared = np.bincount(keyed)[keyed] > 1
+    origins = np.array([each.origin for each in ranks])
+
+    def aligned(found: Ints, rows: Flags) -> tuple[Clocks, Ints, Ints]:
+        made = clocks.align(origins, rank[rows], own_start[rows], own_end[rows], found[rows], of_all[rows])
+        return made, made.common(rank, own_start), made.common(rank, own_end)
+
+    clock, start, end = aligned(keyed, shared)
+    size = np.array([part.bytes or 0 if part.kind in _OF_ONE_SIZE else 0 for part in parts], np.int64)
+    too_soon = of_all & (end + TOGETHER_NS < _largest(keyed, start))
+    at_odds = _largest(keyed, too_soon | (size != _largest(keyed, size))) > 0
+    is_named = np.array([part.group is not None and part.kind in (*OF_ALL, *_OF_ONE_SIZE) for part in parts], bool)
+    is_told = is_named | np.array([part.peer is not None for part in parts], bool)
+    rooted = np.array([part.kind in ("broadcast", "reduce", "gather", "scatter") for part in parts], bool)
+    found = _split(keyed, start, end, ~(is_told | rooted) | at_odds)
+    found = _joined(found, classes, rank, start, end, size)
+    if not np.array_equal(np.bincount(found)[found], np.bincount(keyed)[keyed]):
+        clock, start, end = aligned(found, np.bincount(found)[found] > 1)
+
+    last = _largest(found, start)
+    waits = (np.bincount(found)[found] > 1) & (of_all | (end > last))
+    waiting = np.where(waits, np.clip(last - start, 0, own_end - own_start), 0)
+    return Matched(parts, rank, found, start, end, waits, waiting, at_odds, clock)
+
+
+def _numbered(keys: list[Hashable]) -> Ints:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+
+
+def _largest(group: Ints, values: Ints | Flags) -> Ints:
+    """For each row, of its group."""
+    found = np.full(len(group), np.iinfo(np.int64).min)
+    np.maximum.at(found, group, values.astype(np.int64))
+    return found[group]
+
+
+def _class(part: Part, rank: int | None) -> Hashable:
+    """What all parts of one collective have in common."""
+    if part.kind in PAIRED and part.peer is not None:
+        return part.group, (rank, part.peer) if part.kind == "send" else (part.peer, rank)
+    size = part.bytes if part.group is None and part.kind in _OF_ONE_SIZE else None
+    return part.group, part.members, "send_recv" if part.kind in PAIRED else part.kind, size
+
+
+def _keys(ranks: Sequence[Rank]) -> Iterator[Hashable]:
+    first_ends: dict[Hashable, Ints] = {}
+    for position, each in enumerate(ranks):
+        series: dict[Hashable, list[int]] = defaultdict(list)
+        for row, part in enumerate(each.parts):
+            within: Hashable = None
+            # Each end of a send counts by itself, so its number says nothing of the other's.
+            if part.sequence is not None and part.group is not None and part.kind in (*OF_ALL, *_OF_ONE_SIZE):
+                within = "sequence", part.sequence
+            elif each.numbers:
+                within = ("step", each.numbers[part.step]) if 0 <= part.step < each.steps else ("alone", position)
+            series[_class(part, each.rank), within].append(row)
+        keys: list[Hashable] = [None] * len(each.parts)
+        for key, rows in series.items():
+            # Where a record is lost, the order within that step is no guide.
+            count, shift = len(rows), 0
+            if key[1] is None:  # type: ignore[index]
+                ends = np.array([each.parts[row].end for row in rows])
+                count, shift = 0, _shift(first_ends.setdefault(key, ends), ends)
+            for order, row in enumerate(rows):
+                keys[row] = key, count, order + shift
+        yield from keys
+
+
+def _shift(known: Ints, ends: Ints) -> int:
+    """How many of another rank's collectives came before this one's first: then their ends keep the best time."""
+
+    def spread(shift: int) -> float:
+        ours, theirs = ends[max(-shift, 0) :][:MOST_SHIFT], known[max(shift, 0) :][:MOST_SHIFT]
+        difference = ours[: len(theirs)] - theirs[: len(ours)]
+        return float(np.abs(difference - np.median(difference)).mean())
+
+    best, least = 0, spread(0)
+    most = min(min(len(known), len(ends)) // 2, MOST_SHIFT)
+    for shift in sorted(range(-most, most + 1), key=abs) if most > 1 else ():
+        if least <= TOGETHER_NS / 5:
+            break
+        if 2 * (found := spread(shift)) < least:
+            best, least = shift, found
+    return best
+
+
+def _split(keyed: Ints, start: Ints, end: Ints, unsure: Flags) -> Ints:
+    """Parts that end far apart, or of which one ends before another begins, are not one collective."""
+    order = np.lexsort((end, keyed))
+    first, start, end = changes(keyed[order]), start[order], end[order]
+    first |= unsure[order] & (start > np.roll(end, 1) + TOGETHER_NS)
+    gap = np.where(first, np.inf, np.diff(end, prepend=0))
+    nearest = np.minimum(gap, np.append(gap[1:], np.inf))
+    usual = float(np.median(nearest[np.isfinite(nearest)])) if np.isfinite(nearest).any() else 0
+    shorter = np.minimum(end - start, np.roll(end - start, 1))
+    apart = gap > np.maximum(TOGETHER_NS + shorter // 4, APART_FACTOR * usual)
+    found = np.empty_like(keyed)
+    found[order] = np.cumsum(first | (apart & unsure[order])) - 1
+    return found
+
+
+def _joined(found: Ints, classes: Ints, rank: Ints, start: Ints, end: Ints, size: Ints) -> Ints:
+    """A part that is left alone joins the collective of its class and size that ends when it does."""
+    sizes = np.bincount(found)
+    if not (sizes == 1).any():
+        return found
+    first = np.unique(found, return_index=True)[1]
+    ended, begun = medians(found, end, len(sizes)), _largest(found, start)[first]
+    members: dict[int, set[int]] = defaultdict(set)
+    for each, of_rank in zip(found.tolist(), rank.tolist(), strict=True):
+        members[each].add(of_rank)
+    into, before = np.arange(len(sizes)), None
+    for each in np.lexsort((ended, size[first], classes[first])).tolist():
+        if (
+            before is not None
+            and (classes[first[each]], size[first[each]]) == (classes[first[before]], size[first[before]])
+            and min(sizes[each], sizes[before]) == 1
+            and 4 * (ended[each] - ended[before] - TOGETHER_NS) <= ended[before] - max(begun[each], begun[before])
+            and members[each].isdisjoint(members[before])
+        ):
+            into[each] = before
+            members[before] |= members[each]
+        else:
+            before = each
+    return np.unique(into[found], return_inverse=True)[1]
+
+
+def step_shifts(ranks: Sequence[Rank], matched: Matched) -> Ints:
+    """What to add to each rank's count of its steps, for the steps of one collective to have one number."""
+    if all(each.numbers for each in ranks):
+        order = sorted({number for each in ranks for number in each.numbers or ()})
+        return np.array([order.index((each.numbers or [])[0]) for each in ranks])
+    step, shifts, known = matched.column("step"), np.zeros(len(ranks), np.int64), dict[int, int]()
+    for position, each in enumerate(ranks):
+        rows = np.flatnonzero((matched.rank == position) & (step >= 0) & (step < each.steps))
+        own = dict(zip(matched.match[rows].tolist(), step[rows].tolist(), strict=True))
+        votes = Counter(known[key] - value for key, value in own.items() if key in known)
+        shifts[position] = votes.most_common(1)[0][0] if votes else 0
+        known |= {key: value + int(shifts[position]) for key, value in own.items() if key not in known}
+    return shifts

@@ -1,0 +1,111 @@
+"""Let a replay see the collectives that run on the host, as Gloo's do.
+
+Each becomes a piece of work, with a call that launches it and a call that waits for it, just as one on a GPU has. A
+trace does not record that wait. It is the silence of the launching thread in which the collective ends.
+"""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from gpuwhy.analysis.enclosing import NVTX
+from gpuwhy.analysis.spans import Spans
+from gpuwhy.analysis.timeline.model import pauses
+from gpuwhy.analysis.timeline.model.columns import Calls, Ranges
+from gpuwhy.formats.traces import trace as tables
+from gpuwhy.formats.traces.collectives import ON_HOST
+from gpuwhy.formats.traces.ordering import last_at_or_before, pick
+from gpuwhy.formats.traces.trace import Flags, Ints, Style, Trace, Work, column
+
+DEVICE = -2  # of that work, which no GPU is
+_ASKS = re.compile(r"c10d::")
+_NAMES = ("[a collective on the host]", "[its launch]", "EventSynchronize")
+# A collective's record is closed by its own thread, which may get to that after the waiting thread has woken.
+LATE_RECORD_NS = 200_000
+
+
+def with_collectives(trace: Trace) -> Trace:
+    ranges = Ranges.of(trace, [*NVTX, Style.OPERATOR])
+    is_shared = ranges.named(ON_HOST.match)
+    if not is_shared.any():
+        return trace
+    shared, others = ranges.take(is_shared), ranges.take(~is_shared)
+    shared = shared.take(np.argsort(shared.start, kind="stable"))
+    launched, thread = _launches(shared, others)
+    calls = Calls.of(trace)
+    # The backend's own threads copy to and from the GPU, and their silences are no work of the program's.
+    own = ~np.isin(calls.thread, np.setdiff1d(shared.thread, thread))
+    driving = others.take(np.isin(others.thread, [*thread, *_outermost_thread(others)]))
+    waited_from, waited_to, waiter = _waits(shared.end, launched, driving, calls.take(own))
+
+    work, launch, wait = range(len(trace.strings), len(trace.strings) + len(_NAMES))
+    ids = max(column(table, "correlation").max(initial=0) for table in (trace.calls, trace.work))
+    ids = ids + 1 + np.arange(len(shared))
+    process = {"process": shared.process[0]}
+    launches = {"start": launched, "end": launched, "thread": thread, "correlation": ids, "name": launch}
+    waits = {"start": waited_from, "end": waited_to, "thread": waiter, "name": wait}
+    done = {"start": shared.start, "end": shared.end, "device": DEVICE, "correlation": ids, "name": work}
+    done |= {"stream": DEVICE - _lanes(shared), "kind": Work.KERNEL}
+    added = [tables.table(tables.CALLS, process | each) for each in (launches, waits)]
+    return replace(
+        trace,
+        strings=[*trace.strings, *_NAMES],
+        calls=tables.stacked([tables.rows(trace.calls, own), *added]),
+        work=tables.stacked([trace.work, tables.table(tables.WORK, process | done)]),
+    )
+
+
+def operating(trace: Trace) -> Ranges:
+    """The operators that compute."""
+    ranges = Ranges.of(trace, [Style.OPERATOR])
+    return ranges.take(_computes(ranges))
+
+
+def _computes(ranges: Ranges) -> Flags:
+    return ranges.named(lambda name: name.startswith("aten::"))
+
+
+def _lanes(shared: Ranges) -> Ints:
+    """Collectives that overlap are on different lanes, as work on one stream can't overlap."""
+    ends: list[int] = []
+    lanes = []
+    for start, end in zip(shared.start.tolist(), shared.end.tolist(), strict=True):
+        lanes.append(next((lane for lane, busy_to in enumerate(ends) if busy_to <= start), len(ends)))
+        ends[lanes[-1] : lanes[-1] + 1] = [end]
+    return np.array(lanes)
+
+
+def _outermost_thread(ranges: Ranges) -> Ints:
+    """That of the longest range, which is the one that runs the steps."""
+    return ranges.thread[np.argsort(ranges.start - ranges.end)[:1]]
+
+
+def _launches(shared: Ranges, others: Ranges) -> tuple[Ints, Ints]:
+    """When each collective was asked for, and by which thread. It may have queued since."""
+    asks = others.take(others.named(_ASKS.match))
+    asks = asks.take(np.argsort(asks.start, kind="stable"))
+    if len(asks) == len(shared) and (asks.start <= shared.start).all():
+        return asks.start, asks.thread
+    last = last_at_or_before((), asks.start, (), shared.start)
+    usual = np.r_[_outermost_thread(others), shared.thread][0]
+    return pick(asks.start, last, shared.start), pick(asks.thread, last, usual)
+
+
+def _waits(ends: Ints, launched: Ints, ranges: Ranges, calls: Calls) -> tuple[Ints, Ints, Ints]:
+    """The start, end and thread of each silence in which a collective ends, outside all compute, calls and pauses."""
+    calls = calls.take(np.isin(calls.thread, ranges.thread))
+    if not len(ranges):
+        return ends[:0], ends[:0], ends[:0]
+    times = np.r_[ranges.start, ranges.end, calls.start, calls.end]
+    order = np.argsort(times, kind="stable")
+    times, thread = times[order], np.r_[ranges.thread, ranges.thread, calls.thread, calls.thread][order]
+    occupied = ranges.take(_computes(ranges) | ranges.named(pauses.is_pause))
+    busy = Spans.union(np.r_[occupied.start, calls.start], np.r_[occupied.end, calls.end])
+    length = np.r_[0, np.where(busy.holds(times[:-1]), 0, np.diff(times)), 0]  # of the silence before each time
+    at, earlier = (np.searchsorted(times, each) for each in (ends, np.maximum(ends - LATE_RECORD_NS, launched + 1)))
+    at = np.where(length[earlier] > length[at], earlier, at)
+    begun = np.full(len(times) + 1, -np.iinfo(np.int64).max)
+    np.maximum.at(begun, at, launched + 1)
+    at = np.unique(at[length[at] > 0])
+    return np.minimum(np.maximum(times[at - 1], begun[at]), times[at]), times[at], thread[at]

@@ -1,0 +1,138 @@
+"""Decide which files hold a job's ranks, and refuse a set that is not one job's."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from gpuwhy.analysis.ranks.clocks import has_time_of_day
+from gpuwhy.analysis.ranks.matching import OF_ALL, Matched
+from gpuwhy.analysis.ranks.rank import Rank
+from gpuwhy.analysis.ranks.reading import Read, Source, Unread
+from gpuwhy.analysis.ranks.result import Skipped
+from gpuwhy.errors import GpuwhyError
+from gpuwhy.units import counted, runs, shortened
+
+MOST_AT_ODDS = 0.2  # of a rank's collectives. A lost record upsets a few, and another run most.
+MOST_NAMED = 3
+_ONE_JOB = "Give the traces of one run, and of one cycle of its profiler."
+
+
+@dataclass(frozen=True)
+class Roster:
+    ranks: list[Rank]  # in order, each with its number
+    skipped: list[Skipped]
+    is_numbered_here: bool  # the traces name no ranks
+
+
+def sources(paths: Sequence[Path]) -> tuple[list[Source], list[Skipped]]:
+    """A folder stands for its files."""
+    found, skipped = [], []
+    for path in paths:
+        entries = sorted(path.iterdir(), key=_natural) if path.is_dir() else [path]
+        for entry in entries:
+            name = entry.name if len({each if each.is_dir() else each.parent for each in paths}) == 1 else str(entry)
+            if entry is not path and entry.suffix == ".nsys-rep" and entry.with_suffix(".sqlite") in entries:
+                skipped.append(Skipped(name, "its export is read instead"))
+            elif entry is not path and entry.is_dir():
+                skipped.append(Skipped(name, "a folder"))
+            else:
+                found.append(Source(entry, name))
+    return found, skipped
+
+
+def _natural(path: Path) -> list[tuple[int, str]]:
+    """So that node10 comes after node9."""
+    return [(len(part) * part.isdigit(), part) for part in re.split(r"(\d+)", str(path))]
+
+
+def of(paths: Sequence[Path], found: Sequence[Source], read: Sequence[Read], skipped: Sequence[Skipped] = ()) -> Roster:
+    """`paths` are those that the user gave. A file that is no rank's is skipped only if a folder brought it."""
+    ranks, skipped = [], list(skipped)
+    any_named = any(rank.rank is not None for each in read if isinstance(each, list) for rank in each)
+    any_shares = any(rank.parts for each in read if isinstance(each, list) for rank in each)
+    for source, each in sorted(zip(found, read, strict=True), key=lambda pair: _natural(pair[0].path)):
+        if isinstance(each, list):
+            ours = [rank for rank in each if rank.rank is not None or (rank.parts and not any_named)]
+            why = "a trace that names no rank" + " and has no collective" * (not any_named)
+            remedy = "Leave it out" if any_named or any_shares else "To compare two traces, use --against"
+            each = ours or Unread(f"{why}. {remedy}.")
+        if isinstance(each, list):
+            ranks += each
+        elif source.path in paths:
+            raise GpuwhyError(f"{source.path}: {each.why}")
+        else:
+            skipped.append(Skipped(source.name, re.split(r"; |\. (?=[A-Z])", each.why)[0]))
+    if not ranks:
+        listed = "".join(f"\n  {each.file}: {each.why}" for each in skipped[:MOST_NAMED])
+        raise GpuwhyError(
+            f"{paths[0]}: no trace of a rank is in this folder. Give a folder with a trace for each rank, or one "
+            f"trace's file.{listed}"
+        )
+    if not any_named:
+        ranks = [replace(rank, rank=number) for number, rank in enumerate(ranks)]
+    ranks.sort(key=lambda each: each.rank or 0)
+    _check(ranks)
+    return Roster(ranks, sorted(skipped, key=lambda each: each.file), not any_named)
+
+
+def _check(ranks: list[Rank]) -> None:
+    def differ(what: Callable[[Rank], str | None], cause: str, remedy: str = _ONE_JOB) -> None:
+        files: dict[str, list[str]] = {}
+        for rank in ranks:
+            if said := what(rank):
+                files.setdefault(said, []).append(rank.file)
+        if len(files) > 1:
+            listed = "; ".join(f"{said} in {_named(names)}" for said, names in list(files.items())[: MOST_NAMED + 1])
+            raise GpuwhyError(f"These traces are of different {cause}: {listed}. {remedy}")
+
+    differ(lambda rank: counted(rank.world_size, "rank") if rank.world_size else None, "jobs")
+    for one, other in pairwise(ranks):
+        if one.rank == other.rank:
+            steps = [f" (steps {runs(each.numbers or [])})" * (one.numbers != other.numbers) for each in (one, other)]
+            raise GpuwhyError(
+                f"Rank {one.rank} is given twice: in {one.file}{steps[0]} and in {other.file}{steps[1]}. {_ONE_JOB}"
+            )
+    # A rank's trace may stop early. But no two may each have steps that the other lacks.
+    longest = max((set(rank.numbers or ()) for rank in ranks), key=len)
+    if not all(longest.issuperset(rank.numbers or ()) for rank in ranks):
+        differ(lambda rank: (rank.numbers and f"steps {runs(rank.numbers)}") or None, "steps")
+
+
+def check_collectives(ranks: Sequence[Rank], matched: Matched) -> None:
+    """Two runs of one program have the same ranks and steps. Their collectives don't keep time with each other."""
+    of_all = matched.of_kind(*OF_ALL) & (matched.column("step") >= 0)
+    is_named = np.array([part.group is not None for part in matched.parts], bool)
+    given, world = {rank.rank for rank in ranks}, ranks[0].world_size
+
+    def has_peer(members: tuple[int, ...] | None, size: int | None) -> bool:
+        return len(given.intersection(members)) > 1 if members else len(ranks) > 1 and world in (size, len(ranks))
+
+    expected = of_all & np.array([has_peer(part.members, part.group_size) for part in matched.parts], bool)
+    expected &= np.array([part.group_size != 1 for part in matched.parts], bool)
+    # With no group named, odd times may be those of two groups. But a PyTorch trace also has the time of day.
+    origins = np.array([rank.origin for rank in ranks])
+    offset = np.abs(origins - origins[0] - matched.clocks.shift)
+    far = (offset > max(rank.done[-1] for rank in ranks)) & has_time_of_day(origins)
+
+    def count(rows: np.ndarray) -> np.ndarray:
+        return np.bincount(matched.rank[rows], minlength=len(ranks))
+
+    at_odds = count(of_all & matched.at_odds & (is_named | far.any())) > MOST_AT_ODDS * count(of_all)
+    alone = (count(expected) > 0) & (count(expected & matched.is_shared) == 0)
+    if not (odd := at_odds | alone).any():
+        return
+    odd = next(each for each in (alone, far, odd, np.arange(len(ranks)) > 0) if 0 < each.sum() < len(ranks))
+    ours, theirs = (_named([rank.file for rank, it in zip(ranks, odd, strict=True) if it == side]) for side in (1, 0))
+    raise GpuwhyError(
+        f"These traces are of different jobs, or of different steps: the collectives in {ours} don't match those in "
+        f"{theirs}, in their sizes or their times. {_ONE_JOB}"
+    )
+
+
+def _named(files: list[str]) -> str:
+    files = [shortened(name, 200) for name in dict.fromkeys(files)]
+    return ", ".join(files[:MOST_NAMED]) + f" and {len(files) - MOST_NAMED:,} more" * (len(files) > MOST_NAMED)

@@ -1,0 +1,85 @@
+"""A rank is late, and the others wait for it in their collectives."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gpuwhy.analysis.timeline.cause import SAME_BYTES, SAME_KERNELS, Cause, Claim, Expected, Predicted
+from gpuwhy.analysis.timeline.result import Option
+from gpuwhy.units import counted, duration, runs
+
+if TYPE_CHECKING:
+    from gpuwhy.analysis.ranks.job import Job
+
+# By reason: the fix, and its code.
+FIXES = {
+    "loader": (
+        "Give the DataLoader workers, so that a slow batch is made ahead of time. Then check the late rank's share of "
+        "the data, its disk and its CPU cores.",
+        "DataLoader(..., num_workers=4, prefetch_factor=4, persistent_workers=True)",
+    ),
+    "garbage_collection": (
+        "Have all ranks collect garbage in the same step, and rarely.",
+        "gc.disable()  # once, before the loop\nif step % 1000 == 0:  # in the loop, on every rank\n    gc.collect()",
+    ),
+    "larger_shapes": (
+        "Give every rank inputs no larger than its peers have now. Batch by the number of tokens, or cap the lengths.",
+        "batch = tokenizer(texts, padding='max_length', truncation=True, max_length=length)  # one length for all",
+    ),
+    "more_work": (
+        "Take the extra work off that rank. Look for code under a test of the rank, or for uneven batches or layers.",
+        "if rank == 0 and step % 1000 == 0:  # what one rank does alone, do rarely\n    evaluate(model)",
+    ),
+    "slower_kernels": (
+        "Check the late rank's GPU for throttling and for other processes. If it stays slow, leave that node out.",
+        "nvidia-smi -q -d PERFORMANCE,CLOCK,TEMPERATURE,PIDS  # in the shell, on that rank's node",
+    ),
+    "host_work": (
+        "Find what the late rank's host does that its peers don't, such as logging or saving, and do it rarely or on "
+        "another thread. Check that the rank has CPU cores of its own.",
+        "profile(..., with_stack=True)  # then diagnose that rank's trace alone, to see the line",
+    ),
+}
+
+
+def predict(job: "Job") -> Iterator[Predicted]:
+    """In each step in which a rank is late, each kind of its time shrinks to what its peers take."""
+    found = job.lateness
+    if not found.late:
+        return
+    first, seen = found.late[0], []
+    always, moving = ([each for each in found.late if each.persistent == kind] for kind in (True, False))
+    reason = Counter(each.reason for each in always or moving).most_common(1)[0][0]
+    first = next(each for each in found.late if each.reason == reason)
+    if len(always) > 1:
+        seen.append(f"Ranks {runs(sorted(each.rank for each in always))} are late step after step.")
+    if not always and len(moving) > 1:
+        steps = len({step for each in moving for step in each.steps})
+        seen.append(f"Lateness moves about: in {steps} of {job.steps} steps, one of {len(moving)} ranks is late.")
+    when = f"in {len(first.steps)} of {counted(job.steps, 'step')}" if job.steps > 1 else "in the one step"
+    seen.append(f"Rank {first.rank} is {duration(first.late_ns)} later than its peers {when}. {first.summary}")
+    if always and moving:
+        seen.append(f"Late in some steps only: {counted(len(moving), 'more rank')}.")
+    evenly = Option("Keep all of that work, and spread it evenly over the ranks.", None, found.shared_ns)
+    yield Predicted(
+        found.saved_ns,
+        " ".join(seen),
+        fix=FIXES[reason][0],
+        code=FIXES[reason][1],
+        options=(evenly,) if reason in ("larger_shapes", "more_work") else (),
+        ranks=tuple(sorted(job.numbers.index(each.rank) for each in found.late)),
+    )
+
+
+CAUSE = Cause(
+    label="A late rank",
+    colour="#c2553f",
+    scope="transfer",
+    fix="Make the late rank as quick as its peers.",
+    of_job=predict,
+    claim=Claim(
+        "One rank reaches the collectives late, and the others wait in them.",
+        [Expected("kernel.total_ns", "down"), SAME_KERNELS, SAME_BYTES],
+    ),
+    is_wait=True,
+)

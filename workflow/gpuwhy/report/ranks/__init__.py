@@ -1,0 +1,1 @@
+"""A job of several ranks: its terminal text and its page."""
