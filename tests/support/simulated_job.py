@@ -52,6 +52,7 @@ class Job:
     bucket_bytes: int = 25 * MB
     overlap: bool = True  # whether a bucket is reduced as soon as it is full, or after the backward pass
     activation_bytes: int = 16 * MB  # what tensor and pipeline parallelism move
+    scatters: bool = False  # whether a reduce-scatter and an all-gather replace tensor parallelism's all-reduce
     tensor_link: float = 300  # GB/s
     data_link: float = 100
     pipeline_link: float = 40
@@ -103,7 +104,7 @@ class Work:
 class Transfer:
     kind: str
     group: Group
-    size: int  # bytes
+    size: int  # bytes of the whole tensor
     ranks: int
     duration: int
     works: list = field(default_factory=list)
@@ -112,7 +113,8 @@ class Transfer:
     @property
     def bus_bytes(self):
         """As nccl-tests counts them."""
-        return self.size * (2 * (self.ranks - 1) / self.ranks if self.kind == "all_reduce" else 1)
+        others = (self.ranks - 1) / self.ranks
+        return self.size * {"all_reduce": 2 * others, "send_recv": 1}.get(self.kind, others)
 
 
 class Rank:
@@ -189,7 +191,7 @@ class Rank:
         group = self.groups[purpose]
         pair = None if peer is None else (self.number, peer) if kind == "send" else (peer, self.number)
         self.counts[group, pair] += 1
-        transfer = self.run.transfer(group, pair, self.counts[group, pair], size)
+        transfer = self.run.transfer(kind, group, pair, self.counts[group, pair], size)
         stream = self.streams.setdefault((group, peer), 16 + 4 * len(self.streams)) if is_async else NULL_STREAM
         self.sequences[group] += 1
         part = {"kind": kind, "group": group, "size": size, "peer": peer, "sequence": self.sequences[group]}
@@ -197,7 +199,8 @@ class Rank:
         with self.span("cpu_op", operator), self.span("cpu_op", "record_param_comms", part):
             if is_async:
                 self.wait(stream, self.record(NULL_STREAM))
-            with self.span("user_annotation", simulated_job_trace.mark(self.number, part), ((size // 2,),)):
+            shape = simulated_job_trace.elements(part)[:1]
+            with self.span("user_annotation", simulated_job_trace.mark(self.number, part), (shape,)):
                 self.wait(stream, self.record(NCCL_STREAM))
                 work = self.launch(kernel, 0, stream, "cuLaunchKernelEx")
                 self.wait(NCCL_STREAM, self.record(stream))
@@ -217,8 +220,9 @@ class Rank:
             self.unfinished.append(self.communicate("send", "pipeline", self.job.activation_bytes, peer))
 
     def reduce_activations(self):
-        if self.job.tensor > 1:
-            self.communicate("all_reduce", "tensor", self.job.activation_bytes, is_async=False)
+        kinds = ("reduce_scatter", "all_gather") if self.job.scatters else ("all_reduce",)
+        for kind in kinds if self.job.tensor > 1 else ():
+            self.communicate(kind, "tensor", self.job.activation_bytes, is_async=False)
 
     def forward(self):
         self.receive(-1)
@@ -343,9 +347,9 @@ class Run:
             stride *= size
         return groups
 
-    def transfer(self, group, pair, count, size):
+    def transfer(self, kind, group, pair, count, size):
         if (key := (group.name, pair, count)) not in self.transfers:
-            made = Transfer("send_recv" if pair else "all_reduce", group, size, len(pair or group.members), 0)
+            made = Transfer("send_recv" if pair else kind, group, size, len(pair or group.members), 0)
             duration = self.job.latency_ns + made.bus_bytes / group.link
             made.duration = round(duration * self.chance.lognormvariate(0, self.job.jitter))
             self.transfers[key] = made

@@ -6,11 +6,16 @@ from math import prod
 
 BASE_NS, START_NS = 1_790_857_026 * 10**9, 7_654_321_098_765_432  # times are written from the base
 READ_BACK = "Memcpy DtoH (Device -> Pinned)"
-_ARGUMENT = "(ncclDevKernelArgsStorage<4096ul>)"
-COLLECTIVES = {  # the operator, the kernel, and PyTorch's name
-    "all_reduce": ("c10d::allreduce_", f"ncclDevKernel_AllReduce_Sum_bf16_RING_LL{_ARGUMENT}", "allreduce"),
-    "send": ("c10d::send", f"ncclDevKernel_SendRecv{_ARGUMENT}", "send"),
-    "recv": ("c10d::recv_", f"ncclDevKernel_SendRecv{_ARGUMENT}", "recv"),
+_KERNEL = "ncclDevKernel_{}(ncclDevKernelArgsStorage<4096ul>)".format
+COLLECTIVES = {  # the operator, the kernel, and PyTorch's two names
+    "all_reduce": ("c10d::allreduce_", _KERNEL("AllReduce_Sum_bf16_RING_LL"), "allreduce", "all_reduce"),
+    "all_gather": ("c10d::_allgather_base_", _KERNEL("AllGather_RING_LL"), "_allgather_base", "_all_gather_base"),
+    "reduce_scatter": (
+        *("c10d::_reduce_scatter_base_", _KERNEL("ReduceScatter_Sum_bf16_RING_LL")),
+        *("_reduce_scatter_base", "_reduce_scatter_base"),
+    ),
+    "send": ("c10d::send", _KERNEL("SendRecv"), "send", "send"),
+    "recv": ("c10d::recv_", _KERNEL("SendRecv"), "recv", "recv"),
 }
 DEVICE = {
     **{"name": "NVIDIA H100 80GB HBM3", "totalGlobalMem": 85_017_493_504, "computeMajor": 9, "computeMinor": 0},
@@ -27,9 +32,15 @@ MOST_LISTED = 30  # PyTorch cuts a longer list of ranks short
 def mark(number, part):
     """The name of the range around a collective's launch. It numbers ranks within their group."""
     if part["peer"] is None:
-        return f"nccl:{part['kind']}"
+        return f"nccl:{COLLECTIVES[part['kind']][3]}"
     own, other = map(part["group"].members.index, (number, part["peer"]))
     return f"nccl:{part['kind']} {own}{'->' if part['kind'] == 'send' else '<-'}{other}"
+
+
+def elements(part):
+    """Of the input and of the output, in bf16."""
+    whole, ranks = part["size"] // 2, len(part["group"].members)
+    return tuple(whole // ranks if part["kind"] == kind else whole for kind in ("all_gather", "reduce_scatter"))
 
 
 def _listed(members):
@@ -44,8 +55,8 @@ def _description(group):
 def _collective(part, sequences):
     if part["kind"] == "wait":
         return WAIT
-    group, elements = part["group"], part["size"] // 2
-    args = {"Collective name": COLLECTIVES[part["kind"]][2], "In msg nelems": elements, "Out msg nelems": elements}
+    group, (given, made) = part["group"], elements(part)
+    args = {"Collective name": COLLECTIVES[part["kind"]][2], "In msg nelems": given, "Out msg nelems": made}
     args |= {"Group size": len(group.members), "dtype": "BFloat16", "In split size": "[]", "Out split size": "[]"}
     args |= {"Process Group Name": group.name, "Process Group Description": _description(group)}
     args["Process Group Ranks"] = _listed(group.members)
