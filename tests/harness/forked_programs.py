@@ -1,6 +1,7 @@
 """Run many small programs under the harness, each in a fork of one process that has imported PyTorch.
 
 The argument is a JSON list of folders. Each holds `project/train.py` and `told.json`, and is given the harness's files.
+`told.json` may also give the number of `ranks`, each of which is a fork, and another `mode` than the gate.
 Run this text with `python -c`: the harness would take a file for one of the user's own.
 """
 
@@ -18,16 +19,15 @@ import torch
 import torch._inductor.cudagraph_trees
 import torch.fx.experimental.symbolic_shapes
 from gpuwhy.harness import fixes, protocol
-from gpuwhy.harness.steps import measurement, samples, start
+from gpuwhy.harness.steps import measurement, samples, start, team
 
 HUNG_S = 20
 
 
-def run(folder):
-    told = json.loads((folder / "told.json").read_text())
+def run(folder, told, rank):
     os.setsid()
     os.chdir(folder / "project")
-    log = os.open(folder / "log", os.O_WRONLY | os.O_CREAT)
+    log = os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     for stream in (1, 2):
         os.dup2(log, stream)
     atexit._clear()
@@ -35,12 +35,14 @@ def run(folder):
     os.environ.update(
         {
             protocol.STEPS: json.dumps({**told, "started": time.time()}),
-            protocol.MODE: "gate",
+            protocol.MODE: told.get("mode", "gate"),
             protocol.REPORT: str(folder / "report.json"),
             protocol.WARMUPS: "3",
             protocol.REPETITIONS: "5",
         }
     )
+    if "ranks" in told:
+        os.environ.update(RANK=str(rank), WORLD_SIZE=str(told["ranks"]), GLOO_SOCKET_IFNAME="lo")
     try:
         start.start()
         runpy.run_path(str(Path("train.py").absolute()), run_name="__main__")
@@ -59,18 +61,22 @@ def main():
     with torch.profiler.profile():
         fixes.load()
     gc.freeze()
-    measurement.WARM_S = measurement.SCREENED_S = 0
+    measurement.WARM_S = measurement.SCREENED_S = measurement.TIMED_S = 0
+    team.PATIENCE_S = 2
     samples.READ_S = 0.2
     for folder in map(Path, json.loads(sys.argv[1])):
-        if (pid := os.fork()) == 0:
-            run(folder)
+        told, pids = json.loads((folder / "told.json").read_text()), []
+        for rank in range(told.get("ranks", 1)):
+            pids.append(os.fork() or run(folder, told, rank))
         deadline = time.monotonic() + HUNG_S
-        while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        while not all(os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) for pid in pids):
             if (folder / protocol.FINISHED).exists() or time.monotonic() > deadline:
                 break
             time.sleep(0.005)
-        os.killpg(pid, signal.SIGKILL)
-        os.waitpid(pid, 0)
+        for pid in pids:
+            os.killpg(pid, signal.SIGKILL)
+        for pid in pids:
+            os.waitpid(pid, 0)
 
 
 if __name__ == "__main__":

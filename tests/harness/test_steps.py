@@ -5,6 +5,7 @@ Each program plants what is expected of it. All run on the CPU, in forks of one 
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,7 @@ from types import SimpleNamespace
 
 import pytest
 from gpuwhy import bundled
-from gpuwhy.collect import unchanged
+from gpuwhy.collect import ranks, unchanged
 from gpuwhy.collect.steps_gate import loss_rise
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import protocol
@@ -163,6 +164,55 @@ PROGRAMS = {
 }
 
 
+JOIN = """\
+import os, torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel as DDP
+rank = int(os.environ["RANK"])
+dist.init_process_group("gloo", init_method=f"file://{os.environ['GPUWHY_REPORT']}.store", rank=rank, world_size=2)
+"""
+SHARDED = """\
+from torch.distributed.fsdp import fully_shard
+def sharded(model):
+    fully_shard(model.a)
+    return fully_shard(model)
+"""
+# A sum over the ranks inside the model, as in tensor parallelism. Only rank 1's gradients are chaotic.
+SUMMING = module("(dist.all_reduce(torch.ones(1)), self.b(self.a(x)).mul(1 + 999 * rank).sin().mul(1e-4) + 1)[1]")
+PIPELINE = """\
+model = net(8)
+with torch.no_grad():
+    for i in range(200):
+        dist.send(model(x), 1) if rank == 0 else (dist.recv(x, 0), model(x))
+"""
+OWN_PROFILER = "if rank == 0:\n    (own := torch.profiler.profile()).start()\n"
+UNEVEN_WARM_UP = "if rank == 1:\n    iter(idle := DataLoader(range(9), num_workers=1, prefetch_factor=9))\n"
+COLLECTS = "if rank:\n        gc.collect(0)\n    else:\n        gc.collect(1)"
+JOBS = {
+    "ddp": (
+        UNEVEN_WARM_UP + training("DDP(net())", then=COLLECTS),
+        {"apply": ["bf16", "no_gc_collect"]},
+    ),
+    "ddp, timed": (training("DDP(net())"), {"mode": "timing"}),
+    "ddp, short": (training("DDP(net())", steps=18), {}),
+    "ddp, short again": (training("DDP(net())", steps=18), {"available": 14}),
+    "ddp, no effect": (training("DDP(net())"), {"apply": ["channels_last"]}),
+    "ddp, own profiler": (
+        OWN_PROFILER + training("DDP(net())", then="rank or gc.collect(0)"),
+        {"apply": ["no_gc_collect"]},
+    ),
+    "ddp, cancellation": (module("self.b(self.a(x) + 1000 * rank - 1000 * rank)") + training("DDP(Net())"), BF16),
+    "ddp, repeats": (
+        reading(stream("(range(200) if rank else range(k, 200, n))")).replace("= net()", "= DDP(net())"),
+        WORKERS,
+    ),
+    "fsdp": (SHARDED + module("self.b(self.a(x))") + training("sharded(Net())"), BF16),
+    "fsdp, cancellation": (SHARDED + module("self.b(self.a(x) + 1000 - 1000)") + training("sharded(Net())"), BF16),
+    "summing": (SUMMING + training("DDP(Net())"), BF16),
+    "pipeline": (PIPELINE, {}),
+}
+PROGRAMS |= {name: (JOIN + text, {"ranks": 2, **told}) for name, (text, told) in JOBS.items()}
+
+
 @pytest.fixture(scope="module")
 def temporary():
     """A worker's socket is made here, and its path must be short."""
@@ -191,11 +241,12 @@ def ran(torch_python, tmp_path_factory, temporary):
 
     def read(name):
         folder = folders[name]
-        assert (folder / protocol.FOUND).exists(), (folder / "log").read_text()
+        job = ranks.joined(folder / "report.json")
+        assert job or (folder / protocol.FOUND).exists(), (folder / "log").read_text()
         assert (folder / protocol.CRASH).exists() == (name == "crash"), (folder / "log").read_text()
         patch = (folder / protocol.PATCH).read_text() if (folder / protocol.PATCH).exists() else ""
         changed = [line for line in patch.splitlines()[2:] if line[0] in "+-"]
-        found = Found(**json.loads((folder / protocol.FOUND).read_text()))
+        found = job or Found(**json.loads((folder / protocol.FOUND).read_text()))
         return SimpleNamespace(**vars(found), folder=folder, changed=changed)
 
     return read
@@ -317,6 +368,73 @@ def test_workers_do_not_outlive_an_epoch_after_which_the_dataset_may_change(ran)
 def test_the_loss_may_rise_only_a_little(new, rise, is_rejected):
     found, fault = loss_rise(new, [1.0] * 8)
     assert (found, bool(fault)) == (pytest.approx(rise), is_rejected)
+
+
+def traced_steps(folder, rank):
+    events = json.loads((ranks.folder_of(folder, rank) / protocol.OPERATORS).read_text())["traceEvents"]
+    return sorted({each["name"] for each in events if each.get("name", "").startswith(protocol.STEP_RANGE)})
+
+
+@pytest.mark.parametrize("name", ["ddp", "ddp, timed", "ddp, short again", "fsdp", "summing", "pipeline"])
+def test_all_ranks_time_the_same_steps_and_the_job_is_as_slow_as_the_slowest(ran, name):
+    first, second = (job := ran(name)).ranks
+    assert (job.folder / protocol.FINISHED).exists()
+    assert (job.world_size, second.rank, second.first_step, second.steps) == (2, 1, first.first_step, first.steps)
+    times = [each["wall_ns"] for each in json.loads((job.folder / "report.json").read_text())["repetitions"]]
+    assert job.step_ns == max(first.step_ns, second.step_ns) == statistics.median(times)
+
+
+def test_all_ranks_wait_out_the_longest_warm_up_and_trace_the_same_steps(ran):
+    job = ran("ddp")
+    assert job.ranks[0].first_step > 4 + 3 + 9  # finding the steps, the least warm-up, and rank 1's batches
+    assert traced_steps(job.folder, 0) == traced_steps(job.folder, 1)
+    assert len(traced_steps(job.folder, 0)) == 4
+
+
+def test_a_job_that_ends_too_soon_says_how_many_steps_it_had(ran):
+    assert ran("ddp, short").ended_after == 18 - 4
+
+
+def test_the_lines_for_a_ddp_script_name_the_inner_model_and_join_what_each_rank_saw(ran):
+    job = ran("ddp")
+    assert job.fault is None
+    assert "+model.module.register_forward_hook(as_float32)" in job.changed
+    assert sum(".forward = torch.autocast" in line for line in job.changed) == 1
+    assert [line.lstrip("- ") for line in job.changed if line[0] == "-"] == ["gc.collect(0)", "gc.collect(1)"]
+
+
+def test_a_fix_is_rejected_for_no_effect_only_if_it_has_none_on_any_rank(ran):
+    assert ran("ddp, no effect").fault.startswith("channels_last had no effect")
+    assert ran("ddp, own profiler").fault is None
+
+
+def test_a_rank_that_runs_its_own_profiler_holds_up_no_other(ran):
+    job = ran("ddp, own profiler")
+    assert [(ranks.folder_of(job.folder, each.rank) / protocol.OPERATORS).exists() for each in job.ranks] == [
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "harm"), [("ddp, cancellation", "the outputs of Net change"), ("ddp, repeats", "workers would repeat")]
+)
+def test_a_fix_that_fails_on_one_rank_is_rejected_with_that_rank(ran, name, harm):
+    assert harm in ran(name).fault
+    assert ran(name).fault.endswith("(rank 1)")
+
+
+def test_a_model_that_holds_collectives_is_called_equally_often_on_ranks_that_find_different_things(ran):
+    found = [json.loads((ranks.folder_of(ran("summing").folder, rank) / protocol.FOUND).read_text()) for rank in (0, 1)]
+    assert found[0]["differences"]["gradients"] < 0.1 < found[1]["differences"]["gradients"]
+
+
+def test_a_sharded_model_is_checked_against_itself_without_the_fixes(ran):
+    assert ran("fsdp").fault is None
+    assert all(
+        2**-12 < ran("fsdp").differences[what] < 2**-5 for what in ("outputs", "gradients")
+    )  # bfloat16 has 8 bits
+    assert "the outputs of FSDPNet change" in ran("fsdp, cancellation").fault
 
 
 def test_a_crash_is_reported_even_where_a_pipe_hides_it(tmp_path):

@@ -38,7 +38,7 @@ _FREE = {
     *("predicted_saving", "predicted_kernel_saving", "cause", "kernel", "kernel_cause", "growth_ns", "knock_on_ns"),
     *("start_up_share", "start_up_may_dominate", "more_processes", "evidence", "declared_after"),
     *("notes", "limit", "limits", "start_up", "detail", "mechanism", "reasons"),
-    *("step", "words", "on_top_of", "gpu_busy_share", "left"),
+    *("step", "words", "on_top_of", "gpu_busy_share", "left", "late"),
 }
 _PERCENT = re.compile(r"[−-]?[\d.]+%")
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from msgspec import UNSET
 
 from gpuwhy.analysis.kernel.diagnosis import Diagnosed
+from gpuwhy.analysis.ranks.result import JobDiagnosis
 from gpuwhy.analysis.timeline.result import Diagnosis
 from gpuwhy.claims import capacity, declared, flags, limits, regressions, requests, timings, trial, verdicts
 from gpuwhy.claims.facts import Facts
@@ -58,7 +59,8 @@ def judge_study(study: Study, subjects: Sequence[Facts], origin: str, notes: Seq
 
 def _timeline(facts: Facts, diagnosis: Diagnosis) -> Timeline:
     findings = [Saving(each.cause, each.saving) for each in diagnosis.findings]
-    return Timeline(*facts.key, diagnosis.next_scope, findings)
+    stragglers = diagnosis.stragglers if isinstance(diagnosis, JobDiagnosis) else []
+    return Timeline(*facts.key, diagnosis.next_scope, findings, stragglers, trial.late(diagnosis))
 
 
 def _kernel(facts: Facts, name: str, kernel: Diagnosed) -> Kernel:

@@ -48,6 +48,7 @@ def of_subject(facts: Facts, time: Basis = None) -> Iterator[str]:
         yield from _of_launch_cost(facts, figures)
     yield from _of_requests(facts, time)
     yield from _of_jit(facts)
+    yield from _of_ranks(facts)
     if facts.capture and not facts.capture.warmed:
         yield "The capture covers the whole process, with its start-up and first calls."
     if facts.repetitions and facts.repetitions.whole_graphs:
@@ -120,6 +121,11 @@ def _of_launch_cost(facts: Facts, figures: Timing) -> Iterator[str]:
             f"{duration(figures.repetition_ns)} ({percent(busy_ns / figures.repetition_ns)}). "
             "Set `timing: {graph: true}`."
         )
+
+
+def _of_ranks(facts: Facts) -> Iterator[str]:
+    if (found := facts.found).ranks and len(found.ranks) < found.world_size:
+        yield f"Only {len(found.ranks)} of the {found.world_size} ranks were measured: those that took steps here."
 
 
 def _of_jit(facts: Facts) -> Iterator[str]:

@@ -174,6 +174,8 @@ class Timeline(OfSubject):
     case: str
     next_scope: str
     findings: list[Saving]
+    stragglers: list[int] = field(default_factory=list)
+    late: list[str] = field(default_factory=list)  # a sentence for each rank that the others wait for
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,7 @@ class Capture:
     warmed: bool = False
     compiled: list[str] = field(default_factory=list)
     counters: list[dict[str, float]] = field(default_factory=list)  # of each repetition
+    ranks: list[int] = field(default_factory=list)  # where it has several
 
 
 @dataclass(frozen=True)

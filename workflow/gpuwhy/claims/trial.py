@@ -1,7 +1,9 @@
 """Sum up a study of an unchanged program: each fix that was tried, the totals, and what is left."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 
+from gpuwhy.analysis.ranks.result import JobDiagnosis
 from gpuwhy.analysis.timeline import causes
 from gpuwhy.analysis.timeline.result import Diagnosis, Finding, Option
 from gpuwhy.claims import savings, timings
@@ -10,6 +12,7 @@ from gpuwhy.claims.trial_outcome import NO_TIME, Gain, Left, Total, Trial, Tried
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import fixes, protocol
 from gpuwhy.study.model import Study
+from gpuwhy.units import duration
 
 LEAST_LEFT = 0.05  # a smaller saving is not worth the user's own work
 
@@ -38,7 +41,15 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
         tried=[_tried(each, variants[each.subject.baseline or ""], root, kept, study.margin) for each in fixed],
         totals=[_total(each, root, study.margin) for each in chosen],
         left=list(_left(chosen[0] if chosen else root, variants)),
+        ranks=len(found.ranks) or 1,
+        late=late(root.diagnosis),
     )
+
+
+def late(diagnosis: Diagnosis | None) -> list[str]:
+    """The ranks that are late step after step. Lateness that moves about is only a finding."""
+    found = [each for each in diagnosis.late if each.persistent] if isinstance(diagnosis, JobDiagnosis) else []
+    return [f"Rank {each.rank} is {duration(each.late_ns)} late, step after step. {each.summary}" for each in found]
 
 
 def is_control(apply: Sequence[str]) -> bool:
@@ -51,9 +62,14 @@ def lowers_precision(apply: Sequence[str]) -> bool:
 
 def busy_share(diagnosis: Diagnosis | None) -> float | None:
     """Of a step with no profiler."""
-    if not (diagnosis and diagnosis.step and diagnosis.window_ns):
+    if not (diagnosis and diagnosis.step and diagnosis.window_ns and diagnosis.gpu_busy_ns):
         return None
     busy_ns = (diagnosis.whole_steps or diagnosis).gpu_busy_ns / diagnosis.steps_of_work()
+    if isinstance(diagnosis, JobDiagnosis):  # a kernel that waits for another rank does no work
+        waiting_ns, compute_ns = (
+            fmean(each) for each in zip(*((r.waiting_ns, r.compute_ns) for r in diagnosis.ranks), strict=True)
+        )
+        busy_ns = max(busy_ns - waiting_ns, compute_ns)
     return min(busy_ns / max(diagnosis.step.untraced_ns, 1), 1)
 
 

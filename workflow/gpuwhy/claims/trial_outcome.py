@@ -1,6 +1,6 @@
 """The part `trial` of claims.json: what each fix did to an unchanged program, and what to change in it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 NO_TIME = "there was no time left to try it"
 
@@ -71,3 +71,5 @@ class Trial:
     tried: list[Tried]
     totals: list[Total]
     left: list[Left]
+    ranks: int = 1  # those that were measured
+    late: list[str] = field(default_factory=list)  # a sentence for each rank that the others wait for

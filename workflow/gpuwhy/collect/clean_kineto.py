@@ -33,10 +33,18 @@ _ARGUMENTS = {field.name: field for field in msgspec.structs.fields(Args)}
 _LISTS = {name for name, field in _ARGUMENTS.items() if field.type is msgspec.Raw}
 
 
-def clean_kineto(raw: Path, cleaned: Path, clean: Clean, is_users: Callable[[str], bool], tally: bool = False) -> None:
+def clean_kineto(
+    raw: Path,
+    cleaned: Path,
+    clean: Clean,
+    is_users: Callable[[str], bool],
+    tally: bool = False,
+    origin: Callable[[int], int] = lambda first_ns: first_ns,
+) -> None:
     """`is_users` says whether a frame's file is the user's own.
 
     With `tally`, the frames that are left out are counted, since a diagnosis must know what recording them cost.
+    `origin` gives the time that becomes 0, from that of the first event.
     """
     strings = Strings()
     found = kineto_columns.read(raw, wanted := kineto.wanted(strings))
@@ -46,7 +54,8 @@ def clean_kineto(raw: Path, cleaned: Path, clean: Clean, is_users: Callable[[str
     tables["ranges"] = _with_fewer_frames(
         tables["ranges"], wanted["ranges"], tables["calls"], texts, is_users, tally_name
     )
-    events = _events(tables, wanted, texts, clean)
+    first_ns = min((int(table["start"].min()) for table in tables.values() if len(table["start"])), default=0)
+    events = _events(tables, wanted, texts, clean, origin(first_ns))
     devices = [
         {key: _cleaned(device[key], clean) for key in ("id", "name", *kineto.GPU_PROPERTIES.values()) if key in device}
         for device in kineto.devices(found)
@@ -69,9 +78,8 @@ def _cleaned(value: Any, clean: Clean | None) -> Any:
 
 
 def _events(
-    tables: dict[str, Columns], wanted: dict[str, Table], texts: list[str], clean: Clean
+    tables: dict[str, Columns], wanted: dict[str, Table], texts: list[str], clean: Clean, origin: int
 ) -> Iterator[dict[str, Any]]:
-    origin = min((int(table["start"].min()) for table in tables.values() if len(table["start"])), default=0)
     name = cache(lambda code: _cleaned(texts[code], clean))
     processes, threads = Strings(), Strings()  # each numbers its own from 1
 

@@ -7,6 +7,7 @@ import math
 import shutil
 from dataclasses import asdict, replace
 from functools import partial
+from pathlib import Path
 from statistics import fmean, pstdev
 
 from gpuwhy.collect import jit, ranks
@@ -24,6 +25,7 @@ REPETITIONS = 5
 # A fix may change the random draws, so the loss may be this much higher over the later steps: whichever is the most.
 OF_LOSS, OF_SPREAD, OF_FIRST_LOSS = 0.1, 2.0, 0.001
 LEAST_LOSSES = 6
+EARLIER_RANK_NS = 1000 * 10**9  # no rank's trace begins so long before the first rank's
 
 
 def gate(context: Context, built: Built, unchanged: Gated | None) -> None:
@@ -42,13 +44,8 @@ def gate(context: Context, built: Built, unchanged: Gated | None) -> None:
     if (patch := run.folder / protocol.PATCH).exists() and patch.stat().st_size:
         shutil.copyfile(patch, attempt.private(protocol.PATCH))
         found = replace(found, changes=attempt.scrubber.secrets.text(patch.read_text("utf-8", "replace")))
-    traces = {ranks.trace_name(each.rank): ranks.folder_of(run.folder, each.rank) for each in found.ranks}
-    for name, folder in (traces or {TRACE: run.folder}).items():
-        if (raw := folder / protocol.OPERATORS).exists() and not fault:
-            (attempt.folder / name).parent.mkdir(exist_ok=True)
-            clean_kineto(
-                raw, attempt.folder / name, attempt.scrubber.symbol, partial(_is_users, context, subject), True
-            )
+    if not fault:
+        _keep_traces(context, subject, run.folder, found)
     by_hand = list(map(attempt.scrubber.text, found.by_hand))
     attempt.write_json(
         "gate.json",
@@ -61,6 +58,21 @@ def gate(context: Context, built: Built, unchanged: Gated | None) -> None:
             **cached,
         },
     )
+
+
+def _keep_traces(context: Context, subject: Subject, run: Path, found: Found) -> None:
+    """The ranks share a clock, so their traces get one origin."""
+    attempt, is_users, origins = context.attempt, partial(_is_users, context, subject), list[int]()
+
+    def origin(first_ns: int) -> int:
+        origins.append(first_ns - EARLIER_RANK_NS * bool(found.ranks))
+        return origins[0]
+
+    traces = {ranks.trace_name(each.rank): ranks.folder_of(run, each.rank) for each in found.ranks}
+    for name, folder in (traces or {TRACE: run}).items():
+        if (raw := folder / protocol.OPERATORS).exists():
+            (attempt.folder / name).parent.mkdir(exist_ok=True)
+            clean_kineto(raw, attempt.folder / name, attempt.scrubber.symbol, is_users, True, origin)
 
 
 def _is_users(context: Context, subject: Subject, file: str) -> bool:

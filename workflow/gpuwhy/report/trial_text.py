@@ -21,7 +21,8 @@ SHORT_RUN = "A short run can't prove that training converges as before. Compare 
 
 def opening(trial: Trial) -> str:
     busy = "" if trial.gpu_busy_share is None else f" The GPU is busy for {trial.gpu_busy_share:.0%} of it."
-    return f"A step takes {duration(trial.step_ns)}, and ends with {trial.step}.{busy}"
+    step = f"A step of the {trial.ranks} ranks" if trial.ranks > 1 else "A step"
+    return " ".join([f"{step} takes {duration(trial.step_ns)}, and ends with {trial.step}.{busy}", *trial.late])
 
 
 def verdict(trial: Trial) -> str | None:
@@ -96,7 +97,8 @@ def totals(trial: Trial) -> list[tuple[str, str]]:
 
 def _total(total: Total, trial: Trial) -> str:
     compiling = f"Compiling takes {duration(total.compile_ns)} at first. " * bool(total.compile_ns)
-    return f"{_gain(total.gain)} {compiling}Peak memory is {size(total.peak_bytes)}, and was {size(trial.peak_bytes)}."
+    memory = "A rank's peak memory" if trial.ranks > 1 else "Peak memory"
+    return f"{_gain(total.gain)} {compiling}{memory} is {size(total.peak_bytes)}, and was {size(trial.peak_bytes)}."
 
 
 def _gain(gain: Gain) -> str:

@@ -128,6 +128,7 @@ def taken(timing: Timing) -> str:
 def _diagnosis(outcome: Outcome) -> Iterator[str]:
     """Of the first variant."""
     for row in outcome.diagnoses[:1]:
+        yield from (f"  {sentence}" for sentence in row.late)
         for finding in row.findings:
             yield f"  finding: removing {finding.cause} would save {percent(finding.saving)} of the traced window"
         yield f"  next scope: {row.next_scope}"

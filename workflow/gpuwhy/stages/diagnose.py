@@ -1,16 +1,21 @@
 """Name the causes in one capture. It reads this subject's own evidence, and nothing of the variant that has the fix."""
 
-from dataclasses import asdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
 
 from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.requests import phases
 from gpuwhy.analysis.timeline import on_cpu, view, window
 from gpuwhy.analysis.timeline.diagnosis import Examined, examine
+from gpuwhy.analysis.timeline.result import Diagnosis, View
 from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.claims import requests, timings
 from gpuwhy.claims.facts import DIAGNOSIS, PHASES, VIEW, Facts, gather
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.steps_json import Found
+from gpuwhy.formats.traces import parquet
 from gpuwhy.formats.traces.trace import Trace
 from gpuwhy.harness.protocol import REPETITION_RANGE, REQUEST_RANGE
 from gpuwhy.stages import tables
@@ -20,14 +25,43 @@ from gpuwhy.stages.task import Task
 def run(task: Task) -> None:
     stages = ("gate",) if task.subject.traces_steps else ("gate", "timing")
     facts = gather(task.subject, task.evidence(task.subject, *stages))
-    if facts.failed or (trace := tables.read(task.source("tables"))) is None:
+    if facts.failed:
         return
-    result = examined(facts, trace)
-    task.attempt.write_json(DIAGNOSIS, result.diagnosis.to_json())
-    if split := phases.split(result):
-        task.attempt.write_json(PHASES, split)
-    if drawn := view.of(result):
+    if ranks := tables.of_ranks(task):
+        diagnosis, drawn = _of_job(facts, ranks)
+    elif trace := tables.read(task.source("tables")):
+        result = examined(facts, trace)
+        diagnosis, drawn = result.diagnosis, view.of(result)
+        if split := phases.split(result):
+            task.attempt.write_json(PHASES, split)
+    else:
+        return
+    task.attempt.write_json(DIAGNOSIS, diagnosis.to_json())
+    if drawn:
         task.attempt.write_json(VIEW, asdict(drawn))
+
+
+def _of_job(facts: Facts, ranks: Mapping[int, Path]) -> tuple[Diagnosis, View | None]:
+    """Ranks that can't be set side by side, as where they share no work, are as slow as the slowest."""
+    from gpuwhy.analysis.ranks.diagnosis import examine_tables  # a single process needs none of it
+
+    try:
+        # The few traced steps may have been unlike the timed ones.
+        with suppress(GpuwhyError):
+            if step_ns := round(facts.found.step_ns or 0) * facts.subject.traces_steps:
+                job = examine_tables(list(ranks.values()), step_ns=step_ns)
+                return job.diagnosis, job.view
+        job = examine_tables(list(ranks.values()))
+        return job.diagnosis, job.view
+    except GpuwhyError as error:
+        cause = str(error).splitlines()[0]
+    for rank, folder in sorted(ranks.items(), reverse=True):
+        cause = cause.replace(str(folder), f"rank {rank}")
+    times = {each.rank: each.step_ns for each in facts.found.ranks}
+    slowest = max(ranks, key=lambda rank: times.get(rank, 0))
+    alone = examined(facts, parquet.read(ranks[slowest]))
+    limit = f"Only rank {slowest} is diagnosed, since the ranks could not be compared: {cause.rstrip('.')}."
+    return replace(alone.diagnosis, limits=[*alone.diagnosis.limits, limit]), view.of(alone)
 
 
 def examined(facts: Facts, trace: Trace) -> Examined:

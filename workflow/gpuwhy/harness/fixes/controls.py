@@ -46,8 +46,9 @@ class GpuDelay(Fix):
 
     def launch(self) -> None:
         if self._is_due:
-            self._is_due, self.is_made, self._cycles = False, True, self._cycles or self._calibrated()
-            self.torch.cuda._sleep(self._cycles)
+            with self.torch.cuda.device(self.program.device):
+                self._is_due, self.is_made, self._cycles = False, True, self._cycles or self._calibrated()
+                self.torch.cuda._sleep(self._cycles)
 
     def _calibrated(self) -> int:
         cuda = self.torch.cuda

@@ -77,10 +77,9 @@ def _rank(program: Program) -> int | None:
 
 def _silent_ending(error: BaseException, folder: Path) -> str | None:
     """From torchrun's error: a rank that ended with no exception. Its peers' exceptions only say that it is gone."""
-    for rank, failure in error.failures.items() if type(error).__name__ == "ChildFailedError" else ():  # type: ignore[attr-defined]
-        if failure.exitcode != -signal.SIGTERM and not (folder / f"{protocol.RANK_CRASHED}-{rank}").exists():
-            code = failure.exitcode
-            return f"lost rank {rank}, which " + (
-                f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
-            )
+    followed = (-signal.SIGTERM, *[-signal.SIGABRT] * any(folder.glob(f"{protocol.RANK_CRASHED}-*")))  # as NCCL's do
+    for rank, failure in (vars(error)["failures"] if type(error).__name__ == "ChildFailedError" else {}).items():
+        if (code := failure.exitcode) not in followed and not (folder / f"{protocol.RANK_CRASHED}-{rank}").exists():
+            how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+            return f"lost rank {rank}, which {how}"
     return None

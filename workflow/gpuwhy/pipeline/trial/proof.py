@@ -1,12 +1,13 @@
 """Design the last round: what to time afresh, how often, and the claims and controls that there is time for."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpuwhy.analysis.timeline import causes
-from gpuwhy.analysis.timeline.cause import SAME_BYTES, UNCHANGED, Expected
+from gpuwhy.analysis.timeline.cause import SAME_BYTES, SAME_GPU_TIME, UNCHANGED, Expected
 from gpuwhy.claims import proposals
 from gpuwhy.files import Json
+from gpuwhy.formats.names import is_collective
 from gpuwhy.harness import fixes, protocol
 from gpuwhy.pipeline.trial.costs import ENDING_S, LEAST_BLOCKS, USUAL_BLOCKS
 from gpuwhy.pipeline.trial.search import GPU_BOUND, Search
@@ -98,12 +99,20 @@ def _claim(search: Search, treatment: Seen, base: Seen) -> tuple[Variant, Json]:
     }
 
 
+def _heaviest_kernel(seen: Seen) -> str | None:
+    kernels = seen.facts.repetitions.kernel if seen.facts.repetitions else {}
+    own = (name for name in kernels if not is_collective(name))
+    return max(own, key=lambda name: sum(kernels[name].total_ns), default=None)
+
+
 def _predictions(name: str, base: Seen) -> Iterator[Expected]:
     """Its cause's. A fix may well add copies within the GPU, so those are not counted."""
     fix, copies = fixes.load()[name], base.facts.repetitions.copy if base.facts.repetitions else {}
     crossing = max((name for name in copies if "Host" in name), key=lambda name: sum(copies[name].bytes), default=None)
     for each in causes.load()[fix.cause or ""].claim.predict:
-        if each != SAME_BYTES:
+        if each == SAME_GPU_TIME and base.found.ranks:  # a collective's time holds the waits that the fix removes
+            yield replace(each, name=_heaviest_kernel(base))
+        elif each != SAME_BYTES:
             yield each
         elif fix.new_call:
             yield Expected("api.calls", "up", fix.new_call)

@@ -43,6 +43,12 @@ def section(subjects: Sequence[Facts]) -> Iterator[Block]:
         "Totals over each whole capture, under nsys. Time inside a CUDA call or a range may be spent waiting for "
         "earlier GPU work, so it is not that call's cost. A share is the row's total over the sum of all rows' totals."
     )
+    if any(facts.capture and facts.capture.ranks for facts, _ in captured):
+        yield Paragraph(
+            "Of a job with several ranks, the tables in this section are the first rank's, and the GPU's busy time is "
+            "the mean of the ranks. Each other rank's tables are beside the first's, in a folder of its own.",
+            "note",
+        )
     for facts, traced in captured:
         busy_for = f"{units.duration(sum(traced.busy_ns))} of {units.duration(sum(traced.window_ns))}"
         title = f"{facts.subject.label}: the GPU is busy for {busy_for}, in {units.counted(traced.count, 'repetition')}"

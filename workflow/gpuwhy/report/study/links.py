@@ -21,7 +21,7 @@ def timed(text: str, row: OfSubject | SavingClaim, subjects: Sequence[Facts]) ->
 
 def to(facts: Facts, stage: str, name: str | None = None, kernel: str | None = None) -> Link:
     """A link to one of a subject's files: by default, the stage's first. It has the stage's name."""
-    found = facts.of_stage(stage)
+    found = [each for each in facts.of_stage(stage) if "rank" not in each.record]
     item = next((each for each in found if each.record.get("kernel") == kernel), found[0])
     name = name or FIRST_FILE.get(stage)
     return Link(stage, item.relative(name) if name and name in item.names else item.record_path)

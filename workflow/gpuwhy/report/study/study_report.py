@@ -214,7 +214,7 @@ def _gates(subjects: Sequence[Facts]) -> Iterator[Block]:
 
 def _evidence_links(facts: Facts) -> list[Span]:
     found = []
-    for item in facts.evidence:
+    for item in (each for each in facts.evidence if "rank" not in each.record):  # the table of jobs has every rank's
         kernel = item.record.get("kernel")
         named = f"{item.stage} of {units.shortened(kernel, 40)}" if kernel else item.stage
         found.append(links.on(named, links.to(facts, item.stage, kernel=kernel)))

@@ -75,11 +75,13 @@ class Step:
     binaries: list[File]
     sources: list[File]
     needs: list[str]  # the folders of the jobs that it read
+    rank: int = 0  # where each has its own job
 
     @property
     def label(self) -> str:
         kernel = self.kernel and units.shortened(self.kernel, 40)
-        return " of ".join(filter(None, [self.stage, " in ".join(filter(None, [kernel, self.variant]))]))
+        part = f"rank {self.rank}" if self.rank else kernel
+        return " of ".join(filter(None, [self.stage, " in ".join(filter(None, [part, self.variant]))]))
 
     @property
     def first_file(self) -> File:
@@ -135,6 +137,7 @@ def step(job: Finished) -> Step:
         binaries=binaries + ([File(program["name"], program["sha256"], None, False)] if program else []),
         sources=[source(*each) for each in record["sources"].items()],
         needs=[each.removesuffix(f"/{RECORD}") for each in job.needs],
+        rank=record.get("rank", 0),
     )
 
 
