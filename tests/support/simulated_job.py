@@ -103,9 +103,8 @@ class Work:
 @dataclass(slots=True, eq=False)
 class Transfer:
     kind: str
-    group: Group
+    members: tuple
     size: int  # bytes of the whole tensor
-    ranks: int
     duration: int
     works: list = field(default_factory=list)
     start: int | None = None  # when the last rank arrived
@@ -113,7 +112,7 @@ class Transfer:
     @property
     def bus_bytes(self):
         """As nccl-tests counts them."""
-        others = (self.ranks - 1) / self.ranks
+        others = 1 - 1 / len(self.members)
         return self.size * {"all_reduce": 2 * others, "send_recv": 1}.get(self.kind, others)
 
 
@@ -349,7 +348,7 @@ class Run:
 
     def transfer(self, kind, group, pair, count, size):
         if (key := (group.name, pair, count)) not in self.transfers:
-            made = Transfer("send_recv" if pair else kind, group, size, len(pair or group.members), 0)
+            made = Transfer("send_recv" if pair else kind, tuple(sorted(pair or group.members)), size, 0)
             duration = self.job.latency_ns + made.bus_bytes / group.link
             made.duration = round(duration * self.chance.lognormvariate(0, self.job.jitter))
             self.transfers[key] = made
@@ -360,7 +359,7 @@ class Run:
             work.end = work.start + work.duration
             return
         transfer.works.append(work)
-        if len(transfer.works) == transfer.ranks:
+        if len(transfer.works) == len(transfer.members):
             transfer.start = max(each.start for each in transfer.works)
             for each in transfer.works:  # ranks do not leave at quite the same time
                 each.end = transfer.start + transfer.duration + self.chance.randrange(2 * US)
@@ -386,10 +385,10 @@ class Run:
         return {name: total / self.job.steps for name, total in totals.items()}
 
     def bandwidths(self):
-        """In GB/s, by a group's members, the kind and the bytes."""
+        """In GB/s, by the ranks that take part, the kind and the bytes."""
         found = defaultdict(set)
         for transfer in (work.transfer for rank in self.ranks for work in rank.works if work.transfer):
-            found[transfer.group.members, transfer.kind, transfer.size].add(transfer)
+            found[transfer.members, transfer.kind, transfer.size].add(transfer)
         return {key: mean(t.bus_bytes for t in same) / mean(t.duration for t in same) for key, same in found.items()}
 
 
