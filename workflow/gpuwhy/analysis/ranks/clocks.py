@@ -73,7 +73,8 @@ def align(origins: Ints, rank: Ints, start: Ints, end: Ints, match: Ints, togeth
 
     def residuals() -> Floats:
         common = shift[rank] + (1 + drift[rank]) * end
-        return medians(match, common, matches)[match] - common
+        found: Floats = medians(match, common, matches)[match] - common
+        return found
 
     for _ in range(ROUNDS):
         drift += _drifts(rank, end, residuals(), ranks)
@@ -109,7 +110,5 @@ def _drifts(rank: Ints, time: Ints, residual: Floats, ranks: int) -> Floats:
         return medians(rank, np.abs(values - medians(rank, values, ranks)[rank]), ranks)
 
     explains = 2 * spread(residual - slope[rank] * time) < spread(residual)
-    found: Floats = slope * (
-        explains & (np.bincount(rank, minlength=ranks) >= LEAST_FOR_DRIFT) & (np.abs(slope) < MOST_DRIFT)
-    )
-    return found
+    explains &= (np.bincount(rank, minlength=ranks) >= LEAST_FOR_DRIFT) & (np.abs(slope) < MOST_DRIFT)
+    return np.where(explains, slope, 0)

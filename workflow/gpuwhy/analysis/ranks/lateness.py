@@ -25,14 +25,15 @@ if TYPE_CHECKING:
 # To be late step after step, a rank is so in this share of the steps, by this share of a step, and beyond the jitter.
 MOST_STEPS, LEAST_LATE = 0.75, 0.03
 JITTERS_OF_ONE_STEP, LEAST_JITTERS = 5.0, 2.0  # standard deviations: over n steps, the first over √n or the second
-# A rank is late in a single step by at least the first of these shares of it. The second is no jitter, however usual.
-LEAST_EPISODE, CERTAIN_EPISODE = 0.05, 0.15
+# A rank is late in a single step by the first of these shares of it, if that is rare; or by the second, however usual.
+LEAST_EPISODE, LARGE_EPISODE = 0.05, 0.15
 LONE_EPISODE = 0.25  # where it happens only once
 # Nobody is named unless mending them would save the job this share of its time.
-LEAST_SAVING, LEAST_MOVING_SAVING = 0.02, 0.04
+LEAST_SAVING, LEAST_RARE_SAVING, LEAST_LARGE_SAVING = 0.02, 0.04, 0.1
 TRIMMED_SPREAD = 0.75  # of normal values without their top quarter, in standard deviations
 LEAST_LARGER = 0.03
 LARGER_OF_SLOWER = 0.2  # sizes explain a rank's kernels if they exceed its peers' by this share of what the times do
+_PAUSES = (Spent.LOADER, Spent.COLLECTION, Spent.HOST_WORK)
 # By the kind of time that makes a rank late: those that its fix brings down. More work also takes more launches.
 _MENDED = {
     Spent.LOADER: [Spent.LOADER],
@@ -58,27 +59,39 @@ class Lateness:
 def find(job: "Job") -> Lateness:
     pace = job.of_steps([graph.alone(*each) for each in zip(job.ranks, job.weights.own, strict=True)])
     sets, step_ns = _peers(job), job.time_ns / job.steps
-    late_ns, persistent, moving = np.full(pace.shape, np.nan), np.zeros(len(pace), bool), np.zeros(pace.shape, bool)
+    compared, late_ns, excess_ns = _Compared(job, sets), np.full(pace.shape, np.nan), np.zeros(pace.shape)
+    persistent, (rare, large) = np.zeros(len(pace), bool), np.zeros((2, *pace.shape), bool)
     # Ranks that leave a collective at different times meet different conditions, through no fault of their own.
     blur_ns = job.matched.leaving_ns
     for peers in sets:
         late_ns[peers] = pace[peers] - _typical(pace[peers])
-        persistent[peers] = _is_persistent(pace[peers], step_ns) & (np.median(late_ns[peers], 1) > blur_ns)
-        moving[peers] = _episodes(pace[peers], persistent[peers], step_ns) & (late_ns[peers] > blur_ns)
-    compared = _Compared(job, sets)
-    is_late = persistent[:, None] & (late_ns > 0)
+        # A pause stands out by itself, even where the rest of a rank's time varies by as much.
+        pauses = [compared.holding_up(peers, kind, LEAST_LATE * step_ns) for kind in _PAUSES]
+        for times, least_ns in ((pace[peers], blur_ns), *((each, 0) for each in pauses)):
+            beyond = times - _typical(times)
+            always = _is_persistent(times, step_ns) & (np.median(beyond, 1) > least_ns)
+            jitter = _jitter_between_ranks(times[~always]) if (~always).sum() > 1 else 0
+            is_rare = beyond > max(JITTERS_OF_ONE_STEP * jitter, LEAST_EPISODE * step_ns, least_ns)
+            is_large = beyond > max(LARGE_EPISODE * step_ns, least_ns)
+            excess_ns[peers] = np.maximum(excess_ns[peers], beyond * (always[:, None] | is_rare | is_large))
+            persistent[peers] |= always
+            rare[peers] |= is_rare
+            large[peers] |= is_large
+    is_late = persistent[:, None] & (excess_ns > 0)
     if (saved_ns := compared.saved_ns(is_late)) < LEAST_SAVING * job.time_ns:
         is_late[:], persistent[:], saved_ns = False, False, 0
-    if moving.sum() > 1 or (late_ns[moving] > LONE_EPISODE * step_ns).any():
-        with_moving_ns = compared.saved_ns(is_late | moving)
-        if with_moving_ns - saved_ns >= LEAST_MOVING_SAVING * job.time_ns:
-            is_late, saved_ns = is_late | moving, with_moving_ns
+    for moving, least in ((rare, LEAST_RARE_SAVING), (rare | large, LEAST_LARGE_SAVING)):
+        new = moving & ~is_late
+        if new.sum() > 1 or (excess_ns[new] > LONE_EPISODE * step_ns).any():
+            with_moving_ns = compared.saved_ns(is_late | new)
+            if with_moving_ns - saved_ns >= least * job.time_ns:
+                is_late, saved_ns = is_late | new, with_moving_ns
     late = [
         Late(
             job.numbers[rank],
             bool(persistent[rank]),
             np.array(job.step_numbers)[is_late[rank]].tolist(),
-            round(late_ns[rank, is_late[rank]].mean()),
+            round(excess_ns[rank, is_late[rank]].mean()),
             *compared.reason(rank, is_late[rank]),
         )
         for rank in np.flatnonzero(is_late.any(1)).tolist()
@@ -126,19 +139,11 @@ def _is_persistent(pace: Floats, step_ns: float) -> Flags:
     jitters = max(JITTERS_OF_ONE_STEP / np.sqrt(steps), LEAST_JITTERS)
     # Several late ranks would pass for jitter, so it is measured without each rank's usual lateness too.
     steady = _jitter_between_ranks(pace - usual_ns[:, None]) * np.sqrt(steps / (steps - 1))
-    beyond_ns = min(jitters * _jitter_between_ranks(pace), max(jitters * steady, CERTAIN_EPISODE * step_ns / 2))
+    beyond_ns = min(jitters * _jitter_between_ranks(pace), max(jitters * steady, LARGE_EPISODE * step_ns / 2))
     least_ns = max(LEAST_LATE * step_ns, beyond_ns)
     # A rank that is far later in some steps than in the others is late in those alone.
     is_late = late_ns > np.maximum(least_ns / 2, np.quantile(late_ns, MOST_STEPS, 1, keepdims=True) / 5)
     found: Flags = (usual_ns > least_ns) & (is_late.mean(1) >= MOST_STEPS)
-    return found
-
-
-def _episodes(pace: Floats, persistent: Flags, step_ns: float) -> Flags:
-    others = pace[~persistent]
-    jitter = _jitter_between_ranks(others) if len(others) > 1 else 0
-    least_ns = np.clip(JITTERS_OF_ONE_STEP * jitter, LEAST_EPISODE * step_ns, CERTAIN_EPISODE * step_ns)
-    found: Flags = (pace - _typical(pace) > least_ns) & ~persistent[:, None]
     return found
 
 
@@ -183,6 +188,17 @@ class _Compared:
         found: Floats = np.maximum(self._spent[rank] - self._usual[rank], 0) * steps
         return found
 
+    def holding_up(self, peers: Ints, kind: Spent, least_ns: float) -> Floats:
+        """Some ranks' time of one kind. A rank's excess is left out where its GPU's work hides it."""
+        job, times = self._job, self._spent[peers, kind]
+        for at, rank in enumerate(peers.tolist()):
+            excess = self._excess(rank, np.ones(job.steps, bool)) * (np.arange(len(Spent)) == kind)[:, None]
+            if excess.max() > least_ns:
+                before, after = (graph.alone(job.ranks[rank], self._weights(rank, each * excess)) for each in (0, 1))
+                hidden = excess[kind] - (before - after)[job.first[rank] :][: job.steps]
+                times[at] -= np.clip(hidden, 0, excess[kind])
+        return times
+
     def _kind(self, rank: int, steps: Flags) -> Spent:
         """The kind of time whose excess holds a rank up most."""
         own, excess, kinds = self._job.ranks[rank], self._excess(rank, steps), np.arange(len(Spent))[:, None]
@@ -226,4 +242,5 @@ class _Compared:
         peers = next(each for each in self._sets if rank in each)
         peer = peers[np.argmax(sizes[peers, step] == usual[rank, step])]
         own, theirs = (job.ranks[each].largest[job.first[each] + step] for each in (rank, peer))
-        return f" (`{own}`, where rank {job.numbers[peer]} has `{theirs}`)" if own and theirs and own != theirs else ""
+        name = next((name for name in own if theirs.get(name, own[name]) != own[name]), None)
+        return f" (`{name}` has {own[name]}, where rank {job.numbers[peer]} has {theirs[name]})" if name else ""

@@ -15,13 +15,14 @@ from gpuwhy.analysis.ranks.clocks import Clocks, medians
 from gpuwhy.analysis.ranks.rank import Part, Rank
 from gpuwhy.analysis.timeline.model.dependencies import TOGETHER_NS
 from gpuwhy.formats.traces.ordering import changes
-from gpuwhy.formats.traces.trace import Flags, Ints
+from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints
 
 # No rank can finish one of these before all have begun it.
 OF_ALL = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
 PAIRED = ("send", "recv")
 _OF_ONE_SIZE = ("all_reduce", "reduce_scatter", "broadcast", "reduce")
 MOST_SHIFT = 200  # collectives by which one rank's capture may have begun before another's
+LEAST_POSSIBLE = 0.2  # of each rank's collectives
 APART_FACTOR = 20  # times the usual distance between two ranks' ends
 
 
@@ -76,16 +77,23 @@ def match(ranks: Sequence[Rank]) -> Matched:
         made = clocks.align(origins, rank[rows], own_start[rows], own_end[rows], found[rows], of_all[rows])
         return made, made.common(rank, own_start), made.common(rank, own_end)
 
-    clock, start, end = aligned(keyed, shared)
+    # The order alone lumps two groups together. Where the hosts' clocks bear some matches out, only those count.
+    own = (origins - origins[0])[rank]
+    is_possible = shared & of_all & (_largest(keyed, own + own_start) < -_largest(keyed, -own - own_end))
+    enough = np.bincount(rank, is_possible, len(ranks)) > LEAST_POSSIBLE * np.bincount(rank, of_all, len(ranks))
+    is_vouched = is_possible & clocks.has_time_of_day(origins).all() & enough.all()
+    clock, start, end = aligned(keyed, is_vouched if is_vouched.any() else shared)
     size = np.array([part.bytes or 0 if part.kind in _OF_ONE_SIZE else 0 for part in parts], np.int64)
     too_soon = of_all & (end + TOGETHER_NS < _largest(keyed, start))
     at_odds = _largest(keyed, too_soon | (size != _largest(keyed, size))) > 0
     is_named = np.array([part.group is not None and part.kind in (*OF_ALL, *_OF_ONE_SIZE) for part in parts], bool)
     is_told = is_named | np.array([part.peer is not None for part in parts], bool)
     rooted = np.array([part.kind in ("broadcast", "reduce", "gather", "scatter") for part in parts], bool)
-    found = _split(keyed, start, end, ~(is_told | rooted) | at_odds)
-    found = _joined(found, classes, rank, start, end, size)
-    if not np.array_equal(np.bincount(found)[found], np.bincount(keyed)[keyed]):
+    # On the host, a collective's ends are as far apart as the scheduler makes them.
+    is_timely = np.array([part.stream != UNKNOWN for part in parts], bool)
+    found = _split(keyed, start, end, ~(is_told | rooted) | at_odds, is_timely)
+    found = _paired(_joined(found, classes, rank, start, end, size), parts, rank, start, end)
+    if is_vouched.any() or not np.array_equal(np.bincount(found)[found], np.bincount(keyed)[keyed]):
         clock, start, end = aligned(found, np.bincount(found)[found] > 1)
 
     last = _largest(found, start)
@@ -111,7 +119,7 @@ def _class(part: Part, rank: int | None) -> Hashable:
     if part.kind in PAIRED and part.peer is not None:
         return part.group, (rank, part.peer) if part.kind == "send" else (part.peer, rank)
     size = part.bytes if part.group is None and part.kind in _OF_ONE_SIZE else None
-    return part.group, part.members, "send_recv" if part.kind in PAIRED else part.kind, size
+    return part.group, part.members, part.kind, size, rank if part.kind in PAIRED else None
 
 
 def _keys(ranks: Sequence[Rank]) -> Iterator[Hashable]:
@@ -156,7 +164,7 @@ def _shift(known: Ints, ends: Ints) -> int:
     return best
 
 
-def _split(keyed: Ints, start: Ints, end: Ints, unsure: Flags) -> Ints:
+def _split(keyed: Ints, start: Ints, end: Ints, unsure: Flags, is_timely: Flags) -> Ints:
     """Parts that end far apart, or of which one ends before another begins, are not one collective."""
     order = np.lexsort((end, keyed))
     first, start, end = changes(keyed[order]), start[order], end[order]
@@ -165,9 +173,9 @@ def _split(keyed: Ints, start: Ints, end: Ints, unsure: Flags) -> Ints:
     nearest = np.minimum(gap, np.append(gap[1:], np.inf))
     usual = float(np.median(nearest[np.isfinite(nearest)])) if np.isfinite(nearest).any() else 0
     shorter = np.minimum(end - start, np.roll(end - start, 1))
-    apart = gap > np.maximum(TOGETHER_NS + shorter // 4, APART_FACTOR * usual)
+    apart = gap > np.maximum(TOGETHER_NS + shorter // 2, APART_FACTOR * usual)
     found = np.empty_like(keyed)
-    found[order] = np.cumsum(first | (apart & unsure[order])) - 1
+    found[order] = np.cumsum(first | (apart & (unsure & is_timely)[order])) - 1
     return found
 
 
@@ -195,6 +203,22 @@ def _joined(found: Ints, classes: Ints, rank: Ints, start: Ints, end: Ints, size
         else:
             before = each
     return np.unique(into[found], return_inverse=True)[1]
+
+
+def _paired(found: Ints, parts: list[Part], rank: Ints, start: Ints, end: Ints) -> Ints:
+    """A receive that names no peer takes the send of its size that had begun, and whose end is nearest to its own."""
+    sends, receives = (
+        np.flatnonzero([part.kind == kind and part.peer is None for part in parts]) for kind in ("send", "recv")
+    )
+    sends, found = sends[np.argsort(start[sends], kind="stable")], found.copy()
+    begun, is_taken = start[sends], np.zeros(len(parts), bool)
+    for row in receives[np.argsort(end[receives], kind="stable")].tolist():
+        recent = sends[: np.searchsorted(begun, end[row])][-MOST_SHIFT:]
+        recent = recent[~is_taken[recent] & (rank[recent] != rank[row])].tolist()
+        if fitting := [each for each in recent if parts[each].bytes == parts[row].bytes]:
+            send = min(fitting, key=lambda each: abs(end[each] - end[row]))
+            found[row], is_taken[send] = found[send], True
+    return np.unique(found, return_inverse=True)[1]
 
 
 def step_shifts(ranks: Sequence[Rank], matched: Matched) -> Ints:

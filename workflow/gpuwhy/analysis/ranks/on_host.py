@@ -21,8 +21,9 @@ from gpuwhy.formats.traces.trace import Flags, Ints, Style, Trace, Work, column
 DEVICE = -2  # of that work, which no GPU is
 _ASKS = re.compile(r"c10d::")
 _NAMES = ("[a collective on the host]", "[its launch]", "EventSynchronize")
-# A collective's record is closed by its own thread, which may get to that after the waiting thread has woken.
-LATE_RECORD_NS = 200_000
+# A collective's record is closed by its own thread, which may get to that after the waiting thread has woken. On
+# busy cores that takes a few time slices.
+LATEST_RECORD_NS = 20_000_000
 
 
 def with_collectives(trace: Trace) -> Trace:
@@ -37,7 +38,7 @@ def with_collectives(trace: Trace) -> Trace:
     # The backend's own threads copy to and from the GPU, and their silences are no work of the program's.
     own = ~np.isin(calls.thread, np.setdiff1d(shared.thread, thread))
     driving = others.take(np.isin(others.thread, [*thread, *_outermost_thread(others)]))
-    waited_from, waited_to, waiter = _waits(shared.end, launched, driving, calls.take(own))
+    waited_from, waited_to, waiter, ends = _waits(shared, launched, driving, calls.take(own))
 
     work, launch, wait = range(len(trace.strings), len(trace.strings) + len(_NAMES))
     ids = max(column(table, "correlation").max(initial=0) for table in (trace.calls, trace.work))
@@ -45,7 +46,7 @@ def with_collectives(trace: Trace) -> Trace:
     process = {"process": shared.process[0]}
     launches = {"start": launched, "end": launched, "thread": thread, "correlation": ids, "name": launch}
     waits = {"start": waited_from, "end": waited_to, "thread": waiter, "name": wait}
-    done = {"start": shared.start, "end": shared.end, "device": DEVICE, "correlation": ids, "name": work}
+    done = {"start": shared.start, "end": ends, "device": DEVICE, "correlation": ids, "name": work}
     done |= {"stream": DEVICE - _lanes(shared), "kind": Work.KERNEL}
     added = [tables.table(tables.CALLS, process | each) for each in (launches, waits)]
     return replace(
@@ -92,20 +93,29 @@ def _launches(shared: Ranges, others: Ranges) -> tuple[Ints, Ints]:
     return pick(asks.start, last, shared.start), pick(asks.thread, last, usual)
 
 
-def _waits(ends: Ints, launched: Ints, ranges: Ranges, calls: Calls) -> tuple[Ints, Ints, Ints]:
-    """The start, end and thread of each silence in which a collective ends, outside all compute, calls and pauses."""
-    calls = calls.take(np.isin(calls.thread, ranges.thread))
-    if not len(ranges):
-        return ends[:0], ends[:0], ends[:0]
+def _waits(shared: Ranges, launched: Ints, ranges: Ranges, calls: Calls) -> tuple[Ints, Ints, Ints, Ints]:
+    """The start, end and thread of each wait, and each collective's true end.
+
+    A wait is a silence outside all compute, calls and pauses. It ends with its collective, since what follows in the
+    same silence is the program's own work.
+    """
+    calls, ends = calls.take(np.isin(calls.thread, ranges.thread)), shared.end.copy()
     times = np.r_[ranges.start, ranges.end, calls.start, calls.end]
     order = np.argsort(times, kind="stable")
     times, thread = times[order], np.r_[ranges.thread, ranges.thread, calls.thread, calls.thread][order]
     occupied = ranges.take(_computes(ranges) | ranges.named(pauses.is_pause))
     busy = Spans.union(np.r_[occupied.start, calls.start], np.r_[occupied.end, calls.end])
-    length = np.r_[0, np.where(busy.holds(times[:-1]), 0, np.diff(times)), 0]  # of the silence before each time
-    at, earlier = (np.searchsorted(times, each) for each in (ends, np.maximum(ends - LATE_RECORD_NS, launched + 1)))
-    at = np.where(length[earlier] > length[at], earlier, at)
-    begun = np.full(len(times) + 1, -np.iinfo(np.int64).max)
-    np.maximum.at(begun, at, launched + 1)
-    at = np.unique(at[length[at] > 0])
-    return np.minimum(np.maximum(times[at - 1], begun[at]), times[at]), times[at], thread[at]
+    silent = np.flatnonzero(~busy.holds(times[:-1]) & (np.diff(times) > 0))
+    begun, broken = times[silent], times[silent + 1]
+    waits: dict[int, tuple[int, int]] = {}
+    for row, (start, end) in enumerate(zip(shared.start.tolist(), shared.end.tolist(), strict=True)):
+        near = np.arange(np.searchsorted(broken, max(end - LATEST_RECORD_NS, start + 1)), np.searchsorted(begun, end))
+        length = np.minimum(broken[near], end) - np.maximum(begun[near], start)
+        length *= length > end - broken[near]
+        if length.any():
+            at = int(near[length.argmax()])
+            ends[row] = min(end, broken[at])
+            since, until = waits.get(at, (int(begun[at]), 0))
+            waits[at] = max(since, int(launched[row]) + 1), max(until, int(ends[row]))
+    since_ns, until_ns = np.array(list(waits.values()), np.int64).reshape(-1, 2).T
+    return since_ns, until_ns, thread[silent[list(waits)] + 1], ends

@@ -11,6 +11,8 @@ from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.cause import Predicted
 from gpuwhy.formats.traces.trace import Floats, Ints
 
+REDUCTIONS = ("all_reduce", "reduce_scatter")
+
 
 class Spent(IntEnum):
     """The kinds of a rank's own time, in which it is compared with its peers."""
@@ -86,8 +88,9 @@ class Part(NamedTuple):
     output_bytes: int | None
     dtype: str | None
     stream: int
-    backward: int  # the number of the backward pass that launched it, or UNKNOWN
-    update: int  # how many of the optimizer's steps came before it
+    update: int  # how many of the optimizer's steps came before it, or with none in the trace, its step
+    backward: int  # how many backward passes have begun since then
+    is_gradient: bool  # a reduction of a group and size that the forward pass has none of
     feeds_ns: int  # the compute that needs its result and comes before the next collective
 
 
@@ -110,7 +113,7 @@ class Rank:
     spent: Floats  # a row for each kind of `Spent`
     kernels: Ints
     sizes: Floats  # the elements of the operators' inputs, or else the kernels' threads
-    largest: list[str]  # the operator with most time, where there are shapes
+    largest: list[dict[str, str]]  # the shapes of the operators with most time, by name
     compute: Spans
     backward: Spans  # the part of the compute that backward passes launched
     on_host: dict[str, Spans]  # by cause

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gpuwhy.analysis.pytorch.operator import Shape
 from gpuwhy.analysis.ranks import marks, on_host, parts
 from gpuwhy.analysis.ranks.rank import Edges, Fixed, Found, Packed, Rank, Spent
 from gpuwhy.analysis.spans import Spans
@@ -22,6 +23,7 @@ from gpuwhy.formats.traces.schemas import DIMENSIONS
 from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Floats, Ints, Trace, Work, column, integers
 
 STRENGTHS = (0.0, 0.6, 1.0, 1.6, 3.0, 5.0)  # of the profiler's cost, as multiples of its estimate: a timing picks one
+MOST_SHAPES = 20
 _DRAWN_PAUSES = {"data_loading": Pause.FETCHING, "garbage_collection": Pause.COLLECTING}
 
 
@@ -108,7 +110,7 @@ def summarise(trace: Trace, file: str, rank: int | None, settings: Settings) -> 
             by_strength=[Packed.of(graph.in_order(each)) for each in others],
             step_ends=step_ends,
         ),
-        parts=parts.described(model, rows, facts, work_step, is_backward, compute),
+        parts=parts.described(model, rows, facts, bounds, is_backward, compute),
         found=list(_found(graph, costs, weight, on_gpu)),
         spent=np.array([total(costs) - total(each) for each in without]),
         kernels=by_step(work_step, is_kernel).astype(np.int64),
@@ -225,16 +227,20 @@ def _leading_to(model: Model, rows: Ints) -> Ints:
     return found[:-1]
 
 
-def _sizes(trace: Trace, model: Model, bounds: Ints) -> tuple[Floats, list[str]]:
+def _elements(shapes: tuple[Shape, ...]) -> float:
+    return sum(math.prod(map(float, shape)) for shape in shapes if shape)
+
+
+def _sizes(trace: Trace, model: Model, bounds: Ints) -> tuple[Floats, list[dict[str, str]]]:
     operators, count = model.operators, len(bounds) - 1
     if not operators.has_shapes:
         work, calls = trace.tables().work, trace.tables().calls
         launched = pick(column(calls, "start_ns"), integers(work["call"], UNKNOWN), column(work, "start_ns"))
         step = np.searchsorted(bounds, launched - model.window.origin, "right")
         threads = np.prod([column(work, key) for key in DIMENSIONS], 0, float)
-        return np.bincount(step, threads, count + 2)[1:-1].astype(float), [""] * count
+        return np.bincount(step, threads, count + 2)[1:-1].astype(float), [{}] * count
     step = np.searchsorted(bounds, operators.start, "right") - 1
-    elements = operators.each(lambda op: sum(math.prod(shape) for shape in op.shapes if shape), float)
+    elements = operators.each(lambda op: _elements(op.shapes), float)
     if trace.work.num_rows:
         spent_ns = operators.total(model.costs.duration)
     else:
@@ -244,7 +250,11 @@ def _sizes(trace: Trace, model: Model, bounds: Ints) -> tuple[Floats, list[str]]
     largest = []
     for each in range(count):
         weights = np.bincount(operators.kind[step == each], spent_ns[step == each], 1)
-        top = operators.kinds[int(weights.argmax())]
-        shapes = " ".join(f"[{'×'.join(map(str, shape))}]" for shape in top.shapes if shape)
-        largest.append(f"{top.name} {shapes}" * bool(weights.any()))
+        shapes: dict[str, str] = {}
+        # By name, the one with the largest inputs: that is the same operator on every rank, whatever the timing.
+        top = [operators.kinds[kind] for kind in np.argsort(-weights)[:MOST_SHAPES] if weights[kind]]
+        for name in dict.fromkeys(op.name for op in top):
+            inputs = max((op.shapes for op in top if op.name == name), key=lambda it: (_elements(it), it))
+            shapes[name] = " ".join(f"[{'×'.join(map(str, shape))}]" for shape in inputs if shape)
+        largest.append(shapes)
     return np.bincount(step + 1, elements, count + 2)[1:-1].astype(float), largest

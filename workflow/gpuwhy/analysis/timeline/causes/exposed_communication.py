@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.cause import SAME_BYTES, SAME_KERNELS, Cause, Claim, Expected, Predicted
-from gpuwhy.analysis.timeline.causes.small_collectives import BUCKET_BYTES, REDUCTIONS
+from gpuwhy.analysis.timeline.causes.small_collectives import BUCKET_BYTES
 from gpuwhy.formats.traces.trace import Floats, Ints
 from gpuwhy.units import duration
 
@@ -36,20 +37,20 @@ def predict(job: "Job") -> Iterator[Predicted]:
     matched, transfer_ns = job.matched, job.weights.transfer_ns
     exposed_ns, hidden_ns = np.zeros(len(transfer_ns)), np.zeros(len(transfer_ns))
     _, begun, end = job.own_times
-    # A gradient is reduced once the backward pass has made it, and nothing in that pass needs the result.
-    is_gradient = matched.of_kind(*REDUCTIONS) & (matched.column("feeds_ns") <= transfer_ns) & _is_late_in_step(job)
+    is_gradient = matched.column("is_gradient") > 0
     for position, rank in enumerate(job.ranks):
         rows = job.rows(position)
         exposed_ns[rows] = transfer_ns[rows] - rank.compute.overlap(begun[rows], end[rows])
         shared, done = job.communication(position), rank.done[job.first[position] :]
         for step in np.unique(job.step[rows]).tolist():
             ours, edges = rows[job.step[rows] == step], done[step : step + 2]
-            free_ns = _free_ns(rank.compute, shared, edges)
-            gradients, others = ours[is_gradient[ours]], ours[~is_gradient[ours]]
-            beside = rank.backward if len(rank.backward) else rank.compute
-            whole_ns = int(np.diff(beside.before(edges))[0])
-            hidden_ns[gradients] = _hidden(job, gradients, exposed_ns, _free_ns(beside, shared, edges), whole_ns)
-            free_ns -= hidden_ns[gradients].sum()
+            beside, since = rank.backward if len(rank.backward) else rank.compute, edges[0]
+            for _, of_pass in groupby(ours[is_gradient[ours]].tolist(), lambda row: matched.parts[row].backward):
+                gradients = np.array(list(of_pass))
+                within, since = np.array([since, max(end[gradients].max(), since)]), end[gradients].max()
+                whole_ns = float(np.diff(beside.before(within))[0])
+                hidden_ns[gradients] = _hidden(job, gradients, exposed_ns, _free_ns(beside, shared, within), whole_ns)
+            others, free_ns = ours[~is_gradient[ours]], _free_ns(rank.compute, shared, edges) - hidden_ns[ours].sum()
             hidden_ns[others] = _hidden(job, others, exposed_ns, free_ns, free_ns)
     if not hidden_ns.any():
         return
@@ -68,18 +69,6 @@ def predict(job: "Job") -> Iterator[Predicted]:
     )
 
 
-def _is_late_in_step(job: "Job") -> np.ndarray:
-    """In or after a backward pass, and of a group and size that no forward pass has."""
-    parts, found = job.matched.parts, np.ones(len(job.matched.parts), bool)
-    for position, rank in enumerate(job.ranks):
-        rows, done = job.rows(position), rank.done[job.first[position] :]
-        begun = rank.backward.before(job.own_times[0][rows]) > rank.backward.before(done[job.step[rows]])
-        early = {(parts[row].group, parts[row].bytes, parts[row].stream) for row in rows[~begun]}
-        if len(rank.backward):
-            found[rows] = [(parts[row].group, parts[row].bytes, parts[row].stream) not in early for row in rows]
-    return found
-
-
 def _free_ns(compute: Spans, shared: Spans, edges: Ints) -> float:
     """The compute between two times that has no collective beside it."""
     start, end = (np.clip(each, *edges) for each in (shared.start, shared.end))
@@ -91,7 +80,8 @@ def _hidden(job: "Job", rows: Ints, exposed_ns: Floats, free_ns: float, whole_ns
     transfer_ns, total_ns = job.weights.transfer_ns[rows], exposed_ns[rows].sum()
     if total_ns <= 0:
         return np.zeros(len(rows))
-    buckets = np.array([max((job.matched.parts[row].bytes or 0) / BUCKET_BYTES, 1) for row in rows])
+    # A large transfer can be split, so that its first part starts sooner and its last part is shorter.
+    buckets = np.array([max((job.matched.parts[row].bytes or 0) // BUCKET_BYTES, 1) for row in rows])
     each_ns = transfer_ns / buckets
     pieces = transfer_ns.sum() / np.average(each_ns, weights=transfer_ns)
     last_ns = max(transfer_ns.sum() / pieces, each_ns[-1])

@@ -7,20 +7,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuwhy.analysis.ranks.rank import Part, Spent
+from gpuwhy.analysis.ranks.rank import REDUCTIONS, Spent
 from gpuwhy.analysis.timeline.cause import SAME_BYTES, Cause, Claim, Expected, Predicted
-from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Floats, Ints
+from gpuwhy.formats.traces.trace import Flags, Floats, Ints
 from gpuwhy.units import counted, duration, size
 
 if TYPE_CHECKING:
     from gpuwhy.analysis.ranks.job import Job
 
 BUCKET_BYTES = 25 << 20  # DistributedDataParallel's default
-REDUCTIONS = ("all_reduce", "reduce_scatter")
 _MERGED = (*REDUCTIONS, "all_gather", "broadcast")
 LEAST_MERGED = 3  # collectives in a bucket: DistributedDataParallel's first bucket is small on purpose
 LEAST_SIZE_RATIO = 2  # between the sizes that tell a collective's latency from its rate
-ASSUMED_BYTES_NS = 10.0  # where all have one size: about PCIe's or a 100 Gbit/s network's
+# Where all have one size, the link is taken to be no slower than PCIe or a 100 Gbit/s network, and the latency to be no
+# shorter than NCCL's usual one within a node.
+LEAST_BYTES_NS, LEAST_LATENCY_NS = 10.0, 20_000
 LEAST_COMPUTE_NS = 10_000  # less between two collectives only scales or copies the result
 
 NO_SYNC_CODE = """with model.no_sync() if i < passes - 1 else contextlib.nullcontext():
@@ -44,24 +45,20 @@ def _saved_ns(job: "Job", gone: Flags, transfer_ns: Ints) -> int:
     return job.saved_ns(own=own, transfer_ns=np.where(gone, 0, transfer_ns), waits=job.weights.waits & ~gone)
 
 
-def _like(part: Part) -> Hashable:
-    return part.group, part.stream, part.kind, part.bytes
-
-
 def _accumulation(job: "Job") -> Iterator[Predicted]:
     """Only the last backward pass before each of the optimizer's steps needs to reduce its gradients."""
     parts, gone, most = job.matched.parts, np.zeros(len(job.matched.parts), bool), 0
-    for position, rank in enumerate(job.ranks):
-        rows = [row for row in job.rows(position).tolist() if parts[row].kind in REDUCTIONS]
-        # What a forward pass reduces too is an activation, as in tensor parallelism.
-        forward = {_like(parts[row]) for row in rows if parts[row].backward == UNKNOWN}
-        has_updates = len({part.update for part in rank.parts}) > 1
+
+    def sizes(rows: list[int]) -> list[Hashable]:
+        return [(parts[row].kind, parts[row].bytes) for row in rows]
+
+    for rank in range(len(job.ranks)):
         passes: dict[Hashable, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for row in rows:
-            if _like(part := parts[row]) not in forward:
-                passes[part.group, part.update if has_updates else part.step][part.backward].append(row)
+        for row in job.rows(rank).tolist():
+            if (part := parts[row]).is_gradient:
+                passes[part.group, part.stream, part.update][part.backward].append(row)
         for *earlier, last in (list(each.values()) for each in passes.values()):
-            repeats = [each for each in earlier if [_like(parts[r]) for r in each] == [_like(parts[r]) for r in last]]
+            repeats = [each for each in earlier if sizes(each) == sizes(last)]
             gone[[row for each in repeats for row in each]] = True
             most = max(most, len(repeats) + 1)
     if gone.any():
@@ -89,11 +86,11 @@ def _buckets(job: "Job") -> Iterator[Predicted]:
         return
     usual = size(median(parts[row].bytes or 0 for row in merged))
     latency = duration(float(np.median((job.weights.transfer_ns - moving_ns)[merged])))
-    assumed = f", if its bytes move at {ASSUMED_BYTES_NS:.0f} GB/s" * bool(is_assumed[merged].any())
+    assumed = ", which is a guess, since the job has no other size to compare" * bool(is_assumed[merged].any())
     yield Predicted(
         _saved_ns(job, gone, transfer_ns),
         f"A step has {round(len(merged) / len(job.ranks) / job.steps):,} collectives of about {usual} that could go "
-        f"together. Each costs {latency} whatever its size{assumed}.",
+        f"together. Each costs about {latency} whatever its size{assumed}.",
         code=BUCKETS_CODE,
     )
 
@@ -126,9 +123,10 @@ def _moving_ns(job: "Job") -> tuple[Floats, Flags]:
     for by_size in alike.values():
         sizes, is_known = np.array(list(by_size), float), max(by_size) >= LEAST_SIZE_RATIO * min(by_size)
         times = [np.median(transfer_ns[rows]) for rows in by_size.values()]
-        slope = max(np.polyfit(sizes, times, 1)[0], 0) if is_known else 1 / ASSUMED_BYTES_NS
+        slope = max(np.polyfit(sizes, times, 1)[0], 0) if is_known else 1 / LEAST_BYTES_NS
         for count, rows in by_size.items():
-            moving_ns[rows], is_assumed[rows] = np.minimum(slope * count, transfer_ns[rows]), not is_known
+            most_ns = np.maximum(transfer_ns[rows] - LEAST_LATENCY_NS * (not is_known), 0)
+            moving_ns[rows], is_assumed[rows] = np.minimum(slope * count, most_ns), not is_known
     return moving_ns, is_assumed
 
 

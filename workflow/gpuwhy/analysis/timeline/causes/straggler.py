@@ -47,15 +47,18 @@ def predict(job: "Job") -> Iterator[Predicted]:
     found = job.lateness
     if not found.late:
         return
-    first, seen = found.late[0], []
+    seen = []
     always, moving = ([each for each in found.late if each.persistent == kind] for kind in (True, False))
-    reason = Counter(each.reason for each in always or moving).most_common(1)[0][0]
+    totals = Counter[str]()
+    for each in always or moving:
+        totals[each.reason] += each.late_ns * len(each.steps)
+    reason = totals.most_common(1)[0][0]
     first = next(each for each in found.late if each.reason == reason)
     if len(always) > 1:
         seen.append(f"Ranks {runs(sorted(each.rank for each in always))} are late step after step.")
     if not always and len(moving) > 1:
         steps = len({step for each in moving for step in each.steps})
-        seen.append(f"Lateness moves about: in {steps} of {job.steps} steps, one of {len(moving)} ranks is late.")
+        seen.append(f"Lateness moves about: {len(moving)} ranks are late by turns, in {steps} of {job.steps} steps.")
     when = f"in {len(first.steps)} of {counted(job.steps, 'step')}" if job.steps > 1 else "in the one step"
     seen.append(f"Rank {first.rank} is {duration(first.late_ns)} later than its peers {when}. {first.summary}")
     if always and moving:
