@@ -60,7 +60,7 @@ def judge_study(study: Study, subjects: Sequence[Facts], origin: str, notes: Seq
 def _timeline(facts: Facts, diagnosis: Diagnosis) -> Timeline:
     findings = [Saving(each.cause, each.saving) for each in diagnosis.findings]
     stragglers = diagnosis.stragglers if isinstance(diagnosis, JobDiagnosis) else []
-    return Timeline(*facts.key, diagnosis.next_scope, findings, stragglers, trial.late(diagnosis))
+    return Timeline(*facts.key, diagnosis.next_scope, findings, stragglers, trial.late(facts))
 
 
 def _kernel(facts: Facts, name: str, kernel: Diagnosed) -> Kernel:

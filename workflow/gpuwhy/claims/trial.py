@@ -15,6 +15,7 @@ from gpuwhy.study.model import Study
 from gpuwhy.units import duration
 
 LEAST_LEFT = 0.05  # a smaller saving is not worth the user's own work
+OWN_PACE = 1.1  # ranks whose steps differ by this factor do not wait for each other
 
 
 def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
@@ -42,14 +43,19 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
         totals=[_total(each, root, study.margin) for each in chosen],
         left=list(_left(chosen[0] if chosen else root, variants)),
         ranks=len(found.ranks) or 1,
-        late=late(root.diagnosis),
+        late=late(root),
     )
 
 
-def late(diagnosis: Diagnosis | None) -> list[str]:
+def late(facts: Facts) -> list[str]:
     """The ranks that are late step after step. Lateness that moves about is only a finding."""
-    found = [each for each in diagnosis.late if each.persistent] if isinstance(diagnosis, JobDiagnosis) else []
-    return [f"Rank {each.rank} is {duration(each.late_ns)} late, step after step. {each.summary}" for each in found]
+    if isinstance(diagnosis := facts.diagnosis, JobDiagnosis):
+        found = (each for each in diagnosis.late if each.persistent)
+        return [f"Rank {each.rank} is {duration(each.late_ns)} late, step after step. {each.summary}" for each in found]
+    ranks = sorted(facts.found.ranks, key=lambda each: each.step_ns)
+    if not ranks or ranks[-1].step_ns < OWN_PACE * ranks[0].step_ns:
+        return []
+    return [f"Rank {ranks[-1].rank} is the slowest. Rank {ranks[0].rank} takes only {duration(ranks[0].step_ns)}."]
 
 
 def is_control(apply: Sequence[str]) -> bool:

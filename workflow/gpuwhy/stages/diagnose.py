@@ -1,5 +1,6 @@
 """Name the causes in one capture. It reads this subject's own evidence, and nothing of the variant that has the fix."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -54,7 +55,7 @@ def _of_job(facts: Facts, ranks: Mapping[int, Path]) -> tuple[Diagnosis, View | 
         job = examine_tables(list(ranks.values()))
         return job.diagnosis, job.view
     except GpuwhyError as error:
-        cause = str(error).splitlines()[0]
+        cause = re.split("[;\n]", str(error))[0]  # its remedy is for a trace of the user's own
     for rank, folder in sorted(ranks.items(), reverse=True):
         cause = cause.replace(str(folder), f"rank {rank}")
     times = {each.rank: each.step_ns for each in facts.found.ranks}

@@ -200,7 +200,10 @@ class Measurement:
             return
         profiler = torch.profiler
         kinds = [profiler.ProfilerActivity.CPU, *[profiler.ProfilerActivity.CUDA] * self._program.on_gpu]
-        profile = profiler.profile(activities=kinds, record_shapes=True, with_stack=True)
+        # With no GPU to set the pace, a job would be timed by what recording Python's frames costs each rank.
+        with_stack = self._program.on_gpu or not self._place
+        self._program.pauses.mark = None if with_stack else profiler.record_function
+        profile = profiler.profile(activities=kinds, record_shapes=True, with_stack=with_stack)
         profile.prepare_trace()
         for _ in range(1 if self._available else 1 + min(self._program.prefetched, 2 * TRACED_STEPS)):
             yield

@@ -5,13 +5,16 @@ from __future__ import annotations
 import gc
 import time
 from collections import defaultdict
+from contextlib import ExitStack
 from typing import Any
 
 
 class Pauses:
     def __init__(self) -> None:
         self.seconds: dict[str, float] = defaultdict(float)
+        self.mark: Any = None  # makes a range for each full collection, where a trace has no frame for it
         self._collecting_since = 0.0
+        self._ranges = ExitStack()
 
     def attach(self, torch: Any) -> None:
         reader = torch.utils.data.dataloader._BaseDataLoaderIter
@@ -28,8 +31,11 @@ class Pauses:
         reader.__next__ = fetch
         gc.callbacks.append(self._collecting)
 
-    def _collecting(self, phase: str, _: object) -> None:
+    def _collecting(self, phase: str, about: dict[str, int]) -> None:
         if phase == "start":
             self._collecting_since = time.perf_counter()
+            if self.mark and about["generation"] == 2:
+                self._ranges.enter_context(self.mark("Python GC"))
         else:
+            self._ranges.close()
             self.seconds["garbage_collection"] += time.perf_counter() - self._collecting_since
