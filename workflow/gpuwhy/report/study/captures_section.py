@@ -43,6 +43,12 @@ def section(subjects: Sequence[Facts]) -> Iterator[Block]:
         "Totals over each whole capture, under nsys. Time inside a CUDA call or a range may be spent waiting for "
         "earlier GPU work, so it is not that call's cost. A share is the row's total over the sum of all rows' totals."
     )
+    if any(facts.capture and facts.capture.ranks for facts, _ in captured):
+        yield Paragraph(
+            "Of a job with several ranks, the tables in this section are the first rank's, and the GPU's busy time is "
+            "the mean of the ranks. Each other rank's tables are beside the first's, in a folder of its own.",
+            "note",
+        )
     for facts, traced in captured:
         busy_for = f"{units.duration(sum(traced.busy_ns))} of {units.duration(sum(traced.window_ns))}"
         title = f"{facts.subject.label}: the GPU is busy for {busy_for}, in {units.counted(traced.count, 'repetition')}"
@@ -121,7 +127,9 @@ def _library_calls(captured: Sequence[Captured]) -> Iterator[Block]:
     largest: list[list[Text]] = []
     for facts, traced in captured:
         (capture,) = facts.of_stage("capture")
-        (tables,) = (each for each in facts.of_stage("tables") if each.job.key == capture.job.key)
+        tables = next(
+            each for each in facts.of_stage("tables") if each.job.key == capture.job.key and "rank" not in each.record
+        )
         for rank, each in enumerate(campaign.library_ranges(parquet.read(tables.whole()))):
             row: list[Text] = [Code(facts.subject.label), short(each.name), each.source or "the program"]
             source = links.to(facts, "capture") if each.source else links.to(facts, "stats", "nvtx_sum.csv")

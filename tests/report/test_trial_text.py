@@ -1,0 +1,27 @@
+"""What a trial says of totals that it had too little time for. The figures are synthetic."""
+
+from gpuwhy.claims.trial_outcome import Gain, Total, Trial
+from gpuwhy.report import trial_text
+
+MS = 1_000_000
+
+
+def trial(low, **more):
+    gain = Gain(20 * MS, 5 * MS, 0.75, low, 0.9, 2, (0.8, 0.5))
+    total = Total("fast", ["bf16", "compile"], "", True, gain, 0, 1, "", None, [])
+    return Trial("a step of SGD", 20 * MS, 1, None, True, True, [], [total], [], **more)
+
+
+def test_an_interval_that_says_nothing_gives_way_to_each_processs_figure():
+    assert "(between 2.00 and 10.00, over 2 fresh processes)" in trial_text.totals(trial(0.5))[0][1]
+    assert "(5.00, 2.00 in 2 fresh processes). So few can't rule out chance" in trial_text.totals(trial(-9))[0][1]
+
+
+def test_what_was_not_tried_is_not_said_to_gain_nothing():
+    assert trial_text.totals(trial(0.5))[1][1] == "no gain was found."
+    assert trial_text.totals(trial(0.5, tried_same_precision=False))[1][1].startswith("there was no time")
+
+
+def test_a_long_checkpoint_is_told_of():
+    assert "one took 300 ms" in trial_text.opening(trial(0.5, aside_ns=300 * MS))
+    assert "one took" not in trial_text.opening(trial(0.5, aside_ns=25 * MS))
