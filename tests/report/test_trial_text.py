@@ -7,7 +7,7 @@ MS = 1_000_000
 
 
 def trial(low, **more):
-    gain = Gain(20 * MS, 5 * MS, 0.75, low, 0.9, 2, (0.8, 0.5))
+    gain = Gain(20 * MS, 5 * MS, 0.75, low, 0.9, 2, [0.8, 0.5])
     total = Total("fast", ["bf16", "compile"], "", True, gain, 0, 1, "", None, [])
     return Trial("a step of SGD", 20 * MS, 1, None, True, True, [], [total], [], **more)
 

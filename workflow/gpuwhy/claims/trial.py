@@ -95,7 +95,7 @@ def _gain(new: Facts, old: Facts, margin: float) -> Gain | None:
     if compared := timings.compare(new, old, margin, for_claim=True):
         interval = 1 - compared.ratio, 1 - compared.ci_high, 1 - compared.ci_low
         blocks = zip(*(timed.costs for each in (new, old) if (timed := timings.timed(each))), strict=True)
-        in_each = tuple(1 - ours / theirs for ours, theirs in blocks)
+        in_each = [1 - ours / theirs for ours, theirs in blocks]
         return Gain(compared.baseline_time_ns, compared.time_ns, *interval, compared.processes, in_each)
     old_ns, new_ns = old.found.step_ns, new.found.step_ns
     return Gain(old_ns, new_ns, 1 - new_ns / old_ns, None, None, 1) if old_ns and new_ns and not new.failed else None

@@ -15,7 +15,7 @@ class Gain:
     ci_low: float | None
     ci_high: float | None
     processes: int
-    in_each: tuple[float, ...] = ()  # the saving in each block of the timing
+    in_each: list[float] = field(default_factory=list)  # the saving in each block of the timing
 
 
 @dataclass(frozen=True)
