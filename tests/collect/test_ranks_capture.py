@@ -6,7 +6,9 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 from gpuwhy.cli.main import main
+from gpuwhy.errors import GpuwhyError
 from gpuwhy.toolchain import machine, visible_cards
+from in_process import finished
 
 LATE, WORK_MS, DELAY_MS = 2, 2, 2
 # It starts its ranks from the last to the first, and then writes the trace that they would have left.
@@ -38,21 +40,29 @@ STUDY = f"command: {sys.executable} job.py\ntiming: {{processes: 2}}\nprofile: {
 def test_each_rank_is_told_apart_and_the_late_one_is_named_however_many_jobs_make_the_tables(stand_ins):
     stand_ins.write("job.py", LAUNCHER)
     for given, jobs in (("", 1), ("ranks: 3\n", 3), ("ranks: 2\n", 2), ("ranks: 4\n", 4)):
-        stand_ins.measure(given + STUDY, "manifest")
-        assert len(list(stand_ins.results.glob("derived/tables/*/*"))) == jobs
-        tables = [pq.read_table(path) for path in stand_ins.results.glob("derived/tables/**/work.parquet")]
-        found = {
-            (rank, device)
-            for each in tables
-            for rank, device in zip(each["rank"].to_pylist(), each["device"].to_pylist(), strict=True)
-        }
-        assert (len(tables), found) == (3, {(0, 2), (1, 1), (2, 0)})
+        stand_ins.measure(given + STUDY, "manifest" if jobs == 4 else "claims")
+        done = finished(stand_ins.plan).at("tables")
+        paths = [path for job in done for path in (stand_ins.results / job.folder).rglob("work.parquet")]
+        found = [{(row["rank"], row["device"]) for row in pq.read_table(path).to_pylist()} for path in paths]
+        assert (len(done), sorted(map(list, found))) == (jobs, [[(0, 2)], [(1, 1)], [(2, 0)]])
         (row,) = stand_ins.json("claims.json")["diagnoses"]
         savings = {each["cause"]: each["saving"] for each in row["findings"]}
         assert row["stragglers"] == [LATE]
         assert savings["straggler"] == pytest.approx(DELAY_MS / (DELAY_MS + WORK_MS), abs=0.05)
     assert len(stand_ins.evidence("capture/*/*/capture.json")) == 1
     assert main(["verify", "--strict", str(stand_ins.results)]) == 0
+
+
+def test_ranks_that_cannot_be_compared_leave_the_diagnosis_of_one_and_say_why(stand_ins, monkeypatch):
+    def refuse(folders, **_):
+        raise GpuwhyError(f"{folders[1]}: it is of other steps; give another file")
+
+    monkeypatch.setattr("gpuwhy.analysis.ranks.diagnosis.examine_tables", refuse)
+    stand_ins.write("job.py", LAUNCHER)
+    stand_ins.measure(STUDY, "diagnose")
+    (diagnosis,) = map(stand_ins.json, stand_ins.results.glob("derived/diagnose/*/*/diagnosis.json"))
+    limit = "Only rank 0 is diagnosed, since the ranks could not be compared (rank 1: it is of other steps)."
+    assert (diagnosis["kind"], diagnosis["limits"][-1]) == ("timeline", limit)
 
 
 def test_a_launcher_takes_its_turn_on_every_card(stand_ins, monkeypatch):

@@ -192,6 +192,7 @@ JOBS = {
         UNEVEN_WARM_UP + training("DDP(net())", then=COLLECTS),
         {"apply": ["bf16", "no_gc_collect"]},
     ),
+    "ddp, collecting": (training("DDP(net())", then="rank and gc.collect()"), {}),
     "ddp, timed": (training("DDP(net())"), {"mode": "timing"}),
     "ddp, short": (training("DDP(net())", steps=18), {}),
     "ddp, short again": (training("DDP(net())", steps=18), {"available": 14}),
@@ -370,9 +371,9 @@ def test_the_loss_may_rise_only_a_little(new, rise, is_rejected):
     assert (found, bool(fault)) == (pytest.approx(rise), is_rejected)
 
 
-def traced_steps(folder, rank):
+def traced(folder, rank, start=protocol.STEP_RANGE):
     events = json.loads((ranks.folder_of(folder, rank) / protocol.OPERATORS).read_text())["traceEvents"]
-    return sorted({each["name"] for each in events if each.get("name", "").startswith(protocol.STEP_RANGE)})
+    return sorted(each["name"] for each in events if each.get("name", "").startswith(start))
 
 
 @pytest.mark.parametrize("name", ["ddp", "ddp, timed", "ddp, short again", "fsdp", "summing", "pipeline"])
@@ -387,8 +388,14 @@ def test_all_ranks_time_the_same_steps_and_the_job_is_as_slow_as_the_slowest(ran
 def test_all_ranks_wait_out_the_longest_warm_up_and_trace_the_same_steps(ran):
     job = ran("ddp")
     assert job.ranks[0].first_step > 4 + 3 + 9  # finding the steps, the least warm-up, and rank 1's batches
-    assert traced_steps(job.folder, 0) == traced_steps(job.folder, 1)
-    assert len(traced_steps(job.folder, 0)) == 4
+    assert traced(job.folder, 0) == traced(job.folder, 1)
+    assert len(traced(job.folder, 0)) == 4
+
+
+def test_with_no_gpu_a_ranks_trace_has_no_frames_and_still_shows_each_collection(ran):
+    folder = ran("ddp, collecting").folder
+    assert [len(traced(folder, rank, "Python GC")) for rank in (0, 1)] == [0, 4]
+    assert not traced(folder, 1, "train.py")
 
 
 def test_a_job_that_ends_too_soon_says_how_many_steps_it_had(ran):

@@ -68,14 +68,14 @@ def lowers_precision(apply: Sequence[str]) -> bool:
 
 def busy_share(diagnosis: Diagnosis | None) -> float | None:
     """Of a step with no profiler."""
-    if not (diagnosis and diagnosis.step and diagnosis.window_ns and diagnosis.gpu_busy_ns):
+    if not (diagnosis and diagnosis.step and diagnosis.window_ns):
         return None
     busy_ns = (diagnosis.whole_steps or diagnosis).gpu_busy_ns / diagnosis.steps_of_work()
     if isinstance(diagnosis, JobDiagnosis):  # a kernel that waits for another rank does no work
-        waiting_ns, compute_ns = (
-            fmean(each) for each in zip(*((r.waiting_ns, r.compute_ns) for r in diagnosis.ranks), strict=True)
-        )
-        busy_ns = max(busy_ns - waiting_ns, compute_ns)
+        if not busy_ns:
+            return None
+        busy_ns -= fmean(each.waiting_ns or 0 for each in diagnosis.ranks)
+        busy_ns = max(busy_ns, fmean(each.compute_ns for each in diagnosis.ranks))
     return min(busy_ns / max(diagnosis.step.untraced_ns, 1), 1)
 
 

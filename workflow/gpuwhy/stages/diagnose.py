@@ -61,7 +61,7 @@ def _of_job(facts: Facts, ranks: Mapping[int, Path]) -> tuple[Diagnosis, View | 
     times = {each.rank: each.step_ns for each in facts.found.ranks}
     slowest = max(ranks, key=lambda rank: times.get(rank, 0))
     alone = examined(facts, parquet.read(ranks[slowest]))
-    limit = f"Only rank {slowest} is diagnosed, since the ranks could not be compared: {cause.rstrip('.')}."
+    limit = f"Only rank {slowest} is diagnosed, since the ranks could not be compared ({cause.rstrip('.')})."
     return replace(alone.diagnosis, limits=[*alone.diagnosis.limits, limit]), view.of(alone)
 
 

@@ -147,6 +147,7 @@ def _unclaimed(outcome: Outcome, subjects: Sequence[Facts]) -> Iterator[Block]:
         said, more = Answer(facts.diagnosis), Link("What the timeline shows", f"#{TIMELINES}")
         found = "fixes that the trace suggests, with their predicted gains." if timeline.findings else said.closing()
         yield Paragraph([Strong(timeline.label), f": {found or said.opening()} ", more], "lead")
+        yield from (Paragraph(with_code(sentence)) for sentence in timeline.late)
         yield from [Bullets([advice.headline() for advice in said.findings()])] * bool(timeline.findings)
     for kernel in outcome.kernels[:1]:
         yield Paragraph([short(kernel.name), f": {kernel.verdict} ", Link("Kernels", "#kernels")], "lead")

@@ -11,7 +11,7 @@ KEEPING = "The lines for only the fixes that keep the precision"
 
 def section(trial: Trial) -> Iterator[Block]:
     yield Heading(2, "What to change")
-    yield Paragraph(text.opening(trial))
+    yield Paragraph(with_code(text.opening(trial)))
     if said := text.verdict(trial):
         yield Paragraph(Strong(said), "lead")
     for what, gain in text.totals(trial):
