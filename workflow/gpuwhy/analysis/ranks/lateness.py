@@ -52,6 +52,7 @@ class Lateness:
     peers: list[Ints]  # the sets of ranks that are compared
     is_late: Flags
     late: list[Late]  # the latest first
+    harmless: list[int]  # the numbers of ranks that are slower step after step, and hold nobody up
     saved_ns: int  # if the late ranks were like their peers
     shared_ns: int  # if their extra work were spread over their peers
 
@@ -69,7 +70,7 @@ def find(job: "Job") -> Lateness:
         pauses = [compared.holding_up(peers, kind, LEAST_LATE * step_ns) for kind in _PAUSES]
         for times, least_ns in ((pace[peers], blur_ns), *((each, 0) for each in pauses)):
             beyond = times - _typical(times)
-            always = _is_persistent(times, step_ns) & (np.median(beyond, 1) > least_ns)
+            always = _is_persistent(times, step_ns) & (np.median(late_ns[peers], 1) > least_ns)
             jitter = _jitter_between_ranks(times[~always]) if (~always).sum() > 1 else 0
             is_rare = beyond > max(JITTERS_OF_ONE_STEP * jitter, LEAST_EPISODE * step_ns, least_ns)
             is_large = beyond > max(LARGE_EPISODE * step_ns, least_ns)
@@ -77,8 +78,9 @@ def find(job: "Job") -> Lateness:
             persistent[peers] |= always
             rare[peers] |= is_rare
             large[peers] |= is_large
-    is_late = persistent[:, None] & (excess_ns > 0)
+    is_late, harmless = persistent[:, None] & (excess_ns > 0), []
     if (saved_ns := compared.saved_ns(is_late)) < LEAST_SAVING * job.time_ns:
+        harmless = np.array(job.numbers)[persistent].tolist()
         is_late[:], persistent[:], saved_ns = False, False, 0
     for moving, least in ((rare, LEAST_RARE_SAVING), (rare | large, LEAST_LARGE_SAVING)):
         new = moving & ~is_late
@@ -98,7 +100,9 @@ def find(job: "Job") -> Lateness:
     ]
     late.sort(key=lambda each: (not each.persistent, -each.late_ns * len(each.steps)))
     has_more = any(each.reason in ("larger_shapes", "more_work") for each in late)
-    return Lateness(late_ns, sets, is_late, late, saved_ns, compared.saved_ns(is_late, True) if has_more else 0)
+    return Lateness(
+        late_ns, sets, is_late, late, harmless, saved_ns, compared.saved_ns(is_late, True) if has_more else 0
+    )
 
 
 def _role(rank: Rank) -> Hashable:

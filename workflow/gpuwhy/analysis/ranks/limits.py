@@ -9,7 +9,8 @@ from gpuwhy.analysis.ranks.job import Job
 from gpuwhy.analysis.ranks.roster import Roster
 from gpuwhy.units import counted, duration, runs
 
-FAR_APART_NS = 60e9  # the clocks of one cluster are seldom this far apart
+FAR_APART_NS = 1e9  # the clocks of one cluster are seldom this far apart
+MOST_UNEXPLAINED = 0.1  # of a step
 MOST_DAMAGED = 2  # ranks whose damage is told in full
 
 
@@ -24,7 +25,7 @@ def ranks(numbers: list[int]) -> str:
     return f"rank{'s' * (len(numbers) > 1)} {runs(numbers)}"
 
 
-def others(job: Job, roster: Roster, offsets: list[int | None], is_timed: bool) -> Iterator[str]:
+def others(job: Job, roster: Roster, offsets: list[int | None], step_ns: int | None) -> Iterator[str]:
     yield from _of_ranks(job, roster)
     yield from _of_steps(job)
     yield from _of_collectives(job)
@@ -36,7 +37,12 @@ def others(job: Job, roster: Roster, offsets: list[int | None], is_timed: bool) 
             "The job uses no GPU. A rank's compute is its time outside collectives, its loader and collections, and "
             "its waits for collectives are inferred from the silences of its thread."
         )
-    if not is_timed and job.time_ns < 0.98 * job.traced_ns:
+    if step_ns and abs(step_ns * job.steps / job.time_ns - 1) > MOST_UNEXPLAINED:
+        yield (
+            f"A step takes {duration(job.time_ns / job.steps)} in the replay, and the profiler does not explain the "
+            f"difference from the timed {duration(step_ns)}. Each saving is a share of the replay's step."
+        )
+    if not step_ns and job.time_ns < 0.98 * job.traced_ns:
         yield "The profiler's own time is estimated and taken out. Give --step-time, if you have timed a step."
 
 
@@ -51,8 +57,13 @@ def _of_ranks(job: Job, roster: Roster) -> Iterator[str]:
         )
     if roster.is_numbered_here:
         yield (
-            "The traces name no ranks, so the processes are numbered by file name and then by GPU. It is also unknown "
-            "whether any is missing. To get the true ranks, trace each rank by itself."
+            "The traces name no ranks, so the processes are numbered by file name, then GPU, then process id. "
+            "It is also unknown whether any is missing. To get the true ranks, trace each rank by itself."
+        )
+    if slower := job.lateness.harmless:
+        yield (
+            f"Slower than its peers in most steps: {ranks(slower)}. It is not named as late, since the ranks here "
+            "would gain under 2% if it were mended."
         )
     compared = {rank for peers in job.lateness.peers for rank in peers.tolist()}
     if given > 1 and (alone := [number for rank, number in enumerate(job.numbers) if rank not in compared]):

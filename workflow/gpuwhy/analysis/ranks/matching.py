@@ -22,6 +22,7 @@ OF_ALL = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
 PAIRED = ("send", "recv")
 _OF_ONE_SIZE = ("all_reduce", "reduce_scatter", "broadcast", "reduce")
 MOST_SHIFT = 200  # collectives by which one rank's capture may have begun before another's
+MOST_TRIES = 3
 LEAST_POSSIBLE = 0.2  # of each rank's collectives
 APART_FACTOR = 20  # times the usual distance between two ranks' ends
 
@@ -77,27 +78,35 @@ def match(ranks: Sequence[Rank]) -> Matched:
         made = clocks.align(origins, rank[rows], own_start[rows], own_end[rows], found[rows], of_all[rows])
         return made, made.common(rank, own_start), made.common(rank, own_end)
 
-    # The order alone lumps two groups together. Where the hosts' clocks bear some matches out, only those count.
-    own = (origins - origins[0])[rank]
-    is_possible = shared & of_all & (_largest(keyed, own + own_start) < -_largest(keyed, -own - own_end))
-    enough = np.bincount(rank, is_possible, len(ranks)) > LEAST_POSSIBLE * np.bincount(rank, of_all, len(ranks))
-    is_vouched = is_possible & clocks.has_time_of_day(origins).all() & enough.all()
-    clock, start, end = aligned(keyed, is_vouched if is_vouched.any() else shared)
     size = np.array([part.bytes or 0 if part.kind in _OF_ONE_SIZE else 0 for part in parts], np.int64)
+    # Only these are split by their times. A broadcast's ranks need not overlap, nor a send and its receive.
+    is_guessed = np.array([part.group is None and part.kind in (*OF_ALL, "send_recv") for part in parts], bool)
+
+    def possible(start: Ints, end: Ints) -> Flags:
+        return is_guessed & shared & (_largest(keyed, start) < -_largest(keyed, -end))
+
+    # The order alone lumps two groups together. So only those guesses count that the best of a few clocks bears out:
+    # the hosts' own, and those that the commonest kinds and sizes give.
+    own = (origins - origins[0])[rank]
+    tries = [possible(own + own_start, own + own_end)] * bool(clocks.has_time_of_day(origins).all())
+    for each, _ in Counter(classes[is_guessed & shared].tolist()).most_common(MOST_TRIES):
+        tries.append(possible(*aligned(keyed, shared & (classes == each))[1:]))
+    is_possible = max(tries, key=np.count_nonzero, default=is_guessed)
+    enough = np.bincount(rank, is_possible, len(ranks)) >= LEAST_POSSIBLE * np.bincount(rank, is_guessed, len(ranks))
+    trusted = shared & (is_possible | ~is_guessed | ~enough.all())
+    clock, start, end = aligned(keyed, trusted)
+
     too_soon = of_all & (end + TOGETHER_NS < _largest(keyed, start))
     at_odds = _largest(keyed, too_soon | (size != _largest(keyed, size))) > 0
-    is_named = np.array([part.group is not None and part.kind in (*OF_ALL, *_OF_ONE_SIZE) for part in parts], bool)
-    is_told = is_named | np.array([part.peer is not None for part in parts], bool)
-    rooted = np.array([part.kind in ("broadcast", "reduce", "gather", "scatter") for part in parts], bool)
     # On the host, a collective's ends are as far apart as the scheduler makes them.
     is_timely = np.array([part.stream != UNKNOWN for part in parts], bool)
-    found = _split(keyed, start, end, ~(is_told | rooted) | at_odds, is_timely)
+    found = _split(keyed, start, end, is_guessed | at_odds, is_timely)
     found = _paired(_joined(found, classes, rank, start, end, size), parts, rank, start, end)
-    if is_vouched.any() or not np.array_equal(np.bincount(found)[found], np.bincount(keyed)[keyed]):
+    if (trusted != shared).any() or (np.bincount(found)[found] != np.bincount(keyed)[keyed]).any():
         clock, start, end = aligned(found, np.bincount(found)[found] > 1)
 
     last = _largest(found, start)
-    waits = (np.bincount(found)[found] > 1) & (of_all | (end > last))
+    waits = (np.bincount(found)[found] > 1) & (end + TOGETHER_NS * of_all > last)
     waiting = np.where(waits, np.clip(last - start, 0, own_end - own_start), 0)
     return Matched(parts, rank, found, start, end, waits, waiting, at_odds, clock)
 

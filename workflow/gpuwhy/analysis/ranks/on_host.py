@@ -20,7 +20,7 @@ from gpuwhy.formats.traces.trace import Flags, Ints, Style, Trace, Work, column
 
 DEVICE = -2  # of that work, which no GPU is
 _ASKS = re.compile(r"c10d::")
-_NAMES = ("[a collective on the host]", "[its launch]", "EventSynchronize")
+_NAMES = ("[a collective on the host]", "[its launch]", "EventSynchronize", "[the edge of a pause]")
 # A collective's record is closed by its own thread, which may get to that after the waiting thread has woken. On
 # busy cores that takes a few time slices.
 LATEST_RECORD_NS = 20_000_000
@@ -40,7 +40,7 @@ def with_collectives(trace: Trace) -> Trace:
     driving = others.take(np.isin(others.thread, [*thread, *_outermost_thread(others)]))
     waited_from, waited_to, waiter, ends = _waits(shared, launched, driving, calls.take(own))
 
-    work, launch, wait = range(len(trace.strings), len(trace.strings) + len(_NAMES))
+    work, launch, wait, edge = range(len(trace.strings), len(trace.strings) + len(_NAMES))
     ids = max(column(table, "correlation").max(initial=0) for table in (trace.calls, trace.work))
     ids = ids + 1 + np.arange(len(shared))
     process = {"process": shared.process[0]}
@@ -48,7 +48,11 @@ def with_collectives(trace: Trace) -> Trace:
     waits = {"start": waited_from, "end": waited_to, "thread": waiter, "name": wait}
     done = {"start": shared.start, "end": ends, "device": DEVICE, "correlation": ids, "name": work}
     done |= {"stream": DEVICE - _lanes(shared), "kind": Work.KERNEL}
-    added = [tables.table(tables.CALLS, process | each) for each in (launches, waits)]
+    # The profiler's cost is taken evenly from the gap between two calls, so a pause gets a gap of its own.
+    paused = driving.take(driving.named(pauses.is_pause))
+    edges = np.r_[paused.start, paused.end]
+    stops = {"start": edges, "end": edges, "thread": np.tile(paused.thread, 2), "name": edge}
+    added = [tables.table(tables.CALLS, process | each) for each in (launches, waits, stops)]
     return replace(
         trace,
         strings=[*trace.strings, *_NAMES],

@@ -97,6 +97,7 @@ class Part(NamedTuple):
 @dataclass(frozen=True)
 class Rank:
     file: str
+    process: int
     rank: int | None
     world_size: int | None
     source: str

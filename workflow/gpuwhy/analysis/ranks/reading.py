@@ -53,10 +53,10 @@ def read(source: Source, settings: Settings) -> Read:
         except (GpuwhyError, OSError) as error:
             return Unread(words_of(error).removeprefix(f"{source.path}: "))
         if not (working := processes.working(trace)):
-            return Unread("it has no kernels and no collectives; record the CUDA activity, or with Gloo the CPU's")
+            return Unread("it has no kernels and no collectives, so the CUDA activity may not have been recorded")
         try:
             return [
-                summarise(processes.of_process(trace, process), source.name, rank, settings)
+                summarise(processes.of_process(trace, process), source.name, process, rank, settings)
                 for process, rank in working.items()
             ]
         except GpuwhyError as error:

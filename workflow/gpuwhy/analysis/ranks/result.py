@@ -16,6 +16,7 @@ class RankTimes:
     exposed_ns: int  # the part of the communication with no compute beside it
     waiting_ns: int  # the part of the communication before the last rank arrives
     file: str
+    process: int
     clock_offset_ns: int | None  # its clock, less the lowest rank's
     clock_error_ns: int | None
     late_ns: list[int] | None  # in each step: its own time less its peers'. None where it has no peer.

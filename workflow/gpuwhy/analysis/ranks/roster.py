@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,9 +15,11 @@ from gpuwhy.analysis.ranks.rank import Rank
 from gpuwhy.analysis.ranks.reading import Read, Source, Unread
 from gpuwhy.analysis.ranks.result import Skipped
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.formats.traces.trace import Flags
 from gpuwhy.units import counted, runs, shortened
 
 MOST_AT_ODDS = 0.2  # of a rank's collectives. A lost record upsets a few, and another run most.
+MOST_GUESSED_AT_ODDS = 0.6  # where no group is named, since two groups are at odds too
 MOST_NAMED = 3
 _ONE_JOB = "Give the traces of one run, and of one cycle of its profiler."
 
@@ -58,7 +61,7 @@ def of(paths: Sequence[Path], found: Sequence[Source], read: Sequence[Read], ski
         if isinstance(each, list):
             ours = [rank for rank in each if rank.rank is not None or (rank.parts and not any_named)]
             why = "a trace that names no rank" + " and has no collective" * (not any_named)
-            remedy = "Leave it out" if any_named or any_shares else "To compare two traces, use --against"
+            remedy = "Leave it out" if any_shares else "To compare two traces, use --against"
             each = ours or Unread(f"{why}. {remedy}.")
         if isinstance(each, list):
             ranks += each
@@ -104,28 +107,34 @@ def _check(ranks: list[Rank]) -> None:
 
 def check_collectives(ranks: Sequence[Rank], matched: Matched) -> None:
     """Two runs of one program have the same ranks and steps. Their collectives don't keep time with each other."""
-    of_all = matched.of_kind(*OF_ALL) & (matched.column("step") >= 0)
-    is_named = np.array([part.group is not None for part in matched.parts], bool)
-    given, world = {rank.rank for rank in ranks}, ranks[0].world_size
+    parts, given = matched.parts, {rank.rank for rank in ranks}
+    is_whole, step = ranks[0].world_size == len(ranks), matched.column("step")
+    in_all = (step >= 0) & (step < min(rank.steps for rank in ranks))
+    of_all, is_named = matched.of_kind(*OF_ALL) & in_all, np.array([part.group is not None for part in parts], bool)
 
-    def has_peer(members: tuple[int, ...] | None, size: int | None) -> bool:
-        return len(given.intersection(members)) > 1 if members else len(ranks) > 1 and world in (size, len(ranks))
+    @cache
+    def expected(members: tuple[int, ...] | None, size: int | None) -> int:
+        """How many of these ranks a collective must have, at the least."""
+        if members or size == ranks[0].world_size:
+            return len(given.intersection(members or given))
+        return (size or min(len(ranks), 2)) if is_whole else 1
 
-    expected = of_all & np.array([has_peer(part.members, part.group_size) for part in matched.parts], bool)
-    expected &= np.array([part.group_size != 1 for part in matched.parts], bool)
-    # With no group named, odd times may be those of two groups. But a PyTorch trace also has the time of day.
-    origins = np.array([rank.origin for rank in ranks])
-    offset = np.abs(origins - origins[0] - matched.clocks.shift)
-    far = (offset > max(rank.done[-1] for rank in ranks)) & has_time_of_day(origins)
+    is_short = np.bincount(matched.match)[matched.match] < [expected(part.members, part.group_size) for part in parts]
+    origins, lengths = np.array([(rank.origin, rank.done[-1]) for rank in ranks]).T
+    is_dated, begun = has_time_of_day(origins), matched.clocks.shift
+    is_far = is_dated & (np.abs(origins - origins[0] - begun) > lengths.max())
 
-    def count(rows: np.ndarray) -> np.ndarray:
-        return np.bincount(matched.rank[rows], minlength=len(ranks))
+    def over(share: float, rows: Flags) -> Flags:
+        count = np.bincount(matched.rank, of_all, len(ranks))
+        return np.bincount(matched.rank, of_all & rows, len(ranks)) > share * count
 
-    at_odds = count(of_all & matched.at_odds & (is_named | far.any())) > MOST_AT_ODDS * count(of_all)
-    alone = (count(expected) > 0) & (count(expected & matched.is_shared) == 0)
-    if not (odd := at_odds | alone).any():
+    is_odd = over(MOST_AT_ODDS / (4 if is_far.any() else 1), is_named & matched.at_odds)
+    is_odd |= over(MOST_GUESSED_AT_ODDS, is_short | (matched.at_odds & is_far.any()))
+    # The collectives of a whole job join all of its ranks, and so put them at one time.
+    is_apart = is_dated & (is_whole and of_all.any()) & ((begun > lengths[0]) | (begun + lengths < 0))
+    if len(ranks) < 2 or not (is_odd | is_apart).any():
         return
-    odd = next(each for each in (alone, far, odd, np.arange(len(ranks)) > 0) if 0 < each.sum() < len(ranks))
+    odd = next(each for each in (is_apart, is_far, is_odd, np.arange(len(ranks)) > 0) if 0 < each.sum() < len(ranks))
     ours, theirs = (_named([rank.file for rank, it in zip(ranks, odd, strict=True) if it == side]) for side in (1, 0))
     raise GpuwhyError(
         f"These traces are of different jobs, or of different steps: the collectives in {ours} don't match those in "

@@ -84,7 +84,7 @@ def _together(job: Job, alike: dict[int, Found], pace_ns: list[float]) -> Predic
         }
         saved.append(_saved_ns(job, fixes, pace_ns))
     ranks = tuple(rank for rank, gain in gains.items() if gain >= min(LEAST_OF_MOST * gains[lead], gains[lead]))
-    where = f"On rank {job.numbers[lead]}: " * (len(ranks) < len(job.ranks))
+    where = f"On rank {job.numbers[lead]}{', for example' * (len(ranks) > 1)}: " * (len(ranks) < len(job.ranks))
     summary = said.summary if job.ranks[lead].on_gpu else said.summary.replace(" No kernel is launched meanwhile.", "")
     options = tuple(replace(each, saved_ns=ns) for each, ns in zip(said.options, saved[1:], strict=True))
     return replace(said, saved_ns=saved[0], summary=where + summary, options=options, ranks=ranks)

@@ -49,7 +49,7 @@ class _RankGraph(Graph):
         return self.weights(costs)[self.order]
 
 
-def summarise(trace: Trace, file: str, rank: int | None, settings: Settings) -> Rank:
+def summarise(trace: Trace, file: str, process: int, rank: int | None, settings: Settings) -> Rank:
     """`trace` is of one process."""
     on_gpu, mended = trace.work.num_rows > 0, mend(trace)
     if (hosted := on_host.with_collectives(mended.trace)) is not mended.trace:
@@ -90,6 +90,7 @@ def summarise(trace: Trace, file: str, rank: int | None, settings: Settings) -> 
     sizes, largest = _sizes(trace, model, bounds)
     return Rank(
         file=file,
+        process=process,
         rank=rank,
         world_size=trace.tables().about["world_size"][0].as_py(),
         source=trace.source,

@@ -208,8 +208,8 @@ def _ranks(calls: Columns, ranges: Columns, strings: Strings, own: int) -> tuple
     working = calls["process"]
     if not len(working):
         working = ranges["process"][per_text(strings.all(), ranges["name"], collectives.ON_HOST.match, bool)]
-    if not len(working) or not np.ptp(working):
-        return dict.fromkeys(np.unique(process).tolist(), own), False
+    if not len(working) or not np.ptp(working):  # work that has no calls has the process 0
+        return dict.fromkeys([0, *np.unique(process).tolist()], own), False
     each, first = np.unique(process[told >= 0], return_index=True)
     ranks = dict(zip(each.tolist(), told[told >= 0][first].tolist(), strict=True))
     return ranks, True

@@ -19,16 +19,16 @@ _POINTERS = {
 
 
 def working(trace: Trace) -> dict[int, int | None]:
-    """The processes that run kernels or collectives, by their first GPU, each with its rank where the trace says it.
+    """The processes that run kernels or collectives, by GPU and then by id, each with its rank if that is known.
 
     A launcher and a loader's workers are not among them.
     """
     tables, found = trace.tables(), dict[int, int | None]()
     computes = np.isin(column(trace.work, "kind"), (Work.KERNEL, Work.GRAPH))
-    by_device = np.flatnonzero(computes)[np.argsort(column(trace.work, "device")[computes], kind="stable")]
-    for table, rows in ((tables.work, by_device), (tables.collectives, slice(None))):
+    for table, rows in ((tables.work, computes), (tables.collectives, slice(None))):
         process, rank = column(table, "process")[rows], integers(table["rank"], UNKNOWN)[rows]
-        for row in np.sort(np.unique(process, return_index=True)[1]):
+        device = column(table, "device")[rows] if table is tables.work else process
+        for row in sorted(np.unique(process, return_index=True)[1], key=device.__getitem__):
             found.setdefault(int(process[row]), None if rank[row] == UNKNOWN else int(rank[row]))
     return found
 

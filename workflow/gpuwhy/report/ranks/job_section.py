@@ -35,9 +35,10 @@ def page(name: str, job: JobDiagnosis, view: View) -> Iterator[Block]:
 def section(job: JobDiagnosis, view: View | None, figure_name: str | None) -> Iterator[Block]:
     """With no `figure_name` it has no figures."""
     yield Paragraph(Strong(job_words.verdict(job)), "lead")
-    yield from answer_section.findings(job)
-    if figure_name:
-        yield from _figures(job, view, figure_name)
+    answer = list(answer_section.findings(job))
+    # Where a rank is late, the figures show that at a glance, so they come straight after the step's time.
+    at = len(job.damage) + 1 if job.late else len(answer)
+    yield from (*answer[:at], *(_figures(job, view, figure_name) if figure_name else ()), *answer[at:])
     yield Paragraph(Strong("Each rank"), "finding")
     shown, every = (
         [job_words.rank_row(job, each) for each in ranks] for ranks in (job_words.notable(job, RANKS_SHOWN), job.ranks)

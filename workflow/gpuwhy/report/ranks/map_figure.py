@@ -45,7 +45,9 @@ def ranks_by_steps(job: JobDiagnosis, narrow: bool = False) -> str:
         axes.set_yticks(ticks, [f"rank {job.ranks[at].rank}" for at in ticks])
         axes.invert_yaxis()
         axes.set_xlabel("step")
-        bar = axes.figure.colorbar(mesh, ax=axes, location="bottom" if narrow else "right", ticks=MaxNLocator(3))
+        bar = axes.figure.colorbar(
+            mesh, ax=axes, location="bottom" if narrow else "right", ticks=MaxNLocator(3), aspect=15 + len(cells) ** 0.7
+        )
         bar.formatter = FuncFormatter(lambda ns, _: duration(ns) if ns else "0")
         bar.set_label("later than peers")
         return figures.svg(axes)

@@ -1,6 +1,5 @@
 """Collectives move their data while no compute runs beside them."""
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -38,35 +37,43 @@ def predict(job: "Job") -> Iterator[Predicted]:
     exposed_ns, hidden_ns = np.zeros(len(transfer_ns)), np.zeros(len(transfer_ns))
     _, begun, end = job.own_times
     is_gradient = matched.column("is_gradient") > 0
+
+    def pass_of(row: int) -> tuple[int, int]:
+        return matched.parts[row].update, matched.parts[row].backward
+
     for position, rank in enumerate(job.ranks):
         rows = job.rows(position)
         exposed_ns[rows] = transfer_ns[rows] - rank.compute.overlap(begun[rows], end[rows])
-        shared, done = job.communication(position), rank.done[job.first[position] :]
+        shared, bounds = job.communication(position), job.bounds(position)
+        beside, since, passes_before = rank.backward, bounds[0], (0, 0)
+        for (update, count), of_pass in groupby(rows[is_gradient[rows]].tolist(), pass_of):
+            gradients = np.array(list(of_pass))
+            within = np.array([since, max(end[gradients].max(), since)])
+            # In an accumulation, only the last backward pass makes the gradients that are reduced.
+            passes = max(count - passes_before[1] * (update == passes_before[0]), 1)
+            whole_ns = float(np.diff(beside.before(within))[0])
+            free_ns = _free_ns(beside, shared, within) - whole_ns * (1 - 1 / passes)
+            hidden_ns[gradients] = _hidden(job, gradients, exposed_ns, free_ns, whole_ns / passes)
+            since, passes_before = within[1], (update, count)
         for step in np.unique(job.step[rows]).tolist():
-            ours, edges = rows[job.step[rows] == step], done[step : step + 2]
-            beside, since = rank.backward if len(rank.backward) else rank.compute, edges[0]
-            for _, of_pass in groupby(ours[is_gradient[ours]].tolist(), lambda row: matched.parts[row].backward):
-                gradients = np.array(list(of_pass))
-                within, since = np.array([since, max(end[gradients].max(), since)]), end[gradients].max()
-                whole_ns = float(np.diff(beside.before(within))[0])
-                hidden_ns[gradients] = _hidden(job, gradients, exposed_ns, _free_ns(beside, shared, within), whole_ns)
-            others, free_ns = ours[~is_gradient[ours]], _free_ns(rank.compute, shared, edges) - hidden_ns[ours].sum()
+            others = rows[(job.step[rows] == step) & ~is_gradient[rows]]
+            free_ns = _free_ns(rank.compute, shared, bounds[step : step + 2])
             hidden_ns[others] = _hidden(job, others, exposed_ns, free_ns, free_ns)
-    if not hidden_ns.any():
-        return
-    kinds = Counter[str]()
-    for row in np.flatnonzero(hidden_ns).tolist():
-        kinds["gradients" if is_gradient[row] else matched.parts[row].kind] += int(hidden_ns[row])
-    most = kinds.most_common(1)[0][0]
-    fix, code = {"gradients": _GRADIENTS, "all_gather": _GATHERS}.get(most, _OTHERS)
-    exposed, hidden = (duration(each.sum() / len(job.ranks) / job.steps) for each in (exposed_ns, hidden_ns))
-    yield Predicted(
-        job.saved_ns(transfer_ns=transfer_ns - hidden_ns.astype(np.int64)),
-        f"Collectives move data for {exposed} a step with no compute beside them, apart from waiting. Compute could "
-        f"hide {hidden} of that, mostly in {'the reduction of gradients' if most == 'gradients' else f'`{most}`'}.",
-        fix=fix,
-        code=code,
-    )
+    is_gather = matched.of_kind("all_gather")
+    for chosen, (fix, code) in ((is_gradient, _GRADIENTS), (is_gather, _GATHERS), (~is_gradient & ~is_gather, _OTHERS)):
+        if hidden_ns[chosen].any():
+            kinds = sorted({f"`{matched.parts[row].kind}`" for row in np.flatnonzero(chosen & (hidden_ns > 0))})
+            what = "The reductions of gradients" if chosen is is_gradient else f"Calls of {', '.join(kinds)}"
+            exposed, hidden = (
+                duration(ns[chosen].sum() / len(job.ranks) / job.steps) for ns in (exposed_ns, hidden_ns)
+            )
+            yield Predicted(
+                job.saved_ns(transfer_ns=transfer_ns - (hidden_ns * chosen).astype(np.int64)),
+                f"{what} move data for {exposed} a step with no compute beside them, apart from waiting. Compute could "
+                f"hide {hidden} of that.",
+                fix=fix,
+                code=code,
+            )
 
 
 def _free_ns(compute: Spans, shared: Spans, edges: Ints) -> float:

@@ -96,18 +96,18 @@ def _buckets(job: "Job") -> Iterator[Predicted]:
 
 
 def _bucketed(job: "Job", rank: int) -> Iterator[list[int]]:
-    """Runs of one group's collectives, with no compute between them that needs a result."""
+    """Runs of one group's collectives, with no compute between them that needs a result. No gradient is needed so."""
     parts, filling, filled = job.matched.parts, dict[Hashable, list[int]](), defaultdict[Hashable, int](int)
     for row in job.rows(rank).tolist():
         if (part := parts[row]).kind not in _MERGED or not part.bytes:
             continue
-        key = part.group, part.stream, part.kind, part.dtype, part.step, part.backward
+        key = part.group, part.stream, part.kind, part.dtype, part.step, part.backward, part.is_gradient
         if filled[key] + part.bytes > BUCKET_BYTES:
             yield filling.pop(key, [])
             filled[key] = 0
         filling.setdefault(key, []).append(row)
         filled[key] += part.bytes
-        if part.feeds_ns > max(LEAST_COMPUTE_NS, job.weights.transfer_ns[row] // 2):
+        if part.feeds_ns > LEAST_COMPUTE_NS and not part.is_gradient:
             filled[key] = BUCKET_BYTES
     yield from filling.values()
 
