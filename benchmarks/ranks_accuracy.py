@@ -30,11 +30,12 @@ REASONS = {
     "shapes": "larger_shapes",
     "slower": "slower_kernels",
 }
-FIXES: dict[str, tuple[str, dict[str, Any]]] = {
-    **dict.fromkeys(["none", *REASONS, "moving"], ("straggler", {"faults": ()})),
-    "no overlap": ("exposed_communication", {"overlap": True}),
-    "small buckets": ("small_collectives", {"bucket_bytes": 25 * MB}),
-    "no no_sync": ("small_collectives", {"no_sync": True}),
+# The cause, a word in the code of the finding that names the fix, and that fix.
+FIXES: dict[str, tuple[str, str, dict[str, Any]]] = {
+    **dict.fromkeys(["none", *REASONS, "moving"], ("straggler", "", {"faults": ()})),
+    "no overlap": ("exposed_communication", "DistributedDataParallel", {"overlap": True}),
+    "small buckets": ("small_collectives", "bucket_cap_mb", {"bucket_bytes": 25 * MB}),
+    "no_sync left out": ("small_collectives", "no_sync", {"no_sync": True}),
 }
 LEAST_SAVING = 0.05  # a fault that costs less need not be named
 MISS = 0.05
@@ -58,9 +59,15 @@ def drawn(kind: str, seed: int) -> Any:
         "moving": {"faults": (Fault(chance.choice(["loader", "collection", "host"]), delay_ns, turns),)},
         "no overlap": {"overlap": False},
         "small buckets": small | {"latency_ns": chance.randint(50, 800) * US, "steps": 3, "microbatches": 1},
-        "no no_sync": {"no_sync": False, "microbatches": chance.randint(2, 4)},
+        "no_sync left out": {"no_sync": False, "microbatches": chance.randint(2, 4)},
     }
     return replace(job, **changes[kind])
+
+
+def last_steps_ns(job: Any, count: int) -> float:
+    """A long first step is left out of a diagnosis as start-up, and so of the truth."""
+    before = job.steps - count
+    return float(job.run.step_ns * job.steps - (before and replace(job, steps=before).run.step_ns * before))
 
 
 def names_rightly(kind: str, job: Any, answer: dict[str, Any], true_saving: float) -> bool:
@@ -72,7 +79,7 @@ def names_rightly(kind: str, job: Any, answer: dict[str, Any], true_saving: floa
 
 
 def note_errors(errors: dict[str, list[float]], run: Any, answer: dict[str, Any]) -> None:
-    has_all_steps = len(answer["step_numbers"]) == run.job.steps  # a long first step is left out as start-up
+    has_all_steps = answer["step"]["count"] == run.job.steps
     for rank in answer["ranks"]:
         for name, true in run.times(rank["rank"]).items() if has_all_steps else ():
             errors[f"{name}, % of the step"].append(100 * abs(rank[name] - true) / run.step_ns)
@@ -93,16 +100,17 @@ def main() -> None:
     arguments = parser.parse_args()
     errors: dict[str, list[float]] = defaultdict(list)
     print("| Fault | Ranks and reasons right | Saving's median error, points | Its largest |\n|---|--:|--:|--:|")
-    for kind, (cause, fix) in FIXES.items():
+    for kind, (cause, word, fix) in FIXES.items():
         right, points = 0, []
         for seed in range(arguments.first_seed, arguments.first_seed + arguments.jobs):
             job = drawn(kind, seed)
             with scratch_folder() as folder:
                 job.run.write(folder)
                 answer = gpuwhy.diagnose(folder).data
-            found = answer["findings"] + answer["negligible"]
+            found = [each for each in answer["findings"] + answer["negligible"] if word in (each["code"] or "")]
             predicted = max((each["saving"] for each in found if each["cause"] == cause), default=0)
-            true = max(job.saving(**fix), 0)
+            slow_ns, fixed_ns = (last_steps_ns(each, answer["step"]["count"]) for each in (job, replace(job, **fix)))
+            true = max(1 - fixed_ns / slow_ns, 0)
             right += (is_right := names_rightly(kind, job, answer, true))
             points.append(100 * abs(predicted - true))
             note_errors(errors, job.run, answer)

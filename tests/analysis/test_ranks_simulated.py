@@ -172,6 +172,12 @@ def test_larger_buckets_save_the_latency_of_the_small_ones(diagnosed):
     assert saving(diagnosed(job), "small_collectives") == pytest.approx(job.saving(bucket_bytes=25 * MB), abs=POINTS)
 
 
+def test_reductions_that_the_next_layer_needs_are_not_put_in_buckets(diagnosed):
+    """As in decoding with tensor parallelism: each transfer is small, and takes longer than the layer does."""
+    job = replace(DATA, tensor=2, data=1, layers=8, tokens=512, activation_bytes=MB, latency_ns=300 * US)
+    assert saving(diagnosed(job), "small_collectives") == 0
+
+
 @pytest.mark.parametrize("overlap", [True, False], ids=["reduced in the backward pass", "reduced after it"])
 def test_no_sync_saves_the_reductions_of_all_but_the_last_microbatch(diagnosed, overlap):
     job = replace(ACCUMULATING, no_sync=False, overlap=overlap)
