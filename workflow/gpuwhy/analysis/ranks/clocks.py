@@ -40,10 +40,11 @@ def has_time_of_day(origins: Ints) -> Flags:
     return origins > LONGEST_CAPTURE_NS
 
 
-def align(origins: Ints, rank: Ints, start: Ints, end: Ints, match: Ints, together: Flags) -> Clocks:
+def align(origins: Ints, comparable: Flags, rank: Ints, start: Ints, end: Ints, match: Ints, together: Flags) -> Clocks:
     """Each row is a rank's part in a collective, `match`, that has several. `together` are those that end as one.
 
-    The others, such as sends, count only where nothing else joins two sets of ranks.
+    The others, such as sends, count only where nothing else joins two sets of ranks. `comparable` are the ranks whose
+    own clocks may well be right.
     """
     ranks, matches = len(origins), int(match.max(initial=-1)) + 1
     own = (origins - origins[0]).astype(float)
@@ -92,7 +93,7 @@ def align(origins: Ints, rank: Ints, start: Ints, end: Ints, match: Ints, togeth
     loose = np.where(doubt > TOGETHER_NS, np.fmax(doubt, shortest), doubt)
     # Clocks that agree within that doubt are better than any estimate, as on one host.
     apart = np.abs(shift - own) + np.abs(drift) * end.max(initial=0)
-    agrees = apart <= np.where(has_time_of_day(origins), loose, doubt)
+    agrees = apart <= np.where(comparable, loose, doubt)
     error = np.where(agrees, np.maximum(error, apart), np.maximum(error, loose / 2))
     return Clocks(np.where(agrees, own, shift), np.where(agrees, 0, drift), error)
 

@@ -33,18 +33,25 @@ def examine_files(paths: Sequence[Path], range_name: str | None = None, step_ns:
     return _examine(paths, *roster.sources(paths), range_name, step_ns)
 
 
-def examine_tables(folders: Sequence[Path], range_name: str | None = None, step_ns: int | None = None) -> ExaminedJob:
-    """Likewise, from a folder of Parquet tables for each rank or node."""
+def examine_tables(
+    folders: Sequence[Path], range_name: str | None = None, step_ns: int | None = None, one_clock: bool = False
+) -> ExaminedJob:
+    """Likewise, from a folder of Parquet tables for each rank or node. `one_clock` is as in `matching.match`."""
     sources = [Source(folder, f"tables {position}", True) for position, folder in enumerate(folders)]
-    return _examine(folders, sources, [], range_name, step_ns)
+    return _examine(folders, sources, [], range_name, step_ns, one_clock)
 
 
 def _examine(
-    paths: Sequence[Path], sources: list[Source], skipped: list[Skipped], range_name: str | None, step_ns: int | None
+    paths: Sequence[Path],
+    sources: list[Source],
+    skipped: list[Skipped],
+    range_name: str | None,
+    step_ns: int | None,
+    one_clock: bool = False,
 ) -> ExaminedJob:
     def read(strength: float, tries: bool) -> tuple[Job, Roster]:
         found = roster.of(paths, sources, reading.read_all(sources, Settings(range_name, strength, tries)), skipped)
-        matched = matching.match(found.ranks)
+        matched = matching.match(found.ranks, one_clock)
         roster.check_collectives(found.ranks, matched)
         return Job(found.ranks, matched), found
 
@@ -144,4 +151,4 @@ def _next_scope(findings: list[Finding], ranks: list[RankTimes]) -> tuple[str, s
     times = {"kernel": compute, "transfer": exposed, "host": step - compute - exposed}
     scope = max(times, key=times.__getitem__)
     what = {"kernel": "Compute takes", "transfer": "Exposed collectives take", "host": "The host alone takes"}[scope]
-    return scope, f"{what} {percent(times[scope] / max(step, 1))} of a step, and no fix saves {WORTH_FIXING:.0%}."
+    return scope, f"{what} {percent(times[scope] / max(step, 1))} of a step."

@@ -194,7 +194,8 @@ class _Compared:
 
     def holding_up(self, peers: Ints, kind: Spent, least_ns: float) -> Floats:
         """Some ranks' time of one kind. A rank's excess is left out where its GPU's work hides it."""
-        job, times = self._job, self._spent[peers, kind]
+        job = self._job
+        times: Floats = self._spent[peers, kind]
         for at, rank in enumerate(peers.tolist()):
             excess = self._excess(rank, np.ones(job.steps, bool)) * (np.arange(len(Spent)) == kind)[:, None]
             if excess.max() > least_ns:

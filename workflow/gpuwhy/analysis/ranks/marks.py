@@ -13,7 +13,7 @@ from gpuwhy.analysis.timeline.repair.mending import Mended
 from gpuwhy.analysis.timeline.window import Window
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.traces.ordering import pick
-from gpuwhy.formats.traces.trace import Ints, Work, column
+from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Work, column
 
 _NUMBER = re.compile(r"(\d{1,9})\s*$")
 
@@ -70,13 +70,15 @@ def _working(mended: Mended, rows: Ints, launched: Ints) -> Ints:
 
 
 def _periods(mended: Mended, whole: Window) -> Ints:
-    """When the first work of each period was launched."""
+    """When the host sets out to launch the first work of each period: the end of its call before."""
     events = gather(mended, whole)
     if not (found := periods.find(events)) or not steps.is_a_step(events, found[1], found[0]):
         return np.zeros(0, np.int64)
     by_start = np.argsort(events.works.start, kind="stable")
     first = by_start[np.minimum(np.searchsorted(events.works.start[by_start], found[1]), len(by_start) - 1)]
-    return np.unique(events.launched_at[first]) + whole.origin
+    before = pick(events.before_call, events.works.launch[first], UNKNOWN)
+    bounds = events.calls.end[before[before >= 0]] if (before >= 0).any() else events.launched_at[first]
+    return np.unique(bounds) + whole.origin
 
 
 def _window(works: Works, launched: Ints, bounds: Ints, name: str | None, rows: Ints, edges: Ints) -> Window:

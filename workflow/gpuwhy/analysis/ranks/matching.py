@@ -64,7 +64,8 @@ class Matched:
         return np.array([part.kind in kinds for part in self.parts], bool)
 
 
-def match(ranks: Sequence[Rank]) -> Matched:
+def match(ranks: Sequence[Rank], one_clock: bool = False) -> Matched:
+    """`one_clock` says that the traces were taken on one host, and count from one moment."""
     parts = [part for each in ranks for part in each.parts]
     rank = np.repeat(np.arange(len(ranks)), [len(each.parts) for each in ranks])
     own_start, own_end = (np.array([getattr(part, edge) for part in parts], np.int64) for edge in ("start", "end"))
@@ -73,9 +74,12 @@ def match(ranks: Sequence[Rank]) -> Matched:
     keyed = _numbered(list(_keys(ranks)))
     shared = np.bincount(keyed)[keyed] > 1
     origins = np.array([each.origin for each in ranks])
+    on_hosts_clock = clocks.has_time_of_day(origins) | [one_clock or each.file == ranks[0].file for each in ranks]
 
     def aligned(found: Ints, rows: Flags) -> tuple[Clocks, Ints, Ints]:
-        made = clocks.align(origins, rank[rows], own_start[rows], own_end[rows], found[rows], of_all[rows])
+        made = clocks.align(
+            origins, on_hosts_clock, rank[rows], own_start[rows], own_end[rows], found[rows], of_all[rows]
+        )
         return made, made.common(rank, own_start), made.common(rank, own_end)
 
     size = np.array([part.bytes or 0 if part.kind in _OF_ONE_SIZE else 0 for part in parts], np.int64)
@@ -83,12 +87,13 @@ def match(ranks: Sequence[Rank]) -> Matched:
     is_guessed = np.array([part.group is None and part.kind in (*OF_ALL, "send_recv") for part in parts], bool)
 
     def possible(start: Ints, end: Ints) -> Flags:
-        return is_guessed & shared & (_largest(keyed, start) < -_largest(keyed, -end))
+        overlaps: Flags = _largest(keyed, start) < -_largest(keyed, -end)
+        return is_guessed & shared & overlaps
 
     # The order alone lumps two groups together. So only those guesses count that the best of a few clocks bears out:
     # the hosts' own, and those that the commonest kinds and sizes give.
     own = (origins - origins[0])[rank]
-    tries = [possible(own + own_start, own + own_end)] * bool(clocks.has_time_of_day(origins).all())
+    tries = [possible(own + own_start, own + own_end)] * bool(on_hosts_clock.all())
     for each, _ in Counter(classes[is_guessed & shared].tolist()).most_common(MOST_TRIES):
         tries.append(possible(*aligned(keyed, shared & (classes == each))[1:]))
     is_possible = max(tries, key=np.count_nonzero, default=is_guessed)

@@ -18,9 +18,11 @@ from queue import SimpleQueue
 
 from gpuwhy.analysis.ranks.rank import Rank
 from gpuwhy.analysis.ranks.summary import Settings, summarise
+from gpuwhy.analysis.timeline.replay import loops
 from gpuwhy.errors import GpuwhyError, reporting_lack_of_memory, words_of
 from gpuwhy.formats import gzipped
 from gpuwhy.formats.traces import any_trace, parquet, processes
+from gpuwhy.startup import collect_less
 
 MOST_WORKERS = 8
 WORTH_WORKERS_BYTES = 100 << 20  # less is read in about the time that they take to start
@@ -64,7 +66,7 @@ def read(source: Source, settings: Settings) -> Read:
 
 
 def read_all(sources: Sequence[Source], settings: Settings) -> list[Read]:
-    if (count := _worker_count(sources)) < 2:
+    if not (count := _worker_count(sources)):
         return [read(each, settings) for each in sources]
     idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
 
@@ -99,10 +101,10 @@ def read_all(sources: Sequence[Source], settings: Settings) -> list[Read]:
 def _worker_count(sources: Sequence[Source]) -> int:
     sizes = [max(_size(each.path), LEAST_BYTES_A_FILE) for each in sources]
     if sum(sizes) < WORTH_WORKERS_BYTES:
-        return 1
+        return 0
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, len(sources), MOST_WORKERS, memory // 2 // (MEMORY_FACTOR * max(sizes)))
+    return max(min(cores, len(sources), MOST_WORKERS, memory // 2 // (MEMORY_FACTOR * max(sizes))), 1)
 
 
 def _size(path: Path) -> int:
@@ -114,6 +116,8 @@ def _size(path: Path) -> int:
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that scratch folders are removed
+    loops.COMPILED_FROM_EDGES = 0  # it pays over many graphs, however small each is
+    collect_less()
     with suppress(EOFError, BrokenPipeError):
         while True:
             try:

@@ -39,6 +39,7 @@ class Traffic:
 
     group: str | None
     members: list[int]  # those whose traces were given
+    size: int | None  # how many ranks it has in all
     kind: str
     bytes: int | None
     count: int

@@ -69,6 +69,6 @@ def table(job: Job) -> list[Traffic]:
         rate = factor * moved / transfer_ns * 1e9 if factor and moved and transfer_ns and kind != "barrier" else None
         complete = size == len(members)
         rows.append(
-            Traffic(group, list(members), kind, moved, len(found), transfer_ns, round(waiting_ns), rate, complete)
+            Traffic(group, list(members), size, kind, moved, len(found), transfer_ns, round(waiting_ns), rate, complete)
         )
     return sorted(rows, key=lambda row: -row.count * row.transfer_ns)

@@ -160,11 +160,16 @@ def coded_lists(path: str, convert: Callable[[Any], int]) -> Column:
 def collectives(strings: Strings) -> Column:
     """The JSON of the arguments in `COLLECTIVE`, which few events have."""
 
-    def text(args: Any) -> str:
-        return json.dumps({key: value for key in COLLECTIVE if (value := getattr(args, key)) is not None})
+    values, known = attrgetter(*COLLECTIVE), dict[bytes, int]()
+
+    def code(args: Any) -> int:
+        if (key := msgspec.json.encode(given := values(args))) not in known:
+            pairs = zip(COLLECTIVE, given, strict=True)
+            known[key] = strings[json.dumps({name: value for name, value in pairs if value is not None})]
+        return known[key]
 
     def column(events: list[Any]) -> Ints:
-        return np.array([strings[text(each.args)] if each.args.collective else 0 for each in events], np.int64)
+        return np.array([code(each.args) if each.args.collective else 0 for each in events], np.int64)
 
     return column
 

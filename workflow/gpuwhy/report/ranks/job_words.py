@@ -25,13 +25,13 @@ REASONS = {
 
 def extent(job: JobDiagnosis) -> str:
     given = len(job.ranks)
-    ranks = f"{given:,} of {job.world_size:,} ranks" if given < (job.world_size or 0) else counted(given, "rank")
+    ranks = f"{given:,} of {job.world_size:,} ranks" if _is_partial(job) else counted(given, "rank")
     return f"{ranks}, {counted(len(job.step_numbers), 'step')}"
 
 
 def verdict(job: JobDiagnosis) -> str:
     """Who is late."""
-    among = " Not all ranks are here, so a missing one may be later." * (len(job.ranks) < (job.world_size or 0))
+    among = " Not all ranks are here, so a missing one may be later." * _is_partial(job)
     if all(each.late_ns is None for each in job.ranks):
         return "No rank here has a peer to be compared with."
     if not job.late:
@@ -77,7 +77,7 @@ def notable(job: JobDiagnosis, most: int) -> list[RankTimes]:
 
 def rank_row(job: JobDiagnosis, rank: RankTimes) -> list[str]:
     late = next((each for each in job.late if each.rank == rank.rank), None)
-    times = rank.step_ns, rank.compute_ns, rank.communication_ns, rank.exposed_ns, rank.waiting_ns
+    times = rank.step_ns, rank.compute_ns, rank.communication_ns, rank.exposed_ns
     by = "no peer" if rank.late_ns is None else "–"
     if late and rank.late_ns:
         some = f"{duration(late.late_ns)} in {counted(len(late.steps), 'step')}"
@@ -85,18 +85,30 @@ def rank_row(job: JobDiagnosis, rank: RankTimes) -> list[str]:
     return [
         f"{rank.rank}{' (late)' * (rank.rank in job.stragglers)}",
         *(duration(ns) if ns else "0" for ns in times),
+        _waiting(rank.waiting_ns, not _is_partial(job)),
         by,
     ]
+
+
+def _waiting(ns: int, is_whole: bool) -> str:
+    """Waiting for a rank that is not here can't be seen."""
+    if is_whole:
+        return duration(ns) if ns else "0"
+    return f"≥ {duration(ns)}" if ns else "unknown"
+
+
+def _is_partial(job: JobDiagnosis) -> bool:
+    return len(job.ranks) < (job.world_size or 0)
 
 
 def traffic_row(job: JobDiagnosis, row: Traffic) -> list[str]:
     rate = "–" if row.bus_bytes_s is None else "≥ " * (not row.complete) + scaled(row.bus_bytes_s, "B/s")
     return [
         shortened(row.kind, 20),
-        runs(row.members, 4),
+        runs(row.members, 4) + f" of {row.size}" * (len(row.members) < (row.size or 0)),
         "–" if row.bytes is None else size(row.bytes),
         f"{row.count / len(job.step_numbers):.3g}",
         duration(row.transfer_ns),
-        duration(row.waiting_ns) if row.waiting_ns else "0",
+        _waiting(row.waiting_ns, row.complete),
         rate,
     ]

@@ -38,12 +38,14 @@ def predict(job: "Job") -> Iterator[Predicted]:
     _, begun, end = job.own_times
     is_gradient = matched.column("is_gradient") > 0
 
+    is_known = matched.is_shared  # all of any other may be waiting
+
     def pass_of(row: int) -> tuple[int, int]:
         return matched.parts[row].update, matched.parts[row].backward
 
     for position, rank in enumerate(job.ranks):
         rows = job.rows(position)
-        exposed_ns[rows] = transfer_ns[rows] - rank.compute.overlap(begun[rows], end[rows])
+        exposed_ns[rows] = (transfer_ns[rows] - rank.compute.overlap(begun[rows], end[rows])) * is_known[rows]
         shared, bounds = job.communication(position), job.bounds(position)
         beside, since, passes_before = rank.backward, bounds[0], (0, 0)
         for (update, count), of_pass in groupby(rows[is_gradient[rows]].tolist(), pass_of):

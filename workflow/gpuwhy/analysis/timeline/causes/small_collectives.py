@@ -75,10 +75,11 @@ def _accumulation(job: "Job") -> Iterator[Predicted]:
 def _buckets(job: "Job") -> Iterator[Predicted]:
     """Each bucket pays the latency of its last collective, and moves the bytes of all."""
     parts, transfer_ns = job.matched.parts, job.weights.transfer_ns.copy()
-    moving_ns, is_assumed = _moving_ns(job)
+    (moving_ns, is_assumed), is_shared = _moving_ns(job), job.matched.is_shared
     gone, merged = np.zeros(len(parts), bool), list[int]()
     for bucket in (each for position in range(len(job.ranks)) for each in _bucketed(job, position)):
-        if len(bucket) >= LEAST_MERGED:
+        # Where no other rank's part is here, waiting would pass for latency.
+        if len(bucket) >= LEAST_MERGED and is_shared[bucket].any():
             gone[bucket[:-1]] = True
             transfer_ns[bucket[-1]] += round(moving_ns[bucket[:-1]].sum())
             merged += bucket
