@@ -25,7 +25,7 @@ REPETITIONS = 5
 # A fix may change the random draws, so the loss may be this much higher over the later steps: whichever is the most.
 OF_LOSS, OF_SPREAD, OF_FIRST_LOSS = 0.1, 2.0, 0.001
 LEAST_LOSSES = 6
-EARLIER_RANK_NS = 24 * 3600 * 10**9  # no rank's trace begins so long before the first rank's
+EARLIER_RANK_NS = 1000 * 10**9  # no rank's trace begins so long before the first rank's
 
 
 def gate(context: Context, built: Built, unchanged: Gated | None) -> None:

@@ -50,9 +50,9 @@ def _of_job(facts: Facts, ranks: Mapping[int, Path]) -> tuple[Diagnosis, View | 
         # The few traced steps may have been unlike the timed ones.
         with suppress(GpuwhyError):
             if step_ns := round(facts.found.step_ns or 0) * facts.subject.traces_steps:
-                job = examine_tables(list(ranks.values()), step_ns=step_ns)
+                job = examine_tables(list(ranks.values()), step_ns=step_ns, one_clock=True)
                 return job.diagnosis, job.view
-        job = examine_tables(list(ranks.values()))
+        job = examine_tables(list(ranks.values()), one_clock=True)
         return job.diagnosis, job.view
     except GpuwhyError as error:
         cause = re.split("[;\n]", str(error))[0]  # its remedy is for a trace of the user's own
