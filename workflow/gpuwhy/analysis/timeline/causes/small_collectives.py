@@ -75,10 +75,11 @@ def _accumulation(job: "Job") -> Iterator[Predicted]:
 def _buckets(job: "Job") -> Iterator[Predicted]:
     """Each bucket pays the latency of its last collective, and moves the bytes of all."""
     parts, transfer_ns = job.matched.parts, job.weights.transfer_ns.copy()
-    moving_ns, is_assumed = _moving_ns(job)
+    (moving_ns, is_assumed), is_shared = _moving_ns(job), job.matched.is_shared
     gone, merged = np.zeros(len(parts), bool), list[int]()
     for bucket in (each for position in range(len(job.ranks)) for each in _bucketed(job, position)):
-        if len(bucket) >= LEAST_MERGED:
+        # Where no other rank's part is here, waiting would pass for latency.
+        if len(bucket) >= LEAST_MERGED and is_shared[bucket].any():
             gone[bucket[:-1]] = True
             transfer_ns[bucket[-1]] += round(moving_ns[bucket[:-1]].sum())
             merged += bucket
@@ -96,18 +97,18 @@ def _buckets(job: "Job") -> Iterator[Predicted]:
 
 
 def _bucketed(job: "Job", rank: int) -> Iterator[list[int]]:
-    """Runs of one group's collectives, with no compute between them that needs a result."""
+    """Runs of one group's collectives, with no compute between them that needs a result. No gradient is needed so."""
     parts, filling, filled = job.matched.parts, dict[Hashable, list[int]](), defaultdict[Hashable, int](int)
     for row in job.rows(rank).tolist():
         if (part := parts[row]).kind not in _MERGED or not part.bytes:
             continue
-        key = part.group, part.stream, part.kind, part.dtype, part.step, part.backward
+        key = part.group, part.stream, part.kind, part.dtype, part.step, part.backward, part.is_gradient
         if filled[key] + part.bytes > BUCKET_BYTES:
             yield filling.pop(key, [])
             filled[key] = 0
         filling.setdefault(key, []).append(row)
         filled[key] += part.bytes
-        if part.feeds_ns > max(LEAST_COMPUTE_NS, job.weights.transfer_ns[row] // 2):
+        if part.feeds_ns > LEAST_COMPUTE_NS and not part.is_gradient:
             filled[key] = BUCKET_BYTES
     yield from filling.values()
 
