@@ -148,3 +148,8 @@ def test_a_fix_beside_the_model_needs_no_time_to_compile_again():
     reserved_s = search(*evidence).costs.least_proof_s(compiled)
     assert next_names(*evidence, left_s=reserved_s + 45) == ["compile+fused_optimizer"]
     assert next_names(*evidence, left_s=reserved_s + 90) == ["compile+bf16+fused_optimizer"]
+
+
+@pytest.mark.parametrize(("step_ms", "first"), [(100, "compile"), (10, "cuda_graphs")])
+def test_cuda_graphs_come_first_where_the_compiled_kernels_would_be_short(step_ms, first):
+    assert next_names(seen(UNCHANGED, step_ms, compile=0.5, cuda_graphs=0.5)) == [first]

@@ -49,7 +49,7 @@ def of_subject(facts: Facts, time: Basis = None) -> Iterator[str]:
     yield from _of_requests(facts, time)
     yield from _of_jit(facts)
     yield from _of_ranks(facts)
-    if facts.capture and not facts.capture.warmed:
+    if facts.capture and not facts.capture.warmed and not facts.found.ran_on:
         yield "The capture covers the whole process, with its start-up and first calls."
     if facts.repetitions and facts.repetitions.whole_graphs:
         yield "CUDA graphs were traced whole, so the kernels inside them are not counted."

@@ -30,7 +30,7 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
     # A gain that chose a variant may have been that one process's luck.
     gains = [(each, _gain(each, root, study.margin)) for each in chosen]
     chosen = [each for each, gain in gains if gain and gain.saving >= study.margin]
-    kept = {name for each in chosen for name in each.subject.apply}
+    kept = [set(each.subject.apply) for each in chosen]
     timed = timings.timed(root)
     return Trial(
         step=found.step,
@@ -44,7 +44,7 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
         left=list(_left(chosen[0] if chosen else root, variants)),
         ranks=len(found.ranks) or 1,
         late=late(root),
-        tried_same_precision=all(lowers_precision([name]) for name in kept)
+        tried_same_precision=all(lowers_precision([name]) for names in kept for name in names)
         or not all(lowers_precision(each.subject.apply) for each in fixed),
         aside_ns=max(each.found.aside_ns for each in variants.values()),
     )
@@ -101,7 +101,7 @@ def _gain(new: Facts, old: Facts, margin: float) -> Gain | None:
     return Gain(old_ns, new_ns, 1 - new_ns / old_ns, None, None, 1) if old_ns and new_ns and not new.failed else None
 
 
-def _tried(facts: Facts, baseline: Facts, root: Facts, kept: set[str], margin: float) -> Tried:
+def _tried(facts: Facts, baseline: Facts, root: Facts, kept: list[set[str]], margin: float) -> Tried:
     added = fixes.added(facts.subject.apply, baseline.subject.apply)
     return Tried(
         variant=facts.subject.variant,
@@ -111,7 +111,7 @@ def _tried(facts: Facts, baseline: Facts, root: Facts, kept: set[str], margin: f
         predicted_saving=savings.of_fixes(baseline.diagnosis, added),
         gain=_gain(facts, baseline, margin),
         fault=facts.gate.detail,
-        is_kept=not facts.failed and kept.issuperset(facts.subject.apply),
+        is_kept=not facts.failed and any(names.issuperset(facts.subject.apply) for names in kept),
         differences=facts.found.differences,
         compile_ns=compile_ns(facts.found, root.found),
         peak_bytes=facts.found.peak_bytes,

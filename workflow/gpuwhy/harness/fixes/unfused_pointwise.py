@@ -23,7 +23,10 @@ class Compile(Fix):
     options = ""
 
     def lines(self, model: Model) -> list[str]:
-        return [wrapping(model, f"torch.compile({{}}{self.options})")] * self.suits(model)
+        """PyTorch takes two models with one `forward`, as Sequentials have, for one whose shapes vary. That is slow."""
+        alike = [each for each in self.program.models if type(each.module).forward is type(model.module).forward]
+        options = self.options + ", dynamic=False" * (alike[0] is not model)
+        return [wrapping(model, f"torch.compile({{}}{options})")] * self.suits(model)
 
     def suits(self, model: Model) -> bool:
         """A lone layer has nothing to fuse."""

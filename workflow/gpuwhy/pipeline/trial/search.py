@@ -16,6 +16,7 @@ LEAST_GAIN = 0.015
 MUCH_BETTER = 0.03  # than a simpler fix
 # Where the GPU is busy for less of the step, processes differ by a tenth, so one tells no more than a prediction.
 GPU_BOUND = 0.85
+SHORT_KERNEL_NS = 30_000  # a slow host takes this long to launch one, in compiled code too
 
 
 class Search:
@@ -148,12 +149,23 @@ class Search:
         return [name for name in dict.fromkeys(won) if self._is_open(name) and fixes.load()[name].cause not in causes]
 
     def _to_compile(self, left_s: float) -> list[str]:
-        """Those that there is time for, in the order in which to try them. CUDA graphs must be much better."""
+        """Those that there is time for, in the order in which to try them.
+
+        CUDA graphs take more memory, so they must be much better, unless the host may not keep up without them.
+        """
         known, best = fixes.load(), self.best
         names = [name for name in self._promising() if known[name].compiles]
         ran = {name for each in self.seen.values() if not each.facts.failed for name in each.variant.apply}
         may_stand_in = (best.busy_share or 0) >= MOSTLY_BUSY and not any(known[name].compiles for name in ran)
         names = [name for name in names if may_stand_in or not known[name].predicted_as]
-        names.sort(key=lambda name: MUCH_BETTER * len(known[name].replaces) - (best.predicted(name) or 0))
+        handicap = -MUCH_BETTER if self._would_wait_for_host() else MUCH_BETTER
+        names.sort(key=lambda name: handicap * len(known[name].replaces) - (best.predicted(name) or 0))
         names.sort(key=lambda name: known[name].predicted_as is not None)  # it only stands in for another
         return [name for name in names if self.costs.with_proof_s(best, name) <= left_s]
+
+    def _would_wait_for_host(self) -> bool:
+        """Once it is compiled."""
+        if not (diagnosis := self.best.facts.diagnosis) or not diagnosis.kernel_count:
+            return False
+        step_ns = self.best.step_ns * (1 - (self.best.predicted("compile") or 0))
+        return step_ns < SHORT_KERNEL_NS * diagnosis.kernel_count / diagnosis.steps_of_work()
