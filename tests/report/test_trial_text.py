@@ -1,6 +1,14 @@
-"""What a trial says of totals that it had too little time for. The figures are synthetic."""
+"""What a trial says. The figures of `trial` are synthetic."""
 
+import json
+import re
+from pathlib import Path
+
+import pytest
+from gpuwhy import bundled
+from gpuwhy.claims.outcome import Outcome
 from gpuwhy.claims.trial_outcome import Gain, Total, Trial
+from gpuwhy.evidence import tarball
 from gpuwhy.report import trial_text
 
 MS = 1_000_000
@@ -25,3 +33,12 @@ def test_what_was_not_tried_is_not_said_to_gain_nothing():
 def test_a_long_checkpoint_is_told_of():
     assert "one took 300 ms" in trial_text.opening(trial(0.5, aside_ns=300 * MS))
     assert "one took" not in trial_text.opening(trial(0.5, aside_ns=25 * MS))
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/try.md"])
+def test_the_manual_quotes_the_recorded_run(page):
+    outcome = Outcome.from_json(json.loads(tarball.read_member(bundled.RECORDINGS / "inference.tar.xz", "claims.json")))
+    said = trial_text.terminal(outcome, outcome.trial, Path("results")).splitlines()
+    blocks = re.findall(r"```text\n(.*?)```", (bundled.ROOT / page).read_text(), re.DOTALL)
+    (quoted,) = (block.splitlines() for block in blocks if "With all the fixes" in block)
+    assert set(quoted) - set(said) == {"  ..."}

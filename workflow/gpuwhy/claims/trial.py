@@ -122,6 +122,7 @@ def _total(facts: Facts, root: Facts, margin: float) -> Total:
     found, apply, (gate,) = facts.found, facts.subject.apply, facts.of_stage("gate")
     gain = _gain(facts, root, margin)
     assert gain is not None
+    patch = gate.relative(protocol.PATCH) if protocol.PATCH in gate.names else None
     return Total(
         variant=facts.subject.variant,
         fixes=list(apply),
@@ -131,7 +132,7 @@ def _total(facts: Facts, root: Facts, margin: float) -> Total:
         compile_ns=compile_ns(found, root.found),
         peak_bytes=found.peak_bytes,
         changes=found.changes,
-        patch=gate.relative(protocol.PATCH) if protocol.PATCH in gate.record["outputs"] else None,
+        patch=patch if patch and patch.startswith("live/") else None,  # it may hold secrets, so a recording has none
         by_hand=found.by_hand,
     )
 

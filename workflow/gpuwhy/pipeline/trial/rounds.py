@@ -87,7 +87,7 @@ class Trial:
     def finish(self, on_line: Callable[[str], None]) -> running.Ran:
         self._on_line = on_line
         self._say(
-            f"This starts your program many times, for a few steps each, for {self._budget_s:g} s at most. "
+            f"This starts your program many times, for a few steps each, for up to about {self._budget_s:g} s. "
             f"The files that it writes from Python are thrown away. {TRACKERS} are switched off, unless it switches "
             "them on itself. " + fence.not_held_back(self._folder)
         )
