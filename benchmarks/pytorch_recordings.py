@@ -35,7 +35,7 @@ def _write_tables(trace: Path, folder: Path) -> None:
         pq.write_table(table, folder / file, compression="none", use_dictionary=others, column_encoding=counting)
 
 
-def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
 
 
@@ -47,12 +47,12 @@ def main() -> None:
     options = parser.parse_args()
     with scratch_folder() as tables, tarfile.open(PAIRS / f"{options.set}.tar.xz", "w:xz", preset=9) as archive:
         for timings in sorted(options.folder.glob("*.pair.json")):
-            archive.add(timings, timings.name, filter=_anonymous)
+            archive.add(timings, timings.name, filter=anonymous)
             for variant in options.variants or ("slow", json.loads(timings.read_bytes())["fix"]):
                 label = timings.name.replace(".pair.json", f".{variant}")
                 for trace in options.folder.glob(f"{label}.[js][sq]*"):  # .json or .sqlite
                     _write_tables(trace, tables / label)
-                    archive.add(tables / label, label, filter=_anonymous)
+                    archive.add(tables / label, label, filter=anonymous)
 
 
 if __name__ == "__main__":
