@@ -83,9 +83,10 @@ def test_an_event_with_no_time_is_left_out_and_counted(tmp_path):
     assert any("no time to 1 of the events" in limit for limit in diagnosis.limits)
 
 
-def test_merged_processes_are_refused_and_not_guessed_at(tmp_path):
+def test_merged_processes_that_nothing_tells_apart_are_refused_and_not_guessed_at(tmp_path):
+    merged = [event | {"pid": 0} if event["cat"] == "kernel" else event for pid in (1, 2) for event in events(pid=pid)]
     with pytest.raises(GpuwhyError, match="same correlation ids"):
-        read(tmp_path, json.dumps([*events(pid=1), *events(pid=2)]))
+        read(tmp_path, json.dumps(sorted(merged, key=lambda event: event["ts"])))
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

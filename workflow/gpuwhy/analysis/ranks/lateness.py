@@ -109,7 +109,8 @@ def _role(rank: Rank) -> Hashable:
     parts = [part for part in rank.parts if 0 <= part.step < rank.steps]
     first_pair = next((part.kind for part in parts if part.kind in PAIRED), None)
     kinds = {(part.kind, part.group_size, part.peer is not None and part.peer > (rank.rank or 0)) for part in parts}
-    return rank.on_gpu, first_pair, frozenset(kinds)
+    neighbours = len({part.stream for part in parts if part.kind in (*PAIRED, "send_recv")})
+    return rank.on_gpu, first_pair, neighbours, frozenset(kinds)
 
 
 def _peers(job: "Job") -> list[Ints]:

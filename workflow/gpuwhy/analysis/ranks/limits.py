@@ -1,16 +1,19 @@
 """What a job's diagnosis can't be sure of, in words."""
 
 from collections.abc import Iterator
+from statistics import median_low
 
 import numpy as np
 
 from gpuwhy.analysis.ranks import clocks
 from gpuwhy.analysis.ranks.job import Job
+from gpuwhy.analysis.ranks.lateness import LEAST_LATE
 from gpuwhy.analysis.ranks.roster import Roster
 from gpuwhy.units import counted, duration, runs
 
 FAR_APART_NS = 1e9  # the clocks of one cluster are seldom this far apart
 MOST_UNEXPLAINED = 0.1  # of a step
+NOTABLY_LONGER = 0.2
 MOST_DAMAGED = 2  # ranks whose damage is told in full
 
 
@@ -65,12 +68,29 @@ def _of_ranks(job: Job, roster: Roster) -> Iterator[str]:
             f"Slower than its peers in most steps: {ranks(slower)}. It is not named as late, since the ranks here "
             "would gain under 2% if it were mended."
         )
+    yield from _of_longer_compute(job)
     compared = {rank for peers in job.lateness.peers for rank in peers.tolist()}
     if given > 1 and (alone := [number for rank, number in enumerate(job.numbers) if rank not in compared]):
         yield (
             f"No other rank takes part in the same kinds of collective as {ranks(alone)}, as in a pipeline with one "
             "rank a stage. Such a rank has no peer to be compared with, and is never named as late."
         )
+
+
+def _of_longer_compute(job: Job) -> Iterator[str]:
+    """Of the rank with most, where a reader would wonder why it is not named."""
+    found, step_ns = job.lateness, job.traced_ns / job.steps
+    for peers in found.peers if not found.late and not found.harmless else ():
+        times = {
+            job.numbers[rank]: np.diff(job.ranks[rank].compute.before(job.bounds(rank))).mean()
+            for rank in peers.tolist()
+        }
+        most, usual_ns = max(times, key=times.__getitem__), median_low(times.values())
+        if times[most] - usual_ns > max(NOTABLY_LONGER * usual_ns, LEAST_LATE * step_ns, job.matched.leaving_ns):
+            yield (
+                f"Rank {most} computes for {duration(times[most])} a step, against {duration(usual_ns)} on its peers. "
+                "It is not named as late, since that does not make its steps longer than theirs time after time."
+            )
 
 
 def _of_steps(job: Job) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Tell which ranks' parts are one collective, and split each part into waiting and transfer.
 
-A group and a sequence number settle it. Without the number, the order within the group does. Without the group, parts
-are matched by their order and then by their times, which also tell one group from another.
+A group and a sequence number settle it. Without the number, the order within the group does. Without the group, the
+rhythm of the streams may. Failing that, parts are matched by their order, and groups are told apart by their times.
 """
 
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuwhy.analysis.ranks import clocks
+from gpuwhy.analysis.ranks import clocks, streams
 from gpuwhy.analysis.ranks.clocks import Clocks, medians
 from gpuwhy.analysis.ranks.rank import Part, Rank
 from gpuwhy.analysis.timeline.model.dependencies import TOGETHER_NS
@@ -48,7 +48,7 @@ class Matched:
     @property
     def is_shared(self) -> Flags:
         """Whether another rank's part in it is here."""
-        return np.bincount(self.match)[self.match] > 1
+        return _is_shared(self.match)
 
     @property
     def leaving_ns(self) -> float:
@@ -69,36 +69,36 @@ def match(ranks: Sequence[Rank], one_clock: bool = False) -> Matched:
     parts = [part for each in ranks for part in each.parts]
     rank = np.repeat(np.arange(len(ranks)), [len(each.parts) for each in ranks])
     own_start, own_end = (np.array([getattr(part, edge) for part in parts], np.int64) for edge in ("start", "end"))
+    size = np.array([part.bytes or 0 if part.kind in _OF_ONE_SIZE else 0 for part in parts], np.int64)
     of_all = np.array([part.kind in OF_ALL for part in parts], bool)
+    # Only these are split by their times. A broadcast's ranks need not overlap, nor a send and its receive.
+    is_guessed = np.array([it.kind == "send_recv" or (not it.group and it.kind in OF_ALL) for it in parts], bool)
     classes = _numbered([_class(part, each.rank) for each in ranks for part in each.parts])
-    keyed = _numbered(list(_keys(ranks)))
-    shared = np.bincount(keyed)[keyed] > 1
     origins = np.array([each.origin for each in ranks])
-    on_hosts_clock = clocks.has_time_of_day(origins) | [one_clock or each.file == ranks[0].file for each in ranks]
+    comparable = clocks.has_time_of_day(origins) | [one_clock or each.file == ranks[0].file for each in ranks]
 
     def aligned(found: Ints, rows: Flags) -> tuple[Clocks, Ints, Ints]:
-        made = clocks.align(
-            origins, on_hosts_clock, rank[rows], own_start[rows], own_end[rows], found[rows], of_all[rows]
-        )
+        made = clocks.align(origins, comparable, rank[rows], own_start[rows], own_end[rows], found[rows], of_all[rows])
         return made, made.common(rank, own_start), made.common(rank, own_end)
 
-    size = np.array([part.bytes or 0 if part.kind in _OF_ONE_SIZE else 0 for part in parts], np.int64)
-    # Only these are split by their times. A broadcast's ranks need not overlap, nor a send and its receive.
-    is_guessed = np.array([part.group is None and part.kind in (*OF_ALL, "send_recv") for part in parts], bool)
-
     def possible(start: Ints, end: Ints) -> Flags:
-        overlaps: Flags = _largest(keyed, start) < -_largest(keyed, -end)
-        return is_guessed & shared & overlaps
+        found: Flags = is_guessed & _is_shared(keyed) & (_largest(keyed, start) < -_largest(keyed, -end))
+        return found
 
-    # The order alone lumps two groups together. So only those guesses count that the best of a few clocks bears out:
-    # the hosts' own, and those that the commonest kinds and sizes give.
-    own = (origins - origins[0])[rank]
-    tries = [possible(own + own_start, own + own_end)] * bool(on_hosts_clock.all())
-    for each, _ in Counter(classes[is_guessed & shared].tolist()).most_common(MOST_TRIES):
-        tries.append(possible(*aligned(keyed, shared & (classes == each))[1:]))
-    is_possible = max(tries, key=np.count_nonzero, default=is_guessed)
-    enough = np.bincount(rank, is_possible, len(ranks)) >= LEAST_POSSIBLE * np.bincount(rank, is_guessed, len(ranks))
-    trusted = shared & (is_possible | ~is_guessed | ~enough.all())
+    keyed = _numbered(list(_keys(ranks)))
+    by_streams, trusted = _by_streams(keyed, parts, rank, is_guessed)
+    if _joins_all(len(ranks), rank[trusted], by_streams[trusted]):
+        keyed = by_streams
+    else:
+        # The order alone lumps two groups together. So only those guesses count that the best of a few clocks bears
+        # out: the hosts' own, and those that the commonest kinds and sizes give.
+        own, shared = (origins - origins[0])[rank], _is_shared(keyed)
+        tries = [possible(own + own_start, own + own_end)] * bool(comparable.all())
+        for each, _ in Counter(classes[is_guessed & shared].tolist()).most_common(MOST_TRIES):
+            tries.append(possible(*aligned(keyed, shared & (classes == each))[1:]))
+        best = max(tries, key=np.count_nonzero, default=is_guessed)
+        enough = np.bincount(rank, best, len(ranks)) >= LEAST_POSSIBLE * np.bincount(rank, is_guessed, len(ranks))
+        trusted = shared & (best | ~is_guessed | ~enough.all())
     clock, start, end = aligned(keyed, trusted)
 
     too_soon = of_all & (end + TOGETHER_NS < _largest(keyed, start))
@@ -107,11 +107,11 @@ def match(ranks: Sequence[Rank], one_clock: bool = False) -> Matched:
     is_timely = np.array([part.stream != UNKNOWN for part in parts], bool)
     found = _split(keyed, start, end, is_guessed | at_odds, is_timely)
     found = _paired(_joined(found, classes, rank, start, end, size), parts, rank, start, end)
-    if (trusted != shared).any() or (np.bincount(found)[found] != np.bincount(keyed)[keyed]).any():
-        clock, start, end = aligned(found, np.bincount(found)[found] > 1)
+    if (trusted != _is_shared(keyed)).any() or (np.bincount(found)[found] != np.bincount(keyed)[keyed]).any():
+        clock, start, end = aligned(found, _is_shared(found))
 
     last = _largest(found, start)
-    waits = (np.bincount(found)[found] > 1) & (end + TOGETHER_NS * of_all > last)
+    waits = _is_shared(found) & (end + TOGETHER_NS * of_all > last)
     waiting = np.where(waits, np.clip(last - start, 0, own_end - own_start), 0)
     return Matched(parts, rank, found, start, end, waits, waiting, at_odds, clock)
 
@@ -119,6 +119,28 @@ def match(ranks: Sequence[Rank], one_clock: bool = False) -> Matched:
 def _numbered(keys: list[Hashable]) -> Ints:
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+
+
+def _is_shared(found: Ints) -> Flags:
+    return np.bincount(found)[found] > 1
+
+
+def _by_streams(keyed: Ints, parts: list[Part], rank: Ints, is_guessed: Flags) -> tuple[Ints, Flags]:
+    """The matches, with those that the streams' rhythms give in place of guesses; and the parts that are then sure."""
+    unsure = is_guessed | np.array([part.kind in PAIRED and part.peer is None for part in parts], bool)
+    found, is_sure = keyed.copy(), ~unsure
+    for rows in streams.matched(parts, rank, unsure):
+        found[rows], is_sure[rows] = len(parts) + rows[0], True
+    found = np.unique(found, return_inverse=True)[1]
+    return found, is_sure & _is_shared(found)
+
+
+def _joins_all(count: int, rank: Ints, found: Ints) -> bool:
+    """Whether some matches lead from the first rank to every other."""
+    reached = np.arange(count) == 0
+    while not reached[further := rank[np.isin(found, found[reached[rank]])]].all():
+        reached[further] = True
+    return bool(reached.all())
 
 
 def _largest(group: Ints, values: Ints | Flags) -> Ints:
@@ -221,8 +243,9 @@ def _joined(found: Ints, classes: Ints, rank: Ints, start: Ints, end: Ints, size
 
 def _paired(found: Ints, parts: list[Part], rank: Ints, start: Ints, end: Ints) -> Ints:
     """A receive that names no peer takes the send of its size that had begun, and whose end is nearest to its own."""
+    alone = np.flatnonzero(~_is_shared(found)).tolist()
     sends, receives = (
-        np.flatnonzero([part.kind == kind and part.peer is None for part in parts]) for kind in ("send", "recv")
+        np.array([row for row in alone if (parts[row].kind, parts[row].peer) == (kind, None)], int) for kind in PAIRED
     )
     sends, found = sends[np.argsort(start[sends], kind="stable")], found.copy()
     begun, is_taken = start[sends], np.zeros(len(parts), bool)

@@ -33,7 +33,10 @@ def located(trace: Trace, model: Model) -> tuple[Ints, list[dict[str, Any]]]:
         start, end, work = (each.pop(key) for key in ("start_ns", "end_ns", "work"))
         key = (UNKNOWN, start) if work is None else (int(streams[work]), end + moved.get(start, start) - start)
         if (row := row_of.get((key[0], key[1] - origin))) is not None:
-            found[row] = each | {"kind": each["kind"] or "unknown", "members": tuple(each["members"] or ()) or None}
+            # PyTorch calls a batch of sends and receives "coalesced", as it does any batch.
+            is_batch = each["kind"] in (None, "coalesced") and "SendRecv" in works.text(row)
+            kind = "send_recv" if is_batch else each["kind"] or "unknown"
+            found[row] = each | {"kind": kind, "members": tuple(each["members"] or ()) or None}
     rows = np.array(sorted(found, key=lambda row: (model.events.launched_at[row], works.start[row])), np.int64)
     return rows, [found[row] for row in rows.tolist()]
 

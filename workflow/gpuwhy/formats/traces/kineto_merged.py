@@ -13,6 +13,7 @@ from gpuwhy.formats.traces import ordering
 from gpuwhy.formats.traces.trace import UNKNOWN, Columns, Ints
 
 PROMPT_NS = 50_000
+LEAST_POSSIBLE = 0.5  # of a GPU's work follows a launch by its process; the rest may be from before the trace
 
 
 def owners(calls: Columns, work: Columns) -> Callable[[Columns], Ints] | None:
@@ -35,12 +36,17 @@ def owners(calls: Columns, work: Columns) -> Callable[[Columns], Ints] | None:
         return None
     scores = np.zeros((len(processes), len(gpus)))
     for position, process in enumerate(processes):
-        call = ordering.matching(
-            (calls["process"],), calls["correlation"], (np.full(len(gpu), process),), work["correlation"]
-        )
+        whose = (np.full(len(gpu), process),)
+        call = ordering.matching((calls["process"],), calls["correlation"], whose, work["correlation"])
         lag = work["start"] - ordering.pick(calls["start"], call, 0)
-        scores[position] = np.bincount(gpu, np.where((call < 0) | (lag < 0), -1, PROMPT_NS / (PROMPT_NS + np.abs(lag))))
-    best = scores.argmax(0)
-    if len(set(best.tolist())) < len(processes):
-        return None
+        is_possible = (call >= 0) & (lag >= 0)
+        fits = np.bincount(gpu, is_possible) >= LEAST_POSSIBLE * np.bincount(gpu)
+        scores[position] = np.where(fits, np.bincount(gpu, is_possible / (PROMPT_NS + np.abs(lag))), 0)
+    # Each process gets one GPU, the clearest first. Two that can be mistaken for each other keep the same time anyway.
+    best, left = scores.argmax(0), scores.copy()
+    for _ in processes:
+        position, own = divmod(int(left.argmax()), len(gpus))
+        if not left[position, own]:
+            return None
+        best[own], left[position], left[:, own] = position, 0, 0
     return lambda events: processes[best][ordering.matching((), gpus, (), events["process"])]
