@@ -26,7 +26,7 @@ def unpack(name: str, folder: Path) -> Path:
     return folder / name
 
 
-def _write_tables(trace: Path, folder: Path) -> None:
+def write_tables(trace: Path, folder: Path) -> None:
     """Times and ids count up, so their differences compress to a third."""
     folder.mkdir()
     for file, table in zip(parquet.FILES, any_trace.read(trace).tables(), strict=True):
@@ -51,7 +51,7 @@ def main() -> None:
             for variant in options.variants or ("slow", json.loads(timings.read_bytes())["fix"]):
                 label = timings.name.replace(".pair.json", f".{variant}")
                 for trace in options.folder.glob(f"{label}.[js][sq]*"):  # .json or .sqlite
-                    _write_tables(trace, tables / label)
+                    write_tables(trace, tables / label)
                     archive.add(tables / label, label, filter=anonymous)
 
 

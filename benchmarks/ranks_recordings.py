@@ -2,7 +2,7 @@
 
     python benchmarks/ranks_recordings.py [--keep FOLDER]
 
-`--keep` first cleans and packs what `ranks/record.py` wrote into FOLDER. The predictions are made afresh.
+`--keep` first cleans and packs what `ranks/job.py` wrote into FOLDER. The predictions are made afresh.
 """
 
 import argparse
@@ -11,15 +11,17 @@ import json
 import tarfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from gpuwhy.analysis.ranks.diagnosis import examine_files
+from gpuwhy.analysis.ranks.diagnosis import examine_files, examine_tables
 from gpuwhy.collect.clean_kineto import clean_kineto
 from gpuwhy.scratch import scratch_folder
-from pytorch_recordings import anonymous
+from pytorch_recordings import anonymous, write_tables
 
 RECORDINGS = Path(__file__).with_name("ranks") / "recordings.tar.xz"
 DAY_NS = 86_400 * 10**9
+AS_TRACES = "groups"  # so that the reader meets real collectives; the others are kept as tables, in a third of the room
 # By case: what was planted, the cause that names it, and the reason for being late.
 PLANTED = {
     "none": ("Nothing", None, None),
@@ -48,17 +50,22 @@ def keep(raw: Path) -> None:
     """A case's ranks keep one clock, which no longer tells the time of day."""
     with scratch_folder() as scratch, tarfile.open(RECORDINGS, "w:xz", preset=9) as archive:
         for truth in sorted(raw.glob("*/*.json")):
+            case, origins = truth.relative_to(raw).with_suffix(""), list[int]()
+            (scratch / case).mkdir(parents=True)
+            for trace in sorted((raw / case).glob("*.json")):
+                origin, cleaned = partial(_origin, origins), scratch / "cleaned.json.gz"
+                clean_kineto(trace, cleaned, str, lambda file: file == "job.py", True, origin)
+                if case.name == AS_TRACES:
+                    (scratch / case / trace.name).write_bytes(gzip.decompress(cleaned.read_bytes()))
+                else:
+                    write_tables(cleaned, scratch / case / trace.stem)
             archive.add(truth, truth.relative_to(raw), filter=anonymous)
-            origins: dict[Path, int] = {}
-            for trace in sorted(truth.with_suffix("").glob("*.json")):
+            archive.add(scratch / case, case, filter=anonymous)
 
-                def origin(first_ns: int, case: Path = truth, origins: dict[Path, int] = origins) -> int:
-                    return origins.setdefault(case, first_ns - DAY_NS)
 
-                packed, plain = scratch / "trace.gz", scratch / "trace"
-                clean_kineto(trace, packed, str, lambda file: file.endswith(("job.py", "record.py")), True, origin)
-                plain.write_bytes(gzip.decompress(packed.read_bytes()))
-                archive.add(plain, trace.relative_to(raw), filter=anonymous)
+def _origin(earlier: list[int], first_ns: int) -> int:
+    earlier.append(first_ns - DAY_NS)
+    return earlier[0]
 
 
 def score(folder: Path) -> Iterator[Row]:
@@ -67,7 +74,8 @@ def score(folder: Path) -> Iterator[Row]:
     for name in ("unseen", "development"):
         for case in (case for case in PLANTED if (folder / name / case).exists()):
             truth = json.loads((folder / name / f"{case}.json").read_bytes())
-            found = examine_files([folder / name / case]).diagnosis
+            examine = examine_files if case == AS_TRACES else examine_tables
+            found = examine(sorted((folder / name / case).iterdir())).diagnosis
             finding = found.finding(PLANTED[case][1] or "straggler")
             yield Row(
                 name,
@@ -84,7 +92,10 @@ def table(rows: Sequence[Row]) -> str:
     def ranks(numbers: list[int]) -> str:
         return ", ".join(map(str, numbers)) or "none"
 
-    lines = ["| Set | Planted | Always late | Named | Reason given | Predicted | Measured |", "|---|---|---|---|---|--:|--:|"]
+    lines = [
+        "| Set | Planted | Always late | Named | Reason given | Predicted | Measured |",
+        "|---|---|---|---|---|--:|--:|",
+    ]
     for row in rows:
         reasons = ", ".join(f"`{each}`" for each in row.reasons)
         cells = row.set, PLANTED[row.case][0], ranks(row.late), ranks(row.stragglers), reasons

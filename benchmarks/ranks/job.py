@@ -1,7 +1,7 @@
 # mypy: ignore-errors
 """Record four ranks with planted faults, and time each fault and its fix with no profiler.
 
-    torchrun --nproc-per-node 4 benchmarks/ranks/record.py OUT SET[:CASE,...] ...
+    torchrun --nproc-per-node 4 benchmarks/ranks/job.py OUT SET[:CASE,...] ...
 
 It writes OUT/SET/CASE/rank-N.json, and OUT/SET/CASE.json with the truth.
 The ranks share one GPU. With none, they use Gloo.
