@@ -18,7 +18,7 @@ PICTURE = bundled.ROOT / "docs/rulegraph.svg"
 
 def dot(folder: Path) -> str:
     """The graph, with its nodes named after their rules. `folder` has results in which the checkpoint has run."""
-    command = [sys.executable, "-m", "snakemake", "--snakefile", str(bundled.SNAKEFILE), "--rulegraph"]
+    command = [sys.executable, "-m", "snakemake", "--snakefile", str(bundled.SNAKEFILE), "all", "--rulegraph"]
     config = ["--config", f"study={STUDY}", "evidence=recorded"]
     text = subprocess.run([*command, *config], cwd=folder, check=True, capture_output=True, text=True).stdout
     names = dict(re.findall(r'(\d+)\[label = "(\w+)"', text))
