@@ -86,7 +86,7 @@ def test_the_page_names_every_attribute():
 def test_a_run_shows_each_job_and_gives_the_planted_times(notebook):
     counts = [line.split()[1] for line in notebook.shown.splitlines()[1:]]
     assert list(dict.fromkeys(counts)) == [f"[{done}/8]" for done in range(9)]
-    assert "[4/8] timing 2 variants" in notebook.shown and "\r" not in notebook.shown
+    assert "[8/8] done in" in notebook.shown and "\r" not in notebook.shown
     results = notebook.names["results"]
     assert list(results.timings.wall_ns) == pytest.approx([2e6, 1e6], abs=7)
     assert list(results.processes.block) == [1, 2, 3, 4] * 2
@@ -111,7 +111,7 @@ def test_a_failed_gate_is_in_the_results_and_its_variant_has_no_figure(notebook,
     results = gpuwhy.run(project.folder / "study.yaml", folder=project.folder, progress=said.append)
     assert not results.passed and results.comparisons.empty and list(results.timings.variant) == ["baseline"]
     assert "<b>41" in repr(results) and "&lt;b&gt;41" in results._repr_html_()
-    assert said[1].startswith("[0/5] gate cached") and capfd.readouterr() == ("", "")
+    assert said[1].startswith("[0/5] checking cached") and capfd.readouterr() == ("", "")
 
 
 def test_an_interrupt_stops_the_studys_program_and_an_error_is_in_the_runs_own_words(tmp_path):

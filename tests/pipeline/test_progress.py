@@ -1,12 +1,6 @@
 """A run's progress, at made-up times, so that each estimate has a closed form."""
 
-import io
-import os
-import pty
-import termios
-
 import pytest
-from gpuwhy.pipeline.display import Display
 from gpuwhy.pipeline.progress import Progress, Step, span
 
 
@@ -22,11 +16,11 @@ def expecting(steps, more=False):
 def test_the_first_job_of_a_stage_gives_the_pace_of_the_rest():
     first, second, *_ = steps = gates(5)
     (progress := expecting(steps)).start(first, 0)
-    assert progress.line(0) == "[0/5] gate v0"
+    assert progress.line(0) == "[0/5] checking v0"
     progress.finish(first.key, 10)
     progress.start(second, 10)
-    assert progress.line(15) == "[1/5] gate v1, 5 s so far; about 35 s left"
-    assert progress.line(60) == "[1/5] gate v1, 50 s so far; at least 30 s left"  # it has outrun its estimate
+    assert progress.line(15) == "[1/5] checking v1, 5 s so far; about 35 s left"
+    assert progress.line(60) == "[1/5] checking v1, 50 s so far; at least 30 s left"  # it has outrun its estimate
 
 
 def test_a_slow_stage_does_not_inflate_the_bound_for_the_others():
@@ -85,38 +79,15 @@ def test_jobs_on_several_nodes_share_the_time_left():
     progress = expecting(steps := gates(8, earlier_s=20))
     for step in steps[:4]:
         progress.start(step, 0)
-    assert progress.line(0) == "[0/8] gate v3; gate v2; and 2 more; about 40 s left"
+    assert progress.line(0) == "[0/8] checking v3; checking v2; and 2 more; about 40 s left"
     progress.fail(steps[0].key)
-    assert progress.line(0).startswith("[0/8] gate v3; gate v2; and 1 more")
+    assert progress.line(0).startswith("[0/8] checking v3; checking v2; and 1 more")
 
 
 def test_spans_read_as_people_say_them():
     assert [span(s) for s in (0.2, 89, 125, 3600, 7990)] == ["0 s", "89 s", "2 min 5 s", "1 h", "2 h 13 min"]
 
 
-LINES = ["rule time_case:", "gpuwhy: [0/2] gate a", f"gpuwhy: [1/2+] gate {'b' * 60}; 5 s left", "gpuwhy: error: no"]
-
-
-def test_a_terminal_has_one_line_of_progress_that_fits_it(monkeypatch):
-    monkeypatch.setenv("TERM", "xterm")
-    screen, terminal = pty.openpty()
-    termios.tcsetwinsize(terminal, (24, 50))
-    with os.fdopen(terminal, "w", encoding="utf-8") as stream, Display(stream) as display:
-        for line in LINES:
-            display(line)
-    shown = b""
-    while not shown.endswith(b"no\r\n"):
-        shown += os.read(screen, 1000)
-    os.close(screen)
-    progress, error = shown.decode().split("\r\n")[:2]
-    _, first, second = progress.split("\r\x1b[K")
-    assert (first, error) == (LINES[1], LINES[3])
-    assert len(second) < 50 and second.startswith("gpuwhy: [1/2+] gate b") and second.endswith("5 s left")
-
-
-@pytest.mark.parametrize("everything", [False, True])
-def test_a_log_has_plain_lines_and_snakemakes_only_when_asked(everything):
-    with Display(log := io.StringIO(), everything) as display:
-        for line in LINES:
-            display(line)
-    assert log.getvalue().splitlines() == LINES[0 if everything else 1 :]
+def test_a_long_name_is_cut_short():
+    (progress := expecting([step := Step("p", "profile", f"a: {'kernel' * 30}", True)])).start(step, 0)
+    assert progress.line(0) == "[0/1] profiling a: kernelkernelkernelkernelkernelkernel…"

@@ -30,6 +30,11 @@ class Invocation:
         return self._workflow.executor_plugin is not None and not self.is_dry_run
 
     @property
+    def wants_log(self) -> bool:
+        settings = self._workflow.output_settings
+        return bool(settings.printshellcmds or settings.verbose)
+
+    @property
     def is_local(self) -> bool:
         return bool(self._workflow.local_exec)
 

@@ -5,9 +5,33 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from gpuwhy.messages import ALL_DONE
+from gpuwhy.units import shortened
+
 LEAST_SHOWN_S = 3  # a lower bound under this says nothing
 UNSEEN_JOB_S = 1.0  # the most that is assumed of a stage that has not run, since a slow one says nothing of it
 MOST_NAMED = 2  # of the jobs that run at once
+LABEL_WIDTH = 40
+# What each stage does. Its own name means nothing yet to someone who has only run `gpuwhy try`.
+DOING = {
+    "build": "building",
+    "gate": "checking",
+    "capture": "tracing",
+    "operators": "tracing the operators of",
+    "sample": "sampling",
+    "tables": "reading the trace of",
+    "stats": "summarising",
+    "diagnose": "diagnosing",
+    "attribute": "finding the operators of",
+    "stalls": "reading the samples of",
+    "select": "choosing kernels to profile",
+    "profile": "profiling",
+    "sass": "disassembling",
+    "explain": "explaining",
+    "claims": "comparing the results",
+    "report": "writing the report",
+    "manifest": "writing the checksums",
+}
 
 
 @dataclass(frozen=True)
@@ -25,7 +49,7 @@ class Step:
 
     @property
     def title(self) -> str:
-        return f"{self.stage} {self.label}".rstrip()
+        return f"{DOING.get(self.stage, self.stage)} {shortened(self.label, LABEL_WIDTH)}".rstrip()
 
 
 @dataclass
@@ -118,7 +142,7 @@ class Progress:
     def line(self, now: float) -> str:
         count = f"[{self.done}/{self.done + len(self._running) + len(self._waiting)}{'+' * self.has_more}]"
         if self.is_over:
-            return f"{count} done in {span(now - self.began)}"
+            return f"{count} {ALL_DONE} {span(now - self.began)}"
         newest = [each.words(now) for each in reversed(self._running.values())]
         others = [f"and {len(newest) - MOST_NAMED:,} more"] * (len(newest) > MOST_NAMED)
         left = self.left(now)

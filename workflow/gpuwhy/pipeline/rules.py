@@ -223,7 +223,7 @@ class StudyRules:
         if self.module:
             asked.share_machine()
         elif asked.runs_jobs or asked.is_dry_run:  # how a module's progress is shown is the other workflow's business
-            watcher.watch(outdated, targets, dry=asked.is_dry_run)
+            watcher.watch(outdated, targets, dry=asked.is_dry_run, wants_log=asked.wants_log)
         return outdated
 
     def _take_results(self) -> None:

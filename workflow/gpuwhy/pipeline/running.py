@@ -27,6 +27,7 @@ _STATE = ".snakemake"
 _SNAKEMAKE = (
     "import sys; from gpuwhy.startup import collect_less; collect_less(); "
     "from gpuwhy.pipeline.interrupts import end_with; end_with(int(sys.argv.pop(1))); sys.argv[0] = 'snakemake'; "
+    "from gpuwhy.pipeline.outlet import Outlet; Outlet.is_relayed = True; "
     # Snakemake makes a temporary folder before it reads the Snakefile. In our scratch, a kill can't leave it behind.
     "import tempfile; tempfile.tempdir = sys.argv.pop(1); from snakemake.cli import main; main()"
 )
@@ -117,7 +118,7 @@ class Run:
             self._child.kill()
 
     def _relay(self, command: list[str], output: int, on_line: Callable[[str], None]) -> tuple[int, list[str]]:
-        lines = []
+        lines: list[str] = []
         with subprocess.Popen(
             command,
             cwd=self._folder,
@@ -132,6 +133,8 @@ class Run:
                 if self._stopped_by:
                     self.stop(self._stopped_by)
                 for line in child.stderr or ():
+                    if lines and messages.is_progress(lines[-1]) and messages.is_progress(line):
+                        lines.pop()  # or a long job would fill the log
                     lines.append(line.rstrip("\n"))
                     if not line.startswith(messages.PLANNED):
                         on_line(lines[-1])

@@ -26,7 +26,7 @@ def of(plan: Plan, jobs: Collection[Job]) -> list[Step]:
 
     def step(job: Job) -> Step:
         if not job.is_raw or replays:
-            return Step(job.slot, job.stage, f"{job.title} (recorded)".lstrip() if job.is_raw else job.title, False)
+            return Step(job.slot, job.stage, f"recorded {job.title}".rstrip() if job.is_raw else job.title, False)
         # An edit changes a job's key and not its label, and seldom its length.
         took_s = _took_s([job.folder(plan.run)]) or _took_s(earlier.get(job.name.rpartition("-")[0], ()))
         blocks = (timing.processes, timing.budget_s, timing.least_processes) if job.stage == "timing" else ()

@@ -4,27 +4,26 @@ import logging
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import suppress
 from typing import Any
 
-from snakemake.logging import logger
 from snakemake_logger_plugin_gpuwhy import listeners
 
 from gpuwhy import messages, stages
 from gpuwhy.pipeline import steps
 from gpuwhy.pipeline.outdated import Outdated
+from gpuwhy.pipeline.outlet import Outlet
 from gpuwhy.pipeline.progress import Progress
 from gpuwhy.stages import conclude
 from gpuwhy.stages.settings import WHOLE, Job
 
 _LOOK_S = 0.5
-# A job that goes on is mentioned again after a share of its time so far, so that a log of hours stays short.
-_QUIET_SHARE, _LEAST_QUIET_S, _MOST_QUIET_S = 0.2, 4, 60
+_SAY_EVERY_S = 2
 _STAGE_OF = {rule: stage for stage, rule in stages.RULES.items()}
 
 
-def watch(outdated: Outdated, targets: Sequence[str], *, dry: bool) -> None:
-    listeners.append((_DryRun if dry else _Progress)(outdated, targets))
+def watch(outdated: Outdated, targets: Sequence[str], *, dry: bool, wants_log: bool) -> None:
+    listeners.append(_DryRun(outdated, targets) if dry else _Progress(outdated, targets, Outlet(wants_log=wants_log)))
 
 
 class _Listener(logging.Handler):
@@ -74,12 +73,12 @@ class _DryRun(_Listener):
 
 
 class _Progress(_Listener):
-    def __init__(self, outdated: Outdated, targets: Sequence[str]) -> None:
+    def __init__(self, outdated: Outdated, targets: Sequence[str], outlet: Outlet) -> None:
         super().__init__(outdated, targets)
-        self._progress = Progress(time.monotonic())
+        self._progress, self._outlet = Progress(time.monotonic()), outlet
         self._running: dict[int, Job] = {}  # by Snakemake's ids
         self._begun, self._over = False, threading.Event()
-        self._started_at = self._said_at = 0.0
+        self._said_at = 0.0
 
     def _follow(self, event: str, fields: Mapping[str, Any]) -> None:
         now = time.monotonic()
@@ -108,7 +107,7 @@ class _Progress(_Listener):
             picked = [each for stage in later for each in self._plan.at(stage) if each in self._outdated.jobs]
             self._progress.expect(steps.of(self._plan, picked), more=False)
         if job:
-            self._running[number], self._started_at = job, now
+            self._running[number] = job
             self._progress.start(self._progress.waiting(job.slot) or steps.of(self._plan, [job])[0], now)
             self._say(now)
         elif not self._running and self._progress.done and not self._over.is_set():
@@ -118,6 +117,7 @@ class _Progress(_Listener):
 
     def _end(self) -> None:
         self._over.set()
+        self._outlet.close()
         if not (self._begun or self._failed) and self._target in self._outdated.concluded():
             print(conclude.up_to_date(self._plan.results, self._target), flush=True)
 
@@ -128,13 +128,9 @@ class _Progress(_Listener):
                 now = time.monotonic()
                 for job in (job for job in self._running.values() if job.stage == "timing"):
                     self._progress.count_blocks(job.slot, steps.blocks_written(self._plan, job), now)
-                quiet_s = min(max((now - self._started_at) * _QUIET_SHARE, _LEAST_QUIET_S), _MOST_QUIET_S)
-                if self._running and now - self._said_at >= quiet_s:
+                if self._running and now - self._said_at >= _SAY_EVERY_S:
                     self._say(now)
 
     def _say(self, now: float) -> None:
         self._said_at = now
-        with suppress(OSError), ExitStack() as held:  # a reader that has gone must not end the run
-            for handler in list(logger.handlers):  # Snakemake writes a line and its end apart, from another thread
-                held.enter_context(handler.lock or nullcontext())
-            messages.say(self._progress.line(now))
+        self._outlet.say(self._progress.line(now))

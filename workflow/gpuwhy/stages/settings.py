@@ -19,10 +19,11 @@ from gpuwhy.study import model
 from gpuwhy.study.folders import Folders
 from gpuwhy.study.model import Study, Subject
 from gpuwhy.study.resolve import resolve
-from gpuwhy.units import counted, printable
+from gpuwhy.units import counted, printable, shortened
 
 ERROR = f"{JOBS}/error.txt"  # left by a job that meets bad input, since Snakemake passes on no exit status
 WHOLE = "study"  # the label of a job that is about the whole study
+_KERNEL_WIDTH = 40  # in a job's title; a library's kernel may have a name of hundreds of characters
 # Snakemake sets these to a job's `threads`. The measured program must get the user's own values.
 THREAD_VARIABLES = tuple(
     f"{name}_THREADS" for name in ("OMP_NUM", "GOTO_NUM", "OPENBLAS_NUM", "MKL_NUM", "VECLIB_MAXIMUM", "NUMEXPR_NUM")
@@ -175,7 +176,7 @@ class Job:
         """What it is about: a subject, a case's variants, a launch, or nothing where it is the whole study."""
         named = _in_words(self.stage, self.subjects) if self.subjects else ""
         named += f", rank {self.rank}" * (self.stage == "tables" and self.subjects[0].ranks > 1)
-        return printable(f"{named}: {self.target.name}" if self.target else named)
+        return printable(f"{named}: {shortened(self.target.name, _KERNEL_WIDTH)}" if self.target else named)
 
 
 def _in_words(stage: str, subjects: Sequence[Subject]) -> str:

@@ -1,7 +1,6 @@
 """Run a trial: the unchanged program, a round for each further choice of fixes, and then the proof."""
 
 import os
-import re
 import signal
 import textwrap
 import threading
@@ -39,7 +38,6 @@ CORES = "4"  # for the diagnoses. A measurement runs alone, whatever this is.
 OVERRUN_S = 15.0  # a round may take this much of the time that was set aside for the proof
 SCREENING = ("diagnose", "stats")
 WIDTH = 108
-_MEASURING = re.compile(rf"{messages.SAYS}\[\S+\] (gate|timing|capture) ")  # the other jobs take a moment
 
 
 @dataclass
@@ -213,7 +211,8 @@ class Trial:
     def _pass_on(self, line: str) -> None:
         self._is_error = line.startswith(messages.ERROR) or (self._is_error and line.startswith(f"{messages.SAYS} "))
         self._has_waited |= (waits := line.startswith(f"{messages.SAYS}waiting"))
-        if self._is_error or waits or _MEASURING.match(line) or line.startswith(user_files.MOVED):
+        goes_on = messages.is_progress(line) and not messages.is_last_progress(line)  # a round's end is not the trial's
+        if self._is_error or waits or goes_on or line.startswith(user_files.MOVED):
             self._on_line(line)
 
     def _say(self, text: str) -> None:
