@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 from support.project import Project
 
-IN_ORDER = ("study", "claims", "audit", "regressions")
+IN_ORDER = ("first-study", "claims", "audit", "regressions")
 SAVED = re.compile(r"# (add to )?(\S+\.(?:py|yaml))\n")
 
 

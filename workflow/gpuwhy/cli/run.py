@@ -57,11 +57,13 @@ def _check(arguments: argparse.Namespace, read: document.Document, everything: b
         raise GpuwhyError("--check chooses its own stages, so it takes no --rerun, stage or option of Snakemake's")
     study = read.study()
     if all(subject.baseline is None for subject in study.subjects):
-        raise GpuwhyError(f"{study.path}: --check has nothing to compare; add the candidate as a second variant")
+        raise GpuwhyError(
+            f"{study.path}: --check has nothing to compare; add a second variant, as in `after: {{revision: HEAD}}`"
+        )
     threshold = study.margin if arguments.threshold is None else share(arguments.threshold, "--threshold")
     wait_s = DEFAULT_WAIT_S if arguments.wait is None else arguments.wait
     if not 0 <= wait_s < float("inf"):
-        raise GpuwhyError("--wait is a number of seconds, 0 or more")
+        raise GpuwhyError("--wait is a number of seconds, 0 or more, as in --wait 300")
 
     # The verdict is read between two runs of Snakemake, when the results' own lock is free.
     lock, waiting = Path("results", study.name, ".check.lock"), "waiting: another check of this study is running"

@@ -25,7 +25,7 @@ _SIZE = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([KMGT])i?B?", re.IGNORECASE)
 def sample(arguments: argparse.Namespace) -> NoReturn:
     command = command_of(arguments.program)
     if not command:
-        raise GpuwhyError("there is no program to sample; write `gpuwhy sample -- COMMAND`")
+        raise GpuwhyError("there is no program to sample; give it after --, as in: gpuwhy sample -- ./app")
     if shutil.which(command[0]) is None:
         raise GpuwhyError(f'"{command[0]}" can\'t be run; check its name and PATH')
     settings = _settings(arguments)
@@ -58,7 +58,9 @@ def _settings(arguments: argparse.Namespace) -> sampling.Settings:
     if not 0 < overhead < 1:
         raise GpuwhyError("--overhead must be above 0% and below 100%; to sample all the time, give --mode always")
     if not 5 <= arguments.period <= 31:
-        raise GpuwhyError("--period is a power of two, from 5 to 31: 18 samples an SM every 262,144 cycles")
+        raise GpuwhyError(
+            "--period is from 5 to 31, and sets a power of two: with 18, a sample is taken every 262,144 cycles"
+        )
     for name in ("window", "slice"):
         if not 0.001 <= getattr(arguments, name) <= 86400:
             raise GpuwhyError(f"--{name} is a number of seconds, from 0.001 to 86400")

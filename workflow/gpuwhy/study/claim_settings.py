@@ -7,6 +7,11 @@ from gpuwhy.errors import suggest
 from gpuwhy.study import model, requests
 from gpuwhy.study.values import PADDED, Mistake, Where, as_values, case_label
 
+_CONTROL = (
+    "a control is a variant other than the claim's baseline and treatment. "
+    "It tests another explanation (a rival), by changing only what that one blames"
+)
+
 
 def _prediction(given: Mapping[str, Any], where: Where) -> model.Prediction:
     prediction = model.Prediction(**given, where=where)
@@ -70,10 +75,10 @@ def claim(
         if case not in cases_of(rival["control"], (*place, "control"), subjects):
             raise Mistake((*place, "control"), f'the control "{rival["control"]}" does not run at case {case}')
         if rival["control"] in (baseline, treatment):
-            raise Mistake((*place, "control"), "a control is a variant other than the claim's baseline and treatment")
+            raise Mistake((*place, "control"), _CONTROL)
         moves = _prediction(rival["moves"], (*place, "moves"))
         if moves.change == "same":
-            raise Mistake(moves.where, "a control must move the rival's mechanism; use `up` or `down`")
+            raise Mistake(moves.where, "a control must change what the other explanation blames; use `up` or `down`")
         rivals.append(model.Rival(rival["id"], rival["control"], moves, rival.get("mechanism")))
     return model.Claim(
         id=given["id"],

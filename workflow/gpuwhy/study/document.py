@@ -3,10 +3,12 @@
 import json
 import math
 import re
+import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +19,28 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from gpuwhy import bundled, files
 from gpuwhy.errors import GpuwhyError, suggest
+from gpuwhy.study import schema as schemas
 from gpuwhy.study.model import Study
 from gpuwhy.study.resolve import resolve
 from gpuwhy.study.values import PADDED, TYPED, Mistake, Where, put
 
+EXAMPLE = "For example:"
 MOST_BYTES = 1 << 20
 MOST_VALUES = 200_000  # aliases can make a small file expand without end
 _POWER = re.compile(r"\d{1,3}[eE]\+?1?\d")  # a size such as 1e6, which a program can't take as 1000000.0
 # 1e6, 1e-8 and 1_000 are ways to write an amount. A program gets them in a form that it can read.
 _AMOUNT = re.compile(r"[-+]?((\d{1,3}|\d*\.\d*)[eE][-+]?\d\d?|[1-9]\d{0,2}(_\d{3})+)")
 _HASH = re.compile(r"\d+[eE]\d{3,}")  # a commit such as 12e4567, which no float holds
-_KINDS = {"object": "a mapping", "array": "a list", "string": "text", "integer": "a whole number", "number": "a number"}
+_REMOVAL = re.compile(r"; remove (it|`)")
+_KINDS = {
+    "object": "a mapping of keys to values",
+    "array": "a list",
+    "string": "text",
+    "integer": "a whole number",
+    "number": "a number",
+    "boolean": "true or false",
+}
+_LIMITS = {"minimum": "at least", "maximum": "at most", "exclusiveMinimum": "above", "exclusiveMaximum": "below"}
 
 
 @dataclass(frozen=True)
@@ -37,10 +50,12 @@ class Document:
     data: dict[str, Any]
     lines: Mapping[Where, int]
 
-    def error(self, where: Where, message: str) -> GpuwhyError:
+    def error(self, where: Where, message: str, meant: Where | None = None) -> GpuwhyError:
+        """With an example of the setting at this place, or of the one that was `meant`."""
+        example = schemas.example(meant or where, self.data, to_remove=bool(_REMOVAL.search(message)))
         while where and where not in self.lines:
             where = where[:-1]
-        return GpuwhyError(f"{self.path}:{self.lines.get(where, 1)}: {message}")
+        return _with_example(f"{self.path}:{self.lines.get(where, 1)}: {message}", example)
 
     @contextmanager
     def giving_lines(self) -> Iterator[None]:
@@ -53,6 +68,15 @@ class Document:
     def study(self) -> Study:
         with self.giving_lines():
             return resolve(self.data, self.path)
+
+
+def _with_example(message: str, example: str) -> GpuwhyError:
+    return GpuwhyError(f"{message}\n{EXAMPLE}\n{textwrap.indent(example, '  ')}")
+
+
+def without_example(error: Exception) -> str:
+    """For a study file that the reader did not write."""
+    return str(error).partition(f"\n{EXAMPLE}\n")[0]
 
 
 def locate(name_or_file: str) -> Path:
@@ -73,19 +97,18 @@ def read(path: Path) -> Document:
 
 
 def parse(text: str, path: Path) -> Document:
-    schema = json.loads((bundled.SCHEMAS / "study.schema.json").read_text())
-    reader = _Reader(path, schema)
+    schema, reader = schemas.load(), _Reader(path)
     try:
         root = reader.yaml.compose(text)
         data = None if root is None else reader.value(root, schema, ())
     except MarkedYAMLError as error:
-        raise _syntax_error(path, text, error) from None
+        raise _with_example(_syntax_fault(path, text, error), schemas.example(())) from None
     except YAMLError as error:
-        raise GpuwhyError(f"{path}: not YAML: {str(error).splitlines()[0]}") from None
+        raise _with_example(f"{path}: not YAML: {str(error).splitlines()[0]}", schemas.example(())) from None
     except RecursionError:
         raise GpuwhyError(f"{path}: nested too deeply, or an alias refers to itself") from None
     if not isinstance(data, dict):
-        raise GpuwhyError(f"{path}:1: a study is a mapping with at least `name` and `variants`")
+        raise Document(path, text, {}, {}).error((), "a study is a mapping with at least `name` and `variants`")
     document = Document(path, text, data, reader.lines)
     # An unknown key is often the cause of a missing one, so it goes first.
     faults = sorted(Draft202012Validator(schema).iter_errors(data), key=lambda e: e.validator != "additionalProperties")
@@ -114,8 +137,8 @@ def _text(path: Path) -> str:
 class _Reader:
     """Turns YAML nodes into values. Where the schema wants text, `12.10` and `true` stay as they were typed."""
 
-    def __init__(self, path: Path, schema: dict[str, Any]) -> None:
-        self.path, self.definitions = path, schema["$defs"]
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self.yaml = YAML(typ="safe", pure=True)
         self.lines: dict[Where, int] = {}
         self.typed: dict[Where, str] = {}  # parameters whose values would be printed otherwise
@@ -124,16 +147,13 @@ class _Reader:
         self.lines.setdefault(where, node.start_mark.line + 1)
         if len(self.lines) > MOST_VALUES:
             raise self._error(node, f"the file expands to over {MOST_VALUES:,} values")
-        if "$ref" in schema:
-            schema = self.definitions[schema["$ref"].rpartition("/")[2]]
         if isinstance(node, SequenceNode):
-            return [self.value(item, schema.get("items", {}), (*where, i)) for i, item in enumerate(node.value)]
+            return [self.value(item, schemas.child(schema, i), (*where, i)) for i, item in enumerate(node.value)]
         if isinstance(node, MappingNode):
             mapping = {}
             for name, (key, item) in self._entries(node).items():
                 self.lines[(*where, name)] = key.start_mark.line + 1
-                inner = schema.get("properties", {}).get(name) or schema.get("additionalProperties") or {}
-                mapping[name] = self.value(item, inner, (*where, name))
+                mapping[name] = self.value(item, schemas.child(schema, name), (*where, name))
             return mapping
         if "type" in schema or "enum" in schema:
             return self._scalar(node, "string" in schema.get("type", ()))
@@ -150,14 +170,16 @@ class _Reader:
         own: dict[str, tuple[Node, Node]] = {}
         for key, item in node.value:
             if not isinstance(key, ScalarNode):
-                raise self._error(key, "a key must be text; put quotes around a value that starts with {")
+                raise self._error(key, "a key must be text; put quotes around a value that starts with {, as in '{n}'")
             if str(key.tag).endswith(":merge"):
                 for source in item.value if isinstance(item, SequenceNode) else [item]:
                     if not isinstance(source, MappingNode):
-                        raise self._error(key, "<< merges mappings only")
+                        raise self._error(key, "<< merges mappings only, as in <<: *defaults")
                     merged = self._entries(source) | merged
             elif node.flow_style and item.value == "" and not item.style and re.fullmatch(r"\S+:\S+|\d{3}", key.value):
-                remedy = "put a space after the colon" if ":" in key.value else "write a number with no commas"
+                remedy = "write a number with no commas, as in 1000 or 1_000"
+                if ":" in key.value:
+                    remedy = f"put a space after the colon, as in {key.value.replace(':', ': ', 1)}"
                 raise self._error(key, f'"{key.value}" reads as a key with no value; {remedy}')
             elif key.value in own:
                 first = own[key.value][0].start_mark.line + 1
@@ -177,48 +199,53 @@ class _Reader:
         except (ValueError, KeyError):
             raise self._error(node, f'"{node.value}" is not a valid {kind}') from None
         if isinstance(value, float) and not math.isfinite(value):
-            raise self._error(node, f"{node.value} is not a finite number")
+            raise self._error(node, f"{node.value} is not a finite number; give one such as 0.001 or 1e6")
         return value
 
     def _error(self, node: Node, message: str) -> GpuwhyError:
         return GpuwhyError(f"{self.path}:{node.start_mark.line + 1}: {message}")
 
 
-def _syntax_error(path: Path, text: str, error: MarkedYAMLError) -> GpuwhyError:
+def _syntax_fault(path: Path, text: str, error: MarkedYAMLError) -> str:
     mark = error.problem_mark or error.context_mark
     if text[mark.index : mark.index + 1] == "\t":
-        return GpuwhyError(f"{path}:{mark.line + 1}: YAML allows no tab here; use spaces")
+        return f"{path}:{mark.line + 1}: YAML allows no tab here; use spaces"
     if blank := re.search(
         r"[\xa0\u2000-\u200b\u202f\u3000]", "\n".join(text.split("\n")[max(mark.line - 1, 0) : mark.line + 1])
     ):
         line = mark.line + (blank[0] in text.split("\n")[mark.line])
-        return GpuwhyError(
-            f"{path}:{line}: YAML takes U+{ord(blank[0]):04X} for a letter; type a plain space in its place"
-        )
+        return f"{path}:{line}: YAML takes U+{ord(blank[0]):04X} for a letter; type a plain space in its place"
     context = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
-    return GpuwhyError(f"{path}:{mark.line + 1}: not valid YAML: {error.problem}{context}")
+    return f"{path}:{mark.line + 1}: not valid YAML: {error.problem}{context}"
 
 
-def _explain(error: ValidationError) -> tuple[Where, str]:
+def _explain(error: ValidationError) -> tuple[Where, str] | tuple[Where, str, Where]:
     where: Where = tuple(error.absolute_path)
-    name = ".".join(map(str, where)) or "the study"
+    name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in where)[1:] or "the study"
     schema: Any = error.schema
     found: Any = error.instance
     rule: Any = error.validator_value
     match error.validator:
         case "additionalProperties":
             key = next(key for key in found if key not in schema["properties"])
-            return (*where, key), f'unknown key "{key}" in {name}; {suggest(key, schema["properties"])}'
+            meant = (*where, *get_close_matches(key, schema["properties"], n=1))
+            return (*where, key), f'unknown key "{key}" in {name}; {suggest(key, schema["properties"])}', meant
         case "required":
             return where, f'{name} needs the key "{next(key for key in rule if key not in found)}"'
         case "enum":
-            return where, f'{name} can\'t be "{found}"; {suggest(str(found), rule)}'
+            return where, f'{name} can\'t be "{found}"; choose from: {", ".join(rule)}'
         case "type":
             kinds = [_KINDS.get(kind, "empty") for kind in ([rule] if isinstance(rule, str) else rule)]
             shown = "empty" if found is None else json.dumps(found, ensure_ascii=False)[:60]
             return where, f"{name} must be {' or '.join(kinds)}, but is {shown}"
-        case "pattern" if "description" in schema:
-            return where, f'{name} must be {schema["description"]}, but is "{found}"'
+        case "pattern" if "title" in schema:
+            return where, f'{name} must be {schema["title"]}, but is "{found}"'
+        case "pattern" if "propertyNames" in error.schema_path:
+            return where, f'"{found}" can\'t be a name in {name}'
         case "exclusiveMaximum" if rule == 1:
             return where, f"{name} is a share below 1, but is {found}; write 20% as 0.2"
+        case str(limit) if limit in _LIMITS:
+            return where, f"{name} must be {_LIMITS[limit]} {rule:,}, but is {found}"
+        case "minLength" | "minItems" | "minProperties":
+            return where, f"{name} {'has an empty name' if 'propertyNames' in error.schema_path else 'is empty'}"
     return where, f"{name}: {error.message}"

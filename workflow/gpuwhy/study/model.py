@@ -1,4 +1,4 @@
-"""A study as typed objects. `config/README.md` says what each setting means."""
+"""A study as typed objects. `docs/study.md` says what each setting means."""
 
 import os
 from collections.abc import Mapping

@@ -57,7 +57,10 @@ def resolve(written: Mapping[str, Any], study: Mapping[str, Any], where: Callabl
     if study.get("timing", {}).get("batch", 1) > 1 or study.get("timing", {}).get("graph"):
         raise Mistake(where(), "`timing.batch` and `timing.graph` have no effect on a server; remove them")
     if "range" in study.get("capture", {}):
-        raise Mistake(where(), "a server's capture covers its load, so `capture.range` has no effect; remove it")
+        raise Mistake(
+            where(),
+            "a server is traced for just as long as its `load` runs, so `capture.range` has no effect; remove it",
+        )
     if _is_url(given["ready"]):
         given["ready_url"] = _url(given.pop("ready"), where("ready"))
     server = Server(**given)

@@ -73,7 +73,9 @@ def _named(study: Study, command: Argv) -> Iterator[str]:
 def _required(study: Study, names: Iterable[str]) -> Iterator[str]:
     for name in names:
         if not is_file(study.folder / name):
-            raise GpuwhyError(f'{study.path}: "{name}" is not a file; paths are relative to the study file')
+            raise GpuwhyError(
+                f'{study.path}: "{name}" is not a file; paths are relative to the study file, as in src/main.cu'
+            )
         yield name
 
 
@@ -82,7 +84,9 @@ def _complete(study: Study, subject: Subject, named: list[str]) -> list[str]:
     pending = list(named)
     for pattern in subject.sources:
         if not (found := matches(study, pattern)):
-            raise GpuwhyError(f'{study.path}: no file matches "{pattern}" under `sources:`')
+            raise GpuwhyError(
+                f'{study.path}: no file matches "{pattern}" under `sources:`; write a glob such as "src/**/*.cu"'
+            )
         pending += [name for name in found if not _is_no_source(study, name)]
     return _with_used(study, pending, study.outputs)
 

@@ -41,7 +41,7 @@ def check(text: str) -> None:
     try:
         document.parse(text, Path("study.yaml")).study()
     except GpuwhyError as error:
-        raise GpuwhyError(str(error).partition(" ")[2]) from None  # its file and line mean nothing yet
+        raise GpuwhyError(document.without_example(error).partition(" ")[2]) from None  # it has no file and line yet
 
 
 def check_program(program: str, folder: Path) -> None:

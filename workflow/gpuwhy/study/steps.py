@@ -12,7 +12,7 @@ _REPLACED = {
     "workload": "it is for a `command`",
     "server": "it is for a `command`",
     "gate": "the program is stopped before it has an answer, and its numbers are checked from inside",
-    "outputs": "the program's files are held back",
+    "outputs": "the files that the program writes are thrown away",
 }
 
 

@@ -181,7 +181,7 @@ def _gate(written: Mapping[str, Any], where: Where) -> model.Gate | None:
     if compare in ("file", "checker") and compare not in given:
         raise Mistake(where, f"`compare: {compare}` needs the key `{compare}`")
     if (compare == "result") != ("workload" in written):
-        raise Mistake(where, "a Python workload's gate is `compare: result`, and a command's gate is any other kind")
+        raise Mistake(where, "`compare: result` is the only gate of a Python `workload`, and no gate of a `command`")
     if "reference" in given and "expected" in given:
         raise Mistake(where, "give one of `reference` (a command) and `expected` (a file), not both")
     if "expected" in given and Path(given["expected"]) == Path(given.get("file", "")):
