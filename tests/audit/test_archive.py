@@ -16,7 +16,7 @@ import time
 from contextlib import closing
 
 import pytest
-from gpuwhy import files
+from gpuwhy import bundled, files
 from gpuwhy.audit import checksums
 from gpuwhy.audit.archive import archive
 from gpuwhy.audit.verify import verify
@@ -75,14 +75,53 @@ def test_sha256sum_checks_every_file_even_with_an_odd_name(tmp_path):
 
 def test_rocrate_reads_the_files_the_jobs_and_what_is_withheld(unpacked):
     crate, manifest = ROCrate(unpacked), files.read_json(unpacked / "manifest.json")
-    assert crate.name.startswith("demo") and crate.datePublished and crate.mainEntity.id == "report.html"
-    present = {a["path"] for a in manifest["artifacts"] if not a["withheld"]} | {"manifest.json"}
+    assert crate.name.startswith("demo") and crate.datePublished and crate.get("report.html")
+    present = {a["path"] for a in manifest["artifacts"] if not a["withheld"]} | {"manifest.json", *manifest["workflow"]}
     assert {entity.id: entity["sha256"] for entity in crate.data_entities} == {p: sha256(unpacked / p) for p in present}
     (judging,) = (action for action in crate.get_by_type("CreateAction") if action["name"] == "claims")
     assert crate.get("claims.json") in judging["result"]
     assert any(entity.id.endswith("block-00001.json") for entity in judging["object"])
     withheld = {entity["name"] for entity in crate.contextual_entities if "conditionsOfAccess" in entity}
     assert withheld == {a["path"] for a in manifest["artifacts"] if a["withheld"]} != set()
+
+
+def test_the_crate_meets_what_the_workflow_run_profile_requires(unpacked):
+    """The requirements are those of Workflow Run Crate 0.5, and of the two profiles that it builds on."""
+    crate = ROCrate(unpacked)
+    workflow = crate.mainEntity
+    assert {profile.id for profile in crate.root_dataset["conformsTo"]} == {
+        "https://w3id.org/ro/wfrun/process/0.5",
+        "https://w3id.org/ro/wfrun/workflow/0.5",
+        "https://w3id.org/workflowhub/workflow-ro-crate/1.0",
+    }
+    assert set(workflow.type) == {"File", "SoftwareSourceCode", "ComputationalWorkflow"} and crate.license
+    assert workflow["programmingLanguage"]["name"] == "Snakemake"
+    parts = {entity.id for entity in workflow["hasPart"]}
+    assert parts == {f"workflow/{name}" for name in re.findall('include: "(.*)"', (unpacked / workflow.id).read_text())}
+    assert all((unpacked / path).read_bytes() == (bundled.ROOT / path).read_bytes() for path in (workflow.id, *parts))
+    (run,) = (action for action in crate.get_by_type("CreateAction") if action["instrument"] == workflow)
+    assert run in crate.root_dataset["mentions"] and run["startTime"] <= run["endTime"]
+    for parameters, values in (("input", "object"), ("output", "result")):
+        assert {value["exampleOfWork"].id for value in run[values] if "exampleOfWork" in value} == {
+            parameter.id for parameter in workflow[parameters] if parameter["additionalType"]
+        }
+    assert [parameter["name"] for parameter in workflow["input"]] == ["study", "evidence"]
+
+
+def test_an_edited_rule_in_an_archive_fails(unpacked):
+    replace(unpacked / "workflow/rules/gate.smk", "stage gate", "stage timing")
+    assert [problem.path for problem in checksums.verify(unpacked).problems] == ["workflow/rules/gate.smk"]
+
+
+def test_a_manifest_cannot_have_a_workflows_file_packed_elsewhere(copy):
+    replace(copy / "manifest.json", '"workflow/rules/gate.smk"', '"workflow/rules/../../../gate.smk"')
+    assert "is not a gpuwhy manifest" in checksums.verify(copy).problems[0].fault
+
+
+def test_results_that_lack_their_workflow_are_packed_as_they_were_and_say_so(tmp_path):
+    old = bundled.ROOT / "tests/audit/archives/format-2.tar.xz"
+    packed = archive(unpack(old, tmp_path), tmp_path / "again.tar.xz")
+    assert contents(tmp_path / "again.tar.xz") == contents(old) and "plain RO-Crate" in packed.notes[-1]
 
 
 def test_an_unpacked_archive_verifies_against_either_published_checksum(measured, unpacked):
@@ -94,7 +133,7 @@ def test_an_unpacked_archive_verifies_against_either_published_checksum(measured
 
 def test_a_changed_archive_cannot_borrow_the_checksum_of_the_folder(measured, unpacked):
     replace(one(unpacked, "live/timing/*/attempt-3/log.txt"), "signed in", "signed out")
-    replace(unpacked / "manifest.json", ',\n "archive_format": 2', "")
+    replace(unpacked / "manifest.json", ',\n "archive_format": 3', "")
     mend(unpacked)
     faults = " ".join(p.fault for p in verify(unpacked, expect=sha256(measured.results / "manifest.json")).problems)
     assert "is not the expected one" in faults and "`archived_from`" in faults

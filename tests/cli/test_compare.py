@@ -57,7 +57,7 @@ def test_a_regression_exits_1_with_its_interval_and_what_differs(old, slower, co
         ("source", "w.sh"),
         ("setting", "line 3 of the study file"),
     ]
-    assert found["warnings"] == ["The boundaries differ: a|b."]
+    assert found["warnings"] == ["What one timed repetition covers (`boundary`) differs: a|b."]
 
 
 def test_a_slowdown_within_the_threshold_and_a_speed_up_exit_0(old, slower, compare):

@@ -17,6 +17,11 @@ from gpuwhy.evidence import keys, tarball
 from gpuwhy.evidence import manifest as manifests
 from gpuwhy.files import Json
 
+_NO_WORKFLOW = (
+    "An earlier gpuwhy wrote these results, and did not keep its workflow in them. So the archive is a plain RO-Crate. "
+    "For a Workflow Run RO-Crate, run the study once more, and archive it again."
+)
+
 
 def check_paths(folder: Path, output: Path) -> None:
     if not folder.is_dir():
@@ -40,7 +45,8 @@ def archive(folder: Path, output: Path, *, with_private: bool = False) -> Verifi
         for a in verified.manifest["artifacts"]
     ]
     original = verified.archived_from or verified.manifest_sha256
-    manifest = verified.manifest | {"artifacts": artifacts, "archived_from": original, "archive_format": crate.FORMAT}
+    version = crate.format_for(verified.manifest)
+    manifest = verified.manifest | {"artifacts": artifacts, "archived_from": original, "archive_format": version}
     text = manifests.sealed(manifest).encode()
     sha256 = hashlib.sha256(text).hexdigest()
     # The manifest goes first, so that it can be read without unpacking the rest.
@@ -69,7 +75,7 @@ def archive(folder: Path, output: Path, *, with_private: bool = False) -> Verifi
         manifest_sha256=sha256,
         manifest=manifests.parse(text),
         archived_from=original,
-        notes=screened.notes,
+        notes=screened.notes + [_NO_WORKFLOW] * (version < crate.FORMAT),
     )
 
 

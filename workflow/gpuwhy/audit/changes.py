@@ -32,14 +32,14 @@ def cause(old: Result, new: Result, key: Key, is_slower: bool) -> Cause:
     queue_ns = [each.values_ns["mean"] for each in served if each] if len(served) == 2 and all(served) else []
     before, after = (_examined(side, key) for side in (old, new))
     if before is None or after is None:
-        return Cause(*key, queue_ns=queue_ns, limit="it takes a capture in both results to name the cause")
+        return Cause(*key, queue_ns=queue_ns, limit="the cause can be named only where both results have a trace")
     try:
         split = against(after, before)
     except GpuwhyError as error:
         return Cause(*key, queue_ns=queue_ns, limit=str(error))
     sign = 1 if is_slower else -1
     if sign * split.change_ns <= 0:
-        return Cause(*key, None, split, queue_ns=queue_ns, limit="the captures don't show the change")
+        return Cause(*key, None, split, queue_ns=queue_ns, limit="the traces don't show the change")
 
     top, kernel, finding = max(split.by_cause, key=lambda change: sign * change.change_ns).name, None, None
     if top == "kernel":

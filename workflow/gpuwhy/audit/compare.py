@@ -144,9 +144,9 @@ def _unlike(olds: Mapping[Key, Timing], news: Mapping[Key, Timing]) -> Iterator[
     if unlike := [key for key in with_metric if not _in_new_unit(olds[key], news[key])]:
         yield f"Their metrics differ, so wall times are compared: {', '.join(label(*key) for key in unlike)}."
     settings = {
-        "boundary": "The boundaries differ",
+        "boundary": "What one timed repetition covers (`boundary`) differs",
         "harness": "One is timed by its harness, and the other as a whole process",
-        "counters": "The work differs",
+        "counters": "The counts of work done differ",
         "batch": "`timing.batch` differs",
         "graph": "`timing.graph` differs",
         "cache": "`timing.cache` differs",

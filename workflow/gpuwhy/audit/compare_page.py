@@ -12,7 +12,7 @@ from gpuwhy.units import counted, duration, percent, printable, shortened
 
 MOST_DIFFERENCES = 20
 _NOTE = (
-    "The two were not interleaved, so the intervals leave out any drift of the machine between them; "
+    "The two were timed in separate runs, so the intervals leave out any drift of the machine between them; "
     "`gpuwhy run --check` has no such limit."
 )
 
@@ -48,7 +48,7 @@ def _cause(found: Cause) -> str:
         kernel = f" {shortened(found.kernel)}" if found.kernel else ""
         finding = f" ({found.kernel_cause})" if found.kernel_cause else ""
         parts.append(
-            f"{found.cause}{kernel}{finding}: {signed(change.change_ns)} on the critical path, of "
+            f"{found.cause}{kernel}{finding}: {signed(change.change_ns)} in the work that sets the pace, of "
             f"{signed(split.change_ns)} in a traced {'repetition' if split.per == 'instance' else 'run'}"
         )
     if found.queue_ns:

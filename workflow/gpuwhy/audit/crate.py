@@ -1,6 +1,6 @@
-"""What an archive adds for other tools: RO-Crate metadata, and a checksum list for `sha256sum -c`.
+"""What an archive adds for other tools: RO-Crate metadata, the workflow's files, and a list for `sha256sum -c`.
 
-Both follow from the manifest alone, and `verify` writes them again to check them. So a change to their bytes needs a
+All follow from the manifest alone, and `verify` writes them again to check them. So a change to their bytes needs a
 new `FORMAT`, with the old form kept for old archives.
 """
 
@@ -9,25 +9,36 @@ from collections.abc import Iterator
 from urllib.parse import quote
 
 from gpuwhy import files
+from gpuwhy.audit import workflow_run
+from gpuwhy.audit.workflow_run import link, links
 from gpuwhy.evidence import older
 from gpuwhy.evidence.manifest import MANIFEST
 from gpuwhy.files import Json
 
-FORMAT = 2
+PLAIN_CRATE = 2  # the first format with RO-Crate metadata
+FORMAT = 3  # a Workflow Run Crate
 METADATA = "ro-crate-metadata.json"
 SUMS = "SHA256SUMS"
 _RO_CRATE = "https://w3id.org/ro/crate/1.1"
 _ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r"})
 
 
+def format_for(manifest: Json) -> int:
+    """Older results do not say which workflow ran, and today's may be another."""
+    return FORMAT if "workflow" in manifest else PLAIN_CRATE
+
+
 def additions(manifest: Json, manifest_sha256: str) -> dict[str, bytes]:
-    if older.archive_format(manifest) < FORMAT:
+    if (version := older.archive_format(manifest)) < PLAIN_CRATE:
         return {}
-    metadata = files.to_json(_metadata(manifest, manifest_sha256)).encode()
-    sums = {MANIFEST: manifest_sha256, METADATA: hashlib.sha256(metadata).hexdigest()}
+    texts = manifest["workflow"] if version > PLAIN_CRATE else {}
+    workflow = {path: text.encode(errors="replace") for path, text in texts.items()}
+    of_workflow = {path: hashlib.sha256(content).hexdigest() for path, content in workflow.items()}
+    metadata = files.to_json(_metadata(manifest, manifest_sha256, of_workflow)).encode()
+    sums = {MANIFEST: manifest_sha256, METADATA: hashlib.sha256(metadata).hexdigest(), **of_workflow}
     sums |= {artifact["path"]: artifact["sha256"] for artifact in manifest["artifacts"] if not artifact["withheld"]}
     lines = "".join(_line(path, sha256) for path, sha256 in sums.items())
-    return {METADATA: metadata, SUMS: lines.encode("utf-8", "surrogateescape")}
+    return {METADATA: metadata, SUMS: lines.encode("utf-8", "surrogateescape"), **workflow}
 
 
 def _line(path: str, sha256: str) -> str:
@@ -40,9 +51,10 @@ def _quoted(path: str) -> str:
     return quote(path, errors="surrogateescape")
 
 
-def _metadata(manifest: Json, manifest_sha256: str) -> Json:
-    own: Json = {"path": MANIFEST, "sha256": manifest_sha256, "stage": "manifest", "withheld": False}
-    entities = {artifact["path"]: _file(artifact) for artifact in (own, *manifest["artifacts"])}
+def _metadata(manifest: Json, manifest_sha256: str, of_workflow: dict[str, str]) -> Json:
+    added = [(MANIFEST, manifest_sha256, "manifest"), *((*each, "workflow") for each in of_workflow.items())]
+    own: list[Json] = [{"path": path, "sha256": sha, "stage": stage, "withheld": False} for path, sha, stage in added]
+    entities = {artifact["path"]: _file(artifact) for artifact in (*own, *manifest["artifacts"])}
     actions = list(_actions(manifest, entities))
     evidence = manifest["evidence"]
     root = {
@@ -50,24 +62,19 @@ def _metadata(manifest: Json, manifest_sha256: str) -> Json:
         "@type": "Dataset",
         "name": f"{manifest['study']}: the results of a gpuwhy study",
         "description": f"{evidence.get('statement', '')} Check it with `gpuwhy verify`.",
-        "datePublished": evidence.get(
-            "date"
-        ),  # of the last measurement, since the day of packing would change the bytes
+        "datePublished": evidence.get("date"),  # of the last measurement: the day of packing would change the bytes
         "license": "No licence is stated here; ask the study's author.",
         "mainEntity": {"@id": "report.html"},
-        "hasPart": [_link(entity) for entity in entities.values() if entity["@type"] == "File"],
-        "mentions": [_link(entity) for entity in (*entities.values(), *actions) if entity["@type"] != "File"],
+        "hasPart": [link(entity) for entity in entities.values() if entity["@type"] == "File"],
+        "mentions": [link(entity) for entity in (*entities.values(), *actions) if entity["@type"] != "File"],
     }
-    descriptor = {"@id": METADATA, "@type": "CreativeWork", "conformsTo": {"@id": _RO_CRATE}, "about": _link(root)}
+    descriptor = {"@id": METADATA, "@type": "CreativeWork", "conformsTo": {"@id": _RO_CRATE}, "about": link(root)}
     tool = {"@id": "#gpuwhy", "@type": "SoftwareApplication", "name": "gpuwhy", "version": manifest.get("gpuwhy")}
+    of_run = workflow_run.describe(manifest, descriptor, root, entities) if of_workflow else []
     return {
         "@context": [f"{_RO_CRATE}/context", {"sha256": "http://schema.org/sha256"}],
-        "@graph": [descriptor, root, tool, *entities.values(), *actions],
+        "@graph": [descriptor, root, tool, *of_run, *entities.values(), *actions],
     }
-
-
-def _link(entity: Json) -> Json:
-    return {"@id": entity["@id"]}
 
 
 def _file(artifact: Json) -> Json:
@@ -94,6 +101,6 @@ def _actions(manifest: Json, entities: dict[str, Json]) -> Iterator[Json]:
             "startTime": job.get("started"),
             "endTime": job.get("finished"),
             "instrument": {"@id": "#gpuwhy"},
-            "object": [_link(entities[path]) for path in sorted(read) if path in entities],
-            "result": [_link(entities[path]) for path in results],
+            "object": [link(entities[path]) for path in sorted(read) if path in entities],
+            "result": links(entities[path] for path in results),
         }

@@ -27,6 +27,7 @@ from gpuwhy.stages import execute, versions
 from gpuwhy.stages.picks import Picks
 from gpuwhy.stages.settings import WHOLE, Job, Run
 from gpuwhy.stages.task import Task
+from gpuwhy.study.document import without_example
 from gpuwhy.study.model import Study
 from gpuwhy.study.resolve import resolve
 
@@ -198,7 +199,7 @@ class Deriving:
         except Exception as error:
             if isinstance(error, OSError) and error.errno in _OF_THIS_MACHINE:
                 raise
-            cause = str(error) if isinstance(error, GpuwhyError) else f"{type(error).__name__}: {error}"
+            cause = without_example(error) if isinstance(error, GpuwhyError) else f"{type(error).__name__}: {error}"
             for folder in (self._work, self._scratch / "study", self._results):
                 cause = cause.replace(f"{folder}/", "")
             self._stop_at([(path, f"{fault}: {cause.partition('; restore it')[0][:300]}")])

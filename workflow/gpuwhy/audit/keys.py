@@ -107,5 +107,5 @@ class Keys:
         if key != job.key and (PLACEHOLDER.search(repr([settings, job.record["sources"]])) or not is_certain):
             self.unkeyed += [job] * (job not in self.unkeyed)
         elif key != job.key:
-            fault = f"has a key that does not follow from the study file and the sources, which give {key}"
+            fault = f"has a key that does not follow from the study file and the sources: their hash is {key}"
             self.faults.append((job.path, fault))

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 ROW, LABEL = "tr", "text"  # two kinds of passage: a table's row, and a line in a drawing
 _BLOCKS = {"p", "li", "dt", "h1", "h2", "h3", "h4", "h5", "h6", "pre", "summary", "figcaption", ROW, LABEL}
-_UNSEEN = {"style", "title"}
+_UNSEEN = {"style", "title", "script"}
 _EMBEDDED = "data:image/svg+xml;base64,"
 
 

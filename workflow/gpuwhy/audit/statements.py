@@ -135,7 +135,7 @@ def _wrong_marks(passage: Passage, marks: list[str], result: Result | None, evid
     if result and _is_claim(result) and passage.kind == LABEL and passage.text in OF_A_RIVAL:
         rivals = result.saving_claim.rivals if result.saving_claim else []
         if passage.text not in (rival.outcome for rival in rivals):
-            yield f'"{passage.text}"', "no such rival"
+            yield f'"{passage.text}"', "no such other explanation"
 
 
 def _wrong_intervals(
@@ -194,9 +194,9 @@ def _unstated(own: Sequence[Passage], result: Result, evidence: Evidence) -> Ite
     of_rivals = [passage for passage in own if OF_A_RIVAL & set(passage.stressed)]
     for rival, passage in zip_longest(rivals, of_rivals):
         if not (rival and passage) or ("not rejected" if rival.rejected else "rejected") in passage.stressed:
-            yield f"which rivals of {result.name} are rejected as the evidence gives it"
+            yield f"which other explanations of {result.name} the evidence rules out"
         elif rival.largest_effect is not None and not last_share([passage], rival.largest_effect):
-            yield f"the effect of the rival {rival.id}"
+            yield f"the effect of the other explanation, {rival.id}"
 
 
 def _disagreements(pages: Mapping[str, Sequence[Passage]], evidence: Evidence) -> Iterator[Fault]:

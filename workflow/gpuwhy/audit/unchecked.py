@@ -57,7 +57,7 @@ def notes(
     redrawn: bool,
     unquoted: bool,
 ) -> Iterator[str]:
-    yield "Raw evidence, each gate's own verdict included, is taken as it was recorded: no program was run."
+    yield "Raw evidence (timings, traces and each check of an answer) is taken as it was recorded: no program was run."
     if rules:
         yield (
             f"The study's own rules ({some(rules)}) are code, and were not run. Their findings, and the sentence "
@@ -65,7 +65,8 @@ def notes(
         )
     if unkeyed:
         yield (
-            f"The keys of {counted(len(unkeyed), 'measurement')} could not be worked out, as a secret or a path was "
+            f"The keys (hashes of settings and sources) of {counted(len(unkeyed), 'measurement')} "
+            "could not be worked out, as a secret or a path was "
             f"cleaned from their settings, or their sources can't be told apart: {some([j.name for j in unkeyed])}."
         )
     if unconverted := [job.name for job in graph.at("timing") if _has_unconverted_metric(results, job)]:

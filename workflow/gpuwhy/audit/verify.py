@@ -23,7 +23,9 @@ def verify(path: Path, *, expect: str | None = None, strict: bool = False) -> Ve
             fault = f"is not the expected one: its SHA-256 is {verified.manifest_sha256}, not {expect}"
             verified = replace(verified, problems=[*problems(manifest, [(MANIFEST, fault)]), *verified.problems])
         if verified.problems:
-            return replace(verified, notes=["Nothing was derived again, since the files are not the ones vouched for."])
+            return replace(
+                verified, notes=["Nothing was derived again, since the files are not those that the manifest lists."]
+            )
         with scratch_folder() as scratch:
             again = Deriving(folder.absolute(), manifest, scratch)
             again.derive()

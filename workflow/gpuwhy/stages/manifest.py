@@ -1,5 +1,6 @@
 """List every source and output, with its checksum and its inputs. Then remove what no longer belongs to the results."""
 
+from gpuwhy import bundled
 from gpuwhy.claims.outcome import CLAIMS
 from gpuwhy.collect import work_trees
 from gpuwhy.evidence import manifest as manifests
@@ -26,7 +27,8 @@ def run(task: Task) -> None:
     secret = in_results.secret_sources(task.results, content, task.attempt.scrubber.secrets)
     for artifact in content["artifacts"]:
         artifact["private"] |= artifact["path"] in secret
-    publishing.publish(task, {manifests.MANIFEST: manifests.sealed(content | {"analysis": versions.of_analysis()})})
+    content |= {"analysis": versions.of_analysis(), "workflow": bundled.workflow_files()}
+    publishing.publish(task, {manifests.MANIFEST: manifests.sealed(content)})
 
     if not last_good.has_failed_gate(judged):
         last_good.drop(task.results)
