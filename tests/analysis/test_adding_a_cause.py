@@ -87,7 +87,7 @@ def test_the_terminal_and_the_page_give_its_fix_and_the_figure_has_its_colour(fo
     page = (folder / "page.html").read_text()
     for words in (CAUSE, "Read the properties once, and keep them."):
         assert words in text and words in page
-    (figure,) = re.findall(r'data:image/svg\+xml;base64,([^"]+)', page)
+    figure, *_ = re.findall(r'data:image/svg\+xml;base64,([^"]+)', page)
     assert b"#c9b458" in base64.b64decode(figure)
 
 

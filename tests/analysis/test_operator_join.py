@@ -147,10 +147,11 @@ def test_a_kernels_time_is_split_between_its_callers_by_the_captures_durations(p
 def test_the_diagnosis_shows_each_findings_place(planted):
     diagnosis, attribution = planted[0], msgspec.convert(planted[1], Attribution)
     (host_work,) = (finding for finding in attribution.findings if finding.cause == "host_work")
-    blocks = list(diagnosis_section.section(diagnosis, None, "figure", attribution))
+    card, *_ = (b for b in diagnosis_section.summary(diagnosis, None, "figure", attribution) if isinstance(b, Folded))
     place = operator_text.place(host_work.sites)
-    assert blocks[2].text[1 : 1 + len(place)] == place
-    assert "route" in str(place) and "route" in str([block for block in blocks if isinstance(block, Folded)][-1])
+    assert card.blocks[0].text[3 : 3 + len(place)] == place
+    details = {fold.summary: fold for fold in diagnosis_section.details(diagnosis, None, "figure", attribution)}
+    assert "route" in str(place) and "route" in str(details["Where the GPU waits"])
 
 
 def test_launches_that_the_other_process_did_not_make_are_a_stated_limit(tmp_path):

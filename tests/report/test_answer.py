@@ -68,7 +68,7 @@ def fronts(diagnosis, path):
     blocks = list(diagnosis_section.page("t", diagnosis, None))
     return {
         "terminal": diagnosis_text.terminal("t", diagnosis),
-        "page": html.render("t", blocks).partition("<main>")[2],
+        "page": html.render("t", blocks).partition("<main")[2].partition("</main>")[0],
         "markdown": markdown.render(blocks, "."),
         "notebook": TraceDiagnosis(path, diagnosis)._repr_html_(),
     }

@@ -58,7 +58,7 @@ def test_the_solver_s_recording_reaches_a_verdict_on_reuse_and_on_launch_overhea
 
 def test_counts_shares_and_hashes_in_a_report_are_those_of_nsys_and_of_the_files(results, tmp_path):
     markdown = (results / "report.md").read_text()
-    rows = list(zip(table(markdown, "Campaign"), table(markdown, "Shares of API time"), strict=True))
+    rows = list(zip(table(markdown, "The captures side by side"), table(markdown, "Shares of API time"), strict=True))
     assert len(rows) == len({path.resolve() for path in results.rglob("trace.sqlite")}) == 13
     assert "so they include what runs between repetitions." in markdown
     for counts, shares in rows:

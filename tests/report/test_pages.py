@@ -12,6 +12,7 @@ import pytest
 from gpuwhy import bundled, files
 from gpuwhy.cli.main import main
 from markdown_it import MarkdownIt
+from playwright.sync_api import expect
 from support import pages, synthetic
 from support.project import Project
 from support.synthetic import US, Program
@@ -42,7 +43,7 @@ UNCITED_CHARTS = "figure:not(:has(a[href]:not([href^='#'])))"
 @pytest.fixture(scope="module")
 def visit():
     with pages.chromium() as running:
-        yield lambda path: pages.Page(running, path)
+        yield lambda path, **settings: pages.Page(running, path, **settings)
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +111,7 @@ def test_a_report_is_whole_readable_and_cites_each_figure(visit, request, study,
 
 def test_a_figure_leads_to_the_file_that_holds_it(visit, pagerank):
     tab = visit(pagerank / "report.html").tab
+    tab.get_by_role("navigation").get_by_text("Claim: sync").click()
     cells = tab.locator("tr", has_text="api.calls of cudaMemcpyAsync").first.locator("td.number a")
     for cell, copies in zip(cells.all(), (50, 2), strict=True):  # of 50 iterations: each one, and each 25th
         held = files.read_json(pagerank / cell.get_attribute("href"))["api"]["cudaMemcpyAsync"]["count"]
@@ -140,6 +142,16 @@ def test_a_live_studys_chain_passes_from_a_summary_through_the_tables_to_its_cap
     assert read == [("tables", "capture", "baseline"), ("tables", "capture", "other")]
 
 
+def test_a_report_begins_with_the_change_and_its_gain_and_folds_the_rest(visit, pagerank):
+    tab = visit(pagerank / "report.html", viewport={"width": 800, "height": 800}).tab
+    for answer in ("makes the host wait", "Copies it after every 25th iteration", "37.3%", "GPU idle ("):
+        box = tab.get_by_text(answer).first.bounding_box()
+        assert box["y"] + box["height"] < 800, answer
+    assert tab.evaluate("document.documentElement.scrollHeight") < 1600
+    tab.get_by_role("navigation").get_by_text("Machine and provenance").press("Enter")
+    expect(tab.get_by_text("holds the verdicts as data")).to_be_visible()
+
+
 def test_a_report_prints(visit, vector_loads):
     pdf = visit(vector_loads / "report.html").tab.pdf(format="A4")
     assert 5 < len(re.findall(rb"/Type /Page\b", pdf)) < 40
@@ -160,13 +172,13 @@ def test_the_checks_catch_a_bad_page(visit, tmp_path):
         "<details><summary>fold</summary><p>inside</p></details></main>"
     )
     faults = "\n".join(visit(tmp_path / "bad.html").faults())
-    expected = ["phone: the page scrolls", "desktop: PRE is cut off", "print: hidden: inside", "a chart is not drawn"]
+    expected = ["phone: the page scrolls", "wide: PRE is cut off", "print: hidden: inside", "a chart is not drawn"]
     for fault in (*expected, "request: file:", "console: no", "link: gone.json", "link: #gone"):
         assert fault in faults
 
 
 def assert_names_are_text(page):
-    assert page.errors == [] and page.all("script, b", "1") == []
+    assert page.errors == [] and page.all("main script:not([type]), b", "1") == []
     assert set(page.all("td code", "each.textContent")) >= {"<script>", PIPE, FORMULA}
     whole = "[each.textContent, document.querySelector(each.hash + ' + dd').textContent]"
     assert [SHORT, LONG] in page.all("td a.shortened", whole)

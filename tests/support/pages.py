@@ -8,7 +8,7 @@ from playwright.sync_api import sync_playwright
 from support import browser
 
 # A4 less the page's margins is 688 CSS pixels wide.
-VIEWS = {"desktop": ("screen", 1280), "phone": ("screen", 360), "print": ("print", 688)}
+VIEWS = {"wide": ("screen", 1600), "narrow": ("screen", 800), "phone": ("screen", 360), "print": ("print", 688)}
 LEAST_FONT_PX = 9
 _FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 
@@ -27,13 +27,14 @@ _LAYOUT = """(least) => {
       faults.push(`a label leaves its box: ${name(text)}`);
     if (!printing && parseFloat(getComputedStyle(text).fontSize) * scale < least) faults.push(`tiny: ${name(text)}`);
   }
-  for (const image of document.images) {
+  for (const image of [...document.images].filter((each) => printing || each.checkVisibility())) {
     // A chart's labels are 10 points, and it is drawn at 96 pixels an inch.
     const font = (10 * 96 / 72) * image.clientWidth / image.naturalWidth;
     if (!image.naturalWidth) faults.push(`a chart is not drawn: ${image.alt}`);
     else if (font < least) faults.push(`a chart's text is ${font} px: ${image.alt}`);
   }
-  for (const each of document.querySelectorAll("td, p, li, dd, pre, code")) {
+  const asked = printing ? ".live *" : ".live *, .left-out *";
+  for (const each of document.querySelectorAll(`main :is(td, p, li, dd, pre, code):not(${asked})`)) {
     if (parseFloat(getComputedStyle(each).fontSize) < least) faults.push(`tiny: ${name(each)}`);
     if (name(each) && !each.checkVisibility()) faults.push(`hidden: ${name(each)}`);
   }
@@ -50,16 +51,24 @@ def chromium():
 
 
 class Page:
-    def __init__(self, running, path):
+    def __init__(self, running, path, **settings):
         self.path, self.requests, self.errors = Path(path), [], []
-        self.tab = tab = running.new_page(offline=True)
+        self.tab = tab = running.new_page(offline=True, **settings)
         tab.on("request", lambda request: self.requests.append(request.url))
-        tab.on("console", lambda message: self.errors.append(message.text))
+        tab.on("console", lambda message: message.type == "info" or self.errors.append(message.text))
         tab.on("pageerror", lambda error: self.errors.append(str(error)))
         tab.goto(self.path.as_uri())
 
     def all(self, selector, expression):
         return self.tab.eval_on_selector_all(selector, f"all => all.map(each => {expression})")
+
+    def chart(self, number=0):
+        """One of the figures that can be explored, once it is drawn and in view."""
+        figure = self.tab.locator("figure:has(> script)").nth(number)
+        figure.evaluate("each => each.scrollIntoView({block: 'center'})")
+        chart = figure.locator(".chart[data-drawn]")
+        chart.scroll_into_view_if_needed()
+        return chart
 
     def faults(self):
         found = [f"{view}: {fault}" for view in VIEWS for fault in self._layout(view)]

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
+
+import msgspec
 
 from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.requests import phases
@@ -22,6 +24,8 @@ from gpuwhy.harness.protocol import REPETITION_RANGE, REQUEST_RANGE
 from gpuwhy.stages import tables
 from gpuwhy.stages.task import Task
 
+MOST_BARS = 6000  # of one variant's timeline, since each goes into the archive twice
+
 
 def run(task: Task) -> None:
     stages = ("gate",) if task.subject.traces_steps else ("gate", "timing")
@@ -32,14 +36,14 @@ def run(task: Task) -> None:
         diagnosis, drawn = _of_job(facts, ranks)
     elif trace := tables.read(task.source("tables")):
         result = examined(facts, trace)
-        diagnosis, drawn = result.diagnosis, view.of(result)
+        diagnosis, drawn = result.diagnosis, view.of(result, MOST_BARS)
         if split := phases.split(result):
             task.attempt.write_json(PHASES, split)
     else:
         return
     task.attempt.write_json(DIAGNOSIS, diagnosis.to_json())
     if drawn:
-        task.attempt.write_json(VIEW, asdict(drawn))
+        task.attempt.write_json(VIEW, msgspec.to_builtins(drawn))
 
 
 def _of_job(facts: Facts, ranks: Mapping[int, Path]) -> tuple[Diagnosis, View | None]:
@@ -62,7 +66,7 @@ def _of_job(facts: Facts, ranks: Mapping[int, Path]) -> tuple[Diagnosis, View | 
     slowest = max(ranks, key=lambda rank: times.get(rank, 0))
     alone = examined(facts, parquet.read(ranks[slowest]))
     limit = f"Only rank {slowest} is diagnosed, since the ranks could not be compared: {cause.rstrip('.')}."
-    return replace(alone.diagnosis, limits=[*alone.diagnosis.limits, limit]), view.of(alone)
+    return replace(alone.diagnosis, limits=[*alone.diagnosis.limits, limit]), view.of(alone, MOST_BARS)
 
 
 def examined(facts: Facts, trace: Trace) -> Examined:

@@ -1,5 +1,6 @@
 """Digests of gpuwhy's own code. A change in it derives the results again, so nobody has to raise a version."""
 
+from importlib.metadata import version
 from pathlib import Path
 
 from gpuwhy import files
@@ -20,4 +21,5 @@ def of_analysis() -> dict[str, str]:
 
     settings = files.sha256(Path(matplotlib.matplotlib_fname()))[: keys.KEY_DIGITS]
     drawing = f"{matplotlib.__version__}, FreeType {ft2font.__freetype_version__}, settings {settings}"
+    drawing += f", Bokeh {version('bokeh')}"
     return {"version": of_stage("report"), "matplotlib": drawing}

@@ -286,13 +286,14 @@ class Diagnosis:
         return msgspec.convert(content, JobDiagnosis if content.get("kind") == JobDiagnosis.kind else Diagnosis)
 
 
-@dataclass(frozen=True)
-class Bar:
+class Bar(msgspec.Struct, frozen=True, omit_defaults=True):
     start_ns: int
     end_ns: int
-    part: str  # a part of the critical path, or "range"
+    part: str  # a part of the critical path, a cause, "range" or "operator"
     label: str
     critical: bool = False
+    count: int = 1  # neighbours too thin to draw are one bar, as long as they are together, and named for the longest
+    within: str = ""  # the operator that launched it
 
 
 @dataclass(frozen=True)
@@ -303,8 +304,11 @@ class Lane:
 
 @dataclass(frozen=True)
 class View:
-    """One repetition, small enough to draw."""
+    """One step, small enough to draw."""
 
     what: str
     duration_ns: int
     lanes: list[Lane]
+    places: list[list[Bar]] = field(default_factory=list)  # of each of the first findings, in this step
+    flame: list[Lane] = field(default_factory=list)  # one step's GPU time, from the outermost module to the kernel
+    gpu_ns: dict[str, int] = field(default_factory=dict)  # the steps' GPU time, by the part that it is drawn as

@@ -1,61 +1,153 @@
-"""One repetition of a timeline, small enough to draw."""
+"""One step of a timeline, small enough to draw, with the places of the findings."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from gpuwhy.analysis.enclosing import NVTX
-from gpuwhy.analysis.timeline import periods
+from gpuwhy.analysis.spans import Spans
+from gpuwhy.analysis.timeline import causes, flame, whole_steps
 from gpuwhy.analysis.timeline.diagnosis import Examined
 from gpuwhy.analysis.timeline.model.call_roles import Role
-from gpuwhy.analysis.timeline.model.columns import Calls, Ranges, Works
-from gpuwhy.analysis.timeline.replay.critical_path import PARTS, CriticalPath, call_parts, work_parts
+from gpuwhy.analysis.timeline.model.columns import Ranges
+from gpuwhy.analysis.timeline.model.costs import Model
+from gpuwhy.analysis.timeline.replay.critical_path import CODE, PARTS, CriticalPath, call_parts, work_parts
 from gpuwhy.analysis.timeline.replay.graph import Graph
-from gpuwhy.analysis.timeline.result import Bar, Lane, View
-from gpuwhy.analysis.timeline.window import Window
+from gpuwhy.analysis.timeline.result import Bar, Diagnosis, Finding, Lane, View
+from gpuwhy.analysis.timeline.steps import marks_of
 from gpuwhy.formats.names import call_name, kernel_name
 from gpuwhy.formats.traces import ordering
-from gpuwhy.formats.traces.trace import Flags, Ints
-from gpuwhy.units import counted
+from gpuwhy.formats.traces.trace import Flags, Ints, Work
+from gpuwhy.units import shortened
 
-MOST_OPERATIONS = 16  # more would be too thin to label
-MOST_PERIODS = 6
+MOST_BARS = 40_000  # in all rows together: about 1 MB of a page
+MOST_PLACED = 5  # findings
 MOST_LANES = 6  # of threads, and of streams
-PIXELS = 900  # neighbours closer than one of these are drawn as one
 RANGE_DEPTH = 2
+LONGEST_LABEL = 120  # characters
+PIXELS = 900  # across a drawing that can't be zoomed
+DRAWN_AS = (*PARTS, *(name for name in causes.NAMES if name not in PARTS))
 
 
-def _repetition(window: Window) -> tuple[int, int, str]:
-    """The instance of median length, or else the whole window."""
-    if window.name is not None:
-        middle = np.argsort(window.spans.end - window.spans.start, kind="stable")[len(window.spans) // 2]
-        what = f'instance {middle + 1} of {len(window.spans)} of "{window.name}"'
-        return int(window.spans.start[middle]), int(window.spans.end[middle]), what
-    return 0, window.end, "the whole window"
+@dataclass(frozen=True)
+class _Row:
+    """Things in order of time. `about` gives one's part, label, whether it is critical, and its operator."""
+
+    name: str
+    start: Ints
+    end: Ints
+    about: Callable[[int], tuple[str, str, bool, str]]
 
 
-def of(examined: Examined) -> View | None:
-    graph, path = examined.graph, examined.path
+def of(examined: Examined, most_bars: int = MOST_BARS) -> View | None:
+    graph, path, diagnosis = examined.graph, examined.path, examined.diagnosis
     if graph is None or path is None or not len(graph.model.events.works):
         return None
-    events = graph.model.events
-    start, end, whole = _repetition(graph.model.window)
-    what = whole
-    # Too much to read: zoom in on a few periods of what repeats in it, and again while that helps.
-    while (shown := (events.works.start >= start) & (events.works.start < end)).sum() > 2 * MOST_OPERATIONS:
-        if (repeating := periods.find(events, shown)) is None:
-            break
-        part, starts = repeating
-        steps = min(max(MOST_OPERATIONS // part.operations, 1), MOST_PERIODS, len(starts) - 1)
-        first = (len(starts) - steps - 1) // 2
-        start, end = int(starts[first]), int(starts[first + steps])
-        where = "" if what == whole else " of an inner loop,"  # which is not the steady part's period
-        what = f"{counted(steps, 'period')}{where} from the middle of {whole}"
+    model, findings = graph.model, diagnosis.findings[:MOST_PLACED]
+    works, whole, part = model.events.works, whole_steps.find(model), work_parts(model)
+    for finding in reversed(findings):
+        if changes := causes.load()[finding.cause].changes:
+            part[changes(model)] = DRAWN_AS.index(finding.cause)
+    places = [_places(finding, diagnosis, graph, path) for finding in findings]
+    start, end, what = _typical(model, _steps(model, whole), findings, places)
     if end <= start:
         return None
+
     drawer = _Drawer(graph, path, start, end)
-    lanes = [*drawer.ranges(), *drawer.threads(), *drawer.streams(), drawer.critical()]
-    return View(what, end - start, [lane for lane in lanes if lane.bars])
+    rows = [*drawer.ranges(), *drawer.threads(), *drawer.streams(part), drawer.critical()]
+    rows += map(drawer.placed, findings, places)
+    most = _share(sorted(len(row.start) for row in rows), most_bars)
+    lanes = [Lane(row.name, _bars(row, start, end, most)) for row in rows]
+    drawn = len(lanes) - len(findings)
+    if whole:
+        counted_ns = (works.end - works.start) * whole.work
+    else:
+        counted_ns = model.window.spans.overlap(works.start, works.end) * (works.kind != Work.MISSING)
+    return View(
+        what,
+        end - start,
+        [lane for lane in lanes[:drawn] if lane.bars],
+        [lane.bars for lane in lanes[drawn:]],
+        flame.of(model, counted_ns / diagnosis.steps_of_work(), part, DRAWN_AS),
+        {DRAWN_AS[code]: round(ns) for code, ns in enumerate(np.bincount(part, counted_ns).tolist()) if ns},
+    )
+
+
+def _places(finding: Finding, diagnosis: Diagnosis, graph: Graph, path: CriticalPath) -> Spans:
+    """The calls, GPU work and delays that its cause takes, less those at the sites of that cause's other findings."""
+    model, cause = graph.model, causes.load()[finding.cause]
+    calls, works = model.events.calls, model.events.works
+    own = np.ones(graph.nodes, bool)
+    alike = (each for each in (*diagnosis.findings, *diagnosis.negligible) if each.cause == finding.cause)
+    if others := {each.site for each in alike} - {finding.site}:
+        at_site = np.r_[model.sites.of_call, model.sites.of_work]
+        is_other = np.array([(name or None) in others for name in model.sites.names])[at_site]
+        own[: len(calls)], own[graph.first_work :][: len(works)] = ~is_other[: len(calls)], ~is_other[len(calls) :]
+    taken = [(path.start, path.end, (path.part == CODE.get(finding.cause, -1)) & own[path.node])]
+    if cause.calls:
+        taken.append((calls.start, calls.end, cause.calls(model) & own[: len(calls)]))
+    for work in filter(None, (cause.work, cause.changes)):
+        taken.append((works.start, works.end, work(model) & own[graph.first_work :][: len(works)]))
+    return Spans.union(*(np.concatenate([each[edge][each[2]] for each in taken]) for edge in (0, 1)))
+
+
+def _steps(model: Model, whole: whole_steps.Whole | None) -> Spans | None:
+    """With no range to go by, a step lasts from the end of the GPU's work for the one before to the end of its own."""
+    if model.window.name is not None:
+        return marks_of(model.trace, model.window, model.window.instances)
+    if whole is None or (mark := model.steps.marked_by) is None:
+        return None
+    time, marks = whole_steps.step_marks(model, mark)
+    done = np.zeros(len(marks), np.int64)
+    np.maximum.at(done, marks.position(time[whole.work]), model.events.works.end[whole.work])
+    edges = np.unique(np.clip(np.r_[whole.stretch.start[0], done[done > 0]], whole.stretch.start[0], model.window.end))
+    # The trace's first step lacks whatever came before its first GPU work.
+    edges = edges[1:] if len(edges) > 2 and edges[0] == 0 else edges
+    return Spans(edges[:-1], edges[1:]) if len(edges) > 1 else None
+
+
+def _typical(model: Model, steps: Spans | None, findings: list[Finding], places: list[Spans]) -> tuple[int, int, str]:
+    """Of the steps that show the most of the findings, the one of median length."""
+    if steps is None:
+        return 0, model.window.end, "all of the GPU's work, since no steps were found"
+    shown = np.zeros(len(steps))
+    for finding, place in zip(findings, places, strict=True):
+        taken_ns = place.overlap(steps.start, steps.end)
+        shown += finding.saving * (taken_ns > taken_ns.mean() / 2)
+    best = np.flatnonzero(shown == shown.max())
+    at = best[np.argsort((steps.end - steps.start)[best], kind="stable")[len(best) // 2]]
+    what = "a typical step" if 2 * len(best) >= len(steps) else "one of the few steps in which the findings show"
+    if (name := model.window.name) is not None:
+        what += f' (range "{shortened(name, 40)}", {at + 1:,} of {len(steps):,})'
+    return int(steps.start[at]), int(steps.end[at]), what
+
+
+def _share(counts: list[int], most: int) -> int:
+    """The most bars for one row. `counts` are in order, and what a short row leaves goes to the longer ones."""
+    for at, count in enumerate(counts):
+        if count > (each := most // (len(counts) - at)):
+            return max(each, 2)
+        most -= count
+    return max(counts)
+
+
+def _bars(row: _Row, first: int, last: int, most: int) -> list[Bar]:
+    start, end = (np.clip(edge, first, last) - first for edge in (row.start, row.end))
+    length, opens = end - start, np.ones(len(start), bool)
+    if len(start) > most:
+        cell = -(-2 * (last - first) // most)
+        opens = ordering.changes(start // cell) | (length >= cell)
+    if not len(firsts := np.flatnonzero(opens)):
+        return []
+    longest = np.lexsort((-length, np.cumsum(opens)))[firsts]
+    until = np.minimum(start[firsts] + np.add.reduceat(length, firsts), last - first)
+    bars = []
+    columns = (start[firsts], until, longest, np.diff(np.r_[firsts, len(start)]))
+    for begun, ended, at, count in zip(*(each.tolist() for each in columns), strict=True):
+        part, label, critical, within = row.about(at)
+        bars.append(Bar(begun, ended, part, label[:LONGEST_LABEL], critical, count, within[:LONGEST_LABEL]))
+    return bars
 
 
 class _Drawer:
@@ -63,66 +155,79 @@ class _Drawer:
         self.graph, self.path, self.start, self.end = graph, path, start, end
         self.model = graph.model
 
-    def _shown(self, rows: Calls | Works | Ranges) -> Flags:
-        return (rows.end > self.start) & (rows.start < self.end)
+    def _shown(self, start: Ints, end: Ints) -> Flags:
+        return (end > self.start) & (start < self.end)
 
-    def _lane(self, name: str, bars: Iterable[Bar]) -> Lane:
-        pixel, merged = (self.end - self.start) / PIXELS, list[Bar]()
-        for bar in bars:
-            start, end = max(bar.start_ns, self.start) - self.start, min(bar.end_ns, self.end) - self.start
-            last = merged[-1] if merged else None
-            thin = last is not None and start - last.end_ns < pixel and end - start < 3 * pixel
-            if (
-                last
-                and thin
-                and ((last.part, last.critical) == (bar.part, bar.critical) or end - last.start_ns < pixel)
-            ):
-                label = last.label if last.label == bar.label else ""
-                merged[-1] = Bar(last.start_ns, max(end, last.end_ns), last.part, label, last.critical)
-            else:
-                merged.append(Bar(start, end, bar.part, bar.label, bar.critical))
-        return Lane(name, merged)
+    def _row(
+        self, name: str, start: Ints, end: Ints, rows: Ints, about: Callable[[int], tuple[str, str, bool, str]]
+    ) -> _Row:
+        rows = rows[np.argsort(start[rows], kind="stable")]
+        return _Row(name, start[rows], end[rows], lambda at: about(int(rows[at])))
 
-    def _busiest(self, lane: Ints, shown: Flags) -> Iterator[Ints]:
+    def _busiest(self, lane: Ints, shown: Flags, most: int = MOST_LANES) -> Iterator[Ints]:
         counts = np.bincount(lane[shown], minlength=1)
-        for code in sorted(np.argsort(-counts, kind="stable")[:MOST_LANES]):
+        for code in sorted(np.argsort(-counts, kind="stable")[:most]):
             if counts[code]:
                 yield np.flatnonzero(shown & (lane == code))
 
-    def ranges(self) -> Iterator[Lane]:
+    def _operator(self, of_rows: Callable[[], Ints], row: int) -> str:
+        operators = self.model.operators
+        return operators[found].name if operators and (found := of_rows()[row]) >= 0 else ""
+
+    def ranges(self) -> Iterator[_Row]:
         ranges = Ranges.of(self.model.trace, NVTX).since(self.model.window.origin)
         start, end = ranges.start, ranges.end
-        shown = self._shown(ranges) & ((start > self.start) | (end < self.end))
-        for rows in list(self._busiest(ordering.codes(ranges.process, ranges.thread), shown))[:1]:
-            levels: list[list[Bar]] = [[] for _ in range(RANGE_DEPTH)]
-            for row in sorted(rows.tolist(), key=lambda row: (start[row], -end[row])):
-                if free := [level for level in levels if not level or level[-1].end_ns <= start[row]]:
-                    free[0].append(Bar(int(start[row]), int(end[row]), "range", ranges.text(row)))
-            yield from (self._lane("ranges" if depth == 0 else "", level) for depth, level in enumerate(levels))
+        shown = self._shown(start, end) & ((start > self.start) | (end < self.end))
+        for rows in self._busiest(ordering.codes(ranges.process, ranges.thread), shown, 1):
+            rows = rows[np.lexsort((-end[rows], start[rows]))]
+            for _ in range(RANGE_DEPTH):
+                outer = end[rows] > np.r_[-1, np.maximum.accumulate(end[rows])[:-1]][: len(rows)]
+                yield self._row("Ranges", start, end, rows[outer], lambda i: ("range", ranges.text(i), False, ""))
+                rows = rows[~outer]
 
-    def threads(self) -> Iterator[Lane]:
-        calls, part = self.model.events.calls, call_parts(self.model)
-        shown = self._shown(calls) & ~calls.has_role(Role.MARK)
-        for rows in self._busiest(ordering.codes(calls.process, calls.thread), shown):
-            bars = (Bar(int(calls.start[i]), int(calls.end[i]), PARTS[part[i]], call_name(calls.text(i))) for i in rows)
-            yield self._lane(f"thread {calls.thread[rows[0]]}", bars)
+    def threads(self) -> Iterator[_Row]:
+        calls, part, operators = self.model.events.calls, call_parts(self.model), self.model.operators
 
-    def streams(self) -> Iterator[Lane]:
-        works, part = self.model.events.works, work_parts(self.model)
+        def call(i: int) -> tuple[str, str, bool, str]:
+            return PARTS[part[i]], call_name(calls.text(i)), False, self._operator(lambda: operators.of_call, i)
+
+        def operator(i: int) -> tuple[str, str, bool, str]:
+            return "operator", operators[i].name.removeprefix("autograd::engine::evaluate_function: "), False, ""
+
+        shown = self._shown(calls.start, calls.end) & ~calls.has_role(Role.MARK)
+        threads = list(self._busiest(ordering.codes(calls.process, calls.thread), shown))
+        for number, rows in enumerate(threads, 1):
+            name = f"CPU thread {number}" if threads[1:] else "CPU"
+            if operators:
+                ours = (operators.process == calls.process[rows[0]]) & (operators.thread == calls.thread[rows[0]])
+                outer = np.flatnonzero(ours & (operators.parent < 0) & self._shown(operators.start, operators.end))
+                yield self._row(f"{name}: operators", operators.start, operators.end, outer, operator)
+            yield self._row(f"{name}: CUDA calls", calls.start, calls.end, rows, call)
+
+    def streams(self, part: Ints) -> Iterator[_Row]:
+        works, operators = self.model.events.works, self.model.operators
         critical = self.path.passes_through(self.graph)[self.graph.first_work :]
-        for rows in self._busiest(works.lane, self._shown(works)):
-            bars = (
-                Bar(
-                    int(works.start[i]),
-                    int(works.end[i]),
-                    PARTS[part[i]],
-                    kernel_name(works.text(i)),
-                    bool(critical[i]),
-                )
-                for i in rows
-            )
-            yield self._lane(f"GPU {works.device[rows[0]]}, stream {works.stream[rows[0]]}", bars)
 
-    def critical(self) -> Lane:
-        runs = self.path.runs(self.start, self.end)
-        return self._lane("critical path", (Bar(start, end, part, part) for start, end, part in runs))
+        def work(i: int) -> tuple[str, str, bool, str]:
+            within = self._operator(lambda: operators.of_work, i)
+            return DRAWN_AS[part[i]], kernel_name(works.text(i)), bool(critical[i]), within
+
+        for rows in self._busiest(works.lane, self._shown(works.start, works.end)):
+            name = f"GPU {works.device[rows[0]]}, stream {works.stream[rows[0]]}"
+            yield self._row(name, works.start, works.end, rows, work)
+
+    def critical(self) -> _Row:
+        path = self.path
+        rows = np.flatnonzero(self._shown(path.start, path.end))
+        opens = ordering.changes(path.part[rows])
+        first, last = rows[opens], rows[np.roll(opens, -1)]
+        return _Row(
+            "The step waits for",
+            path.start[first],
+            path.end[last],
+            lambda at: (PARTS[path.part[first[at]]], "", False, ""),
+        )
+
+    def placed(self, finding: Finding, place: Spans) -> _Row:
+        rows = np.flatnonzero(self._shown(place.start, place.end))
+        return self._row(finding.cause, place.start, place.end, rows, lambda _: (finding.cause, "", False, ""))

@@ -34,7 +34,7 @@ def find(model: Model) -> Whole | None:
     if model.window.name is not None:
         work, count, earlier = spans.holds(events.launched_at), model.window.repeats, None
     else:
-        time, marks = _marks(model, mark)
+        time, marks = step_marks(model, mark)
         step = np.where(traced, marks.position(time), -1)
         if not len(whole := _uncut(np.bincount(step[step >= 0]))):
             return None
@@ -51,7 +51,7 @@ def find(model: Model) -> Whole | None:
     return Whole(work, WholeSteps(count, Spans.union(start, end).total), spans)
 
 
-def _marks(model: Model, mark: str) -> tuple[Ints, Spans]:
+def step_marks(model: Model, mark: str) -> tuple[Ints, Spans]:
     """A time for each piece of work, and for each step the span in which the times of its work lie."""
     events, trace, chosen = model.events, model.trace, model.window
     if mark == steps.REPEATING and model.repeating:

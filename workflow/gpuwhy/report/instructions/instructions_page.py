@@ -68,7 +68,9 @@ class Page:
             sides = {"Before": each.before, "After": each.kernel} if each.before else {"Answer": each.kernel}
             names = {side.title: side.demangled or side.title for side in sides.values()}
             yield b.Heading(
-                2, b.joined([standing_for(shortened(name, NAME_WIDTH), whole) for name, whole in names.items()], " → ")
+                2,
+                b.joined([standing_for(shortened(name, NAME_WIDTH), whole) for name, whole in names.items()], " → "),
+                is_open=each is self.kernels[0],
             )
             if each.before:
                 yield b.Terms([(header, _facts(side)) for header, side in sides.items()])
@@ -133,5 +135,5 @@ def _lines(block: b.Block) -> Iterator[str]:
         case b.Listing():
             yield from (printable(line.expandtabs()) for line in block.text.splitlines())
         case b.Folded():
-            yield f"\n{block.summary}"
+            yield f"\n{_plain(block.summary)}"
             yield from (line for inner in block.blocks for line in _lines(inner))

@@ -1,16 +1,18 @@
 """A kernel's ceilings and stalls, for one launch or for several variants of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
 from gpuwhy.analysis.kernel.diagnosis import Diagnosed
+from gpuwhy.report.render.blocks import Share, Span, Split, Strong
 from gpuwhy.report.study.figures import BLUE, INK, canvas, label_rows, svg, time_axis
-from gpuwhy.units import shortened
+from gpuwhy.units import duration, shortened
 
 COLOURS = ("#d9822b", BLUE, "#1a7f41", "#8a4fb0")
 STALL_COLOURS = ("#1d5bb8", "#d9822b", "#1a7f41", "#b3382c", "#8a4fb0", "#7fb2e5")
+BAR_COLOURS = ("#8fb4ec", "#f2b347", "#a9cf7c", "#ec9a91", "#c49be0")  # pale, to be written on
 CEILINGS_SHOWN = 6
 LEAST_STALL = 0.03  # of the longest bar
 
@@ -41,6 +43,24 @@ def ceilings(kernels: Mapping[str, Diagnosed], *, narrow: bool = False) -> str:
         else:
             axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
         return svg(axes)
+
+
+def split(kernel: Diagnosed, *of: Span) -> Iterator[Split]:
+    """The one bar for a launch. It needs the stall reasons. `of` ends the title."""
+    shares = {each.meaning: each.share.value for each in kernel.stalls}
+    if not (shares and kernel.duration_ns):
+        return
+    parts = [(reason, shares[reason], colour) for reason, colour in zip(_largest([shares]), BAR_COLOURS, strict=False)]
+    if (rest := 1 - sum(share for _, share, _ in parts)) >= 0.005:
+        parts.append(("other states", rest, "#c5ccd6"))
+    yield Split(
+        [Strong("Where the kernel's time goes"), *of],
+        [
+            Share(label[0].upper() + label[1:], share, duration(share * kernel.duration_ns), c)
+            for label, share, c in parts
+        ],
+        "The time is divided as the cycles of its warps are. A warp is 32 threads that run together.",
+    )
 
 
 def stalls(kernels: Mapping[str, Diagnosed], *, narrow: bool = False) -> str:

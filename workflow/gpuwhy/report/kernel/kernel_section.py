@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from gpuwhy.analysis.instructions.pairing import source_line
 from gpuwhy.analysis.kernel.description import Traffic
 from gpuwhy.analysis.kernel.diagnosis import Diagnosed
+from gpuwhy.analysis.kernel.findings import Finding
 from gpuwhy.analysis.kernel.hotspots import Spot
 from gpuwhy.formats.sass import Place
 from gpuwhy.report.instructions import instructions_section
@@ -23,6 +24,7 @@ from gpuwhy.report.render.blocks import (
     Strong,
     Table,
     Text,
+    as_sections,
     joined,
     with_code,
 )
@@ -32,26 +34,40 @@ from gpuwhy.units import counted, duration, number, percent, shortened, size
 
 MOST_KERNELS = 12  # on a page of its own
 SPOTS_SHOWN = 3
+_SPOT_HEADERS = ("Where", "Instruction", ">Share", "Of")
 
 
 def page(name: str, kernels: Sequence[Diagnosed], sources: Mapping[str, str]) -> Iterator[Block]:
     gpus = dict.fromkeys(kernel.gpu for kernel in kernels if kernel.gpu)
     yield Heading(1, f"What limits the kernels of {name}")
-    yield Paragraph(f"Diagnosed from a profile by {', on '.join(['Nsight Compute', *gpus])}.", "banner")
+    yield Paragraph(f"Diagnosed from a profile by {', on '.join(['Nsight Compute', *gpus])}.", "note")
     rows = text.by_kernel(kernels)
-    if len(kernels) > 1:
-        yield Table(
-            ["Kernel", ">Launches", ">Total time", "Top finding of the median launch"],
-            [[named(k), f"{count:,}", duration(ns), text.top(k)] for _, k, count, ns in rows],
-        )
-    for position, kernel, _, _ in rows[:MOST_KERNELS]:
-        yield Heading(2, [named(kernel), f", launch {position}"])
-        yield from section({kernel.name: kernel}, sources, f"kernel-{position}")
-        if kernel.instructions:
-            yield from instructions_section.answers({"Answer": kernel.instructions})
+    for at, (position, kernel, _, _) in enumerate(rows[:MOST_KERNELS]):
+        title: list[Span] = [named(kernel), f", launch {position}"]
+        if at == 0:
+            taken = f", which takes {duration(kernel.duration_ns)}" if kernel.duration_ns else ""
+            yield Heading(3, ["The kernel with the most time: " * (len(rows) > 1), *title, taken])
+            yield from summary({kernel.name: kernel}, sources)
+            yield from as_sections(_of_one(kernel, position))
+            yield from (Heading(2, "All kernels", is_open=True), _all(rows)) if kernels[1:] else ()
+        else:
+            yield from (Heading(2, title), *summary({kernel.name: kernel}, sources), *_of_one(kernel, position))
     if len(rows) > MOST_KERNELS:
         left = counted(len(rows) - MOST_KERNELS, "lighter kernel")
         yield Paragraph(with_code(f"Left out: {left}. Choose one with `--kernel NAME`."), "note")
+
+
+def _all(rows: Sequence[tuple[int, Diagnosed, int, float]]) -> Table:
+    return Table(
+        ["Kernel", ">Launches", ">Total time", "Top finding of the median launch"],
+        [[named(kernel), f"{count:,}", duration(ns), text.top(kernel)] for _, kernel, count, ns in rows],
+    )
+
+
+def _of_one(kernel: Diagnosed, position: int) -> Iterator[Folded]:
+    yield from _side_by_side({kernel.name: kernel}, f"kernel-{position}")
+    if kernel.instructions:
+        yield Folded("Instructions", list(instructions_section.answers({"Answer": kernel.instructions})))
 
 
 def named(kernel: Diagnosed) -> Code:
@@ -62,69 +78,77 @@ def section(
     kernels: Mapping[str, Diagnosed], sources: Mapping[str, str], name: str, evidence: Sequence[Link] = ()
 ) -> Iterator[Block]:
     """The findings are the first kernel's. The others stand beside it. In a study, `evidence` has each one's file."""
-    (label, first), *others = kernels.items()
-    yield Paragraph([Strong(f"{label}: "), first.verdict] if others else Strong(first.verdict), "lead")
-    yield from links.cited([*_findings(first), *_spots(first, sources)], evidence[:1])
-    yield from (Paragraph([Strong(f"{label}: "), kernel.verdict], "lead") for label, kernel in others)
+    yield from links.cited(summary(kernels, sources), evidence[:1])
     yield from links.cited(_side_by_side(kernels, name), evidence)
 
 
-def _side_by_side(kernels: Mapping[str, Diagnosed], name: str) -> Iterator[Block]:
+def summary(kernels: Mapping[str, Diagnosed], sources: Mapping[str, str]) -> Iterator[Block]:
+    """What is slow in the first, what to change, and what that gains."""
+    (label, first), *others = kernels.items()
+    yield Paragraph([Strong(f"{label}: "), first.verdict] if others else first.verdict, "lead")
+    yield from (*kernel_figures.split(first), *cards(first, sources))
+    if spots := [_spot(spot, sources, f"all warp samples: {text.stalled(spot)}") for spot in first.stalled_at]:
+        yield Folded("The instructions where warps wait most", [Table(_SPOT_HEADERS, spots[:SPOTS_SHOWN])])
+    yield from (Paragraph([Strong(f"{label}: "), kernel.verdict], "lead") for label, kernel in others)
+
+
+def _side_by_side(kernels: Mapping[str, Diagnosed], name: str) -> Iterator[Folded]:
     first = next(iter(kernels.values()))
     if first.ceilings:
-        caption = "How near each unit is to its ceiling, for the busiest ones."
+        caption = "How near the GPU's busiest units are to the most that they can do."
         wide, narrow = (kernel_figures.ceilings(kernels, narrow=narrow) for narrow in (False, True))
-        yield Figure(f"{name}-ceilings", wide, caption, narrow_svg=narrow)
+        yield Folded("The busiest units", [Figure(f"{name}-ceilings", wide, caption, narrow_svg=narrow)], True)
     if work := roofline_figure.work_of(kernels):
         caption = (
             "The roofline, at the clocks that the launch ran at. A launch has a mark for each level of memory. "
             "A mark that is close under its level's slope, or under the flat roof, is bound by it."
         )
-        yield Figure(f"{name}-roofline", roofline_figure.roofline(kernels, work), caption)
-    if stalled := {label: kernel for label, kernel in kernels.items() if kernel.stalls}:
+        yield Folded("Roofline", [Figure(f"{name}-roofline", roofline_figure.roofline(kernels, work), caption)], True)
+    if len(stalled := {label: kernel for label, kernel in kernels.items() if kernel.stalls}) > 1:
         wide, narrow = (kernel_figures.stalls(stalled, narrow=narrow) for narrow in (False, True))
-        yield Figure(f"{name}-stalls", wide, "What the warps were doing: the stall reasons.", narrow_svg=narrow)
+        figure = Figure(f"{name}-stalls", wide, "What the warps were doing: the stall reasons.", narrow_svg=narrow)
+        yield Folded("What the warps wait for", [figure], True)
     yield Folded("Shape, work, traffic and occupancy", [_counters(kernels)])
     if limits := dict.fromkeys(limit for kernel in kernels.values() for limit in kernel.limits):
-        yield Bullets([with_code(f"Limit: {limit}") for limit in limits])
+        yield Folded("What the profile can't show", [Bullets(list(map(with_code, limits)))], True)
 
 
-def _findings(kernel: Diagnosed) -> Iterator[Block]:
-    carried = any(finding.end_to_end_saving is not None for finding in kernel.findings)
-    rows: list[list[Text]] = [
-        [
-            Code(finding.cause),
-            percent(finding.saving) if finding.saving is not None else "local only",
-            *[percent(finding.end_to_end_saving or 0)] * carried,
-            " ".join(filter(None, [finding.summary, text.outlook(finding)])),
-            finding.fix,
+def cards(kernel: Diagnosed, sources: Mapping[str, str] | None) -> Iterator[Block]:
+    """One for each finding. With no `sources`, they leave out the instructions that are to blame."""
+    found = (*kernel.findings, *kernel.unranked)
+    for at, finding in enumerate(found):
+        blocks: list[Block] = [
+            Paragraph([Strong("What is slow:"), " ", *with_code(finding.summary)]),
+            Paragraph([Strong("What to change:"), " ", *with_code(f"{finding.fix} {text.outlook(finding)}".strip())]),
         ]
-        for finding in (*kernel.findings, *kernel.unranked)
-    ]
-    if rows:
-        savings = [">Saving, of the kernel", *[">Of the repetition"] * carried]
-        yield Table(["Cause", *savings, "In the profile", "Usual fix"], rows)
-        notes: list[Span] = ["Each saving is predicted for that one fix, up to the next ceiling. They do not add up."]
-        for position, each in enumerate(kernel.findings[0].watch if kernel.findings else ()):
-            notes += [", " if position else " The first should send ", Code(each.metric), f" {each.change}"]
-        notes += ["."] * (len(notes) > 1)
-        yield Paragraph(notes, "note")
+        if sources is not None and finding.where:
+            spots = [_spot(spot, sources, spot.share.denominator) for spot in finding.where[:SPOTS_SHOWN]]
+            blocks.append(Table(_SPOT_HEADERS, spots))
+        if watched := [span for each in finding.watch for span in (", ", Code(each.metric), f" {each.change}")]:
+            blocks.append(Folded("How to check the fix", [Paragraph(["It should send ", *watched[1:], "."])]))
+        title: list[Span] = [Strong(f"{at + 1}."), " ", Code(finding.cause), ". Predicted gain: "]
+        yield Folded([*title, Strong(_gain(kernel, finding))], blocks, at == 0, kernel_figures.COLOURS[0])
+    if len(kernel.findings) > 1:
+        yield Paragraph("Each gain is predicted for that fix alone, so the gains do not add up.", "note")
     if cheap := [Code(finding.cause) for finding in kernel.negligible]:
-        yield Paragraph(["Present, but a fix would meet another ceiling at once: ", *joined(cheap), "."])
+        yield Paragraph(["Found, but not worth fixing, since another limit is next: ", *joined(cheap), "."], "note")
 
 
-def _spots(kernel: Diagnosed, sources: Mapping[str, str]) -> Iterator[Block]:
-    def row(spot: Spot, what: str) -> list[Text]:
-        line = source_line(sources, Place(spot.file, spot.line)) if spot.file and spot.line else None
-        where: list[Span] = [Strong(text.place(spot))]
-        where += [" ", standing_for(shortened(line, 70), line)] if line else []
-        return [where, standing_for(text.opcode(spot), spot.sass), percent(spot.share.value), what]
+def _gain(kernel: Diagnosed, finding: Finding) -> str:
+    if finding.saving is None:
+        return "unknown for the kernel as a whole"
+    gain = f"{percent(finding.saving)} of the kernel's time"
+    if before_ns := kernel.duration_ns:
+        gain = f"{duration(before_ns)} → {duration(before_ns * (1 - finding.saving))}, {gain}"
+    whole = finding.end_to_end_saving
+    return gain if whole is None else f"{gain}, and {percent(whole)} of a repetition's"
 
-    blamed = [spot for finding in kernel.findings[:1] for spot in finding.where[:SPOTS_SHOWN]]
-    rows = [row(spot, spot.share.denominator) for spot in blamed]
-    rows += [row(spot, f"all warp samples: {text.stalled(spot)}") for spot in kernel.stalled_at[:SPOTS_SHOWN]]
-    if rows:
-        yield Table(["Where", "Instruction", ">Share", "Of"], rows)
+
+def _spot(spot: Spot, sources: Mapping[str, str], what: str) -> list[Text]:
+    line = source_line(sources, Place(spot.file, spot.line)) if spot.file and spot.line else None
+    where: list[Span] = [Strong(text.place(spot))]
+    where += [" ", standing_for(shortened(line, 70), line)] if line else []
+    return [where, standing_for(text.opcode(spot), spot.sass), percent(spot.share.value), what]
 
 
 def _counters(kernels: Mapping[str, Diagnosed]) -> Block:

@@ -1,6 +1,6 @@
 """A report as plain data. Both renderers escape every string, so a user's text can only ever be text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 
@@ -48,12 +48,13 @@ class Heading:
     level: int
     text: Text
     anchor: str | None = None
+    is_open: bool = False  # in HTML, what follows a heading of level 2 opens on request, unless this is set
 
 
 @dataclass(frozen=True)
 class Paragraph:
     text: Text
-    kind: str = ""  # "lead", "finding", "note" or "banner"
+    kind: str = ""  # "lead", "note" or "banner"
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,33 @@ class Terms:
 class Table:
     headers: Sequence[str]  # one that starts with > is a column of numbers
     rows: Sequence[Sequence[Text]]
+    shown: int | None = None  # in HTML, the rows after so many appear on request
+
+
+@dataclass(frozen=True)
+class Share:
+    label: str
+    share: float
+    amount: str
+    colour: str
+
+
+@dataclass(frozen=True)
+class Split:
+    """One bar, whose parts make a whole."""
+
+    title: Text
+    parts: Sequence[Share]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A place in a chart that the reader can choose."""
+
+    label: str
+    anchor: str
+    colour: str
 
 
 @dataclass(frozen=True)
@@ -80,6 +108,8 @@ class Figure:
     evidence: Sequence[Link] = ()
     narrow_svg: str | None = None  # the same, drawn for a phone
     linked_svg: str | None = None  # the same with links, set into an HTML page as it is; its maker escapes its text
+    chart: Mapping[str, object] | None = None  # the same as data, which charts.js draws so that it can be explored
+    choices: Sequence[Choice] = ()
 
 
 @dataclass(frozen=True)
@@ -102,11 +132,19 @@ class SideBySide:
 
 @dataclass(frozen=True)
 class Folded:
-    summary: str
+    summary: Text
     blocks: Sequence["Block"]
+    is_open: bool = False
+    colour: str | None = None  # with one, it is set as a card
 
 
-Block = Heading | Paragraph | Bullets | Terms | Table | Figure | Listing | SideBySide | Folded
+Block = Heading | Paragraph | Bullets | Terms | Table | Split | Figure | Listing | SideBySide | Folded
+
+
+def as_sections(folds: Iterable[Folded]) -> Iterator[Block]:
+    """For a page of its own, what is a fold within another page."""
+    for fold in folds:
+        yield from (Heading(2, fold.summary, is_open=fold.is_open), *fold.blocks)
 
 
 def figures(content: Sequence[Block]) -> Iterator[Figure]:

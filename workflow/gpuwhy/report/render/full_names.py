@@ -44,5 +44,8 @@ def _texts(content: Sequence[b.Block]) -> Iterator[b.Text]:
                 yield from (text for _, text in block.items)
             case b.Table():
                 yield from (cell for row in block.rows for cell in row)
+            case b.Split():
+                yield block.title
             case b.Folded():
+                yield block.summary
                 yield from _texts(block.blocks)

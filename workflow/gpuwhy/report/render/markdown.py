@@ -70,7 +70,12 @@ def _blocks(content: Sequence[b.Block], figure_folder: str, names: Mapping[b.Cod
                 rule = ["--:" if header.startswith(">") else "---" for header in block.headers]
                 rows = [headers, rule, *([inline(cell) for cell in row] for row in block.rows)]
                 yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
+            case b.Split():
+                yield inline(block.title)
+                yield "\n".join(f"- {inline(f'{p.label}: {p.share:.0%} ({p.amount})')}" for p in block.parts)
+                yield from [inline(block.note)] * bool(block.note)
             case b.Figure():
+                yield from filter(None, ["".join(f'<a id="{each.anchor}"></a>' for each in block.choices)])
                 yield f"![{_escaped(block.name)}]({quote(figure_folder)}/{block.name}.svg)"
                 yield inline([block.caption, *([" Evidence: ", *b.joined(block.evidence), "."] * bool(block.evidence))])
             case b.Listing():
@@ -78,5 +83,5 @@ def _blocks(content: Sequence[b.Block], figure_folder: str, names: Mapping[b.Cod
             case b.SideBySide():
                 yield _fenced(columns(block))
             case b.Folded():
-                yield f"**{_escaped(block.summary)}**"
+                yield inline(b.Strong(block.summary) if isinstance(block.summary, str) else block.summary)
                 yield from _blocks(block.blocks, figure_folder, names)

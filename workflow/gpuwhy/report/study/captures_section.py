@@ -35,6 +35,7 @@ def section(subjects: Sequence[Facts]) -> Iterator[Block]:
         return
     calls = [campaign.calls_by_kind(summary(facts, "cuda_api_sum")) for facts, _ in captured]
     yield Heading(2, "Captures")
+    yield Paragraph("A capture is a trace of one variant. It shows what the program did, and not how fast it is.")
     yield from _counts(captured, calls)
     yield from _shares(captured, calls)
     yield from _library_calls(captured)
@@ -87,16 +88,16 @@ def _counts(captured: Sequence[Captured], calls: Sequence[dict[str, campaign.Cal
         ]
         for (facts, traced), kinds in zip(captured, calls, strict=True)
     ]
-    headers = ["Capture", *[">Repetitions"] * (len(sizes) > 1), ">Instrumented median (no score)"]
+    headers = ["Capture", *[">Repetitions"] * (len(sizes) > 1), ">Median under the profiler"]
     headers += [*(f">{kind}" for kind in _COUNTED), ">kernel launches", *["Work in one run"] * has_work]
-    yield Heading(3, "Campaign", "campaign")
+    yield Heading(3, "The captures side by side", "campaign")
     each = f"Each capture has {units.counted(min(sizes), 'repetition')}. " * (len(sizes) == 1)
     warmed = sorted({bool(facts.capture and facts.capture.warmed) for facts, _ in captured})
     beside = " or ".join("what runs between repetitions" if one else "the program's start-up" for one in warmed)
     yield Paragraph(
         f"{each}Counts are for a whole capture, as nsys stats gives them, so they include {beside}. The median is of "
-        "one repetition with the profiler attached: it is no score, and the medians of separate captures can't be "
-        "added or subtracted."
+        "one repetition with the profiler attached: it does not measure speed, and the medians of separate "
+        "captures can't be added or subtracted."
     )
     yield Table([*headers, "JSON's hash", "API summary's hash"], rows)
     yield Paragraph(

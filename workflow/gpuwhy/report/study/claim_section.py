@@ -74,6 +74,17 @@ def leads(outcome: Outcome, subjects: Sequence[Facts], trail: Trail) -> Iterator
         if claim.measured_saving is None:
             effect = [" was not compared. "]
         yield lead(claim, f"claim-{number}", Strong(claim.mechanism), " ", Code(claim.treatment), *effect)
+        if claim.verdict == "supported" and not outcome.trial:
+            yield from _change(claim, subjects)
+
+
+def _change(claim: SavingClaim, subjects: Sequence[Facts]) -> Iterator[Block]:
+    """In the words of the study's author, where it has some."""
+    described = {facts.subject.variant: facts.subject.description for facts in subjects}
+    if described[claim.treatment]:
+        old, new = (f" (“{described[name]}”)" * bool(described[name]) for name in (claim.baseline, claim.treatment))
+        change: list[Span] = [" go from ", Code(claim.baseline), f"{old} to ", Code(claim.treatment), f"{new}."]
+        yield Paragraph([Strong("What to change:"), *change])
 
 
 def section(outcome: Outcome, subjects: Sequence[Facts], trail: Trail) -> Iterator[Block]:
@@ -87,37 +98,42 @@ def _claim(
 ) -> Iterator[Block]:
     timing = links.to(variants[claim.baseline], "timing")
     baseline, treatment = variants[claim.baseline].subject, variants[claim.treatment].subject
-    slow, fast = ("Regression", "Healthy") if claim.regression else ("Baseline", "Treatment")
+    slow, fast = ("Regression", "Healthy") if claim.regression else ("Baseline", "With the change")
     terms: list[tuple[str, Text]] = [
-        ("Mechanism", claim.mechanism),
+        ("The explanation", claim.mechanism),
         ("Workload", workload(baseline)),
-        ("Boundary", _boundaries(baseline, treatment)),
+        ("What is timed", _boundaries(baseline, treatment)),
         (slow, _variant(baseline)),
         (fast, _variant(treatment)),
-        ("End-to-end effect", _effect(claim, chain.steps, timing)),
+        ("Effect on the time", _effect(claim, chain.steps, timing)),
     ]
     yield from opening(claim, anchor, terms, trail)
     if claim.predictions:
-        yield Heading(3, "Kernel and subsystem results")
+        yield Heading(3, "What the explanation predicts")
         rows = [_prediction(tested, claim, chain.steps) for tested in claim.predictions]
         yield Table(["Measure", "Prediction", f">{slow}", f">{fast}", "Outcome"], rows)
         yield Paragraph("Each figure is for one repetition, or for one profiled launch.", "note")
     if claim.rivals:
         against = claim.treatment if claim.regression else claim.baseline
-        yield Heading(3, "Rivals")
+        yield Heading(3, "Other explanations")
         yield Table(
-            ["Rival", "Control", "What the control moved", ">Effect on time, at most", "Outcome"],
+            ["Explanation", "Variant that tests it", "What that changed", ">Effect on time, at most", "Outcome"],
             [_rival(rival, against, chain.steps, timing) for rival in claim.rivals],
         )
-        note = f"The effect is 1 − shorter / longer, of the {wording.time(claim)} of the control and of {against}."
+        note = (
+            "Each has a variant that changes only what that explanation blames. If the time hardly moves, the "
+            f"explanation is wrong. The effect is 1 − shorter / longer, of the {wording.time(claim)} of that variant "
+            f"and of {against}."
+        )
         yield Paragraph(note, "note")
 
     yield Heading(3, "Limits")
     limits = [*claim.limits, "The verdict is for this workload, at these parameters, on this machine."]
     if variants[claim.baseline].capture and any(map(_is_captured_time, claim.predictions)):
         limits.append(
-            "Captured durations come from one traced process a variant, and tracing slows the host. They show the "
-            f"mechanism, are no score, and contradict a prediction only with {BETWEEN_PROCESSES:.0%} to spare."
+            "Durations in a trace come from one process of each variant, and tracing slows the CPU. They show the "
+            "mechanism, and do not measure speed. They count against a prediction only when they miss it by over "
+            f"{BETWEEN_PROCESSES:.0%}."
         )
     yield Bullets([with_code(limit) for limit in limits])
     yield from closing(chain, anchor)

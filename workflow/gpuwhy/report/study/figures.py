@@ -6,11 +6,11 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from statistics import median
+from typing import NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, PercentFormatter
 
 from gpuwhy.claims.outcome import SavingClaim
@@ -22,8 +22,16 @@ WIDTH_IN, NARROW_IN = 9.6, 4.0
 MOST = 8  # of one kind: a long sweep reads better as a table
 
 
+class Margins(NamedTuple):
+    left_in: float
+    top_in: float
+    bottom_in: float
+    right_in: float = 0.35
+
+
 @contextmanager
-def canvas(height_in: float, narrow: bool = False) -> Iterator[Axes]:
+def canvas(height_in: float, narrow: bool = False, margins: Margins | None = None) -> Iterator[Axes]:
+    """With `margins`, matplotlib need not lay the figure out, which takes half of its time."""
     style = {
         "svg.hashsalt": "gpuwhy",
         "svg.fonttype": "none",
@@ -33,21 +41,17 @@ def canvas(height_in: float, narrow: bool = False) -> Iterator[Axes]:
     }
     with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type, unused-ignore]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        axes = Figure(figsize=(NARROW_IN if narrow else WIDTH_IN, height_in), layout="constrained").subplots()
+        width_in = NARROW_IN if narrow else WIDTH_IN
+        figure = Figure(figsize=(width_in, height_in), layout=None if margins else "constrained")
+        if margins:
+            left, top, bottom, right = margins
+            figure.subplots_adjust(left / width_in, bottom / height_in, 1 - right / width_in, 1 - top / height_in)
+        axes = figure.subplots()
         axes.spines[["top", "right", "left"]].set_visible(False)
         axes.tick_params(axis="y", length=0)
         if narrow:
             axes.locator_params(axis="x", nbins=3)
         yield axes
-
-
-def settled_width_pt(axes: Axes) -> float:
-    """Lays the figure out for good, so that what is drawn later can be fitted to it."""
-    figure = axes.figure
-    assert isinstance(figure, Figure)
-    ConstrainedLayoutEngine().execute(figure)
-    figure.set_layout_engine("none")
-    return axes.get_position().width * figure.get_figwidth() * 72
 
 
 def svg(axes: Axes) -> str:
@@ -100,6 +104,8 @@ def savings(claims: Sequence[SavingClaim], *, narrow: bool = False) -> str:
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=1 if narrow else 3, frameon=False)
         label_rows(axes, [claim.id for claim in claims], narrow)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
-        pair = ("healthy", "slower") if all(claim.regression for claim in claims) else ("treatment's", "baseline's")
-        axes.set_xlabel("saving: 1 − {} time{}/ {} time".format(pair[0], "\n" if narrow else " ", pair[1]))
+        pair = ("healthy", "slower") if all(claim.regression for claim in claims) else ("new", "old")
+        axes.set_xlabel(
+            "share of the time saved: 1 − {} time{}/ {} time".format(pair[0], "\n" if narrow else " ", pair[1])
+        )
         return svg(axes)

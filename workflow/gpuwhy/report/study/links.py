@@ -81,9 +81,9 @@ def _table(table: Table, links: Sequence[Link]) -> Table:
             [on(cell, links[0]) if i == first and isinstance(cell, str) else cell for i, cell in enumerate(row)]
             for row, first in zip(table.rows, firsts, strict=True)
         ]
-        return Table(table.headers, rows)
+        return replace(table, rows=rows)
     cell: list[Span] = joined(links)
-    return Table([*table.headers, "Evidence"], [[*row, cell] for row in table.rows])
+    return replace(table, headers=[*table.headers, "Evidence"], rows=[[*row, cell] for row in table.rows])
 
 
 def _first_number(headers: Sequence[str], row: Sequence[Text]) -> int | None:

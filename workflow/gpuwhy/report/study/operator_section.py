@@ -50,7 +50,7 @@ def _subject(facts: Facts, attribution: Attribution) -> Iterator[Block]:
             "order. All rows are in "
         )
         yield Paragraph([note, link, "."], "note")
-        yield Folded("The host's time under the PyTorch profiler", list(_heaviest(attribution, link)))
+        yield Folded("The CPU's time under the PyTorch profiler", list(_heaviest(attribution, link)))
     else:
         yield from _heaviest(attribution, link)
     if attribution.limits:
@@ -81,6 +81,6 @@ def _heaviest(attribution: Attribution, link: Link) -> Iterator[Block]:
         )
     note = (
         "Each share is of the main thread's time in the profiled repetitions, outside CUDA calls. A function's leaves "
-        "out your other functions that it calls. Tracing slows Python most, so these are a ranking and no score. See "
+        "out your other functions that it calls. Tracing slows Python most, so these are only a ranking. See "
     )
     yield Paragraph([note, link, "."], "note")

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import msgspec
 
 from gpuwhy import units
-from gpuwhy.analysis.timeline.result import View
+from gpuwhy.analysis.timeline.result import Diagnosis, View
 from gpuwhy.claims.facts import DIAGNOSIS, VIEW, Facts
-from gpuwhy.claims.outcome import Outcome
+from gpuwhy.claims.outcome import Outcome, SavingClaim
 from gpuwhy.report import wording
+from gpuwhy.report.kernel import kernel_figures, kernel_section
 from gpuwhy.report.render.blocks import (
     Block,
     Bullets,
@@ -45,12 +47,23 @@ from gpuwhy.report.study import (
     trial_section,
 )
 from gpuwhy.report.study.evidence_section import Trail
-from gpuwhy.report.timeline import diagnosis_section
+from gpuwhy.report.timeline import diagnosis_section, legend
 from gpuwhy.report.timeline.answer import Answer
+from gpuwhy.report.timeline.split_figure import split
 from gpuwhy.study.folders import SHORT
 from gpuwhy.study.model import Study
 
 TIMELINES = "timelines"
+
+
+class _Diagnosed(NamedTuple):
+    facts: Facts
+    diagnosis: Diagnosis
+    view: View | None
+    figure_name: str
+
+    def summary(self) -> list[Block]:
+        return list(diagnosis_section.summary(self.diagnosis, self.view, self.figure_name, self.facts.attribution))
 
 
 def compose(
@@ -64,12 +77,15 @@ def compose(
     yield Heading(1, study.question or study.name)
     replayed = " Nothing was measured for this report: it was derived afresh from that recording."
     recorded = outcome.evidence.origin == "recorded"
-    yield Paragraph([Strong(study.name), f". {outcome.evidence.statement}{replayed * recorded}"], "banner")
+    yield Paragraph([Strong(study.name), f". {outcome.evidence.statement}{replayed * recorded}"], "note")
+    diagnosed = list(_diagnosed(subjects))
     if outcome.trial:
+        yield from _split(diagnosed)
         yield from trial_section.section(outcome.trial)
-        yield from [Heading(2, "Why the fixes work"), *_claimed(outcome, subjects, trail)] * bool(outcome.claims)
+        why = Heading(2, "Why the fixes work", is_open=True)
+        yield from [why, *_claimed(outcome, subjects, trail, [])] * bool(outcome.claims)
     else:
-        yield from _answer(outcome, subjects, trail)
+        yield from _answer(outcome, subjects, trail, diagnosed)
     yield from operator_section.leads(subjects)
     if proposals := [] if subjects[0].subject.steps else list(proposal_section.section(study, subjects, cleaned)):
         yield Paragraph([Link("Test a finding", f"#{proposal_section.ANCHOR}"), ": each has a claim to paste in."])
@@ -78,7 +94,7 @@ def compose(
     yield from regression_section.section(outcome, subjects)
     yield from claim_section.section(outcome, subjects, trail)
     yield from capacity_section.section(outcome, subjects, trail)
-    yield from _timelines(subjects)
+    yield from _timelines(diagnosed, is_answered=_is_advised(outcome, diagnosed))
     yield from operator_section.section(subjects)
     kernels = list(kernels_section.kernels(study, _slower_first(subjects, outcome), reasons))
     kernels_matter = any(row.next_scope == "kernel" for row in outcome.diagnoses[:1])
@@ -116,18 +132,39 @@ def _slower_first(subjects: Sequence[Facts], outcome: Outcome) -> list[Facts]:
     return [turned(facts) for facts in sorted(subjects, key=lambda facts: not any(facts is each for each in grown))]
 
 
-def _answer(outcome: Outcome, subjects: Sequence[Facts], trail: Trail) -> Iterator[Block]:
+def _answer(
+    outcome: Outcome, subjects: Sequence[Facts], trail: Trail, diagnosed: Sequence[_Diagnosed]
+) -> Iterator[Block]:
     for failure in map(wording.gate_failure, outcome.failed_gates):
         yield Paragraph([Verdict("failed"), f" T{failure[1:]}. No figure of this variant is reported."], "lead")
     yield from regression_section.leads(outcome, subjects)
     yield from capacity_section.leads(outcome, subjects)
-    yield from _claimed(outcome, subjects, trail)
     if not outcome.claims:
-        yield from _unclaimed(outcome, subjects)
+        yield from _unclaimed(outcome, subjects, diagnosed)
+    else:
+        yield from _claimed(outcome, subjects, trail, list(_split_of(outcome.claims[0], subjects, diagnosed)))
 
 
-def _claimed(outcome: Outcome, subjects: Sequence[Facts], trail: Trail) -> Iterator[Block]:
+def _split_of(claim: SavingClaim, subjects: Sequence[Facts], diagnosed: Sequence[_Diagnosed]) -> Iterator[Block]:
+    """The bar of its baseline's kernel, if it is about one, and otherwise of its baseline's step."""
+    kernel = links.subject_of(claim, subjects).kernels.get(claim.kernel or "")
+    of_kernel = list(kernel_figures.split(kernel, ", in ", Code(claim.baseline))) if kernel else []
+    yield from of_kernel or _split([each for each in diagnosed if each.facts.key == claim.key])
+
+
+def _split(diagnosed: Sequence[_Diagnosed]) -> Iterator[Block]:
+    for each in diagnosed[:1]:
+        yield from split(each.diagnosis, each.view, ", in ", Code(each.facts.subject.label))
+
+
+def _is_advised(outcome: Outcome, diagnosed: Sequence[_Diagnosed]) -> bool:
+    """Whether the page begins with the first timeline's findings, having no measured fix to begin with."""
+    return not (outcome.claims or outcome.trial) and any(each.diagnosis.findings for each in diagnosed[:1])
+
+
+def _claimed(outcome: Outcome, subjects: Sequence[Facts], trail: Trail, bar: Sequence[Block]) -> Iterator[Block]:
     yield from claim_section.leads(outcome, subjects, trail)
+    yield from bar
     if measured := [claim for claim in outcome.claims if claim.measured_saving is not None]:
         caption = f"Each claim's saving, timed with no profiler. Intervals are at {units.percent(outcome.confidence)}."
         timings = timing_section.evidence([links.subject_of(claim, subjects) for claim in measured])
@@ -135,48 +172,57 @@ def _claimed(outcome: Outcome, subjects: Sequence[Facts], trail: Trail) -> Itera
         yield Figure("savings", wide, caption, [*timings, Link("claims.json", "claims.json")], narrow)
 
 
-def _unclaimed(outcome: Outcome, subjects: Sequence[Facts]) -> Iterator[Block]:
+def _unclaimed(outcome: Outcome, subjects: Sequence[Facts], diagnosed: Sequence[_Diagnosed]) -> Iterator[Block]:
     for row in outcome.comparisons:
         ratio = links.timed(wording.ratio(row.interval), row, subjects)
         notes = " ".join([*row.notes, *filter(None, [row.start_up])]).replace("`", "")
         rest = f" {wording.against(row)}. {notes}"
         yield Paragraph([Verdict(row.verdict), " ", Strong(row.label), " takes ", ratio, rest], "lead")
-    for timeline in outcome.diagnoses[:1]:
-        facts = links.subject_of(timeline, subjects)
-        assert facts.diagnosis
-        said, more = Answer(facts.diagnosis), Link("What the timeline shows", f"#{TIMELINES}")
-        found = "fixes that the trace suggests, with their predicted gains." if timeline.findings else said.closing()
-        yield Paragraph([Strong(timeline.label), f": {found or said.opening()} ", more], "lead")
-        yield from [Bullets([advice.headline() for advice in said.findings()])] * bool(timeline.findings)
-    for kernel in outcome.kernels[:1]:
-        yield Paragraph([short(kernel.name), f": {kernel.verdict} ", Link("Kernels", "#kernels")], "lead")
     for timing in [] if outcome.comparisons else outcome.timings:
         inside = ", start-up included" * (not timing.harness and not timing.metric)
         taken = links.timed(wording.taken(timing), timing, subjects)
         yield Paragraph([Strong(timing.label), ": ", taken, f"{inside}."], "lead")
+    for kernel in outcome.kernels[:1]:
+        yield Paragraph([short(kernel.name), f": {kernel.verdict} ", Link("Kernels", "#kernels")], "lead")
+    profiled = [kernel for facts in subjects[:1] for kernel in facts.kernels.values() if kernel.findings]
+    if profiled and not _is_advised(outcome, diagnosed):
+        yield Heading(2, ["What to change in ", kernel_section.named(profiled[0])], is_open=True)
+        yield from (*kernel_figures.split(profiled[0]), *kernel_section.cards(profiled[0], None))
+        return
+    for first in diagnosed[:1]:
+        label, more = first.facts.subject.label, Link("What the timeline shows", f"#{TIMELINES}")
+        if _is_advised(outcome, diagnosed):
+            yield from (Heading(2, ["What to change in ", Code(label)], is_open=True), *first.summary())
+        else:
+            said = Answer(first.diagnosis)
+            yield Paragraph([Strong(label), f": {said.closing() or said.opening()} ", more], "lead")
+            yield from _split(diagnosed)
 
 
-def _timelines(subjects: Sequence[Facts]) -> Iterator[Block]:
+def _diagnosed(subjects: Sequence[Facts]) -> Iterator[_Diagnosed]:
     """In a large study only baselines are drawn, since it is a baseline's trace that predicts a fix."""
     diagnosed = [(facts, facts.diagnosis) for facts in subjects if facts.diagnosis]
-    if not diagnosed:
-        return
-    yield Heading(2, "What the timeline shows", TIMELINES)
     baselines = {(facts.subject.baseline, facts.subject.case) for facts in subjects}
     for number, (facts, diagnosis) in enumerate(diagnosed, 1):
-        subject, (evidence,) = facts.subject, facts.of_stage("diagnose")
-        drawn = subject.baseline is None or facts.key in baselines or len(diagnosed) <= figures.MOST
+        (evidence,) = facts.of_stage("diagnose")
+        drawn = facts.subject.baseline is None or facts.key in baselines or len(diagnosed) <= figures.MOST
         view = msgspec.convert(evidence.json(VIEW), View) if drawn and VIEW in evidence.names else None
-        section = diagnosis_section.section(diagnosis, view, f"timeline-{number}", facts.attribution, _kernels(facts))
+        yield _Diagnosed(facts, diagnosis, view, f"timeline-{number}")
+
+
+def _timelines(diagnosed: Sequence[_Diagnosed], *, is_answered: bool) -> Iterator[Block]:
+    """With `is_answered`, the first one's findings are at the top of the page."""
+    for each in diagnosed:
+        facts, diagnosis, view, name = each
+        is_first, label = each is diagnosed[0], facts.subject.label
+        details = diagnosis_section.details(diagnosis, view, name, facts.attribution, _kernels(facts), in_full=is_first)
+        section = [*([] if is_first and is_answered else each.summary()), *details]
         blocks = list(links.cited(section, [links.on(DIAGNOSIS, links.to(facts, "diagnose"))]))
-        if number == 1 and not diagnosis.findings and facts.kernels:  # the answer is further down, in the kernel
-            lead = len(diagnosis.damage) + 2
-            yield from (*blocks[:lead], Folded(f"The timeline of {subject.label}", blocks[lead:]))
-        elif number == 1:
-            yield from (Heading(3, subject.label), *blocks)
+        if is_first:
+            yield from (Heading(2, "What the timeline shows", TIMELINES, is_answered), Heading(3, label), *blocks)
         else:
-            top = [f"{f.cause} {units.percent(f.saving)}" for f in diagnosis.findings[:1]]
-            yield Folded(f"{subject.label}: {', '.join([*top, 'next scope ' + diagnosis.next_scope])}", blocks)
+            top = [f"{legend.label(f.cause)}, a predicted gain of {f.saving:.0%}" for f in diagnosis.findings[:1]]
+            yield Folded(f"{label}: {top[0] if top else 'no finding'}", blocks)
 
 
 def _kernels(facts: Facts) -> list[str]:
@@ -197,6 +243,7 @@ def _gates(subjects: Sequence[Facts]) -> Iterator[Block]:
         )
 
     yield Heading(2, "Gates and evidence")
+    yield Paragraph("A gate checks that a variant gives the right answer, before and after it is measured.", "note")
     yield Table(
         ["Variant", "Gate", "Checked against", "Tolerance", "Evidence"],
         [

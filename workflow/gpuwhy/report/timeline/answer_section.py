@@ -1,13 +1,16 @@
 """What a diagnosis begins with, as part of a page or of a notebook's cell."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from gpuwhy.analysis.timeline.result import Against, Change, Diagnosis, KernelChange, OperatorChange
 from gpuwhy.report.render.blocks import (
     Block,
     Bullets,
+    Choice,
     Code,
     Folded,
+    Link,
     Listing,
     Paragraph,
     Span,
@@ -17,49 +20,60 @@ from gpuwhy.report.render.blocks import (
     with_code,
 )
 from gpuwhy.report.render.full_names import short, standing_for
-from gpuwhy.report.timeline import answer
+from gpuwhy.report.timeline import answer, legend
 from gpuwhy.report.timeline import diagnosis_text as text
 from gpuwhy.report.timeline.answer import Answer, Fix, Row
-from gpuwhy.units import counted, duration, shortened
+from gpuwhy.units import duration, shortened
 
 OPERATORS_SHOWN = 8
-MOST_OPERATORS = 40  # with those in the fold
 CHANGES_SHOWN = 12
 LONGEST_INPUTS = 80  # characters
 
 
-def findings(diagnosis: Diagnosis, places: Sequence[list[Span]] = ()) -> Iterator[Block]:
-    """`places` are the findings' functions and operators, where a study ran the PyTorch profiler beside nsys."""
-    said = Answer(diagnosis)
+def opening(diagnosis: Diagnosis) -> Iterator[Block]:
     yield from (Paragraph(answer.damaged(damage), "banner") for damage in diagnosis.damage)
-    yield Paragraph(said.opening(), "lead")
+    yield Paragraph(Answer(diagnosis).opening(), "lead")
+
+
+def findings(diagnosis: Diagnosis) -> Iterator[Block]:
+    yield from (*opening(diagnosis), *cards(diagnosis))
+
+
+def cards(
+    diagnosis: Diagnosis, places: Sequence[list[Span]] = (), choices: Mapping[int, Choice] | None = None
+) -> Iterator[Block]:
+    """One for each finding. `choices` are their places in a timeline.
+
+    `places` are their functions and operators, where a study ran the PyTorch profiler beside nsys.
+    """
+    said = Answer(diagnosis)
     for at, advice in enumerate(said.findings()):
-        title: list[Span] = [Strong(f"{at + 1}. {advice.label}"), " (", Code(advice.cause), f"): {advice.fix.gain}"]
-        yield Paragraph(title, "finding")
         site = places[at] if at < len(places) and places[at] else [_cut(advice.site)] if advice.site else []
-        yield Paragraph([*(["In ", *site, ". "] if site else []), *with_code(advice.seen)])
-        yield from _fix("Fix:", advice.fix)
+        seen: list[Span] = [Strong("What is slow:"), " ", *(["In ", *site, ". "] * bool(site)), *with_code(advice.seen)]
+        if choices and at in choices:
+            seen += [" ", Link("Show it on the timeline", f"#{choices[at].anchor}")]
+        blocks = [Paragraph(seen), *_fix("What to change:", advice.fix)]
         for lead, option in advice.others():
-            yield from _fix(lead, option)
+            words: list[Span] = [f"{lead} ", *with_code(option.words)]
+            blocks.append(Folded(words, [Listing(option.code)]) if option.code else Paragraph(words))
+        title: list[Span] = [Strong(f"{at + 1}. {advice.label}"), " (", Code(advice.cause), "). Predicted gain: "]
+        yield Folded([*title, Strong(advice.fix.gain)], blocks, at == 0, legend.colour(advice.cause))
     if closing := said.closing():
         yield Paragraph(with_code(closing), "note" if diagnosis.findings else "lead")
 
 
-def _fix(title: str, fix: Fix) -> Iterator[Block]:
-    yield Paragraph([Strong(title), " ", *with_code(fix.words)])
-    yield from [Listing(fix.code)] if fix.code else []
+def _fix(title: str, fix: Fix) -> list[Block]:
+    return [Paragraph([Strong(title), " ", *with_code(fix.words)]), *([Listing(fix.code)] if fix.code else [])]
 
 
-def operators(diagnosis: Diagnosis) -> Iterator[Block]:
+def operators(diagnosis: Diagnosis, most: int = OPERATORS_SHOWN) -> Iterator[Block]:
     said = Answer(diagnosis)
-    if not (rows := said.operators(MOST_OPERATORS)):
+    if not (rows := said.operators(most)):
         return
-    yield Paragraph(Strong(said.operators_title()), "finding")
-    yield _operators(rows[:OPERATORS_SHOWN])
-    if rest := rows[OPERATORS_SHOWN:]:
-        yield Folded(counted(len(rest), "more operator"), [_operators(rest)])
-    peak = " The peak is the card's, in arithmetic or in memory traffic, whichever is nearer."
-    note = "A share is the row's GPU time over the step's time." + peak * any(row.peak for row in rows)
+    yield replace(_operators(rows), shown=OPERATORS_SHOWN if len(rows) > OPERATORS_SHOWN else None)
+    peak = " The peak is the GPU's, in arithmetic or in memory traffic, whichever is nearer."
+    each = " Calls and times are for one step." * bool(said.step.marked_by)
+    note = f"A share is the row's GPU time over the step's time.{each}" + peak * any(row.peak for row in rows)
     yield Paragraph(note, "note")
     yield from map(Paragraph, filter(None, [said.utilisation()]))
 
@@ -72,7 +86,7 @@ def _operators(rows: Sequence[Row]) -> Table:
         ">GPU time": [row.time for row in rows],
         ">Share": [row.share for row in rows],
         ">Of the peak": [row.peak for row in rows],
-        "Site": [row.site and _cut(row.site) for row in rows],
+        "Where in your code": [row.site and _cut(row.site) for row in rows],
     }
     filled = {header: cells for header, cells in columns.items() if any(cells)}
     return Table(list(filled), list(zip(*filled.values(), strict=True)))

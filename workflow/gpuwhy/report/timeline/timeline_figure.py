@@ -1,63 +1,123 @@
-"""Draw one repetition of a timeline, with its critical path."""
+"""Draw rows of bars: a step's timeline, and its flame graph. Each is a picture, and the data for charts.js."""
 
 from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import groupby
 
-from matplotlib.axes import Axes
+import numpy as np
 from matplotlib.font_manager import findfont, get_font
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, PathPatch
+from matplotlib.path import Path
 
-from gpuwhy.analysis.timeline import causes
-from gpuwhy.analysis.timeline.result import View
+from gpuwhy.analysis.timeline.result import Bar, Finding, Lane, View
+from gpuwhy.report.render.blocks import Choice, Figure
 from gpuwhy.report.study import figures
-from gpuwhy.units import shortened
+from gpuwhy.report.timeline import legend
+from gpuwhy.units import printable, shortened
 
-COLOURS = {
-    "kernel": "#8fb4ec",
-    "transfer": "#7fd0c8",
-    **{name: cause.colour for name, cause in causes.load().items()},
-    "one_off": "#b8bec8",
-    "unexplained": "#7d8694",
-    "missing": "#d9d4c7",
-    "range": "#e4e8ee",
-}
-LABEL_PT, LABEL_GAP_PT = 7.5, 4
+LABEL_PT, LABEL_GAP_PT, ROW_NAME_PT = 7.5, 4, 9
+ROW_IN, KEYS_ROW_IN, AXIS_IN = 0.26, 0.2, 0.5
+KEYS_IN_A_ROW = 5
+CELLS = 300  # across a picture: the bars that start in one, and are no longer, are drawn as one
 ROUNDED_UP = 1.05  # a browser may give each letter whole pixels
 LEAST_CHARACTERS = 8
+LONGEST_ROW_NAME = 32
+
+
+def choices(name: str, view: View | None, findings: Sequence[Finding]) -> dict[int, Choice]:
+    """By position, the findings that have a place in the timeline called `name`."""
+    return {
+        at: Choice(f"{at + 1}. {legend.label(each.cause)}", f"{name}-finding-{at + 1}", legend.colour(each.cause))
+        for at, (each, place) in enumerate(zip(findings, view.places if view else (), strict=False))
+        if place
+    }
 
 
 def timeline(view: View) -> str:
-    lanes, total = view.lanes, view.duration_ns
-    with figures.canvas(1.2 + 0.34 * len(lanes)) as axes:
+    return _picture(view.lanes, view.duration_ns, "Time under the profiler")
+
+
+def step(name: str, view: View, findings: Sequence[Finding], caption: str) -> Figure:
+    chosen = choices(name, view, findings)
+    lanes = [*(Lane(each.label, view.places[at]) for at, each in chosen.items()), *view.lanes]
+    axis = "Time under the profiler"
+    data = _data(lanes, view.duration_ns, axis, [each.anchor for each in chosen.values()])
+    return Figure(name, _picture(lanes, view.duration_ns, axis), caption, chart=data, choices=[*chosen.values()])
+
+
+def flame(name: str, lanes: Sequence[Lane], caption: str) -> Figure:
+    total_ns, axis = max(lanes[0].bars[0].end_ns, 1), "GPU time"
+    return Figure(
+        name, _picture(lanes, total_ns, axis), caption, chart=_data(lanes, total_ns, axis) | {"is_flame": True}
+    )
+
+
+def _keys(lanes: Sequence[Lane]) -> dict[str, tuple[str, str]]:
+    used = dict.fromkeys(bar.part for lane in lanes for bar in lane.bars)
+    return {part: (legend.label(part), legend.colour(part)) for part in used}
+
+
+def _data(lanes: Sequence[Lane], total_ns: int, axis: str, anchors: Sequence[str] = ()) -> dict[str, object]:
+    """`anchors` are those of the first lanes. A bar's start counts from the start of the one before it."""
+    keys, texts = _keys(lanes), {"": 0}
+    parts = {part: at for at, part in enumerate(keys)}
+
+    def packed(bars: Sequence[Bar]) -> Iterator[list[int]]:
+        last = 0
+        for bar in bars:
+            label, within = texts.setdefault(bar.label, len(texts)), texts.setdefault(bar.within, len(texts))
+            rest = [within, bar.count] if bar.count > 1 else [within] if within else []
+            yield [bar.start_ns - last, bar.end_ns - bar.start_ns, parts[bar.part], label, *rest]
+            last = bar.start_ns
+
+    rows: list[dict[str, object]] = [{"name": _row_name(lane), "bars": list(packed(lane.bars))} for lane in lanes]
+    for row, anchor in zip(rows, anchors, strict=False):
+        row["place"] = anchor
+    names = list(map(printable, texts))
+    return {"duration": total_ns, "axis": axis, "rows": rows, "texts": names, "keys": list(keys.values())}
+
+
+def _row_name(lane: Lane) -> str:
+    return shortened(lane.name, LONGEST_ROW_NAME)
+
+
+def _picture(lanes: Sequence[Lane], total_ns: int, axis: str) -> str:
+    keys = _keys(lanes)
+    left_in = 0.15 + max(_width_pt(_row_name(lane)) for lane in lanes) * ROW_NAME_PT / LABEL_PT / 72
+    margins = figures.Margins(left_in, 0.1 + KEYS_ROW_IN * -(-len(keys) // KEYS_IN_A_ROW), AXIS_IN)
+    with figures.canvas(ROW_IN * len(lanes) + margins.top_in + AXIS_IN, margins=margins) as axes:
+        points_per_ns = axes.get_position().width * figures.WIDTH_IN * 72 / total_ns
+        boxes: dict[str, list[list[tuple[float, float]]]] = defaultdict(list)
         for y, lane in enumerate(lanes):
-            bars = lane.bars
-            axes.broken_barh(
-                [(bar.start_ns, max(bar.end_ns - bar.start_ns, total / 1500)) for bar in bars],
-                (y - 0.38, 0.76),
-                facecolors=[COLOURS[bar.part] for bar in bars],
-                edgecolors=[figures.INK if bar.critical else "white" for bar in bars],
-                linewidths=[0.9 if bar.critical else 0.3 if len(bars) < 150 else 0 for bar in bars],
-            )
-        used = {bar.part for lane in lanes for bar in lane.bars} - {"range"}
-        keys = [Patch(facecolor=colour, label=part) for part, colour in COLOURS.items() if part in used]
-        if any(bar.critical for lane in lanes for bar in lane.bars):
-            keys.append(Patch(facecolor="white", edgecolor=figures.INK, label="on the critical path"))
-        axes.legend(handles=keys, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=6, frameon=False, fontsize=8.5)
-        figures.label_rows(axes, [lane.name for lane in lanes])
-        axes.set_xlim(0, total)
-        figures.time_axis(axes, "time under the profiler")
-        _label_bars(axes, view)
+            axes.text(-4 / points_per_ns, y, _row_name(lane), ha="right", va="center", fontsize=ROW_NAME_PT)
+            for start, end, part in _thinned(lane.bars, total_ns / CELLS):
+                # A gap parts long neighbours, and the shortest bar still shows.
+                end = max(end - 0.6 / points_per_ns * ((end - start) * points_per_ns > 4), start + 0.3 / points_per_ns)
+                boxes[part].append([(start, y - 0.44), (end, y - 0.44), (end, y + 0.44), (start, y + 0.44)])
+            for bar in lane.bars:
+                if (room_pt := (bar.end_ns - bar.start_ns) * points_per_ns - LABEL_GAP_PT) > LABEL_PT and (
+                    label := _fitted(bar.label or keys[bar.part][0], room_pt)
+                ):
+                    axes.text((bar.start_ns + bar.end_ns) / 2, y, label, ha="center", va="center", fontsize=LABEL_PT)
+        for part, corners in boxes.items():
+            path = Path.make_compound_path_from_polys(np.array(corners))
+            axes.add_artist(PathPatch(path, facecolor=keys[part][1], linewidth=0, gid=f"bars-{part}"))
+        handles = [Patch(facecolor=colour, label=label) for label, colour in keys.values()]
+        axes.figure.legend(handles=handles, loc="upper center", ncols=KEYS_IN_A_ROW, frameon=False, fontsize=8.5)
+        axes.set(xlim=(0, total_ns), ylim=(len(lanes) - 0.4, -0.6), yticks=[])
+        figures.time_axis(axes, axis)
         return figures.svg(axes)
 
 
-def _label_bars(axes: Axes, view: View) -> None:
-    """Last, since the rows' names decide how wide the bars are."""
-    points_per_ns = figures.settled_width_pt(axes) / max(view.duration_ns, 1)
-    for y, lane in enumerate(view.lanes):
-        for bar in lane.bars:
-            if label := _fitted(bar.label, (bar.end_ns - bar.start_ns) * points_per_ns - LABEL_GAP_PT):
-                middle = (bar.start_ns + bar.end_ns) / 2
-                axes.text(middle, y, label, ha="center", va="center", fontsize=LABEL_PT)
+def _thinned(bars: Sequence[Bar], cell_ns: float) -> Iterator[tuple[float, float, str]]:
+    def length(bar: Bar) -> int:
+        return bar.end_ns - bar.start_ns
+
+    for _, group in groupby(bars, lambda bar: (bar.start_ns // cell_ns, length(bar) > cell_ns)):
+        alike = list(group)
+        yield alike[0].start_ns, alike[0].start_ns + sum(map(length, alike)), max(alike, key=length).part
 
 
 def _fitted(label: str, room_pt: float) -> str:

@@ -1,0 +1,84 @@
+"""The one bar that shows where a step's time goes."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from statistics import fmean
+
+from gpuwhy.analysis.ranks.result import JobDiagnosis
+from gpuwhy.analysis.timeline import causes
+from gpuwhy.analysis.timeline.model.one_offs import PROFILER, RARE_STALL
+from gpuwhy.analysis.timeline.replay.critical_path import OFF_GPU
+from gpuwhy.analysis.timeline.result import Diagnosis, View
+from gpuwhy.report.render.blocks import Share, Span, Split, Strong
+from gpuwhy.report.timeline import legend
+from gpuwhy.report.timeline.answer import Answer
+from gpuwhy.units import duration
+
+LEAST_SHARE = 0.02  # of the step: smaller parts are shown together
+_SLOWED_BY_TRACING = ("launch_overhead", "host_work")
+_COPIES_OF = ("blocking_sync", "data_loading")  # causes on the CPU whose work on the GPU is copies
+_REST = "#c5ccd6"
+
+
+def split(diagnosis: Diagnosis, view: View | None, *of: Span) -> Iterator[Split]:
+    """`of` ends the title. There is no bar where the trace has no time to split."""
+    said = Answer(diagnosis)
+    if isinstance(diagnosis, JobDiagnosis):
+        step_ns, parts, note = _of_job(diagnosis)
+    elif diagnosis.window_ns:
+        step_ns, parts = said.step.untraced_ns, _of_trace(diagnosis, view, said._busy)
+        note = "Idle time is divided by what the GPU waited for in the trace." * (said._busy < 1 - LEAST_SHARE)
+    else:
+        return
+    shown = [each for each in parts if each[1] >= LEAST_SHARE]
+    if (rest := 1 - sum(share for _, share, _ in shown)) >= 0.005:
+        shown.append(("Everything else", rest, _REST))
+    title = Strong("Where a step's time goes" if said.step.marked_by else "Where the time goes")
+    yield Split([title, *of], [Share(label, share, duration(share * step_ns), c) for label, share, c in shown], note)
+
+
+def _of_trace(diagnosis: Diagnosis, view: View | None, busy: float) -> list[tuple[str, float, str]]:
+    step = Answer(diagnosis).step
+    gpu_ns = Counter[str]()
+    for part, ns in (view.gpu_ns if view and view.gpu_ns else {"": 1}).items():
+        gpu_ns[part if part not in OFF_GPU else "transfer" if part in _COPIES_OF else "kernel"] += ns
+    on_gpu = _scaled(gpu_ns, busy)
+    waits = {part: float(diagnosis.critical_path.get(part, 0)) for part in OFF_GPU}
+    # A timing is of warm steps. An estimate has the program's one-off costs, but not the profiler's.
+    timed = diagnosis.tracing_correction and not diagnosis.tracing_correction.estimated
+    own = (each.duration_ns for each in diagnosis.one_offs if not each.name.startswith((PROFILER, RARE_STALL)))
+    waits["one_off"] = 0 if timed else sum(own)
+    # The profiler slows the CPU's calls and Python, so those get the idle time that the other waits leave.
+    slowed = {part: waits.pop(part) for part in _SLOWED_BY_TRACING}
+    taken = min(sum(waits.values()) / max(step.count * step.untraced_ns, 1), 1 - busy)
+    idle = _scaled(waits, taken) | _scaled(slowed, 1 - busy - taken)
+
+    has_kinds = any(on_gpu.get(name, 0) >= LEAST_SHARE for name, cause in causes.load().items() if cause.changes)
+
+    def named(state: str, part: str) -> str:
+        words = "Other kernels" if part == "kernel" and has_kinds else legend.label(part)
+        words = words if words[:2].isupper() else words[:1].lower() + words[1:]
+        return f"GPU {state}" + f" ({words})" * bool(words)
+
+    return [
+        (named(state, part), share, legend.colour(part or "kernel"))
+        for state, shares in (("busy", on_gpu), ("idle", idle))
+        for part, share in sorted(shares.items(), key=lambda item: -item[1])
+    ]
+
+
+def _scaled(weights: Mapping[str, float], total: float) -> dict[str, float]:
+    return {part: total * weight / sum(weights.values()) for part, weight in weights.items() if weight}
+
+
+def _of_job(job: JobDiagnosis) -> tuple[float, list[tuple[str, float, str]], str]:
+    ranks = [each for each in job.ranks if each.rank not in job.stragglers] or job.ranks
+    step_ns = max(fmean(each.step_ns for each in ranks), 1)
+    compute = fmean(each.compute_ns for each in ranks) / step_ns
+    exposed = fmean(each.exposed_ns for each in ranks) / step_ns
+    parts = [
+        ("Computing", compute, legend.colour("kernel")),
+        ("In collectives, or waiting there for other ranks", exposed, legend.colour("collective_wait")),
+    ]
+    whose = "the ranks that are not late" if len(ranks) < len(job.ranks) else "all ranks"
+    return step_ns, parts, f"The mean of {whose}, under the profiler. A collective beside compute counts as computing."
