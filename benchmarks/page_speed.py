@@ -3,8 +3,8 @@
     python benchmarks/page_speed.py [--kernels 1000000] [--rounds 3]
 
 The export is the synthetic one of diagnose_speed.py. It is drawn twice: one step of it, and all of it as one step,
-which is the most that a page can be asked to hold. A page is open once its timeline is drawn. Each round also opens
-the page of a small export, so that the ratio shows what the trace's size costs on any machine.
+which is the most that a page can be asked to hold. The time is the browser's own, from the request until the timeline
+is drawn. Each round also opens the page of a small export, so the ratio shows what the trace's size costs.
 """
 
 import argparse
@@ -13,7 +13,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import closing
 from pathlib import Path
 
@@ -62,10 +61,8 @@ def main() -> int:
         seconds: dict[str, list[float]] = {name: [] for name in pages}
         with chromium() as browser:
             for name, path in list(pages.items()) * arguments.rounds:
-                start = time.perf_counter()
-                page = Page(browser, path)
-                page.chart()
-                seconds[name].append(time.perf_counter() - start)
+                page = Page(browser, path, viewport={"width": 1400, "height": 1000})
+                seconds[name].append(int(page.chart().get_attribute("data-drawn")) / 1000)
                 page.tab.close()
         sizes = {name: path.stat().st_size for name, path in pages.items()}
 

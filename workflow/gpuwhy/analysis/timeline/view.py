@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuwhy.analysis.enclosing import NVTX
+from gpuwhy.analysis.pytorch.operators import Operators
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline import causes, flame, whole_steps
 from gpuwhy.analysis.timeline.diagnosis import Examined
 from gpuwhy.analysis.timeline.model.call_roles import Role
-from gpuwhy.analysis.timeline.model.columns import Ranges
+from gpuwhy.analysis.timeline.model.columns import Calls, Ranges, Works
 from gpuwhy.analysis.timeline.model.costs import Model
 from gpuwhy.analysis.timeline.replay.critical_path import CODE, PARTS, CriticalPath, call_parts, work_parts
 from gpuwhy.analysis.timeline.replay.graph import Graph
@@ -27,17 +28,19 @@ MOST_LANES = 6  # of threads, and of streams
 RANGE_DEPTH = 2
 LONGEST_LABEL = 120  # characters
 PIXELS = 900  # across a drawing that can't be zoomed
-DRAWN_AS = (*PARTS, *(name for name in causes.NAMES if name not in PARTS))
+DRAWN_AS = (*PARTS, *(name for name in causes.NAMES if name not in PARTS), "range", "operator")
+_About = Callable[[int], tuple[str, bool, str]]  # a thing's label, whether it is critical, and its operator
 
 
 @dataclass(frozen=True)
 class _Row:
-    """Things in order of time. `about` gives one's part, label, whether it is critical, and its operator."""
+    """Things in order of time. A part is a position in DRAWN_AS."""
 
     name: str
     start: Ints
     end: Ints
-    about: Callable[[int], tuple[str, str, bool, str]]
+    part: Ints
+    about: _About = lambda _: ("", False, "")
 
 
 def of(examined: Examined, most_bars: int = MOST_BARS) -> View | None:
@@ -117,9 +120,10 @@ def _typical(model: Model, steps: Spans | None, findings: list[Finding], places:
         shown += finding.saving * (taken_ns > taken_ns.mean() / 2)
     best = np.flatnonzero(shown == shown.max())
     at = best[np.argsort((steps.end - steps.start)[best], kind="stable")[len(best) // 2]]
-    what = "a typical step" if 2 * len(best) >= len(steps) else "one of the few steps in which the findings show"
+    what = "a typical step" if 2 * len(best) >= len(steps) else "one of the few steps that show the most findings"
     if (name := model.window.name) is not None:
-        what += f' (range "{shortened(name, 40)}", {at + 1:,} of {len(steps):,})'
+        which = f'range "{shortened(name, 40)}"'
+        what = f"{what} ({which}, {at + 1:,} of {len(steps):,})" if len(steps) > 1 else f"the {which}"
     return int(steps.start[at]), int(steps.end[at]), what
 
 
@@ -140,14 +144,23 @@ def _bars(row: _Row, first: int, last: int, most: int) -> list[Bar]:
         opens = ordering.changes(start // cell) | (length >= cell)
     if not len(firsts := np.flatnonzero(opens)):
         return []
-    longest = np.lexsort((-length, np.cumsum(opens)))[firsts]
+    # A joined bar is drawn as the longest thing of the part that has most of its time.
+    joined = np.cumsum(opens)
+    alike = joined * len(DRAWN_AS) + row.part
+    longest = np.lexsort((-length, -np.bincount(alike, length)[alike], joined))[firsts]
     until = np.minimum(start[firsts] + np.add.reduceat(length, firsts), last - first)
     bars = []
-    columns = (start[firsts], until, longest, np.diff(np.r_[firsts, len(start)]))
-    for begun, ended, at, count in zip(*(each.tolist() for each in columns), strict=True):
-        part, label, critical, within = row.about(at)
-        bars.append(Bar(begun, ended, part, label[:LONGEST_LABEL], critical, count, within[:LONGEST_LABEL]))
+    columns = (start[firsts], until, longest, row.part[longest], np.diff(np.r_[firsts, len(start)]))
+    for begun, ended, at, part, count in zip(*(each.tolist() for each in columns), strict=True):
+        label, critical, within = row.about(at)
+        bars.append(Bar(begun, ended, DRAWN_AS[part], label[:LONGEST_LABEL], critical, count, within[:LONGEST_LABEL]))
     return bars
+
+
+def _row(name: str, things: Calls | Works | Ranges | Operators, rows: Ints, part: Ints | str, about: _About) -> _Row:
+    rows = rows[np.argsort(things.start[rows], kind="stable")]
+    parts = np.full(len(rows), DRAWN_AS.index(part)) if isinstance(part, str) else part[rows]
+    return _Row(name, things.start[rows], things.end[rows], parts, lambda at: about(int(rows[at])))
 
 
 class _Drawer:
@@ -157,12 +170,6 @@ class _Drawer:
 
     def _shown(self, start: Ints, end: Ints) -> Flags:
         return (end > self.start) & (start < self.end)
-
-    def _row(
-        self, name: str, start: Ints, end: Ints, rows: Ints, about: Callable[[int], tuple[str, str, bool, str]]
-    ) -> _Row:
-        rows = rows[np.argsort(start[rows], kind="stable")]
-        return _Row(name, start[rows], end[rows], lambda at: about(int(rows[at])))
 
     def _busiest(self, lane: Ints, shown: Flags, most: int = MOST_LANES) -> Iterator[Ints]:
         counts = np.bincount(lane[shown], minlength=1)
@@ -182,17 +189,17 @@ class _Drawer:
             rows = rows[np.lexsort((-end[rows], start[rows]))]
             for _ in range(RANGE_DEPTH):
                 outer = end[rows] > np.r_[-1, np.maximum.accumulate(end[rows])[:-1]][: len(rows)]
-                yield self._row("Ranges", start, end, rows[outer], lambda i: ("range", ranges.text(i), False, ""))
+                yield _row("Ranges", ranges, rows[outer], "range", lambda i: (ranges.text(i), False, ""))
                 rows = rows[~outer]
 
     def threads(self) -> Iterator[_Row]:
         calls, part, operators = self.model.events.calls, call_parts(self.model), self.model.operators
 
-        def call(i: int) -> tuple[str, str, bool, str]:
-            return PARTS[part[i]], call_name(calls.text(i)), False, self._operator(lambda: operators.of_call, i)
+        def call(i: int) -> tuple[str, bool, str]:
+            return call_name(calls.text(i)), False, self._operator(lambda: operators.of_call, i)
 
-        def operator(i: int) -> tuple[str, str, bool, str]:
-            return "operator", operators[i].name.removeprefix("autograd::engine::evaluate_function: "), False, ""
+        def operator(i: int) -> tuple[str, bool, str]:
+            return operators[i].name.removeprefix("autograd::engine::evaluate_function: "), False, ""
 
         shown = self._shown(calls.start, calls.end) & ~calls.has_role(Role.MARK)
         threads = list(self._busiest(ordering.codes(calls.process, calls.thread), shown))
@@ -201,33 +208,28 @@ class _Drawer:
             if operators:
                 ours = (operators.process == calls.process[rows[0]]) & (operators.thread == calls.thread[rows[0]])
                 outer = np.flatnonzero(ours & (operators.parent < 0) & self._shown(operators.start, operators.end))
-                yield self._row(f"{name}: operators", operators.start, operators.end, outer, operator)
-            yield self._row(f"{name}: CUDA calls", calls.start, calls.end, rows, call)
+                yield _row(f"{name}: operators", operators, outer, "operator", operator)
+            yield _row(f"{name}: CUDA calls", calls, rows, part, call)
 
     def streams(self, part: Ints) -> Iterator[_Row]:
         works, operators = self.model.events.works, self.model.operators
         critical = self.path.passes_through(self.graph)[self.graph.first_work :]
 
-        def work(i: int) -> tuple[str, str, bool, str]:
+        def work(i: int) -> tuple[str, bool, str]:
             within = self._operator(lambda: operators.of_work, i)
-            return DRAWN_AS[part[i]], kernel_name(works.text(i)), bool(critical[i]), within
+            return kernel_name(works.text(i)), bool(critical[i]), within
 
         for rows in self._busiest(works.lane, self._shown(works.start, works.end)):
             name = f"GPU {works.device[rows[0]]}, stream {works.stream[rows[0]]}"
-            yield self._row(name, works.start, works.end, rows, work)
+            yield _row(name, works, rows, part, work)
 
     def critical(self) -> _Row:
         path = self.path
         rows = np.flatnonzero(self._shown(path.start, path.end))
         opens = ordering.changes(path.part[rows])
         first, last = rows[opens], rows[np.roll(opens, -1)]
-        return _Row(
-            "The step waits for",
-            path.start[first],
-            path.end[last],
-            lambda at: (PARTS[path.part[first[at]]], "", False, ""),
-        )
+        return _Row("The step waits for", path.start[first], path.end[last], path.part[first])
 
     def placed(self, finding: Finding, place: Spans) -> _Row:
-        rows = np.flatnonzero(self._shown(place.start, place.end))
-        return self._row(finding.cause, place.start, place.end, rows, lambda _: (finding.cause, "", False, ""))
+        shown = self._shown(place.start, place.end)
+        return _Row("", place.start[shown], place.end[shown], np.full(shown.sum(), DRAWN_AS.index(finding.cause)))

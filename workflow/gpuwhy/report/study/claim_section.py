@@ -82,7 +82,10 @@ def _change(claim: SavingClaim, subjects: Sequence[Facts]) -> Iterator[Block]:
     """In the words of the study's author, where it has some."""
     described = {facts.subject.variant: facts.subject.description for facts in subjects}
     if described[claim.treatment]:
-        old, new = (f" (“{described[name]}”)" * bool(described[name]) for name in (claim.baseline, claim.treatment))
+        old, new = (
+            f" (“{(described[name] or '').rstrip('.')}”)" * bool(described[name])
+            for name in (claim.baseline, claim.treatment)
+        )
         change: list[Span] = [" go from ", Code(claim.baseline), f"{old} to ", Code(claim.treatment), f"{new}."]
         yield Paragraph([Strong("What to change:"), *change])
 

@@ -86,7 +86,7 @@ def _operators(rows: Sequence[Row]) -> Table:
         ">GPU time": [row.time for row in rows],
         ">Share": [row.share for row in rows],
         ">Of the peak": [row.peak for row in rows],
-        "Where in your code": [row.site and _cut(row.site) for row in rows],
+        "Called from": [row.site and _cut(row.site) for row in rows],
     }
     filled = {header: cells for header, cells in columns.items() if any(cells)}
     return Table(list(filled), list(zip(*filled.values(), strict=True)))

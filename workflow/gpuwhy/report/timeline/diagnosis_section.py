@@ -36,10 +36,10 @@ LONGEST_PHRASE = 120  # characters
 KERNELS_NAMED = 12
 INSTANCES_NAMED = 4  # of one kernel template
 _ROWS = (
-    "A numbered row shows where that finding is. The last row gives each moment to what the step was waiting for. "
+    "The last row gives each moment to what the step was waiting for. "
     "The profiler slows the CPU, so the waits for it are longer here than in a normal run."
 )
-_FLAME = "It runs from ranges and modules down to operators and kernels. Click a box to zoom in on it."
+_FLAME = "It runs from ranges and modules down to operators and kernels."
 
 
 def page(name: str, diagnosis: Diagnosis, view: View | None, kernels: Sequence[str] = ()) -> Iterator[Block]:
@@ -83,7 +83,7 @@ def details(
     if view:
         caption = f"Shown: {view.what}. {_ROWS}"
         yield Folded("Timeline", [timeline_figure.step(figure_name, view, diagnosis.findings, caption)], True)
-    if in_full and view and view.flame:
+    if in_full and view and any(lane.bars[1:] for lane in view.flame):
         each = " in one step" * bool(Answer(diagnosis).step.marked_by)
         caption = f"A box is as wide as its GPU time{each}, and the boxes under it are what it calls. {_FLAME}"
         yield Folded("Flame graph", [timeline_figure.flame(f"{figure_name}-flame", view.flame, caption)], True)

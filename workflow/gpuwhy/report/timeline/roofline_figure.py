@@ -100,10 +100,8 @@ def _picture(points: list[_Point], roofs: list[_Roof], x: list[float], y: list[f
         for roof in roofs:
             xs, ys = logs(roof.xs), logs(roof.ys)
             axes.plot(xs, ys, color=figures.SOFT, lw=1.2)
-            if ys[0] == ys[1]:
-                axes.text(xs[1], ys[1], f"{roof.name} ", ha="right", va="bottom", color=figures.SOFT, size=9)
-            else:
-                axes.text(xs[0], ys[0], f"  {roof.name}", va="top", color=figures.SOFT, size=9)
+            place = (xs[1], ys[1]) if ys[0] == ys[1] else (sum(xs) / 2, sum(ys) / 2)
+            axes.text(*place, f"{roof.name} ", ha="right", va="bottom", color=figures.SOFT, size=9)
         xs, ys = logs([p.x for p in points]), logs([p.y for p in points])
         axes.scatter(xs, ys, [(0.7 * p.size_px) ** 2 for p in points], [p.colour for p in points], alpha=0.8, lw=0)
         for at, point in enumerate(points[:NAMED]):

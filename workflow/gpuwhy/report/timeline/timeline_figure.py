@@ -43,6 +43,9 @@ def step(name: str, view: View, findings: Sequence[Finding], caption: str) -> Fi
     chosen = choices(name, view, findings)
     lanes = [*(Lane(each.label, view.places[at]) for at, each in chosen.items()), *view.lanes]
     axis = "Time under the profiler"
+    caption += " A numbered row shows where that finding is." * bool(chosen)
+    if any(bar.count > 1 for lane in lanes for bar in lane.bars):
+        caption += " There are too many events to draw each, so close ones are one bar, as long as they are together."
     data = _data(lanes, view.duration_ns, axis, [each.anchor for each in chosen.values()])
     return Figure(name, _picture(lanes, view.duration_ns, axis), caption, chart=data, choices=[*chosen.values()])
 

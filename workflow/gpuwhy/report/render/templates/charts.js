@@ -58,7 +58,7 @@ function frame(figure, options, dimensions, at) {
   for (const range of ranges) range.change.connect(() => tell());
 
   const button = (label, onclick) => element("button", { type: "button", onclick }, label);
-  const hint = "Drag to move, and Ctrl+scroll to zoom. Keys: + − 0 and the arrows.";
+  const hint = `Drag to move, and Ctrl+scroll${ranges[1] ? "" : " or click"} to zoom. Keys: + − 0 and the arrows.`;
   host.ariaLabel = `${figure.querySelector("img").alt} ${hint}`;
   const tools = element("div", { className: "tools" }, button("Zoom in", keys["+"]), button("Zoom out", keys["-"]), button("Zoom to fit", reset), element("span", { className: "note" }, hint));
   const live = element("div", { className: "live" }, tools, element("div", { className: "framed" }, host, tip));
@@ -105,7 +105,7 @@ function bars(figure, data) {
   const perPixel = () => (x.end - x.start) / Math.max(host.clientWidth, 1);
   function at(event) {
     const away = (bar) => Math.max(bar.left - event.x, event.x - bar.right, 0);
-    const near = (rows[Math.floor(event.y)] ?? []).filter((bar) => away(bar) <= 3 * perPixel());
+    const reach = 3 * perPixel(), near = (rows[Math.floor(event.y)] ?? []).filter((bar) => away(bar) <= reach);
     return near.sort((a, b) => away(a) - away(b))[0];
   }
   const x = new Bokeh.Range1d({ start: 0, end: total, bounds: [0, total], min_interval: Math.min(100 / scale, total) });
@@ -131,13 +131,13 @@ function bars(figure, data) {
   plot.text({ x: field("x"), y: field("y"), text: field("text"), source: labels, text_baseline: "middle", text_font: "monospace", text_font_size: "11px", text_color: BAR_INK });
 
   function relabel() {
-    const pixels = (bar) => (Math.min(bar.right, x.end) - Math.max(bar.left, x.start)) / perPixel();
+    const { start, end } = x, pixel = perPixel(), pixels = (bar) => (Math.min(bar.right, end) - Math.max(bar.left, start)) / pixel;
     const seen = rows.flatMap((row) => row.filter((bar) => pixels(bar) > 4));
     wide.data = columns(seen, ...edges);
     labels.data = columns(seen.flatMap((bar) => {
       const room = Math.floor((pixels(bar) * 0.97 - 6) / LETTER_PX), { name, y } = bar;
       if (room < Math.min(name.length, 5)) return [];
-      return { x: Math.max(bar.left, x.start) + 3 * perPixel(), y, text: name.length > room ? `${name.slice(0, room - 1)}…` : name };
+      return { x: Math.max(bar.left, start) + 3 * pixel, y, text: name.length > room ? `${name.slice(0, room - 1)}…` : name };
     }), "x", "y", "text");
     Object.assign(host.dataset, { startNs: Math.round(x.start * scale), endNs: Math.round(x.end * scale) });
   }
@@ -186,8 +186,8 @@ function roofline(figure, data) {
   const ink = "#7d8694"; // it reads on a light page and on a dark one
   for (const [name, xs, ys] of data.roofs) {
     plot.line({ x: xs, y: ys, line_color: ink, line_width: 1.5 });
-    const place = ys[0] === ys[1] ? { x: [xs[1]], y: [ys[1]], text_align: "right", x_offset: -4, y_offset: -2 } : { x: [xs[0]], y: [ys[0]], x_offset: 8, y_offset: 16 };
-    plot.text({ ...place, text: [name], text_color: ink, text_font_size: "12px" });
+    const [x, y] = [xs, ys].map(([from, to]) => [ys[0] === ys[1] ? to : Math.sqrt(from * to)]);
+    plot.text({ x, y, text: [name], text_align: "right", x_offset: -6, y_offset: -3, text_color: ink, text_font_size: "12px" });
   }
   plot.scatter({ x: field("x"), y: field("y"), size: field("size"), fill_color: field("fill"), fill_alpha: 0.8, line_color: ink, source: source(points, "x", "y", "size", "fill") });
   legend(live, data.keys);
@@ -201,7 +201,7 @@ for (const held of document.querySelectorAll("figure > script")) {
     watcher.disconnect();
     const data = JSON.parse(held.textContent), { plot, host } = (data.roofs ? roofline : bars)(figure, data);
     await Bokeh.Plotting.show(plot, host);
-    host.dataset.drawn = "";
+    host.dataset.drawn = Math.round(performance.now());
   }
   watcher.observe(figure);
   for (const choice of figure.querySelectorAll(".choices button"))
