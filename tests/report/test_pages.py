@@ -137,7 +137,7 @@ def test_a_live_studys_chain_passes_from_a_summary_through_the_tables_to_its_cap
     assert main(["why", str(odd_names), "names", "--json"]) == 0
     steps = {step["folder"]: step for step in json.loads(capsys.readouterr().out)["steps"]}
     summaries = [step for step in steps.values() if step["stage"] == "stats"]
-    tables = [steps[need] for step in summaries for need in step["needs"]]
+    tables = [steps[need] for step in summaries for need in step["needs"] if steps[need]["stage"] != "capture"]
     read = [(step["stage"], steps[need]["stage"], steps[need]["variant"]) for step in tables for need in step["needs"]]
     assert read == [("tables", "capture", "baseline"), ("tables", "capture", "other")]
 

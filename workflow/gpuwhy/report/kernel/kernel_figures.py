@@ -59,7 +59,7 @@ def split(kernel: Diagnosed, *of: Span) -> Iterator[Split]:
             Share(label[0].upper() + label[1:], share, duration(share * kernel.duration_ns), c)
             for label, share, c in parts
         ],
-        "The time is divided as the cycles of its warps are. A warp is 32 threads that run together.",
+        "The time is divided by the stall reasons: what its warps wait for. A warp is 32 threads that run together.",
     )
 
 

@@ -76,9 +76,11 @@ def _of_job(job: JobDiagnosis) -> tuple[float, list[tuple[str, float, str]], str
     step_ns = max(fmean(each.step_ns for each in ranks), 1)
     compute = fmean(each.compute_ns for each in ranks) / step_ns
     exposed = fmean(each.exposed_ns for each in ranks) / step_ns
+    other = "GPU idle" if job.gpu_busy_ns else "Other work, such as loading data"
     parts = [
         ("Computing", compute, legend.colour("kernel")),
         ("In collectives, or waiting there for other ranks", exposed, legend.colour("collective_wait")),
+        (other, 1 - compute - exposed, _REST),
     ]
     whose = "the ranks that are not late" if len(ranks) < len(job.ranks) else "all ranks"
     return step_ns, parts, f"The mean of {whose}, under the profiler. A collective beside compute counts as computing."
