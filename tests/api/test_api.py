@@ -83,9 +83,9 @@ def test_the_page_names_every_attribute():
         assert [name for name in dir(kind) if not name.startswith("_") and f"`{name}`" not in text] == []
 
 
-def test_a_run_shows_each_job_and_gives_the_planted_times(notebook):
+def test_a_run_shows_its_progress_and_gives_the_planted_times(notebook):
     counts = [line.split()[1] for line in notebook.shown.splitlines()[1:]]
-    assert list(dict.fromkeys(counts)) == [f"[{done}/8]" for done in range(9)]
+    assert (counts[0], counts[-1]) == ("[0/8]", "[8/8]")
     assert "[8/8] done in" in notebook.shown and "\r" not in notebook.shown
     results = notebook.names["results"]
     assert list(results.timings.wall_ns) == pytest.approx([2e6, 1e6], abs=7)

@@ -99,7 +99,7 @@ def test_honest_results_verify_with_no_study_folder_and_stay_untouched(copy, cap
     assert main(["verify", str(copy), "--expect", published.upper()]) == 0
     said = capsys.readouterr().out
     assert published in said and "All agree" in said and "1 failed, 1 interrupted" in said
-    assert re.search(r"keys of 1 measurement could not be worked out.*gate/signed-", said)
+    assert re.search(r"keys .* of 1 measurement could not be worked out.*gate/signed-", said)
     assert state() == before
     assert main(["verify", str(copy), "--expect", "abc"]) == 2
 

@@ -83,4 +83,4 @@ def notes(
     if unlisted := agreement.unlisted_attempts(manifest):
         yield f"Earlier attempts at these measurements were removed from the results: {some(unlisted)}."
     if redrawn:
-        yield "Another matplotlib, or one with other settings, drew the figures, so a difference in one is no failure."
+        yield "Another plotting library, or other settings, drew the figures, so a difference in one is no failure."

@@ -15,6 +15,7 @@ from typing import Any
 
 from gpuwhy.evidence import scrub
 from gpuwhy.evidence.manifest import Broken, strict_json
+from gpuwhy.report.render.scripts import LIBRARY
 
 TOLERANCE = 1e-9
 ABSENT = "nothing"
@@ -170,8 +171,12 @@ def _of_texts(path: str, stated: str, derived: str) -> list[Difference]:
 
 def _of_pages(path: str, stated: str, derived: str) -> list[Difference]:
     """The words, and then each drawing that is packed into the page."""
+    libraries = [LIBRARY.findall(each) for each in (stated, derived)]
+    stated, derived = (LIBRARY.sub("", each) for each in (stated, derived))
     found = _of_texts(path, _EMBEDDED.sub("", stated), _EMBEDDED.sub("", derived))
     for number, pair in enumerate(zip(_EMBEDDED.findall(stated), _EMBEDDED.findall(derived), strict=False), 1):
         old, new = (base64.b64decode(each).decode() for each in pair)
         found += _of_figures(path, old, new, f"figure {number}")
+    if libraries[0] != libraries[1]:
+        found.append(Difference(path, "its plotting library", "one version", "another", drawing=True))
     return found
