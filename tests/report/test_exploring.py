@@ -10,6 +10,7 @@ import pytest
 from gpuwhy.cli.main import main
 from playwright.sync_api import expect
 from support import pages
+from support.simulated_job import Fault, Job
 
 MS = 1_000_000
 HOSTILE = "</script><img src=x onerror=console.error(1)><!-- $$x$$ @label"
@@ -196,6 +197,16 @@ def test_with_no_scripts_the_figures_are_pictures_and_no_row_is_left_out(running
     tab = pages.Page(running, written, java_script_enabled=False).tab
     assert tab.locator("figure img:visible").count() == 3
     assert tab.locator("tr:visible", has_text="aten::mm").count() == len(PRODUCTS)
+
+
+def test_choosing_a_late_rank_marks_as_much_waiting_as_was_planted(running, tmp_path):
+    Job(data=2, steps=4, layers=2, faults=(Fault("loader", 30 * MS, 1),)).run.write(tmp_path)
+    assert main(["diagnose", str(tmp_path), "--html", str(tmp_path / "page.html")]) == 0
+    page = pages.Page(running, tmp_path / "page.html")
+    page.tab.get_by_role("button", name="late rank").click()
+    marked = re.search(r"Marked: ([\d.]+) ms", page.tab.locator(".live > p").inner_text())
+    assert float(marked[1]) == pytest.approx(30, rel=0.15)
+    assert page.faults() == []
 
 
 def test_the_policy_runs_no_script_but_the_pages_own(running, written, tmp_path):

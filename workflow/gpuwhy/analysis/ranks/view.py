@@ -1,24 +1,26 @@
 """One step of the late rank beside a typical one, small enough to draw."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from gpuwhy.analysis.ranks.job import Job
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline import causes
-from gpuwhy.analysis.timeline.result import Bar, Lane, View
-from gpuwhy.analysis.timeline.view import PIXELS
+from gpuwhy.analysis.timeline.result import Bar, Finding, Lane, View
+from gpuwhy.analysis.timeline.view import MOST_PLACED
 
+PIXELS = 4000  # across the step: neighbours closer than one of these are drawn as one
 _WORDS = {
-    "kernel": "compute",
+    "compute": "compute",
     "collective_wait": "waiting",
     "transfer": "transfer",
     "blocking_sync": "waits for the GPU",
 }
+_SHOWS_AS = {"straggler": "collective_wait", "exposed_communication": "transfer", "small_collectives": "transfer"}
 
 
-def of(job: Job) -> View:
+def of(job: Job, findings: Sequence[Finding]) -> View:
     found = job.lateness
     late_ns = np.nan_to_num(found.late_ns)
     if found.late:
@@ -35,7 +37,24 @@ def of(job: Job) -> View:
     start, end = int(job.traced_ends[[*shown], step].min()), int(job.traced_ends[[*shown], step + 1].max())
     lanes = [lane for rank, role in shown.items() for lane in _lanes(job, rank, role, start, end) if lane.bars]
     which = " beside ".join(f"rank {job.numbers[rank]}" + f" ({role})" * bool(role) for rank, role in shown.items())
-    return View(f"step {job.step_numbers[step]} of {which}", max(end - start, 1), lanes)
+    places = [_places(each, lanes) for each in findings[:MOST_PLACED]]
+    return View(f"step {job.step_numbers[step]} of {which}", max(end - start, 1), lanes, places)
+
+
+def _places(finding: Finding, lanes: Sequence[Lane]) -> list[Bar]:
+    """A late rank shows where the others wait, and exposed communication where nothing computes beside a transfer."""
+
+    def spans(part: str) -> Spans:
+        bars = [(bar.start_ns, bar.end_ns) for lane in lanes for bar in lane.bars if bar.part == part]
+        return Spans.union(*np.array(bars, np.int64).reshape(-1, 2).T)
+
+    found = spans(_SHOWS_AS.get(finding.cause, finding.cause))
+    if finding.cause == "exposed_communication":
+        compute = spans("compute")
+        edges = np.unique(np.r_[found.start, found.end, compute.start, compute.end])
+        alone = found.holds(edges[:-1]) & ~compute.holds(edges[:-1])
+        found = Spans.union(edges[:-1][alone], edges[1:][alone])
+    return [Bar(*edges, finding.cause, "") for edges in zip(found.start.tolist(), found.end.tolist(), strict=True)]
 
 
 def _lanes(job: Job, rank: int, role: str, start: int, end: int) -> Iterator[Lane]:
@@ -53,6 +72,6 @@ def _lanes(job: Job, rank: int, role: str, start: int, end: int) -> Iterator[Lan
     rows, (_, waited, ended) = job.rows(rank), job.own_times
     moving = bars(Spans.union(waited[rows], ended[rows]), "transfer")
     on_host = [bar for part, spans in own.on_host.items() for bar in bars(spans, part)]
-    yield Lane(f"{name}: host", on_host if own.on_gpu else bars(own.compute, "kernel") + on_host)
-    yield Lane(f"{name}: GPU", bars(own.compute, "kernel") if own.on_gpu else [])
+    yield Lane(f"{name}: CPU", on_host if own.on_gpu else bars(own.compute, "compute") + on_host)
+    yield Lane(f"{name}: GPU", bars(own.compute, "compute") if own.on_gpu else [])
     yield Lane(f"{name}: collectives", bars(job.waiting(rank), "collective_wait") + moving)

@@ -27,7 +27,6 @@ MOST_PLACED = 5  # findings
 MOST_LANES = 6  # of threads, and of streams
 RANGE_DEPTH = 2
 LONGEST_LABEL = 120  # characters
-PIXELS = 900  # across a drawing that can't be zoomed
 DRAWN_AS = (*PARTS, *(name for name in causes.NAMES if name not in PARTS), "range", "operator")
 _About = Callable[[int], tuple[str, bool, str]]  # a thing's label, whether it is critical, and its operator
 

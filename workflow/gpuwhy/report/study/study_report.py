@@ -80,8 +80,7 @@ def compose(
     yield Paragraph([Strong(study.name), f". {outcome.evidence.statement}{replayed * recorded}"], "note")
     diagnosed = list(_diagnosed(subjects))
     if outcome.trial:
-        yield from _split(diagnosed)
-        yield from trial_section.section(outcome.trial)
+        yield from trial_section.section(outcome.trial, _split(diagnosed))
         why = Heading(2, "Why the fixes work", is_open=True)
         yield from [why, *_claimed(outcome, subjects, trail, [])] * bool(outcome.claims)
     else:
@@ -182,6 +181,7 @@ def _unclaimed(outcome: Outcome, subjects: Sequence[Facts], diagnosed: Sequence[
         inside = ", start-up included" * (not timing.harness and not timing.metric)
         taken = links.timed(wording.taken(timing), timing, subjects)
         yield Paragraph([Strong(timing.label), ": ", taken, f"{inside}."], "lead")
+    yield from (Paragraph(with_code(late), "lead") for row in outcome.diagnoses[:1] for late in row.late)
     for kernel in outcome.kernels[:1]:
         yield Paragraph([short(kernel.name), f": {kernel.verdict} ", Link("Kernels", "#kernels")], "lead")
     profiled = [kernel for facts in subjects[:1] for kernel in facts.kernels.values() if kernel.findings]

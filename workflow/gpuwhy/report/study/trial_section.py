@@ -1,6 +1,6 @@
 """The head of a trial's report: the totals, the lines to change, and each fix that was tried."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gpuwhy.claims.trial_outcome import Trial
 from gpuwhy.report import trial_text as text
@@ -9,27 +9,31 @@ from gpuwhy.report.render.blocks import Block, Bullets, Folded, Heading, Listing
 KEEPING = "The lines for only the fixes that keep the precision"
 
 
-def section(trial: Trial) -> Iterator[Block]:
-    yield Heading(2, "What to change")
-    yield Paragraph(with_code(text.opening(trial)))
+def section(trial: Trial, bar: Iterable[Block]) -> Iterator[Block]:
+    """`bar` shows where the unchanged program's time goes."""
+    yield Heading(2, "What to change", is_open=True)
     if said := text.verdict(trial):
         yield Paragraph(Strong(said), "lead")
-    for what, gain in text.totals(trial):
-        yield Paragraph([Strong(f"{what}: "), gain], "lead")
+    for at, (what, gain) in enumerate(text.totals(trial)):
+        yield Paragraph([Strong(f"{what}: "), gain], "" if at else "lead")
+    yield from (Paragraph(with_code(text.opening(trial))), *bar)
     for total in trial.totals:
         lines: list[Block] = [Listing(text.changes(total))] * bool(total.changes)
         lines += [Bullets([with_code(each) for each in total.by_hand])] * bool(total.by_hand)
         if total is trial.totals[0]:
-            yield from [Paragraph("For all the fixes, add the lines marked +, and remove those marked −:"), *lines]
+            yield from [
+                Paragraph([Strong(f"To get {total.words},"), " add the lines marked +, and remove those marked −:"]),
+                *lines,
+            ]
         else:
             yield Folded(f"The lines for {total.words}" if total.lowers_precision else KEEPING, lines)
     yield from [Paragraph(text.SHORT_RUN, "note")] * (trial.trains and bool(trial.totals))
     if rows := [[fix, before, *rest] for before, some in text.tables(trial) for fix, *rest in some]:
-        yield Heading(2, "The fixes that were tried")
+        yield Heading(2, "The fixes that were tried", is_open=True)
         yield Table([text.HEADERS[0], "Added to", *text.HEADERS[1:]], rows)
     yield from (Paragraph(note, "note") for note in text.notes(trial))
     yield from [Bullets(list(map(with_code, rejected)))] if (rejected := text.rejections(trial)) else []
-    yield from [Heading(2, "Left for you to change")] * bool(trial.left)
+    yield from [Heading(2, "Left for you to change", is_open=True)] * bool(trial.left)
     for each in trial.left:
         yield Paragraph(with_code(text.left(each)))
         yield from [Listing(each.code)] if each.code else []

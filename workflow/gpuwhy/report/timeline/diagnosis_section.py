@@ -6,7 +6,7 @@ from gpuwhy.analysis.operators.result import Attribution
 from gpuwhy.analysis.ranks.result import JobDiagnosis
 from gpuwhy.analysis.timeline.result import Diagnosis, View
 from gpuwhy.formats.names import kernel_name
-from gpuwhy.report.ranks import job_section, job_words
+from gpuwhy.report.ranks import job_section
 from gpuwhy.report.render.blocks import (
     Block,
     Bullets,
@@ -15,7 +15,6 @@ from gpuwhy.report.render.blocks import (
     Heading,
     Paragraph,
     Span,
-    Strong,
     Table,
     Terms,
     Text,
@@ -57,7 +56,8 @@ def summary(
 ) -> Iterator[Block]:
     """What is slow, what to change, and what that gains."""
     if isinstance(diagnosis, JobDiagnosis):
-        yield Paragraph(Strong(job_words.verdict(diagnosis)), "lead")
+        yield from job_section.summary(diagnosis, view, figure_name)
+        return
     yield from (*answer_section.opening(diagnosis), *split(diagnosis, view))
     sites = [each.sites for each in attribution.findings] if attribution else []
     places = [operator_text.place(each) if each else [] for each in sites]
@@ -78,7 +78,7 @@ def details(
     Unless `in_full`, the timeline is the only figure.
     """
     if isinstance(diagnosis, JobDiagnosis):
-        yield Folded("The ranks", list(job_section.section(diagnosis, view, figure_name)), True)
+        yield from job_section.details(diagnosis, view, figure_name)
         return
     if view:
         caption = f"Shown: {view.what}. {_ROWS}"

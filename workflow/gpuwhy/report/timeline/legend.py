@@ -5,6 +5,7 @@ from gpuwhy.analysis.timeline import causes
 _NO_CAUSE = {
     "kernel": ("Kernels", "#b9d0f3"),
     "transfer": ("Copies and collectives", "#7fd0c8"),
+    "compute": ("Computing", "#b9d0f3"),
     "one_off": ("One-off costs", "#b8bec8"),
     "unexplained": ("Unexplained", "#98a0ad"),
     "missing": ("Missing from the trace", "#d9d4c7"),

@@ -78,7 +78,7 @@ def _of_job(job: JobDiagnosis) -> tuple[float, list[tuple[str, float, str]], str
     exposed = fmean(each.exposed_ns for each in ranks) / step_ns
     other = "GPU idle" if job.gpu_busy_ns else "Other work, such as loading data"
     parts = [
-        ("Computing", compute, legend.colour("kernel")),
+        (legend.label("compute"), compute, legend.colour("compute")),
         ("In collectives, or waiting there for other ranks", exposed, legend.colour("collective_wait")),
         (other, 1 - compute - exposed, _REST),
     ]

@@ -35,10 +35,6 @@ def choices(name: str, view: View | None, findings: Sequence[Finding]) -> dict[i
     }
 
 
-def timeline(view: View) -> str:
-    return _picture(view.lanes, view.duration_ns, "Time under the profiler")
-
-
 def step(name: str, view: View, findings: Sequence[Finding], caption: str) -> Figure:
     chosen = choices(name, view, findings)
     lanes = [*(Lane(each.label, view.places[at]) for at, each in chosen.items()), *view.lanes]
