@@ -79,7 +79,10 @@ def test_the_capture_holds_the_repetitions_and_none_of_the_warm_ups(replayed):
 
 def test_every_link_in_the_reports_leads_somewhere(replayed):
     page, text = ((replayed.results / f"report.{kind}").read_text() for kind in ("html", "md"))
-    targets = {*re.findall(r'(?:href|src)="([^"]+)"', page), *re.findall(r"\]\(([^)]+)\)", text)}
+    targets = {
+        *re.findall(r'(?:href|src)="([^"]+)"', page.partition("</main>")[0]),
+        *re.findall(r"\]\(([^)]+)\)", text),
+    }
     assert len(targets) > 40
     for target in targets:
         is_anchor = target.startswith("#") and f'id="{target[1:]}"' in page

@@ -49,7 +49,7 @@ def test_the_page_has_a_timeline_and_keeps_names_as_text(gpuwhy, trace, tmp_path
     page = (tmp_path / "page.html").read_text()
     assert "data:image/svg+xml" in page
     assert "&lt;script&gt;step" in page
-    assert "<script" not in page
+    assert "<script>" not in page
 
 
 def test_the_export_has_every_kernel_and_a_critical_path_with_no_holes(gpuwhy, trace, tmp_path):

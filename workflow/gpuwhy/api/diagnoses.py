@@ -97,7 +97,7 @@ class RanksDiagnosis(_OfTraces):
         return table(map(vars, self._found.collectives), columns)
 
     def _repr_html_(self) -> str:
-        return page(self.path.name, list(job_section.section(self._found, None, None)), {}, [])
+        return page(self.path.name, job_section.for_a_notebook(self._found), {}, [])
 
 
 @dataclass(frozen=True, repr=False)

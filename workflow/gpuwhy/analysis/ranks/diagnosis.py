@@ -59,7 +59,8 @@ def _examine(
     if step_ns is not None and (strength := _strength(job, step_ns)) != 1:
         del job, found  # or both readings would be in memory at once
         job, found = read(strength, False)
-    return ExaminedJob(_diagnosis(job, found, range_name, step_ns), view.of(job))
+    diagnosis = _diagnosis(job, found, range_name, step_ns)
+    return ExaminedJob(diagnosis, view.of(job, diagnosis.findings))
 
 
 def _strength(job: Job, step_ns: int) -> float:
