@@ -18,7 +18,7 @@ from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Strings, columns, 
 
 MODULES_NAMED = 3  # the innermost so many make a module's path
 _NO_PLACE = re.compile(r"^ProfilerStep#|, (stashed seq|seq|op_id|sizes) ?=")  # a whole step, or an operator
-_NUMBER = re.compile(r"_\d+$")
+MODULE_NUMBER = re.compile(r"_\d+$")
 
 
 class Places(NamedTuple):
@@ -37,8 +37,8 @@ class Sites:
 
     def __init__(self, operators: Operators) -> None:
         self._operators, self._names, self._lock = operators, Strings(), Lock()
-        self._frames = Frames(operators.trace.program())
-        self.frames, self.texts = self._frames.table, self._frames.texts
+        self.stacks = Frames(operators.trace.program())
+        self.frames, self.texts = self.stacks.table, self.stacks.texts
 
     @property
     def names(self) -> list[str]:
@@ -91,7 +91,7 @@ class Sites:
 
     def at(self, moments: Moments, operator: Ints) -> Places:
         """`operator` is the innermost at each moment."""
-        ops, frames = self._operators, self._frames
+        ops, frames = self._operators, self.stacks
         process, thread, time = moments = frames.origins(moments, operator)
         site = inner = module = np.zeros(len(time), np.int64)
         if len(frames.owner):
@@ -99,8 +99,8 @@ class Sites:
             site, inner = (self._labels(pick(rows, frame, UNKNOWN)) for rows in (frames.user, frames.inner))
             module = pick(self._modules, frame, 0)
             site = np.where(site, site, np.where(inner, inner, module))
-        if self._ranges and len(rows := np.flatnonzero(site == 0)):
-            code, labels = places(ops.trace, self._ranges.innermost(process[rows], thread[rows], time[rows]))
+        if self.ranges and len(rows := np.flatnonzero(site == 0)):
+            code, labels = places(ops.trace, self.ranges.innermost(process[rows], thread[rows], time[rows]))
             site = site.copy()
             site[rows] = self._coded(labels)[code]
         return Places(site, inner, module)
@@ -111,7 +111,7 @@ class Sites:
 
     def _labels(self, frame: Ints) -> Ints:
         name = pick(self.frames["name"], frame, 0)
-        return self._each(lambda row: self._frames.label(frame[row]) if name[row] else "", name)
+        return self._each(lambda row: self.stacks.label(frame[row]) if name[row] else "", name)
 
     def _each(self, label: Callable[[int], str], *keys: Ints) -> Ints:
         first, which = distinct(*keys)
@@ -121,17 +121,18 @@ class Sites:
     def _modules(self) -> Ints:
         """For each frame, the path of the module that it is in."""
         is_module = self.frames["module"] > 0
-        nearest, levels = self._frames.nesting.nearest(is_module), [np.flatnonzero(is_module)]
+        nearest, levels = self.stacks.nesting.nearest(is_module), [np.flatnonzero(is_module)]
         while len(levels) < MODULES_NAMED:
             levels.insert(0, pick(nearest, pick(self.frames["parent"], levels[0], UNKNOWN), UNKNOWN))
         names, path = [pick(self.frames["module"], rows, 0) for rows in levels], np.zeros(len(nearest), np.int64)
         path[is_module] = self._each(
-            lambda row: "/".join(_NUMBER.sub("", self.texts[name[row]]) for name in names if name[row]), *names
+            lambda row: "/".join(MODULE_NUMBER.sub("", self.texts[name[row]]) for name in names if name[row]), *names
         )
         return pick(path, nearest, 0)
 
     @cached_property
-    def _ranges(self) -> Nesting | None:
+    def ranges(self) -> Nesting | None:
+        """Those that name a place in the program."""
         trace = self._operators.trace
         ranges = columns(trace.ranges)
         chosen = np.isin(ranges["style"], NVTX)

@@ -1,6 +1,5 @@
 """A step's GPU time by module, operator and kernel, laid out as a flame graph."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,22 +7,19 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuwhy.analysis.enclosing import NVTX, unnumbered
-from gpuwhy.analysis.pytorch.frames import Frames
+from gpuwhy.analysis.enclosing import places
 from gpuwhy.analysis.pytorch.operators import Moments, distinct
+from gpuwhy.analysis.pytorch.sites import MODULE_NUMBER
 from gpuwhy.analysis.timeline.model.costs import Model
 from gpuwhy.analysis.timeline.result import Bar, Lane
 from gpuwhy.formats.names import kernel_name
-from gpuwhy.formats.traces.nesting import Nesting
 from gpuwhy.formats.traces.ordering import pick
-from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Strings, columns, per_text
+from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Strings, per_text
 
 MOST_MODULES = 8  # the outermost so many
 MOST_RANGES = 4
 LEAST_SHARE = 0.001  # of all: thinner boxes with one parent are drawn as one
 LONGEST_LABEL = 120  # characters
-_NUMBER = re.compile(r"_\d+$")  # the profiler numbers each module of a class
-_NO_PLACE = re.compile(r"^ProfilerStep#|, (stashed seq|seq|op_id|sizes) ?=")  # a whole step, or an operator
 
 
 @dataclass
@@ -63,21 +59,16 @@ def of(model: Model, gpu_ns: NDArray[np.float64], part: Ints, parts: Sequence[st
 
 def _callers(model: Model, moments: Moments, operator: Ints, names: Strings) -> list[Ints]:
     """The ranges around each launch and then its modules, outermost first, as codes in `names`. 0 is none."""
-    trace, frames = model.trace, Frames(model.trace.program())
-    moments = frames.origins(moments, operator)
-    ranges, found = columns(trace.ranges), []
-    chosen = np.isin(ranges["style"], NVTX)
-    chosen[chosen] = ~per_text(trace.strings, ranges["name"][chosen], _NO_PLACE.search, bool)
-    if chosen.any():
-        nesting = Nesting(ranges, chosen)
-        codes = per_text(trace.strings, ranges["name"] * chosen, lambda name: names[unnumbered(name)])
-        found += _chain(
-            nesting.innermost(*moments), lambda rows: pick(nesting.parent, rows, UNKNOWN), codes, MOST_RANGES
-        )
+    trace, frames, nesting = model.trace, model.sites.stacks, model.sites.ranges
+    moments, found = frames.origins(moments, operator), []
+    if nesting is not None:
+        code, labels = places(trace, np.arange(trace.ranges.num_rows))
+        codes, parent = np.array([names[label] for label in labels])[code], nesting.parent
+        found += _chain(nesting.innermost(*moments), lambda rows: pick(parent, rows, UNKNOWN), codes, MOST_RANGES)
     is_module: Flags = frames.table["module"] > 0
     if is_module.any():
         nearest = frames.nesting.nearest(is_module)
-        codes = per_text(frames.texts, frames.table["module"], lambda name: names[_NUMBER.sub("", name)])
+        codes = per_text(frames.texts, frames.table["module"], lambda name: names[MODULE_NUMBER.sub("", name)])
 
         def outer(rows: Ints) -> Ints:
             return pick(nearest, pick(frames.table["parent"], rows, UNKNOWN), UNKNOWN)
