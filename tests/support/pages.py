@@ -16,7 +16,7 @@ _LAYOUT = """(least) => {
   const faults = [], root = document.documentElement, name = (node) => node.textContent.trim().slice(0, 50);
   const printing = matchMedia("print").matches;
   if (root.scrollWidth > root.clientWidth) faults.push(`the page scrolls sideways, to ${root.scrollWidth}`);
-  for (const box of document.querySelectorAll("main *:not(svg *)")) {
+  for (const box of document.querySelectorAll("nav *, main *:not(svg *)")) {
     const mayScroll = !printing && box.parentElement.matches("figure");
     if (!mayScroll && box.clientWidth && box.scrollWidth > box.clientWidth + 1)
       faults.push(`${box.tagName} is cut off: ${name(box)}`);

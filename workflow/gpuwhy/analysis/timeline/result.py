@@ -233,7 +233,7 @@ class Diagnosis:
     gpu_busy_ns: int = 0
     kernel_count: int = 0
     next_scope: str = "none"
-    next_scope_reason: str = "There is no GPU work in the window."
+    next_scope_reason: str = "There is no GPU work in the part of the trace that was diagnosed."
     findings: list[Finding] = field(default_factory=list)
     negligible: list[Finding] = field(default_factory=list)  # causes that are there, and cost next to nothing
     whole_steps: WholeSteps | None = None  # with none, the operators and the utilisation are of the window

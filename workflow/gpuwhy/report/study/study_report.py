@@ -138,10 +138,13 @@ def _answer(
         yield Paragraph([Verdict("failed"), f" T{failure[1:]}. No figure of this variant is reported."], "lead")
     yield from regression_section.leads(outcome, subjects)
     yield from capacity_section.leads(outcome, subjects)
+    yield from (Paragraph(with_code(late), "lead") for row in outcome.diagnoses[:1] for late in row.late)
     if not outcome.claims:
         yield from _unclaimed(outcome, subjects, diagnosed)
     else:
-        yield from _claimed(outcome, subjects, trail, list(_split_of(outcome.claims[0], subjects, diagnosed)))
+        # Each regression has a slow variant of its own, so no one bar tells of them all.
+        bar = [] if outcome.regressions[1:] else list(_split_of(outcome.claims[0], subjects, diagnosed))
+        yield from _claimed(outcome, subjects, trail, bar)
 
 
 def _split_of(claim: SavingClaim, subjects: Sequence[Facts], diagnosed: Sequence[_Diagnosed]) -> Iterator[Block]:
@@ -181,7 +184,6 @@ def _unclaimed(outcome: Outcome, subjects: Sequence[Facts], diagnosed: Sequence[
         inside = ", start-up included" * (not timing.harness and not timing.metric)
         taken = links.timed(wording.taken(timing), timing, subjects)
         yield Paragraph([Strong(timing.label), ": ", taken, f"{inside}."], "lead")
-    yield from (Paragraph(with_code(late), "lead") for row in outcome.diagnoses[:1] for late in row.late)
     for kernel in outcome.kernels[:1]:
         yield Paragraph([short(kernel.name), f": {kernel.verdict} ", Link("Kernels", "#kernels")], "lead")
     profiled = [kernel for facts in subjects[:1] for kernel in facts.kernels.values() if kernel.findings]

@@ -23,7 +23,7 @@ from gpuwhy.report.render.blocks import (
     with_code,
 )
 from gpuwhy.report.render.full_names import short, standing_for
-from gpuwhy.report.timeline import answer_section, operator_text, roofline_figure, timeline_figure
+from gpuwhy.report.timeline import answer_section, legend, operator_text, roofline_figure, timeline_figure
 from gpuwhy.report.timeline import diagnosis_text as text
 from gpuwhy.report.timeline.answer import Answer
 from gpuwhy.report.timeline.split_figure import split
@@ -122,7 +122,7 @@ def _waits(diagnosis: Diagnosis, attribution: Attribution | None, kernels: Seque
             ["Kind of wait", "Between", "Waiting for", "In", *where, ">Count", ">Time added"],
             [
                 [
-                    [f"{g.kind}: ", Code(g.cause)],
+                    f"{legend.label(g.cause)} ({g.kind})",
                     [_whole(g.producer, kernels), " → ", _whole(g.consumer, kernels)],
                     joined([_phrase(each) for each in (g.dependency, g.filled_by) if each], "; "),
                     short(text.context(g)) if text.context(g) else "–",
@@ -157,5 +157,7 @@ def _facts(diagnosis: Diagnosis) -> dict[str, str | None]:
         f"To match that, the predictions multiply each call's time on the CPU by {corrected.host_scale:.2f}.",
         "One-off costs": "; ".join(f"{duration(o.duration_ns)}, {o.name}" for o in diagnosis.one_offs[:GROUPS_SHOWN]),
         **text.apart(diagnosis),
-        "Found, but not worth fixing": ", ".join(f"{f.cause} ({percent(f.saving)})" for f in diagnosis.negligible),
+        "Found, but not worth fixing": ", ".join(
+            f"{legend.label(f.cause)} ({percent(f.saving)})" for f in diagnosis.negligible
+        ),
     }

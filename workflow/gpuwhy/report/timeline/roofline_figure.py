@@ -14,6 +14,7 @@ from gpuwhy.units import duration, number, printable, scaled, shortened
 
 LEAST_SHARE = 0.003  # of the GPU's time: quicker operators lie so low that they would squeeze the rest
 NAMED = 3  # in the picture, which has no tooltips
+LEAST_APART = 0.2  # powers of ten between two of those, or their numbers would overlap
 LEAST_PX, MOST_PX = 7, 30
 TERA = 1e12
 AXES = ("FLOPs for each byte moved", "TFLOP/s")
@@ -104,16 +105,13 @@ def _picture(points: list[_Point], roofs: list[_Roof], x: list[float], y: list[f
             axes.text(*place, f"{roof.name} ", ha="right", va="bottom", color=figures.SOFT, size=9)
         xs, ys = logs([p.x for p in points]), logs([p.y for p in points])
         axes.scatter(xs, ys, [(0.7 * p.size_px) ** 2 for p in points], [p.colour for p in points], alpha=0.8, lw=0)
-        for at, point in enumerate(points[:NAMED]):
-            axes.text(xs[at], ys[at], str(at + 1), ha="center", va="center", size=8)
-            axes.text(
-                0.01,
-                0.97 - 0.06 * at,
-                f"{at + 1}: {shortened(point.name, 48)}",
-                transform=axes.transAxes,
-                va="top",
-                size=8,
-            )
+        apart: dict[tuple[float, float], str] = {}
+        for place, point in zip(zip(xs, ys, strict=True), points, strict=True):
+            if len(apart) < NAMED and all(math.dist(place, other) > LEAST_APART for other in apart):
+                apart[place] = shortened(point.name, 48)
+        for at, (place, label) in enumerate(apart.items(), 1):
+            axes.text(*place, str(at), ha="center", va="center", size=8)
+            axes.text(0.01, 1.03 - 0.06 * at, f"{at}: {label}", transform=axes.transAxes, va="top", size=8)
         handles = [axes.plot([], [], "o", color=colour, label=label)[0] for label, colour in KEYS.values()]
         axes.figure.legend(handles=handles, loc="upper center", ncols=2, frameon=False, fontsize=8.5)
         axes.set(xlim=logs(x), ylim=logs(y), xlabel=AXES[0], ylabel=AXES[1])

@@ -98,7 +98,7 @@ def _measurements(chain: Chain) -> Iterator[tuple[str, _Box]]:
     for number, each in enumerate(chain.measurements):
         title, detail, steps = each.kind, each.what, each.steps
         if each.kind == "rival":
-            title, detail = f"rival: {each.what}", each.outcome or ""
+            title, detail = f"or: {each.what}", each.outcome or ""
         elif predictions and each is predictions[0]:
             title = "predictions"
             detail = f"{sum(p.outcome == 'holds' for p in predictions)} of {len(predictions)} hold"
