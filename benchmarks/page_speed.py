@@ -15,6 +15,7 @@ import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from diagnose_speed import make_export
 from gpuwhy import bundled
@@ -40,6 +41,14 @@ def mark_as_one_range(export: Path) -> None:
         database.commit()
 
 
+def cpu_s(tab: Any) -> float:
+    """Of the tab's whole process so far. Unlike the time to open, it hardly grows on a busy machine."""
+    session = tab.context.new_cdp_session(tab)
+    session.send("Performance.enable")
+    metrics = session.send("Performance.getMetrics")["metrics"]
+    return next(float(each["value"]) for each in metrics if each["name"] == "ProcessTime")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--kernels", type=int, default=1_000_000)
@@ -59,17 +68,22 @@ def main() -> int:
         mark_as_one_range(large)
         pages[f"{kernels:,} kernels, as one step"] = write_page(large, Path(scratch, "one.html"), "--range", WHOLE)
         seconds: dict[str, list[float]] = {name: [] for name in pages}
+        cpu_seconds: dict[str, list[float]] = {name: [] for name in pages}
         with chromium() as browser:
             for name, path in list(pages.items()) * arguments.rounds:
                 page = Page(browser, path, viewport={"width": 1400, "height": 1000})
                 seconds[name].append(int(page.chart().get_attribute("data-drawn")) / 1000)
+                cpu_seconds[name].append(cpu_s(page.tab))
                 page.tab.close()
         sizes = {name: path.stat().st_size for name, path in pages.items()}
 
     medians = {name: statistics.median(each) for name, each in seconds.items()}
     for name, median in medians.items():
         ratio = median / next(iter(medians.values()))
-        print(f"{name}: {sizes[name] / 1e6:.1f} MB, open in {median:.2f} s ({ratio:.2f} of the small page's time)")
+        print(
+            f"{name}: {sizes[name] / 1e6:.1f} MB, open in {median:.2f} s ({ratio:.2f} of the small page's time), "
+            f"with {statistics.median(cpu_seconds[name]):.2f} s of CPU"
+        )
     is_met = max(sizes.values()) < MOST_BYTES and max(medians.values()) < MOST_S
     print(f"Under {MOST_BYTES / 1e6:.0f} MB and {MOST_S:.0f} s: {'met' if is_met else 'MISSED'}")
     return int(not is_met)

@@ -52,7 +52,10 @@ def test_the_solver_s_recording_reaches_a_verdict_on_reuse_and_on_launch_overhea
         assert claim["verdict"] == "supported"
         assert claim["predicted_saving"] == pytest.approx(claim["measured_saving"], abs=0.1)
         assert f"{claim['predicted_saving']:.1%} | {claim['measured_saving']:.1%}" in WALK_THROUGH
-    assert (reuse["notes"], launches["notes"]) == (['The boundaries differ: "reused solve" against "fresh solve".'], [])
+    assert (reuse["notes"], launches["notes"]) == (
+        ['The two timings cover different work (`boundary`): "reused solve" against "fresh solve".'],
+        [],
+    )
     assert "cublasCreate" in table((results / "report.md").read_text(), "Library calls")[0]["Library call"]
 
 

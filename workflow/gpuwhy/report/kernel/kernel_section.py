@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from gpuwhy.analysis.instructions.pairing import source_line
+from gpuwhy.analysis.kernel import findings
 from gpuwhy.analysis.kernel.description import Traffic
 from gpuwhy.analysis.kernel.diagnosis import Diagnosed
 from gpuwhy.analysis.kernel.findings import Finding
@@ -126,8 +127,13 @@ def cards(kernel: Diagnosed, sources: Mapping[str, str] | None) -> Iterator[Bloc
             blocks.append(Table(_SPOT_HEADERS, spots))
         if watched := [span for each in finding.watch for span in (", ", Code(each.metric), f" {each.change}")]:
             blocks.append(Folded("How to check the fix", [Paragraph(["It should send ", *watched[1:], "."])]))
-        title: list[Span] = [Strong(f"{at + 1}."), " ", Code(finding.cause), ". Predicted gain: "]
-        yield Folded([*title, Strong(_gain(kernel, finding))], blocks, at == 0, kernel_figures.COLOURS[0])
+        name = Strong(f"{at + 1}. {findings.title(finding.cause)}")
+        yield Folded(
+            [name, " (", Code(finding.cause), "). Predicted gain: ", Strong(_gain(kernel, finding))],
+            blocks,
+            at == 0,
+            kernel_figures.COLOURS[0],
+        )
     if len(kernel.findings) > 1:
         yield Paragraph("Each gain is predicted for that fix alone, so the gains do not add up.", "note")
     if cheap := [Code(finding.cause) for finding in kernel.negligible]:

@@ -34,6 +34,7 @@ from gpuwhy.report.why.chain import Chain, Step
 from gpuwhy.study.model import DEFAULT_CASE, Subject
 
 LATE = "written after its evidence"
+_OTHER_WORK = "The two timings cover different work"  # how the one note starts that the top of the page needs
 
 
 def _verdict(claim: AnyClaim) -> list[Span]:
@@ -70,7 +71,7 @@ def leads(outcome: Outcome, subjects: Sequence[Facts], trail: Trail) -> Iterator
         effect: list[Span] = [" saves ", saving, f" of the {wording.time(claim)} of {claim.baseline}"]
         if claim.predicted_saving is not None:
             effect += ["; ", _predicted(claim, trail.chain(claim, outcome).steps), " was predicted"]
-        effect += [". ", *(f"{note} " for note in claim.notes if note.startswith("The boundaries differ"))]
+        effect += [". ", *with_code("".join(f"{note} " for note in claim.notes if note.startswith(_OTHER_WORK)))]
         if claim.measured_saving is None:
             effect = [" was not compared. "]
         yield lead(claim, f"claim-{number}", Strong(claim.mechanism), " ", Code(claim.treatment), *effect)
@@ -195,7 +196,7 @@ def _effect(claim: SavingClaim, steps: Sequence[Step], timing: Link) -> Text:
     if claim.kernel and claim.predicted_kernel_saving:
         share = units.percent(claim.predicted_kernel_saving)
         text += [" It comes from replaying the timeline with ", short(claim.kernel), f" {share} shorter."]
-    return [*text, *(f" {note}" for note in claim.notes)]
+    return [*text, *with_code("".join(f" {note}" for note in claim.notes))]
 
 
 def _measure(tested: Tested) -> list[Span]:

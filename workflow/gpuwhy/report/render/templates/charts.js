@@ -194,8 +194,10 @@ function roofline(figure, data) {
   return { plot, host };
 }
 
+let turn = Promise.resolve(); // one at a time, so that the first shows sooner
 for (const held of document.querySelectorAll("figure > script")) {
-  const figure = held.parentElement, watcher = new IntersectionObserver((seen) => seen.some((each) => each.isIntersecting) && draw(), { rootMargin: "600px" });
+  const figure = held.parentElement, queue = () => (turn = turn.then(draw).catch(reportError));
+  const watcher = new IntersectionObserver((seen) => seen.some((each) => each.isIntersecting) && queue(), { rootMargin: "400px" });
   async function draw() {
     if (figure.classList.contains("explored")) return;
     watcher.disconnect();
