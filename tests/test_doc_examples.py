@@ -8,29 +8,32 @@ import pytest
 from gpuwhy import bundled
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
+from support.manual import blocks, is_quoted_from
 from support.project import Project
 
-IN_ORDER = ("first-study", "claims", "audit", "regressions")
+IN_ORDER = ("tutorial", "first-study", "audit", "regressions")
 SAVED = re.compile(r"# (add to )?(\S+\.(?:py|yaml))\n")
+# Installing is tested with the wheel, and cli/test_try.py runs `gpuwhy try` on the tutorial's script.
+RUN_ELSEWHERE = re.compile(r"pip install|gpuwhy try")
 
 
-def blocks(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-def test_the_walk_from_init_to_an_audited_verdict(tmp_path):
-    project, ran = Project(tmp_path), []
+def test_the_walk_from_a_trace_to_an_audited_verdict(tmp_path):
+    env, ran, printed = Project(tmp_path).env | {"CHECKOUT": str(bundled.ROOT)}, [], None
     for language, text in (block for name in IN_ORDER for block in blocks(bundled.ROOT / f"docs/{name}.md")):
         if saved := SAVED.match(text):
             with (tmp_path / saved[2]).open("a" if saved[1] else "x") as file:
                 file.write(text)
+        elif language == "sh" and RUN_ELSEWHERE.search(text):
+            printed = None
         elif language == "sh":
-            done = subprocess.run(["sh", "-ec", text], cwd=tmp_path, env=project.env, capture_output=True, text=True)
+            done = subprocess.run(["sh", "-ec", text], cwd=tmp_path, env=env, capture_output=True, text=True)
             # Two runs on a busy machine may truly differ.
             assert done.returncode in ((0, 1) if "gpuwhy compare" in text else (0,)), text + done.stdout + done.stderr
-            ran.append(done.stdout)
+            ran.append(printed := done.stdout)
+        elif language == "text" and printed:
+            assert is_quoted_from(text, printed), printed
     said = "".join(ran)
-    for words in ("fix: faster", "claim fetches: supported", "verified", "no regression past", "New / old"):
+    for words in ("69% less", "fix: faster", "claim fetches: supported", "verified", "no regression past", "New / old"):
         assert words in said
 
 

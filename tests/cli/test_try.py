@@ -1,4 +1,4 @@
-"""`gpuwhy try` from end to end, on the CPU: an endless script that saves checkpoints, behind a shell wrapper."""
+"""`gpuwhy try` from end to end, on the CPU: the tutorial's script, with checkpoints and a shell wrapper."""
 
 import json
 import os
@@ -12,40 +12,21 @@ import pytest
 from gpuwhy.cli.main import main
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.tools import try_fixes
+from support.manual import TUTORIAL, blocks, is_quoted_from
 
 FETCH_MS, WORK_MS = 20, 20  # of each step. Both are sleeps, so a busy machine changes them little.
+(LOOP,) = (text for _, text in blocks(TUTORIAL) if text.startswith("# loop.py"))
 SCRIPT = f"""\
-import os, sys, time
+import os, sys
 from pathlib import Path
 
-import torch
-from torch.utils.data import DataLoader, Dataset
-
-
-class Slow(Dataset):
-    def __len__(self):
-        return 10**6
-
-    def __getitem__(self, index):
-        time.sleep({FETCH_MS / 1000})
-        return torch.full((4,), index / 10**6)
-
-
 assert os.environ["WANDB_MODE"] == "disabled"
-model = torch.nn.Linear(4, 1)
 assert Path("last.pt").read_bytes() == b"precious", "it would resume from a trial"
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-loader = DataLoader(Slow(), batch_size=1)
-while True:
-    for step, batch in enumerate(loader):
-        optimizer.zero_grad()
-        model(batch).square().mean().backward()
-        optimizer.step()
-        time.sleep({WORK_MS / 1000})
-        if step % 5 == 0:
-            torch.save(model.state_dict(), "last.pt")
-            torch.save(model.state_dict(), Path(sys.argv[1], f"step-{{step}}.pt"))
-            Path(sys.argv[1], "best.pt").unlink(missing_ok=True)
+{LOOP}\
+    if step % 5 == 0:
+        torch.save(model.state_dict(), "last.pt")
+        torch.save(model.state_dict(), Path(sys.argv[1], f"step-{{step}}.pt"))
+        Path(sys.argv[1], "best.pt").unlink(missing_ok=True)
 """
 
 
@@ -112,8 +93,13 @@ def test_the_printed_command_makes_the_printed_change(tried, tmp_path):
     (tmp_path / "results").symlink_to(tried.folder / "results")
     subprocess.run(command, shell=True, cwd=tmp_path, check=True)
     (added,) = set((tmp_path / "train.py").read_text().splitlines()) - set(SCRIPT.splitlines())
-    assert added.startswith("loader = DataLoader(Slow(), batch_size=1, num_workers=")
+    assert added.startswith("loader = DataLoader(Photos(), batch_size=1, num_workers=")
     assert f"+ {added}" in tried.done.stdout
+
+
+def test_the_tutorial_shows_the_change_that_is_printed(tried):
+    (change,) = (text for language, text in blocks(TUTORIAL) if language == "diff")
+    assert is_quoted_from(change, tried.done.stdout)
 
 
 def test_it_is_a_study_that_can_be_archived_and_verified(tried, tmp_path, capsys):
