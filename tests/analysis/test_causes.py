@@ -168,7 +168,7 @@ def test_ranks_that_wait_for_a_straggler_gain_what_balancing_gives(diagnose):
             rank.kernel("ncclDevKernel_AllReduce", together - rank.free[NULL_STREAM])
     (finding,) = diagnose(*ranks).findings
     assert (finding.cause, finding.saving) == ("collective_wait", pytest.approx(1 - 650 / 1050, abs=0.01))
-    assert "peers of 10 collectives are not in this trace" in " ".join(diagnose(ranks[0]).limits)
+    assert "other ranks of 10 collectives are not in this trace" in " ".join(diagnose(ranks[0]).limits)
 
 
 def test_one_off_costs_are_listed_apart_and_the_steady_part_is_found(diagnose):

@@ -111,7 +111,7 @@ def test_the_predicted_ceiling_is_the_one_that_the_fixed_kernel_meets(study, slo
 
 def test_waste_under_a_roof_is_listed_and_offered_nothing():
     kernel = diagnosed(launch("coalescing", "runs-run-3"))
-    assert "near its roof: DRAM" in kernel["verdict"] and kernel["findings"] == []
+    assert "near the GPU's limit: DRAM" in kernel["verdict"] and kernel["findings"] == []
     local = {each["cause"]: each["local"]["value"] for each in kernel["negligible"]}
     assert local["uncoalesced_access"] == pytest.approx(2 / 3)
 

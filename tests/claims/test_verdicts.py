@@ -49,7 +49,7 @@ def test_a_claim_that_meets_every_rule_is_supported():
         ({"control": facts("control", 100, d=1)}, "inconclusive", "not seen to move"),
         ({"control": facts("control", 150, d=5)}, "inconclusive", "may change the time"),
         ({"control": facts("control", 60, d=5)}, "inconclusive", "may change the time"),
-        ({"claim": replace(CLAIM, rivals=())}, "inconclusive", "No rival"),
+        ({"claim": replace(CLAIM, rivals=())}, "inconclusive", "No other explanation"),
         ({"claim": replace(CLAIM, predict=DOWN[:2])}, "inconclusive", "2 did"),
     ],
 )

@@ -48,7 +48,7 @@ def edit(path, change):
 
 def test_the_terminal_names_the_late_rank_its_reason_and_the_fix(gpuwhy, folder):
     text = gpuwhy(folder)
-    assert "Rank 2 is late step after step, because of its loader." in text
+    assert "Rank 2 is late step after step, because of its DataLoader." in text
     assert "DataLoader(..., num_workers=" in text
     assert float(re.search(r"2 \(late\) .* ([\d.]+) ms\n", text)[1]) == pytest.approx(10, abs=0.3)
     assert max(map(len, text.splitlines())) <= 120

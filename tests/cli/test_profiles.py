@@ -45,7 +45,8 @@ def test_the_terminal_and_the_page_give_the_cause_the_line_and_the_figures(proje
     said = " ".join(project.gpuwhy("diagnose", report, "--html", "page.html").stdout.split())
     page = (project.folder / "page.html").read_text()
     for text in (said, page):
-        assert "Fixing bank_conflicts" in text and "sharedBankConflicts.cu:95" in text
+        assert "to fix is shared-memory bank conflicts" in text and "bank_conflicts" in text
+        assert "sharedBankConflicts.cu:95" in text
         assert "--cache-control none" in text
     assert "The roofline" in page and "the stall reasons" in page and "Does it spill?" in page
 

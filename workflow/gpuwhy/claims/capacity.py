@@ -71,7 +71,7 @@ def _at(facts: Facts, load: float) -> list[list[Request]]:
 
 def _untold(claim: Capacity, facts: Facts, swept: dict[float, list[list[Request]]]) -> Iterator[str]:
     if facts.failed:
-        yield f"The gate of {claim.variant} failed; mend it first."
+        yield f"The gate of {claim.variant} failed: its answer is not known to be right. Fix that first."
     elif absent := [f"{load:g}" for load, runs in swept.items() if not all(map(times.elapsed_ns, runs))]:
         yield f"No requests were reported at the load {', '.join(absent)}; sweep as docs/requests.md says."
     else:
@@ -131,7 +131,9 @@ def _decide(
         return "refuted", [
             f"From the load {missed_from:g} up, no process meets the objective; the claim needs {least}."
         ]
-    lacking += [f"{claim.variant} has no gate; give it one."] * (facts.gate.status == "none")
+    lacking += [f"{claim.variant} has no gate, so nothing checks its answer. Give it a `gate`."] * (
+        facts.gate.status == "none"
+    )
     if best is None or rate is None:
         return "inconclusive", [*lacking, "The lowest load already misses the objective; sweep lower loads."]
     if rate.low < claim.at_least:

@@ -29,7 +29,7 @@ def of_subject(facts: Facts, time: Basis = None) -> Iterator[str]:
     if facts.failed:
         return
     if facts.gate.status == "none":
-        yield "There is no gate, so nothing checks that the answer is right."
+        yield "There is no gate, so nothing checks that the answer is right. Add a `gate` to the study."
     if facts.gate.reference == "baseline":
         yield "The gate's reference is the baseline's own output: it shows agreement, not correctness."
     if lent := [name for item in facts.of_stage("gate") for name in item.record.get("lent", ())]:
@@ -50,7 +50,7 @@ def of_subject(facts: Facts, time: Basis = None) -> Iterator[str]:
     yield from _of_jit(facts)
     yield from _of_ranks(facts)
     if facts.capture and not facts.capture.warmed and not facts.found.ran_on:
-        yield "The capture covers the whole process, with its start-up and first calls."
+        yield "The trace covers the whole process, with its start-up and first calls."
     if facts.repetitions and facts.repetitions.whole_graphs:
         yield "CUDA graphs were traced whole, so the kernels inside them are not counted."
     for profiled in facts.profiles:
@@ -91,7 +91,7 @@ def _of_requests(facts: Facts, time: Basis) -> Iterator[str]:
     if facts.processes and not timings.timed(facts, time):
         yield f"A timed process has no completed request with a {TIMES[time.of]}, so nothing is compared by it."
     if served and facts.diagnosis and not facts.phases:
-        yield "The capture does not mark the requests, so no saving of a request's time is predicted from it."
+        yield "The trace does not mark the requests, so no saving of a request's time is predicted from it."
 
 
 def _of_floor(figures: Timing) -> Iterator[str]:
@@ -138,4 +138,4 @@ def _of_jit(facts: Facts) -> Iterator[str]:
             f"that the gate's cache lacks, so they may not all have run the same code. {remedy}"
         )
     if facts.capture and facts.capture.compiled:
-        yield f"The captured process compiled or tuned code anew, so it may not show the timed code. {remedy}"
+        yield f"The traced process compiled or tuned code anew, so it may not show the timed code. {remedy}"

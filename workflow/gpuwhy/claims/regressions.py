@@ -129,4 +129,4 @@ def _limits(slow: Facts, baseline: Facts) -> Iterator[str]:
     elif not all(service.is_serial for service in requests.services(slow)):
         yield "Requests overlap, so a heavier load also lengthens their service, and may read as another cause."
     if not (slow.phases and baseline.phases):
-        yield "No capture marks the requests, so their service time is not split by cause."
+        yield "No trace marks the requests, so their service time is not split by cause."

@@ -108,7 +108,7 @@ def compare(
     ]
     notes += _of_requests(variant, baseline, time)
     if variant.subject.boundary != baseline.subject.boundary:
-        notes.append(f'The boundaries differ: "{new.boundary}" against "{old.boundary}".')
+        notes.append(f'The two timings cover different work (`boundary`): "{new.boundary}" against "{old.boundary}".')
     if new.harness != old.harness and not figures:
         notes.append("One is timed by its harness, and the other as a whole process.")
     if _built_alike(variant, baseline):

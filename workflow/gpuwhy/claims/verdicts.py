@@ -72,13 +72,17 @@ def _decide(
     tested: list[Tested],
     rivals: list[Challenge],
 ) -> tuple[Verdict, list[str]]:
-    failed = [f"The gate of {facts.subject.variant} failed; mend it first." for facts in involved if facts.failed]
+    failed = [
+        f"The gate of {facts.subject.variant} failed: its answer is not known to be right. Fix that first."
+        for facts in involved
+        if facts.failed
+    ]
     if comparison is None:
         return "inconclusive", failed or list(_untimed(claim, involved[:2]))
     if few := next(filter(None, (requests.too_few(f, claim.time) for f in involved[:2])), None):
         return "inconclusive", [*failed, f"There are too few requests: {few}. Serve more."]
     low, high, least = 1 - comparison.ci_high, 1 - comparison.ci_low, percent(claim.least_saving)
-    saves = "Undoing the regression saves" if claim.regression else "The treatment saves"
+    saves = "Undoing the regression saves" if claim.regression else "The change saves"
     whole = ("its " if claim.regression else "the baseline's ") + (claim.time.words if claim.time else "time")
 
     against = [f"The prediction for {t.words} is contradicted." for t in tested if t.outcome == "contradicted"]
@@ -93,17 +97,21 @@ def _decide(
 
     held = sum(t.outcome == "holds" for t in tested)
     ungated = [facts.subject.variant for facts in involved if facts.gate.status == "none"]
-    lacking = failed + [f"{variant} has no gate; give it one." for variant in ungated]
+    lacking = failed + [
+        f"{variant} has no gate, so nothing checks its answer. Give it a `gate`." for variant in ungated
+    ]
     if _failed_share(involved[1]) > _failed_share(involved[0]):
-        lacking.append(f"More requests fail in {claim.treatment}, and a failed request has no time; mend that first.")
+        lacking.append(f"More requests fail in {claim.treatment}, and a failed request has no time. Fix that first.")
     if low <= claim.least_saving:
         needed = timings.still_needed(comparison.processes, _more_processes(claim, involved[0], comparison))
         lacking.append(f"The saving's interval includes {least}. {needed}")
     if held < LEAST_PREDICTIONS:
-        lacking.append(f"Of the {LEAST_PREDICTIONS} predictions that must hold, {held} did; predict more measures.")
+        lacking.append(f"Of the {LEAST_PREDICTIONS} predictions that must hold, {held} did. Add more under `predict`.")
         lacking += [f"{t.words} was not tested: {t.limit}" for t in tested if t.limit]
     if not rivals:
-        lacking.append("No rival was tested; add one, with its control.")
+        lacking.append(
+            "No other explanation was tested. Add one under `rivals`, with a `control` variant that shows it."
+        )
     elif not any(rival.rejected for rival in rivals):
         lacking += [_why_standing(rival, least) for rival in rivals]
     if lacking:
@@ -111,7 +119,7 @@ def _decide(
     return "supported", [
         f"{saves} at least {percent(low)} of {whole}; the claim needs {least}.",
         f"{held} of {counted(len(tested), 'prediction')} hold, and none is contradicted.",
-        *(f'The rival "{rival.id}" is {rival.outcome}.' for rival in rivals),
+        *(f'The other explanation, "{rival.id}", is {rival.outcome}.' for rival in rivals),
     ]
 
 
@@ -139,8 +147,11 @@ def _failed_share(facts: Facts) -> float:
 
 def _why_standing(rival: Challenge, least: str) -> str:
     if rival.moves.outcome != "holds" or rival.largest_effect is None:
-        return f'The control of the rival "{rival.id}" was not seen to move {rival.moves.words}; make it do so.'
+        return (
+            f'The other explanation, "{rival.id}", is not ruled out: its control variant was not seen to move '
+            f"{rival.moves.words}. Change that variant so that it does."
+        )
     return (
-        f'The control of the rival "{rival.id}" may change the time by {percent(rival.largest_effect)}, which is not '
-        f"below {least}; time more processes, or accept that the rival matters."
+        f'The other explanation, "{rival.id}", is not ruled out: its control variant may change the time by '
+        f"{percent(rival.largest_effect)}, which is not below {least}. Time more processes, or accept that it matters."
     )

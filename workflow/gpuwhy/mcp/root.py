@@ -63,5 +63,5 @@ class Root:
         real = Path(os.path.realpath(self.folder / path))
         # At a loop, realpath leaves the rest as it is written, so `loop/../link` would come back as a link.
         if any(part.is_symlink() for part in (real, *real.parents) if part.is_relative_to(self.folder)):
-            raise GpuwhyError(f"{path}: its links form a loop; mend them, or give the file itself")
+            raise GpuwhyError(f"{path}: its links form a loop; fix them, or give the file itself")
         return real

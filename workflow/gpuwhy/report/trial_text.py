@@ -163,7 +163,7 @@ def terminal(outcome: Outcome, trial: Trial, results: Path) -> str:
         if command := patch_command(total, results):
             lines.append(f"{'Or run' if total is trial.totals[0] else 'To keep the precision, run'}: {command}")
     lines += _filled(SHORT_RUN) * (trial.trains and bool(trial.totals))
-    lines += ["", "Why the fixes work, each tested against a rival cause:"] * bool(outcome.claims)
+    lines += ["", "Why the fixes work, each tested against another explanation:"] * bool(outcome.claims)
     lines += [line for claim in claims(outcome) for line in _filled(f"  {claim}", "    ")]
     lines += ["", "Left for you to change:"] * bool(trial.left)
     return "\n".join([*lines, *(line for each in trial.left for line in _filled(f"  {left(each)}", "    "))])

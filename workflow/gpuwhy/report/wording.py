@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import median
+from typing import TYPE_CHECKING
 
 from gpuwhy.claims.outcome import (
     WALL_TIME,
@@ -23,6 +24,9 @@ from gpuwhy.report import trial_text
 from gpuwhy.statistics.intervals import Ratio
 from gpuwhy.units import amount, duration, number, percent, shortened, size
 
+if TYPE_CHECKING:
+    from gpuwhy.analysis.timeline.cause import Cause
+
 REFERENCES = {
     "workload": "the workload's own reference",
     "command": "the reference command",
@@ -40,6 +44,12 @@ _FORMATS: dict[str, Callable[[float], str]] = {
     "per_s": lambda rate: f"{number(rate)} a second",
     "own": number,
 }
+_WHERE_TO_LOOK = {
+    "host": "Look first at what the CPU does, and not at the kernels.",
+    "kernel": "Look first at the kernels themselves.",
+    "transfer": "Look first at the copies and collectives, and not at the kernels.",
+}
+_NOWHERE = "The trace holds too little GPU work to say where to look."
 _DECLARED = {
     "before": "The claim was written before its evidence was collected.",
     "after": "The claim was written or changed after its evidence was collected, so it may have been fitted to it. "
@@ -125,13 +135,26 @@ def taken(timing: Timing) -> str:
     return f"{duration(timing.wall_ns)} a {'repetition' if timing.harness else 'process'}"
 
 
+def _known(cause: str) -> "Cause | None":
+    from gpuwhy.analysis.timeline import causes  # it loads NumPy, which a study with no finding does not need
+
+    return causes.load().get(cause)
+
+
+def _label(cause: str) -> str:
+    return known.label if (known := _known(cause)) else cause
+
+
 def _diagnosis(outcome: Outcome) -> Iterator[str]:
     """Of the first variant."""
     for row in outcome.diagnoses[:1]:
         yield from (f"  {sentence}" for sentence in row.late)
-        for finding in row.findings:
-            yield f"  finding: removing {finding.cause} would save {percent(finding.saving)} of the traced window"
-        yield f"  next scope: {row.next_scope}"
+        if row.findings:
+            yield f"  what slows {row.label}, with the saving predicted for each fix alone:"
+        for at, finding in enumerate(row.findings):
+            yield f"    {_label(finding.cause)} ({finding.cause}): {percent(finding.saving)} of the traced time"
+            yield from (f"      Usual fix: {cause.fix}" for cause in [_known(finding.cause)] if cause and not at)
+        yield f"  {_WHERE_TO_LOOK.get(row.next_scope, _NOWHERE)}"
         for kernel in (each for each in outcome.kernels if each.label == row.label):
             yield f"  kernel {shortened(kernel.name)}: {kernel.verdict}"
 
@@ -151,8 +174,11 @@ def terminal(outcome: Outcome, results: Path | None = None) -> str:
         lines.append(f"  {slower.label}: its {slower.symptom.time} grew; cause: {cause}")
     for claim in outcome.claims:
         predicted = "" if claim.predicted_saving is None else f", predicted {percent(claim.predicted_saving)}"
-        lines.append(f"  claim {claim.id}: {claim.verdict}; saving {saving(claim)}{predicted}")
+        measured = "measured " * (claim.measured_saving is not None)
+        lines.append(f"  claim {claim.id}: {claim.verdict}; {measured}saving {saving(claim)}{predicted}")
     lines += [f"  claim {c.id}: {c.verdict}; {c.label} {capacity(c)}" for c in outcome.capacities]
+    if outcome.comparisons or any(claim.measured_saving is not None for claim in outcome.claims):
+        lines.append(f"  A range in brackets is a {outcome.confidence * 100:g}% confidence interval.")
     late = [claim.id for claim in outcome.all_claims if claim.declared == "after"]
     lines += [f"  written or changed after the evidence was collected: {', '.join(late)}"] * bool(late)
     return "\n".join([*lines, *(f"  limit: {limit}" for limit in outcome.limits)])

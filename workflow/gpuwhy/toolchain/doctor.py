@@ -155,7 +155,7 @@ def _untested_system() -> Iterator[Check]:
     if _is_wsl():
         yield _untested(
             "WSL2",
-            "NVML there may list no processes, so another tenant, Windows included, goes unseen, even by --check",
+            "NVML there may list no processes, so another GPU user, Windows included, goes unseen, even by --check",
             "keep the GPU idle in Windows while you measure, and don't carry launch costs over to native Linux",
         )
 

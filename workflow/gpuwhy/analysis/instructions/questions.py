@@ -13,8 +13,8 @@ from gpuwhy.formats.sass import Instruction
 QUESTIONS: Mapping[str, tuple[str, Callable[[Code], Answer]]] = {
     "vector_loads": ("Are the loads vectorised?", vector_loads),
     "spills": ("Does it spill?", spills),
-    "matrix_units": ("Does it use the matrix units?", matrix_units),
-    "tail_control_flow": ("Does the tail cost control flow?", tail_control_flow),
+    "matrix_units": ("Does it use the tensor cores?", matrix_units),
+    "tail_control_flow": ("What do bounds checks and remainder loops cost?", tail_control_flow),
 }
 
 

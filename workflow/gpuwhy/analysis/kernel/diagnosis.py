@@ -9,7 +9,7 @@ from gpuwhy.analysis.instructions.questions import answers
 from gpuwhy.analysis.kernel import atomics, calibration, description, hotspots, stalls
 from gpuwhy.analysis.kernel import metrics as m
 from gpuwhy.analysis.kernel.demand import Demand, label
-from gpuwhy.analysis.kernel.findings import LEAST_SAVING, Finding, apply_all
+from gpuwhy.analysis.kernel.findings import LEAST_SAVING, Finding, apply_all, in_words
 from gpuwhy.analysis.kernel.kernel import Kernel
 from gpuwhy.analysis.kernel.limit import NEAR_ROOF, Limit, limit
 from gpuwhy.analysis.kernel.roofline import Roofline, roofline
@@ -143,16 +143,17 @@ def diagnose(launch: Launch, own: Sequence[Rule] = ()) -> Diagnosed:
 
 def _verdict(bound: Limit, shares: dict[str, float], near_roof: bool, found: list[Finding], complete: bool) -> str:
     if near_roof and (unit := bound.unit):
-        return f"It is near its roof: {label(unit)} is at {percent(shares[unit])} of peak, so no fix gains much."
+        return f"It is near the GPU's limit: {label(unit)} is at {percent(shares[unit])} of peak, so no fix gains much."
     if not shares:
         return bound.sentence
     if not found:
-        rule = "rule" if complete else "rule that could run"
-        return f"{bound.sentence} No {rule} finds a fix that saves {LEAST_SAVING:.0%}."
+        which = "gpuwhy knows" if complete else "this profile can show"
+        return f"{bound.sentence} No fix that {which} would save {LEAST_SAVING:.0%}."
     top = found[0]
-    then = "the same would still" if top.next_ceiling == bound.unit else f"then {label(top.next_ceiling or '')} would"
-    then = f", and {then} limit it" if top.next_ceiling else ""
-    return f"{bound.sentence} Fixing {top.cause} would save {percent(top.saving or 0)} of its time{then}."
+    then = "The same would still" if top.next_ceiling == bound.unit else f"Then {label(top.next_ceiling or '')} would"
+    then = f" {then} limit it." if top.next_ceiling else ""
+    cause = f"The first thing to fix is {in_words(top.cause)}."
+    return f"{bound.sentence} {cause} That would save {percent(top.saving or 0)} of its time.{then}"
 
 
 def _missing(kernel: Kernel, skipped: dict[str, list[str]]) -> Missing | None:
@@ -177,10 +178,11 @@ def _limits(kernel: Kernel, demand: Demand | None, missing: Missing | None) -> I
         count = counted(len(launch.members), "launch", "launches") if launch.members else "several launches"
         yield f"This {launch.kind} measures {count} as one, so no saving is predicted; profile them one by one."
     if missing:
-        yield f"The profile lacks the metrics for: {', '.join(missing.parts)}. Add `{missing.ncu_options}` to ncu."
+        parts = ", ".join(map(in_words, missing.parts))
+        yield f"The profile lacks the metrics for: {parts}. Add `{missing.ncu_options}` to ncu."
     if demand and not kernel.steps:
         remedy = "add `--section SourceCounters` to ncu" if launch.form == "report" else "give the .ncu-rep itself"
-        yield f"With no counters by instruction, savings are rougher and no line is named; {remedy}."
+        yield f"The profile has no per-instruction counters, so savings are rougher and no line is named; {remedy}."
     if kernel.steps and not any(step.instruction.line for step in kernel.steps):
         yield "The kernel has no line information; build it with `-lineinfo`."
     if launch.settings.get("cache_control") == "all":

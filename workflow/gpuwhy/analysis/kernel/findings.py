@@ -66,6 +66,17 @@ def shipped() -> dict[str, Rule]:
     return {name: found[name] for name in order}
 
 
+def in_words(cause: str) -> str:
+    """A shipped rule's LABEL. A user's rule goes by its name."""
+    shipped_rule = importlib.import_module(f"{rules.__name__}.{cause}") if cause in rules.NAMES else None
+    return getattr(shipped_rule, "LABEL", cause)
+
+
+def title(cause: str) -> str:
+    words = in_words(cause)
+    return cause if words == cause else words[0].upper() + words[1:]
+
+
 def apply_all(kernel: Kernel, demand: Demand | None, own: Sequence[Rule] = ()) -> Applied:
     findings, skipped = [], {}
     savings: dict[str, float] = {}

@@ -31,7 +31,9 @@ def limit(kernel: Kernel, shares: Mapping[str, float], demand: Demand | None) ->
     busiest = max(seen, key=seen.__getitem__, default=None)
     share, hidden = seen.get(busiest or "", 0.0), max(unseen.values(), default=0.0)
     if hidden >= LEAST_LIMIT and hidden > SAME * share:
-        return Limit(None, f"Its busiest unit is at {percent(hidden)} of peak, and the profile does not show which.")
+        return Limit(
+            None, f"The busiest hardware unit is at {percent(hidden)} of peak, and the profile does not show which."
+        )
     if share >= NEAR_ROOF:
         unit = busiest
     elif demand and share < LEAST_LIMIT and kernel.has(m.GRID):  # without a grid, it may be the starting of blocks
@@ -39,11 +41,11 @@ def limit(kernel: Kernel, shares: Mapping[str, float], demand: Demand | None) ->
     elif demand and not unseen and calibration.knows_waits(kernel):
         unit = demand.ceiling if shares.get(demand.ceiling, 0) >= LEAST_LIMIT else LATENCY
     else:
-        most = f"No unit is over {percent(max(share, hidden))} of its peak"
+        most = f"No hardware unit is over {percent(max(share, hidden))} of its peak"
         return Limit(None, f"{most}, and the profile does not show what limits it.")
 
     idle = 1 - kernel[m.SM_CYCLES] / kernel[m.CYCLES]
-    idling = f" The mean SM is idle for {percent(idle)} of the duration." if idle > MUCH_IDLE else ""
+    idling = f" The average SM is idle for {percent(idle)} of the duration." if idle > MUCH_IDLE else ""
     if unit is None or unit == LATENCY:
         waits = next((f", and its warps are mostly {stall.meaning}" for stall in stalls.breakdown(kernel)), "")
         return Limit(LATENCY, f"It is limited by latency: no unit is saturated{waits}.{idling}")

@@ -24,8 +24,8 @@ MEANINGS = {
     "no_instruction": "waiting for its next instruction",
     "no_instructions": "waiting for its next instruction",
     "imc_miss": "waiting for a constant",
-    "gmma": "waiting for the matrix units",
-    "warpgroup_arrive": "waiting for the matrix units",  # the PC sampler's name for gmma
+    "gmma": "waiting for the tensor cores",
+    "warpgroup_arrive": "waiting for the tensor cores",  # the PC sampler's name for gmma
     "sleeping": "sleeping",
 }
 

@@ -12,6 +12,7 @@ from gpuwhy.analysis.ranks.reading import Source
 from gpuwhy.analysis.ranks.result import JobDiagnosis, RankTimes, Skipped
 from gpuwhy.analysis.ranks.roster import Roster
 from gpuwhy.analysis.ranks.summary import STRENGTHS, Settings
+from gpuwhy.analysis.timeline import causes
 from gpuwhy.analysis.timeline.diagnosis import LEAST_SAVING, WORTH_FIXING
 from gpuwhy.analysis.timeline.replay.baseline import GPU_INFLATION
 from gpuwhy.analysis.timeline.result import Finding, Step, View
@@ -145,11 +146,16 @@ def _rank_times(job: Job) -> list[RankTimes]:
 
 def _next_scope(findings: list[Finding], ranks: list[RankTimes]) -> tuple[str, str]:
     if findings and findings[0].saving >= WORTH_FIXING:
-        return findings[0].scope, f"Removing {findings[0].cause} would save {percent(findings[0].saving)} of a step."
+        top = findings[0]
+        return top.scope, f"{causes.load()[top.cause].label}: its fix would save {percent(top.saving)} of a step."
     step, compute, exposed = (
         sum(getattr(each, f"{name}_ns") for each in ranks) for name in ("step", "compute", "exposed")
     )
     times = {"kernel": compute, "transfer": exposed, "host": step - compute - exposed}
     scope = max(times, key=times.__getitem__)
-    what = {"kernel": "Compute takes", "transfer": "Exposed collectives take", "host": "The host alone takes"}[scope]
+    what = {
+        "kernel": "Compute takes",
+        "transfer": "Collectives with no compute beside them take",
+        "host": "The host alone takes",
+    }[scope]
     return scope, f"{what} {percent(times[scope] / max(step, 1))} of a step."

@@ -42,8 +42,8 @@ def others(job: Job, roster: Roster, offsets: list[int | None], step_ns: int | N
         )
     if step_ns and abs(step_ns * job.steps / job.time_ns - 1) > MOST_UNEXPLAINED:
         yield (
-            f"A step takes {duration(job.time_ns / job.steps)} in the replay, and the profiler does not explain the "
-            f"difference from the timed {duration(step_ns)}. Each saving is a share of the replay's step."
+            f"A step takes {duration(job.time_ns / job.steps)} in gpuwhy's model, and the profiler does not explain "
+            f"the difference from the timed {duration(step_ns)}. Each saving is a share of the model's step."
         )
     if not step_ns and job.time_ns < 0.98 * job.traced_ns:
         yield "The profiler's own time is estimated and taken out. Give --step-time, if you have timed a step."
@@ -66,7 +66,7 @@ def _of_ranks(job: Job, roster: Roster) -> Iterator[str]:
     if slower := job.lateness.harmless:
         yield (
             f"Slower than its peers in most steps: {ranks(slower)}. It is not named as late, since the ranks here "
-            "would gain under 2% if it were mended."
+            "would gain under 2% if it were fixed."
         )
     yield from _of_longer_compute(job)
     compared = {rank for peers in job.lateness.peers for rank in peers.tolist()}
@@ -121,7 +121,7 @@ def _of_collectives(job: Job) -> Iterator[str]:
         np.count_nonzero(job.inside & ~matched.is_shared & [part.group_size != 1 for part in matched.parts])
     ):
         yield (
-            f"{lone:,} of the ranks' {counted(count, 'collective')} have no counterpart in another trace. All of "
+            f"{lone:,} of the ranks' {counted(count, 'collective')} have no match in another trace. All of "
             "their time counts as transfer."
         )
     if len(job.ranks) > 1 and (unaligned := np.isnan(matched.clocks.error_ns)).any():

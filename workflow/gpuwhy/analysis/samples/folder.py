@@ -34,7 +34,7 @@ def read(folder: Path, span: str | None = None, kernel: str | None = None, most_
     """`span` is FROM:TO, each from the start, or if negative, from the end. `kernel` keeps just that one's samples."""
     paths, stopped = samples.slice_files(folder), samples.warning(folder)
     if not paths:
-        advice = "the first window opens about 2 s into the use of the GPU; for a shorter program, give --mode always"
+        advice = "sampling begins about 2 s after the first use of the GPU; for a shorter program, give --mode always"
         raise GpuwhyError(f"{folder}: has no samples{f', since {stopped}' if stopped else f' yet; {advice}'}")
     if span is not None:
         paths = _within(paths, span)
@@ -74,5 +74,7 @@ def _within(paths: list[Path], span: str) -> list[Path]:
 
     low, high = (moment(found) if found else usual for found, usual in zip(matches, (0, end_ns), strict=True))
     if not (inside := [path for path in paths if low < samples.end_ns(path) <= high]):
-        raise GpuwhyError(f'no window is in "{span}": the {len(paths):,} slices cover {duration(end_ns - start_ns)}')
+        raise GpuwhyError(
+            f'no sample was taken in "{span}": the {len(paths):,} slices cover {duration(end_ns - start_ns)}'
+        )
     return inside

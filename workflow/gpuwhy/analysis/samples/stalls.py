@@ -142,11 +142,11 @@ def _limits(totals: Totals, samples: int) -> Iterator[str]:
     if counts["full_buffers"]:
         yield f"The GPU's buffer filled {counted(counts['full_buffers'], 'time')}, and lost all; use a longer period."
     if counts["discarded_records"]:
-        yield f"CUPTI discarded {counted(counts['discarded_records'], 'record')} at windows' ends; use a longer period."
+        yield f"CUPTI discarded {counted(counts['discarded_records'], 'record')} at pauses; use a longer period."
     if counts["overflowed"]:
         yield f"{counted(counts['overflowed'], 'sample')} found no room in a slice's table; use shorter slices."
     if counts["unattributed"] and (share := percent(counts["unattributed"] / taken)) != percent(0):
-        yield f"{share} of all samples are in no share: CUPTI can't name the driver's kernels, or another context's."
+        yield f"{share} of all samples are left out: CUPTI can't name the driver's kernels, or another context's."
     if samples < FEW_SAMPLES:
         yield f"With {counted(samples, 'sample')}, the shares are rough."
     if totals.slices < FEW_WINDOWS and 2 * totals.sampled_ns < totals.covered_ns:

@@ -37,7 +37,8 @@ def against(new: Examined, old: Examined) -> Against:
     repeats = [each.diagnosis.steady.repeats for each in (old, new) if each.diagnosis.steady]
     if not by_step and len(set(repeats)) > 1:
         limits.append(
-            f"The old trace repeats {repeats[0]} times and the new {repeats[1]}; --range compares one instance."
+            f"The old trace repeats {repeats[0]} times and the new {repeats[1]}. "
+            "Give --range to compare one step of each."
         )
     old_ns, new_ns = (side.examined.diagnosis.window_ns / side.instances for side in sides)
     return Against(

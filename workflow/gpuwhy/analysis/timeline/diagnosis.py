@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline import periods, step_time, whole_steps, window
+from gpuwhy.analysis.timeline import causes, periods, step_time, whole_steps, window
 from gpuwhy.analysis.timeline.details import groups, limits, stalls
 from gpuwhy.analysis.timeline.details.operator_times import MOST_LISTED, OperatorTimes
 from gpuwhy.analysis.timeline.model.costs import Model
@@ -62,7 +62,10 @@ def examine_mended(
     chosen = window.choose(trace, range_name)
     if chosen is None or chosen.spans.total == 0:
         limit = "The trace has no kernels, copies or graphs. Either the program ran none, or they were not traced."
-        why, path_ns = [limit if chosen is None else "The window is empty."], dict.fromkeys(PARTS, 0)
+        why, path_ns = (
+            [limit if chosen is None else "The part of the trace to diagnose takes no time."],
+            dict.fromkeys(PARTS, 0),
+        )
         return Examined(
             Diagnosis(source=trace.source, gpus=trace.gpus, range=range_name, critical_path=path_ns, limits=why)
         )
@@ -167,7 +170,7 @@ def _next_scope(findings: list[Finding], totals: dict[str, int], recurring_ns: i
     window_ns = sum(totals.values())
     if _decides(findings, recurring_ns):
         top = findings[0]
-        return top.scope, f"Removing {top.cause} would save {percent(top.saving)} of the window."
+        return top.scope, f"{causes.load()[top.cause].label}: its fix would save {percent(top.saving)} of the time."
     times = {scope: sum(totals[part] for part in SCOPE if SCOPE[part] == scope) for scope in _SCOPE_WORDS}
     if 2 * (missing_ns := totals["missing"]) > recurring_ns:
         return "none", f"The trace has no records for {duration(missing_ns)} of its {duration(window_ns)}. Trace again."
@@ -175,7 +178,7 @@ def _next_scope(findings: list[Finding], totals: dict[str, int], recurring_ns: i
     scope = max(times, key=times.__getitem__)
     return scope, (
         f"{_SCOPE_WORDS[scope]} take {duration(times[scope])} of the critical path's {duration(window_ns)}, "
-        f"and no fix on the timeline saves {WORTH_FIXING:.0%}."
+        f"and no fix that a trace can show saves {WORTH_FIXING:.0%}."
     )
 
 

@@ -38,7 +38,7 @@ def examine_steps(trace: Trace, much: float = MUCH, step_ns: int | None = None) 
         one_offs = sorted([*one_offs, *diagnosis.one_offs], key=lambda cost: -cost.duration_ns)
         diagnosis = replace(diagnosis, start_up=start_up, one_offs=one_offs)
     what = f'{counted(found.count, "step")} that "{found.marked_by}" marks'
-    what = what if found.marked_by else f"{counted(found.count, 'period')} of {steps.REPEATING}"
+    what = what if found.marked_by else f"{counted(found.count, 'cycle')} of {steps.REPEATING}"
     left_out = {"of start-up": before_ns, "after them": after_ns}
     left_out["between them"] = min(found.end_ns, whole.end) - before_ns - diagnosis.window_ns
     rest = " and ".join(f"{duration(ns)} {when}" for when, ns in left_out.items() if ns > whole.end / 100)

@@ -16,7 +16,7 @@ def of_window(graph: Graph, step_ns: int) -> int:
     """What the window takes with no profiler, by the user's word for one step."""
     model = graph.model
     steps, said = model.steps, f"the step time, {duration(step_ns)},"
-    which = "No steps are marked, so all of the window counts as one. Mark them, and give --range."
+    which = "No steps are marked, so the whole trace counts as one. Mark them, and give --range."
     which = f"A step is {_in_words(steps.marked_by)}; --range names another." if steps.marked_by else which
     if step_ns > MOST_OF_TRACED * (traced_ns := model.window.spans.total / steps.count):
         raise GpuwhyError(
@@ -38,4 +38,4 @@ def step(model: Model, untraced_ns: int) -> Step:
 
 
 def _in_words(marked_by: str) -> str:
-    return f"one period of {marked_by}" if marked_by == REPEATING else f'one "{marked_by}"'
+    return f"one cycle of {marked_by}" if marked_by == REPEATING else f'one "{marked_by}"'

@@ -36,7 +36,7 @@ _OTHER_OUTPUT = {
     r'(?i)^"?ID"?[,;\t]"?Process ID\b': (
         f"the table lacks the kernels' names, or metrics under the names that ncu gives them. {_AGAIN}"
     ),
-    r"^==(?:ERROR|WARNING)== (.{0,300})": 'the file holds no metrics, and ncu said "{}". Mend that and profile again',
+    r"^==(?:ERROR|WARNING)== (.{0,300})": 'the file holds no metrics, and ncu said "{}". Fix that and profile again',
     r"^==PROF== ": "this is ncu's log, with no CSV in it. Give the report that ncu wrote, or run it with --csv",
 }
 _EXCESS = re.compile(r"(\d{1,18}) excessive (sectors|wavefronts) \(\d+% of the total (\d{1,18}) ")

@@ -39,7 +39,7 @@ class Given(OfSubject):
         "CSV, a folder with a trace for each rank, a results folder or an archive. Relative to the root."
     )
     other_ranks: list[str] = Field([], description="The other ranks' traces, where path is one rank's.")
-    range: str | None = Field(None, description="In a trace: diagnose all instances of this NVTX range.")
+    range: str | None = Field(None, description="In a trace: diagnose every run of this NVTX range.")
     against: str | None = Field(None, description="An older trace or results: split the change since then.")
     kernel: str | None = Field(None, description="In a profile: only the launches of this kernel.")
     step_time: str | None = Field(None, description="One step's time with no profiler, with its unit, such as 12.5ms.")
@@ -143,7 +143,7 @@ class Diagnosed(Reply, _Lead):
     saving_base_ns: int | None = None
     gpu_busy_ns: int | None = None
     kernel_count: int | None = None
-    next_scope: str | None = Field(default=None, description="host, kernel, transfer or none.")
+    next_scope: str | None = Field(default=None, description="Where to look: host, kernel, transfer or none.")
     next_scope_reason: str | None = None
     against: Against | None = None
     world_size: int | None = None

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from gpuwhy.analysis.instructions.pairing import file_name
 from gpuwhy.analysis.kernel.demand import label
 from gpuwhy.analysis.kernel.diagnosis import Diagnosed
-from gpuwhy.analysis.kernel.findings import Finding
+from gpuwhy.analysis.kernel.findings import Finding, in_words, title
 from gpuwhy.analysis.kernel.hotspots import Located, Spot
 from gpuwhy.analysis.kernel.rules.rule import Share
 from gpuwhy.analysis.kernel.stalls import meaning
 from gpuwhy.analysis.samples.stalls import Line
+from gpuwhy.report.timeline.answer import NO_SUM
 from gpuwhy.report.timeline.diagnosis_text import SHOWN, WIDTH
 from gpuwhy.units import counted, duration, number, percent, printable, scaled, shortened, size
 
@@ -39,10 +40,10 @@ def stalled(spot: Spot) -> str:
 
 def outlook(finding: Finding) -> str:
     """What becomes of the kernel after the fix."""
-    parts = [f"Then {label(finding.next_ceiling)} limits it."] if finding.next_ceiling else []
+    parts = [f"Then {label(finding.next_ceiling)} would limit it."] if finding.next_ceiling else []
     if finding.bounded_by:
         alone = percent(finding.unbounded_saving or 0)
-        parts.append(f"Alone it would save {alone}, but fixing {finding.bounded_by} comes first.")
+        parts.append(f"Alone it would save {alone}, but {in_words(finding.bounded_by)} must be fixed first.")
     return " ".join(parts)
 
 
@@ -88,8 +89,8 @@ def scheduler(kernel: Diagnosed) -> str:
     if given.active_warps is None or given.eligible_warps is None or given.issue_rate is None:
         return ""
     return (
-        f"{number(given.eligible_warps)} of a scheduler's {number(given.active_warps)} warps are eligible, and "
-        f"it issues in {percent(given.issue_rate.value)} of its active cycles"
+        f"{number(given.eligible_warps)} of a scheduler's {number(given.active_warps)} warps are ready to run, and "
+        f"it issues an instruction in {percent(given.issue_rate.value)} of its active cycles"
     )
 
 
@@ -107,8 +108,8 @@ def by_kernel(kernels: Sequence[Diagnosed]) -> list[tuple[int, Diagnosed, int, f
 
 def top(kernel: Diagnosed) -> str:
     if findings := kernel.findings:
-        return f"{findings[0].cause} {percent(findings[0].saving or 0)}"
-    return "near its roof" if kernel.near_roof else "no finding"
+        return f"{in_words(findings[0].cause)} {percent(findings[0].saving or 0)}"
+    return "near the GPU's limit" if kernel.near_roof else "no finding"
 
 
 def terminal(name: str, kernels: Sequence[Diagnosed]) -> str:
@@ -129,42 +130,45 @@ def terminal(name: str, kernels: Sequence[Diagnosed]) -> str:
     limits = dict.fromkeys(limit for _, kernel in shown for limit in kernel.limits)
     lines += [*[""] * bool(limits), *(f"Limit: {limit}" for limit in limits)]
     return "\n".join(
-        textwrap.fill(
-            printable(line), WIDTH, subsequent_indent=" " * 10, break_long_words=False, break_on_hyphens=False
-        )
+        textwrap.fill(printable(line), WIDTH, subsequent_indent=" " * 5, break_long_words=False, break_on_hyphens=False)
         for line in lines
     )
+
+
+def _named(finding: Finding) -> str:
+    words = title(finding.cause)
+    return words if words == finding.cause else f"{words} ({finding.cause})"
 
 
 def _launch(position: int, kernel: Diagnosed) -> Iterator[str]:
     about = [duration(kernel.duration_ns) if kernel.duration_ns else "", shape(kernel)]
     yield f"[{position}] {shortened(kernel.name)}: {', '.join(filter(None, about))}".rstrip(": ")
     yield kernel.verdict
-    if kernel.findings:
-        yield "Predicted savings, of the kernel's duration. They do not add up."
     for rank, finding in enumerate(kernel.findings):
-        yield f"  {percent(finding.saving or 0):>6}  {finding.cause}: {finding.summary} {outlook(finding)}"
+        yield f"  {rank + 1}. {_named(finding)}: {percent(finding.saving or 0)} less time"
+        yield f"     {finding.summary} {outlook(finding) * bool(rank or finding.bounded_by)}"
         if rank == 0 and (spots := finding.where[:SHOWN]):
             where = ", ".join(f"{place(s)} {opcode(s)} {percent(s.share.value)}" for s in spots)
-            yield f"          Of {spots[0].share.denominator}: {where}."
+            yield f"     Where, as shares of {spots[0].share.denominator}: {where}."
         if rank == 0:
-            yield f"          Fix: {finding.fix}"
+            yield f"     Fix: {finding.fix}"
+    yield from [NO_SUM] * (len(kernel.findings) > 1)
     for finding in kernel.unranked:
-        local = f" Local estimate: {share(finding.local)}." if finding.local else ""
-        yield f"   local  {finding.cause}: {finding.summary}{local}"
+        local = f" Its size is {share(finding.local)}." if finding.local else ""
+        yield f"  {_named(finding)}, with no saving predicted: {finding.summary}{local}"
     facts = {
-        "Present, but a fix gains next to nothing": ", ".join(finding.cause for finding in kernel.negligible),
+        "Present, but a fix gains next to nothing": ", ".join(in_words(each.cause) for each in kernel.negligible),
         "Work": work(kernel),
-        "Traffic": traffic(kernel),
-        "Busy time at peak rate, of the duration": ", ".join(
+        "Memory traffic": traffic(kernel),
+        "Busiest units, as shares of their peak": ", ".join(
             f"{each.label} {percent(each.utilisation.value)}" for each in kernel.ceilings[:SHOWN]
         ),
         "Occupancy": occupancy(kernel),
-        "Issue": scheduler(kernel),
-        "Of all warp cycles": "; ".join(
+        "Scheduling": scheduler(kernel),
+        "What warps spend their cycles on": "; ".join(
             f"{percent(each.share.value)} {each.meaning}" for each in kernel.stalls[:SHOWN]
         ),
-        "Of all warp samples": "; ".join(
+        "Where warps wait, as shares of all samples": "; ".join(
             f"{percent(spot.share.value)} at {place(spot)}, {stalled(spot)}" for spot in kernel.stalled_at[:2]
         ),
         "Instructions": "; ".join(

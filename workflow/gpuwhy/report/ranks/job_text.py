@@ -13,6 +13,7 @@ def tables(job: JobDiagnosis) -> Iterator[str]:
     ranks, rows = job_words.notable(job, RANKS_SHOWN), job.collectives[:TRAFFIC_SHOWN]
     yield from ("", f"Each rank, in one step under the profiler{_of(len(ranks), len(job.ranks))}:")
     yield from _table(job_words.RANK_HEADERS, [job_words.rank_row(job, each) for each in ranks])
+    yield "Exposed is communication with no compute beside it. Waiting is communication before the last rank arrives."
     if rows:
         yield from ("", f"Collectives, by group, kind and size{_of(len(rows), len(job.collectives))}:")
         yield from _table(job_words.TRAFFIC_HEADERS, [job_words.traffic_row(job, each) for each in rows])

@@ -14,7 +14,7 @@ RANKS_NOTE = (
 )
 TRAFFIC_HEADERS = ("Kind", "Ranks", ">Size", ">In a step", ">Transfer", ">Waiting", ">Bus bandwidth")
 REASONS = {
-    "loader": "its loader",
+    "loader": "its DataLoader",
     "garbage_collection": "garbage collection",
     "larger_shapes": "larger shapes",
     "slower_kernels": "slower kernels",
@@ -41,7 +41,7 @@ def verdict(job: JobDiagnosis) -> str:
     if len(named) > 1:
         numbers = runs(sorted(each.rank for each in named))
         who = f"Ranks {numbers} are late step after step" if job.stragglers else f"Ranks {numbers} are late by turns"
-        return f"{who}, because of {why.replace('its loader', 'their loaders')}.{among}"
+        return f"{who}, because of {why.replace('its DataLoader', 'their DataLoaders')}.{among}"
     when = "step after step" if job.stragglers else f"in step{'s' * bool(named[0].steps[1:])} {runs(named[0].steps)}"
     return f"Rank {named[0].rank} is late {when}, because of {why}.{among}"
 

@@ -40,7 +40,7 @@ def terminal(name: str, stalls: Stalls, old: Stalls | None = None) -> str:
 def _lines(name: str, stalls: Stalls, old: Stalls | None) -> Iterator[str]:
     yield f"{name}: {coverage(stalls)}"
     if 2 * stalls.sampled_ns < stalls.covered_ns:
-        yield f"The sampler charges itself {duration(stalls.cost_ns)}, for {counted(stalls.slices, 'window')}."
+        yield f"The sampler puts its own cost at {duration(stalls.cost_ns)}, for {counted(stalls.slices, 'burst')}."
     if stalls.kernels:
         yield "Warps are:"
     yield from (f"  {percent(row.share):>6}  {why(row)}" for row in top(stalls.reasons))

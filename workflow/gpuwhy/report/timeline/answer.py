@@ -3,16 +3,18 @@
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from gpuwhy.analysis.timeline import causes
+from gpuwhy.analysis.ranks.result import JobDiagnosis
 from gpuwhy.analysis.timeline.result import Against, Diagnosis, Finding, Group, OperatorTime, Option, Step
 from gpuwhy.analysis.timeline.steps import REPEATING, STEP_RANGES
-from gpuwhy.units import duration, number, percent, scaled, shortened
+from gpuwhy.report.timeline import legend
+from gpuwhy.units import duration, number, percent, runs, scaled, shortened
 
 MOST_FINDINGS = 5
 BUSY = 0.8  # of the step: with more, the GPU's own work is the place to look
 LEAST_GAP_NS = 1000  # a GPU takes about this long between any two kernels
 LEAST_SHARE = 0.005  # of the window: a gap, an operator or a change that is smaller is not worth a row
 NO_SUM = "Each saving is predicted for that fix alone, so the savings do not add up."
+_CAUSE_OF_LATENESS = {"loader": "data_loading", "garbage_collection": "garbage_collection", "host_work": "host_work"}
 _DTYPES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
 
@@ -92,11 +94,13 @@ class Answer:
             return found.next_scope_reason
         subject = "No steps were found. The GPU's work spans"
         if (mark := step.marked_by) is not None:
-            what = f"one period of {mark}" if mark == REPEATING else f'from one "{mark}" to the next'
+            what = f"one cycle of {mark}" if mark == REPEATING else f'from one "{mark}" to the next'
             what = f'one "{shortened(mark, 40)}" range' if mark == found.range else what
             subject = "A step takes" if mark in (*STEP_RANGES, "step") else f"A step ({what}) takes"
         taken = duration(step.traced_ns)
-        if abs(step.traced_ns - step.untraced_ns) > LEAST_SHARE * step.traced_ns:
+        if abs(step.traced_ns - step.untraced_ns) > LEAST_SHARE * step.traced_ns and taken != duration(
+            step.untraced_ns
+        ):
             about = "about " * (not found.tracing_correction or found.tracing_correction.estimated)
             taken = f"{about}{duration(step.untraced_ns)} ({taken} under the profiler)"
         busy = f" The GPU is busy for {self._busy:.0%} of it." * (found.kind == Diagnosis.kind)
@@ -106,15 +110,28 @@ class Answer:
         return [self.advice(finding) for finding in self.diagnosis.findings[:MOST_FINDINGS]]
 
     def advice(self, finding: Finding) -> Advice:
-        known = causes.load().get(finding.cause)
         fix = self._fix(finding, finding.saving_low, finding.saving_high)
-        label = known.label if known else finding.cause
-        return Advice(label, finding.cause, finding.site, finding.summary, fix, [*map(self._fix, finding.options)])
+        label, seen = legend.label(finding.cause), finding.summary
+        if ranks := self._made_late(finding):
+            label += (
+                f", which is why {'ranks' if ranks[1:] else 'rank'} {runs(ranks)} {'are' if ranks[1:] else 'is'} late"
+            )
+            seen = f"This and the late rank are one problem: fix it once, and count one saving. {seen}"
+        return Advice(label, finding.cause, finding.site, seen, fix, [*map(self._fix, finding.options)])
+
+    def _made_late(self, finding: Finding) -> list[int]:
+        """The ranks that this cause makes late, where their lateness is a finding too."""
+        found = self.diagnosis
+        if not (isinstance(found, JobDiagnosis) and any(each.cause == "straggler" for each in found.findings)):
+            return []
+        late = {each.rank for each in found.late if _CAUSE_OF_LATENESS.get(each.reason) == finding.cause}
+        return sorted(late) if late & set(finding.ranks or ()) else []
 
     def _fix(self, fix: Finding | Option, low: float | None = None, high: float | None = None) -> Fix:
         before_ns = self.step.untraced_ns
         after_ns = before_ns * (1 - fix.saving)
-        gain = f"{duration(before_ns)} → {duration(after_ns)} {self._each}, {fix.saving:.0%} less"
+        less = percent(fix.saving) if fix.saving < 0.01 else f"{fix.saving:.0%}"
+        gain = f"{duration(before_ns)} → {duration(after_ns)} {self._each}, {less} less"
         if low is not None and high is not None and f"{low:.0%}" != f"{high:.0%}":
             gain += f" (between {low:.0%} and {high:.0%})"
         return Fix(fix.fix, fix.code, before_ns, after_ns, fix.saving, gain)
@@ -128,7 +145,7 @@ class Answer:
             if self._busy >= BUSY and self.diagnosis.kind == Diagnosis.kind:
                 return "No fix that gpuwhy knows would save 2%. The time goes on the GPU's own work."
             return f"No fix that gpuwhy knows would save 2%. {self.diagnosis.next_scope_reason}"
-        rest = ", ".join(f"`{each.cause}` {each.saving:.0%}" for each in findings[MOST_FINDINGS:])
+        rest = ", ".join(f"{legend.label(each.cause).lower()} {each.saving:.0%}" for each in findings[MOST_FINDINGS:])
         return f"Smaller savings: {rest}. " * bool(rest) + NO_SUM if len(findings) > 1 else None
 
     def operators_title(self) -> str:

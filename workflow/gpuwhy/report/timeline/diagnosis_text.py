@@ -8,7 +8,7 @@ from gpuwhy.analysis.ranks.result import JobDiagnosis
 from gpuwhy.analysis.timeline.result import Against, Change, Diagnosis, Group, KernelChange, OperatorChange, StartUp
 from gpuwhy.formats.names import kernel_name
 from gpuwhy.report.ranks import job_text, job_words
-from gpuwhy.report.timeline import answer
+from gpuwhy.report.timeline import answer, legend
 from gpuwhy.report.timeline.answer import Advice, Answer, Fix, Row
 from gpuwhy.units import counted, duration, percent, printable, shortened
 
@@ -18,12 +18,12 @@ OPERATORS_SHOWN = 8
 
 
 def window(diagnosis: Diagnosis) -> str:
-    what = "the span of GPU work"
+    what = "from the GPU's first work to its last"
     if diagnosis.range is not None:
-        what = f'{counted(diagnosis.instances, "instance")} of "{shortened(diagnosis.range, 40)}"'
+        what = f'{counted(diagnosis.instances, "run")} of "{shortened(diagnosis.range, 40)}"'
     total, busy = diagnosis.window_ns, diagnosis.gpu_busy_ns
     return (
-        f"The window is {duration(total)} ({what}). The GPU is busy for {duration(busy)}, "
+        f"The diagnosed time is {duration(total)} ({what}). The GPU is busy for {duration(busy)}, "
         f"{percent(busy / max(total, 1))} of it, with {counted(diagnosis.kernel_count, 'kernel')}."
     )
 
@@ -32,21 +32,25 @@ def steady(diagnosis: Diagnosis) -> str | None:
     if (part := diagnosis.steady) is None:
         return None
     return (
-        f"From {duration(part.start_ns)} to {duration(part.end_ns)}, a period of {duration(part.period_ns)} "
+        f"From {duration(part.start_ns)} to {duration(part.end_ns)}, a cycle of {duration(part.period_ns)} "
         f"and {counted(part.operations, 'GPU operation')} repeats {part.repeats:,} times."
     )
+
+
+def _plain(part: str) -> str:
+    return legend.label(part).lower()
 
 
 def critical_path(diagnosis: Diagnosis | StartUp, least: float = 0.001) -> str:
     parts = sorted(diagnosis.critical_path.items(), key=lambda item: -item[1])
     total = max(sum(diagnosis.critical_path.values()), 1)
-    return ", ".join(f"{name} {percent(time / total)}" for name, time in parts if time >= least * total)
+    return ", ".join(f"{_plain(name)} {percent(time / total)}" for name, time in parts if time >= least * total)
 
 
 def apart(diagnosis: Diagnosis) -> dict[str, str | None]:
     """The long stalls, and the start-up. A stall with no known cause is told of in a limit."""
     stalls = [stall for stall in diagnosis.stalls if stall.cause != "unexplained"]
-    said = {"Long stalls": " ".join(f"{each.in_words()} ({each.cause})." for each in stalls) or None}
+    said = {"Long stalls": " ".join(f"{each.in_words()} ({_plain(each.cause)})." for each in stalls) or None}
     if start_up := diagnosis.start_up:
         longest = "".join(f" Its longest stall is {each.in_words()}." for each in start_up.stalls[:1])
         spent = critical_path(start_up, least=0.05)
@@ -130,7 +134,7 @@ def _advice(rank: int, advice: Advice) -> Iterator[str]:
 
 
 def _operators(rows: list[Row]) -> Iterator[str]:
-    cells = [("share", "time", "calls", "of peak", "operator", "site")]
+    cells = [("share", "time", "calls", "of peak", "operator", "where")]
     cells += [(r.share, r.time, r.calls, r.peak, f"{r.name} {r.inputs}".strip(), _brief(r.site)) for r in rows]
     *numbers, names, sites = (max(map(len, column)) * any(column[1:]) for column in zip(*cells, strict=True))
     room = WIDTH - sum(width + 2 for width in numbers if width) - 4
@@ -152,11 +156,11 @@ def _gaps(said: Answer) -> Iterator[str]:
     ):
         return
     if groups := list(said.gaps().values())[:SHOWN]:
-        yield "The GPU's largest waits, over the whole window:"
+        yield "The GPU's largest waits, summed over all the diagnosed time:"
     for group in groups:
         where = f", in {shortened(context(group), 50)}" if context(group) else ""
         pair = f"{shortened(group.producer, WIDTH)} → {shortened(group.consumer, WIDTH)}"
-        what = f"{duration(group.added_ns)} in {group.count:,} × {group.kind} ({group.cause})"
+        what = f"{duration(group.added_ns)} in {group.count:,} × {group.kind} ({_plain(group.cause)})"
         yield _filled(f"{what}: {pair}{where}", 2, 6)
         yield shortened(f"      {'; '.join(filter(None, [group.dependency, group.filled_by]))}", WIDTH)
 
@@ -181,10 +185,10 @@ def _compared(against: Against, diagnosis: Diagnosis) -> Iterator[str]:
     yield from map(_filled, [*answer.changed(against), *map(answer.damaged, diagnosis.damage)])
     splits: dict[str, list[tuple[str, Change | KernelChange | OperatorChange]]] = {
         "By operator and shape, in GPU time": [(operator(each), each) for each in against.by_operator],
-        "By cause, on the critical path": [(each.name, each) for each in against.by_cause],
+        "By cause, on the critical path": [(legend.label(each.name), each) for each in against.by_cause],
         "By range, on the critical path": [(shortened(each.name), each) for each in against.by_range],
         "By kernel, in GPU time": [(renamed(each), each) for each in against.by_kernel],
-        "Kernels with no counterpart": [(renamed(each), each) for each in against.unmatched],
+        "Kernels in only one of the traces": [(renamed(each), each) for each in against.unmatched],
     }
     least_ns = answer.LEAST_SHARE * max(against.old_ns, against.new_ns)
     for title, rows in splits.items():

@@ -10,6 +10,7 @@ from gpuwhy.report.why.chain import Chain, File, Step
 from gpuwhy.units import counted, printable
 
 WIDTH = 118
+_KINDS = {"rival": "Other explanation", "gate": "Check of the answer (gate)"}
 HASH_DIGITS = 12
 FILES_SHOWN = 4  # of one job
 COMMANDS_SHOWN = 2
@@ -43,7 +44,9 @@ def terminal(chain: Chain, study: Sequence[File], faults: Mapping[str, str], wit
     for each in chain.measurements:
         outcome = f" ({each.outcome})" if each.outcome else ""
         cited = " ".join(numbers[folder] for folder in each.steps)
-        lines.append(wrapped(f"{each.kind.capitalize()}, {each.what}: {each.result}{outcome} {cited}", 2))
+        lines.append(
+            wrapped(f"{_KINDS.get(each.kind, each.kind.capitalize())}, {each.what}: {each.result}{outcome} {cited}", 2)
+        )
 
     lines += ["", f"Jobs, with the first {HASH_DIGITS} digits of each file's SHA-256"]
     several = len({step.machine for step in chain.steps if step.machine}) > 1

@@ -15,7 +15,8 @@ from gpuwhy.units import percent
 NEEDS = (*grid.NEEDS, m.ACHIEVED)
 PARENTS = ("small_grid", "tail_effect")
 WATCH = {m.ACHIEVED: "up", m.SM_CYCLES: "up"}
-FIX = "Give each warp and block a like amount of work, and make very short blocks do more."
+LABEL = "low achieved occupancy"
+FIX = "Give each warp and block a similar amount of work, and make very short blocks do more."
 
 LEAST_SPREAD = 0.8  # ncu's achieved occupancy leaves out an SM with no warp at all, so idle SMs are a second sign
 USUAL_FILL = 0.92  # warps of equal work still finish apart
@@ -29,7 +30,7 @@ def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
         summary = f"A busy SM has {achieved:.1f}% of its warp slots in use, where {theoretical:.1f}% would fit."
         local = Share(1 - achieved / theoretical, "theoretical less achieved occupancy", "theoretical occupancy")
     elif spread / even < LEAST_SPREAD:
-        summary = f"The mean SM is busy for {percent(spread)} of the time that the busiest one is."
+        summary = f"The average SM is busy for {percent(spread)} of the time that the busiest one is."
         local = Share(1 - spread, "the mean SM's idle time", "the busiest SM's time")
     else:
         return None

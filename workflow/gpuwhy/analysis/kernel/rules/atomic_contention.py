@@ -15,6 +15,7 @@ from gpuwhy.units import number
 _SHARED = "smsp__inst_executed_op_shared_atom.sum"
 _SHARED_WAVEFRONTS = "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_atom.sum"
 NEEDS = ((*atomics.COUNTED, _SHARED_WAVEFRONTS),)
+LABEL = "contended atomics"
 FIX = (
     "Combine values before the atomic: in a register, across the warp with shuffles, or in the block's shared memory. "
     "Let each block do more of the work, and make one atomic for each address."

@@ -13,6 +13,7 @@ NEEDS = ((m.WAVEFRONTS, m.SHARED_WAVEFRONTS), (m.IDEAL_WAVEFRONTS, m.CONFLICTS))
 SAVING_NEEDS = (m.SMS,)
 PARENTS = ("atomic_contention",)  # no padding parts the threads that are at one address
 WATCH = {m.CONFLICTS: "down", m.SHARED_WAVEFRONTS: "down", m.stall("mio_throttle"): "down"}
+LABEL = "shared-memory bank conflicts"
 FIX = "Pad the shared array's rows, or swizzle its indices, so that a warp's threads fall in different banks."
 
 LEAST_EXCESS = 0.1
@@ -28,7 +29,7 @@ def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
         return demand.scaled(l1=1 - ratio(excess * traffic.wavefront_ns(kernel), measured_ns))
 
     return Found(
-        f"Shared memory serves {total:,.0f} wavefronts where {total - excess:,.0f} would do.",
+        f"Shared memory serves {total:,.0f} passes (wavefronts) where {total - excess:,.0f} would do.",
         Share(excess / total, "excess wavefronts", "shared wavefronts"),
         fixed,
         blame=lambda step: step.excess(m.WAVEFRONTS),

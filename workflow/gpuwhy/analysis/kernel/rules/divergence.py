@@ -15,6 +15,7 @@ NEEDS = (m.THREADS_PER_INSTRUCTION,)
 PARENTS = ("atomic_contention",)  # the threads whose swap failed go round again
 WATCH = {m.THREADS_PER_INSTRUCTION: "up", m.INSTRUCTIONS: "down"}
 RIVAL = BANDWIDTH
+LABEL = "warp divergence"
 FIX = "Group the work so that a warp's threads take the same path, and loop as many times."
 
 LEAST_WASTE = 0.1

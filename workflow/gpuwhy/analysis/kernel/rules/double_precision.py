@@ -17,7 +17,10 @@ NEEDS = (m.INSTRUCTIONS, (_PIPE, f"sm__pipe_fp64_cycles_active{m.ELAPSED}", f"sm
 SAVING_NEEDS = (m.SMS, f"sm__inst_executed_pipe_xu{m.ACTIVE}")
 WATCH = {_PIPE: "down", m.stall("math_pipe_throttle"): "down"}
 RIVAL = BANDWIDTH
-FIX = "Compute in float where its precision is enough: look for literals with no f, and for sqrt, exp and pow."
+LABEL = "FP64 arithmetic"
+FIX = (
+    "Compute in float where its precision is enough: look for literals such as 0.5 for 0.5f, and for sqrt, exp and pow."
+)
 
 LEAST_SHARE = 0.005  # of the instructions: at a 64th of the rate, this many take a third of the issue time
 # The instructions that a library function sheds in float, which needs fewer terms.

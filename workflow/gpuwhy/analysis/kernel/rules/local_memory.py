@@ -21,6 +21,7 @@ SAVING_NEEDS = (
     m.sectors("local", "ld"),
 )
 WATCH = {m.requests("local", "ld"): "down", m.requests("local", "st"): "down", m.REGISTERS: "up"}
+LABEL = "the use of local memory"
 FIX = "Allow more registers (launch bounds, maxrregcount), or index the array with constants by unrolling its loops."
 
 LEAST_SHARE = 0.002  # of the instructions

@@ -15,6 +15,7 @@ NEEDS = (m.requests("global", "ld"), m.sectors("global", "ld"), m.INSTRUCTIONS)
 SAVING_NEEDS = (*calibration.WAITS, m.ACHIEVED, m.GRID, m.BLOCK)
 PARENTS = ("small_grid", "tail_effect", "theoretical_occupancy", "achieved_occupancy")  # more warps do the same job
 WATCH = {m.requests("global", "ld"): "down", m.INSTRUCTIONS: "down", m.DRAM_THROUGHPUT: "up"}
+LABEL = "narrow loads"
 FIX = "Load and store 16 bytes a thread, as float4 or uint4, from aligned addresses."
 
 VECTOR_BYTES, WORD_BYTES = 16, 4

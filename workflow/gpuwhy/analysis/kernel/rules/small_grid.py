@@ -14,6 +14,7 @@ NEEDS = grid.NEEDS
 SAVING_NEEDS = (m.ACHIEVED,)
 WATCH = {m.GRID: "up", m.WAVES: "up", m.ACHIEVED: "up"}
 OF_ONE_SHAPE = True
+LABEL = "too few blocks"
 FIX = "Split the work over more blocks, or run other kernels beside this one."
 
 MOST_WAVES = 0.8

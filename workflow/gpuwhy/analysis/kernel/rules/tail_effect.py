@@ -11,6 +11,7 @@ from gpuwhy.units import counted
 NEEDS = grid.NEEDS
 WATCH = {m.SM_CYCLES: "up", m.ACHIEVED: "up"}
 OF_ONE_SHAPE = True
+LABEL = "a part-filled last wave of blocks"
 FIX = "Make the grid a whole number of waves, or use many smaller blocks, so that the last wave matters less."
 
 LEAST_WASTE = 0.05

@@ -13,7 +13,8 @@ from gpuwhy.units import size
 NEEDS = (*grid.NEEDS, m.BLOCK_LIMITS["registers"], m.BLOCK_LIMITS["shared memory"])
 SAVING_NEEDS = (m.ACHIEVED,)
 WATCH = {m.THEORETICAL: "up", m.ACHIEVED: "up", m.ELIGIBLE: "up"}
-FIX = "Take less of what limits the blocks on an SM, or choose a block size that fills it."
+LABEL = "low theoretical occupancy"
+FIX = "Use fewer registers or less shared memory, whichever is short, or choose a block size that fills an SM."
 
 MOST_OCCUPANCY = 0.8
 

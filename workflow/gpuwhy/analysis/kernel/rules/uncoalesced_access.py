@@ -12,7 +12,11 @@ from gpuwhy.analysis.kernel.traffic import ratio
 NEEDS = (m.SECTORS, m.IDEAL_SECTORS)
 SAVING_NEEDS = (m.SMS, f"lts__throughput{m.ELAPSED}", (m.DRAM_RATE, m.DRAM_READ, m.L2_READ))
 WATCH = {m.SECTORS: "down", m.sectors("global", "ld"): "down", m.sectors("global", "st"): "down"}
-FIX = "Let neighbouring threads touch neighbouring addresses: swap the indices, split the structure, or stage a tile."
+LABEL = "uncoalesced accesses"
+FIX = (
+    "Let neighbouring threads touch neighbouring addresses: swap the indices, give each field of a struct its own "
+    "array, or stage a tile in shared memory."
+)
 
 LEAST_EXCESS = 0.1  # an access that is only misaligned wastes about this much
 LINE_SECTORS = 4
@@ -35,7 +39,7 @@ def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
         return fewer.with_busy(l1=min(demand.busy_ns["l1"], wavefronts * traffic.wavefront_ns(kernel)))
 
     return Found(
-        f"Global accesses take {total:,.0f} sectors where {ideal:,.0f} would hold their bytes.",
+        f"Global accesses take {total:,.0f} sectors of 32 bytes, where {ideal:,.0f} would hold their bytes.",
         Share(excess, "excess sectors", "global sectors"),
         fixed,
         blame=lambda step: step.excess(m.SECTORS),

@@ -27,6 +27,7 @@ PARENTS = (
 )
 WATCH = {_TENSOR: "up", m.INSTRUCTIONS: "down"}
 RIVAL = BANDWIDTH
+LABEL = "unused tensor cores"
 FIX = "Use cuBLAS, CUTLASS or wmma, with TF32, half or bfloat16 inputs where their precision is enough."
 _FIX_BEFORE_AMPERE = "Use cuBLAS, CUTLASS or wmma, with half inputs where their precision is enough."
 
@@ -98,7 +99,7 @@ def apply(kernel: Kernel, parents: Mapping[str, float]) -> Found | None:
 
     return Found(
         f"{percent(min(share, 1))} of the instructions executed {'are' if kernel.steps else 'look like'} a matrix "
-        "product's multiply-adds, and none runs on the matrix units.",
+        "product's multiply-adds, and none runs on the tensor cores.",
         Share(min(share, 1), "a product's multiply-adds", "instructions executed"),
         fixed,
         blame=lambda step: products.get(step.instruction.offset, 0),

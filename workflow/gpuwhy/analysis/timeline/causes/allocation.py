@@ -44,10 +44,10 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     if memory.any():
         cost = duration(int(np.maximum(costs.own[memory], 0).sum()))
         times = counted(int(memory.sum()), "time")
-        sentences.append(f"Memory is allocated or freed {times}, which takes {cost} apart from waiting.")
+        sentences.append(f"Memory is allocated or freed {times}, which takes {cost} apart from waiting for the GPU.")
     if (set_up := gone & ~memory).any():
         cost = duration(int(np.maximum(costs.own[set_up], 0).sum() + (costs.host_work - fixed.host_work).sum()))
-        sentences.append(f"Set-up and tear-down that recur in the repetitions take {cost}, apart from memory.")
+        sentences.append(f"Set-up and tear-down happen again and again. They take {cost}, apart from memory.")
     yield Predicted(saved_ns, " ".join(sentences))
 
 

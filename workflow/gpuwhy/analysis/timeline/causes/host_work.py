@@ -26,15 +26,15 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     if not (count := int(np.count_nonzero(costs.host_work))):
         return
     saved_ns = graph.replay(replace(costs, host_work=np.zeros_like(costs.host_work))).saved_ns
-    total, stretches = duration(int(costs.host_work.sum())), counted(count, "stretch", "stretches")
-    model, summary = graph.model, f"The host works for {total} between CUDA calls, in {stretches}"
+    total, gaps = duration(int(costs.host_work.sum())), counted(count, "gap")
+    model, summary = graph.model, f"Over the trace, the host does {total} of its own work, in {gaps} between CUDA calls"
     if not model.pytorch or not len((moments := _moments(model)).time):
         yield Predicted(saved_ns, f"{summary}.")
     elif words := host_activity.in_words(model, moments):
-        yield Predicted(saved_ns, f"{summary} of the trace: {words}.", site=host_activity.site(model, moments))
+        yield Predicted(saved_ns, f"{summary}: {words}.", site=host_activity.site(model, moments))
     else:
         hint = "" if len(model.sites.frames["start"]) else " Profile with `with_stack=True` to see which code that is."
-        yield Predicted(saved_ns, f"{summary} of the trace.{hint}", site=host_activity.site(model, moments))
+        yield Predicted(saved_ns, f"{summary}.{hint}", site=host_activity.site(model, moments))
 
 
 def _moments(model: Model) -> Moments:

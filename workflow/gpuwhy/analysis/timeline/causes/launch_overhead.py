@@ -68,7 +68,9 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
     each, runs_for = _pace(model, costs, launches, captured)
     count = f"each step launches {round(int(launches.sum()) / model.steps.whole):,} kernels"
     count = count if model.steps.marked_by else f"the trace has {int(launches.sum()):,} launches"
-    summary = f"The GPU waits for Python: {count}. One takes the host {each}, and the median one runs for {runs_for}."
+    summary = (
+        f"The GPU waits for Python: {count}. A launch takes the host {each}, and the median kernel runs for {runs_for}."
+    )
 
     trains = model.operators.calls_under(r"^Optimizer\.step#") & launches
     code = GRAPH_CODE.format(note="  # give Adam capturable=True" if trains.any() else "")
@@ -175,7 +177,7 @@ def _of_waits(model: Model, launches: Flags) -> str:
 
 
 CAUSE = Cause(
-    label="Launches",
+    label="Launch overhead",
     colour="#a9cf7c",
     scope="host",
     fix="Launch the kernels as a CUDA graph, or fuse them.",

@@ -27,7 +27,7 @@ FIXES = {
         "batch = tokenizer(texts, padding='max_length', truncation=True, max_length=length)  # one length for all",
     ),
     "more_work": (
-        "Take the extra work off that rank. Look for code under a test of the rank, or for uneven batches or layers.",
+        "Take the extra work off that rank. Look for code under `if rank == ...`, or for uneven batches or layers.",
         "if rank == 0 and step % 1000 == 0:  # what one rank does alone, do rarely\n    evaluate(model)",
     ),
     "slower_kernels": (
@@ -58,7 +58,7 @@ def predict(job: "Job") -> Iterator[Predicted]:
         seen.append(f"Ranks {runs(sorted(each.rank for each in always))} are late step after step.")
     if not always and len(moving) > 1:
         steps = len({step for each in moving for step in each.steps})
-        seen.append(f"Lateness moves about: {len(moving)} ranks are late by turns, in {steps} of {job.steps} steps.")
+        seen.append(f"The late rank changes: {len(moving)} ranks are late by turns, in {steps} of {job.steps} steps.")
     when = f"in {len(first.steps)} of {counted(job.steps, 'step')}" if job.steps > 1 else "in the one step"
     seen.append(f"Rank {first.rank} is {duration(first.late_ns)} later than its peers {when}. {first.summary}")
     if always and moving:

@@ -28,7 +28,7 @@ def damage(built: Model) -> Iterator[str]:
         outside = f", and {duration(outside_ns)} outside it" if outside_ns else ""
         if what := ", and ".join(_lacking(built, holes, inside)):
             yield (
-                f"The trace is missing {what}. That leaves {duration(unknown_ns)} of the window unknown "
+                f"The trace is missing {what}. That leaves {duration(unknown_ns)} of the diagnosed time unknown "
                 f"({percent(unknown_ns / window.spans.total)}){outside}. No saving is claimed from that time."
             )
     yield from built.trace.limits
@@ -65,8 +65,8 @@ def others(
 def _of_timing(correction: Correction | None, once_ns: int, window_ns: int, stated: Count | None) -> Iterator[str]:
     if correction is None:
         yield (
-            "Tracing slows each CUDA call, and there is no untraced timing to correct that by: "
-            "savings on the host, launch_overhead's above all, may be overstated."
+            "Tracing slows each CUDA call, so savings on the host may be overstated, above all for launch overhead. "
+            "To correct them, time a step with no profiler, and give it as in `gpuwhy diagnose --step-time 12.5ms`."
         )
     elif correction.estimated:
         if correction.window_ns < 0.97 * (window_ns - once_ns):
@@ -77,13 +77,14 @@ def _of_timing(correction: Correction | None, once_ns: int, window_ns: int, stat
             )
     elif stated and correction.window_ns > 1.1 * correction.untraced_ns:
         yield (
-            f"The step time is shorter than the profiler's cost explains: the trace allows no less than "
-            f"{duration(correction.window_ns / stated.count)}. Is it of the same work, with its wait for the GPU?"
+            "The step time is shorter than the profiler's cost explains: the trace allows no less than "
+            f"{duration(correction.window_ns / stated.count)}. Check that you timed the same work, "
+            "and waited for the GPU."
         )
     elif correction.window_ns < 0.9 * correction.untraced_ns:
         yield (
-            f"The traced process took {duration(correction.window_ns)} for what untraced ones take "
-            f"{duration(correction.untraced_ns)}. A cost varies between processes, so its saving may be understated."
+            f"The traced process took {duration(correction.window_ns)}, and untraced ones take "
+            f"{duration(correction.untraced_ns)}. Some cost varies between processes, so its saving may be understated."
         )
     if correction and correction.copy_scale < 0.9:
         yield (
@@ -92,7 +93,10 @@ def _of_timing(correction: Correction | None, once_ns: int, window_ns: int, stat
         )
     if (correction is None or correction.estimated) and once_ns > 0.2 * window_ns:
         share = percent(once_ns / window_ns)
-        yield f"One-off costs are {share} of the window, and shrink every saving; name the steady part with --range."
+        yield (
+            f"One-off costs, such as first launches, are {share} of the diagnosed time. They make every saving look "
+            "smaller. Mark the steady part with a range, and give its name to --range."
+        )
 
 
 def _of_trace(built: Model) -> Iterator[str]:
@@ -106,14 +110,14 @@ def _of_trace(built: Model) -> Iterator[str]:
     elif orphans := int((built.events.orphans & ~built.events.uncalled).sum()):
         yield (
             f"{counted(orphans, 'GPU operation')} came from a helper thread, or from no call in the trace. "
-            "The replays take that work to be ready whenever its stream is."
+            "The predictions assume that this work starts as soon as its stream is free."
         )
     if column(built.trace.ranges, "unclosed")[built.window.instances].any():
-        yield "An instance of the range was never closed, so it runs to the end of the trace."
+        yield "One run of the range was never closed, so it is counted to the end of the trace."
     if built.lone_collectives:
         yield (
-            f"The peers of {counted(built.lone_collectives, 'collective')} are not in this trace, so waiting "
-            "can't be told from transfer. Give a folder with the traces of all ranks."
+            f"The other ranks of {counted(built.lone_collectives, 'collective')} are not in this trace, so waiting for "
+            "them can't be told from moving data. Give a folder with the traces of all ranks."
         )
     elif len(built.peers.waiter):
         yield "This trace holds several ranks. To see which is late and why, put it in a folder, and give that folder."
@@ -131,4 +135,7 @@ def _of_range(built: Model, correction: Correction | None) -> Iterator[str]:
         and len(spans) > 1
         and len(closing := blocking_sync.closers(built)) >= len(spans)
     ):
-        yield f"The {counted(len(closing), 'wait')} that end the instances are kept; a wider range tests them."
+        yield (
+            f"The range ends by waiting for the GPU ({counted(len(closing), 'wait')} in all). That is not counted as "
+            "waste. To see what it costs, give --range a range that holds several of these."
+        )
