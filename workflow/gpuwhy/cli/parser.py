@@ -100,7 +100,8 @@ def _diagnose(command: _Adder) -> None:
         "diagnose",
         "traces:diagnose",
         "Say why a trace or a kernel profile is slow, and what each fix would save.",
-        "It reads files that you already have, and needs no GPU.",
+        "It reads files that you already have, and needs no GPU. For a job of several ranks, give the folder of "
+        "their traces, or each trace.",
         "trace.json --html page.html",
         "new.nsys-rep --against old.nsys-rep",
         "traces/  # one trace for each rank",
