@@ -169,7 +169,7 @@ def test_the_page_has_the_map_and_the_two_ranks_and_keeps_names_as_text(gpuwhy, 
         page = pages.Page(browser, tmp_path / "page.html")
         assert page.faults() == []
         on_map, side_by_side = page.all("figcaption", "each.textContent")
-        assert "A dark row" in on_map
+        assert "A red row" in on_map
         assert re.search(r"rank 2 \(late\) beside rank [01] \(typical\)", side_by_side)
         assert "<img src=x>.txt" in "".join(page.all("li", "each.textContent"))
 

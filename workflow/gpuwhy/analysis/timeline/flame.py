@@ -50,7 +50,7 @@ def of(model: Model, gpu_ns: NDArray[np.float64], part: Ints, parts: Sequence[st
             if codes[row]:
                 box = box.inside.setdefault(texts[codes[row]][:LONGEST_LABEL], _Box())
                 box.ns += ns
-                box.parts[kind or parts[part[rows[row]]]] += ns  # type: ignore[assignment]
+                box.parts[kind or parts[part[rows[row]]]] += ns
     lanes: dict[int, list[Bar]] = {0: [Bar(0, round(root.ns), "range", "All GPU time")]}
     for depth, bar in _laid_out(root, 1, 0, LEAST_SHARE * root.ns):
         lanes.setdefault(depth, []).append(bar)
