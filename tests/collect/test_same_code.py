@@ -59,7 +59,7 @@ def test_an_unchanged_program_begins_with_what_its_baseline_compiled(jitting):
     ("env", "words"),
     [
         ("COMPILE_IN: timing", "2 timed processes of 2 compiled or tuned"),
-        ("COMPILE_IN: capture", "The captured process compiled or tuned"),
+        ("COMPILE_IN: capture", "The traced process compiled or tuned"),
         ("TRITON_CACHE_DIR: mine", "`env` sets TRITON_CACHE_DIR"),
     ],
 )

@@ -177,7 +177,7 @@ def test_two_spans_are_compared_and_a_torn_slice_is_a_limit(run, built, capsys):
     samples.slice_files(run.folder)[0].write_text('{"schema_version": 1, "gp')
     assert "1 slice can't be read" in stalls(capsys, run.folder)
     for option, words in (
-        ("--span=1h:", "no window is in"),
+        ("--span=1h:", "no sample was taken in"),
         ("--span=soon", "FROM:TO"),
         ("--kernel=gater", '"gather"?'),
     ):

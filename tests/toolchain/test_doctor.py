@@ -52,7 +52,7 @@ def test_on_the_recordings_machine_nothing_is_untested(checks):
         ({"count": 8}, "8 GPUs", "a collective is never profiled"),
         ({"count": 8, "visible": "2,3"}, "2 GPUs", "only the first"),
         ({"processor": "aarch64"}, "Arm", "no stage has run"),
-        ({"kernel": "5.15.167.4-microsoft-standard-WSL2"}, "WSL2", "another tenant"),
+        ({"kernel": "5.15.167.4-microsoft-standard-WSL2"}, "WSL2", "another GPU user"),
         ({"name": "NVIDIA L4"}, "GPU model", "latencies from an H100"),
     ],
 )
