@@ -124,6 +124,14 @@ def test_compiling_the_model_leaves_the_optimizer_as_it_is(diagnose):
     assert 0.2 < finding.options[0].saving < finding.saving - 0.2
 
 
+def test_a_closure_is_compiled_as_it_would_be_outside_the_optimizers_step(diagnose):
+    plain, closure = Torch(1500).train(), Torch(1500).train()
+    starts = (event[2] for event in plain.events if event[1].startswith("ProfilerStep"))
+    closure.events = [(*e[:2], next(starts) + 1, *e[3:]) if e[1].startswith("Optimizer") else e for e in closure.events]
+    savings = [diagnose(each).finding("launch_overhead").options[0].saving for each in (plain, closure)]
+    assert savings[1] == pytest.approx(savings[0], abs=0.02)
+
+
 def test_compiling_the_model_leaves_what_the_loop_launches_beside_it(diagnose):
     def saving(in_module):
         program = Torch()

@@ -13,7 +13,7 @@ from gpuwhy.analysis.timeline.cause import (
     Expected,
     Predicted,
 )
-from gpuwhy.analysis.timeline.causes import unfused_pointwise
+from gpuwhy.analysis.timeline.causes import unfused_optimizer, unfused_pointwise
 from gpuwhy.analysis.timeline.kernels import times
 from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, Role
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
@@ -72,7 +72,9 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
         f"The GPU waits for Python: {count}. A launch takes the host {each}, and the median kernel runs for {runs_for}."
     )
 
-    trains = model.operators.calls_under(r"^Optimizer\.step#") & launches
+    # With a closure, as under Lightning, the optimizer's step holds the forward and backward pass too.
+    updates = events.calls_of(times.order_of(model).works(unfused_optimizer.find(model).own))
+    trains = model.operators.calls_under(r"^Optimizer\.step#") & updates & launches
     code = GRAPH_CODE.format(note="  # give Adam capturable=True" if trains.any() else "")
     yield Predicted(
         graph.replay(fixed).saved_ns,
