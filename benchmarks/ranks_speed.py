@@ -19,6 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mean
 
 import psutil
 from gpuwhy.scratch import scratch_folder
@@ -63,16 +64,21 @@ def measure(name: str, command: list[str], output: Path) -> Measured:
             sys.exit(f"{name} failed:\n{log.read()}")
     cpu_seconds = max(usage.ru_utime + usage.ru_stime, sum(used.values()))  # the first lacks workers that it left
     found = Measured(seconds, cpu_seconds, max(most, usage.ru_maxrss * 1024) / 2**30)
-    print(f"  {name:8} {seconds:7.1f} s  {cpu_seconds:7.1f} s of CPU  {found.gib:5.2f} GiB", flush=True)
+    print(f"  {name:14} {seconds:7.1f} s  {cpu_seconds:7.1f} s of CPU  {found.gib:5.2f} GiB", flush=True)
     return found
 
 
-def diagnose(folder: Path, ranks: int, megabytes: float) -> Measured:
-    shutil.rmtree(folder, ignore_errors=True)
+def written(folder: Path, ranks: int, megabytes: float) -> Path:
     with ProcessPoolExecutor(1) as pool:  # so that the simulation's memory is given back
         pool.submit(write_job, folder, ranks, megabytes).result()
+    return folder
+
+
+def diagnose(folder: Path) -> Measured:
     answer = folder.with_suffix(".json")
-    found = measure("gpuwhy", [sys.executable, "-m", "gpuwhy", "diagnose", str(folder), "--json"], answer)
+    found = measure(
+        f"gpuwhy, {folder.name}", [sys.executable, "-m", "gpuwhy", "diagnose", str(folder), "--json"], answer
+    )
     if (named := json.loads(answer.read_text())["stragglers"]) != [SLOW_RANK]:
         sys.exit(f"rank {SLOW_RANK} is slow, but gpuwhy names {named}")
     return found
@@ -84,17 +90,21 @@ def main() -> int:
     parser.add_argument("--megabytes", type=float, default=25)
     arguments = parser.parse_args()
     with scratch_folder() as scratch:
-        folder = scratch / "traces"
-        ours = diagnose(folder, RANKS, arguments.megabytes)
-        theirs = measure("HTA", [arguments.python, "-c", LOAD, str(folder)], scratch / "hta.txt")
-        few, many = (diagnose(folder, ranks, arguments.megabytes / GROWTH) for ranks in (RANKS, GROWTH * RANKS))
+        large = written(scratch / "large", RANKS, arguments.megabytes)
+        ours, theirs = diagnose(large), measure("HTA", [arguments.python, "-c", LOAD, str(large)], scratch / "hta.txt")
+        shutil.rmtree(large)
+        small = written(scratch / "few", RANKS, arguments.megabytes / GROWTH)
+        grown = written(scratch / "many", GROWTH * RANKS, arguments.megabytes / GROWTH)
+        # The short runs come before and after the long one, since a machine's speed drifts.
+        few = [diagnose(folder) for folder in (small, small, grown, small, small)]
+        many = few.pop(2)
     checks = [
         ("gpuwhy / HTA, time", ours.seconds / theirs.seconds, MOST_TIME_RATIO),
         ("gpuwhy / HTA, CPU time", ours.cpu_seconds / theirs.cpu_seconds, MOST_TIME_RATIO),
         ("GiB", ours.gib, MOST_GIB),
-        (f"{GROWTH} times the ranks, growth of time", many.seconds / few.seconds, MOST_GROWTH),
-        (f"{GROWTH} times the ranks, growth of CPU time", many.cpu_seconds / few.cpu_seconds, MOST_GROWTH),
-        (f"{GROWTH} times the ranks, GiB", many.gib, MOST_GIB),
+        ("more ranks, growth of time", many.seconds / mean(each.seconds for each in few), MOST_GROWTH),
+        ("more ranks, growth of CPU time", many.cpu_seconds / mean(each.cpu_seconds for each in few), MOST_GROWTH),
+        ("more ranks, GiB", many.gib, MOST_GIB),
     ]
     for what, value, limit in checks:
         print(f"{what}: {value:.2f}, {'within' if value <= limit else 'OVER'} {limit:g}")
