@@ -2,10 +2,12 @@
 
 import json
 import re
+import shlex
 import subprocess
 
 import pytest
 from gpuwhy import bundled
+from gpuwhy.cli.main import main
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 from support.manual import blocks, is_quoted_from
@@ -15,10 +17,24 @@ IN_ORDER = ("tutorial", "first-study", "audit", "regressions")
 SAVED = re.compile(r"# (add to )?(\S+\.(?:py|yaml))\n")
 # Installing is tested with the wheel, and cli/test_try.py runs `gpuwhy try` on the tutorial's script.
 RUN_ELSEWHERE = re.compile(r"pip install|gpuwhy try")
+# These measure nothing, and most of their time would go into starting Python.
+IN_PROCESS = re.compile(r"gpuwhy (diagnose|why|archive|verify|compare) ")
 
 
-def test_the_walk_from_a_trace_to_an_audited_verdict(tmp_path):
+def test_the_walk_from_a_trace_to_an_audited_verdict(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     env, ran, printed = Project(tmp_path).env | {"CHECKOUT": str(bundled.ROOT)}, [], None
+
+    def run(line):
+        if IN_PROCESS.match(line):
+            status, (out, err) = main(shlex.split(line)[1:]), capsys.readouterr()
+        else:
+            done = subprocess.run(["sh", "-ec", line], env=env, capture_output=True, text=True)
+            status, out, err = done.returncode, done.stdout, done.stderr
+        # Two runs on a busy machine may truly differ.
+        assert status in ((0, 1) if "gpuwhy compare" in line else (0,)), line + out + err
+        return out
+
     for language, text in (block for name in IN_ORDER for block in blocks(bundled.ROOT / f"docs/{name}.md")):
         if saved := SAVED.match(text):
             with (tmp_path / saved[2]).open("a" if saved[1] else "x") as file:
@@ -26,10 +42,7 @@ def test_the_walk_from_a_trace_to_an_audited_verdict(tmp_path):
         elif language == "sh" and RUN_ELSEWHERE.search(text):
             printed = None
         elif language == "sh":
-            done = subprocess.run(["sh", "-ec", text], cwd=tmp_path, env=env, capture_output=True, text=True)
-            # Two runs on a busy machine may truly differ.
-            assert done.returncode in ((0, 1) if "gpuwhy compare" in text else (0,)), text + done.stdout + done.stderr
-            ran.append(printed := done.stdout)
+            ran.append(printed := "".join(map(run, text.splitlines())))
         elif language == "text" and printed:
             assert is_quoted_from(text, printed), printed
     said = "".join(ran)
