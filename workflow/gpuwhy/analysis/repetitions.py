@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpuwhy.analysis.enclosing import NVTX
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.formats.names import call_name, kernel_name
-from gpuwhy.formats.traces.trace import Flags, Style, Trace, Work, column, per_text
+from gpuwhy.formats.traces.trace import Flags, Trace, Work, column, per_text
 from gpuwhy.harness.protocol import REPETITION_RANGE, STEP_RANGE
 
 RARE_FACTOR = 2.5
@@ -107,7 +108,7 @@ def per_repetition(trace: Trace, spans: Spans | None = None) -> dict[str, Any]:
         return {str(label): {key: sums[key][i].tolist() for key in sums} for i, label in enumerate(labels)}
 
     is_copy = np.isin(kind, (Work.COPY, Work.MIGRATION))
-    is_nvtx = np.isin(column(trace.ranges, "style"), (Style.PUSH_POP, Style.START_END))
+    is_nvtx = np.isin(column(trace.ranges, "style"), NVTX)
     return {
         "repetitions": len(spans),
         "whole_graphs": bool((kind == Work.GRAPH).any()),

@@ -48,6 +48,14 @@ class Spans:
         """How much of these spans lies inside each of some intervals."""
         return self.before(end) - self.before(start)
 
+    def without(self, *others: "Spans") -> Self:
+        every: list[Spans] = [self, *others]
+        edges = np.unique(np.concatenate([edge for each in every for edge in (each.start, each.end)]))
+        kept = self.holds(edges[:-1])
+        for each in others:
+            kept &= ~each.holds(edges[:-1])
+        return self.union(edges[:-1][kept], edges[1:][kept])
+
     def position(self, times: Ints) -> Ints:
         """The span that holds each time, or -1."""
         if not len(self):

@@ -104,8 +104,8 @@ def traffic(kernel: Kernel) -> list[Traffic]:
         return Traffic(name, total, read, write, _share(kernel, hits or "", "sectors that hit", "sectors looked up"))
 
     dram = level("dram", kernel.find(m.DRAM_READ), kernel.find(m.DRAM_WRITE))
-    if dram.bytes is None and kernel.has("dram__bytes.sum.per_second", m.DURATION):
-        dram = Traffic("dram", kernel["dram__bytes.sum.per_second"] * kernel[m.DURATION] / 1e9, None, None)
+    if dram.bytes is None and kernel.has(m.DRAM_RATE, m.DURATION):
+        dram = Traffic("dram", kernel[m.DRAM_RATE] * kernel[m.DURATION] / 1e9, None, None)
     in_l1 = [
         _total(kernel, m.sectors("global", each), m.sectors("local", each), scale=m.SECTOR_BYTES) for each in _ACCESSES
     ]

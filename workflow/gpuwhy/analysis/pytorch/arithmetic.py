@@ -47,10 +47,8 @@ _GEOMETRY = {
 
 @dataclass(frozen=True)
 class Demand:
-    family: str
     flops: int
     bytes: int  # 0 where the dtypes are unknown
-    dtype: str | None  # of its first tensor
 
 
 @cache
@@ -73,7 +71,7 @@ def demand(op: Operator) -> Demand | None:
         return None
     is_real = isinstance(flops + moved, int) and 0 <= flops < MOST_FLOPS and 0 <= moved < MOST_FLOPS
     is_typed = all(dtype for _, dtype in op.tensors)
-    return Demand(kind, flops, moved * is_typed, op.tensors[0][1]) if is_real else None
+    return Demand(flops, moved * is_typed) if is_real else None
 
 
 def product_sizes(op: Operator) -> tuple[int, int, int, int] | None:

@@ -77,9 +77,9 @@ class Sites:
     def module_of_work(self) -> Ints:
         return self._of_works.module
 
-    def of_heaviest_work(self, chosen: Flags, weight: NDArray[Any] | None = None) -> str | None:
+    def of_heaviest_work(self, chosen: Flags) -> str | None:
         works = self._operators.events.works
-        return self.heaviest(self.of_work[chosen], (works.end - works.start if weight is None else weight)[chosen])
+        return self.heaviest(self.of_work[chosen], (works.end - works.start)[chosen])
 
     def of_heaviest_calls(self, chosen: Flags, weight: NDArray[Any] | None = None) -> str | None:
         return self.heaviest(self.of_call[chosen], None if weight is None else weight[chosen])

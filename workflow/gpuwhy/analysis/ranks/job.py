@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from gpuwhy.analysis.ranks import lateness, matching
-from gpuwhy.analysis.ranks.graph import JobGraph, Weights
+from gpuwhy.analysis.ranks.graph import JobGraph, Weights, alone
 from gpuwhy.analysis.ranks.matching import Matched
 from gpuwhy.analysis.ranks.rank import Rank
 from gpuwhy.analysis.spans import Spans
@@ -56,6 +56,11 @@ class Job:
     def of_steps(self, values: Sequence[Floats | Ints]) -> Floats:
         """Each rank's figures for its own steps, cut down to the job's."""
         return np.array([each[..., at : at + self.steps] for each, at in zip(values, self.first, strict=True)], float)
+
+    @cached_property
+    def pace(self) -> Floats:
+        """For each rank and step: its length if collectives took no time."""
+        return self.of_steps([alone(*each) for each in zip(self.ranks, self.weights.own, strict=True)])
 
     def replay(self, weights: Weights) -> int:
         """What the steps take: from when the last rank begins them to when the last is through."""

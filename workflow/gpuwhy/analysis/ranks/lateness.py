@@ -58,8 +58,7 @@ class Lateness:
 
 
 def find(job: "Job") -> Lateness:
-    pace = job.of_steps([graph.alone(*each) for each in zip(job.ranks, job.weights.own, strict=True)])
-    sets, step_ns = _peers(job), job.time_ns / job.steps
+    pace, sets, step_ns = job.pace, _peers(job), job.time_ns / job.steps
     compared, late_ns, excess_ns = _Compared(job, sets), np.full(pace.shape, np.nan), np.zeros(pace.shape)
     persistent, (rare, large) = np.zeros(len(pace), bool), np.zeros((2, *pace.shape), bool)
     # Ranks that leave a collective at different times meet different conditions, through no fault of their own.

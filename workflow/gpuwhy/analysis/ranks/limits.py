@@ -7,13 +7,14 @@ import numpy as np
 
 from gpuwhy.analysis.ranks import clocks
 from gpuwhy.analysis.ranks.job import Job
-from gpuwhy.analysis.ranks.lateness import LEAST_LATE
+from gpuwhy.analysis.ranks.lateness import LEAST_LATE, LEAST_SAVING
 from gpuwhy.analysis.ranks.roster import Roster
 from gpuwhy.units import counted, duration, runs
 
 FAR_APART_NS = 1e9  # the clocks of one cluster are seldom this far apart
 MOST_UNEXPLAINED = 0.1  # of a step
 NOTABLY_LONGER = 0.2
+NOTABLY_CORRECTED = 0.98  # of the traced time: a smaller correction is not worth a sentence
 MOST_DAMAGED = 2  # ranks whose damage is told in full
 
 
@@ -45,7 +46,7 @@ def others(job: Job, roster: Roster, offsets: list[int | None], step_ns: int | N
             f"A step takes {duration(job.time_ns / job.steps)} in gpuwhy's model, and the profiler does not explain "
             f"the difference from the timed {duration(step_ns)}. Each saving is a share of the model's step."
         )
-    if not step_ns and job.time_ns < 0.98 * job.traced_ns:
+    if not step_ns and job.time_ns < NOTABLY_CORRECTED * job.traced_ns:
         yield "The profiler's own time is estimated and taken out. Give --step-time, if you have timed a step."
 
 
@@ -66,7 +67,7 @@ def _of_ranks(job: Job, roster: Roster) -> Iterator[str]:
     if slower := job.lateness.harmless:
         yield (
             f"Slower than its peers in most steps: {ranks(slower)}. It is not named as late, since the ranks here "
-            "would gain under 2% if it were fixed."
+            f"would gain under {LEAST_SAVING:.0%} if it were fixed."
         )
     yield from _of_longer_compute(job)
     compared = {rank for peers in job.lateness.peers for rank in peers.tolist()}

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline import periods, steps, window
-from gpuwhy.analysis.timeline.model.columns import Calls, Works
+from gpuwhy.analysis.timeline.model.columns import Works
 from gpuwhy.analysis.timeline.model.events import gather
 from gpuwhy.analysis.timeline.repair.mending import Mended
 from gpuwhy.analysis.timeline.window import Window
@@ -28,9 +28,8 @@ class Marks:
 
 def find(mended: Mended, range_name: str | None) -> Marks:
     trace = mended.trace
-    works = mended.records.work
-    launched = _launched(mended.records.calls, works)
-    for name in (*steps.STEP_RANGES, "step") if range_name is None else (range_name,):
+    works, launched = mended.records.work, mended.records.launched_at
+    for name in steps.COUNTED_RANGES if range_name is None else (range_name,):
         if range_name is not None:
             window.choose(trace, name)  # which refuses a name that no range has
         if len(rows := _working(mended, window.instances(trace, name), launched)):
@@ -52,11 +51,6 @@ def find(mended: Mended, range_name: str | None) -> Marks:
     bounds = bounds if is_found else np.array([min(launched.min(), whole.origin), launched.max() + 1])
     chosen = _window(works, launched, bounds, None, bounds[:0], bounds[:0])
     return Marks(chosen, bounds - chosen.origin, marked_by if is_found else None, None)
-
-
-def _launched(calls: Calls, works: Works) -> Ints:
-    """When each piece of work was launched, or else when it started."""
-    return pick(calls.start, works.launch, works.start)
 
 
 def _working(mended: Mended, rows: Ints, launched: Ints) -> Ints:
@@ -85,5 +79,5 @@ def _window(works: Works, launched: Ints, bounds: Ints, name: str | None, rows: 
     origin = int(bounds[0])
     end = int(works.end[(launched < bounds[-1]) & (works.kind != Work.MISSING)].max(initial=bounds[-1]))
     if end - origin > window.LONGEST_NS:
-        raise GpuwhyError("its times are over 100 days apart, so some are not real; export it again")
+        raise GpuwhyError(window.TOO_LONG)
     return Window(name, origin, Spans(np.zeros(1, np.int64), np.array([end - origin])), rows, edges, len(bounds) - 1)

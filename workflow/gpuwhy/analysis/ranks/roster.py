@@ -83,14 +83,14 @@ def of(paths: Sequence[Path], found: Sequence[Source], read: Sequence[Read], ski
 
 
 def _check(ranks: list[Rank]) -> None:
-    def differ(what: Callable[[Rank], str | None], cause: str, remedy: str = _ONE_JOB) -> None:
+    def differ(what: Callable[[Rank], str | None], cause: str) -> None:
         files: dict[str, list[str]] = {}
         for rank in ranks:
             if said := what(rank):
                 files.setdefault(said, []).append(rank.file)
         if len(files) > 1:
             listed = "; ".join(f"{said} in {_named(names)}" for said, names in list(files.items())[: MOST_NAMED + 1])
-            raise GpuwhyError(f"These traces are of different {cause}: {listed}. {remedy}")
+            raise GpuwhyError(f"These traces are of different {cause}: {listed}. {_ONE_JOB}")
 
     differ(lambda rank: counted(rank.world_size, "rank") if rank.world_size else None, "jobs")
     for one, other in pairwise(ranks):

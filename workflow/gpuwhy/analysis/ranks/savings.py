@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuwhy.analysis.ranks import graph
 from gpuwhy.analysis.ranks.job import Job
 from gpuwhy.analysis.ranks.rank import Fixed, Found
 from gpuwhy.analysis.timeline import causes
@@ -35,7 +34,7 @@ def _finding(job: Job, name: str, found: Predicted, saves: bool) -> Finding:
     cause = causes.load()[name]
     options = [replace(each, saved_ns=each.saved_ns * saves) for each in found.options]
     saving = found.saved_ns * saves / job.time_ns
-    doubt = cause.doubt * min(saving, 2 * (1 - saving)) * (saving >= LEAST_RANGED)
+    doubt = cause.error(saving) * (saving >= LEAST_RANGED)
     return Finding(
         cause=name,
         saving=saving,
@@ -59,7 +58,6 @@ def _of_ranks(job: Job) -> Iterator[tuple[str, Predicted]]:
     for rank, each in enumerate(job.ranks):
         for found in each.found:
             seen[found.cause][rank].append(found)
-    pace = job.of_steps([graph.alone(*each) for each in zip(job.ranks, job.weights.own, strict=True)]).sum(1)
     for cause, by_rank in seen.items():
         has_sites = any(len(each) > 1 for each in by_rank.values())
         by_site: dict[str | None, dict[int, Found]] = defaultdict(dict)
@@ -67,10 +65,10 @@ def _of_ranks(job: Job) -> Iterator[tuple[str, Predicted]]:
             for found in every:
                 by_site[found.predicted.site if has_sites else None].setdefault(rank, found)
         for alike in by_site.values():
-            yield cause, _together(job, alike, pace.tolist())
+            yield cause, _together(job, alike)
 
 
-def _together(job: Job, alike: dict[int, Found], pace_ns: list[float]) -> Predicted:
+def _together(job: Job, alike: dict[int, Found]) -> Predicted:
     """In the words of the rank that gains most."""
     gains = {rank: found.fixes[0].saved_ns for rank, found in alike.items()}
     lead = max(gains, key=gains.__getitem__)
@@ -82,7 +80,7 @@ def _together(job: Job, alike: dict[int, Found], pace_ns: list[float]) -> Predic
             for rank, found in alike.items()
             if name in (names := _names(found.predicted)) or not position
         }
-        saved.append(_saved_ns(job, fixes, pace_ns))
+        saved.append(_saved_ns(job, fixes))
     ranks = tuple(rank for rank, gain in gains.items() if gain >= min(LEAST_OF_MOST * gains[lead], gains[lead]))
     where = f"On rank {job.numbers[lead]}{', for example' * (len(ranks) > 1)}: " * (len(ranks) < len(job.ranks))
     summary = said.summary if job.ranks[lead].on_gpu else said.summary.replace(" No kernel is launched meanwhile.", "")
@@ -95,7 +93,7 @@ def _names(found: Predicted) -> list[str | int]:
     return [found.apply or 0, *(each.apply or position for position, each in enumerate(found.options, 1))]
 
 
-def _saved_ns(job: Job, fixes: dict[int, Fixed], pace_ns: list[float]) -> int:
+def _saved_ns(job: Job, fixes: dict[int, Fixed]) -> int:
     def changed(name: str) -> list[Ints]:
         changes = {rank: change for rank, fix in fixes.items() if (change := getattr(fix, name))}
         return [own + changes[rank].values() if rank in changes else own for rank, own in enumerate(job.weights.own)]
@@ -106,5 +104,6 @@ def _saved_ns(job: Job, fixes: dict[int, Fixed], pace_ns: list[float]) -> int:
     if any(fix.instead_of for fix in fixes.values()):
         saved_ns -= job.saved_ns(own=changed("instead_of"))
     # A cause may know of a limit that no edge holds, such as the pace of a loader's workers.
+    pace_ns = job.pace.sum(1)
     least_ns = np.max([pace_ns[rank] - fix.saved_ns * job.steps / job.ranks[rank].steps for rank, fix in fixes.items()])
     return max(min(saved_ns, round(job.time_ns - least_ns)), 0)

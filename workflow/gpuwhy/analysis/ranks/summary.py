@@ -153,7 +153,7 @@ def _without_each_kind(model: Model, costs: Costs, is_shared: Flags, on_gpu: boo
     if not on_gpu:
         ranges = on_host.operating(model.trace).since(model.window.origin)
         begun = pick(calls.end, model.events.before_call, 0)
-        busy = _less(Spans.union(ranges.start, ranges.end), _paused(model)).overlap(begun, calls.start)
+        busy = Spans.union(ranges.start, ranges.end).without(*_paused(model)).overlap(begun, calls.start)
         share = np.minimum(busy / np.maximum(model.costs.host_work + model.costs.dispatch, 1), 1)
         operating = (share * (costs.host_work + costs.dispatch)).astype(np.int64)
         # With no launches to lead to, none of the host's time is dispatch.
@@ -177,14 +177,6 @@ def _paused(model: Model) -> list[Spans]:
     return [each.spans for each in model.pauses.kinds.values()]
 
 
-def _less(spans: Spans, others: list[Spans]) -> Spans:
-    edges = np.unique(np.concatenate([edge for each in (spans, *others) for edge in (each.start, each.end)]))
-    kept = spans.holds(edges[:-1])
-    for each in others:
-        kept &= ~each.holds(edges[:-1])
-    return Spans.union(edges[:-1][kept], edges[1:][kept])
-
-
 def _waiting(model: Model) -> Spans:
     calls = model.events.calls
     return Spans.union(calls.start[model.syncs], calls.end[model.syncs])
@@ -193,7 +185,7 @@ def _waiting(model: Model) -> Spans:
 def _compute(model: Model, is_kernel: Flags, on_gpu: bool) -> Spans:
     if on_gpu:
         return Spans.union(model.events.works.start[is_kernel], model.events.works.end[is_kernel])
-    return _less(model.window.spans, [_waiting(model), *_paused(model)])
+    return model.window.spans.without(_waiting(model), *_paused(model))
 
 
 def _on_host(model: Model, on_gpu: bool) -> dict[str, Spans]:
@@ -201,7 +193,7 @@ def _on_host(model: Model, on_gpu: bool) -> dict[str, Spans]:
     found = {cause: kinds[kind].spans for cause, kind in _DRAWN_PAUSES.items() if kind in kinds}
     if on_gpu:
         begun = pick(calls.end, model.events.before_call, 0)
-        found["host_work"] = _less(Spans.union(begun[work_ns > 0], calls.start[work_ns > 0]), _paused(model))
+        found["host_work"] = Spans.union(begun[work_ns > 0], calls.start[work_ns > 0]).without(*_paused(model))
         found["blocking_sync"] = _waiting(model)
     return found
 

@@ -50,10 +50,7 @@ def _places(finding: Finding, lanes: Sequence[Lane]) -> list[Bar]:
 
     found = spans(_SHOWS_AS.get(finding.cause, finding.cause))
     if finding.cause == "exposed_communication":
-        compute = spans("compute")
-        edges = np.unique(np.r_[found.start, found.end, compute.start, compute.end])
-        alone = found.holds(edges[:-1]) & ~compute.holds(edges[:-1])
-        found = Spans.union(edges[:-1][alone], edges[1:][alone])
+        found = found.without(spans("compute"))
     return [Bar(*edges, finding.cause, "") for edges in zip(found.start.tolist(), found.end.tolist(), strict=True)]
 
 

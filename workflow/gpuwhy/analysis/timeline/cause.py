@@ -60,6 +60,11 @@ class Claim:
     moves: Expected = Expected("kernel.total_ns", "up")  # in that control
 
 
+def less_idle(mechanism: str) -> Claim:
+    """For a fix that takes work off the host, and leaves the GPU's as it is."""
+    return Claim(mechanism, [LESS_IDLE, SAME_KERNELS, SAME_GPU_TIME], left_alone="copy.count")
+
+
 def faster_kernels(mechanism: str) -> Claim:
     """For a fix that has the GPU do the same work in less time. The rival is that the host's calls set the pace."""
     return Claim(
@@ -104,3 +109,7 @@ class Cause:
     is_wait: bool = False  # its time is spent in waiting, not in the host's own work
     doubt: float = 0.0  # where the fix's own effect is uncertain: by what share its saving may be off
     on_cpu: OnCpu | None = None
+
+    def error(self, saving: float) -> float:
+        """By how much a saving may be off. What is left of a step bounds that, as the saving itself does."""
+        return self.doubt * min(saving, 2 * (1 - saving))

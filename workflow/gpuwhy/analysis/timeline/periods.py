@@ -5,7 +5,7 @@ import numpy as np
 from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.analysis.timeline.result import Steady
 from gpuwhy.formats.traces import ordering
-from gpuwhy.formats.traces.trace import Flags, Ints
+from gpuwhy.formats.traces.trace import Ints
 
 LEAST_PERIODS = 3
 MOST_CANDIDATES = 12
@@ -16,14 +16,13 @@ NEARLY_AS_LONG = 0.9  # a shorter period is preferred unless a longer one covers
 Found = tuple[Steady, Ints]  # with the start of each period
 
 
-def find(events: Events, within: Flags | None = None) -> Found | None:
+def find(events: Events) -> Found | None:
     """The stretch with most of the kernels in which the busiest GPU's work repeats by name and stream."""
     works = events.works
-    rows = np.arange(len(works)) if within is None else np.flatnonzero(within)
-    if len(rows) < LEAST_PERIODS:
+    if len(works) < LEAST_PERIODS:
         return None
-    rank = ordering.codes(works.process[rows], works.device[rows])
-    rows = rows[rank == np.bincount(rank).argmax()]
+    rank = ordering.codes(works.process, works.device)
+    rows = np.flatnonzero(rank == np.bincount(rank).argmax())
     rows = rows[np.argsort(events.launched_at[rows], kind="stable")]
     names = ordering.codes(works.name[rows], works.stream[rows])
 

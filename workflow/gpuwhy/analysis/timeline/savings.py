@@ -65,8 +65,7 @@ class Savings:
             share = _measures(baseline, kept_ns)[1]
             alike = [each for each in self._predict(finding.cause, baseline) if each.site == found.site]
             shares += [share(each.saved_ns) for each in alike[position : position + 1]]
-        # What is left of a step bounds the doubt, as the saving itself does.
-        doubt = CAUSES[finding.cause].doubt * min(finding.saving, 2 * (1 - finding.saving))
+        doubt = CAUSES[finding.cause].error(finding.saving)
         low, high = min(*shares, finding.saving - doubt), max(*shares, finding.saving + doubt)
         return finding if high - low < LEAST_WIDTH else replace(finding, saving_low=low, saving_high=high)
 

@@ -17,6 +17,7 @@ from gpuwhy.formats.traces.trace import Direction, Flags, Ints, Trace, Work, col
 from gpuwhy.harness.protocol import REPETITION_RANGE
 
 STEP_RANGES = ("ProfilerStep", REPETITION_RANGE)
+COUNTED_RANGES = (*STEP_RANGES, "step")  # the last counts steps, but is too common a name to choose a window by
 # Of the kernels, or of their time. A smaller loop may be no more than the program's set-up.
 LEAST_SHARE = 0.5
 LEAST_SHARE_OF_LAYERS = 0.8  # of both, for a loop that may be a model's layers: the rest of its step holds more
@@ -53,7 +54,7 @@ def count(trace: Trace, chosen: Window, events: Events, repeating: Callable[[], 
     """How many steps a window holds."""
     if chosen.name is not None:
         return Count(chosen.repeats, chosen.name)
-    for name in (*STEP_RANGES, "step"):
+    for name in COUNTED_RANGES:
         if len(instances := window.instances(trace, name)):
             marks, step, done = _work_of(trace, chosen, events, instances)
             before = events.before_trace | (np.maximum(events.launched_at, 0) < marks.start[0])

@@ -10,6 +10,7 @@ from gpuwhy.analysis.pytorch.operators import Operators
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline import causes, flame, whole_steps
 from gpuwhy.analysis.timeline.diagnosis import Examined
+from gpuwhy.analysis.timeline.flame import LONGEST_LABEL
 from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.analysis.timeline.model.columns import Calls, Ranges, Works
 from gpuwhy.analysis.timeline.model.costs import Model
@@ -19,14 +20,13 @@ from gpuwhy.analysis.timeline.result import Bar, Diagnosis, Finding, Lane, View
 from gpuwhy.analysis.timeline.steps import marks_of
 from gpuwhy.formats.names import call_name, kernel_name
 from gpuwhy.formats.traces import ordering
-from gpuwhy.formats.traces.trace import Flags, Ints, Work
+from gpuwhy.formats.traces.trace import Flags, Ints
 from gpuwhy.units import shortened
 
 MOST_BARS = 40_000  # in all rows together: about 1 MB of a page
 MOST_PLACED = 5  # findings
 MOST_LANES = 6  # of threads, and of streams
 RANGE_DEPTH = 2
-LONGEST_LABEL = 120  # characters
 DRAWN_AS = (*PARTS, *(name for name in causes.NAMES if name not in PARTS), "range", "operator")
 _About = Callable[[int], tuple[str, bool, str]]  # a thing's label, whether it is critical, and its operator
 
@@ -47,7 +47,7 @@ def of(examined: Examined, most_bars: int = MOST_BARS) -> View | None:
     if graph is None or path is None or not len(graph.model.events.works):
         return None
     model, findings = graph.model, diagnosis.findings[:MOST_PLACED]
-    works, whole, part = model.events.works, whole_steps.find(model), work_parts(model)
+    whole, part = whole_steps.find(model), work_parts(model)
     for finding in reversed(findings):
         if changes := causes.load()[finding.cause].changes:
             part[changes(model)] = DRAWN_AS.index(finding.cause)
@@ -62,10 +62,7 @@ def of(examined: Examined, most_bars: int = MOST_BARS) -> View | None:
     most = _share(sorted(len(row.start) for row in rows), most_bars)
     lanes = [Lane(row.name, _bars(row, start, end, most)) for row in rows]
     drawn = len(lanes) - len(findings)
-    if whole:
-        counted_ns = (works.end - works.start) * whole.work
-    else:
-        counted_ns = model.window.spans.overlap(works.start, works.end) * (works.kind != Work.MISSING)
+    counted_ns = whole_steps.counted_ns(model, whole)
     return View(
         what,
         end - start,

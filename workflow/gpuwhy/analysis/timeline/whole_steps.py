@@ -51,6 +51,14 @@ def find(model: Model) -> Whole | None:
     return Whole(work, WholeSteps(count, Spans.union(start, end).total), spans)
 
 
+def counted_ns(model: Model, whole: Whole | None) -> Ints:
+    """Each piece of work's time in the whole steps, or with none, in the window."""
+    works = model.events.works
+    if whole:
+        return np.where(whole.work, works.end - works.start, 0)
+    return np.where(works.kind == Work.MISSING, 0, model.window.spans.overlap(works.start, works.end))
+
+
 def step_marks(model: Model, mark: str) -> tuple[Ints, Spans]:
     """A time for each piece of work, and for each step the span in which the times of its work lie."""
     events, trace, chosen = model.events, model.trace, model.window

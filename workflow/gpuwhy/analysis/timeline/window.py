@@ -16,6 +16,7 @@ from gpuwhy.units import shortened
 
 RANGES_LISTED = 20
 LONGEST_NS = 2**53  # up to here a double holds every nanosecond
+TOO_LONG = "its times are over 100 days apart, so some are not real; export it again"
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def choose(trace: Trace, name: str | None) -> Window | None:
         return None
     times = [column(table, edge) for table in (trace.calls, trace.work) if table.num_rows for edge in ("start", "end")]
     if max(int(t.max()) for t in (*times, start, end)) - min(int(t.min()) for t in (*times, start, end)) > LONGEST_NS:
-        raise GpuwhyError("its times are over 100 days apart, so some are not real; export it again")
+        raise GpuwhyError(TOO_LONG)
     origin = int(start.min())
     threads = ordering.codes(*(column(trace.ranges, ids)[rows] for ids in ("process", "thread")))
     spans = Spans.union(start - origin, end - origin)

@@ -35,7 +35,7 @@ class Executed:
 class Launch:
     """What ncu measured as one: a kernel launch, or a graph or range of several."""
 
-    name: str  # the function's name alone
+    name: str  # the short one, from `kernel_name`
     demangled: str
     mangled: str | None = None
     gpu: str | None = None

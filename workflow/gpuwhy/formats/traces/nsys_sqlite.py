@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.traces import linking, ordering, trace
-from gpuwhy.formats.traces.launches import Launch as Launch
 from gpuwhy.formats.traces.schemas import DIMENSIONS
 from gpuwhy.formats.traces.sqlite import TIMED, Database
 from gpuwhy.formats.traces.trace import (

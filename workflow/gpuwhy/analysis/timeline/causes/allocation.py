@@ -5,14 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuwhy.analysis.timeline.cause import (
-    LESS_IDLE,
-    SAME_GPU_TIME,
-    Cause,
-    Claim,
-    Expected,
-    Predicted,
-)
+from gpuwhy.analysis.timeline.cause import LESS_IDLE, SAME_GPU_TIME, Cause, Claim, Expected, Predicted
 from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, Role
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
 from gpuwhy.analysis.timeline.model.pauses import Pause

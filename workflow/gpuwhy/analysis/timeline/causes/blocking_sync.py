@@ -6,14 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuwhy.analysis.pytorch import waits
-from gpuwhy.analysis.timeline.cause import (
-    LESS_IDLE,
-    SAME_GPU_TIME,
-    Cause,
-    Claim,
-    Expected,
-    Predicted,
-)
+from gpuwhy.analysis.timeline.cause import LESS_IDLE, SAME_GPU_TIME, Cause, Claim, Expected, Predicted
 from gpuwhy.analysis.timeline.causes import pageable_copy
 from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, SYNCS, Role
 from gpuwhy.analysis.timeline.model.costs import NEVER, Costs, Model

@@ -5,14 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuwhy.analysis.timeline.cause import (
-    SAME_BYTES,
-    SAME_KERNELS,
-    Cause,
-    Claim,
-    Expected,
-    Predicted,
-)
+from gpuwhy.analysis.timeline.cause import SAME_BYTES, SAME_KERNELS, Cause, Claim, Expected, Predicted
 from gpuwhy.analysis.timeline.model.costs import NEVER, Costs
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.formats.traces import ordering

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuwhy.analysis.timeline.cause import LESS_IDLE, SAME_GPU_TIME, SAME_KERNELS, Cause, Claim, OnCpu, Predicted
+from gpuwhy.analysis.timeline.cause import Cause, OnCpu, Predicted, less_idle
 from gpuwhy.analysis.timeline.causes import pageable_copy
 from gpuwhy.analysis.timeline.model import host_activity
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
@@ -20,8 +20,8 @@ from gpuwhy.units import duration
 HAND_OVER_NS = 150_000  # taking a pinned batch that is ready
 WORKER_SLOWDOWN = 1.2  # a worker has one thread, and also writes its batch to shared memory
 USUAL_WORKERS = 8  # the most that the main fix counts on having cores for
-LEAST_PACING = 0.1  # of the time: a shorter wait for workers may be the cost of taking each batch from them
 USUAL_FACTOR = 4  # likewise, times the workers that there are
+LEAST_PACING = 0.1  # of the time: a shorter wait for workers may be the cost of taking each batch from them
 
 
 def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
@@ -95,11 +95,7 @@ CAUSE = Cause(
     scope="host",
     fix="Give the DataLoader workers, and pin its batches.",
     predict=predict,
-    claim=Claim(
-        "The GPU idles while the next batch is fetched.",
-        [LESS_IDLE, SAME_KERNELS, SAME_GPU_TIME],
-        left_alone="copy.count",
-    ),
+    claim=less_idle("The GPU idles while the next batch is fetched."),
     calls=calls,
     on_cpu=OnCpu("The program waits for its DataLoader", "workers", _hidden_ns),
     work=pageable_copy.of_batches,

@@ -32,6 +32,10 @@ LEFT = {
     r"reduce_kernel": 0.8,
 }
 CONVOLUTION_LEFT, TF32_OF_FP32_CONVOLUTION = 0.5, 0.35
+# Of small operators. In a convolutional network, all between the convolutions is cast. A transformer's sums are not.
+IN_CONVOLUTIONAL_LEFT, IN_TRANSFORMER_LEFT = 0.55, 0.9
+ATTENTION_TIMES = 1.25  # softmax stays in float32, so attention's scores are cast there and back
+MOVING_SHARE = 0.06  # of a product's time, where its shapes are unknown
 SLOWEST_OF_BANDWIDTH = 0.08  # some of cuDNN's kernels for float32 are far slower, and none for bfloat16 was
 CASTS_BYTES = 0.6  # of those that a product moves in float32
 CASTS_HOST = 1.2  # launches' worth of the host's time, for each product or convolution
@@ -102,20 +106,17 @@ def _products_ns(order: KernelOrder, peaks: Peaks, arithmetic: str, spent: Float
 def _autocast(model: Model, peaks: Peaks, old: Times, fp32: Flags, without_tensor_cores: Flags) -> Times:
     order = times.order_of(model)
     is_product, is_convolution = order.is_any("P"), order.is_any("V") & ~order.named("conv_depthwise")
-    # A transformer's sums stay in float32. In a convolutional network, all between the convolutions is cast.
-    others = np.where(
-        order.is_any("esc"), 0.55 if old.gpu[is_convolution].sum() > old.gpu[is_product].sum() else 0.9, 1
-    )
+    is_convolutional = old.gpu[is_convolution].sum() > old.gpu[is_product].sum()
+    others = np.where(order.is_any("esc"), IN_CONVOLUTIONAL_LEFT if is_convolutional else IN_TRANSFORMER_LEFT, 1)
     left = np.select([order.named(pattern) for pattern in LEFT], list(LEFT.values()), others)
-    # Softmax stays in float32 too, so attention's scores are cast there and back.
-    gpu = old.gpu * np.where(unfused_attention.find(model).group >= 0, 1.25, left)
+    gpu = old.gpu * np.where(unfused_attention.find(model).group >= 0, ATTENTION_TIMES, left)
 
     moving_ns = order.bytes / peaks.bytes_s * 1e9
     halved = old.gpu * CONVOLUTION_LEFT * np.where(without_tensor_cores, TF32_OF_FP32_CONVOLUTION, 1)
     slowest = np.maximum(moving_ns / 2 / SLOWEST_OF_BANDWIDTH, order.flops / peaks.flops["fp32"] * 1e9 / 2)
     gpu = np.where(is_convolution, np.where(slowest > 0, np.minimum(halved, slowest), halved), gpu)
     faster = np.where(fp32, _products_ns(order, peaks, "fp16", old.gpu), old.gpu * CONVOLUTION_LEFT)
-    gpu = np.where(is_product, faster + CASTS_BYTES * np.where(moving_ns > 0, moving_ns, 0.06 * old.gpu), gpu)
+    gpu = np.where(is_product, faster + CASTS_BYTES * np.where(moving_ns > 0, moving_ns, MOVING_SHARE * old.gpu), gpu)
 
     casts = np.where(order.operator >= 0, order.share, 1) * order.is_any("PV")
     return Times(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuwhy.analysis.timeline.cause import LESS_IDLE, SAME_GPU_TIME, SAME_KERNELS, Cause, Claim, OnCpu, Predicted
+from gpuwhy.analysis.timeline.cause import Cause, OnCpu, Predicted, less_idle
 from gpuwhy.analysis.timeline.model import host_activity
 from gpuwhy.analysis.timeline.model.costs import Costs
 from gpuwhy.analysis.timeline.model.pauses import Pause
@@ -43,11 +43,7 @@ CAUSE = Cause(
     scope="host",
     fix="Take `gc.collect()` out of the loop, or call it rarely. A tensor is freed as soon as nothing refers to it.",
     predict=predict,
-    claim=Claim(
-        "The GPU idles while Python collects garbage.",
-        [LESS_IDLE, SAME_KERNELS, SAME_GPU_TIME],
-        left_alone="copy.count",
-    ),
+    claim=less_idle("The GPU idles while Python collects garbage."),
     gap_ns=lambda model: model.pauses.in_gap(Pause.COLLECTING),
     on_cpu=OnCpu("Python collects garbage", "no_gc_collect"),
 )

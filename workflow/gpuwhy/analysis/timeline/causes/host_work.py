@@ -7,14 +7,7 @@ import numpy as np
 
 from gpuwhy.analysis.pytorch.operators import Moments
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline.cause import (
-    LESS_IDLE,
-    SAME_GPU_TIME,
-    SAME_KERNELS,
-    Cause,
-    Claim,
-    Predicted,
-)
+from gpuwhy.analysis.timeline.cause import Cause, Predicted, less_idle
 from gpuwhy.analysis.timeline.model import host_activity
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
 from gpuwhy.analysis.timeline.replay.graph import Graph
@@ -56,11 +49,7 @@ CAUSE = Cause(
     scope="host",
     fix="Take that work out of the loop: do it ahead of time, on another thread, or on the GPU.",
     predict=predict,
-    claim=Claim(
-        "The GPU idles while the host works between launches.",
-        [LESS_IDLE, SAME_KERNELS, SAME_GPU_TIME],
-        left_alone="copy.count",
-    ),
+    claim=less_idle("The GPU idles while the host works between launches."),
     gap_ns=lambda model: model.costs.host_work,
     precedence=10,
 )

@@ -5,14 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuwhy.analysis.timeline.cause import (
-    LESS_IDLE,
-    SAME_BYTES,
-    Cause,
-    Claim,
-    Expected,
-    Predicted,
-)
+from gpuwhy.analysis.timeline.cause import LESS_IDLE, SAME_BYTES, Cause, Claim, Expected, Predicted
 from gpuwhy.analysis.timeline.causes import unfused_optimizer, unfused_pointwise
 from gpuwhy.analysis.timeline.kernels import times
 from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, Role

@@ -5,13 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuwhy.analysis.timeline.cause import (
-    SAME_KERNELS,
-    Cause,
-    Claim,
-    Expected,
-    Predicted,
-)
+from gpuwhy.analysis.timeline.cause import SAME_KERNELS, Cause, Claim, Expected, Predicted
 from gpuwhy.analysis.timeline.causes.pageable_copy import COPY_LATENCY_NS, pinned_rate
 from gpuwhy.analysis.timeline.model.costs import Costs
 from gpuwhy.analysis.timeline.replay.graph import Graph

@@ -6,14 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuwhy.analysis import cards
-from gpuwhy.analysis.timeline.cause import (
-    SAME_BYTES,
-    SAME_KERNELS,
-    Cause,
-    Claim,
-    Expected,
-    Predicted,
-)
+from gpuwhy.analysis.timeline.cause import SAME_BYTES, SAME_KERNELS, Cause, Claim, Expected, Predicted
 from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.analysis.timeline.model.costs import USUAL_QUEUE_NS, Costs, Model
 from gpuwhy.analysis.timeline.model.pauses import Pause

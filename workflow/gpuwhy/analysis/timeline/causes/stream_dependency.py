@@ -5,14 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuwhy.analysis.timeline.cause import (
-    SAME_GPU_TIME,
-    SAME_KERNELS,
-    Cause,
-    Claim,
-    Expected,
-    Predicted,
-)
+from gpuwhy.analysis.timeline.cause import SAME_GPU_TIME, SAME_KERNELS, Cause, Claim, Expected, Predicted
 from gpuwhy.analysis.timeline.model.costs import NEVER, Costs
 from gpuwhy.analysis.timeline.model.dependencies import Link
 from gpuwhy.analysis.timeline.replay.graph import Graph

@@ -13,12 +13,13 @@ from gpuwhy.analysis.cards import Peaks
 from gpuwhy.analysis.pytorch.arithmetic import ON_TENSOR_CORES, demand, family
 from gpuwhy.analysis.pytorch.operator import Operator
 from gpuwhy.analysis.pytorch.operators import distinct
+from gpuwhy.analysis.timeline import whole_steps
 from gpuwhy.analysis.timeline.model.costs import Model
 from gpuwhy.analysis.timeline.result import OperatorTime, Utilisation
 from gpuwhy.analysis.timeline.whole_steps import Whole
 from gpuwhy.formats.names import is_collective, kernel_name
 from gpuwhy.formats.traces.ordering import pick
-from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Strings, Work, per_text
+from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Strings, per_text
 from gpuwhy.units import percent
 
 MOST_LISTED = 200
@@ -37,10 +38,7 @@ class OperatorTimes:
 
     def __init__(self, model: Model, whole: Whole | None) -> None:
         self._model, self.whole, ops, works = model, whole, model.operators, model.events.works
-        if whole:
-            counted_ns = (works.end - works.start) * whole.work
-        else:
-            counted_ns = model.window.spans.overlap(works.start, works.end) * (works.kind != Work.MISSING)
+        counted_ns = whole_steps.counted_ns(model, whole)
         self._works = np.flatnonzero(counted_ns)
         self._ns, self._name = counted_ns[self._works], works.name[self._works]
         self._operator = np.full(len(self._works), UNKNOWN)
