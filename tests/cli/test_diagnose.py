@@ -72,6 +72,7 @@ def test_stats_prints_nsyss_columns(gpuwhy, trace):
     assert (row["Name"], row["Instances"], row["Total Time (ns)"]) == ("void ns::k<int>(int*)", "300", "15000000")
     assert "1,200,000" in gpuwhy("stats", trace).out
     assert 'did you mean "nvtx_sum"' in gpuwhy("stats", trace, "--report", "nvtxsum", status=2).err
+    assert 'there is no report ""' in gpuwhy("stats", trace, "--report", "nvtx_sum,", status=2).err
 
 
 def test_an_unknown_range_lists_those_that_exist(gpuwhy, trace):

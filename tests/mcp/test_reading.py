@@ -182,6 +182,12 @@ def test_the_change_between_two_traces_is_put_down_to_the_kernel_that_was_fixed(
     assert "transpose" in split["by_kernel"][0]["name"] and split["by_kernel"][0]["change_ns"] < 0
 
 
+def test_a_given_step_time_is_the_new_side_of_a_comparison(server):
+    given = {"path": "inner.sqlite", "against": "unpadded.sqlite", "range": "gpuwhy-repetition"}
+    step_ns = round(0.97 * server.call("diagnose", **given)["against"]["untraced_ns"][1])
+    assert server.call("diagnose", **given, step_time=f"{step_ns}ns")["against"]["untraced_ns"][1] == step_ns
+
+
 def test_stats_of_a_variant_sum_its_own_capture(server):
     (row,) = server.call("stats", path=BANKS, variant="padded")["rows"]
     with closing(sqlite3.connect(f"file:{server.root / 'padded.sqlite'}?immutable=1", uri=True)) as trace:

@@ -27,8 +27,8 @@ def doctor(arguments: argparse.Namespace) -> int:
 
 def tools_command(arguments: argparse.Namespace) -> int:
     names = arguments.names or install.DEFAULT
-    if unknown := next((name for name in names if name not in install.PACKAGES), None):
-        raise GpuwhyError(f'there is no tool "{unknown}"; {suggest(unknown, install.PACKAGES)}')
+    if unknown := [name for name in names if name not in install.PACKAGES]:
+        raise GpuwhyError(f'there is no tool "{unknown[0]}"; {suggest(unknown[0], install.PACKAGES)}')
     for cuda, missing in install.missing(names).items():
         what = f"{', '.join(missing)} for CUDA {cuda}"
         print(f"Fetching {what} from conda-forge into {install.folder(cuda)}, under NVIDIA's licence.", flush=True)

@@ -97,8 +97,8 @@ def stats(arguments: argparse.Namespace) -> int:
     from gpuwhy.report.render import tables
 
     names = [name for given in arguments.report or REPORTS for name in given.split(",")]
-    if unknown := next((name for name in names if name not in REPORTS), None):
-        raise GpuwhyError(f'there is no report "{unknown}"; {suggest(unknown, REPORTS)}')
+    if unknown := [name for name in names if name not in REPORTS]:
+        raise GpuwhyError(f'there is no report "{unknown[0]}"; {suggest(unknown[0], REPORTS)}')
     form = "json" if arguments.json else arguments.format
     if form == "csv" and len(names) > 1:
         raise GpuwhyError(f"a CSV file holds one table; name one with --report: {', '.join(REPORTS)}")

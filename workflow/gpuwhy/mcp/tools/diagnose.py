@@ -46,6 +46,10 @@ class Given(OfSubject):
     detail: Detail = False
     limit: int = Field(answer.MOST_FINDINGS, ge=1, le=MOST_ITEMS, description="The most items in each list.")
 
+    @property
+    def step_ns(self) -> int | None:
+        return None if self.step_time is None else parse_duration(self.step_time)
+
 
 class Group(Shape):
     producer: str
@@ -175,7 +179,8 @@ def diagnose(root: Root, given: Given) -> Diagnosed:
         if given.against is not None:
             which = given if results.is_results(root.path(given.against)) else OfSubject.model_validate({})
             with timelines.opened(root, given.against, which) as old:
-                compared = against(*(examine_file(side.file, found.range) for side in (new, old)))
+                after = examine_file(new.file, found.range, step_ns=given.step_ns)
+                compared = against(after, examine_file(old.file, found.range))
                 split, changed = _against(compared, pager, given.detail), answer.changed(compared)
                 artifacts.append(old.cite())
     return Diagnosed(
@@ -207,8 +212,7 @@ def _of_job(root: Root, paths: list[Path], given: Given) -> Diagnosed:
     files = [each for path in paths for each in (sorted(path.iterdir()) if path.is_dir() else [path])]
     if outside := next((each for each in files if not root.holds(each)), None):
         root.path(outside)  # which refuses it
-    step_ns = None if given.step_time is None else parse_duration(given.step_time)
-    found, pager = trace_files.examine(paths, given.range, step_ns=step_ns).diagnosis, Pager(given)
+    found, pager = trace_files.examine(paths, given.range, step_ns=given.step_ns).diagnosis, Pager(given)
     assert isinstance(found, JobDiagnosis)
     shown, names = _shown(found, pager, []), {rank.file for rank in found.ranks}
     read = [each for each in files if each.name in names or str(each) in names]
@@ -219,13 +223,9 @@ def _of_job(root: Root, paths: list[Path], given: Given) -> Diagnosed:
 def _diagnosis(timeline: Timeline, given: Given) -> tuple[Diagnosis, list[Artifact], Json]:
     """A study's own diagnosis knows the untraced time, so it is preferred. Last comes what `detail` adds to it."""
     within, facts = timeline.within, timeline.facts
-    step_ns = None if given.step_time is None else parse_duration(given.step_time)
-    if step_ns or not (within and facts and facts.diagnosis and given.range in (None, facts.diagnosis.range)):
-        return (
-            trace_files.examine([timeline.file], given.range, _ACCEPTED, step_ns=step_ns).diagnosis,
-            [timeline.cite()],
-            {},
-        )
+    if given.step_ns or not (within and facts and facts.diagnosis and given.range in (None, facts.diagnosis.range)):
+        examined = trace_files.examine([timeline.file], given.range, _ACCEPTED, step_ns=given.step_ns)
+        return examined.diagnosis, [timeline.cite()], {}
     artifacts = [within.cite(facts.of_stage("diagnose")[0].relative(DIAGNOSIS)), timeline.cite()]
     if not (given.detail and facts.attribution):
         return facts.diagnosis, artifacts, {}
