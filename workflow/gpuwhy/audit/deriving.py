@@ -55,7 +55,7 @@ class Deriving:
     def excuses(self, difference: Difference) -> bool:
         """Whether honest results could have this difference."""
         redrawn = difference.drawing and not self._same_figures
-        unquoted = difference.path in ("report.html", "report.md") and self._lacks_quoted_source
+        unquoted = difference.path in statements.PAGES and self._lacks_quoted_source
         return not difference.verdict and (not self.same or redrawn or unquoted)
 
     def derive(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from statistics import median
+from typing import Final
 
 from gpuwhy.claims import timings
 from gpuwhy.claims.facts import Facts
@@ -16,7 +17,7 @@ from gpuwhy.units import counted, duration, percent
 LEAST_THROTTLED_SHARE = 0.01
 # Nor can fewer slow repetitions than this share of them.
 LEAST_UNWARMED_SHARE = 0.1
-TENANTS = "other_tenants"
+TENANTS: Final = "other_tenants"
 
 
 def of_subject(facts: Facts, time: Basis = None) -> Iterator[Flag]:
@@ -105,7 +106,7 @@ def of_gpu(subjects: Sequence[Facts]) -> Iterator[Flag]:
             f"Another process was on the GPU during {len(shared):,} {of_all} ({max(shared):,} at most). "
             "Find it with nvidia-smi, and rerun the timing once it has gone."
         )
-        yield Flag("other_tenants", max(shared), text)
+        yield Flag(TENANTS, max(shared), text)
 
 
 def _throttles(timed: Process) -> set[str]:

@@ -15,6 +15,8 @@ from gpuwhy.study.model import Basis
 from gpuwhy.study.requests import Time
 from gpuwhy.units import counted
 
+OTHER_WORK = "The two timings cover different work"  # how the one note starts that the top of a report needs
+
 
 def event_medians_ns(facts: Facts) -> list[float] | None:
     """None unless every repetition was timed between CUDA events."""
@@ -108,7 +110,7 @@ def compare(
     ]
     notes += _of_requests(variant, baseline, time)
     if variant.subject.boundary != baseline.subject.boundary:
-        notes.append(f'The two timings cover different work (`boundary`): "{new.boundary}" against "{old.boundary}".')
+        notes.append(f'{OTHER_WORK} (`boundary`): "{new.boundary}" against "{old.boundary}".')
     if new.harness != old.harness and not figures:
         notes.append("One is timed by its harness, and the other as a whole process.")
     if _built_alike(variant, baseline):

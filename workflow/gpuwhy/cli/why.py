@@ -12,8 +12,8 @@ from gpuwhy.claims.outcome import AnyClaim, Outcome
 from gpuwhy.errors import DONE, FAILED
 from gpuwhy.files import Json
 from gpuwhy.report import wording
+from gpuwhy.report.render.terminal import wrapped
 from gpuwhy.report.why import chain_text
-from gpuwhy.report.why.chain_text import wrapped
 from gpuwhy.units import counted
 
 SCHEMA_VERSION = 1

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from gpuwhy.claims.outcome import Outcome
 from gpuwhy.claims.trial_outcome import NO_TIME, Gain, Left, Total, Trial, Tried
+from gpuwhy.report.render.terminal import wrapped
 from gpuwhy.units import counted, duration, percent, printable, size
 
-WIDTH = 118
+FIX_WIDTH = 32  # of the first column; longer words go on to another line
+LEAST_ASIDE = 2  # times a step: an untimed step that is shorter is not worth a mention
 HEADERS = ("Fix", ">Predicted", ">Measured", "Effect on the numbers", ">Compiling", ">Peak memory", "Result")
 HOW_TO_READ = (
     "Predicted and measured are the share of the step's time that the fix saves. The effect on the numbers is how far "
@@ -23,7 +25,7 @@ def opening(trial: Trial) -> str:
     busy = "" if trial.gpu_busy_share is None else f" The GPU is busy for {trial.gpu_busy_share:.0%} of it."
     step = f"A step of the {trial.ranks} ranks" if trial.ranks > 1 else "A step"
     aside = f"Steps that also save or evaluate are not timed; one took {duration(trial.aside_ns)}."
-    more = [*[aside] * (trial.aside_ns > 2 * trial.step_ns), *trial.late]
+    more = [*[aside] * (trial.aside_ns > LEAST_ASIDE * trial.step_ns), *trial.late]
     return " ".join([f"{step} takes {duration(trial.step_ns)}, and ends with {trial.step}.{busy}", *more])
 
 
@@ -148,37 +150,29 @@ def claims(outcome: Outcome) -> Iterator[str]:
 
 def terminal(outcome: Outcome, trial: Trial, results: Path) -> str:
     """`results` is as the user would type it."""
-    lines = [f"{outcome.study}: {outcome.evidence.statement}", *_filled(opening(trial))]
+    lines = [f"{outcome.study}: {outcome.evidence.statement}", wrapped(opening(trial), hanging=0)]
     if trial.tried:
         lines += ["", *_table(trial)]
-    for sentence in (*notes(trial), *rejections(trial)):
-        lines += _filled(sentence)
-    lines += ["", *_filled(said)] if (said := verdict(trial)) else [""]
-    for what, gain in totals(trial):
-        lines += _filled(f"{what}: {gain}", "  ")
+    lines += [wrapped(sentence, hanging=0) for sentence in (*notes(trial), *rejections(trial))]
+    lines += ["", wrapped(said, hanging=0)] if (said := verdict(trial)) else [""]
+    lines += [wrapped(f"{what}: {gain}", hanging=2) for what, gain in totals(trial)]
     for total in trial.totals[:1]:
         lines += ["", "Make these changes:", *(f"  {line}".rstrip() for line in changes(total).splitlines())]
-        lines += [line for sentence in total.by_hand for line in _filled(f"  {sentence}", "    ")]
+        lines += [wrapped(f"  {sentence}") for sentence in total.by_hand]
     for total in trial.totals:
         if command := patch_command(total, results):
             lines.append(f"{'Or run' if total is trial.totals[0] else 'To keep the precision, run'}: {command}")
-    lines += _filled(SHORT_RUN) * (trial.trains and bool(trial.totals))
+    lines += [wrapped(SHORT_RUN, hanging=0)] * (trial.trains and bool(trial.totals))
     lines += ["", "Why the fixes work, each tested against another explanation:"] * bool(outcome.claims)
-    lines += [line for claim in claims(outcome) for line in _filled(f"  {claim}", "    ")]
+    lines += [wrapped(f"  {claim}") for claim in claims(outcome)]
     lines += ["", "Left for you to change:"] * bool(trial.left)
-    return "\n".join([*lines, *(line for each in trial.left for line in _filled(f"  {left(each)}", "    "))])
-
-
-def _filled(text: str, indent: str = "") -> list[str]:
-    return textwrap.wrap(
-        printable(text), WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
-    )
+    return "\n".join([*lines, *(wrapped(f"  {left(each)}") for each in trial.left)])
 
 
 def _table(trial: Trial) -> Iterator[str]:
     parts, names = list(tables(trial)), [header.lstrip(">") for header in HEADERS]
     widths = [max(map(len, column)) for column in zip(names, *(row for _, rows in parts for row in rows), strict=True)]
-    widths[0] = min(widths[0], 32)
+    widths[0] = min(widths[0], FIX_WIDTH)
 
     def line(cells: list[str]) -> str:
         placed = zip(cells, widths, HEADERS, strict=True)

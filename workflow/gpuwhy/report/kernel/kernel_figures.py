@@ -6,12 +6,12 @@ import numpy as np
 from matplotlib.ticker import PercentFormatter
 
 from gpuwhy.analysis.kernel.diagnosis import Diagnosed
-from gpuwhy.report.render.blocks import Share, Span, Split, Strong
+from gpuwhy.report.render.blocks import LEAST_REST, REST_COLOUR, Share, Span, Split, Strong
 from gpuwhy.report.study.figures import BLUE, INK, canvas, label_rows, svg, time_axis
 from gpuwhy.units import duration, shortened
 
 COLOURS = ("#d9822b", BLUE, "#1a7f41", "#8a4fb0")
-STALL_COLOURS = ("#1d5bb8", "#d9822b", "#1a7f41", "#b3382c", "#8a4fb0", "#7fb2e5")
+STALL_COLOURS = ("#1d5bb8", "#d9822b", "#1a7f41", "#b3382c", "#8a4fb0")
 BAR_COLOURS = ("#8fb4ec", "#f2b347", "#a9cf7c", "#ec9a91", "#c49be0")  # pale, to be written on
 CEILINGS_SHOWN = 6
 LEAST_STALL = 0.03  # of the longest bar
@@ -51,8 +51,8 @@ def split(kernel: Diagnosed, *of: Span) -> Iterator[Split]:
     if not (shares and kernel.duration_ns):
         return
     parts = [(reason, shares[reason], colour) for reason, colour in zip(_largest([shares]), BAR_COLOURS, strict=False)]
-    if (rest := 1 - sum(share for _, share, _ in parts)) >= 0.005:
-        parts.append(("other states", rest, "#c5ccd6"))
+    if (rest := 1 - sum(share for _, share, _ in parts)) >= LEAST_REST:
+        parts.append(("other states", rest, REST_COLOUR))
     yield Split(
         [Strong("Where the kernel's time goes"), *of],
         [
@@ -77,7 +77,7 @@ def stalls(kernels: Mapping[str, Diagnosed], *, narrow: bool = False) -> str:
             axes.barh(range(len(times)), widths, 0.62, start, color=colour, label=reason)
             start = start + widths
         rest = np.array([sum(each.values()) for each in times]) - start
-        axes.barh(range(len(times)), rest, 0.62, start, color="#c5ccd6", label="other states")
+        axes.barh(range(len(times)), rest, 0.62, start, color=REST_COLOUR, label="other states")
         label_rows(axes, list(kernels), narrow)
         gap = "\n" if narrow else " "
         time_axis(axes, f"the launch's duration,{gap}split as its warps' cycles are")
@@ -89,4 +89,4 @@ def _largest(times: Sequence[Mapping[str, float]]) -> list[str]:
     longest = max(sum(each.values()) for each in times)
     most = {reason: max(other.get(reason, 0) for other in times) for each in times for reason in each}
     ranked = sorted(most, key=lambda reason: -most[reason])
-    return [reason for reason in ranked if most[reason] >= LEAST_STALL * longest][: len(STALL_COLOURS) - 1]
+    return [reason for reason in ranked if most[reason] >= LEAST_STALL * longest][: len(STALL_COLOURS)]

@@ -29,12 +29,13 @@ from gpuwhy.report.render.blocks import (
     joined,
     with_code,
 )
-from gpuwhy.report.render.full_names import standing_for
+from gpuwhy.report.render.full_names import cut, standing_for
 from gpuwhy.report.study import links
 from gpuwhy.units import counted, duration, number, percent, shortened, size
 
 MOST_KERNELS = 12  # on a page of its own
 SPOTS_SHOWN = 3
+LONGEST_LINE = 70  # characters of source
 _SPOT_HEADERS = ("Where", "Instruction", ">Share", "Of")
 
 
@@ -153,7 +154,7 @@ def _gain(kernel: Diagnosed, finding: Finding) -> str:
 def _spot(spot: Spot, sources: Mapping[str, str], what: str) -> list[Text]:
     line = source_line(sources, Place(spot.file, spot.line)) if spot.file and spot.line else None
     where: list[Span] = [Strong(text.place(spot))]
-    where += [" ", standing_for(shortened(line, 70), line)] if line else []
+    where += [" ", cut(line, LONGEST_LINE)] if line else []
     return [where, standing_for(text.opcode(spot), spot.sass), percent(spot.share.value), what]
 
 

@@ -1,6 +1,5 @@
 """A kernel's diagnosis in words, and on a terminal."""
 
-import textwrap
 from collections.abc import Iterator, Sequence
 
 from gpuwhy.analysis.instructions.pairing import file_name
@@ -11,9 +10,10 @@ from gpuwhy.analysis.kernel.hotspots import Located, Spot
 from gpuwhy.analysis.kernel.rules.rule import Share
 from gpuwhy.analysis.kernel.stalls import meaning
 from gpuwhy.analysis.samples.stalls import Line
+from gpuwhy.report.render.terminal import wrapped
 from gpuwhy.report.timeline.answer import NO_SUM
-from gpuwhy.report.timeline.diagnosis_text import SHOWN, WIDTH
-from gpuwhy.units import counted, duration, number, percent, printable, scaled, shortened, size
+from gpuwhy.report.timeline.diagnosis_text import SHOWN
+from gpuwhy.units import counted, duration, number, percent, scaled, shortened, size
 
 MOST_IN_FULL = 5  # launches; a longer profile is shown by kernel
 LEVELS = {"dram": "DRAM", "l2": "L2", "l1": "L1", "shared": "Shared memory"}
@@ -129,10 +129,7 @@ def terminal(name: str, kernels: Sequence[Diagnosed]) -> str:
         lines += ["", *_launch(position, kernel)]
     limits = dict.fromkeys(limit for _, kernel in shown for limit in kernel.limits)
     lines += [*[""] * bool(limits), *(f"Limit: {limit}" for limit in limits)]
-    return "\n".join(
-        textwrap.fill(printable(line), WIDTH, subsequent_indent=" " * 5, break_long_words=False, break_on_hyphens=False)
-        for line in lines
-    )
+    return "\n".join(wrapped(line, hanging=5) for line in lines)
 
 
 def _named(finding: Finding) -> str:

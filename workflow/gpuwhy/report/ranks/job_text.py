@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuwhy.analysis.ranks.result import JobDiagnosis
 from gpuwhy.report.ranks import job_words
+from gpuwhy.report.render import terminal
 
 RANKS_SHOWN = 8
 TRAFFIC_SHOWN = 6
@@ -24,9 +25,4 @@ def _of(shown: int, count: int) -> str:
 
 
 def _table(headers: Sequence[str], rows: list[list[str]]) -> Iterator[str]:
-    cells = [[header.removeprefix(">").lower() for header in headers], *rows]
-    styles = [
-        f"{'>' if header[0] == '>' else '<'}{max(map(len, column))}"
-        for header, *column in zip(headers, *cells, strict=True)
-    ]
-    yield from ("".join(f"  {cell:{style}}" for cell, style in zip(row, styles, strict=True)).rstrip() for row in cells)
+    return (f"  {line}" for line in terminal.table([header.lower() for header in headers], rows))

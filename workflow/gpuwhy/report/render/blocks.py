@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+REST_COLOUR = "#c5ccd6"  # in a bar, of all that has no part of its own
+LEAST_REST = 0.005  # less would read as 0%
+
 
 @dataclass(frozen=True)
 class Strong:

@@ -16,6 +16,10 @@ def short(name: str, width: int = 60) -> b.Code:
     return standing_for(shortened(kernel_name(name) if is_signature else name, width), name)
 
 
+def cut(text: str, width: int = 60) -> b.Code:
+    return standing_for(shortened(text, width), text)
+
+
 def standing_for(shown: str, *names: str | None) -> b.Code:
     whole = "; ".join(dict.fromkeys(filter(None, names)))
     return b.Code(shown, whole if whole and whole != shown else None)
@@ -29,8 +33,8 @@ def linked(name: b.Code, target: str) -> list[b.Span]:
 def anchors(content: Sequence[b.Block]) -> dict[b.Code, str]:
     """The anchor of each shortened name, in the order of the page."""
     found = dict.fromkeys(span for text in _texts(content) for span in b.spans(text) if isinstance(span, b.Code))
-    cut = [code for code in found if code.full not in (None, code.text)]
-    return {code: f"name-{number}" for number, code in enumerate(cut, 1)}
+    listed = [code for code in found if code.full not in (None, code.text)]
+    return {code: f"name-{number}" for number, code in enumerate(listed, 1)}
 
 
 def _texts(content: Sequence[b.Block]) -> Iterator[b.Text]:

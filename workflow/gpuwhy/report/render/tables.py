@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
+from gpuwhy.report.render import terminal
 from gpuwhy.units import shortened
 
 NAME_WIDTH = 70
@@ -37,9 +38,6 @@ def to_text(table: pa.Table) -> str:
             return shortened(value, NAME_WIDTH)
         return f"{value:,.1f}" if isinstance(value, float) else f"{value:,}"
 
-    columns = []
-    for name, values in table.to_pydict().items():
-        cells = [name, *map(cell, values)]
-        align, width = str.ljust if pa.types.is_string(table[name].type) else str.rjust, max(map(len, cells))
-        columns.append([align(text, width) for text in cells])
-    return "".join("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True))
+    headers = [each.name if pa.types.is_string(each.type) else f">{each.name}" for each in table.schema]
+    rows = [list(map(cell, row)) for row in zip(*table.to_pydict().values(), strict=True)]
+    return "".join(f"{line}\n" for line in terminal.table(headers, rows))

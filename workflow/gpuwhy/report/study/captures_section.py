@@ -14,8 +14,8 @@ from gpuwhy.formats.traces import parquet
 from gpuwhy.report.render.blocks import Block, Code, Folded, Heading, Link, Paragraph, Table, Terms, Text
 from gpuwhy.report.render.full_names import short
 from gpuwhy.report.study import links
+from gpuwhy.report.why.chain import HASH_DIGITS
 
-HASH_DIGITS = 8
 ROWS_SHOWN = 8  # of one capture
 _SUMMARIES = {
     "nvtx_sum": "NVTX range",

@@ -7,6 +7,7 @@ from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.measures import MEASURES
 from gpuwhy.claims.outcome import WALL_TIME, AnyClaim, Challenge, Outcome, SavingClaim, Tested
 from gpuwhy.claims.predictions import BETWEEN_PROCESSES
+from gpuwhy.claims.timings import OTHER_WORK
 from gpuwhy.report import wording
 from gpuwhy.report.render.blocks import (
     Block,
@@ -34,7 +35,6 @@ from gpuwhy.report.why.chain import Chain, Step
 from gpuwhy.study.model import DEFAULT_CASE, Subject
 
 LATE = "written after its evidence"
-_OTHER_WORK = "The two timings cover different work"  # how the one note starts that the top of the page needs
 
 
 def _verdict(claim: AnyClaim) -> list[Span]:
@@ -71,7 +71,7 @@ def leads(outcome: Outcome, subjects: Sequence[Facts], trail: Trail) -> Iterator
         effect: list[Span] = [" saves ", saving, f" of the {wording.time(claim)} of {claim.baseline}"]
         if claim.predicted_saving is not None:
             effect += ["; ", _predicted(claim, trail.chain(claim, outcome).steps), " was predicted"]
-        effect += [". ", *with_code("".join(f"{note} " for note in claim.notes if note.startswith(_OTHER_WORK)))]
+        effect += [". ", *with_code("".join(f"{note} " for note in claim.notes if note.startswith(OTHER_WORK)))]
         if claim.measured_saving is None:
             effect = [" was not compared. "]
         yield lead(claim, f"claim-{number}", Strong(claim.mechanism), " ", Code(claim.treatment), *effect)

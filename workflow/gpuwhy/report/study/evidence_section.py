@@ -25,10 +25,9 @@ from gpuwhy.report.render.blocks import (
     joined,
 )
 from gpuwhy.report.why import chain as chains
-from gpuwhy.report.why.chain import Chain, File, Step
+from gpuwhy.report.why.chain import HASH_DIGITS, Chain, File, Step
 from gpuwhy.study.model import DEFAULT_CASE
 
-HASH_DIGITS = 8
 FILES_SHOWN = 12  # of one job; its record lists them all
 LONGEST_ERROR = 600  # characters
 

@@ -299,13 +299,6 @@ def _provenance(subjects: Sequence[Facts]) -> Iterator[Block]:
     }
     yield Heading(2, "Machine and provenance")
     yield Terms([(term, "; ".join(dict.fromkeys(values))) for term, values in terms.items() if values])
-    yield Paragraph(
-        [
-            *(
-                Link("claims.json", "claims.json"),
-                " holds the verdicts as data. ",
-                Link("manifest.json", "manifest.json"),
-            ),
-            *(" holds each file's SHA-256, inputs and commands; check it with ", Code("gpuwhy verify"), "."),
-        ]
-    )
+    claims, manifest = Link("claims.json", "claims.json"), Link("manifest.json", "manifest.json")
+    holds = " holds each file's SHA-256, inputs and commands; check it with "
+    yield Paragraph([claims, " holds the verdicts as data. ", manifest, holds, Code("gpuwhy verify"), "."])

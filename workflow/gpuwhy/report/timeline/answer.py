@@ -81,7 +81,7 @@ class Answer:
         return gpu_ns / max(count * self.step.untraced_ns, whole.gpu_busy_ns if whole else 0, 1)
 
     @property
-    def _busy(self) -> float:
+    def busy(self) -> float:
         """The share of a step. In a range, the GPU may be busy with work that was launched before it."""
         found = self.diagnosis
         if found.whole_steps and found.range is None:
@@ -103,7 +103,7 @@ class Answer:
         ):
             about = "about " * (not found.tracing_correction or found.tracing_correction.estimated)
             taken = f"{about}{duration(step.untraced_ns)} ({taken} under the profiler)"
-        busy = f" The GPU is busy for {self._busy:.0%} of it." * (found.kind == Diagnosis.kind)
+        busy = f" The GPU is busy for {self.busy:.0%} of it." * (found.kind == Diagnosis.kind)
         return f"{subject} {taken}.{busy}"
 
     def findings(self) -> list[Advice]:
@@ -142,7 +142,7 @@ class Answer:
         if not self.diagnosis.window_ns:
             return None
         if not findings:
-            if self._busy >= BUSY and self.diagnosis.kind == Diagnosis.kind:
+            if self.busy >= BUSY and self.diagnosis.kind == Diagnosis.kind:
                 return "No fix that gpuwhy knows would save 2%. The time goes on the GPU's own work."
             return f"No fix that gpuwhy knows would save 2%. {self.diagnosis.next_scope_reason}"
         rest = ", ".join(f"{legend.label(each.cause).lower()} {each.saving:.0%}" for each in findings[MOST_FINDINGS:])

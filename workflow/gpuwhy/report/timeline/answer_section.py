@@ -19,11 +19,11 @@ from gpuwhy.report.render.blocks import (
     Text,
     with_code,
 )
-from gpuwhy.report.render.full_names import short, standing_for
+from gpuwhy.report.render.full_names import cut, short, standing_for
 from gpuwhy.report.timeline import answer, legend
 from gpuwhy.report.timeline import diagnosis_text as text
 from gpuwhy.report.timeline.answer import Answer, Fix, Row
-from gpuwhy.units import duration, shortened
+from gpuwhy.units import duration
 
 OPERATORS_SHOWN = 8
 CHANGES_SHOWN = 12
@@ -93,7 +93,7 @@ def _operators(rows: Sequence[Row]) -> Table:
 
 
 def _cut(words: str) -> Code:
-    return standing_for(shortened(words, LONGEST_INPUTS), words)
+    return cut(words, LONGEST_INPUTS)
 
 
 def change(against: Against) -> Iterator[Block]:

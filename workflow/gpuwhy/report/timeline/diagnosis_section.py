@@ -22,12 +22,12 @@ from gpuwhy.report.render.blocks import (
     joined,
     with_code,
 )
-from gpuwhy.report.render.full_names import short, standing_for
+from gpuwhy.report.render.full_names import cut, short, standing_for
 from gpuwhy.report.timeline import answer_section, legend, operator_text, roofline_figure, timeline_figure
 from gpuwhy.report.timeline import diagnosis_text as text
 from gpuwhy.report.timeline.answer import Answer
 from gpuwhy.report.timeline.split_figure import split
-from gpuwhy.units import duration, percent, shortened
+from gpuwhy.units import duration, percent
 
 GROUPS_SHOWN = 6
 MOST_OPERATORS, OPERATORS_IN_BRIEF = 200, 20
@@ -141,7 +141,7 @@ def _waits(diagnosis: Diagnosis, attribution: Attribution | None, kernels: Seque
 
 def _phrase(words: str) -> Span:
     """It may quote a range, whose name can be of any length."""
-    return words if len(words) <= LONGEST_PHRASE else standing_for(shortened(words), words)
+    return words if len(words) <= LONGEST_PHRASE else cut(words)
 
 
 def _facts(diagnosis: Diagnosis) -> dict[str, str | None]:

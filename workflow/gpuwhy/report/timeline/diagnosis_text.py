@@ -8,11 +8,11 @@ from gpuwhy.analysis.ranks.result import JobDiagnosis
 from gpuwhy.analysis.timeline.result import Against, Change, Diagnosis, Group, KernelChange, OperatorChange, StartUp
 from gpuwhy.formats.names import kernel_name
 from gpuwhy.report.ranks import job_text, job_words
+from gpuwhy.report.render.terminal import WIDTH
 from gpuwhy.report.timeline import answer, legend
 from gpuwhy.report.timeline.answer import Advice, Answer, Fix, Row
 from gpuwhy.units import counted, duration, percent, printable, shortened
 
-WIDTH = 118
 SHOWN = 3  # of each list, so that the whole fits one screen
 OPERATORS_SHOWN = 8
 

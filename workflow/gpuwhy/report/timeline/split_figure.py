@@ -9,7 +9,7 @@ from gpuwhy.analysis.timeline import causes
 from gpuwhy.analysis.timeline.model.one_offs import PROFILER, RARE_STALL
 from gpuwhy.analysis.timeline.replay.critical_path import OFF_GPU
 from gpuwhy.analysis.timeline.result import Diagnosis, View
-from gpuwhy.report.render.blocks import Share, Span, Split, Strong
+from gpuwhy.report.render.blocks import LEAST_REST, REST_COLOUR, Share, Span, Split, Strong
 from gpuwhy.report.timeline import legend
 from gpuwhy.report.timeline.answer import Answer
 from gpuwhy.units import duration
@@ -17,7 +17,6 @@ from gpuwhy.units import duration
 LEAST_SHARE = 0.02  # of the step: smaller parts are shown together
 _SLOWED_BY_TRACING = ("launch_overhead", "host_work")
 _COPIES_OF = ("blocking_sync", "data_loading")  # causes on the CPU whose work on the GPU is copies
-_REST = "#c5ccd6"
 
 
 def split(diagnosis: Diagnosis, view: View | None, *of: Span) -> Iterator[Split]:
@@ -26,13 +25,13 @@ def split(diagnosis: Diagnosis, view: View | None, *of: Span) -> Iterator[Split]
     if isinstance(diagnosis, JobDiagnosis):
         step_ns, parts, note = _of_job(diagnosis)
     elif diagnosis.window_ns:
-        step_ns, parts = said.step.untraced_ns, _of_trace(diagnosis, view, said._busy)
-        note = "Idle time is divided by what the GPU waited for in the trace." * (said._busy < 1 - LEAST_SHARE)
+        step_ns, parts = said.step.untraced_ns, _of_trace(diagnosis, view, said.busy)
+        note = "Idle time is divided by what the GPU waited for in the trace." * (said.busy < 1 - LEAST_SHARE)
     else:
         return
     shown = [each for each in parts if each[1] >= LEAST_SHARE]
-    if (rest := 1 - sum(share for _, share, _ in shown)) >= 0.005:
-        shown.append(("Everything else", rest, _REST))
+    if (rest := 1 - sum(share for _, share, _ in shown)) >= LEAST_REST:
+        shown.append(("Everything else", rest, REST_COLOUR))
     title = Strong("Where a step's time goes" if said.step.marked_by else "Where the time goes")
     yield Split([title, *of], [Share(label, share, duration(share * step_ns), c) for label, share, c in shown], note)
 
@@ -80,7 +79,7 @@ def _of_job(job: JobDiagnosis) -> tuple[float, list[tuple[str, float, str]], str
     parts = [
         (legend.label("compute"), compute, legend.colour("compute")),
         ("In collectives, or waiting there for other ranks", exposed, legend.colour("collective_wait")),
-        (other, 1 - compute - exposed, _REST),
+        (other, 1 - compute - exposed, REST_COLOUR),
     ]
     whose = "the ranks that are not late" if len(ranks) < len(job.ranks) else "all ranks"
     return step_ns, parts, f"The mean of {whose}, under the profiler. A collective beside compute counts as computing."

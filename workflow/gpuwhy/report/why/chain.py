@@ -15,6 +15,7 @@ from gpuwhy.evidence.attempt import source_path
 from gpuwhy.evidence.record import RECORD, Finished
 from gpuwhy.report import wording
 
+HASH_DIGITS = 8  # of a SHA-256, on a page
 # The file of each stage that a reader wants first. A job's record leads to the rest.
 FIRST_FILE = {
     "build": "build.json",

@@ -10,12 +10,11 @@ from statistics import fmean
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from gpuwhy.report.why.chain import Chain, File, Step, beneath
+from gpuwhy.report.why.chain import HASH_DIGITS, Chain, File, Step, beneath
 from gpuwhy.units import counted, shortened
 
 BOX_WIDTH, BOX_HEIGHT, GAP, ROW_PITCH = 140, 38, 12, 68
 CHARACTERS = 17  # that fit a box
-HASH_DIGITS = 8
 SOURCES_SHOWN = 4
 SWEEPS = 6  # of ordering the rows; more rarely remove a crossing
 _INK, _SOFT, _LINE = "#1c2430", "#4a5566", "#9aa5b5"

@@ -1,32 +1,19 @@
 """A claim's chain, for the terminal."""
 
-import textwrap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from gpuwhy.evidence.attempt import LOG
 from gpuwhy.report import wording
+from gpuwhy.report.render.terminal import wrapped
 from gpuwhy.report.why.chain import Chain, File, Step
-from gpuwhy.units import counted, printable
+from gpuwhy.units import counted
 
-WIDTH = 118
 _KINDS = {"rival": "Other explanation", "gate": "Check of the answer (gate)"}
 HASH_DIGITS = 12
 FILES_SHOWN = 4  # of one job
 COMMANDS_SHOWN = 2
 SOURCES_SHOWN = 20
-
-
-def wrapped(text: str, indent: int = 0) -> str:
-    margin = " " * indent
-    return textwrap.fill(
-        printable(text),
-        WIDTH,
-        initial_indent=margin,
-        subsequent_indent=f"{margin}    ",
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
 
 
 def terminal(chain: Chain, study: Sequence[File], faults: Mapping[str, str], withheld: Collection[str]) -> str:
