@@ -1,9 +1,11 @@
 """A study is measured again when something that its program depends on has changed, and only then."""
 
+import errno
 import os
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 from gpuwhy import files
@@ -245,6 +247,32 @@ def test_another_studys_results_are_no_part_of_a_whole_folder(tmp_path, marks):
     assert why(project) is None
     project.write("any.cfg", "2")
     assert why(project) == "any.cfg changed"
+
+
+def test_a_folder_that_cannot_be_entered_is_passed_over(tmp_path, monkeypatch):
+    project = with_files(tmp_path, **{"run.sh": "./docker\n", "docker": "#!/bin/sh\n"})
+    (tmp_path / "docker").chmod(0o755)
+    (tmp_path / "locked").mkdir()
+
+    def refusing(usual, path, *others, **options):  # no mode would keep root out
+        if "/locked/" in str(path):
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return usual(path, *others, **options)
+
+    for name in ("stat", "lstat"):
+        monkeypatch.setattr(os, name, partial(refusing, getattr(os, name)))
+    time.sleep(0.02)
+    project.measure(STUDY, "timing")
+    assert why(project) is None
+
+
+def test_a_gate_of_steps_is_looked_at_after_its_baselines_however_they_are_listed(tmp_path):
+    (study := tmp_path / "study.yaml").write_text(
+        "name: demo\ndevice: cpu\ncommand: [sh, -c, exit]\nsteps: auto\nvariants:\n  plain: {}\n"
+        "  both: {apply: [bf16, workers], baseline: one}\n  one: {apply: [bf16]}\n"
+    )
+    plan, _ = Config.read({"study": study, "results": tmp_path / "results", "evidence": "live"}).plan()
+    assert [job.label for job in plan.at("gate")] == ["plain", "one", "both"]
 
 
 def test_large_data_is_hashed_once_and_the_largest_never(tmp_path, monkeypatch):

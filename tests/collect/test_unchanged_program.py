@@ -43,7 +43,7 @@ def test_the_repeating_part_is_diagnosed_and_the_set_up_is_not(tmp_path):
     assert (found.kernel_count, found.window_ns) == (40, bare.window_ns)
     # The host's third of each step could overlap the GPU's two thirds.
     assert {each.cause: each.saving for each in found.findings}["blocking_sync"] == pytest.approx(1 / 3, abs=0.03)
-    assert "20 periods of the GPU work that repeats" in found.limits[0]
+    assert "20 cycles of the GPU work that repeats" in found.limits[0]
 
 
 def test_a_small_loop_is_not_taken_for_the_program(tmp_path):

@@ -119,6 +119,7 @@ model = net()
 """
 SPLITS = "[DataLoader(data, 4, persistent_workers=False) for data in (Data(), Changing())][0]"
 CHANGING = "class Changing(Data):\n    def harden(self):\n        self.level += 1\n"
+SLOW_FETCH = "list(DataLoader([0], collate_fn=lambda _: time.sleep(0.08)))"
 BF16, WORKERS = {"apply": ["bf16"]}, {"apply": ["workers"]}
 PROGRAMS = {
     "gan": (GAN, {}),
@@ -126,7 +127,7 @@ PROGRAMS = {
     "inference": ("model = net()\nwith torch.inference_mode():\n    for i in range(200):\n        model(x)\n", BF16),
     "no module": (NO_MODULE, {}),
     "saves": (training(then="i % 5 or (torch.save(x, 'x.pt'), time.sleep(0.08))"), {}),
-    "evaluates": (training(then="model.state_dict(); i % 5 or (model.eval(), time.sleep(0.08), model.train())"), {}),
+    "evaluates": (training(then=f"model.state_dict(); i % 5 or (model.eval(), {SLOW_FETCH}, model.train())"), {}),
     "always saves": (training(then="torch.save(x, 'x.pt'); time.sleep(0.01)"), {}),
     "sliced": (
         module("self.a(x) if x.stride(0) == 9 else 1 / 0") + "x = torch.randn(16, 9)[:, 1:]\n" + training("Net()"),
@@ -289,6 +290,10 @@ def test_a_step_holds_all_the_batches_that_it_accumulates(ran):
 def test_steps_that_save_or_evaluate_are_not_timed(ran, name):
     assert ran(name).aside_ns >= 80e6
     assert ran(name).step_ns < 80e6 / 5  # their share of each step
+
+
+def test_a_pause_in_a_step_that_is_not_timed_is_no_share_of_the_others(ran):
+    assert ran("evaluates").paused["data_loading"] == 0
 
 
 def test_what_each_step_saves_is_part_of_it(ran):

@@ -1,6 +1,5 @@
 """Checksums, and writes that never leave half a file."""
 
-import errno
 import hashlib
 import json
 import os
@@ -8,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
+
+from gpuwhy.errors import DISK_FULL
 
 Json = dict[str, Any]  # an object as a JSON file holds it; what is computed crosses a layer as a dataclass
 
@@ -27,7 +28,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield partial
         partial.replace(path)
     except OSError as error:
-        if error.filename is None and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if error.filename is None and error.errno in DISK_FULL:
             error.filename = str(path)
         raise
     finally:

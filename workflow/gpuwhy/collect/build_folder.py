@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gpuwhy.collect.context import UNLISTED, Context
 from gpuwhy.evidence import user_files
+from gpuwhy.study.sources import is_environment
 
 _LOADED = re.compile(r".*\.(so(\.\d+)*|cubin|fatbin|ptx)")
 
@@ -47,7 +48,7 @@ def _binaries(context: Context, folder: Path, names: set[str]) -> dict[Path, int
             name
             for name in inner
             if not (name.startswith(".") or name == "results" or Path(top, name).resolve() == results)
-            and not any(os.path.lexists(Path(top, name, mark)) for mark in ("pyvenv.cfg", "conda-meta"))
+            and not is_environment(Path(top, name))
         ]
         for name in files:
             is_program = "." not in name and os.access(Path(top, name), os.X_OK)

@@ -173,7 +173,7 @@ class _Names:
         path = f"{self._folder}/{name}"
         if signature(path) != [] or tail in (".", ".."):
             return True
-        if any(Path(path, marker).exists() for marker in ("pyvenv.cfg", "conda-meta")):
+        if sources.is_environment(Path(path)):
             return False
         if Path(path).is_symlink():  # the kernel gives a working folder, or one that is listed, by its real path
             self._roots.setdefault(f"{Path(path).resolve()}/", f"{name}/")
@@ -182,7 +182,7 @@ class _Names:
 
 def _is_results(folder: Path) -> bool:
     """Those of any study. They change whenever it runs, and no program depends on them."""
-    return all((folder / name).exists() for name in (record.RUN, record.LOCK)) or older.is_results(folder)
+    return all(os.path.lexists(folder / name) for name in (record.RUN, record.LOCK)) or older.is_results(folder)
 
 
 def _assume_all(study: Study, names: _Names, seen: dict[str, _Seen], start_ns: int) -> None:

@@ -1,9 +1,9 @@
 """The operators stage: the PyTorch profiler's trace of warmed repetitions, in a process of its own."""
 
 from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
+from functools import partial
 
+from gpuwhy.collect import jit
 from gpuwhy.collect.clean_kineto import clean_kineto
 from gpuwhy.collect.context import Context, Gated
 from gpuwhy.collect.gate import recheck
@@ -11,6 +11,7 @@ from gpuwhy.collect.launch import launch
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.harness import protocol
 from gpuwhy.harness.operators import NO_PYTORCH
+from gpuwhy.study.model import Subject
 from gpuwhy.study.sources import is_file
 
 STATUS = "operators.json"
@@ -31,14 +32,17 @@ def operators(context: Context, gated: Gated, sources: Sequence[str]) -> None:
     if run.fault:
         raise GpuwhyError(f'{study.path}: under the PyTorch profiler, "{subject.label}" failed: {run.fault}')
 
-    assert subject.workload is not None
-    folders = context.folder(subject), (context.folder(subject) / subject.workload[0]).parent
-
-    @cache
-    def is_users(file: str) -> bool:
-        """The profiler gives a file relative to the entry of sys.path that it is under, if any."""
-        listed = any(f"/{context.folder(subject) / source}".endswith(f"/{file}") for source in sources)
-        return listed or (not Path(file).is_absolute() and any(is_file(folder / file) for folder in folders))
-
+    is_users = partial(is_users_file, context, subject, sources)
     clean_kineto(run.folder / protocol.OPERATORS, attempt.folder / TRACE, attempt.scrubber.symbol, is_users)
     attempt.write_json(STATUS, {"status": "traced", "fault": recheck(context, gated, run)})
+
+
+def is_users_file(context: Context, subject: Subject, sources: Sequence[str], file: str) -> bool:
+    """Of a frame. The profiler gives its file relative to the entry of sys.path that it is under, if any."""
+    folder, compiled = context.folder(subject), context.attempt.results.absolute() / jit.WORKING
+    if any(f"/{folder / source}".endswith(f"/{file}") for source in sources):
+        return True
+    places = [folder, *((folder / word).parent for word in subject.workload or subject.command if word.endswith(".py"))]
+    paths = [place / file for place in places if (place / file).is_relative_to(place)]
+    is_compiled = any(path.is_relative_to(compiled) for path in paths)
+    return "site-packages" not in file and not is_compiled and any(map(is_file, paths))

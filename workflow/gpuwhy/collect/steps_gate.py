@@ -15,11 +15,10 @@ from gpuwhy.collect.clean_kineto import clean_kineto
 from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.collect.environment import environment
 from gpuwhy.collect.launch import launch
-from gpuwhy.collect.operators import TRACE
+from gpuwhy.collect.operators import TRACE, is_users_file
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import protocol
 from gpuwhy.study.model import Subject, Timing
-from gpuwhy.study.sources import is_file
 
 REPETITIONS = 5
 # A fix may change the random draws, so the loss may be this much higher over the later steps: whichever is the most.
@@ -64,7 +63,7 @@ def gate(context: Context, built: Built, unchanged: Gated | None = None, baselin
 
 def _keep_traces(context: Context, subject: Subject, run: Path, found: Found) -> None:
     """The ranks share a clock, so their traces get one origin."""
-    attempt, is_users, origins = context.attempt, partial(_is_users, context, subject), list[int]()
+    attempt, is_users, origins = context.attempt, partial(is_users_file, context, subject, ()), list[int]()
 
     def origin(first_ns: int) -> int:
         origins.append(first_ns - EARLIER_RANK_NS * bool(found.ranks))
@@ -75,15 +74,6 @@ def _keep_traces(context: Context, subject: Subject, run: Path, found: Found) ->
         if (raw := folder / protocol.OPERATORS).exists():
             (attempt.folder / name).parent.mkdir(exist_ok=True)
             clean_kineto(raw, attempt.folder / name, attempt.scrubber.symbol, is_users, True, origin)
-
-
-def _is_users(context: Context, subject: Subject, file: str) -> bool:
-    """The profiler gives a file relative to the entry of sys.path that it is under."""
-    folder, results = context.folder(subject), context.attempt.results.absolute()
-    places = [folder, *((folder / word).parent for word in subject.command if word.endswith(".py"))]
-    paths = [place / file for place in places if (place / file).is_relative_to(place)]
-    is_compiled = any(path.is_relative_to(results / jit.WORKING) for path in paths)
-    return "site-packages" not in file and not is_compiled and any(map(is_file, paths))
 
 
 def _worst_rise(new: Found, old: Found) -> tuple[float | None, str | None]:

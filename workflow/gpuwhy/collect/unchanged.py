@@ -46,7 +46,7 @@ def run(
     `known` is what an earlier process found.
     """
     folder, available = Path(env[protocol.REPORT]).parent, known.available
-    for name in ("measuring", protocol.FOUND):
+    for name in (protocol.MEASURING, protocol.FOUND):
         (folder / name).unlink(missing_ok=True)
     shutil.rmtree(folder / protocol.RANKS, ignore_errors=True)
     own = folder / f"{available or 0}"  # a socket's path must be short, and multiprocessing makes some in TMPDIR

@@ -44,10 +44,6 @@ class Dependencies:
         return cls(**{name: found[name] for name in cls.__dataclass_fields__ if name in found}) if found else None
 
 
-def last_attempt(job_folder: Path) -> Path | None:
-    return next(record.successes(job_folder), None)
-
-
 def is_note(name: str) -> bool:
     """Notes, logs and archives count only where the program opens or names them."""
     return bool(_NOTE.fullmatch(name.rpartition("/")[2]))
@@ -142,7 +138,7 @@ class Present:
 
     @cached_property
     def _latest(self) -> list[tuple[str, Dependencies]]:
-        attempts = ((folder.parent.name, last_attempt(folder)) for folder in self._job_folders)
+        attempts = ((folder.parent.name, record.last_success(folder)) for folder in self._job_folders)
         return [(stage, found) for stage, attempt in attempts if attempt and (found := Dependencies.of(attempt))]
 
     @cached_property

@@ -4,6 +4,7 @@ Fields that were added since need nothing here: their dataclasses have defaults.
 """
 
 import itertools
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -63,7 +64,7 @@ def has_unconverted_metric(block: Json) -> bool:
 
 def is_results(folder: Path) -> bool:
     """Whether the first release ran a study into this folder, and no later one has."""
-    return (folder / _RUNS).exists()
+    return os.path.lexists(folder / _RUNS)
 
 
 def tidy(results: Path) -> None:

@@ -153,6 +153,10 @@ def successes(job_folder: Path) -> Iterator[Path]:
     return (attempt for attempt in reversed(attempts(job_folder)) if read(attempt).get("status") == "done")
 
 
+def last_success(job_folder: Path) -> Path | None:
+    return next(successes(job_folder), None)
+
+
 def read(attempt: Path) -> Json:
     """An attempt's record, unchecked. One that was killed has none, and gives an empty one."""
     return files.read_mapping(attempt / RECORD)

@@ -34,6 +34,8 @@ STEPS = "GPUWHY_STEPS"
 FOUND, PATCH = "steps.json", "changes.patch"
 # It says here that it has begun to import PyTorch, which exception ended it, and that it has nothing more to do.
 HAS_PYTORCH, CRASH, FINISHED = "has-pytorch", "crash.txt", "finished"
+# Of a program's processes, the one that makes this file is measured.
+MEASURING = "measuring"
 # In a job, each rank writes its JSON, its findings and its trace to RANKS/<its number>/. One that crashes says so.
 RANKS, RANK_CRASHED = "ranks", "rank-crashed"
 STEP_RANGE, DELAY_RANGE = "ProfilerStep", "gpuwhy-delay"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.evidence import record
-from gpuwhy.evidence.dependencies import Dependencies, Present, last_attempt
+from gpuwhy.evidence.dependencies import Dependencies, Present
 from gpuwhy.pipeline.plan import Plan
 from gpuwhy.stages.measuring import is_observed
 from gpuwhy.stages.sources import present
@@ -21,7 +21,7 @@ def brought_up_to_date(plan: Plan) -> tuple[Plan, str]:
     """The plan with each job's edition, and why it measures again, if it does."""
     run, now = plan.run, present(plan.run)
     jobs = [] if run.recording else [job for job in plan.jobs.values() if is_observed(job)]
-    attempts = {job.name: last_attempt(job.folder(run)) for job in jobs}
+    attempts = {job.name: record.last_success(job.folder(run)) for job in jobs}
     if run.machine is None:
         _refuse_edited(plan, now, [attempt for attempt in attempts.values() if attempt])
         return plan, ""
@@ -38,7 +38,8 @@ def brought_up_to_date(plan: Plan) -> tuple[Plan, str]:
     # A file that the study names is in the key, so an edit to it makes another job.
     if not reasons and (new := next((name for name, attempt in attempts.items() if not attempt), None)):
         alike = (plan.results / record.LIVE).glob(f"{new.rpartition('-')[0]}-{'?' * len(jobs[0].key)}")
-        earlier = max(filter(None, map(last_attempt, alike)), key=lambda path: path.stat().st_mtime_ns, default=None)
+        finished = filter(None, map(record.last_success, alike))
+        earlier = max(finished, key=lambda path: path.stat().st_mtime_ns, default=None)
         reasons = changes(then) if earlier and (then := Dependencies.of(earlier)) else []
     editions = {name: edition for name, edition in editions.items() if edition}
     return Plan(run, editions) if editions else plan, _in_words(reasons)

@@ -84,7 +84,7 @@ def _refuse_unpacked(results: Path) -> None:
 
 def _measured(results: Path) -> dict[str, str]:
     """Each job's last finished attempt. File times are no guide, since a copy changes them."""
-    last = {folder: next(record.successes(folder), None) for folder in (results / record.LIVE).glob("*/*")}
+    last = {folder: record.last_success(folder) for folder in (results / record.LIVE).glob("*/*")}
     return {f"{folder.parent.name}/{folder.name}": attempt.name for folder, attempt in last.items() if attempt}
 
 

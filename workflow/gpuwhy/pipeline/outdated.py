@@ -91,7 +91,7 @@ def asked_by_option(plan: Plan, stage: str | None, variant: str | None) -> list[
 
 def _failed_gates(plan: Plan) -> list[str]:
     """A check tries them again, or one crash would fail every later check."""
-    last = {job.slot: next(record.successes(job.folder(plan.run)), None) for job in plan.at("gate")}
+    last = {job.slot: record.last_success(job.folder(plan.run)) for job in plan.at("gate")}
     return [slot for slot, at in last.items() if at and files.read_mapping(at / "gate.json").get("status") == "failed"]
 
 

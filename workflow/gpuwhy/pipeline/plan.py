@@ -24,8 +24,8 @@ class Plan:
         self._editions = editions or {}
         self._of: dict[tuple[str, str, str], list[Job]] = defaultdict(list)
         self._plan_builds()
-        # The gate of a variant with `steps` reads that of the unchanged program.
-        for subject in sorted(self.study.subjects, key=lambda each: bool(each.steps and each.baseline)):
+        # A job stands only if those that it read were found to stand before it.
+        for subject in sorted(self.study.subjects, key=self._gates_before):
             self._plan_gate(subject)
         for case in filter(self.study.timed_at, self.study.cases):
             gates = self.of("gate", subjects := self.study.timed_at(case))
@@ -111,6 +111,12 @@ class Plan:
             build = subjects[0].build
             label = Path((build.cuda or build.outputs)[0]).stem if build else subjects[0].variant
             self._measurement("build", label, settings, subjects)
+
+    def _gates_before(self, subject: Subject) -> int:
+        """With `steps`, a gate reads its baseline's, and so follows the whole chain of them."""
+        if not (subject.steps and subject.baseline):
+            return 0
+        return 1 + self._gates_before(self.study.subject(subject.baseline, subject.case))
 
     def _plan_gate(self, subject: Subject) -> None:
         run, pair = self.run, self.run.with_references([subject])

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gpuwhy import files
+from gpuwhy.collect import jit
 from gpuwhy.evidence import keys, record, user_files
 from gpuwhy.evidence.record import JOBS
 from gpuwhy.stages import CONCLUDE, STAGES, slots
@@ -38,7 +39,7 @@ def _discard(attempt: Path, results: Path) -> None:
 
 def sweep(results: Path) -> None:
     """What a killed run was in the middle of. Only the run that holds the results' lock may call this."""
-    shutil.rmtree(results / ".jit", ignore_errors=True)
+    shutil.rmtree(results / jit.WORKING, ignore_errors=True)
     for folder in ("", f"{JOBS}/", f"{record.LIVE}/sources/*/", "recorded/**/"):
         for path in results.glob(folder + _PARTIAL):
             path.unlink()

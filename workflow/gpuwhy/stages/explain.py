@@ -20,6 +20,8 @@ from gpuwhy.stages import diagnose, tables
 from gpuwhy.stages.task import Task
 from gpuwhy.units import percent
 
+NEARLY_ALL = 0.9  # of a kernel's time; launches of other shapes that take the rest are not worth a limit
+
 
 def run(task: Task) -> None:
     """Reads this subject's own evidence, and nothing of the variant that has the fix."""
@@ -66,7 +68,7 @@ def _carried(facts: Facts, trace: Trace, target: Target, kernel: Diagnosed) -> E
 
 def _limits(kernel: Diagnosed, launches: Sequence[Launch], alike: Sequence[Launch]) -> Iterator[str]:
     all_ns, alike_ns = (sum(each.end - each.start for each in chosen) for chosen in (launches, alike))
-    if kernel.findings and alike_ns < 0.9 * all_ns:
+    if kernel.findings and alike_ns < NEARLY_ALL * all_ns:
         yield (
             f"Launches of other shapes take {percent(1 - alike_ns / all_ns)} of this kernel's time. They were not "
             "profiled, and are taken to gain as the profiled one does."

@@ -61,6 +61,11 @@ def is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises on a word too long to be a path)
 
 
+def is_environment(folder: Path) -> bool:
+    """Whether it is a venv or conda's. A folder that can't be entered is neither, where Path.exists would raise."""
+    return any(os.path.lexists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+
+
 def is_binary(file: Path) -> bool:
     """Whether it is a compiled program or library."""
     return files.head(file, 4) == b"\x7fELF"

@@ -70,7 +70,7 @@ def name_for(command: Sequence[str], folder: Path) -> str:
 
 
 def of_command(command: Sequence[str], folder: Path) -> str:
-    return f"command: {_list(command)}\n{''.join(_make(command[0], folder))}{_HINTS}"
+    return f"command: {flow_list(command)}\n{''.join(_make(command[0], folder))}{_HINTS}"
 
 
 def of_template(template: str) -> tuple[str, dict[str, bytes]]:
@@ -100,8 +100,8 @@ def _make(program: str, folder: Path) -> Iterator[str]:
         targets, program = _TARGET.findall(_makefile(folder)), os.path.normpath(program)
         outputs = [program, *dict.fromkeys(name for name in targets if re.search(r"\.so[\d.]*$", name))]
         command = ["make", *outputs] if program in targets else ["make"]
-        yield f"build: {{command: {_list(command)}, outputs: {_list(outputs)}}}  # list its own libraries too\n"
-        yield f"sources: {_list(_globs(folder))}  # an edit to these builds and measures again\n"
+        yield f"build: {{command: {flow_list(command)}, outputs: {flow_list(outputs)}}}  # list its own libraries too\n"
+        yield f"sources: {flow_list(_globs(folder))}  # an edit to these builds and measures again\n"
 
 
 def _globs(folder: Path) -> list[str]:
@@ -110,11 +110,11 @@ def _globs(folder: Path) -> list[str]:
         path.name
         for path in sorted(folder.iterdir())
         if path.is_dir() and re.fullmatch(r"\w[\w.-]*", path.name) and path.name not in ("results", "build")
-        if not (path / "pyvenv.cfg").exists()
+        if not sources.is_environment(path)
     ]
     patterns = [f"{place}*.{ending}" for place in ("", *(f"{name}/**/" for name in inner)) for ending in _COMPILED]
     return [pattern for pattern in patterns if any(folder.glob(pattern))]
 
 
-def _list(words: Sequence[str]) -> str:
+def flow_list(words: Sequence[str]) -> str:
     return f"[{', '.join(map(scalar, words))}]"

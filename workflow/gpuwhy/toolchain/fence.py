@@ -41,15 +41,14 @@ def command(argv: Sequence[str], folder: Path, scratch: Path, passing: Sequence[
     return [sys.executable, "-I", "-S", __file__, OVERLAY_NAME, *real, "--", *argv]
 
 
-def not_held_back(folder: Path | None = None) -> str:
-    """For a program that will run in `folder`, which is the current one by default."""
+def not_held_back(folder: Path) -> str:
+    """For a program that will run in `folder`."""
     import subprocess
-    from pathlib import Path
 
     from gpuwhy.scratch import scratch_folder
 
     with scratch_folder() as scratch:
-        asked = subprocess.run(command([], folder or Path.cwd(), scratch, []), capture_output=True, check=False)
+        asked = subprocess.run(command([], folder, scratch, []), capture_output=True, check=False)
     return _in_words(b"overlay" in asked.stdout, b"landlock" in asked.stdout)
 
 

@@ -15,6 +15,7 @@ from typing import Any
 from gpuwhy import files
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.study.model import Study, Subject
+from gpuwhy.study.sources import is_environment
 from gpuwhy.toolchain import gpu, interpreters, node, nsys, tools, visible_cards
 
 # A sweep has many subjects with one program.
@@ -116,7 +117,7 @@ def sitting(device: str) -> str:
 
 
 def is_in_venv(program: Path) -> bool:
-    return any((program.parent.parent / name).exists() for name in ("pyvenv.cfg", "conda-meta"))
+    return is_environment(program.parent.parent)
 
 
 def _venv(study: Study, subject: Subject) -> Path:

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuwhy.harness import protocol
 from gpuwhy.harness.steps import numbers
@@ -33,13 +33,21 @@ LONG_STEP_S = 0.5  # two of these are traced
 AGREEMENTS = 3  # between ranks; each takes a step
 
 
+class Stamp(NamedTuple):
+    """The end of a step."""
+
+    host_s: float
+    event: Any  # CUDA's, or None with no GPU
+    paused_s: dict[str, float]  # so far, by cause
+
+
 class Measurement:
     """`available` is how many steps the program takes, where it was seen to end before enough had been timed."""
 
     def __init__(self, program: Program, folder: Path, available: int | None, started: float) -> None:
         self._program, self._folder, self._available, self._started = program, folder, available, started
         self._phases: Iterator[None] | None = None
-        self._stamps: list[tuple[float, Any]] = []  # at each step's end: the host's clock, and a CUDA event
+        self._stamps: list[Stamp] = []
         self._found: dict[str, Any] = {}
         self._is_ours: bool | None = None
         self._hooks: list[Any] = []
@@ -82,7 +90,7 @@ class Measurement:
             event = None
             if self._program.on_gpu:  # it adds no wait, and is right however far the host has run ahead
                 (event := self._program.torch.cuda.Event(enable_timing=True)).record()
-            self._stamps.append((time.perf_counter(), event))
+            self._stamps.append(Stamp(time.perf_counter(), event, dict(self._program.pauses.seconds)))
             if self._place:
                 self._team.step = self._earlier + len(self._stamps)
             self.is_busy = True
@@ -94,10 +102,10 @@ class Measurement:
         if self._is_ours is None and (place := self._program.place):
             self._is_ours, self._place = True, place
             self._own.mkdir(parents=True, exist_ok=True)
-            (self._folder / "measuring").touch()
+            (self._folder / protocol.MEASURING).touch()
         if self._is_ours is None and self._program.is_first_rank:
             try:
-                (self._folder / "measuring").touch(exist_ok=False)
+                (self._folder / protocol.MEASURING).touch(exist_ok=False)
                 self._is_ours = True
             except FileExistsError:
                 self._is_ours = False
@@ -115,22 +123,19 @@ class Measurement:
             is_warm = self._warming(None if last is None else last // 2)
             compiled = yield from team.agree(is_warm, lambda: program.compilations)
             first, replays = len(self._stamps) - 1, program.replays
-            warm_s, paused = time.monotonic() - program.began_s, dict(program.pauses.seconds)
+            warm_s = time.monotonic() - program.began_s
             if compiled == (yield from team.agree(self._timing(first, last), lambda: program.compilations)):
                 break
             if last is not None and (yield from team.agree(lambda: True, lambda: len(self._stamps) >= last)):
                 break
         program.replays -= replays
-        steps, seconds = len(self._stamps) - 1 - first, self._stamps[-1][0] - self._stamps[first][0]
-        paused = {name: (now - paused.get(name, 0)) / seconds for name, now in dict(program.pauses.seconds).items()}
         repetitions = self._repetitions(first)
         step_ns = statistics.median(repetitions)
         self._found |= {
-            "steps": steps,
+            "steps": len(self._stamps) - 1 - first,
             "step_ns": step_ns,
             "warm_up_ns": max(round(warm_s * 1e9 - (first + self.seen) * step_ns), 0),
             "timed_s": time.time() - self._started,
-            "paused": paused,
             "compilations": program.compilations,
             "peak_bytes": self._peak_bytes(),
             "has_pytorch": bool(program.torch),
@@ -158,7 +163,7 @@ class Measurement:
             is_new = program.in_first_call and time.monotonic() - program.began_s < FIRST_CALL_S
             if is_new or compiled != program.compilations:
                 since, compiled = len(stamps) - 1, program.compilations
-            steps, seconds = len(stamps) - 1 - since, stamps[-1][0] - stamps[since][0]
+            steps, seconds = len(stamps) - 1 - since, stamps[-1].host_s - stamps[since].host_s
             return (steps >= least + program.prefetched and seconds >= WARM_S) or (steps >= 2 and seconds >= LONG_S)
 
         return is_warm
@@ -168,7 +173,7 @@ class Measurement:
         return lambda: self._has_enough(first, last) or compiled != self._program.compilations
 
     def _has_enough(self, first: int, last: int | None) -> bool:
-        steps, seconds = len(self._stamps) - 1 - first, self._stamps[-1][0] - self._stamps[first][0]
+        steps, seconds = len(self._stamps) - 1 - first, self._stamps[-1].host_s - self._stamps[first].host_s
         wanted = int(os.environ[protocol.REPETITIONS]) * max(LEAST_IN_REPETITION, self._program.workers)
         is_last = last is not None and len(self._stamps) >= last
         least_s = SCREENED_S if self._program.is_gate else TIMED_S
@@ -177,12 +182,13 @@ class Measurement:
     def _repetitions(self, first: int) -> list[float]:
         """Each is the mean of a run of steps. Workers hand over their batches in bursts, so most steps never wait."""
         program, stamps = self._program, self._stamps[first:]
-        if stamps[0][1]:
-            stamps[-1][1].synchronize()
-        pairs = zip(stamps, stamps[1:])
-        every_ns = [old[1].elapsed_time(new[1]) * 1e6 if old[1] else (new[0] - old[0]) * 1e9 for old, new in pairs]
+        if stamps[0].event:
+            stamps[-1].event.synchronize()
+        steps = list(zip(stamps, stamps[1:]))
+        every_ns = [_length_ns(*step) for step in steps]
         asides, timed = program.asides.among_last(len(every_ns), program.prefetched)
         self._found["aside_ns"] = max((every_ns[number] for number in asides), default=0)
+        self._found["paused"] = _paused_shares([steps[number] for number in timed])
         steps_ns, workers = [every_ns[number] for number in timed], max(program.workers, 1)
         size = min(max(len(timed) // int(os.environ[protocol.REPETITIONS]) // workers, 1) * workers, len(timed))
         return [statistics.fmean(steps_ns[end - size : end]) for end in range(size, len(timed) + 1, size)]
@@ -279,3 +285,15 @@ class Measurement:
         """A rank may be killed at any moment, once another has failed."""
         (partial := self._own / f"{protocol.FOUND}.partial").write_text(json.dumps(found), encoding="utf-8")
         partial.replace(self._own / protocol.FOUND)
+
+
+def _length_ns(start: Stamp, end: Stamp) -> float:
+    return float(start.event.elapsed_time(end.event) * 1e6 if start.event else (end.host_s - start.host_s) * 1e9)
+
+
+def _paused_shares(steps: list[tuple[Stamp, Stamp]]) -> dict[str, float]:
+    seconds = sum(end.host_s - start.host_s for start, end in steps)
+    return {
+        cause: sum(end.paused_s.get(cause, 0) - start.paused_s.get(cause, 0) for start, end in steps) / seconds
+        for cause in steps[-1][1].paused_s
+    }

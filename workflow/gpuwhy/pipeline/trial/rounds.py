@@ -33,7 +33,7 @@ from gpuwhy.toolchain import fence, gpu, locks
 from gpuwhy.units import counted, duration
 
 DEFAULT_BUDGET_S = 285.0  # so that it ends within five minutes, even if the last timing is slow
-STUDY, JOURNAL = "study.yaml", ".trial.json"
+STUDY, JOURNAL, LOCK = "study.yaml", ".trial.json", ".trial.lock"
 CORES = "4"  # for the diagnoses. A measurement runs alone, whatever this is.
 OVERRUN_S = 15.0  # a round may take this much of the time that was set aside for the proof
 SCREENING = ("diagnose", "stats")
@@ -89,7 +89,7 @@ class Trial:
             f"The files that it writes from Python are thrown away. {TRACKERS} are switched off, unless it switches "
             "them on itself. " + fence.not_held_back(self._folder)
         )
-        with locks.turn(self.results / ".trial.lock", lambda: self._say("waiting: another trial of it is running")):
+        with locks.turn(self.results / LOCK, lambda: self._say("waiting: another trial of it is running")):
             self._began = time.monotonic()
             try:
                 self._conduct()
@@ -228,4 +228,4 @@ class Trial:
 
 
 def _is_of_another_study(results: Path) -> bool:
-    return (results / RUN).exists() and not (results / ".trial.lock").exists()
+    return (results / RUN).exists() and not (results / LOCK).exists()

@@ -117,7 +117,8 @@ class Search:
         return (
             name not in best.found.obstacles
             and name not in best.variant.apply
-            and (name in best.variant.adding(name).apply and name not in self._failed())
+            and name in best.variant.adding(name).apply
+            and name not in self._failed()
         )
 
     def _failed(self) -> set[str]:

@@ -9,7 +9,7 @@ from gpuwhy.collect.steps_gate import REPETITIONS
 from gpuwhy.harness import fixes
 from gpuwhy.pipeline.trial.proof import Proof
 from gpuwhy.pipeline.trial.seen import Variant
-from gpuwhy.study.starter import scalar
+from gpuwhy.study.starter import flow_list, scalar
 
 HEAD = "# gpuwhy try wrote this study. To change it, copy it, give it another name, and use gpuwhy run.\n"
 
@@ -31,17 +31,17 @@ def text(program: Program, variants: Sequence[Variant], proof: Proof | None = No
         f"question: {scalar(f'What would make {program.name} faster?')}",
         f"device: {program.device}",
         f"folder: {scalar(program.folder)}",
-        f"command: {_list(program.command)}",
+        f"command: {flow_list(program.command)}",
         f"steps: {scalar(program.step)}",
         *[f"ranks: {program.ranks}"] * (program.ranks > 1),
     ]
     if proof:
         lines.append(f"timing: {{processes: {proof.blocks}, repetitions: {REPETITIONS}}}")
-        lines.append(f"recommended: {_list(proof.recommended)}")
+        lines.append(f"recommended: {flow_list(proof.recommended)}")
     lines.append("variants:")
     for variant in (*variants, *(proof.controls if proof else ())):
         settings = (
-            [f"apply: {_list(variant.apply)}", f"baseline: {scalar(variant.baseline)}"] if variant.baseline else []
+            [f"apply: {flow_list(variant.apply)}", f"baseline: {scalar(variant.baseline)}"] if variant.baseline else []
         )
         settings += [f"description: {scalar(_description(variant))}"]
         settings += ["timed: false"] * (not proof or variant.name not in proof.timed) + ["capture: true"] * captured
@@ -54,7 +54,3 @@ def text(program: Program, variants: Sequence[Variant], proof: Proof | None = No
 def _description(variant: Variant) -> str:
     words = ", ".join(fixes.load()[fixes.parse(word)[0]].words for word in variant.apply)
     return f"{'A control, with' if trial.is_control(variant.apply) else 'With'} {words}." if words else "As it is."
-
-
-def _list(words: Sequence[str]) -> str:
-    return f"[{', '.join(map(scalar, words))}]"
