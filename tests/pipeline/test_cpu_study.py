@@ -94,7 +94,7 @@ def test_a_changed_report_template_measures_nothing(project, tmp_path):
         shutil.copytree(bundled.ROOT / name, copy / name)
     shutil.copy(bundled.SNAKEFILE, copy)
     template = copy / "workflow/gpuwhy/report/render/templates/page.html"
-    template.write_text(template.read_text().replace("<main>", "<main><p>A new template</p>"))
+    template.write_text(template.read_text().replace("</main>", "<p>A new template</p></main>"))
     project.env["PYTHONPATH"] = str(copy / "workflow")
     assert project.jobs_run_by(project.run) == {("report", None), ("manifest", None)}
     assert "A new template" in (project.results / "report.html").read_text()

@@ -178,7 +178,7 @@ def terminal(outcome: Outcome, results: Path | None = None) -> str:
         lines.append(f"  claim {claim.id}: {claim.verdict}; {measured}saving {saving(claim)}{predicted}")
     lines += [f"  claim {c.id}: {c.verdict}; {c.label} {capacity(c)}" for c in outcome.capacities]
     if outcome.comparisons or any(claim.measured_saving is not None for claim in outcome.claims):
-        lines.append(f"  A range in brackets is a {outcome.confidence * 100:g}% confidence interval.")
+        lines.append("  A range in brackets is a confidence interval.")
     late = [claim.id for claim in outcome.all_claims if claim.declared == "after"]
     lines += [f"  written or changed after the evidence was collected: {', '.join(late)}"] * bool(late)
     return "\n".join([*lines, *(f"  limit: {limit}" for limit in outcome.limits)])
