@@ -132,6 +132,13 @@ def test_a_closure_is_compiled_as_it_would_be_outside_the_optimizers_step(diagno
     assert savings[1] == pytest.approx(savings[0], abs=0.02)
 
 
+def test_hugging_faces_generation_loop_is_compiled_by_a_static_cache(diagnose):
+    program = Torch()
+    with program.event("transformers/generation/utils.py(2500): generate", "python_function"):
+        program.train()
+    assert 'cache_implementation="static"' in diagnose(program).finding("launch_overhead").options[0].code
+
+
 def test_compiling_the_model_leaves_what_the_loop_launches_beside_it(diagnose):
     def saving(in_module):
         program = Torch()

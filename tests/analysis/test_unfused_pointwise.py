@@ -25,7 +25,7 @@ CHAIN = [("mul", k.SCALE), ("add", k.ADD), ("mul", k.SCALE), ("tanh", k.ADD), ("
 @pytest.mark.parametrize("shapes", [(SHAPE,), ()])
 def test_a_chain_moves_its_tensor_once(tmp_path, shapes):
     found = loop(CHAIN, shapes).diagnosed(tmp_path).findings[0]
-    assert (found.cause, found.code) == ("unfused_pointwise", "model = torch.compile(model)")
+    assert (found.cause, found.code) == ("unfused_pointwise", "model.compile()")
     assert "(mul, add, tanh)" in found.summary and "30 kernels" in found.summary
     assert found.saving == pytest.approx(loop(CHAIN).saving(loop(CHAIN[:1])), abs=0.04)
 

@@ -52,6 +52,13 @@ def test_the_page_has_a_timeline_and_keeps_names_as_text(gpuwhy, trace, tmp_path
     assert "<script>" not in page
 
 
+def test_a_page_that_was_written_is_named_and_not_offered(gpuwhy, trace, tmp_path):
+    said = gpuwhy("diagnose", trace, "--html", page := tmp_path / "page.html").out
+    assert said.endswith(f"Wrote the page: {page}\n") and "--html PAGE" not in said
+    as_json = gpuwhy("diagnose", trace, "--html", page, "--json")
+    assert json.loads(as_json.out) and str(page) in as_json.err
+
+
 def test_the_export_has_every_kernel_and_a_critical_path_with_no_holes(gpuwhy, trace, tmp_path):
     window_ns = json.loads(gpuwhy("diagnose", trace, "--json", "--perfetto", tmp_path / "out.json").out)["window_ns"]
     events = json.loads((tmp_path / "out.json").read_text())["traceEvents"]

@@ -59,7 +59,7 @@ def test_both_profilers_give_one_program_the_same_causes(real_trace, name):
 def test_a_small_bert_is_told_to_use_a_graph_or_to_compile(real_trace):
     first = examine_file(real_trace("kineto/h100-bert-small.json.gz"), None).diagnosis.findings[0]
     assert first.cause == "launch_overhead"
-    assert "CUDAGraph" in first.code and "torch.compile" in first.options[0].code
+    assert "CUDAGraph" in first.code and "model.compile(" in first.options[0].code
 
 
 def test_a_busy_decode_leads_with_its_two_matrix_products(real_trace):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -21,8 +22,23 @@ def trial(low, **more):
 
 
 def test_an_interval_that_says_nothing_gives_way_to_each_processs_figure():
-    assert "(between 2.00 and 10.00, over 2 fresh processes)" in trial_text.totals(trial(0.5))[0][1]
-    assert "(5.00, 2.00 in 2 fresh processes). So few can't rule out chance" in trial_text.totals(trial(-9))[0][1]
+    assert "(between 2.0 and 10, over 2 fresh processes)" in trial_text.totals(trial(0.5))[0][1]
+    assert "(5.0, 2.0 in 2 fresh processes). So few can't rule out chance" in trial_text.totals(trial(-9))[0][1]
+
+
+def test_a_wide_interval_has_two_significant_figures():
+    total = replace(trial(0.5).totals[0], gain=Gain(384 * MS, 5.44 * MS, 0.986, 1 - 1 / 8.1, 1 - 1 / 653.83, 3))
+    assert "71 times as fast (between 8.1 and 650," in trial_text.totals(replace(trial(0.5), totals=[total]))[0][1]
+
+
+@pytest.mark.parametrize(("first_ms", "is_said"), [(0, False), (16, True), (18, False), (23, False), (25, True)])
+def test_a_change_of_pace_by_over_a_fifth_is_told_of(first_ms, is_said):
+    assert ("pace changed" in trial_text.opening(trial(0.5, first_step_ns=first_ms * MS))) == is_said
+
+
+def test_no_line_is_said_to_be_added_where_lines_are_only_removed():
+    total = replace(trial(0.5).totals[0], changes="--- a.py\n+++ a.py\n@@ -1,2 +1 @@\n step()\n-gc.collect()\n")
+    assert trial_text.edits(total) == "remove the lines marked −"
 
 
 def test_what_was_not_tried_is_not_said_to_gain_nothing():

@@ -1,6 +1,7 @@
 """Values as people type them on a command line."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from gpuwhy.errors import GpuwhyError
@@ -31,3 +32,10 @@ def refuse_overwriting(inputs: Iterable[Path | None], outputs: Iterable[Path | N
     for output in written:
         if output.exists() and any(map(output.samefile, read)):
             raise GpuwhyError(f"{output}: this is one of the inputs; give the output another name")
+
+
+def say_written(outputs: Mapping[str, Path | None], is_json: bool) -> None:
+    """With --json, standard output holds JSON alone."""
+    for what, path in outputs.items():
+        if path:
+            print(f"Wrote {what}: {path}", file=sys.stderr if is_json else sys.stdout)

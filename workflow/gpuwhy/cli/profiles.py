@@ -7,6 +7,7 @@ import msgspec
 from gpuwhy import files
 from gpuwhy.analysis.kernel import diagnosis, own_rules
 from gpuwhy.analysis.kernel.of_file import launches_of
+from gpuwhy.cli.arguments import say_written
 from gpuwhy.errors import DONE, GpuwhyError
 from gpuwhy.evidence import user_files
 from gpuwhy.report.kernel import kernel_text
@@ -39,4 +40,5 @@ def diagnose(arguments: argparse.Namespace) -> int:
         print(files.to_json(msgspec.to_builtins(found)), end="")
     else:
         print(kernel_text.terminal(path.name, found.kernels))
+    say_written({"the page": arguments.html}, arguments.json)
     return DONE

@@ -12,7 +12,7 @@ import numpy as np
 from gpuwhy import files
 from gpuwhy.analysis import trace_files
 from gpuwhy.analysis.timeline.diagnosis import Examined
-from gpuwhy.cli.arguments import refuse_overwriting
+from gpuwhy.cli.arguments import refuse_overwriting, say_written
 from gpuwhy.errors import DONE, GpuwhyError, suggest
 from gpuwhy.evidence import user_files
 from gpuwhy.formats.ncu import any_profile
@@ -75,7 +75,11 @@ def diagnose(arguments: argparse.Namespace) -> int:
 
         with user_files.output(arguments.perfetto) as partial:
             perfetto.write(examined, partial)
-    print(files.to_json(diagnosis.to_json()).rstrip() if arguments.json else diagnosis_text.terminal(name, diagnosis))
+    if arguments.json:
+        print(files.to_json(diagnosis.to_json()).rstrip())
+    else:
+        print(diagnosis_text.terminal(name, diagnosis, has_page=bool(arguments.html)))
+    say_written({"the page": arguments.html, "the trace for Perfetto": arguments.perfetto}, arguments.json)
     return DONE
 
 

@@ -3,6 +3,7 @@
 import shlex
 import textwrap
 from collections.abc import Iterator
+from decimal import Decimal
 from pathlib import Path
 
 from gpuwhy.claims.outcome import Outcome
@@ -12,6 +13,8 @@ from gpuwhy.units import counted, duration, percent, printable, size
 
 FIX_WIDTH = 32  # of the first column; longer words go on to another line
 LEAST_ASIDE = 2  # times a step: an untimed step that is shorter is not worth a mention
+OTHER_PACE = 1.2  # two timings of the unchanged program that differ by this factor are remarked on
+WIDE = 2  # speed-ups that are this many times apart get two significant figures, not three
 HEADERS = ("Fix", ">Predicted", ">Measured", "Effect on the numbers", ">Compiling", ">Peak memory", "Result")
 HOW_TO_READ = (
     "Predicted and measured are the share of the step's time that the fix saves. The effect on the numbers is how far "
@@ -25,8 +28,10 @@ def opening(trial: Trial) -> str:
     busy = "" if trial.gpu_busy_share is None else f" The GPU is busy for {trial.gpu_busy_share:.0%} of it."
     step = f"A step of the {trial.ranks} ranks" if trial.ranks > 1 else "A step"
     aside = f"Steps that also save or evaluate are not timed; one took {duration(trial.aside_ns)}."
-    more = [*[aside] * (trial.aside_ns > LEAST_ASIDE * trial.step_ns), *trial.late]
-    return " ".join([f"{step} takes {duration(trial.step_ns)}, and ends with {trial.step}.{busy}", *more])
+    pace = f"At first it took {duration(trial.first_step_ns)}: the machine's pace changed during the trial."
+    quick, slow = sorted((trial.first_step_ns or trial.step_ns, trial.step_ns))
+    more = [*[pace] * (slow > OTHER_PACE * quick), *[aside] * (trial.aside_ns > LEAST_ASIDE * trial.step_ns)]
+    return " ".join([f"{step} takes {duration(trial.step_ns)}, and ends with {trial.step}.{busy}", *more, *trial.late])
 
 
 def verdict(trial: Trial) -> str | None:
@@ -107,14 +112,24 @@ def _total(total: Total, trial: Trial) -> str:
 
 
 def _gain(gain: Gain) -> str:
-    said = f"{duration(gain.old_ns)} → {duration(gain.new_ns)} a step, {gain.old_ns / gain.new_ns:.2f} times as fast"
+    def said(digits: int) -> str:
+        times = _figures(gain.old_ns / gain.new_ns, digits)
+        return f"{duration(gain.old_ns)} → {duration(gain.new_ns)} a step, {times} times as fast"
+
     if gain.ci_low is None or gain.ci_high is None:
-        return f"{said}, in one process of each."
+        return f"{said(3)}, in one process of each."
+    ratios = [1 / (1 - saving) for saving in ((gain.ci_low, gain.ci_high) if gain.ci_low > 0 else gain.in_each)]
+    digits = 2 if ratios and max(ratios) > WIDE * min(ratios) else 3
+    shown = [_figures(ratio, digits) for ratio in ratios]
     fresh = counted(gain.processes, "fresh process", "fresh processes")
     if gain.ci_low > 0:
-        return f"{said} (between {1 / (1 - gain.ci_low):.2f} and {1 / (1 - gain.ci_high):.2f}, over {fresh})."
-    each = ", ".join(f"{1 / (1 - saving):.2f}" for saving in gain.in_each)
-    return f"{said} ({each} in {fresh}). So few can't rule out chance; raise --budget."
+        return f"{said(digits)} (between {' and '.join(shown)}, over {fresh})."
+    return f"{said(digits)} ({', '.join(shown)} in {fresh}). So few can't rule out chance; raise --budget."
+
+
+def _figures(ratio: float, digits: int) -> str:
+    """So many significant ones, with no exponent."""
+    return f"{Decimal(f'{ratio:.{digits - 1}e}'):,f}"
 
 
 def changes(total: Total) -> str:
@@ -128,6 +143,13 @@ def changes(total: Total) -> str:
         elif line != f"+++ {file}" and not line.startswith("\\"):
             lines.append(f"{line[:1]} {line[1:].expandtabs(4)}".rstrip())
     return "\n".join(map(printable, lines))
+
+
+def edits(total: Total) -> str:
+    """What to do with the lines of `changes`."""
+    marks = {line[:2].rstrip() for line in changes(total).splitlines()}
+    verbs = {"+": "add the lines marked +", "-": "remove the lines marked −"}
+    return ", and ".join(words for mark, words in verbs.items() if mark in marks) or "make these changes"
 
 
 def patch_command(total: Total, results: Path) -> str | None:

@@ -21,6 +21,7 @@ _LIBRARIES = """accelerate aiter albumentations apex bitsandbytes colossalai com
     tokenizers torch_geometric torchao torchaudio torchdata torchmetrics torchrec torchrl torchtitan torchtune
     torchvision transformer_engine transformers trl ultralytics unsloth vllm wandb webdataset whisper xformers"""
 _LIBRARY = re.compile(rf"(site|dist)-packages/|^({'|'.join(_LIBRARIES.split())})/")
+_GENERATION = "transformers/generation/utils.py"
 _MACHINERY = re.compile(
     rf"""(^|/)(torch|functorch|triton|einops|tqdm|IPython|ipykernel|_pytest|pluggy|gpuwhy/harness|torchinductor_[^/]*)/
     |(^|/)c[a-z2-7]{{51}}\.py$  # what Inductor writes, wherever its cache is
@@ -59,6 +60,12 @@ class Frames:
     def inner(self) -> Ints:
         """Likewise, of the user's or a library's."""
         return self.nesting.nearest(self.owner > Owner.MACHINERY)
+
+    @cached_property
+    def generates(self) -> bool:
+        """Whether Hugging Face's generation loop is among the frames."""
+        files = (self.texts[code].replace("\\", "/") for code in np.unique(self.table["file"]).tolist())
+        return any(file.endswith(_GENERATION) for file in files)
 
     def origins(self, moments: Moments, operator: Ints) -> Moments:
         """A moment of a backward pass stands for the start of its forward operator. `operator` is the innermost."""

@@ -121,9 +121,10 @@ def _of_collectives(job: Job) -> Iterator[str]:
     if lone := int(
         np.count_nonzero(job.inside & ~matched.is_shared & [part.group_size != 1 for part in matched.parts])
     ):
+        have, their = ("has", "its") if lone == 1 else ("have", "their")
         yield (
-            f"{lone:,} of the ranks' {counted(count, 'collective')} have no match in another trace. All of "
-            "their time counts as transfer."
+            f"{lone:,} of the ranks' {counted(count, 'collective')} {have} no match in another trace. All of "
+            f"{their} time counts as transfer."
         )
     if len(job.ranks) > 1 and (unaligned := np.isnan(matched.clocks.error_ns)).any():
         numbers = np.array(job.numbers)[unaligned].tolist()

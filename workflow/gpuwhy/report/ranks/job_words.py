@@ -1,7 +1,5 @@
 """A job's diagnosis in the words and tables that the terminal, the pages, a notebook and MCP all use."""
 
-from statistics import median
-
 from gpuwhy.analysis.ranks.result import JobDiagnosis, RankTimes, Traffic
 from gpuwhy.units import counted, duration, runs, scaled, shortened, size
 
@@ -53,6 +51,8 @@ def clocks(job: JobDiagnosis) -> str | None:
     error = duration(job.clock_error_ns)
     if (apart := max(offsets) - min(offsets)) < LEAST_OFFSET_NS:
         return f"The ranks' clocks agree to within {error}, judged by the ends of their collectives."
+    if apart <= job.clock_error_ns:
+        return f"The ranks' clocks show no clear difference. Their collectives can't reveal one of under {error}."
     return (
         f"The ranks' clocks differ by up to {duration(apart)}. They were aligned by the ends of the collectives, to "
         f"within {error}."
@@ -81,7 +81,7 @@ def rank_row(job: JobDiagnosis, rank: RankTimes) -> list[str]:
     by = "no peer" if rank.late_ns is None else "–"
     if late and rank.late_ns:
         some = f"{duration(late.late_ns)} in {counted(len(late.steps), 'step')}"
-        by = duration(median(rank.late_ns)) if late.persistent else some
+        by = duration(late.late_ns) if late.persistent else some
     return [
         f"{rank.rank}{' (late)' * (rank.rank in job.stragglers)}",
         *(duration(ns) if ns else "0" for ns in times),

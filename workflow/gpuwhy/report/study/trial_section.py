@@ -1,6 +1,7 @@
 """The head of a trial's report: the totals, the lines to change, and each fix that was tried."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from gpuwhy.claims.trial_outcome import Trial
 from gpuwhy.report import trial_text as text
@@ -15,16 +16,15 @@ def section(trial: Trial, bar: Iterable[Block]) -> Iterator[Block]:
     if said := text.verdict(trial):
         yield Paragraph(Strong(said), "lead")
     for at, (what, gain) in enumerate(text.totals(trial)):
-        yield Paragraph([Strong(f"{what}: "), gain], "" if at else "lead")
+        yield Paragraph([Strong(f"{what}:"), f" {gain}"], "" if at else "lead")
     yield from (Paragraph(with_code(text.opening(trial))), *bar)
     for total in trial.totals:
         lines: list[Block] = [Listing(text.changes(total))] * bool(total.changes)
         lines += [Bullets([with_code(each) for each in total.by_hand])] * bool(total.by_hand)
+        if command := text.patch_command(total, Path("RESULTS")):
+            lines[1:1] = [Paragraph("Or run this, with this page's folder in place of RESULTS:"), Listing(command)]
         if total is trial.totals[0]:
-            yield from [
-                Paragraph([Strong(f"To get {total.words},"), " add the lines marked +, and remove those marked −:"]),
-                *lines,
-            ]
+            yield from [Paragraph([Strong(f"To get {total.words},"), f" {text.edits(total)}:"]), *lines]
         else:
             yield Folded(f"The lines for {total.words}" if total.lowers_precision else KEEPING, lines)
     yield from [Paragraph(text.SHORT_RUN, "note")] * (trial.trains and bool(trial.totals))

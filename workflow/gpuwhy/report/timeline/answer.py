@@ -41,7 +41,9 @@ class Advice:
 
     def others(self) -> list[tuple[str, Fix]]:
         """Each further fix, with the words that lead to it."""
-        return [(f"Or, for {duration(each.after_ns)} ({each.saving:.0%} less):", each) for each in self.options]
+        return [
+            (f"Or cut the time to {duration(each.after_ns)} ({each.saving:.0%} less):", each) for each in self.options
+        ]
 
     def headline(self) -> str:
         return f"{self.label}{f', in {self.site}' * bool(self.site)}: {self.fix.gain}."

@@ -79,13 +79,18 @@ def operator(change: OperatorChange) -> str:
     return f"{change.name} {answer.inputs(change.shapes, change.dtypes)}".strip() + was
 
 
-def terminal(name: str, diagnosis: Diagnosis) -> str:
-    about = [diagnosis.source, *diagnosis.gpus]
+def terminal(name: str, diagnosis: Diagnosis, *, has_page: bool = False) -> str:
+    about, more = [diagnosis.source, *diagnosis.gpus], None
     if isinstance(diagnosis, JobDiagnosis):
         about, lines = [job_words.extent(diagnosis), *about], _of_job(diagnosis)
+        more = "More: --html PAGE draws a map of ranks by steps, and --json gives all the details as data."
+    elif diagnosis.against:
+        lines = _compared(diagnosis.against, diagnosis)
     else:
-        lines = _compared(diagnosis.against, diagnosis) if diagnosis.against else _diagnosed(diagnosis)
-    return "\n".join([_filled(f"{name}: {', '.join(about)}"), *lines])
+        lines = _diagnosed(diagnosis)
+        if diagnosis.window_ns:
+            more = "More: --html PAGE draws the timeline and gives all the details, and --json gives them as data."
+    return "\n".join([_filled(f"{name}: {', '.join(about)}"), *lines, *([more] if more and not has_page else [])])
 
 
 def _filled(text: str, indent: int = 0, hanging: int = 3) -> str:
@@ -106,7 +111,6 @@ def _of_job(job: JobDiagnosis) -> Iterator[str]:
     yield from (*_findings(Answer(job), job_words.verdict(job)), *job_text.tables(job), "")
     notes = [job_words.clocks(job), job_words.skipped(job), *(f"Limit: {limit}" for limit in other_limits(job))]
     yield from map(_filled, filter(None, notes))
-    yield "More: --html PAGE draws a map of ranks by steps, and --json gives all the details as data."
 
 
 def _diagnosed(diagnosis: Diagnosis) -> Iterator[str]:
@@ -171,8 +175,6 @@ def _details(diagnosis: Diagnosis) -> Iterator[str]:
         yield f"One-off costs: {costs}."
     yield from (f"{title}: {words}" for title, words in apart(diagnosis).items() if words)
     yield from (f"Limit: {limit}" for limit in other_limits(diagnosis))
-    if diagnosis.window_ns:
-        yield "More: --html PAGE draws the timeline and gives all the details, and --json gives them as data."
 
 
 def _compared(against: Against, diagnosis: Diagnosis) -> Iterator[str]:

@@ -15,6 +15,7 @@ from gpuwhy.report.timeline.answer import Answer
 from gpuwhy.units import duration
 
 LEAST_SHARE = 0.02  # of the step: smaller parts are shown together
+NOTABLY_MORE = 0.05  # of the step: a saving that exceeds its part of the bar by this much is explained
 _SLOWED_BY_TRACING = ("launch_overhead", "host_work")
 _COPIES_OF = ("blocking_sync", "data_loading")  # causes on the CPU whose work on the GPU is copies
 
@@ -25,8 +26,9 @@ def split(diagnosis: Diagnosis, view: View | None, *of: Span) -> Iterator[Split]
     if isinstance(diagnosis, JobDiagnosis):
         step_ns, parts, note = _of_job(diagnosis)
     elif diagnosis.window_ns:
-        step_ns, parts = said.step.untraced_ns, _of_trace(diagnosis, view, said.busy)
-        note = "Idle time is divided by what the GPU waited for in the trace." * (said.busy < 1 - LEAST_SHARE)
+        step_ns, (parts, of_cause) = said.step.untraced_ns, _of_trace(diagnosis, view, said.busy)
+        idle = "Idle time is divided by what the GPU waited for in the trace." * (said.busy < 1 - LEAST_SHARE)
+        note = " ".join(filter(None, [idle, _beyond_the_bar(said, of_cause)]))
     else:
         return
     shown = [each for each in parts if each[1] >= LEAST_SHARE]
@@ -36,7 +38,21 @@ def split(diagnosis: Diagnosis, view: View | None, *of: Span) -> Iterator[Split]
     yield Split([title, *of], [Share(label, share, duration(share * step_ns), c) for label, share, c in shown], note)
 
 
-def _of_trace(diagnosis: Diagnosis, view: View | None, busy: float) -> list[tuple[str, float, str]]:
+def _beyond_the_bar(said: Answer, of_cause: Mapping[str, float]) -> str | None:
+    """Why a fix saves more than the share that the bar gives its cause."""
+    more = (each for each in said.findings() if each.fix.saving > of_cause.get(each.cause, 0) + NOTABLY_MORE)
+    if not (names := ", ".join(dict.fromkeys(legend.label(each.cause).lower() for each in more))):
+        return None
+    return (
+        f"A fix can save more than its cause's part of the bar (here: {names}). It also removes time that the bar "
+        "counts under other names, such as launching kernels and waiting."
+    )
+
+
+def _of_trace(
+    diagnosis: Diagnosis, view: View | None, busy: float
+) -> tuple[list[tuple[str, float, str]], dict[str, float]]:
+    """The bar's parts, and the share of each cause in them."""
     step = Answer(diagnosis).step
     gpu_ns = Counter[str]()
     for part, ns in (view.gpu_ns if view and view.gpu_ns else {"": 1}).items():
@@ -59,11 +75,12 @@ def _of_trace(diagnosis: Diagnosis, view: View | None, busy: float) -> list[tupl
         words = words if words[:2].isupper() else words[:1].lower() + words[1:]
         return f"GPU {state}" + f" ({words})" * bool(words)
 
-    return [
+    parts = [
         (named(state, part), share, legend.colour(part or "kernel"))
         for state, shares in (("busy", on_gpu), ("idle", idle))
         for part, share in sorted(shares.items(), key=lambda item: -item[1])
     ]
+    return parts, {part: on_gpu.get(part, 0) + idle.get(part, 0) for part in on_gpu | idle}
 
 
 def _scaled(weights: Mapping[str, float], total: float) -> dict[str, float]:

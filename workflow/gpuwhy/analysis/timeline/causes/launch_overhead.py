@@ -28,7 +28,6 @@ GRAPH_CODE = """graph = torch.cuda.CUDAGraph()  # after a few warm-up steps
 with torch.cuda.graph(graph):
     output = step(static_input){note}
 static_input.copy_(batch); graph.replay()  # each step"""
-COMPILE_CODE = 'model = torch.compile(model, mode="reduce-overhead")'
 
 
 def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
@@ -78,7 +77,7 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
         options=(
             Option(
                 "Have `torch.compile` make the model's graph. It fuses kernels too, but takes time to compile.",
-                COMPILE_CODE,
+                unfused_pointwise.compile_code(model, 'mode="reduce-overhead"'),
                 graph.replay(_compiled(model, costs, ends_run | trains)).saved_ns,
                 apply="cuda_graphs",
             ),

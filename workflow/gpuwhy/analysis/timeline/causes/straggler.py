@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gpuwhy.analysis.ranks.job import Job
 
 # By reason: the fix, and its code.
-FIXES = {
+FIXES: dict[str, tuple[str, str | None]] = {
     "loader": (
         "Give the DataLoader workers, so that a slow batch is made ahead of time. Then check the late rank's share of "
         "the data, its disk and its CPU cores.",
@@ -23,8 +23,9 @@ FIXES = {
         "gc.disable()  # once, before the loop\nif step % 1000 == 0:  # in the loop, on every rank\n    gc.collect()",
     ),
     "larger_shapes": (
-        "Give every rank inputs no larger than its peers have now. Batch by the number of tokens, or cap the lengths.",
-        "batch = tokenizer(texts, padding='max_length', truncation=True, max_length=length)  # one length for all",
+        "Make the late rank's inputs as small as its peers', by capping their size. The saving above is for that, "
+        "so it comes from leaving out the rest of that rank's data.",
+        None,
     ),
     "more_work": (
         "Take the extra work off that rank. Look for code under `if rank == ...`, or for uneven batches or layers.",
@@ -39,6 +40,11 @@ FIXES = {
         "another thread. Check that the rank has CPU cores of its own.",
         "profile(..., with_stack=True)  # then diagnose that rank's trace alone, to see the line",
     ),
+}
+# By reason: a second fix, which drops none of the work.
+EVENLY = {
+    "larger_shapes": "Keep the same data, and share it out evenly, so that each rank's batch has the same total size.",
+    "more_work": "Keep all of that work, and spread it evenly over the ranks.",
 }
 
 
@@ -63,13 +69,12 @@ def predict(job: "Job") -> Iterator[Predicted]:
     seen.append(f"Rank {first.rank} is {duration(first.late_ns)} later than its peers {when}. {first.summary}")
     if always and moving:
         seen.append(f"Late in some steps only: {counted(len(moving), 'more rank')}.")
-    evenly = Option("Keep all of that work, and spread it evenly over the ranks.", None, found.shared_ns)
     yield Predicted(
         found.saved_ns,
         " ".join(seen),
         fix=FIXES[reason][0],
         code=FIXES[reason][1],
-        options=(evenly,) if reason in ("larger_shapes", "more_work") else (),
+        options=(Option(EVENLY[reason], None, found.shared_ns),) if reason in EVENLY else (),
         ranks=tuple(sorted(job.numbers.index(each.rank) for each in found.late)),
     )
 

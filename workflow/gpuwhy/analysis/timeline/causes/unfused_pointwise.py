@@ -19,6 +19,7 @@ from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Floats, Ints
 
 FUSIBLE = "ecsrnbSB"  # in the letters of `KernelOrder`
 COMPILED = "^(Torch-Compiled Region|CompiledFunction|## Call CompiledFxGraph)"
+STATIC_CACHE = 'model.generate(..., cache_implementation="static")  # Hugging Face then compiles the model itself'
 
 # How often a fused chain moves its largest tensor, in the dtype of the products around it. On an H100.
 FORWARD_PASSES, BACKWARD_PASSES = 2.5, 4.0
@@ -75,6 +76,11 @@ def _gains_besides(model: Model, old: Times) -> dict[str, Floats]:
     return {what: np.where(find(model).eager, old.gpu - gpu, 0) for what, gpu in besides.items()}
 
 
+def compile_code(model: Model, options: str = "") -> str:
+    """In place: the wrapper that `torch.compile(model)` returns skips `generate()`, and renames a checkpoint's keys."""
+    return STATIC_CACHE if model.sites.stacks.generates else f"model.compile({options})"
+
+
 def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     model = graph.model
     if not model.pytorch or not (chosen := find(model).group >= 0).any():
@@ -87,7 +93,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
         f"Small operators{_commonest(model, chosen, old.gpu)} are launched one by one, and each reads and writes "
         f"whole tensors: {times.amount(model, chosen)}.",
         times.site(model, chosen),
-        "model = torch.compile(model)",
+        compile_code(model),
         f"{CAUSE.fix} The compiler also {also}." if also else None,
         apply="compile",
     )

@@ -55,7 +55,13 @@ def others(
     model: Model, totals: dict[str, int], correction: Correction | None, once_ns: int, stalls: list[Stall], stated: bool
 ) -> Iterator[str]:
     """`stated` is whether the untraced time is the user's word, and not a study's timing."""
-    yield from _of_timing(correction, once_ns, model.window.spans.total, model.steps if stated else None)
+    if model.steps.marked_by is None and (correction is None or correction.estimated):
+        how = "with `torch.profiler.record_function(NAME)`" if model.pytorch else "with an NVTX range"
+        yield (
+            f"With no steps, the figures are for the whole trace. If the program has a loop, mark each turn {how}, "
+            "record it again, and give `--range NAME`. A range that the trace has already will do too."
+        )
+    yield from _of_timing(correction, once_ns, model.window.spans.total, model.steps, stated)
     if stall := next((stall for stall in stalls if stall.cause == "unexplained"), None):
         yield (
             f"For {duration(totals[stall.cause])}, the program waited for something that the trace does not hold: "
@@ -66,23 +72,26 @@ def others(
         yield from _of_range(model, correction)
 
 
-def _of_timing(correction: Correction | None, once_ns: int, window_ns: int, stated: Count | None) -> Iterator[str]:
+def _of_timing(
+    correction: Correction | None, once_ns: int, window_ns: int, steps: Count, stated: bool
+) -> Iterator[str]:
+    timed = "a step" if steps.marked_by else "the same work"
     if correction is None:
         yield (
             "Tracing slows each CUDA call, so savings on the host may be overstated, above all for launch overhead. "
-            "To correct them, time a step with no profiler, and give it as in `gpuwhy diagnose --step-time 12.5ms`."
+            f"To correct them, time {timed} with no profiler, and give it as in `gpuwhy diagnose --step-time 12.5ms`."
         )
     elif correction.estimated:
         if correction.window_ns < NOTABLY_CORRECTED * (window_ns - once_ns):
             yield (
                 f"The profiler slows the host: about {percent(1 - correction.host_scale)} of the host's time in this "
-                "trace went into recording it. The savings allow for that estimate. To replace it, time a step "
+                f"trace went into recording it. The savings allow for that estimate. To replace it, time {timed} "
                 "with no profiler, and give that as in --step-time 12.5ms."
             )
     elif stated and correction.window_ns > (1 + MISMATCH) * correction.untraced_ns:
         yield (
             "The step time is shorter than the profiler's cost explains: the trace allows no less than "
-            f"{duration(correction.window_ns / stated.count)}. Check that you timed the same work, "
+            f"{duration(correction.window_ns / steps.count)}. Check that you timed the same work, "
             "and waited for the GPU."
         )
     elif correction.window_ns < (1 - MISMATCH) * correction.untraced_ns:

@@ -83,8 +83,9 @@ def _repairs(shift: Ints, cut_calls: int) -> tuple[str, ...]:
             f"The GPU's clock and the host's differed by up to {duration(most_ns)}. The GPU's times were moved."
         )
     if cut_calls:
+        were = "was" if cut_calls == 1 else "were"
         said.append(
-            f"{counted(cut_calls, 'CUDA call')} ended after later calls of the same thread, and were cut short."
+            f"{counted(cut_calls, 'CUDA call')} ended after later calls of the same thread, and {were} cut short."
         )
     return tuple(said)
 
