@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import pytest
+from gpuwhy.claims.judging import undecided
 from gpuwhy.claims.predictions import evaluate
 from gpuwhy.claims.stage_files import Amounts, Repetitions
-from gpuwhy.claims.verdicts import judge
+from gpuwhy.claims.timings import compare
+from gpuwhy.claims.verdicts import judge, unsupportable
 from gpuwhy.formats.harness_json import Repetition
 from gpuwhy.study.model import Claim, Prediction, Rival
 from support.served import of_processes, process
@@ -57,6 +59,37 @@ def test_each_rule_can_stop_a_claim(changed, verdict, reason):
     claim = judged(**changed)
     assert claim.verdict == verdict
     assert reason in " ".join(claim.reasons)
+
+
+def test_a_misspelt_counter_gets_its_spelling_and_no_advice_to_add_predictions():
+    misspelt = judged(replace(CLAIM, predict=(*DOWN[:2], Prediction("counter", "down", "cc"))))
+    assert "Add more" not in " ".join(misspelt.reasons) and misspelt.reasons[-1].endswith('did you mean "c"?')
+    assert "Add more under `predict`." in judged(replace(CLAIM, predict=DOWN[:2])).reasons[0]
+
+
+def test_a_plain_command_is_told_that_counters_need_the_harness():
+    plain = facts("v", 1)
+    plain.gate = replace(plain.gate, harness=False)
+    assert "need the harness" in evaluate(DOWN[0], plain, plain, 0.02).limit
+
+
+def test_a_claim_that_no_evidence_could_support_is_known_beforehand():
+    assert unsupportable(CLAIM) is None
+    assert "(it has 1) and another explanation" in unsupportable(replace(CLAIM, predict=DOWN[:1], rivals=()))
+
+
+@pytest.mark.parametrize(("noise", "is_ruled_out"), [((1, 1.06, 0.94, 1.03, 0.98), True), (NOISY, False)])
+def test_more_processes_are_advised_for_a_control_only_while_its_rival_stands(noise, is_ruled_out):
+    control = facts("control", 103, noise, d=5)
+    claim = judged(control=control)
+    (limit,) = undecided([compare(control, facts("base", 100, (1,) * 5), 0.02)], [claim])
+    assert claim.rivals[0].rejected == is_ruled_out
+    assert ("processes" in limit) != is_ruled_out
+
+
+def test_counts_that_differ_are_written_in_full():
+    comparison = compare(facts("fix", 50, a=2000), facts("base", 100, a=1332734), 0.02)
+    assert comparison.notes == ["The work differs: a is 2,000 against 1,332,734."]
 
 
 def captured(total_ns, count=10, whole_graphs=False):

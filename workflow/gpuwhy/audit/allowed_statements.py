@@ -18,7 +18,7 @@ CLAIM = "Claim: "
 OF_A_RESULT = {*get_args(Verdict), *get_args(intervals.Verdict)}  # a claim, or a comparison
 OF_A_GATE = {"passed", "failed", "none"}
 OF_A_PREDICTION = set(get_args(Holding))
-OF_A_RIVAL = {"rejected", "not rejected"}
+OF_A_RIVAL = {"ruled out", "not ruled out", "rejected", "not rejected"}  # older pages have the last two
 VERDICTS = OF_A_RESULT | OF_A_GATE | OF_A_PREDICTION | OF_A_RIVAL
 # Those that are a verdict in any sentence; "same" and "failed" are also plain English.
 IN_PROSE = re.compile(r"\b(?:not )?(?:supported|refuted|inconclusive|faster|slower(?! variant))\b", re.IGNORECASE)

@@ -33,7 +33,7 @@ from gpuwhy.audit.allowed_statements import (
     shows,
 )
 from gpuwhy.audit.passages import LABEL, ROW, Passage, plain
-from gpuwhy.claims.outcome import CLAIMS, CapacityClaim, Outcome, Regression
+from gpuwhy.claims.outcome import CLAIMS, CapacityClaim, Outcome, Regression, printed
 from gpuwhy.files import Json
 from gpuwhy.units import shortened
 
@@ -134,7 +134,7 @@ def _wrong_marks(passage: Passage, marks: list[str], result: Result | None, evid
         yield "no verdict", _verdict(result)
     if result and _is_claim(result) and passage.kind == LABEL and passage.text in OF_A_RIVAL:
         rivals = result.saving_claim.rivals if result.saving_claim else []
-        if passage.text not in (rival.outcome for rival in rivals):
+        if printed(passage.text) not in (printed(rival.outcome) for rival in rivals):
             yield f'"{passage.text}"', "no such other explanation"
 
 
@@ -193,7 +193,8 @@ def _unstated(own: Sequence[Passage], result: Result, evidence: Evidence) -> Ite
         yield f"the outcomes of the predictions of {result.name} as the evidence gives them"
     of_rivals = [passage for passage in own if OF_A_RIVAL & set(passage.stressed)]
     for rival, passage in zip_longest(rivals, of_rivals):
-        if not (rival and passage) or ("not rejected" if rival.rejected else "rejected") in passage.stressed:
+        said = {printed(word) for word in passage.stressed if word in OF_A_RIVAL} if passage else set()
+        if not (rival and passage) or said != {printed(rival.outcome)}:
             yield f"which other explanations of {result.name} the evidence rules out"
         elif rival.largest_effect is not None and not last_share([passage], rival.largest_effect):
             yield f"the effect of the other explanation, {rival.id}"

@@ -1,7 +1,7 @@
 """Judge a study: from the facts of its subjects to the whole of claims.json."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from msgspec import UNSET
@@ -11,7 +11,7 @@ from gpuwhy.analysis.ranks.result import JobDiagnosis
 from gpuwhy.analysis.timeline.result import Diagnosis
 from gpuwhy.claims import capacity, declared, flags, limits, regressions, requests, timings, trial, verdicts
 from gpuwhy.claims.facts import Facts
-from gpuwhy.claims.outcome import Comparison, Kernel, KernelSaving, Outcome, Provenance, Saving, Timeline
+from gpuwhy.claims.outcome import Comparison, Kernel, KernelSaving, Outcome, Provenance, Saving, SavingClaim, Timeline
 from gpuwhy.evidence import keys
 from gpuwhy.statistics.intervals import CONFIDENCE
 from gpuwhy.study.model import Basis, Study
@@ -52,7 +52,7 @@ def judge_study(study: Study, subjects: Sequence[Facts], origin: str, notes: Seq
         claims=claims,
         capacities=capacities,
         flags=[*own_flags, *flags.of_gpu(subjects)],
-        limits=[*_limits(subjects, study.time), *_undecided(comparisons), *notes],
+        limits=[*_limits(subjects, study.time), *undecided(comparisons, claims), *notes],
         trial=trial.of(study, subjects) or UNSET,
     )
 
@@ -89,10 +89,13 @@ def _limits(subjects: Sequence[Facts], time: Basis) -> list[str]:
     return [*own, *(flag.text for flag in flags.of_gpu(subjects))]
 
 
-def _undecided(comparisons: Sequence[Comparison]) -> list[str]:
-    return [
-        f"{each.label}: Its comparison with {each.baseline} is inconclusive. "
-        f"{each.start_up or timings.still_needed(each.processes, each.more_processes)}"
-        for each in comparisons
-        if each.verdict == "inconclusive"
-    ]
+def undecided(comparisons: Sequence[Comparison], claims: Sequence[SavingClaim]) -> Iterator[str]:
+    """A control that has ruled out its rivals needs no more processes, unless a claim has another use for it."""
+    rivals = [((rival.control, claim.case), rival.rejected) for claim in claims for rival in claim.rivals]
+    done = {key for key, _ in rivals} - {key for key, is_ruled_out in rivals if not is_ruled_out}
+    done -= {(name, claim.case) for claim in claims for name in (claim.baseline, claim.treatment)}
+    for each in (each for each in comparisons if each.verdict == "inconclusive"):
+        advice = timings.still_needed(each.processes, each.more_processes)
+        if each.key in done:
+            advice = "That does no harm: it is close enough to rule out the other explanation that it tests."
+        yield f"{each.label}: Its comparison with {each.baseline} is inconclusive. {each.start_up or advice}"

@@ -68,7 +68,10 @@ def _idle(facts: Facts, _: Prediction) -> Values:
 
 def _counter(facts: Facts, asked: Prediction) -> Values:
     if (values := timings.counter_medians(facts).get(asked.name or "")) is None:
-        raise Missing(f'{facts.subject.variant} does not report the counter "{asked.name}"; count 0 if it is zero')
+        remedy = "count 0 if it is zero"
+        if not facts.gate.harness:
+            remedy = "counters need the harness (`self.count`; see docs/protocol.md)"
+        raise Missing(f'{facts.subject.variant} does not report the counter "{asked.name}"; {remedy}')
     return values
 
 

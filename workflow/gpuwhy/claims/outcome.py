@@ -266,6 +266,11 @@ class Tested:
         return f"{measure} of {self.name}" if self.name else measure
 
 
+def printed(outcome: str) -> str:
+    """The word for people. As data, a rival's outcome keeps the word that programs know."""
+    return {"rejected": "ruled out", "not rejected": "not ruled out"}.get(outcome, outcome)
+
+
 @dataclass(frozen=True)
 class Challenge:
     """One rival, as its control showed it."""

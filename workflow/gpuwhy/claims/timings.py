@@ -86,6 +86,12 @@ def _of_requests(variant: Facts, baseline: Facts, time: Basis) -> Iterator[str]:
         yield f"There are too few requests: {few}."
 
 
+def _count(timing: Timing, name: str) -> str:
+    """With no exponent, and with enough digits to tell two counts apart."""
+    value = timing.counters.get(name, 0)
+    return f"{value:,.0f}" if abs(value) >= 1e5 else f"{value:,g}"
+
+
 def compare(
     variant: Facts, baseline: Facts, margin: float, time: Basis = None, *, for_claim: bool = False
 ) -> Comparison | None:
@@ -104,7 +110,7 @@ def compare(
     elif verdict == "same" and time is None and (new.start_up_could_hide or old.start_up_could_hide):
         verdict, hidden = "inconclusive", start_up.why_not_same(variant, baseline)
     notes = [
-        f"The work differs: {name} is {new.counters.get(name, 0):g} against {old.counters.get(name, 0):g}."
+        f"The work differs: {name} is {_count(new, name)} against {_count(old, name)}."
         for name in sorted(new.counters | old.counters)
         if new.counters.get(name, 0) != old.counters.get(name, 0)
     ]

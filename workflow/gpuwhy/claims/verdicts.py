@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from gpuwhy.claims import predictions, requests, start_up, timings
 from gpuwhy.claims.facts import Facts, Missing
-from gpuwhy.claims.outcome import WALL_TIME, Challenge, Comparison, SavingClaim, Tested, Verdict
+from gpuwhy.claims.outcome import WALL_TIME, Challenge, Comparison, SavingClaim, Tested, Verdict, printed
 from gpuwhy.claims.savings import Predicted, of_fixes, predicted_saving
 from gpuwhy.harness import fixes
 from gpuwhy.study.model import Claim, Rival
@@ -106,8 +106,7 @@ def _decide(
         needed = timings.still_needed(comparison.processes, _more_processes(claim, involved[0], comparison))
         lacking.append(f"The saving's interval includes {least}. {needed}")
     if held < LEAST_PREDICTIONS:
-        lacking.append(f"Of the {LEAST_PREDICTIONS} predictions that must hold, {held} did. Add more under `predict`.")
-        lacking += [f"{t.words} was not tested: {t.limit}" for t in tested if t.limit]
+        lacking += _too_few_hold(held, tested)
     if not rivals:
         lacking.append(
             "No other explanation was tested. Add one under `rivals`, with a `control` variant that shows it."
@@ -119,8 +118,31 @@ def _decide(
     return "supported", [
         f"{saves} at least {percent(low)} of {whole}; the claim needs {least}.",
         f"{held} of {counted(len(tested), 'prediction')} hold, and none is contradicted.",
-        *(f'The other explanation, "{rival.id}", is {rival.outcome}.' for rival in rivals),
+        *(f'The other explanation, "{rival.id}", is {printed(rival.outcome)}.' for rival in rivals),
     ]
+
+
+def _too_few_hold(held: int, tested: list[Tested]) -> Iterator[str]:
+    add = " Add more under `predict`." * (len(tested) < LEAST_PREDICTIONS)
+    yield f"Of the {LEAST_PREDICTIONS} predictions that must hold, {held} did.{add}"
+    for each in tested:
+        if each.limit:
+            yield f"The prediction for {each.words} was not tested: {each.limit}{'.' * (each.limit[-1] not in '.?')}"
+    if unsure := sum(each.outcome == "undecided" and not each.limit for each in tested):
+        yield (
+            f"The evidence leaves {counted(unsure, 'prediction')} undecided. Predict counts or bytes, which vary "
+            "less than times, or measure more."
+        )
+
+
+def unsupportable(claim: Claim) -> str | None:
+    """Why no evidence could support it. That is known before anything is measured."""
+    few = f"{LEAST_PREDICTIONS} predictions under `predict` (it has {len(claim.predict)})"
+    needs = [few] * (len(claim.predict) < LEAST_PREDICTIONS)
+    needs += ["another explanation under `rivals`"] * (not claim.rivals)
+    if not needs:
+        return None
+    return f'claim "{claim.id}" can be refuted, but never supported: it needs {" and ".join(needs)}; see docs/claims.md'
 
 
 def _more_processes(claim: Claim, baseline: Facts, comparison: Comparison | None) -> int | None:

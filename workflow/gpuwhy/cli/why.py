@@ -25,7 +25,7 @@ def why(arguments: argparse.Namespace) -> int:
         with followed(arguments.path, arguments.claim) as found:
             outcome, claim, faults = found.outcome, found.claim, found.faults
             withheld, elsewhere = found.withheld, found.elsewhere
-            head = list(_head(outcome, claim, faults))
+            head = list(_head(outcome, claim, faults, next((file.name for file in found.study_files), "STUDY")))
             body = chain_text.terminal(found.chain, found.study_files, faults, withheld)
     except Unreadable as error:
         return _unreadable(arguments, error.problems)
@@ -58,13 +58,13 @@ def why(arguments: argparse.Namespace) -> int:
     return FAILED if faults else DONE
 
 
-def _head(outcome: Outcome, claim: AnyClaim, faults: Mapping[str, str]) -> Iterator[str]:
+def _head(outcome: Outcome, claim: AnyClaim, faults: Mapping[str, str], study_file: str) -> Iterator[str]:
     verdict = f'NOT SOUND. Its stated verdict, "{claim.verdict}", can\'t be trusted.' if faults else claim.verdict
     yield wrapped(f'Claim "{claim.id}" of {outcome.study}: {verdict}')
     yield from _faults(faults)
-    for sentence in (wording.statement(claim), " ".join(claim.reasons), outcome.evidence.statement):
+    for sentence in (wording.statement(claim), *claim.reasons, outcome.evidence.statement):
         yield wrapped(sentence, 2)
-    yield wrapped(wording.declared(claim), 2)
+    yield wrapped(wording.declared(claim, study_file), 2)
 
 
 def _faults(faults: Mapping[str, str]) -> Iterator[str]:

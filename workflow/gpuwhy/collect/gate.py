@@ -78,7 +78,9 @@ def _make_reference(
         if run.fault is None and not (run.folder / name).exists():
             source, run, name = "baseline", launch(context, baseline, "gate"), protocol.BEFORE
         if run.fault or not (run.folder / name).exists():
-            return source, f"there is no reference: {run.fault or _NO_RESULT}"
+            no_setup = "`reference()` runs without `setup()`, so it must make its own data; "
+            hint = no_setup * (source == "workload" and "AttributeError" in (run.fault or ""))
+            return source, f"there is no reference: {hint}{run.fault or _NO_RESULT}"
         shutil.move(run.folder / name, kept)
         return source, None
 

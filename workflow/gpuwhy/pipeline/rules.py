@@ -16,7 +16,7 @@ from gpuwhy import files, stages
 from gpuwhy.errors import BAD_INPUT, NO_VERDICT, GpuwhyError, NoVerdict
 from gpuwhy.evidence.record import JOBS, LOCK, RUN
 from gpuwhy.messages import say, say_error
-from gpuwhy.pipeline import cluster, interrupts, watcher
+from gpuwhy.pipeline import cluster, interrupts, steps, watcher
 from gpuwhy.pipeline import config as configs
 from gpuwhy.pipeline.config import Config
 from gpuwhy.pipeline.invocation import Invocation
@@ -215,11 +215,11 @@ class StudyRules:
             needs_gpu = (asked.runs_jobs or asked.is_dry_run) and not set(targets) <= set(stages.WITHOUT_GPU)
             plan, whose = config.plan(needs_gpu=needs_gpu, scratch=scratch, on_cluster=asked.wants_cluster)
             forced = {*asked_by_option(plan, config.rerun, config.variant), *asked.forced(self.jobs)}
-            if asked.runs_jobs or asked.is_dry_run:
-                say(f"{plan.study.name}: {whose}")
             if asked.runs_jobs:
                 self._take_results()
             outdated = Outdated(plan, forced, scratch)
+            for line in steps.opening(outdated, whose) if asked.runs_jobs or asked.is_dry_run else ():
+                say(line)
         if self.module:
             asked.share_machine()
         elif asked.runs_jobs or asked.is_dry_run:  # how a module's progress is shown is the other workflow's business

@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
+from gpuwhy.claims.verdicts import unsupportable
 from gpuwhy.collect import blocks
 from gpuwhy.evidence import record
 from gpuwhy.pipeline.outdated import Outdated
@@ -18,6 +19,18 @@ from gpuwhy.units import counted
 
 WIDTH = 100
 _STAGE_WIDTH = max(map(len, STAGES)) + 2
+
+
+def opening(outdated: Outdated, whose: str) -> Iterator[str]:
+    """Whose evidence a run uses, and what its user should know before waiting for it."""
+    run, study = outdated.plan.run, outdated.plan.study
+    may_measure = any(job.is_raw or job.stage == "select" for job in outdated.jobs)
+    if run.machine is not None and not may_measure:
+        whose = "the earlier measurements still stand, so nothing is measured"
+    yield f"{study.name}: {whose}"
+    is_trial = any(subject.steps for subject in study.subjects)
+    if run.machine is not None and may_measure and not (run.check or is_trial):
+        yield from (f"warning: {why}" for why in map(unsupportable, study.claims) if why)
 
 
 def of(plan: Plan, jobs: Collection[Job]) -> list[Step]:

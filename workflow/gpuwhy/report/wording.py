@@ -50,10 +50,14 @@ _WHERE_TO_LOOK = {
     "transfer": "Look first at the copies and collectives, and not at the kernels.",
 }
 _NOWHERE = "The trace holds too little GPU work to say where to look."
+NARROWER = (
+    "Where several variants are compared, each one's interval is widened so that all hold together. A claim names "
+    "its variants beforehand, so its own intervals are narrower."
+)
 _DECLARED = {
     "before": "The claim was written before its evidence was collected.",
     "after": "The claim was written or changed after its evidence was collected, so it may have been fitted to it. "
-    "To test it afresh, measure again.",
+    "To test it afresh, measure again: `{rerun}`.",
     "unknown": "It is not known whether the claim was written before its evidence: these results do not record it.",
 }
 
@@ -106,8 +110,13 @@ def statement(claim: AnyClaim) -> str:
     return f"{claim.variant} completes {claim.at_least:g} requests a second with {claim.objective}."
 
 
-def declared(claim: AnyClaim) -> str:
-    return _DECLARED[claim.declared]
+def declared(claim: AnyClaim, study_file: str = "STUDY") -> str:
+    return _DECLARED[claim.declared].format(rerun=shlex.join(["gpuwhy", "run", study_file, "--rerun", "gate"]))
+
+
+def objections(claim: AnyClaim) -> list[str]:
+    """Why it is not supported."""
+    return [] if claim.verdict == "supported" else claim.reasons
 
 
 def change(tested: Tested) -> str:
@@ -159,10 +168,17 @@ def _diagnosis(outcome: Outcome) -> Iterator[str]:
             yield f"  kernel {shortened(kernel.name)}: {kernel.verdict}"
 
 
+def _why_not(claim: AnyClaim, results: Path) -> Iterator[str]:
+    if reasons := objections(claim):
+        yield from (f"    {reason}" for reason in reasons)
+        yield f"    For each test and its evidence: {shlex.join(['gpuwhy', 'why', str(results), claim.id])}"
+
+
 def terminal(outcome: Outcome, results: Path | None = None) -> str:
     """The verdicts of claims.json, in a few lines."""
+    results = results or Path("results", outcome.study)
     if outcome.trial:
-        return trial_text.terminal(outcome, outcome.trial, results or Path("results", outcome.study))
+        return trial_text.terminal(outcome, outcome.trial, results)
     lines = [f"{outcome.study}: {outcome.evidence.statement}"]
     for row in outcome.comparisons:
         lines.append(f"  {row.label}: {row.verdict}, at {ratio(row.interval)} {against(row)}")
@@ -176,7 +192,9 @@ def terminal(outcome: Outcome, results: Path | None = None) -> str:
         predicted = "" if claim.predicted_saving is None else f", predicted {percent(claim.predicted_saving)}"
         measured = "measured " * (claim.measured_saving is not None)
         lines.append(f"  claim {claim.id}: {claim.verdict}; {measured}saving {saving(claim)}{predicted}")
-    lines += [f"  claim {c.id}: {c.verdict}; {c.label} {capacity(c)}" for c in outcome.capacities]
+        lines += _why_not(claim, results)
+    for c in outcome.capacities:
+        lines += [f"  claim {c.id}: {c.verdict}; {c.label} {capacity(c)}", *_why_not(c, results)]
     if outcome.comparisons or any(claim.measured_saving is not None for claim in outcome.claims):
         lines.append("  A range in brackets is a confidence interval.")
     late = [claim.id for claim in outcome.all_claims if claim.declared == "after"]

@@ -11,6 +11,7 @@ from pathlib import Path
 FOLDER_VARIABLE = "GPUWHY_LOCKS"
 _SHARED_FOLDER = "/tmp"  # not TMPDIR, which differs between users and jobs
 _POLL_S = 0.05
+_LEAST_QUIET_S, _MOST_QUIET_S = 20.0, 300.0
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # as on some network file systems
 
 
@@ -20,14 +21,17 @@ def of_device(name: str) -> Path:
 
 @contextmanager
 def turn(path: Path, on_wait: Callable[[], None], most_s: float | None = None) -> Iterator[bool]:
-    """Yields whether the turn came in time."""
+    """Yields whether the turn came in time. `on_wait` is called again now and then, or a wait looks like a hang."""
     with os.fdopen(_open(path), "rb") as held:
-        start = time.monotonic()
+        start, remind_s = time.monotonic(), _LEAST_QUIET_S
         if not (taken := _take(held.fileno())):
             on_wait()
         while not taken and (most_s is None or time.monotonic() - start < most_s):
             time.sleep(_POLL_S)
             taken = _take(held.fileno())
+            if not taken and (waited_s := time.monotonic() - start) >= remind_s:
+                remind_s = waited_s + min(max(waited_s / 2, _LEAST_QUIET_S), _MOST_QUIET_S)
+                on_wait()
         yield taken
 
 

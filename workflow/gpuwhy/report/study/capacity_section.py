@@ -11,7 +11,7 @@ from gpuwhy.claims.outcome import CapacityClaim, Outcome
 from gpuwhy.report import wording
 from gpuwhy.report.render.blocks import Block, Bullets, Code, Figure, Paragraph, Table, Text
 from gpuwhy.report.study import figures, links
-from gpuwhy.report.study.claim_section import closing, lead, opening, workload
+from gpuwhy.report.study.claim_section import closing, lead, opening, why_not, workload
 from gpuwhy.report.study.evidence_section import Trail
 from gpuwhy.report.study.request_section import FEW
 from gpuwhy.study.requests import TIMES
@@ -20,7 +20,7 @@ from gpuwhy.study.requests import TIMES
 def leads(outcome: Outcome, subjects: Sequence[Facts]) -> Iterator[Block]:
     for number, claim in enumerate(outcome.capacities, 1):
         found, timing = f" {wording.capacity(claim)} (", links.timed("timing", claim, subjects)
-        yield lead(claim, f"capacity-{number}", Code(claim.label), found, timing, "). ")
+        yield lead(claim, f"capacity-{number}", Code(claim.label), found, timing, "). ", *why_not(claim))
 
 
 def section(outcome: Outcome, subjects: Sequence[Facts], trail: Trail) -> Iterator[Block]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from gpuwhy import units
 from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.measures import MEASURES
-from gpuwhy.claims.outcome import WALL_TIME, AnyClaim, Challenge, Outcome, SavingClaim, Tested
+from gpuwhy.claims.outcome import WALL_TIME, AnyClaim, Challenge, Outcome, SavingClaim, Tested, printed
 from gpuwhy.claims.predictions import BETWEEN_PROCESSES
 from gpuwhy.claims.timings import OTHER_WORK
 from gpuwhy.report import wording
@@ -47,6 +47,12 @@ def lead(claim: AnyClaim, anchor: str, *text: Span) -> Paragraph:
     return Paragraph([*_verdict(claim), " ", *text, Link(f"Claim: {claim.id}", f"#{anchor}")], "lead")
 
 
+def why_not(claim: AnyClaim) -> list[Span]:
+    """For the lead of a claim that is not supported."""
+    reasons = wording.objections(claim)
+    return [Strong("Why:"), *with_code(f" {' '.join(reasons)} ")] if reasons else []
+
+
 def opening(claim: AnyClaim, anchor: str, terms: Sequence[tuple[str, Text]], trail: Trail) -> Iterator[Block]:
     """How the section of a claim of either kind begins."""
     earlier = [Link(trail.steps[path].label, path) for path in claim.declared_after]
@@ -74,6 +80,7 @@ def leads(outcome: Outcome, subjects: Sequence[Facts], trail: Trail) -> Iterator
         effect += [". ", *with_code("".join(f"{note} " for note in claim.notes if note.startswith(OTHER_WORK)))]
         if claim.measured_saving is None:
             effect = [" was not compared. "]
+        effect += [] if outcome.trial else why_not(claim)
         yield lead(claim, f"claim-{number}", Strong(claim.mechanism), " ", Code(claim.treatment), *effect)
         if claim.verdict == "supported" and not outcome.trial:
             yield from _change(claim, subjects)
@@ -127,7 +134,7 @@ def _claim(
         note = (
             "Each has a variant that changes only what that explanation blames. If the time hardly moves, the "
             f"explanation is wrong. The effect is 1 − shorter / longer, of the {wording.time(claim)} of that variant "
-            f"and of {against}."
+            f"and of {against}. {wording.NARROWER}"
         )
         yield Paragraph(note, "note")
 
@@ -230,5 +237,5 @@ def _rival(rival: Challenge, against: str, steps: Sequence[Step], timing: Link) 
         Code(rival.control),
         [*_measure(moves), ": ", *moved],
         "–" if rival.largest_effect is None else links.on(units.percent(rival.largest_effect), timing),
-        Verdict(rival.outcome),
+        Verdict(printed(rival.outcome)),
     ]

@@ -26,7 +26,7 @@ def section(study: Study, subjects: Sequence[Facts], cleaned: Callable[[str], st
     advice = [
         "A finding is a prediction. To test one, paste its lines after the study's last variant, and write the fix and "
         f"the control, which {told} tells apart. A variant may also have its own `command`, `build` or `revision`. "
-        "The control is for a rival explanation: with none rejected, the saving is measured but the claim stays "
+        "The control is for a rival explanation: with none ruled out, the saving is measured but the claim stays "
         "inconclusive. Change any prediction that your fix would not meet.",
         *["The study also needs a `gate`."] * (subject.gate is None),
         *[f"Start-up would hide the saving. {start_up.REMEDY}"] * (start_up.dominates(facts) and not study.time),

@@ -10,6 +10,7 @@ from statistics import fmean
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from gpuwhy.claims.outcome import printed
 from gpuwhy.report.why.chain import HASH_DIGITS, Chain, File, Step, beneath
 from gpuwhy.units import counted, shortened
 
@@ -97,7 +98,7 @@ def _measurements(chain: Chain) -> Iterator[tuple[str, _Box]]:
     for number, each in enumerate(chain.measurements):
         title, detail, steps = each.kind, each.what, each.steps
         if each.kind == "rival":
-            title, detail = f"or: {each.what}", each.outcome or ""
+            title, detail = f"or: {each.what}", printed(each.outcome or "")
         elif predictions and each is predictions[0]:
             title = "predictions"
             detail = f"{sum(p.outcome == 'holds' for p in predictions)} of {len(predictions)} hold"

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import groupby
 
+from gpuwhy.claims.outcome import printed
 from gpuwhy.evidence.attempt import LOG
 from gpuwhy.report import wording
 from gpuwhy.report.render.terminal import wrapped
@@ -29,11 +30,13 @@ def terminal(chain: Chain, study: Sequence[File], faults: Mapping[str, str], wit
 
     lines = ["Measurements, and the jobs that they are read from"]
     for each in chain.measurements:
-        outcome = f" ({each.outcome})" if each.outcome else ""
+        outcome = f" ({printed(each.outcome)})" if each.outcome else ""
         cited = " ".join(numbers[folder] for folder in each.steps)
         lines.append(
             wrapped(f"{_KINDS.get(each.kind, each.kind.capitalize())}, {each.what}: {each.result}{outcome} {cited}", 2)
         )
+    if any(each.kind == "rival" for each in chain.measurements):
+        lines.append(wrapped(f"A ratio from `gpuwhy run` may allow a larger change. {wording.NARROWER}", 2, 0))
 
     lines += ["", f"Jobs, with the first {HASH_DIGITS} digits of each file's SHA-256"]
     several = len({step.machine for step in chain.steps if step.machine}) > 1
