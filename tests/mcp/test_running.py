@@ -87,7 +87,7 @@ def test_a_run_reports_progress_and_gives_no_time_to_an_edit_that_broke_the_answ
     reply = server.call("run_study", path=".", on_progress=on_progress)
     assert not server.tools["run_study"].annotations.read_only_hint
     assert [step for step, _ in said] == list(range(1, len(said) + 1))
-    assert said[0][1].startswith("demo: measuring live") and any(
+    assert said[0][1].startswith("demo: the earlier measurements still stand") and any(
         text.startswith('failed: the gate of "cached"') for _, text in said
     )
     assert not reply["gates_passed"] and reply["results"] == "results/demo"
