@@ -23,7 +23,7 @@ study: .venv/.installed
 test:
 	PYTHONDONTWRITEBYTECODE= $(MAKE) --no-print-directory --jobs 3 PIP_OPTIONS=--no-compile \
 		.venv/.torch tools browser pprof lint
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # The linters, and the tests that start no workflow, browser or compiler.
 check: lint .venv/.torch tools

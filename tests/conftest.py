@@ -17,6 +17,12 @@ collect_less()  # a worker holds every library at once, so each full collection 
 os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="passive")
 
 
+def pytest_collection_modifyitems(items):
+    """The short files come last, so that no worker is left alone with a long one."""
+    last = ("analysis", "claims", "formats", "study")
+    items.sort(key=lambda item: last.index(folder) if (folder := item.path.parent.name) in last else -1)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_locks(tmp_path_factory):
     """Studies on one machine take turns, and the tests' workers need not."""

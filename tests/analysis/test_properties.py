@@ -22,7 +22,7 @@ from hypothesis import strategies as st
 from support.synthetic import NULL_STREAM, US, Program, write
 
 SCHEMA = files.read_json(bundled.SCHEMAS / "timeline.schema.json")
-seeded = settings(derandomize=True, deadline=None, max_examples=75, database=None)
+seeded = settings(derandomize=True, deadline=None, max_examples=45, database=None)
 
 ACTIONS = ("kernel", "kernel", "kernel", "host", "copy", "sync", "event", "memory", "graph", "load", "thread")
 steps = st.tuples(

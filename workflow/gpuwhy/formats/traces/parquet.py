@@ -4,6 +4,7 @@ import json
 from functools import cache
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -67,9 +68,9 @@ def of_tables(stored: Tables) -> Trace:
 def _program(stored: Tables) -> Program:
     strings = Strings()
     operators, frames = (schemas.coded(name, getattr(stored, name), strings) for name in ("operators", "frames"))
+    code = cache(lambda packed: strings[json.dumps(value) if (value := json.loads(packed)) else ""])  # few differ
     for key in ("shapes", "dtypes", "strides"):
-        texts = (json.dumps(each) if each else "" for each in stored.operators[key].to_pylist())
-        operators[key] = np.array([strings[text] for text in texts], np.int64)
+        operators[key] = np.fromiter(map(code, map(msgspec.json.encode, stored.operators[key].to_pylist())), np.int64)
     operators["arguments"] = np.zeros_like(operators["name"])  # their values are the user's data, and are not stored
     return Program(operators, frames, strings.all())
 
