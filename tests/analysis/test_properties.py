@@ -17,7 +17,7 @@ from gpuwhy.analysis.timeline.diagnosis import examine
 from gpuwhy.analysis.timeline.replay import loops
 from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.formats.traces import nsys_sqlite
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.synthetic import NULL_STREAM, US, Program, write
 
@@ -112,6 +112,7 @@ def test_a_replay_with_nothing_changed_gives_back_the_trace(processes, window):
 
 @seeded
 @given(bodies, windows, st.sampled_from([None, 30 * US]), st.none() | st.integers(0, 99).map(damaging))
+@example([[("kernel", NULL_STREAM, 0, False)] * 3], "step", None, damaging(44))  # the last call ends far too late
 def test_causes_add_up_to_the_window_and_savings_are_shares(processes, window, untraced_ns, damage):
     result = examined(processes, window, window and untraced_ns, damage)
     diagnosis = result.diagnosis

@@ -85,6 +85,8 @@ class Graph:
         self._ends_waiting = model.window.name is not None and _ends_waiting(model)
         last = _finishing_work(model, self._ends_waiting)
         closing = np.flatnonzero(calls.has_role(Role.MARK) & (calls.end == model.window.end))
+        if model.window.name is not None and not len(closing):  # a call whose end is damaged hides the range's own
+            closing = np.flatnonzero(calls.end == model.window.end)
         self._finish_lag = np.concatenate([np.minimum(model.window.end - works.end[last], 0), np.zeros_like(closing)])
         finishers = np.concatenate([base + last, closing])
 
