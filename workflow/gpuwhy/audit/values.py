@@ -136,8 +136,10 @@ def _of_parquet(path: str, stated: Path, derived: Path) -> list[Difference]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    from gpuwhy.formats.arrow_files import opened
+
     try:
-        pair = [pq.ParquetFile(each) for each in (stated, derived)]
+        pair = [pq.ParquetFile(opened(each)) for each in (stated, derived)]
         shapes = [{"row count": each.metadata.num_rows, "columns": each.schema_arrow.names} for each in pair]
         if found := of_values(path, *shapes):
             return found

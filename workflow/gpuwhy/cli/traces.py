@@ -97,6 +97,7 @@ def _write_page(path: Path, name: str, blocks: Iterable[Block]) -> None:
 
 def stats(arguments: argparse.Namespace) -> int:
     from gpuwhy.analysis.summaries import REPORTS
+    from gpuwhy.formats.arrow_files import write_parquet
     from gpuwhy.formats.traces import parquet
     from gpuwhy.report.render import tables
 
@@ -111,7 +112,7 @@ def stats(arguments: argparse.Namespace) -> int:
     trace = any_trace.read(arguments.file)
     for position, path in enumerate(outputs):
         with user_files.output(path) as partial:
-            parquet.write_table(trace.tables()[position], partial)
+            write_parquet(trace.tables()[position], partial)
     made = {name: REPORTS[name](trace) for name in names}
     if form == "json":
         reports = {name: table.to_pylist() for name, table in made.items()}

@@ -5,12 +5,11 @@ Of a job, each rank has its own summaries, and a repetition's figures are the me
 
 from pathlib import Path
 
-import pyarrow.parquet as pq
-
 from gpuwhy import files
 from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.summaries import REPORTS
 from gpuwhy.claims.facts import REPETITIONS
+from gpuwhy.formats.arrow_files import write_parquet
 from gpuwhy.formats.traces import parquet
 from gpuwhy.formats.traces.trace import Trace
 from gpuwhy.report.render.tables import to_csv
@@ -35,4 +34,4 @@ def _summarise(trace: Trace, folder: Path) -> None:
     for name, report in REPORTS.items():
         table = report(trace)
         files.write_text(folder / f"{name}.csv", to_csv(table))
-        pq.write_table(table, folder / f"{name}.parquet")
+        write_parquet(table, folder / f"{name}.parquet")

@@ -118,7 +118,9 @@ def _place(path: Path, report: Path) -> None:
 def _unpacking(path: Path) -> Any:
     import pyarrow  # slow to load, and seldom needed
 
-    return pyarrow.input_stream(str(path), compression="zstd")
+    from gpuwhy.formats.arrow_files import opened
+
+    return pyarrow.input_stream(opened(path), compression="zstd")
 
 
 def _readers() -> Iterator[list[str]]:

@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gpuwhy.errors import GpuwhyError
+from gpuwhy.formats.arrow_files import read_parquet, write_parquet
 from gpuwhy.formats.traces import TABLE_FILES, TABLES, schemas
 from gpuwhy.formats.traces import trace as integer
 from gpuwhy.formats.traces.trace import UNKNOWN, Columns, Program, Strings, Style, Tables, Trace
@@ -20,12 +20,7 @@ FILES = TABLE_FILES
 def write(trace: Trace, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for file, table in zip(FILES, trace.tables(), strict=True):
-        write_table(table, folder / file)
-
-
-def write_table(table: pa.Table, path: Path) -> None:
-    with path.open("wb") as stream:
-        pq.write_table(table, stream, compression="zstd")
+        write_parquet(table, folder / file)
 
 
 def read(folder: Path) -> Trace:
@@ -77,8 +72,7 @@ def _program(stored: Tables) -> Program:
 
 def _table(path: Path, name: str) -> pa.Table:
     try:
-        with path.open("rb") as stream:
-            return pq.ParquetFile(stream).read().cast(schemas.SCHEMAS[name])
+        return read_parquet(path).cast(schemas.SCHEMAS[name])
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0][:200]
         raise GpuwhyError(f"{path}: not a table as gpuwhy writes it ({cause}); make the tables again") from None

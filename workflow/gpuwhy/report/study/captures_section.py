@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gpuwhy import units
 from gpuwhy.analysis import campaign
 from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.stage_files import Repetitions
+from gpuwhy.formats.arrow_files import read_parquet
 from gpuwhy.formats.traces import parquet
 from gpuwhy.report.render.blocks import Block, Code, Folded, Heading, Link, Paragraph, Table, Terms, Text
 from gpuwhy.report.render.full_names import short
@@ -59,7 +59,7 @@ def section(subjects: Sequence[Facts]) -> Iterator[Block]:
 
 def summary(facts: Facts, report: str) -> pa.Table:
     (stats,) = facts.of_stage("stats")
-    return pq.read_table(stats.path(f"{report}.parquet"))
+    return read_parquet(stats.path(f"{report}.parquet"))
 
 
 def _hashed(facts: Facts) -> Iterator[tuple[str, str, str]]:
