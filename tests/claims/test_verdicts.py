@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 from gpuwhy.claims.judging import undecided
 from gpuwhy.claims.predictions import evaluate
+from gpuwhy.claims.requirements import unsupportable
 from gpuwhy.claims.stage_files import Amounts, Repetitions
 from gpuwhy.claims.timings import compare
-from gpuwhy.claims.verdicts import judge, unsupportable
+from gpuwhy.claims.verdicts import judge
 from gpuwhy.formats.harness_json import Repetition
 from gpuwhy.study.model import Claim, Prediction, Rival
 from support.served import of_processes, process

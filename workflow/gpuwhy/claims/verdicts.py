@@ -5,13 +5,12 @@ from collections.abc import Iterator, Mapping
 from gpuwhy.claims import predictions, requests, start_up, timings
 from gpuwhy.claims.facts import Facts, Missing
 from gpuwhy.claims.outcome import WALL_TIME, Challenge, Comparison, SavingClaim, Tested, Verdict, printed
+from gpuwhy.claims.requirements import LEAST_PREDICTIONS
 from gpuwhy.claims.savings import Predicted, of_fixes, predicted_saving
 from gpuwhy.harness import fixes
 from gpuwhy.study.model import Claim, Rival
 from gpuwhy.study.requests import Time
 from gpuwhy.units import counted, percent
-
-LEAST_PREDICTIONS = 3
 
 
 def judge(claim: Claim, variants: Mapping[str, Facts], margin: float) -> SavingClaim:
@@ -133,16 +132,6 @@ def _too_few_hold(held: int, tested: list[Tested]) -> Iterator[str]:
             f"The evidence leaves {counted(unsure, 'prediction')} undecided. Predict counts or bytes, which vary "
             "less than times, or measure more."
         )
-
-
-def unsupportable(claim: Claim) -> str | None:
-    """Why no evidence could support it. That is known before anything is measured."""
-    few = f"{LEAST_PREDICTIONS} predictions under `predict` (it has {len(claim.predict)})"
-    needs = [few] * (len(claim.predict) < LEAST_PREDICTIONS)
-    needs += ["another explanation under `rivals`"] * (not claim.rivals)
-    if not needs:
-        return None
-    return f'claim "{claim.id}" can be refuted, but never supported: it needs {" and ".join(needs)}; see docs/claims.md'
 
 
 def _more_processes(claim: Claim, baseline: Facts, comparison: Comparison | None) -> int | None:

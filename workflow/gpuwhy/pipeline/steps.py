@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from gpuwhy.claims.verdicts import unsupportable
+from gpuwhy.claims.requirements import unsupportable
 from gpuwhy.collect import blocks
 from gpuwhy.evidence import record
 from gpuwhy.pipeline.outdated import Outdated
