@@ -79,10 +79,13 @@ lint: .venv/.dev
 
 # The tests' PyTorch has an environment of its own, as a user's workload may, so gpuwhy's stays free of it.
 # A CPU build is enough, and pip prefers one where PIP_FIND_LINKS or PIP_EXTRA_INDEX_URL offers it.
+# It collects garbage seldom, which takes a quarter off each start of PyTorch.
 .venv/.torch: | .venv/.created
 	$(BIN)/python -m venv --without-pip .venv/torch
 	$(BIN)/python -m pip --python .venv/torch/bin/python install --quiet --disable-pip-version-check --no-compile \
 		--constraint constraints.txt torch==2.13.0 numpy nvtx
+	echo 'import atexit, gc; gc.set_threshold(100_000); atexit.register(gc.freeze)' \
+		>"$$(echo .venv/torch/lib/python*/site-packages)/collect_less.pth"
 	PYTHONDONTWRITEBYTECODE= .venv/torch/bin/python -c 'import nvtx, torch.profiler'  # compiles just what is used
 	@touch $@
 

@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 from gpuwhy import bundled
-from gpuwhy.cli.main import main
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
+from support import warm
 from support.manual import blocks, is_quoted_from
 from support.project import Project
 
@@ -17,23 +17,18 @@ IN_ORDER = ("tutorial", "first-study", "audit", "regressions")
 SAVED = re.compile(r"# (add to )?(\S+\.(?:py|yaml))\n")
 # Installing is tested with the wheel, and cli/test_try.py runs `gpuwhy try` on the tutorial's script.
 RUN_ELSEWHERE = re.compile(r"pip install|gpuwhy try")
-# These measure nothing, and most of their time would go into starting Python.
-IN_PROCESS = re.compile(r"gpuwhy (diagnose|why|archive|verify|compare) ")
 
 
-def test_the_walk_from_a_trace_to_an_audited_verdict(tmp_path, monkeypatch, capsys):
+def test_the_walk_from_a_trace_to_an_audited_verdict(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     env, ran, printed = Project(tmp_path).env | {"CHECKOUT": str(bundled.ROOT)}, [], None
+    gpuwhy = f'gpuwhy() {{ {shlex.join(warm.python(env))} -P -m gpuwhy "$@"; }}\n'
 
     def run(line):
-        if IN_PROCESS.match(line):
-            status, (out, err) = main(shlex.split(line)[1:]), capsys.readouterr()
-        else:
-            done = subprocess.run(["sh", "-ec", line], env=env, capture_output=True, text=True)
-            status, out, err = done.returncode, done.stdout, done.stderr
+        done = subprocess.run(["sh", "-ec", gpuwhy + line], env=env, capture_output=True, text=True)
         # Two runs on a busy machine may truly differ.
-        assert status in ((0, 1) if "gpuwhy compare" in line else (0,)), line + out + err
-        return out
+        assert done.returncode in ((0, 1) if "gpuwhy compare" in line else (0,)), line + done.stdout + done.stderr
+        return done.stdout
 
     for language, text in (block for name in IN_ORDER for block in blocks(bundled.ROOT / f"docs/{name}.md")):
         if saved := SAVED.match(text):

@@ -28,7 +28,7 @@ def replayed(tmp_path_factory, replayed_once):
     shutil.copytree(replayed_once("pagerank", "manifest"), project.results, symlinks=True)
     for name in ("report.html", "report.md", "manifest.json"):
         (project.results / name).unlink()
-    project.said = project.python("-m", "snakemake", "--cores", "1", "--snakefile", bundled.SNAKEFILE).stdout
+    project.said = project.python("-m", "snakemake", "--cores", "1", "-s", bundled.SNAKEFILE, is_warm=True).stdout
     return project
 
 

@@ -35,7 +35,9 @@ def test_the_rule_graph_is_the_studys_chain_and_the_docs_show_it(tmp_path):
 
 
 def test_snakemakes_linter_advises_only_conda_and_containers(tmp_path):
-    said = InProcess(tmp_path).python("-m", "snakemake", "--snakefile", bundled.SNAKEFILE, "--lint", status=1).stderr
+    said = (
+        InProcess(tmp_path).python("-m", "snakemake", "-s", bundled.SNAKEFILE, "--lint", status=1, is_warm=True).stderr
+    )
     assert set(re.findall(r"^ +\* (.*):$", said, re.M)) == {"Specify a conda environment or container for each rule."}
 
 
@@ -80,3 +82,10 @@ def test_a_command_with_the_wrong_files_says_what_is_wrong(printed):
     )
     said = printed.gpuwhy("stage", "gate", settings, "--reads", "study.yaml", "--log", "x", status=2).stderr
     assert "is not the folder of a finished job" in said
+
+
+def test_planning_a_run_loads_no_library_of_the_analysis(tmp_path):
+    """Each run would wait for it, even one with nothing to do."""
+    code = "import sys, gpuwhy.pipeline.rules; print(*sys.modules)"
+    loaded = InProcess(tmp_path).python("-c", code).stdout.split()
+    assert {"numpy", "pyarrow", "pandas", "matplotlib"}.isdisjoint(loaded) and "gpuwhy.pipeline.plan" in loaded

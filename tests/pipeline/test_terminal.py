@@ -14,7 +14,7 @@ import pytest
 from gpuwhy import bundled
 from gpuwhy.pipeline.display import Display
 from ruamel.yaml import YAML
-from support.project import SNAKEMAKE, Project
+from support.project import Project
 
 COLUMNS = 50
 LINES = ["rule time_case:", "gpuwhy: [0/2] tracing a", f"gpuwhy: [1/2+] tracing {'b' * 60}; 5 s left"]
@@ -50,7 +50,7 @@ def run_on_terminal(folder, command, study):
 
 
 def snakemake(target):
-    return ["-c", SNAKEMAKE, "-s", bundled.ROOT / "workflow/Snakefile", target, "--config", "study=study.yaml"]
+    return ["-m", "snakemake", "-s", bundled.ROOT / "workflow/Snakefile", target, "--config", "study=study.yaml"]
 
 
 @pytest.mark.parametrize(

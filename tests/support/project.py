@@ -9,13 +9,9 @@ from textwrap import dedent
 
 from gpuwhy import bundled
 from in_process import plan_study, run_through
+from support import warm
 
 SHARED_TRACES = bundled.ROOT.parent / "shared" / "traces"
-# As `-m snakemake`, which spends a quarter of a short run on collecting garbage.
-SNAKEMAKE = (
-    "import runpy, gpuwhy.startup; gpuwhy.startup.collect_less(); "
-    "runpy.run_module('snakemake', run_name='__main__', alter_sys=True)"
-)
 
 # Sleeping, not computing, keeps the planted speed-up the same on a busy machine.
 WORK = """\
@@ -51,14 +47,14 @@ class Project:
         assert old in text
         (self.folder / name).write_text(text.replace(old, new))
 
-    def python(self, *arguments, status=0):
-        command = [sys.executable, *map(str, arguments)]
+    def python(self, *arguments, status=0, is_warm=False):
+        command = [*(warm.python(self.env) if is_warm else [sys.executable]), *map(str, arguments)]
         done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True)
         assert done.returncode == status, done.stdout + done.stderr
         return done
 
     def gpuwhy(self, *arguments, status=0):
-        done = self.python("-m", "gpuwhy", *arguments, status=status)
+        done = self.python("-m", "gpuwhy", *arguments, status=status, is_warm=True)
         assert "Traceback" not in done.stderr
         return done
 
@@ -66,8 +62,8 @@ class Project:
         return self.gpuwhy("run", "study.yaml", *options, status=status)
 
     def snakemake(self, *options, status=0):
-        command = ["-c", SNAKEMAKE, "--snakefile", bundled.SNAKEFILE, *options, "--config", "study=study.yaml"]
-        return self.python(*command, status=status)
+        command = ["-m", "snakemake", "--snakefile", bundled.SNAKEFILE, *options, "--config", "study=study.yaml"]
+        return self.python(*command, status=status, is_warm=True)
 
     def json(self, name):
         return json.loads((self.results / name).read_text())

@@ -15,10 +15,13 @@ _ANSWERS = {
     "nvmlInit": None,
     "nvmlDeviceGetHandleByIndex": "handle",
     "nvmlDeviceGetName": "Synthetic GPU",
-    "nvmlSystemGetDriverVersion": os.environ.get("SYNTHETIC_DRIVER", "1.0"),
     "nvmlSystemGetCudaDriverVersion": 13000,
     "nvmlDeviceGetCudaComputeCapability": (9, 0),
 }
+
+
+def nvmlSystemGetDriverVersion():
+    return os.environ.get("SYNTHETIC_DRIVER", "1.0")
 
 
 def nvmlDeviceGetComputeRunningProcesses(handle):

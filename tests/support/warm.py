@@ -1,0 +1,39 @@
+"""Start gpuwhy and Snakemake without waiting for their imports, which are most of a short command's time.
+
+Each command, and each job of a study, is still a process of its own, with its own folder, variables and streams. It is
+a fork of a server, though, so no signal to the client reaches it. Tests that send signals start plain processes, and
+so does the wheel's test; between them they start every stage from nothing.
+"""
+
+import atexit
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+# Python or a library reads these as it starts, so other values need another server.
+READ_AT_START = ("PYTHON", "LANG", "LC_", "HOME", "XDG_", "MPL", "MATPLOTLIB", "LD_")
+_clients = {}
+
+
+def python(env):
+    """A command that stands for `python` under these variables, before `-m` or `-c`."""
+    key = frozenset(each for each in env.items() if each[0].startswith(READ_AT_START))
+    if key not in _clients:
+        _clients[key] = _start(env)
+    return _clients[key]
+
+
+def _start(env):
+    folder = tempfile.mkdtemp(dir="/tmp")  # a socket's path must be short
+    atexit.register(shutil.rmtree, folder)
+    client = [sys.executable, "-IS", str(HERE / "warm_client.py"), f"{folder}/socket"]
+    with socket.create_server(client[-1], family=socket.AF_UNIX) as listener:
+        command = [sys.executable, "-P", HERE / "warm_server.py", str(listener.fileno()), *client]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)  # or Python would take them for seekable
+        server = subprocess.Popen(command, cwd=folder, env=env, pass_fds=[listener.fileno()], **pipes)
+    atexit.register(server.communicate)
+    return client
