@@ -239,3 +239,21 @@ def test_what_would_read_as_something_else_is_refused(tmp_path, line, words):
 def test_an_amount_is_written_out_for_a_command(tmp_path, typed, given):
     study = load(tmp_path, f"name: a\nparams: {{n: {typed}}}\nvariants: {{a: {{command: 'x {{n}}'}}}}")
     assert study.subjects[0].command == ("x", given)
+
+
+def test_all_mistakes_are_told_at_once_and_a_misspelt_key_is_not_also_missing(tmp_path):
+    text = HEAD + "devise: cpu\nmargin: 5\ntimng: {}\nclaims: [{id: c, mechansim: m, treatment: fused}]\n"
+    with pytest.raises(GpuwhyError) as raised:
+        load(tmp_path, text)
+    first, _, others = str(raised.value).partition(f"\n{document.ALSO}\n")
+    assert ':6: unknown key "devise" in the study; did you mean "device"?\nFor example:\n' in first
+    assert others.splitlines() == [
+        "  line 7: margin is a share below 1, but is 5; write 20% as 0.2",
+        '  line 8: unknown key "timng" in the study; did you mean "timing"?',
+        '  line 9: unknown key "mechansim" in claims[0]; did you mean "mechanism"?',
+    ]
+
+
+def test_a_file_that_is_all_mistakes_gets_a_short_message(tmp_path):
+    with pytest.raises(GpuwhyError, match=r'line 16: unknown key "k10".*\n  and more$'):
+        load(tmp_path, HEAD + "".join(f"k{number}: 1\n" for number in range(2000)))

@@ -4,15 +4,13 @@ import json
 import math
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from jsonschema import Draft202012Validator, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
@@ -20,11 +18,15 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from gpuwhy import bundled, files
 from gpuwhy.errors import GpuwhyError, suggest
 from gpuwhy.study import schema as schemas
+from gpuwhy.study import schema_faults
 from gpuwhy.study.model import Study
 from gpuwhy.study.resolve import resolve
+from gpuwhy.study.schema_faults import Fault
 from gpuwhy.study.values import PADDED, TYPED, Mistake, Where, put
 
 EXAMPLE = "For example:"
+ALSO = "This file has other mistakes too:"
+MOST_OTHERS = 10
 MOST_BYTES = 1 << 20
 MOST_VALUES = 200_000  # aliases can make a small file expand without end
 _POWER = re.compile(r"\d{1,3}[eE]\+?1?\d")  # a size such as 1e6, which a program can't take as 1000000.0
@@ -32,15 +34,6 @@ _POWER = re.compile(r"\d{1,3}[eE]\+?1?\d")  # a size such as 1e6, which a progra
 _AMOUNT = re.compile(r"[-+]?((\d{1,3}|\d*\.\d*)[eE][-+]?\d\d?|[1-9]\d{0,2}(_\d{3})+)")
 _HASH = re.compile(r"\d+[eE]\d{3,}")  # a commit such as 12e4567, which no float holds
 _REMOVAL = re.compile(r"; remove (it|`)")
-_KINDS = {
-    "object": "a mapping of keys to values",
-    "array": "a list",
-    "string": "text",
-    "integer": "a whole number",
-    "number": "a number",
-    "boolean": "true or false",
-}
-_LIMITS = {"minimum": "at least", "maximum": "at most", "exclusiveMinimum": "above", "exclusiveMaximum": "below"}
 
 
 @dataclass(frozen=True)
@@ -53,9 +46,19 @@ class Document:
     def error(self, where: Where, message: str, meant: Where | None = None) -> GpuwhyError:
         """With an example of the setting at this place, or of the one that was `meant`."""
         example = schemas.example(meant or where, self.data, to_remove=bool(_REMOVAL.search(message)))
+        return _with_example(f"{self.path}:{self._line(where)}: {message}", example)
+
+    def error_of_all(self, faults: Sequence[Fault]) -> GpuwhyError:
+        """The first in the file has the example, and the others follow it."""
+        first, *others = sorted(faults, key=lambda fault: self._line(fault.where))
+        lines = [f"  line {self._line(each.where)}: {each.message}" for each in others[:MOST_OTHERS]]
+        lines += ["  and more"] * (len(others) > MOST_OTHERS)
+        return GpuwhyError("\n".join([str(self.error(*first)), *[ALSO] * bool(others), *lines]))
+
+    def _line(self, where: Where) -> int:
         while where and where not in self.lines:
             where = where[:-1]
-        return _with_example(f"{self.path}:{self.lines.get(where, 1)}: {message}", example)
+        return self.lines.get(where, 1)
 
     @contextmanager
     def giving_lines(self) -> Iterator[None]:
@@ -110,10 +113,8 @@ def parse(text: str, path: Path) -> Document:
     if not isinstance(data, dict):
         raise Document(path, text, {}, {}).error((), "a study is a mapping with at least `name` and `variants`")
     document = Document(path, text, data, reader.lines)
-    # An unknown key is often the cause of a missing one, so it goes first.
-    faults = sorted(Draft202012Validator(schema).iter_errors(data), key=lambda e: e.validator != "additionalProperties")
-    if faults:
-        raise document.error(*_explain(faults[0]))
+    if faults := schema_faults.of(data):
+        raise document.error_of_all(faults)
     if not any("workload" in (settings or ()) for settings in (data, *data["variants"].values())):
         put(data, [(where, typed) for where, typed in reader.typed.items() if PADDED.fullmatch(typed)])
     if reader.typed:
@@ -217,35 +218,3 @@ def _syntax_fault(path: Path, text: str, error: MarkedYAMLError) -> str:
         return f"{path}:{line}: YAML takes U+{ord(blank[0]):04X} for a letter; type a plain space in its place"
     context = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
     return f"{path}:{mark.line + 1}: not valid YAML: {error.problem}{context}"
-
-
-def _explain(error: ValidationError) -> tuple[Where, str] | tuple[Where, str, Where]:
-    where: Where = tuple(error.absolute_path)
-    name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in where)[1:] or "the study"
-    schema: Any = error.schema
-    found: Any = error.instance
-    rule: Any = error.validator_value
-    match error.validator:
-        case "additionalProperties":
-            key = next(key for key in found if key not in schema["properties"])
-            meant = (*where, *get_close_matches(key, schema["properties"], n=1))
-            return (*where, key), f'unknown key "{key}" in {name}; {suggest(key, schema["properties"])}', meant
-        case "required":
-            return where, f'{name} needs the key "{next(key for key in rule if key not in found)}"'
-        case "enum":
-            return where, f'{name} can\'t be "{found}"; choose from: {", ".join(rule)}'
-        case "type":
-            kinds = [_KINDS.get(kind, "empty") for kind in ([rule] if isinstance(rule, str) else rule)]
-            shown = "empty" if found is None else json.dumps(found, ensure_ascii=False)[:60]
-            return where, f"{name} must be {' or '.join(kinds)}, but is {shown}"
-        case "pattern" if "title" in schema:
-            return where, f'{name} must be {schema["title"]}, but is "{found}"'
-        case "pattern" if "propertyNames" in error.schema_path:
-            return where, f'"{found}" can\'t be a name in {name}'
-        case "exclusiveMaximum" if rule == 1:
-            return where, f"{name} is a share below 1, but is {found}; write 20% as 0.2"
-        case str(limit) if limit in _LIMITS:
-            return where, f"{name} must be {_LIMITS[limit]} {rule:,}, but is {found}"
-        case "minLength" | "minItems" | "minProperties":
-            return where, f"{name} {'has an empty name' if 'propertyNames' in error.schema_path else 'is empty'}"
-    return where, f"{name}: {error.message}"
