@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +11,7 @@ import pytest
 from gpuwhy.cli.main import main
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.tools import try_fixes
+from support import warm
 from support.manual import TUTORIAL, blocks, is_quoted_from
 
 FETCH_MS, WORK_MS = 20, 20  # of each step. Both are sleeps, so a busy machine changes them little.
@@ -44,8 +44,8 @@ def tried(tmp_path_factory, torch_python):
     (folder / "last.pt").write_bytes(b"precious")
     (top / "elsewhere/best.pt").write_bytes(b"precious too")
     (folder / "run.sh").write_text(f"set -e\n{torch_python} train.py ../elsewhere\ntouch uploaded\n")
-    before, command = contents(top), [sys.executable, "-m", "gpuwhy", "try", "--", "sh", "run.sh"]
     env = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    before, command = contents(top), [*warm.python(env), "-m", "gpuwhy", "try", "--", "sh", "run.sh"]
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     results = folder / "results/run"
