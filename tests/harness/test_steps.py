@@ -120,6 +120,8 @@ model = net()
 SPLITS = "[DataLoader(data, 4, persistent_workers=False) for data in (Data(), Changing())][0]"
 CHANGING = "class Changing(Data):\n    def harden(self):\n        self.level += 1\n"
 SLOW_FETCH = "list(DataLoader([0], collate_fn=lambda _: time.sleep(0.08)))"
+RECORDS = "import os\nopen('records', 'wb').write(bytes(range(200)) * 999)\nfile = open('records', 'rb')\n"
+SEEKING = "(file.seek(i * 999), torch.full((8,), file.read(1)[0] / 200))[1]"
 BF16, WORKERS = {"apply": ["bf16"]}, {"apply": ["workers"]}
 PROGRAMS = {
     "gan": (GAN, {}),
@@ -168,6 +170,12 @@ PROGRAMS = {
     "noise": (reading(indexed("i / 200 + torch.randn(8)"), "DataLoader(Data(), batch_size=None)"), WORKERS),
     "constant": (reading(indexed("torch.ones(8)"), "DataLoader(Data(), 4, False, None, None, 0)"), WORKERS),
     "changed": (reading(indexed("x[0] * self.level"), each_epoch="loader.dataset.level = epoch / 99"), WORKERS),
+    "shared file": (RECORDS + reading(indexed(SEEKING)), WORKERS),
+    "shared file, one worker": (RECORDS + reading(indexed(SEEKING)), {"apply": ["one_worker"]}),
+    "shared stream": (RECORDS + reading(stream("iter(lambda: file.read(1)[0], None)")), WORKERS),
+    "placed reads": (RECORDS + reading(indexed("x[0] + os.pread(file.fileno(), 1, i)[0] / 200")), WORKERS),
+    "logged reads": ("log = open('log', 'w+')\n" + reading(indexed("print(i, file=log, flush=True) or x[0]")), WORKERS),
+    "unsharded, one worker": (reading(stream("range(200)")), {"apply": ["one_worker"]}),
     "splits": (reading(indexed("torch.randn(8)") + CHANGING, SPLITS), WORKERS),
 }
 
@@ -365,7 +373,7 @@ def test_a_model_that_gives_only_whole_numbers_is_compared_by_them(ran):
     assert (ran("classes").fault, ran("classes").differences) == (None, {"outputs": 0})
 
 
-@pytest.mark.parametrize("name", ["sharded", "endless draws", "constant", "noise"])
+@pytest.mark.parametrize("name", ["sharded", "endless draws", "constant", "noise", "placed reads", "logged reads"])
 def test_workers_pass_where_they_give_what_one_process_would(ran, name):
     assert ran(name).fault is None
     assert ran(name).workers >= 2
@@ -377,10 +385,15 @@ def test_workers_pass_where_they_give_what_one_process_would(ran, name):
         *((name, "repeat samples") for name in ("unsharded", "endless, augmented", "own generator")),
         ("own noise", "repeat each other's random draws"),
         ("remainder", "drop"),
+        *((name, "read wrong samples") for name in ("shared file", "shared file, one worker", "shared stream")),
     ],
 )
-def test_workers_that_would_repeat_or_drop_samples_are_rejected(ran, name, harm):
+def test_workers_that_would_repeat_drop_or_spoil_samples_are_rejected(ran, name, harm):
     assert ran(name).fault.startswith(f"workers would {harm}")
+
+
+def test_one_worker_passes_where_two_would_repeat_samples(ran):
+    assert (ran("unsharded, one worker").fault, ran("unsharded, one worker").workers) == (None, 1)
 
 
 def test_workers_do_not_outlive_an_epoch_after_which_the_dataset_may_change(ran):

@@ -1,4 +1,4 @@
-"""Give each DataLoader workers, and pin its batches. The workers must neither repeat nor drop samples."""
+"""Give each DataLoader workers, and pin its batches. The workers must not repeat, drop or spoil samples."""
 
 from __future__ import annotations
 
@@ -73,8 +73,6 @@ class OneWorker(Workers):
     @property
     def count(self) -> int:
         return 1
-
-    def before_reading(self, loader: Any, iterate: Callable[[Any], Any]) -> None: ...
 
 
 def _may_change(dataset: Any) -> bool:

@@ -1,6 +1,6 @@
 """Whether a DataLoader's workers together give the samples that one process would.
 
-Both readings are made in workers, so the program's own dataset is not used up.
+All readings are made in workers, so the program's own dataset is not used up.
 """
 
 from __future__ import annotations
@@ -16,6 +16,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from gpuwhy.harness.steps.open_files import Positions
+
 READ_S = 1.0  # for each reading, once it has its first batches
 LEAST_BATCHES = 4
 REFETCHED = 24  # so that two fair coins seldom fall alike
@@ -25,14 +27,23 @@ WORKERS = 2  # two show a repeat as well as many do
 class Reading(NamedTuple):
     samples: list[bytes]  # a digest of each
     is_whole: bool
+    shared: str | None  # a file that the workers read, and that was open before they began
 
 
 def fault(torch: Any, loader: Any, iterate: Callable[[Any], Any]) -> str | None:
     is_stream = isinstance(loader.dataset, torch.utils.data.IterableDataset)
     name = type(loader.dataset).__name__
+    first = _read(torch, loader, iterate, False, 1, is_short=True)
+    if shared := first.shared:
+        return (
+            f"workers would read wrong samples, since all would share one position in {shared}, which is open already. "
+            f"Have {name} open it in each worker, when it first reads from it"
+        )
+    if loader.num_workers == 1:  # it reads the dataset just as the program would
+        return None
     # Augmentation would hide that two workers of a stream read the same records, so there all draw alike.
     read = partial(_read, torch, loader, iterate, is_stream and not _only_draws(torch, loader, iterate))
-    alone = read(1)
+    alone = read(1) if is_stream else first
     together = read(loader.num_workers if alone.is_whole and is_stream else WORKERS)
     count = min(len(alone.samples), len(together.samples))
     repeats, own_repeats = (count - len(set(each.samples[:count])) for each in (together, alone))
@@ -76,15 +87,22 @@ def _lacks(together: Reading, alone: Reading, read: Callable[..., Reading]) -> b
 
 def _only_draws(torch: Any, loader: Any, iterate: Any) -> bool:
     """Whether a stream keeps no place, as one of random windows: from the same seed, each batch is the same."""
-    samples, size = _read(torch, loader, iterate, True, 1, reseeds=True).samples, loader.batch_size or 1
+    samples, size = _read(torch, loader, iterate, True, 1, reseeds=True, is_short=True).samples, loader.batch_size or 1
     later = samples[size:]  # the first batch may follow other draws
     return len(later) > size and later[size:] == later[:-size]
 
 
 def _read(
-    torch: Any, loader: Any, iterate: Any, draws_alike: bool, workers: int, seed: int = 0, reseeds: bool = False
+    torch: Any,
+    loader: Any,
+    iterate: Any,
+    draws_alike: bool,
+    workers: int,
+    seed: int = 0,
+    reseeds: bool = False,
+    is_short: bool = False,
 ) -> Reading:
-    own, reads_on = copy.copy(loader), isinstance(loader.dataset, torch.utils.data.IterableDataset) and not reseeds
+    own, reads_on = copy.copy(loader), isinstance(loader.dataset, torch.utils.data.IterableDataset) and not is_short
     start = partial(_seed_alike, seed, loader.worker_init_fn) if draws_alike else loader.worker_init_fn
     digests = partial(_digests, loader.batch_sampler is not None, reseeds)
     changed = {"num_workers": workers, "worker_init_fn": start, "collate_fn": digests, "pin_memory": False}
@@ -92,16 +110,17 @@ def _read(
     drawn = loader.generator and loader.generator.get_state()
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        samples, deadline, is_whole = [], None, True
+        samples, deadline, is_whole, positions, shared = [], None, True, Positions(), None
         for number, batch in enumerate(iterate(own), 1):
             samples += batch
+            shared = shared or (positions.moved() if is_short else None)
             deadline = deadline or time.monotonic() + READ_S
             if number >= LEAST_BATCHES and (time.monotonic() > deadline or not reads_on):
                 is_whole = False
                 break
     if loader.generator:
         loader.generator.set_state(drawn)
-    return Reading(samples, is_whole)
+    return Reading(samples, is_whole, shared)
 
 
 def _seed_alike(seed: int, usual: Any, worker: int) -> None:
