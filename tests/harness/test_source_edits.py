@@ -153,3 +153,21 @@ def test_whatever_the_layout_the_patch_applies_and_makes_just_the_edits(edited):
         assert order[order.index("second()") + 1].startswith("for "), text
         assert any(each.startswith("class") and each.endswith("\n        third()") for each in order), text
         assert new.startswith(mark) and new.count(b"\r") == new.count(b"\n") * ("\r" in text), text
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("del x; gc.collect(); y = 1  # free", "del x; y = 1  # free"),
+        ("gc.collect(); empty_cache(); del x", "del x"),
+        ("del x; gc.collect(); empty_cache()", "del x"),
+        ("gc.collect(); del x; empty_cache()", "del x"),
+        ("if i: gc.collect(); del x", "if i: del x"),
+        ("if i: gc.collect(); empty_cache()", "if i: pass; pass"),
+    ],
+)
+def test_a_call_is_removed_from_a_line_of_several_statements(edited, line, expected):
+    def edit(source):
+        return any([source.remove(2, r"gc.collect\(\)"), source.remove(2, r"empty_cache\(\)")])
+
+    assert edited(f"for i in steps:\n    {line}\n", edit) == f"for i in steps:\n    {expected}\n"

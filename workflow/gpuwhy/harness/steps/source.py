@@ -116,7 +116,7 @@ class Source:
 
     def remove(self, line: int, pattern: str) -> bool:
         """A simple statement, or the only item of a `with`."""
-        for statement in list(self._around(line))[-1:]:
+        for statement in reversed(list(self._around(line))):
             if isinstance(statement, (ast.Expr, ast.Assign)) and re.fullmatch(pattern, self._of(statement), re.DOTALL):
                 self._removed += [statement] * (statement not in self._removed)
                 return True
@@ -153,7 +153,14 @@ class Source:
                 first, after = self._starts[statement.lineno - 1], self._starts[statement.end_lineno or 0]
                 is_alone = not self._text[first:start].strip() and self._text[end:after].strip()[:1] in (b"", b"#")
                 is_needed = len(gone) == len(body) and statement is gone[-1]
-                yield (first, after, "") if is_alone and not is_needed else (start, end, "pass")
+                at = body.index(statement)
+                kept = [place for place, each in enumerate(body) if each not in gone and _share_a_line(each, statement)]
+                if kept and kept[-1] > at:  # a semicolon goes with it
+                    yield start, self._span(body[at + 1])[0], ""
+                elif kept:
+                    yield self._span(body[at - 1])[1], end, ""
+                else:
+                    yield (first, after, "") if is_alone and not is_needed else (start, end, "pass")
 
     def _append(self, call: ast.Call, keywords: list[str]) -> None:
         close, line = self._span(call)[1] - 1, call.end_lineno or 0
@@ -195,6 +202,10 @@ class Source:
 
     def _of(self, node: ast.AST) -> str:
         return self._text[slice(*self._span(node))].decode(errors="replace")
+
+
+def _share_a_line(one: ast.stmt, other: ast.stmt) -> bool:
+    return one.lineno == one.end_lineno == other.lineno == other.end_lineno
 
 
 def _clash(one: tuple[int, int, str], other: tuple[int, int, str]) -> bool:
