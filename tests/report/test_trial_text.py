@@ -58,3 +58,10 @@ def test_the_manual_quotes_the_recorded_run(page):
     blocks = re.findall(r"```text\n(.*?)```", (bundled.ROOT / page).read_text(), re.DOTALL)
     (quoted,) = (block.splitlines() for block in blocks if "With all the fixes" in block)
     assert set(quoted) - set(said) == {"  ..."}
+
+
+def test_what_the_patch_does_not_change_is_said_after_its_command():
+    outcome = Outcome.from_json(json.loads(tarball.read_member(bundled.RECORDINGS / "inference.tar.xz", "claims.json")))
+    total = replace(trial(0.5).totals[0], patch="live/a.patch", by_hand=["Pass fused=True."])
+    said = trial_text.terminal(outcome, replace(trial(0.5), totals=[total]), Path("results"))
+    assert f"Or run: patch -p0 < results/live/a.patch\n{trial_text.BY_HAND}\n  Pass fused=True.\n" in said

@@ -21,6 +21,7 @@ HOW_TO_READ = (
     "they move from the unchanged program's, on the same weights and batch."
 )
 ONE_PROCESS = "* From one process of each, which only screens the fix."
+BY_HAND = "Then make these changes yourself, since the patch does not:"
 SHORT_RUN = "A short run can't prove that training converges as before. Compare a longer one before you rely on it."
 
 
@@ -47,7 +48,10 @@ def verdict(trial: Trial) -> str | None:
     if trial.left or any(each.fault for each in trial.tried) or (trial.tried and trial.gpu_busy_share is None):
         return "No fix that gpuwhy can make by itself made it faster."
     if trial.gpu_busy_share is None:
-        return "Neither its loader nor any other cause that shows without a GPU slows it. Change nothing."
+        return (
+            "gpuwhy found nothing to change. With no GPU it looks only at the loader, garbage collection and anomaly "
+            "mode, so the rest of your code may still be slow."
+        )
     return "It is well tuned already: no fix that gpuwhy knows makes it faster. Change nothing."
 
 
@@ -178,17 +182,23 @@ def terminal(outcome: Outcome, trial: Trial, results: Path) -> str:
     lines += [wrapped(sentence, hanging=0) for sentence in (*notes(trial), *rejections(trial))]
     lines += ["", wrapped(said, hanging=0)] if (said := verdict(trial)) else [""]
     lines += [wrapped(f"{what}: {gain}", hanging=2) for what, gain in totals(trial)]
-    for total in trial.totals[:1]:
-        lines += ["", "Make these changes:", *(f"  {line}".rstrip() for line in changes(total).splitlines())]
-        lines += [wrapped(f"  {sentence}") for sentence in total.by_hand]
     for total in trial.totals:
-        if command := patch_command(total, results):
-            lines.append(f"{'Or run' if total is trial.totals[0] else 'To keep the precision, run'}: {command}")
+        lines += _how_to_get(total, results, is_first=total is trial.totals[0])
     lines += [wrapped(SHORT_RUN, hanging=0)] * (trial.trains and bool(trial.totals))
     lines += ["", "Why the fixes work, each tested against another explanation:"] * bool(outcome.claims)
     lines += [wrapped(f"  {claim}") for claim in claims(outcome)]
     lines += ["", "Left for you to change:"] * bool(trial.left)
     return "\n".join([*lines, *(wrapped(f"  {left(each)}") for each in trial.left)])
+
+
+def _how_to_get(total: Total, results: Path, is_first: bool) -> Iterator[str]:
+    """The changes that have no exact place come last, since the patch does not make them."""
+    if is_first:
+        yield from ("", "Make these changes:", *(f"  {line}".rstrip() for line in changes(total).splitlines()))
+    if command := patch_command(total, results):
+        yield f"{'Or run' if is_first else 'To keep the precision, run'}: {command}"
+        yield from [BY_HAND] * bool(total.by_hand)
+    yield from (wrapped(f"  {sentence}") for sentence in total.by_hand if is_first or command)
 
 
 def _table(trial: Trial) -> Iterator[str]:

@@ -129,7 +129,8 @@ class Trial:
             self._keep(journal)
         proof = journal.proof
         fresh = counted(proof.blocks, "fresh process", "fresh processes")
-        self._say(f"Measuring {counted(len(proof.timed), 'variant')} again, each in {fresh}.")
+        what = f"{len(proof.timed)} variants again, each" if len(proof.timed) > 1 else "it again,"
+        self._say(f"Measuring {what} in {fresh}.")
         self._run(study_file.text(self._program, journal.variants, proof), ("all",))
 
     def _begin(self) -> Journal:
