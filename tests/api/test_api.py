@@ -19,6 +19,7 @@ import psutil
 import pytest
 from gpuwhy import bundled
 from gpuwhy.cli.main import main
+from support import warm
 from support.project import Project
 from support.synthetic import US, Program, write
 
@@ -67,7 +68,7 @@ def notebook(tmp_path_factory):
     async def cell():
         return doctest.DocTestRunner().run(examples, out=faults.append, clear_globs=False)
 
-    with chdir(project.folder), redirect_stderr(io.StringIO()) as shown, ThreadPoolExecutor(1) as pool:
+    with warm.runs(), chdir(project.folder), redirect_stderr(io.StringIO()) as shown, ThreadPoolExecutor(1) as pool:
         project.tried = pool.submit(asyncio.run, cell()).result().attempted
     project.faults, project.names, project.shown = "".join(faults), examples.globs, shown.getvalue()
     return project
@@ -108,7 +109,8 @@ def test_a_dry_run_lists_what_an_edit_would_measure_and_writes_nothing(notebook,
 def test_a_failed_gate_is_in_the_results_and_its_variant_has_no_figure(notebook, tmp_path, capfd):
     project, said = Project(shutil.copytree(notebook.folder, tmp_path / "copy")), []
     project.edit("study.yaml", "1000000", "1000000 wrong")
-    results = gpuwhy.run(project.folder / "study.yaml", folder=project.folder, progress=said.append)
+    with warm.runs():
+        results = gpuwhy.run(project.folder / "study.yaml", folder=project.folder, progress=said.append)
     assert not results.passed and results.comparisons.empty and list(results.timings.variant) == ["baseline"]
     assert "<b>41" in repr(results) and "&lt;b&gt;41" in results._repr_html_()
     assert said[1].startswith("[0/5] checking cached") and capfd.readouterr() == ("", "")

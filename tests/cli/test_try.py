@@ -119,7 +119,8 @@ def test_asked_again_over_mcp_it_gives_the_same_answer_and_measures_nothing(trie
         said.append(message)
 
     given = try_fixes.Given(command=["sh", "run.sh"], path="my project")
-    reply = anyio.run(try_fixes.try_fixes, Root(tried.top), given, progress)
+    with warm.runs():
+        reply = anyio.run(try_fixes.try_fixes, Root(tried.top), given, progress)
     assert reply.trial == tried.trial
     assert any("Finding its steps" in each for each in said)
     assert sorted(tried.results.glob("live/*/*/attempt-*")) == attempts

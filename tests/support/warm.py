@@ -6,12 +6,15 @@ so does the wheel's test; between them they start every stage from nothing.
 """
 
 import atexit
+import os
+import shlex
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 HERE = Path(__file__).parent
 # Python or a library reads these as it starts, so other values need another server.
@@ -27,12 +30,31 @@ def python(env):
     return _clients[key]
 
 
+def runs():
+    """For a `with` block, in which this process runs studies and does not stop them."""
+    return mock.patch.object(subprocess.Popen, "__init__", starting_with(python(os.environ)))
+
+
+def starting_with(client):
+    """A `Popen.__init__` that knows how gpuwhy starts Snakemake, and Snakemake a job. Other programs start as ever."""
+    snakemake, job, start = [sys.executable, "-P", "-c"], " -P -m gpuwhy stage ", subprocess.Popen.__init__
+
+    def warm(self, args, *more, **options):
+        if isinstance(args, str):
+            args = args.replace(shlex.quote(sys.executable) + job, shlex.join(client) + job)
+        elif isinstance(args, list) and args[:3] == snakemake:
+            args = [*client, *args[1:]]
+        start(self, args, *more, **options)
+
+    return warm
+
+
 def _start(env):
     folder = tempfile.mkdtemp(dir="/tmp")  # a socket's path must be short
     atexit.register(shutil.rmtree, folder)
     client = [sys.executable, "-IS", str(HERE / "warm_client.py"), f"{folder}/socket"]
     with socket.create_server(client[-1], family=socket.AF_UNIX) as listener:
-        command = [sys.executable, "-P", HERE / "warm_server.py", str(listener.fileno()), *client]
+        command = [sys.executable, HERE / "warm_server.py", str(listener.fileno()), *client]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)  # or Python would take them for seekable
         server = subprocess.Popen(command, cwd=folder, env=env, pass_fds=[listener.fileno()], **pipes)
     atexit.register(server.communicate)

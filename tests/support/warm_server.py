@@ -7,7 +7,6 @@ import marshal
 import os
 import runpy
 import select
-import shlex
 import signal
 import socket
 import subprocess
@@ -16,27 +15,21 @@ import tempfile
 import threading
 from pathlib import Path
 
+import warm
+from gpuwhy.evidence.secrets import shapes
 from gpuwhy.stages import STAGES
 
 LOADED = (
     *(f"gpuwhy.stages.{stage}" for stage in (*STAGES, "conclude", "measuring")),
     *("gpuwhy.cli.main", "gpuwhy.cli.run", "gpuwhy.cli.stage", "gpuwhy.cli.audit", "gpuwhy.pipeline.rules"),
-    *("snakemake.cli", "snakemake.report.html_reporter", "smart_open", "scipy.special", "detect_secrets.plugins.base"),
+    *(
+        "snakemake.cli",
+        "snakemake.report.html_reporter",
+        "smart_open",
+        "scipy.special",
+        "matplotlib.backends.backend_svg",
+    ),
 )
-
-
-def start_own_commands_warm(client):
-    """These are how `gpuwhy run` starts Snakemake, and Snakemake each job. A study's own program starts as ever."""
-    snakemake, job, start = [sys.executable, "-P", "-c"], " -P -m gpuwhy stage ", subprocess.Popen.__init__
-
-    def warm(self, args, *more, **options):
-        if isinstance(args, str):
-            args = args.replace(shlex.quote(sys.executable) + job, shlex.join(client) + job)
-        elif isinstance(args, list) and args[:3] == snakemake:
-            args = [*client, *args[1:]]
-        start(self, args, *more, **options)
-
-    subprocess.Popen.__init__ = warm
 
 
 def become(connection):
@@ -92,9 +85,11 @@ def main(descriptor, *client):
     gc.disable()
     for name in LOADED:
         importlib.import_module(name)
+    shapes._rules()  # loads the secret scanner
     gc.freeze()
     gc.enable()
-    start_own_commands_warm(client)
+    subprocess.Popen.__init__ = warm.starting_with(list(client))
+    del sys.path[0]  # this folder
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener = socket.socket(fileno=int(descriptor))
     while 0 not in select.select([0, listener], [], [])[0]:
