@@ -22,13 +22,8 @@ from gpuwhy.stages import STAGES
 LOADED = (
     *(f"gpuwhy.stages.{stage}" for stage in (*STAGES, "conclude", "measuring")),
     *("gpuwhy.cli.main", "gpuwhy.cli.run", "gpuwhy.cli.stage", "gpuwhy.cli.audit", "gpuwhy.pipeline.rules"),
-    *(
-        "snakemake.cli",
-        "snakemake.report.html_reporter",
-        "smart_open",
-        "scipy.special",
-        "matplotlib.backends.backend_svg",
-    ),
+    *("snakemake.cli", "snakemake.report.html_reporter", "smart_open"),
+    *("scipy.special", "matplotlib.backends.backend_svg"),
 )
 
 
