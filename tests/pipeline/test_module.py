@@ -48,7 +48,7 @@ def make(folder):
 
 def snakemake(project, *options, status=0):
     foreign = "--config", "variant=rs123", "check=yes", "samples=a.tsv"
-    return project.python("-m", "snakemake", *options, "--cores", "4", *foreign, status=status, is_warm=True)
+    return project.python("-m", "snakemake", *options, "--cores", "4", *foreign, status=status)
 
 
 def test_two_studies_run_in_another_workflow_and_share_the_machine_with_its_jobs(tmp_path):

@@ -35,9 +35,7 @@ def test_the_rule_graph_is_the_studys_chain_and_the_docs_show_it(tmp_path):
 
 
 def test_snakemakes_linter_advises_only_conda_and_containers(tmp_path):
-    said = (
-        InProcess(tmp_path).python("-m", "snakemake", "-s", bundled.SNAKEFILE, "--lint", status=1, is_warm=True).stderr
-    )
+    said = InProcess(tmp_path).python("-m", "snakemake", "--snakefile", bundled.SNAKEFILE, "--lint", status=1).stderr
     assert set(re.findall(r"^ +\* (.*):$", said, re.M)) == {"Specify a conda environment or container for each rule."}
 
 

@@ -47,14 +47,15 @@ class Project:
         assert old in text
         (self.folder / name).write_text(text.replace(old, new))
 
-    def python(self, *arguments, status=0, is_warm=False):
+    def python(self, *arguments, status=0):
+        is_warm = arguments[:2] in (("-m", "gpuwhy"), ("-m", "snakemake"))
         command = [*(warm.python(self.env) if is_warm else [sys.executable]), *map(str, arguments)]
         done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True)
         assert done.returncode == status, done.stdout + done.stderr
         return done
 
     def gpuwhy(self, *arguments, status=0):
-        done = self.python("-m", "gpuwhy", *arguments, status=status, is_warm=True)
+        done = self.python("-m", "gpuwhy", *arguments, status=status)
         assert "Traceback" not in done.stderr
         return done
 
@@ -63,7 +64,7 @@ class Project:
 
     def snakemake(self, *options, status=0):
         command = ["-m", "snakemake", "--snakefile", bundled.SNAKEFILE, *options, "--config", "study=study.yaml"]
-        return self.python(*command, status=status, is_warm=True)
+        return self.python(*command, status=status)
 
     def json(self, name):
         return json.loads((self.results / name).read_text())
