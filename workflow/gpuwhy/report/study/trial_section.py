@@ -20,10 +20,10 @@ def section(trial: Trial, bar: Iterable[Block]) -> Iterator[Block]:
     yield from (Paragraph(with_code(text.opening(trial))), *bar)
     for total in trial.totals:
         lines: list[Block] = [Listing(text.changes(total))] * bool(total.changes)
-        lines += [Bullets([with_code(each) for each in total.by_hand])] * bool(total.by_hand)
         if command := text.patch_command(total, Path("RESULTS")):
-            lines[1:1] = [Paragraph("Or run this, with this page's folder in place of RESULTS:"), Listing(command)]
-            lines[-1:-1] = [Paragraph(text.BY_HAND)] * bool(total.by_hand)
+            lines += [Paragraph("Or run this, with this page's folder in place of RESULTS:"), Listing(command)]
+            lines += [Paragraph(text.BY_HAND)] * bool(total.by_hand)
+        lines += [Bullets([with_code(each) for each in total.by_hand])] * bool(total.by_hand)
         if total is trial.totals[0]:
             yield from [Paragraph([Strong(f"To get {total.words},"), f" {text.edits(total)}:"]), *lines]
         else:
