@@ -21,7 +21,7 @@ HOW_TO_READ = (
     "they move from the unchanged program's, on the same weights and batch."
 )
 ONE_PROCESS = "* From one process of each, which only screens the fix."
-BY_HAND = "Then make these changes yourself, since the patch does not:"
+BY_HAND = "The patch leaves out these changes, so make them yourself:"
 SHORT_RUN = "A short run can't prove that training converges as before. Compare a longer one before you rely on it."
 
 

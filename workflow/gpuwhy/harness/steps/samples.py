@@ -36,8 +36,8 @@ def fault(torch: Any, loader: Any, iterate: Callable[[Any], Any]) -> str | None:
     first = _read(torch, loader, iterate, False, 1, is_short=True)
     if shared := first.shared:
         return (
-            f"workers would read wrong samples, since all would share one position in {shared}, which is open already. "
-            f"Have {name} open it in each worker, when it first reads from it"
+            f"workers would read wrong samples, since {shared} is opened before they start, and they would share one "
+            f"position in it. Open it in `{name}.{'__iter__' if is_stream else '__getitem__'}`, on first use"
         )
     if loader.num_workers == 1:  # it reads the dataset just as the program would
         return None
