@@ -85,3 +85,13 @@ def test_convolutions_have_tf32_unasked_and_are_told_autocast(tmp_path):
 
     found = Loop(step).diagnosed(tmp_path).findings[0]
     assert (found.cause, "autocast" in found.code, found.options) == ("full_precision", True, [])
+
+
+@pytest.mark.parametrize(("kernel", "is_found"), [(k.BF16_PRODUCT, False), (k.FP32_PRODUCT, True)])
+def test_a_graphs_kernels_go_by_their_names_and_not_by_the_inputs_of_what_replays_it(tmp_path, kernel, is_found):
+    def step(p, _):
+        with p.op("CompiledFunction", SIZES[1]):
+            p.graph([(kernel, MS)] * 4)
+        p.read()
+
+    assert (saving(Loop(step).diagnosed(tmp_path), "full_precision") > 0.3) == is_found

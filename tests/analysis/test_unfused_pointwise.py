@@ -49,3 +49,25 @@ def test_a_compiled_model_is_not_told_to_compile(tmp_path):
         p.read()
 
     assert Loop(step).diagnosed(tmp_path).finding("unfused_pointwise") is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "around", "is_fused"),
+    [
+        ("python_function", "nn.Module: Head_0", True),
+        ("python_function", "train.py(9): choose", False),
+        ("cpu_op", "aten::_cudnn_rnn", False),
+        ("cpu_op", "torch::autograd::AccumulateGrad", False),
+    ],
+)
+def test_compiling_the_model_fuses_only_what_the_compiler_reaches(tmp_path, kind, around, is_fused):
+    def step(p, _):
+        with p.frame("nn.Module: Net_0"):
+            for _ in range(10):
+                p.run("mm", k.BF16_PRODUCT, 50 * US)
+        with p.frame("nn.Module: Head_0" if kind == "cpu_op" else "train.py(5): train"), p.span(kind, around):
+            for operator, kernel in CHAIN:
+                p.run(operator, kernel, 90 * US, [SHAPE], k.BF16)
+        p.read()
+
+    assert (saving(Loop(step).diagnosed(tmp_path), "unfused_pointwise") > 0.02) == is_fused

@@ -22,7 +22,6 @@ REPLAY_NS = 15_000  # PyTorch's way to a graph's launch, with the copy of its in
 # What a call of a model costs the host under reduce-overhead, in launches: once, and for each parameter that it trains.
 WRAPPER_LAUNCHES, OF_PARAMETER = 12, 1.0
 LEAST_CAPTURED = 3  # launches; a graph of fewer costs more than they do
-MOSTLY_IN_MODULES = 0.5  # of the launches; with fewer, the model is not made of modules, or they were not recorded
 
 GRAPH_CODE = """graph = torch.cuda.CUDAGraph()  # after a few warm-up steps
 with torch.cuda.graph(graph):
@@ -123,7 +122,7 @@ def _compiled(model: Model, costs: Costs, ends_run: Flags) -> Costs:
     """The compiler's graphs hold the model alone, and on each call it checks and hands over every parameter."""
     ops = model.operators
     fused = times.with_times(model, costs, unfused_pointwise.compiled(model, times.Times.of(model, costs)))
-    ends_run = ends_run | ops.calls_under("^aten::_foreach_") | _beside_model(model)  # the first clips gradients
+    ends_run = ends_run | unfused_pointwise.out_of_reach(model)
     fixed, captured = _captured(model, fused, ends_run)
     if not (launches := captured & model.events.launches).any():
         return fixed
@@ -135,13 +134,6 @@ def _compiled(model: Model, costs: Costs, ends_run: Flags) -> Costs:
     for calls in (replays, after):  # half comes before the forward pass, and half while the GPU has that to do
         dispatch = dispatch + calls * round(wrapper_ns / 2 / max(int(calls.sum()), 1))
     return replace(fixed, dispatch=dispatch)
-
-
-def _beside_model(model: Model) -> Flags:
-    """The calls of the loop itself, such as those that choose the next token. Only a trace with stacks tells them."""
-    inside, launches = model.sites.module_of_call > 0, model.events.launches & model.call_inside
-    is_told = np.count_nonzero(inside & launches) >= MOSTLY_IN_MODULES * np.count_nonzero(launches)
-    return ~inside & ~model.operators.calls(model.operators.is_backward) & is_told
 
 
 def _is_graphed(model: Model) -> bool:

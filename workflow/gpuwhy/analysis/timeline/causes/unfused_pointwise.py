@@ -19,6 +19,9 @@ from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Floats, Ints
 
 FUSIBLE = "ecsrnbSB"  # in the letters of `KernelOrder`
 COMPILED = "^(Torch-Compiled Region|CompiledFunction|## Call CompiledFxGraph)"
+# The compiler leaves these as they are: recurrent layers, adding up gradients, and clipping them.
+LEFT_EAGER = "^(aten::_cudnn_rnn|torch::autograd::AccumulateGrad|aten::_foreach_)"
+MOSTLY_IN_MODULES = 0.5  # of the forward work; with less, the model is not made of modules, or they were not recorded
 STATIC_CACHE = 'model.generate(..., cache_implementation="static")  # Hugging Face then compiles the model itself'
 
 # How often a fused chain moves its largest tensor, in the dtype of the products around it. On an H100.
@@ -42,9 +45,24 @@ class Found:
 
 
 @times.once
+def out_of_reach(model: Model) -> Flags:
+    """The calls that compiling the model leaves alone.
+
+    Those of the loop itself, as where it chooses the next token, can be told only in a trace with stacks.
+    """
+    events, ops = model.events, model.operators
+    is_forward = ~ops.calls(ops.is_backward)
+    beside = is_forward & (model.sites.module_of_call <= 0)
+    forward_work = model.work_inside & events.work_of(is_forward)
+    is_told = (forward_work & ~events.work_of(beside)).sum() >= MOSTLY_IN_MODULES * forward_work.sum()
+    return np.asarray(ops.calls_under(LEFT_EAGER) | (beside & is_told))
+
+
+@times.once
 def find(model: Model) -> Found:
     order = times.order_of(model)
     eager = ~model.operators.work_under(COMPILED)[order.work] & ~unfused_optimizer.find(model).own & ~order.in_graph
+    eager &= ~model.events.work_of(out_of_reach(model))[order.work]
     # With no operators, what stands beside a compiled kernel is taken for what the compiler chose to leave.
     eager &= ~order.is_any("hC") & ("C" not in order.letters or bool(model.operators))
     fusible = order.is_any(FUSIBLE) & eager

@@ -28,8 +28,10 @@ MISALIGNED_OF_PEAK = {2: 0.12, 4: 0.25, 8: 0.33}
 
 def is_fp32(order: KernelOrder) -> Flags:
     """Products and convolutions on float32 that leave the tensor cores idle."""
-    by_dtype = order.each(lambda op: op.dtype(0) == "float32") > 0
-    by_name = order.named(FP32) & ~order.named(HALF) & (order.each(lambda op: op.dtype(0) is not None) == 0)
+    # The operator that replays a graph has inputs of its own, which say nothing of the kernels in it.
+    has_dtype = (order.each(lambda op: op.dtype(0) is not None) > 0) & ~order.in_graph
+    by_dtype = has_dtype & (order.each(lambda op: op.dtype(0) == "float32") > 0)
+    by_name = order.named(FP32) & ~order.named(HALF) & ~has_dtype
     return np.asarray(order.is_any("PV") & (by_dtype | by_name) & ~order.named(TF32))
 
 
