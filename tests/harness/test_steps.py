@@ -122,11 +122,38 @@ CHANGING = "class Changing(Data):\n    def harden(self):\n        self.level += 
 SLOW_FETCH = "list(DataLoader([0], collate_fn=lambda _: time.sleep(0.08)))"
 RECORDS = "import os\nopen('records', 'wb').write(bytes(range(200)) * 999)\nfile = open('records', 'rb')\n"
 SEEKING = "(file.seek(i * 999), torch.full((8,), file.read(1)[0] / 200))[1]"
+SERVER = """\
+import socket, threading
+link, server = socket.socketpair()
+threading.Thread(target=lambda: [server.send(server.recv(1)) for _ in range(9999)], daemon=True).start()
+"""
+# With no GPU there is no graph, so these check only the lines that go around one.
+NO_COMPILER = "torch.compile = lambda function, **_: function\n"
+KEPT_GRADIENTS = f"""\
+model = net()
+{OPTIMIZER}for i in range(200):
+    learn(model, x)
+    first = model[0].weight.grad
+    with torch.inference_mode():
+        model(x)
+    learn(model, x)
+    assert torch.allclose(model[0].weight.grad, 2 * first)
+    {UPDATE}
+"""
+MARKED_STEPS = "    assert torch._inductor.cudagraph_trees.MarkStepBox.mark_step_counter == -2 - i\n"
 BF16, WORKERS = {"apply": ["bf16"]}, {"apply": ["workers"]}
 PROGRAMS = {
     "gan": (GAN, {}),
     "accumulation": (ACCUMULATION, {}),
     "inference": ("model = net()\nwith torch.inference_mode():\n    for i in range(200):\n        model(x)\n", BF16),
+    "graphs, accumulation": (
+        NO_COMPILER + KEPT_GRADIENTS,
+        {"apply": ["cuda_graphs"], "known": {"models": 1, "accumulates": True}},
+    ),
+    "graphs, gan": (
+        NO_COMPILER + GAN + MARKED_STEPS,
+        {"apply": ["cuda_graphs"], "known": {"models": 2, "accumulates": True, "last_model": 0}},
+    ),
     "no module": (NO_MODULE, {}),
     "saves": (training(then="i % 5 or (torch.save(x, 'x.pt'), time.sleep(0.08))"), {}),
     "evaluates": (training(then=f"model.state_dict(); i % 5 or (model.eval(), {SLOW_FETCH}, model.train())"), {}),
@@ -137,7 +164,7 @@ PROGRAMS = {
     ),
     "validation first": (VALIDATION + training("model"), {}),
     "only validation": (VALIDATION + OPTIMIZER, {}),
-    "only validation, again": (VALIDATION + OPTIMIZER, {"known": "a call of Sequential"}),
+    "only validation, again": (VALIDATION + OPTIMIZER, {"known": {"step": "a call of Sequential"}}),
     "named": (INHERITED, {"step": "Runner.turn"}),
     "named with its module": (INHERITED, {"step": "train.Base.turn"}),
     "short": (training(steps=15), {}),
@@ -173,6 +200,8 @@ PROGRAMS = {
     "shared file": (RECORDS + reading(indexed(SEEKING)), WORKERS),
     "shared file, one worker": (RECORDS + reading(indexed(SEEKING)), {"apply": ["one_worker"]}),
     "shared stream": (RECORDS + reading(stream("iter(lambda: file.read(1)[0], None)")), WORKERS),
+    "shared connection": (SERVER + reading(indexed("x[0] * link.send(bytes([i])) * link.recv(1)[0] / 200")), WORKERS),
+    "idle connection": (SERVER + reading(indexed("x[0] * i / 200")), WORKERS),
     "placed reads": (RECORDS + reading(indexed("x[0] + os.pread(file.fileno(), 1, i)[0] / 200")), WORKERS),
     "logged reads": ("log = open('log', 'w+')\n" + reading(indexed("print(i, file=log, flush=True) or x[0]")), WORKERS),
     "unsharded, one worker": (reading(stream("range(200)")), {"apply": ["one_worker"]}),
@@ -245,7 +274,7 @@ def ran(torch_python, tmp_path_factory, temporary):
     for name, (text, own) in PROGRAMS.items():
         (project := folders[name] / "project").mkdir(parents=True)
         (project / "train.py").write_text(HEAD + text)
-        told = {"step": "auto", "apply": [], "available": None, "accumulates": False, "folder": str(project)}
+        told = {"step": "auto", "apply": [], "available": None, "known": {}, "folder": str(project)}
         told |= {"shadow": str(folders[name] / "held"), "passing": [str(folders[name]), temporary]}
         (folders[name] / "told.json").write_text(json.dumps(told | own))
     runner = Path(__file__).with_name("forked_programs.py").read_text()
@@ -290,8 +319,17 @@ def test_a_step_is_one_turn_of_the_main_loop(ran, name, step):
 
 def test_a_step_holds_all_the_batches_that_it_accumulates(ran):
     assert ran("accumulation").step_ns >= 3 * 2e6
-    assert ran("accumulation").accumulates
-    assert not ran("validation first").accumulates
+
+
+def test_the_backward_passes_show_what_a_cuda_graph_must_keep(ran):
+    shown = [(each.models, each.accumulates, each.last_model) for each in map(ran, ("accumulation", "saves", "gan"))]
+    assert shown == [(1, True, None), (1, False, None), (2, True, 0)]
+
+
+@pytest.mark.parametrize("name", ["graphs, accumulation", "graphs, gan"])
+def test_the_lines_around_a_cuda_graph_copy_the_gradients_and_mark_each_step(ran, name):
+    assert ran(name).steps >= 20  # each of which asserts that
+    assert ran(name).fault == "cuda_graphs had no effect: the program does not use a GPU"
 
 
 @pytest.mark.parametrize("name", ["saves", "evaluates"])
@@ -373,7 +411,9 @@ def test_a_model_that_gives_only_whole_numbers_is_compared_by_them(ran):
     assert (ran("classes").fault, ran("classes").differences) == (None, {"outputs": 0})
 
 
-@pytest.mark.parametrize("name", ["sharded", "endless draws", "constant", "noise", "placed reads", "logged reads"])
+@pytest.mark.parametrize(
+    "name", ["sharded", "endless draws", "constant", "noise", "placed reads", "logged reads", "idle connection"]
+)
 def test_workers_pass_where_they_give_what_one_process_would(ran, name):
     assert ran(name).fault is None
     assert ran(name).workers >= 2
@@ -386,6 +426,7 @@ def test_workers_pass_where_they_give_what_one_process_would(ran, name):
         ("own noise", "repeat each other's random draws"),
         ("remainder", "drop"),
         *((name, "read wrong samples") for name in ("shared file", "shared file, one worker", "shared stream")),
+        ("shared connection", "read wrong samples, since a connection"),
     ],
 )
 def test_workers_that_would_repeat_drop_or_spoil_samples_are_rejected(ran, name, harm):

@@ -15,6 +15,7 @@ from gpuwhy.collect import jit, ranks
 from gpuwhy.collect.context import Context
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import held, protocol
+from gpuwhy.harness.steps.program import Known
 from gpuwhy.study.model import Subject
 from gpuwhy.toolchain import fence, process
 
@@ -58,7 +59,7 @@ def run(
         *held.caches(env, str(place)),
     ]
     told: dict[str, object] = {"step": subject.steps, "apply": subject.apply, "folder": str(place)}
-    told |= {"available": available, "accumulates": known.accumulates, "known": known.step}
+    told |= {"available": available, "known": {name: getattr(known, name) for name in Known._fields}}
     changed = {
         **_TRACKERS_OFF,
         "MLFLOW_TRACKING_URI": f"sqlite:///{own}/mlflow.db",

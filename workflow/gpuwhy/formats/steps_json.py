@@ -36,7 +36,9 @@ class Found:
     obstacles: dict[str, str] = field(default_factory=dict)  # by fix: why it can't be made
     suspected: list[str] = field(default_factory=list)  # the fixes that are worth a try, whatever a trace shows
     is_random: bool = False  # whether a model draws random numbers
+    models: int = 0  # the modules that the program itself calls
     accumulates: bool = False  # whether a backward pass adds to gradients that are there
+    last_model: int | None = None  # the number of one whose own backward pass comes only after another model's
     workers: int = 0  # of its loaders, the most
     changes: str = ""  # a unified diff
     by_hand: list[str] = field(default_factory=list)  # the changes that have no exact place

@@ -21,8 +21,8 @@ NO_MODEL = "the program calls no module that has parameters"
 
 
 class Hook(NamedTuple):
-    name: str  # one for each expression
-    expression: str  # of `output`
+    name: str  # one for each body
+    body: str
 
 
 def wrapping(model: Model | None, wrapper: str, name: str = "{model}") -> str:
@@ -38,6 +38,7 @@ class Fix:
     cause: ClassVar[str | None]  # None for a control
     order: ClassVar[int] = 50  # one that wraps a model's forward() wraps what the earlier ones left
     replaces: ClassVar[tuple[str, ...]] = ()  # those that are of no use beside it
+    may_fail_with: ClassVar[tuple[str, ...]] = ()  # where it fails beside these, it is tried once more without them
     changes_outputs: ClassVar[bool] = False  # if only by rounding; the model is then checked against its old self
     lowers_precision: ClassVar[bool] = False
     compiles: ClassVar[bool] = False
@@ -65,8 +66,12 @@ class Fix:
         """To run before a model's first call, with {model} for its name. The user is given these same lines."""
         return []
 
+    def input_hook(self, model: Model) -> Hook | None:
+        """What is to be done to `module` before each call."""
+        return None
+
     def output_hook(self, model: Model, output: Any) -> Hook | None:
-        """Given the first call's output: what is to take the place of each."""
+        """Given the first call's output: what is to be returned in the place of each `output`."""
         return None
 
     def before_reading(self, loader: Any, iterate: Callable[[Any], Any]) -> None:

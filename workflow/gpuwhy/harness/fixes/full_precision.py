@@ -12,8 +12,11 @@ if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
 
 AMPERE = 8  # the first generation with TF32 and bfloat16
-_TO_FLOAT = (
-    "torch.utils._pytree.tree_map_only(torch.Tensor, lambda t: t.float() if t.dtype == torch.bfloat16 else t, output)"
+_AS_FLOAT = Hook("as_float32", "return output.float()")
+_ALL_AS_FLOAT = Hook(
+    "all_as_float32",
+    "return torch.utils._pytree.tree_map_only(torch.Tensor, lambda t: t.float() if t.dtype == torch.bfloat16 else t, "
+    "output)",
 )
 
 
@@ -59,7 +62,7 @@ class Bf16(Fix):
         has_loss = any(each.ndim == 0 and each.requires_grad for each in tensors)
         if has_loss or not self._suits(model) or all(each.dtype != torch.bfloat16 for each in tensors):
             return None
-        return Hook("as_float32", "output.float()") if torch.is_tensor(output) else Hook("all_as_float32", _TO_FLOAT)
+        return _AS_FLOAT if torch.is_tensor(output) else _ALL_AS_FLOAT
 
     def obstacle(self) -> str | None:
         if self.program.on_gpu and self.torch.cuda.get_device_capability()[0] < AMPERE:

@@ -10,8 +10,26 @@ from gpuwhy.harness.fixes.unfused_pointwise import Compile
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
 
-_CLONED = "torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, output)"
-_CLONE_GRADIENT = "        weight.register_hook(torch.clone)"
+_CLONED = Hook("cloned", "return output.clone()")
+_ALL_CLONED = Hook("all_cloned", "return torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, output)")
+# The next replay would write over gradients that are still to be added to. They are copied all at once before it,
+# or, where it may be another model's, each as it is made, which costs the host more.
+_KEEP_GRADIENTS = Hook(
+    "keep_gradients",
+    """\
+with torch.inference_mode(False):  # the CUDA graph's next replay would write over them
+    if weights := [weight for weight in module.parameters() if weight.grad is not None]:
+        for weight, copy in zip(weights, torch._foreach_mul([weight.grad for weight in weights], 1)):
+            weight.grad = copy""",
+)
+_CLONE_GRADIENTS = [
+    "for weight in {model}.parameters():",
+    "    if weight.requires_grad:",
+    "        weight.register_hook(torch.clone)",
+]
+# Unless it is told, PyTorch takes any backward pass for the end of a step, and frees what a later one needs.
+_NEXT_STEP = "torch.compiler.cudagraph_mark_step_begin()"
+_AFTER_BACKWARD = f"next(w for w in {{model}}.parameters() if w.requires_grad).register_hook(lambda _: {_NEXT_STEP})"
 
 
 class CudaGraphs(Compile):
@@ -24,15 +42,21 @@ class CudaGraphs(Compile):
     def lines(self, model: Model) -> list[str]:
         if model.method == "generate":  # A cache that grows has new shapes for each token. generate() does the rest.
             return ['{model}.generation_config.cache_implementation = "static"'] * self.suits(model)
-        # The next replay would write over gradients that are still to be added to.
-        own_gradients = ["for weight in {model}.parameters():", "    if weight.requires_grad:", _CLONE_GRADIENT]
-        return super().lines(model) + own_gradients * (self.program.accumulates and self.suits(model))
+        known, number = self.program.known, self.program.models.index(model)
+        lines = super().lines(model) + _CLONE_GRADIENTS * (known.accumulates and known.models > 1 and self.suits(model))
+        if known.last_model is not None:
+            lines += [_NEXT_STEP] * (number == 0) + [_AFTER_BACKWARD] * (number == known.last_model)
+        return lines
+
+    def input_hook(self, model: Model) -> Hook | None:
+        known = self.program.known
+        return _KEEP_GRADIENTS if known.accumulates and known.models == 1 and self.suits(model) else None
 
     def output_hook(self, model: Model, output: Any) -> Hook | None:
         """A replay writes over the last one's outputs, which the program may have kept for the end of its epoch."""
         if model.method == "generate" or not self.suits(model):
             return None
-        return Hook("cloned", "output.clone()") if self.torch.is_tensor(output) else Hook("all_cloned", _CLONED)
+        return _CLONED if self.torch.is_tensor(output) else _ALL_CLONED
 
     def obstacle(self) -> str | None:
         return super().obstacle() if self.program.on_gpu else NO_GPU

@@ -53,7 +53,7 @@ class Edits:
                     is_placed = source.add_before_loop(site.line, name, named, recurs)
                 if is_placed:
                     if function and not source.add_after_imports(_with_imports(["", *function, ""], frame)):
-                        self.say(f"At the top of {self.in_words(site)}, add: {' '.join(map(str.strip, function))}")
+                        self.say(f"At the top of {self.in_words(site)}, add: {' / '.join(map(str.strip, function))}")
                     return
             recurs = recurs or source.is_in_loop(site.line)
         text = " / ".join(map(str.strip, [*function, *lines])).replace("{model}", "model")

@@ -31,10 +31,8 @@ class Mark(NamedTuple):
 
 
 class Finder:
-    """`known` is the words of the mark that an earlier process of the program came to."""
-
-    def __init__(self, program: Program, measurement: Measurement, known: str | None) -> None:
-        self._program, self._measurement, self._known = program, measurement, known
+    def __init__(self, program: Program, measurement: Measurement) -> None:
+        self._program, self._measurement = program, measurement
         self._makes_optimizer: bool | None = None
         self._chosen: Mark | None = None
         self._counts: Counter[Mark] = Counter()
@@ -89,8 +87,8 @@ class Finder:
 
     def _awaits_update(self, now: float) -> bool:
         """A program may validate before it trains, and even before it makes its optimizer."""
-        if self._known:
-            return self._known.startswith((_OF_OPTIMIZER, _OF_GRAPH))
+        if known := self._program.known.step:
+            return known.startswith((_OF_OPTIMIZER, _OF_GRAPH))
         if self._makes_optimizer is None:
             self._makes_optimizer = bool(places.mentions(_MAKES_OPTIMIZER))
         return bool(self._program.optimizers or self._makes_optimizer) and now - self._first < PATIENCE_S

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from gpuwhy.harness import protocol
 from gpuwhy.harness.steps import numbers
-from gpuwhy.harness.steps.program import Program
+from gpuwhy.harness.steps.program import Known, Program
 from gpuwhy.harness.steps.team import Alone, Place, Team
 
 WARM_S, SCREENED_S, TIMED_S = 0.3, 1.5, 2.5  # the least of each; the host's pace drifts by a tenth within a second
@@ -144,7 +144,7 @@ class Measurement:
             self._found |= {"world_size": self._place.world_size, "first_step": self._earlier + first + 1}
         fault = None
         if program.is_gate and program.torch:
-            program.watches_losses = False
+            program.backward.is_watched = False
             yield from self._trace(step_ns > LONG_STEP_S * 1e9)
             fault = self._judge()
         else:
@@ -231,13 +231,17 @@ class Measurement:
     def _judge(self) -> str | None:
         """What is wrong with the fixes, if anything."""
         program = self._program
+        shown = Known(None, len(program.models), program.backward.accumulates, program.backward.last_model)
+        shown = program.known if program.applied else shown  # so that each later process makes the same fixes
         others = [fix for fix in program.fixes if not fix.is_applied and fix.cause]
         self._found |= {
-            "losses": [repr(float(loss)) for loss in program.losses],  # JSON has no NaN
+            "losses": [repr(float(loss)) for loss in program.backward.losses],  # JSON has no NaN
             "obstacles": {fix.name: reason for fix in others if (reason := fix.obstacle())},
             "suspected": [fix.name for fix in others if fix.is_suspected()],
             "is_random": any(model.is_random for model in program.models),
-            "accumulates": program.accumulates,
+            "models": shown.models,
+            "accumulates": shown.accumulates,
+            "last_model": shown.last_model,
             "workers": program.workers,
         }
         for fix in program.applied:

@@ -34,11 +34,16 @@ class Positions:
         return next(((_DESCRIPTORS / str(file.descriptor)).readlink().name for file in moved), None)
 
 
+def descriptors() -> list[int]:
+    """Those that are open, less the standard streams."""
+    return [number for path in _DESCRIPTORS.iterdir() if (number := int(path.name)) > 2]
+
+
 def _positions() -> dict[_Open, int]:
     found = {}
-    for descriptor in (int(path.name) for path in _DESCRIPTORS.iterdir()):
+    for descriptor in descriptors():
         with suppress(OSError):  # it was closed meanwhile
             status, access = os.fstat(descriptor), fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
-            if stat.S_ISREG(status.st_mode) and access != os.O_WRONLY and descriptor > 2:
+            if stat.S_ISREG(status.st_mode) and access != os.O_WRONLY:
                 found[_Open(descriptor, status.st_ino, status.st_size)] = os.lseek(descriptor, 0, os.SEEK_CUR)
     return found

@@ -9,39 +9,44 @@ import weakref
 from collections.abc import Sequence
 from functools import wraps
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuwhy.harness.steps.asides import Asides
+from gpuwhy.harness.steps.backward import Backward
 from gpuwhy.harness.steps.edits import LIBRARIES, Edits
 from gpuwhy.harness.steps.model import Model
 from gpuwhy.harness.steps.pauses import Pauses
 from gpuwhy.harness.steps.team import Place
 
 if TYPE_CHECKING:
-    from gpuwhy.harness.fixes.fix import Fix
+    from gpuwhy.harness.fixes.fix import Fix, Hook
 
 MOST_MODELS = 12  # a program that calls more modules by itself has no model to compile or to wrap
 _PASTED = "gpuwhy_pasted"
-MOST_LOSSES = 2000
-LOOKED_AT = 3  # backward passes, for gradients that add up
 
 
 class Rejected(Exception):
     """A fix is known to be wrong before anything is timed."""
 
 
+class Known(NamedTuple):
+    """What an earlier process of the program found, which a fix needs before this one can tell."""
+
+    step: str | None = None
+    models: int = 0
+    accumulates: bool = False
+    last_model: int | None = None
+
+
 class Program:
-    def __init__(self, folder: str, is_gate: bool, accumulates: bool) -> None:
-        self.accumulates = accumulates  # whether a backward pass adds to gradients that are there
-        self.is_gate, self.edits = is_gate, Edits(folder)
+    def __init__(self, folder: str, is_gate: bool, known: Known) -> None:
+        self.is_gate, self.known, self.edits = is_gate, known, Edits(folder)
         self.torch: Any = None
         self.fixes: list[Fix] = []  # all that there are, in the order in which they are made
         self.models: list[Model] = []  # the modules that the program itself calls
         self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self.loaders: list[Any] = []  # those that it has read from
-        self.losses: list[Any] = []
-        self.watches_losses = is_gate
-        self.pauses, self.asides = Pauses(), Asides()
+        self.pauses, self.asides, self.backward = Pauses(), Asides(), Backward(self.models)
         self.replays = 0  # of any CUDA graph
         self.began_s = 0.0  # at the first call of a model
         # A first generate() holds many steps. Each has a new length, for which cuDNN may have to choose a kernel.
@@ -97,7 +102,7 @@ class Program:
         self._watch_loaders(torch.utils.data.DataLoader)
         self.asides.attach(torch)
         if self.is_gate:
-            self._watch_losses(torch.autograd)
+            self.backward.attach(torch)
             self.pauses.attach(torch)
         for fix in self.fixes:
             if fix.is_applied:
@@ -129,6 +134,8 @@ class Program:
         with model.being_fixed():
             for fix in self.applied:
                 self._run(fix, model, fix.lines(model))
+                if hook := fix.input_hook(model):
+                    self._add_hook(fix, model, hook, "register_forward_pre_hook", "module, inputs")
         drawn = model.random_state()
         self.in_first_call = True
         output = usual(module, *args, **kwargs)
@@ -136,10 +143,13 @@ class Program:
         model.is_random = drawn != model.random_state()
         for fix in self.applied:
             if hook := fix.output_hook(model, output):
-                function = [f"def {hook.name}(module, inputs, output):", f"    return {hook.expression}"]
-                self._run(fix, model, [f"{{model}}.register_forward_hook({hook.name})"], function)
+                self._add_hook(fix, model, hook, "register_forward_hook", "module, inputs, output")
                 output = getattr(self._pasted, hook.name)(module, args, output)
         return output
+
+    def _add_hook(self, fix: Fix, model: Model, hook: Hook, register: str, parameters: str) -> None:
+        function = [f"def {hook.name}({parameters}):", *(f"    {line}" for line in hook.body.splitlines())]
+        self._run(fix, model, [f"{{model}}.{register}({hook.name})"], function)
 
     def _run(self, fix: Fix, model: Model, lines: list[str], function: Sequence[str] = ()) -> None:
         """The lines that the user is given are the very ones that are measured."""
@@ -168,23 +178,3 @@ class Program:
             return usual(loader)
 
         loader_class.__iter__ = iterate
-
-    def _watch_losses(self, autograd: Any) -> None:
-        usual, torch = autograd.backward, self.torch
-
-        @torch._disable_dynamo  # type: ignore[untyped-decorator]
-        def note(loss: Any) -> None:
-            if len(self.losses) < LOOKED_AT and not self.applied:
-                weights = (next((w for w in each.module.parameters() if w.requires_grad), None) for each in self.models)
-                self.accumulates |= any(weight is not None and weight.grad is not None for weight in weights)
-            is_loss = torch.is_tensor(loss) and loss.numel() == 1 and len(self.losses) < MOST_LOSSES
-            if is_loss and not (loss.is_cuda and torch.cuda.is_current_stream_capturing()):
-                self.losses.append(loss.detach().clone())  # a CUDA graph writes over its outputs
-
-        @wraps(usual)
-        def backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
-            if self.watches_losses:
-                note(tensors)
-            return usual(tensors, *args, **kwargs)
-
-        autograd.backward = backward

@@ -16,6 +16,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from gpuwhy.harness.steps import connections
 from gpuwhy.harness.steps.open_files import Positions
 
 READ_S = 1.0  # for each reading, once it has its first batches
@@ -33,11 +34,14 @@ class Reading(NamedTuple):
 def fault(torch: Any, loader: Any, iterate: Callable[[Any], Any]) -> str | None:
     is_stream = isinstance(loader.dataset, torch.utils.data.IterableDataset)
     name = type(loader.dataset).__name__
-    first = _read(torch, loader, iterate, False, 1, is_short=True)
-    if shared := first.shared:
+    with connections.watching(loader.worker_init_fn) as (start, has_sent):
+        vars(watched := copy.copy(loader))["worker_init_fn"] = start
+        first = _read(torch, watched, iterate, False, 1, is_short=True)
+    if has_sent.is_set() or first.shared:
+        shared, harm = ("a connection", "its replies") if has_sent.is_set() else (first.shared, "one position in it")
         return (
-            f"workers would read wrong samples, since {shared} is opened before they start, and they would share one "
-            f"position in it. Open it in `{name}.{'__iter__' if is_stream else '__getitem__'}`, on first use"
+            f"workers would read wrong samples, since {shared} is opened before they start, and they would share "
+            f"{harm}. Open it in `{name}.{'__iter__' if is_stream else '__getitem__'}`, on first use"
         )
     if loader.num_workers == 1:  # it reads the dataset just as the program would
         return None

@@ -17,7 +17,7 @@ from gpuwhy.harness.imports import after_import
 from gpuwhy.harness.steps import named
 from gpuwhy.harness.steps.finder import Finder
 from gpuwhy.harness.steps.measurement import Measurement
-from gpuwhy.harness.steps.program import Program
+from gpuwhy.harness.steps.program import Known, Program
 
 
 def start() -> None:
@@ -26,9 +26,9 @@ def start() -> None:
     if os.environ[protocol.MODE] == "capture":  # nsys stops it
         return
     folder = Path(os.environ[protocol.REPORT]).parent
-    program = Program(told["folder"], os.environ[protocol.MODE] == "gate", told["accumulates"])
+    program = Program(told["folder"], os.environ[protocol.MODE] == "gate", Known(**told["known"]))
     program.fixes = fixes.make(told["apply"], program)
-    finder = Finder(program, Measurement(program, folder, told["available"], told["started"]), told.get("known"))
+    finder = Finder(program, Measurement(program, folder, told["available"], told["started"]))
     _note_crashes(folder, program)
 
     # So that a program with no seed of its own has the same weights and batches in each variant.

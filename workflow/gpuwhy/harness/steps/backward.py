@@ -1,0 +1,58 @@
+"""What a program's backward passes show: its losses, and which tensors a CUDA graph must not write over."""
+
+from __future__ import annotations
+
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpuwhy.harness.steps.model import Model
+
+MOST_LOSSES = 2000
+LOOKED_AT = 12  # passes: a critic may take five turns, of two each, before its generator's first
+
+
+class Backward:
+    def __init__(self, models: list[Model]) -> None:
+        self._models = models
+        self.is_watched = True
+        self.losses: list[Any] = []
+        self.accumulates = False  # whether a pass adds to gradients that are there
+        # The number of a model whose own pass comes only after another model's, as a GAN's generator's does.
+        self.last_model: int | None = None
+        self._passed_over: list[Model] = []
+        self._passes = 0
+
+    def attach(self, torch: Any) -> None:
+        self._torch, usual = torch, torch.autograd.backward
+        before, after = (torch._disable_dynamo(partial(each)) for each in (self._before, self._after))
+
+        @wraps(usual)
+        def backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
+            if not self.is_watched:
+                return usual(tensors, *args, **kwargs)
+            before(tensors)
+            usual(tensors, *args, **kwargs)
+            after()
+
+        torch.autograd.backward = backward
+
+    def _before(self, loss: Any) -> None:
+        torch = self._torch
+        if self._passes < LOOKED_AT:
+            self.accumulates |= any(map(_has_gradient, self._models))
+        is_loss = torch.is_tensor(loss) and loss.numel() == 1 and len(self.losses) < MOST_LOSSES
+        if is_loss and not (loss.is_cuda and torch.cuda.is_current_stream_capturing()):
+            self.losses.append(loss.detach().clone())  # a CUDA graph writes over its outputs
+
+    def _after(self) -> None:
+        self._passes += 1
+        if self._passes <= LOOKED_AT and self.last_model is None:
+            self.last_model = next(
+                (self._models.index(each) for each in self._passed_over if _has_gradient(each)), None
+            )
+            self._passed_over = [each for each in self._models if each.trains and not _has_gradient(each)]
+
+
+def _has_gradient(model: Model) -> bool:
+    return any(weight.grad is not None for weight in model.module.parameters())
