@@ -153,3 +153,39 @@ def test_a_fix_beside_the_model_needs_no_time_to_compile_again():
 @pytest.mark.parametrize(("step_ms", "first"), [(100, "compile"), (10, "cuda_graphs")])
 def test_cuda_graphs_come_first_where_the_compiled_kernels_would_be_short(step_ms, first):
     assert next_names(seen(UNCHANGED, step_ms, compile=0.5, cuda_graphs=0.5)) == [first]
+
+
+def test_a_small_fix_that_changes_the_model_comes_before_compiling():
+    assert next_names(seen(UNCHANGED, 100, 0.3, sdpa=0.04, fused_optimizer=0.04, cuda_graphs=0.5)) == ["sdpa"]
+
+
+def test_the_variant_to_compile_is_the_one_that_should_then_be_quickest():
+    first = seen(UNCHANGED, 100, tf32=0.4, bf16=0.3)
+    tf32 = seen(UNCHANGED.adding("tf32"), 56, 0.7, cuda_graphs=0.3)
+    evidence = first, tf32, seen(UNCHANGED.adding("bf16"), 64, 0.3, cuda_graphs=0.55)
+    assert next_names(*evidence) == ["bf16+cuda_graphs"]
+    assert search(*evidence).best is tf32
+
+
+def test_bf16_is_tried_however_little_time_there_is_for_fixes_alone():
+    first = seen(UNCHANGED, 100, tf32=0.4, bf16=0.3, workers=0.1)
+    assert all(any("bf16" in name for name in next_names(first, left_s=left_s)) for left_s in range(70, 200, 5))
+
+
+def test_compiling_that_fails_beside_channels_last_is_tried_once_more_without_it():
+    before = UNCHANGED.adding("channels_last", "workers")
+    evidence = [seen(UNCHANGED, 100), seen(before, 80, compile=0.3), seen(before.adding("compile"), None)]
+    (again,) = search(*evidence).next_round(PLENTY_S)
+    assert again == Variant(("workers", "compile"), before.name)
+    assert next_names(*evidence, seen(again, 50, channels_last=0.1, fused_optimizer=0.1)) == [
+        "workers+compile+fused_optimizer"
+    ]
+    assert next_names(*evidence, seen(again, None)) == ["workers+compile_blocks"]
+
+
+def test_the_last_round_takes_the_quick_fixes_and_compiling_together():
+    evidence = seen(UNCHANGED, 100), seen(UNCHANGED.adding("bf16"), 50, 0.3, sdpa=0.1, cuda_graphs=0.5)
+    costs, best = search(*evidence).costs, evidence[1]
+    left_s = costs.least_proof_s(best) + costs.with_proof_s(best, "cuda_graphs") + 1
+    assert next_names(*evidence, left_s=left_s) == ["bf16+sdpa+cuda_graphs"]
+    assert next_names(*evidence, left_s=left_s + 30) == ["bf16+sdpa"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from gpuwhy import bundled
 from gpuwhy.claims.outcome import Outcome
-from gpuwhy.claims.trial_outcome import Gain, Total, Trial
+from gpuwhy.claims.trial_outcome import Gain, Total, Trial, Tried
 from gpuwhy.evidence import tarball
 from gpuwhy.report import trial_text
 
@@ -65,3 +65,12 @@ def test_what_the_patch_does_not_change_is_said_after_its_command():
     total = replace(trial(0.5).totals[0], patch="live/a.patch", by_hand=["Pass fused=True."])
     said = trial_text.terminal(outcome, replace(trial(0.5), totals=[total]), Path("results"))
     assert f"Or run: patch -p0 < results/live/a.patch\n{trial_text.BY_HAND}\n  Pass fused=True.\n" in said
+
+
+def test_fixes_that_are_rejected_for_one_reason_share_a_sentence():
+    faults = [("workers", "a file is shared."), ("bf16", "it is wrong"), ("one worker", "a file is shared.")]
+    tried = [Tried(words, [], words, [], None, None, fault, False, {}, 0, 0) for words, fault in faults]
+    assert trial_text.rejections(replace(trial(0.5), tried=tried)) == [
+        "Rejected workers, and one worker: a file is shared.",
+        "Rejected bf16: it is wrong.",
+    ]

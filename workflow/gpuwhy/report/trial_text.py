@@ -92,7 +92,11 @@ def notes(trial: Trial) -> list[str]:
 
 
 def rejections(trial: Trial) -> list[str]:
-    return [f"Rejected {each.words}: {each.fault.rstrip('.')}." for each in trial.tried if each.fault]
+    by_fault: dict[str, dict[str, None]] = {}
+    for each in trial.tried:
+        if each.fault:
+            by_fault.setdefault(each.fault.rstrip("."), {})[each.words] = None
+    return [f"Rejected {', and '.join(words)}: {fault}." for fault, words in by_fault.items()]
 
 
 def title(total: Total, trial: Trial) -> str:

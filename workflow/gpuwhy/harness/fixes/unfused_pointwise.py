@@ -17,6 +17,7 @@ class Compile(Fix):
     name, words = "compile", "torch.compile"
     cause: ClassVar[str] = "unfused_pointwise"
     replaces: ClassVar[tuple[str, ...]] = ("compile_blocks",)
+    may_fail_with = ("channels_last",)  # the compiler chooses layouts itself, and can be misled by 1x1 images
     order, changes_outputs, compiles = 70, True, True
     no_effect = "the compiler made no graph"
     fallback: ClassVar[str | None] = "compile_blocks"

@@ -1,7 +1,8 @@
 """Choose the fixes to try next. Each is added to the best variant so far, whose own trace predicts its saving."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from gpuwhy.claims import trial
 from gpuwhy.harness import fixes
@@ -20,10 +21,13 @@ SHORT_KERNEL_NS = 30_000  # a slow host takes this long to launch one, in compil
 
 
 class Search:
-    def __init__(self, seen: Mapping[str, Seen], given_up: Sequence[Variant] = ()) -> None:
-        """`given_up` are the variants that were stopped for want of time."""
+    def __init__(self, seen: Mapping[str, Seen], given_up: Sequence[Variant] = (), looks_ahead: bool = False) -> None:
+        """`given_up` are the variants that were stopped for want of time.
+
+        Where it `looks_ahead`, the best variant is the one that should be quickest once it is compiled.
+        """
         self.seen, self.costs = seen, Costs(seen)
-        self._given_up = given_up
+        self._given_up, self._looks_ahead = given_up, looks_ahead
         # By name, for each variant that is a chain of gains: what is left of the unchanged program's step.
         self._left = {BASELINE: 1.0}
         for name, each in seen.items():
@@ -39,8 +43,11 @@ class Search:
 
     def _rank(self, seen: Seen) -> float:
         """A fix that lowers the precision further than another must be much better."""
-        fixed = (fixes.load()[name] for name in seen.variant.apply)
-        return self._left[seen.variant.name] * (1 + MUCH_BETTER * any(f.lowers_precision and f.replaces for f in fixed))
+        known, left = fixes.load(), self._left[seen.variant.name]
+        if self._looks_ahead:
+            left *= 1 - max(seen.predicted(name) or 0 for name in known if known[name].compiles)
+        fixed = (known[name] for name in seen.variant.apply)
+        return left * (1 + MUCH_BETTER * any(fix.lowers_precision and fix.replaces for fix in fixed))
 
     def winners(self, base: Seen) -> list[Seen]:
         found = [each for each in self.seen.values() if each.variant.baseline == base.variant.name]
@@ -60,13 +67,24 @@ class Search:
 
     def next_round(self, left_s: float) -> list[Variant]:
         """Empty once nothing is promising, or there is no time for it."""
-        best, costs = self.best, self.costs
-        left_s -= costs.least_proof_s(best)
+        left_s -= self.costs.least_proof_s(self.best)
+        # A fix that spares the GPU may gain nothing until compiling has spared the host.
+        has_compiled = any(fixes.load()[name].compiles for each in self._had() for name in each.apply)
+        ahead = Search(self.seen, self._given_up, looks_ahead=True)
+        return (self if has_compiled or not ahead._to_compile(left_s) else ahead)._next_round(left_s)
+
+    def _next_round(self, left_s: float) -> list[Variant]:
+        known, best, costs = fixes.load(), self.best, self.costs
         compiled = self._to_compile(math.inf)
         # Beside a large saving that takes long to try, small ones wait. They will be a larger share of what it leaves.
+        # One that changes the model can't wait, since that would then be compiled again.
         least = BESIDE_COMPILING * max((best.predicted(name) or 0 for name in compiled), default=0)
-        cheap = [name for name in self._promising() if not fixes.load()[name].compiles]
-        cheap = [name for name in cheap if name in best.found.suspected or (best.predicted(name) or least) >= least]
+        cheap = [
+            name
+            for name in self._promising()
+            if not known[name].compiles
+            and (known[name].changes_outputs or name in best.found.suspected or (best.predicted(name) or 1) >= least)
+        ]
         carried = [name for name in self._carried() if name not in cheap]
         # What compiling leaves often calls for further fixes, and so for compiling again.
         spare_s = left_s - (2 * costs.with_proof_s(best, compiled[0]) if compiled else 0)
@@ -74,15 +92,25 @@ class Search:
         if cheap and not carried and not costs.compile_s(best):
             # Alone, each shows its own gain and can't spoil another's. A further process then puts them together.
             alone = max(int((spare_s - costs.round_s([each_s]) - costs.round_s([])) // each_s), 0)
-            risky_first = sorted(cheap, key=lambda name: not fixes.load()[name].lowers_precision)
-            if alone and (found := self._new(best.variant.adding(name) for name in risky_first[:alone])):
+            risky = [name for name in cheap if known[name].lowers_precision]
+            chosen = list(dict.fromkeys([*risky, *cheap]))[: alone * (alone >= len(risky))]
+            if found := self._new(map(self._adding, chosen)):
                 return found
-        beside_model = [name for name in (*carried, *cheap) if not fixes.load()[name].changes_outputs]
+        beside_model = [name for name in (*carried, *cheap) if not known[name].changes_outputs]
         choices = (names for names in ([*carried, *cheap], carried, cheap[:1], beside_model) if names)
         choices = (names for names in choices if left_s >= costs.round_s([costs.further_gate_s(best, names)]))
-        if found := self._new(best.variant.adding(*names) for names in choices):
-            return found[:1]
-        return self._new(best.variant.adding(name) for name in self._to_compile(left_s))[:1]
+        quick, slow = self._new(self._adding(*names) for names in choices)[:1], self._to_compile(left_s)[:1]
+        # With a gain in hand, and no time for both rounds, one variant takes all the fixes.
+        if quick and slow and best.variant.apply and costs.with_proof_s(best, *slow) > left_s - costs.round_s([each_s]):
+            return self._new([self._adding(*quick[0].apply, *slow)]) or quick
+        return quick or self._new(map(self._adding, self._to_compile(left_s)))[:1]
+
+    def _adding(self, *names: str) -> Variant:
+        """To the best, less any fix beside which one of them has failed."""
+        variant = self.best.variant.adding(*names)
+        failed = {name for each in self.seen.values() if each.facts.failed for name in _clashing(each.variant)}
+        dropped = failed & _clashing(variant)
+        return replace(variant, apply=tuple(name for name in variant.apply if name not in dropped))
 
     def same_precision(self, left_s: float) -> Variant | None:
         """The best variant without its fixes that lower the precision, if that is still to be tried."""
@@ -108,23 +136,26 @@ class Search:
             return [self.best] * (self.best is not base)
         return [self.best, *sorted(exact, key=lambda each: each.step_ns)[:1]]
 
-    def _new(self, variants: Iterator[Variant] | list[Variant]) -> list[Variant]:
-        had = [set(each.apply) for each in (*(seen.variant for seen in self.seen.values()), *self._given_up)]
+    def _new(self, variants: Iterable[Variant]) -> list[Variant]:
+        had = [set(each.apply) for each in self._had()]
         return [each for each in variants if set(each.apply) not in had]
+
+    def _had(self) -> list[Variant]:
+        return [*(each.variant for each in self.seen.values()), *self._given_up]
 
     def _is_open(self, name: str) -> bool:
         best = self.best
         return (
             name not in best.found.obstacles
             and name not in best.variant.apply
-            and name in best.variant.adding(name).apply
+            and name in self._adding(name).apply
             and name not in self._failed()
         )
 
     def _failed(self) -> set[str]:
         """Of several that were added at once, one is blamed once all the others have passed."""
         passed = {name for each in self.seen.values() if not each.facts.failed for name in each.variant.apply}
-        failed = (self.added(each) for each in self.seen.values() if each.facts.failed)
+        failed = (self.added(each) for each in self.seen.values() if each.facts.failed and not _clashing(each.variant))
         suspects = (names if len(names) == 1 else [name for name in names if name not in passed] for names in failed)
         return {names[0] for names in suspects if len(names) == 1}
 
@@ -170,3 +201,7 @@ class Search:
             return False
         step_ns = self.best.step_ns * (1 - (self.best.predicted("compile") or 0))
         return step_ns < SHORT_KERNEL_NS * diagnosis.kernel_count / diagnosis.steps_of_work()
+
+
+def _clashing(variant: Variant) -> set[str]:
+    return {other for name in variant.apply for other in fixes.load()[name].may_fail_with if other in variant.apply}

@@ -25,7 +25,8 @@ def section(trial: Trial, bar: Iterable[Block]) -> Iterator[Block]:
             lines += [Paragraph(text.BY_HAND)] * bool(total.by_hand)
         lines += [Bullets([with_code(each) for each in total.by_hand])] * bool(total.by_hand)
         if total is trial.totals[0]:
-            yield from [Paragraph([Strong(f"To get {total.words},"), f" {text.edits(total)}:"]), *lines]
+            yield Paragraph([Strong(f"What helps: {total.words}."), f" To get the gain, {text.edits(total)}:"])
+            yield from lines
         else:
             yield Folded(f"The lines for {total.words}" if total.lowers_precision else KEEPING, lines)
     yield from [Paragraph(text.SHORT_RUN, "note")] * (trial.trains and bool(trial.totals))
