@@ -141,6 +141,11 @@ model = net()
     {UPDATE}
 """
 MARKED_STEPS = "    assert torch._inductor.cudagraph_trees.MarkStepBox.mark_step_counter == -2 - i\n"
+STARTING_COMPILERS = """\
+import concurrent.futures, functools, torch._inductor.async_compile as library
+library.AsyncCompile.process_pool = functools.cache(lambda: concurrent.futures.ThreadPoolExecutor(1))
+start = library.AsyncCompile.process_pool().submit(time.sleep, 0.7)
+"""
 BF16, WORKERS = {"apply": ["bf16"]}, {"apply": ["workers"]}
 PROGRAMS = {
     "gan": (GAN, {}),
@@ -154,6 +159,7 @@ PROGRAMS = {
         NO_COMPILER + GAN + MARKED_STEPS,
         {"apply": ["cuda_graphs"], "known": {"models": 2, "accumulates": True, "last_model": 0}},
     ),
+    "compilers start": (STARTING_COMPILERS + training(then="start.done() or time.sleep(0.02)"), {"mode": "timing"}),
     "no module": (NO_MODULE, {}),
     "saves": (training(then="i % 5 or (torch.save(x, 'x.pt'), time.sleep(0.08))"), {}),
     "evaluates": (training(then=f"model.state_dict(); i % 5 or (model.eval(), {SLOW_FETCH}, model.train())"), {}),
@@ -336,6 +342,10 @@ def test_the_lines_around_a_cuda_graph_copy_the_gradients_and_mark_each_step(ran
 def test_steps_that_save_or_evaluate_are_not_timed(ran, name):
     assert ran(name).aside_ns >= 80e6
     assert ran(name).step_ns < 80e6 / 5  # their share of each step
+
+
+def test_no_step_is_timed_while_the_compilers_helpers_start(ran):
+    assert ran("compilers start").step_ns < 20e6
 
 
 def test_a_pause_in_a_step_that_is_not_timed_is_no_share_of_the_others(ran):

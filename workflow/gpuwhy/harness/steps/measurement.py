@@ -69,6 +69,7 @@ class Measurement:
         self._hooks = [fix.after_step for fix in self._program.applied if fix.acts_each_step]
         self._program.began_s = self._program.began_s or time.monotonic()
         self._phases = self._measure() if self._claim() and self._join(kind) else None
+        self._program.wait_for_compilers()
 
     def _join(self, kind: str) -> bool:
         if self._place is None:

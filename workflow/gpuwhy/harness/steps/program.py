@@ -7,6 +7,7 @@ import sys
 import time
 import weakref
 from collections.abc import Sequence
+from concurrent import futures
 from functools import wraps
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from gpuwhy.harness.fixes.fix import Fix, Hook
 
 MOST_MODELS = 12  # a program that calls more modules by itself has no model to compile or to wrap
+COMPILERS_START_S = 30.0  # at most
 _PASTED = "gpuwhy_pasted"
 
 
@@ -96,6 +98,12 @@ class Program:
     def prefetched(self) -> int:
         """The batches that pile up while the program stalls. The steps that take them are quicker than the rest."""
         return max((loader.num_workers * (loader.prefetch_factor or 0) for loader in self.loaders), default=0)
+
+    def wait_for_compilers(self) -> None:
+        """torch.compile starts helper processes, even if its cache has everything. For seconds, they slow each step."""
+        library = sys.modules.get("torch._inductor.async_compile")
+        if library and (pool := library.AsyncCompile.process_pool).cache_info().currsize:
+            futures.wait([pool().submit(int)], COMPILERS_START_S)
 
     def attach(self, torch: Any) -> None:
         self.torch = torch
