@@ -184,8 +184,44 @@ def test_compiling_that_fails_beside_channels_last_is_tried_once_more_without_it
 
 
 def test_the_last_round_takes_the_quick_fixes_and_compiling_together():
-    evidence = seen(UNCHANGED, 100), seen(UNCHANGED.adding("bf16"), 50, 0.3, sdpa=0.1, cuda_graphs=0.5)
+    evidence = seen(UNCHANGED, 100), seen(UNCHANGED.adding("bf16"), 50, 0.3, sdpa=0.1, workers=0.04, cuda_graphs=0.5)
     costs, best = search(*evidence).costs, evidence[1]
     left_s = costs.least_proof_s(best) + costs.with_proof_s(best, "cuda_graphs") + 1
-    assert next_names(*evidence, left_s=left_s) == ["bf16+sdpa+cuda_graphs"]
+    assert next_names(*evidence, left_s=left_s) == ["bf16+sdpa+workers+cuda_graphs"]
     assert next_names(*evidence, left_s=left_s + 30) == ["bf16+sdpa"]
+
+
+def test_a_fix_that_gains_nothing_while_the_host_limits_is_still_compiled_with():
+    bf16 = seen(UNCHANGED.adding("bf16"), 105, 0.3, cuda_graphs=0.57)
+    evidence = [seen(UNCHANGED, 100, 0.57, tf32=0.12, bf16=0.1, cuda_graphs=0.1), bf16]
+    assert next_names(*evidence) == ["bf16+cuda_graphs"]
+    graphs = seen(bf16.variant.adding("cuda_graphs"), 40)
+    assert search(*evidence, graphs).recommended() == [graphs]
+    assert not search(evidence[0], seen(bf16.variant, 115, 0.3), seen(graphs.variant, 104)).recommended()
+
+
+def test_beside_a_slow_loader_small_savings_are_not_measured_until_it_is_mended():
+    assert next_names(seen(UNCHANGED, 100, 0.2, workers=0.76, bf16=0.05, channels_last=0.03)) == ["workers"]
+
+
+@pytest.mark.parametrize(("predicted", "ms", "is_kept"), [(0.06, 104, True), (0.06, 120, False), (0.4, 105, False)])
+def test_one_process_overrules_a_large_prediction_sooner_than_a_small_one(predicted, ms, is_kept):
+    found = search(seen(UNCHANGED, 100, 0.3, sdpa=predicted), seen(UNCHANGED.adding("sdpa"), ms, 0.3))
+    assert bool(found.recommended()) == is_kept
+
+
+def test_cuda_graphs_come_first_where_the_hosts_own_work_fills_the_step():
+    assert next_names(seen(UNCHANGED, 20, 0.5, compile=0.26, cuda_graphs=0.28)) == ["cuda_graphs"]
+
+
+@pytest.mark.parametrize("start_s", [4, 10, 20, 60])
+def test_the_usual_budget_has_time_to_compile_however_slowly_the_program_starts(start_s):
+    found = search(seen(UNCHANGED, 100, found={"warm_up_ns": (start_s - 6) * 1e9}, compile=0.5))
+    budget_s = found.costs.usual_budget_s()
+    assert (budget_s < 300) == (start_s <= 10)
+    assert [each.name for each in found.next_round(budget_s - 4 * (start_s + 10))] == ["compile"]
+
+
+def test_long_steps_are_no_slow_start():
+    slow = seen(UNCHANGED, 1500, found={"warm_up_ns": 16e9, "steps": 4})
+    assert search(slow).costs.usual_budget_s() < 300

@@ -88,7 +88,8 @@ def _try(command: _Adder) -> None:
         "--budget",
         metavar="SECONDS",
         type=float,
-        help="the most time to take, though the last timing is always finished (default: 285)",
+        help="the most time to take, though the last timing is always finished "
+        "(default: 285, or more for a program that is slow to start)",
     )
     add("--step", metavar="FUNCTION", help="a function that is called once in each step, if gpuwhy finds no steps")
     add("--name", help=f"{_NAME} (default: after the script)")

@@ -9,7 +9,7 @@ from gpuwhy.claims.outcome import CLAIMS
 from gpuwhy.cli.arguments import command_of
 from gpuwhy.cli.run import attended
 from gpuwhy.errors import GpuwhyError
-from gpuwhy.pipeline.trial.rounds import DEFAULT_BUDGET_S, Trial
+from gpuwhy.pipeline.trial.rounds import Trial
 from gpuwhy.study import starter
 
 
@@ -17,8 +17,7 @@ def trial(arguments: argparse.Namespace) -> int:
     if not (command := command_of(arguments.program)):
         raise GpuwhyError("give the command that starts your program, as in: gpuwhy try -- python train.py")
     starter.check_program(command[0], Path())
-    budget_s = DEFAULT_BUDGET_S if arguments.budget is None else arguments.budget
-    started = Trial(command, Path(), name=arguments.name, step=arguments.step, budget_s=budget_s)
+    started = Trial(command, Path(), name=arguments.name, step=arguments.step, budget_s=arguments.budget)
     ran = attended(started, everything=False)
     is_json = arguments.json and not ran.status
     sys.stdout.write(files.to_json(files.read_json(started.results / CLAIMS)) if is_json else ran.output)

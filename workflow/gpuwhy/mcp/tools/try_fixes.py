@@ -10,7 +10,7 @@ from gpuwhy.errors import GpuwhyError
 from gpuwhy.mcp import results, threads
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.shapes import Arguments, Pager, Progress, Reply
-from gpuwhy.pipeline.trial.rounds import DEFAULT_BUDGET_S, Trial
+from gpuwhy.pipeline.trial.rounds import Trial
 from gpuwhy.study import starter
 
 
@@ -18,7 +18,9 @@ class Given(Arguments):
     command: list[str] = Field(min_length=1, description='Its words, such as ["python", "train.py"].')
     path: str = Field(".", description="The folder in which it runs.")
     step: str | None = Field(None, description="A function that it calls once in each step, if they are not found.")
-    budget_s: float = Field(DEFAULT_BUDGET_S, gt=0, description="The most seconds to take.")
+    budget_s: float | None = Field(
+        None, gt=0, description="The most seconds to take. By default 285, or more for a program that is slow to start."
+    )
 
 
 class Tried(Reply):

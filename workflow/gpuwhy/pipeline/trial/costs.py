@@ -6,6 +6,10 @@ from gpuwhy.claims import trial
 from gpuwhy.harness import fixes
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen
 
+USUAL_BUDGET_S = 285.0  # so that a trial ends within five minutes, even if the last timing is slow
+# Most of a trial is the program's starts. Where one takes longer than this, so may the trial.
+USUAL_START_S, STARTS, MOST_BUDGET_S = 11.0, 15, 1800.0
+UNTIMED_STEPS = 7  # those in which the steps are found, and the warm-up
 LEAST_BLOCKS, USUAL_BLOCKS = 2, 3
 ROUND_S = 7.0  # Snakemake's start, and the diagnosis of the last trace
 GATE_S = 3.0  # a gate's job, its trace and its check
@@ -27,6 +31,11 @@ class Costs:
             (each.found.timed_s + each.found.spared_ns / 1e9 - self.compile_s(each) for each in others),
             default=UNWATCHED * unchanged.found.timed_s,
         )
+
+    def usual_budget_s(self) -> float:
+        found = self._unchanged.found
+        start_s = UNWATCHED * (found.timed_s - (found.steps + UNTIMED_STEPS) * self._unchanged.step_ns / 1e9)
+        return min(USUAL_BUDGET_S + round(STARTS * max(start_s - USUAL_START_S, 0)), MOST_BUDGET_S)
 
     def compile_s(self, seen: Seen, adding: str | None = None) -> float:
         if adding is None or not (fix := fixes.load()[adding]).compiles:

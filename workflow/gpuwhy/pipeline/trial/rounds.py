@@ -23,7 +23,7 @@ from gpuwhy.pipeline import running
 from gpuwhy.pipeline.trial import proof as proving
 from gpuwhy.pipeline.trial import seen as seeing
 from gpuwhy.pipeline.trial import study_file
-from gpuwhy.pipeline.trial.costs import USUAL_BLOCKS
+from gpuwhy.pipeline.trial.costs import USUAL_BLOCKS, USUAL_BUDGET_S, Costs
 from gpuwhy.pipeline.trial.proof import Proof
 from gpuwhy.pipeline.trial.search import Search
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
@@ -32,7 +32,6 @@ from gpuwhy.study import starter
 from gpuwhy.toolchain import fence, gpu, locks
 from gpuwhy.units import counted, duration
 
-DEFAULT_BUDGET_S = 285.0  # so that it ends within five minutes, even if the last timing is slow
 STUDY, JOURNAL, LOCK = "study.yaml", ".trial.json", ".trial.lock"
 CORES = "4"  # for the diagnoses. A measurement runs alone, whatever this is.
 OVERRUN_S = 15.0  # a round may take this much of the time that was set aside for the proof
@@ -66,11 +65,15 @@ class Trial:
         *,
         name: str | None = None,
         step: str | None = None,
-        budget_s: float = DEFAULT_BUDGET_S,
+        budget_s: float | None = None,
     ) -> None:
-        if not 0 < budget_s < float("inf"):
+        if budget_s is not None and not 0 < budget_s < float("inf"):
             raise GpuwhyError("the budget is a number of seconds, above 0")
-        self._folder, self._budget_s = folder.resolve(), budget_s
+        self._folder, self._budget_s, self._has_own_budget = (
+            folder.resolve(),
+            budget_s or USUAL_BUDGET_S,
+            bool(budget_s),
+        )
         usual = starter.name_for(command, folder)
         name = name or (f"{usual[:76]}-try" if _is_of_another_study(self._folder / "results" / usual) else usual)
         self.results = self._folder / "results" / name
@@ -148,12 +151,16 @@ class Trial:
             log = os.path.relpath(self.results / gate.relative(LOG), self._folder)
             raise GpuwhyError(f"with no fix at all, {first.facts.gate.detail}\nWhat it printed is in {log}")
         self._program = replace(self._program, ranks=len(first.found.ranks) or 1)
+        if not self._has_own_budget:
+            self._budget_s = Costs({BASELINE: first}).usual_budget_s()
         of = keys.digest(gate.job.sha256, self._budget_s)
         journal = msgspec.convert(kept, Journal) if kept.get("of") == of else Journal(of)
         self._began -= journal.spent_s
         self._keep(journal)
         if first.step_ns:
             self._say(f"A step takes {duration(first.step_ns)}, and ends with {first.found.step}.")
+        if not self._has_own_budget and self._budget_s > USUAL_BUDGET_S:
+            self._say(f"It is slow to start, so this may take up to {self._budget_s:g} s. --budget sets a limit.")
         return journal
 
     def _why_untimed(self) -> str:

@@ -11,12 +11,14 @@ from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
 
 LEAST_PREDICTED = 0.02
 LEAST_TO_COMPILE = 0.04  # and to try a fix that has gained nothing once
-BESIDE_COMPILING = 0.25  # of its predicted saving: a quick fix that saves less waits
+BESIDE_LARGER = 0.25  # of a larger predicted saving: a fix that saves less waits, and is then a larger share
 MOSTLY_BUSY = 0.7  # with less, compiled blocks cost the host more than they save it
 LEAST_GAIN = 0.015
 MUCH_BETTER = 0.03  # than a simpler fix
-# Where the GPU is busy for less of the step, processes differ by a tenth, so one tells no more than a prediction.
+# Where the GPU is busy for less of the step, processes differ. A measured and a predicted saving are then weighted by
+# their usual errors, so a small prediction counts for more than one process does, and a large one for less.
 GPU_BOUND = 0.85
+HOST_DRIFT, LEAST_DOUBT, DOUBT_OF_PREDICTED = 0.07, 0.02, 0.5
 SHORT_KERNEL_NS = 30_000  # a slow host takes this long to launch one, in compiled code too
 
 
@@ -28,82 +30,97 @@ class Search:
         """
         self.seen, self.costs = seen, Costs(seen)
         self._given_up, self._looks_ahead = given_up, looks_ahead
-        # By name, for each variant that is a chain of gains: what is left of the unchanged program's step.
-        self._left = {BASELINE: 1.0}
+        # By name, for each variant that passed: what its step most likely takes.
+        self._likely_ns = {BASELINE: seen[BASELINE].step_ns}
         for name, each in seen.items():
-            if (
-                each in self.winners(base := seen[each.variant.baseline or BASELINE])
-                and base.variant.name in self._left
-            ):
-                self._left[name] = self._left[base.variant.name] * (1 - self.gain(each))
-        self.best = min((seen[name] for name in self._left), key=self._rank)
+            if each.variant.baseline and not each.facts.failed:
+                self._likely_ns[name] = self._weighed_ns(each, seen[each.variant.baseline])
+        # A fix that spares the GPU may gain nothing until compiling has spared the host.
+        passed = [seen[name] for name in self._likely_ns]
+        self.best = min((each for each in passed if looks_ahead or self._has_won(each)), key=self._rank)
         self.path = [self.best]  # from the unchanged program on
         while before := self.path[0].variant.baseline:
             self.path.insert(0, seen[before])
 
+    def _weighed_ns(self, seen: Seen, base: Seen) -> float:
+        predicted = base.predicted(*self.added(seen))
+        if predicted is None or min(base.busy_share or 0, seen.busy_share or 0) >= GPU_BOUND:
+            return seen.step_ns
+        expected_ns = self._likely_ns[base.variant.name] * (1 - predicted)
+        doubt = LEAST_DOUBT + DOUBT_OF_PREDICTED * predicted
+        return expected_ns + (seen.step_ns - expected_ns) * doubt**2 / (doubt**2 + HOST_DRIFT**2)
+
     def _rank(self, seen: Seen) -> float:
         """A fix that lowers the precision further than another must be much better."""
-        known, left = fixes.load(), self._left[seen.variant.name]
+        known, step_ns = fixes.load(), self._likely_ns[seen.variant.name]
         if self._looks_ahead:
-            left *= 1 - max(seen.predicted(name) or 0 for name in known if known[name].compiles)
+            step_ns *= 1 - max(seen.predicted(name) or 0 for name in known if known[name].compiles)
         fixed = (known[name] for name in seen.variant.apply)
-        return left * (1 + MUCH_BETTER * any(fix.lowers_precision and fix.replaces for fix in fixed))
+        return step_ns * (1 + MUCH_BETTER * any(fix.lowers_precision and fix.replaces for fix in fixed))
+
+    def _has_won(self, seen: Seen) -> bool:
+        return not seen.variant.baseline or (not seen.facts.failed and self.gain(seen) >= LEAST_GAIN)
 
     def winners(self, base: Seen) -> list[Seen]:
-        found = [each for each in self.seen.values() if each.variant.baseline == base.variant.name]
-        found = [each for each in found if not each.facts.failed and not trial.is_control(each.variant.apply)]
-        return [each for each in found if self.gain(each) >= LEAST_GAIN]
+        return [
+            each for each in self.seen.values() if each.variant.baseline == base.variant.name and self._has_won(each)
+        ]
 
     def added(self, seen: Seen) -> list[str]:
         return fixes.added(seen.variant.apply, self.seen[seen.variant.baseline or BASELINE].variant.apply)
 
     def gain(self, seen: Seen) -> float:
-        base = self.seen[seen.variant.baseline or BASELINE]
-        measured, predicted = 1 - seen.step_ns / base.step_ns, base.predicted(*self.added(seen))
-        is_steady = min(base.busy_share or 0, seen.busy_share or 0) >= GPU_BOUND
-        if predicted is None or is_steady:
-            return measured
-        return min((measured + predicted) / 2, measured + 2 * MUCH_BETTER)
+        return 1 - self._likely_ns[seen.variant.name] / self._likely_ns[seen.variant.baseline or BASELINE]
 
     def next_round(self, left_s: float) -> list[Variant]:
         """Empty once nothing is promising, or there is no time for it."""
         left_s -= self.costs.least_proof_s(self.best)
-        # A fix that spares the GPU may gain nothing until compiling has spared the host.
         has_compiled = any(fixes.load()[name].compiles for each in self._had() for name in each.apply)
         ahead = Search(self.seen, self._given_up, looks_ahead=True)
         return (self if has_compiled or not ahead._to_compile(left_s) else ahead)._next_round(left_s)
 
     def _next_round(self, left_s: float) -> list[Variant]:
         known, best, costs = fixes.load(), self.best, self.costs
-        compiled = self._to_compile(math.inf)
-        # Beside a large saving that takes long to try, small ones wait. They will be a larger share of what it leaves.
-        # One that changes the model can't wait, since that would then be compiled again.
-        least = BESIDE_COMPILING * max((best.predicted(name) or 0 for name in compiled), default=0)
-        cheap = [
-            name
-            for name in self._promising()
-            if not known[name].compiles
-            and (known[name].changes_outputs or name in best.found.suspected or (best.predicted(name) or 1) >= least)
-        ]
-        carried = [name for name in self._carried() if name not in cheap]
+        compiled, promising = self._to_compile(math.inf), [n for n in self._promising() if not known[n].compiles]
+        # One that changes the model can't wait for compiling, which would then have to be done again.
+        quick = [name for name in promising if known[name].changes_outputs or not self._waits_for(compiled, name)]
+        carried = [name for name in self._carried() if name not in quick]
         # What compiling leaves often calls for further fixes, and so for compiling again.
         spare_s = left_s - (2 * costs.with_proof_s(best, compiled[0]) if compiled else 0)
-        each_s = costs.gate_s(best)
-        if cheap and not carried and not costs.compile_s(best):
-            # Alone, each shows its own gain and can't spoil another's. A further process then puts them together.
-            alone = max(int((spare_s - costs.round_s([each_s]) - costs.round_s([])) // each_s), 0)
-            risky = [name for name in cheap if known[name].lowers_precision]
-            chosen = list(dict.fromkeys([*risky, *cheap]))[: alone * (alone >= len(risky))]
-            if found := self._new(map(self._adding, chosen)):
-                return found
-        beside_model = [name for name in (*carried, *cheap) if not known[name].changes_outputs]
-        choices = (names for names in ([*carried, *cheap], carried, cheap[:1], beside_model) if names)
-        choices = (names for names in choices if left_s >= costs.round_s([costs.further_gate_s(best, names)]))
-        quick, slow = self._new(self._adding(*names) for names in choices)[:1], self._to_compile(left_s)[:1]
-        # With a gain in hand, and no time for both rounds, one variant takes all the fixes.
-        if quick and slow and best.variant.apply and costs.with_proof_s(best, *slow) > left_s - costs.round_s([each_s]):
-            return self._new([self._adding(*quick[0].apply, *slow)]) or quick
-        return quick or self._new(map(self._adding, self._to_compile(left_s)))[:1]
+        if not carried and (alone := self._alone(quick, spare_s)):
+            return alone
+        together, slow = self._together(carried, quick, left_s), self._to_compile(left_s)
+        if not slow:
+            return together
+        # Short of time for a further round, the variant that compiles takes the other fixes too. If it fails, their
+        # gain is lost with it, so the first gain is never staked on that.
+        is_last = costs.with_proof_s(best, slow[0]) + costs.round_s([costs.gate_s(best)]) > left_s
+        if is_last and (best.variant.apply or not together):
+            return self._new([self._adding(*carried, *promising, slow[0])]) or together
+        return together or self._new(map(self._adding, slow))[:1]
+
+    def _waits_for(self, others: Sequence[str], name: str) -> bool:
+        largest = max((self.best.predicted(other) or 0 for other in others), default=0)
+        return name not in self.best.found.suspected and (self.best.predicted(name) or 1) < BESIDE_LARGER * largest
+
+    def _alone(self, names: Sequence[str], spare_s: float) -> list[Variant]:
+        """Each shows its own gain, and can't spoil another's. A further round then puts them together."""
+        costs, each_s = self.costs, self.costs.gate_s(self.best)
+        count = (
+            0 if costs.compile_s(self.best) else int((spare_s - costs.round_s([each_s]) - costs.round_s([])) // each_s)
+        )
+        large = [name for name in names if not self._waits_for(names, name)]
+        risky = [name for name in large if fixes.load()[name].lowers_precision]
+        chosen = list(dict.fromkeys([*risky, *large]))[:count] if count >= len(risky) else []
+        return self._new(map(self._adding, chosen))
+
+    def _together(self, carried: Sequence[str], quick: Sequence[str], left_s: float) -> list[Variant]:
+        """The fullest choice that is new, and that there is time for."""
+        costs, every = self.costs, [*carried, *quick]
+        beside_model = [name for name in every if not fixes.load()[name].changes_outputs]
+        choices = (names for names in (every, carried, quick[:1], beside_model) if names)
+        choices = (names for names in choices if left_s >= costs.round_s([costs.further_gate_s(self.best, names)]))
+        return self._new(self._adding(*names) for names in choices)[:1]
 
     def _adding(self, *names: str) -> Variant:
         """To the best, less any fix beside which one of them has failed."""
@@ -131,7 +148,6 @@ class Search:
         passed = (each for each in self.seen.values() if each.variant.apply and not each.facts.failed)
         exact = [each for each in passed if not trial.lowers_precision(each.variant.apply)]
         exact = [each for each in exact if each.step_ns <= (1 - MUCH_BETTER) * base.step_ns]
-        exact = [each for each in exact if not trial.is_control(each.variant.apply)]
         if not trial.lowers_precision(self.best.variant.apply):
             return [self.best] * (self.best is not base)
         return [self.best, *sorted(exact, key=lambda each: each.step_ns)[:1]]
@@ -199,8 +215,8 @@ class Search:
         """Once it is compiled."""
         if not (diagnosis := self.best.facts.diagnosis) or not diagnosis.kernel_count:
             return False
-        step_ns = self.best.step_ns * (1 - (self.best.predicted("compile") or 0))
-        return step_ns < SHORT_KERNEL_NS * diagnosis.kernel_count / diagnosis.steps_of_work()
+        busy_ns = self.best.step_ns * ((self.best.busy_share or 0) - (self.best.predicted("compile") or 0))
+        return busy_ns < SHORT_KERNEL_NS * diagnosis.kernel_count / diagnosis.steps_of_work()
 
 
 def _clashing(variant: Variant) -> set[str]:
