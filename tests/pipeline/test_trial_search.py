@@ -3,42 +3,11 @@
 from pathlib import Path
 
 import pytest
-from gpuwhy.analysis.timeline.result import Diagnosis, Finding, Step, WholeSteps
-from gpuwhy.claims.facts import Facts
-from gpuwhy.claims.stage_files import GateRun
 from gpuwhy.claims.validation import check_claims
-from gpuwhy.formats.steps_json import Found
-from gpuwhy.harness import fixes
 from gpuwhy.pipeline.trial import proof, study_file
-from gpuwhy.pipeline.trial.search import Search
-from gpuwhy.pipeline.trial.seen import Seen, Variant
+from gpuwhy.pipeline.trial.seen import Variant
 from gpuwhy.study import document
-
-MS, START_S, PLENTY_S = 1_000_000, 10, 1000
-UNCHANGED = Variant()
-
-
-def seen(variant, step_ms, busy=0.95, found=(), **predicted):
-    """With no `step_ms`, its gate failed."""
-    step_ns = (step_ms or 0) * MS
-    findings = [Finding(fixes.load()[n].cause, s, 0, "host", "", "", apply=n) for n, s in predicted.items()]
-    diagnosis = Diagnosis(
-        source="synthetic",
-        gpus=(),
-        critical_path={},
-        window_ns=step_ns,
-        kernel_count=250,
-        findings=findings,
-        step=Step(1, step_ns, step_ns, "step"),
-        whole_steps=WholeSteps(1, busy * step_ns),
-    )
-    steps = Found(step_ns=step_ns or None, timed_s=START_S + dict(found).get("warm_up_ns", 0) / 1e9, **dict(found))
-    gate = GateRun("passed" if step_ms else "failed", None, "unchanged", True, steps=steps)
-    return Seen(variant, Facts(None, gate, diagnosis=diagnosis if step_ms else None))
-
-
-def search(*evidence):
-    return Search({each.variant.name: each for each in evidence})
+from support.synthetic_trial import PLENTY_S, UNCHANGED, search, seen
 
 
 def next_names(*evidence, left_s=PLENTY_S):
