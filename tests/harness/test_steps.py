@@ -160,6 +160,7 @@ PROGRAMS = {
         {"apply": ["cuda_graphs"], "known": {"models": 2, "accumulates": True, "last_model": 0}},
     ),
     "compilers start": (STARTING_COMPILERS + training(then="start.done() or time.sleep(0.02)"), {"mode": "timing"}),
+    "varying shapes": (training().replace("learn(model, x)", "learn(model, x[: 1 + i % 16])"), {}),
     "no module": (NO_MODULE, {}),
     "saves": (training(then="i % 5 or (torch.save(x, 'x.pt'), time.sleep(0.08))"), {}),
     "evaluates": (training(then=f"model.state_dict(); i % 5 or (model.eval(), {SLOW_FETCH}, model.train())"), {}),
@@ -342,6 +343,11 @@ def test_the_lines_around_a_cuda_graph_copy_the_gradients_and_mark_each_step(ran
 def test_steps_that_save_or_evaluate_are_not_timed(ran, name):
     assert ran(name).aside_ns >= 80e6
     assert ran(name).step_ns < 80e6 / 5  # their share of each step
+
+
+def test_cuda_graphs_are_not_tried_where_the_inputs_keep_changing_shape(ran):
+    assert "Sequential keep changing shape" in ran("varying shapes").obstacles["cuda_graphs"]
+    assert "shape" not in ran("validation first").obstacles["cuda_graphs"]
 
 
 def test_no_step_is_timed_while_the_compilers_helpers_start(ran):

@@ -173,7 +173,9 @@ def test_beside_a_slow_loader_small_savings_are_not_measured_until_it_is_mended(
     assert next_names(seen(UNCHANGED, 100, 0.2, workers=0.76, bf16=0.05, channels_last=0.03)) == ["workers"]
 
 
-@pytest.mark.parametrize(("predicted", "ms", "is_kept"), [(0.06, 104, True), (0.06, 120, False), (0.4, 105, False)])
+@pytest.mark.parametrize(
+    ("predicted", "ms", "is_kept"), [(0.06, 104, True), (0.06, 120, False), (0.4, 105, False), (0, 88, True)]
+)
 def test_one_process_overrules_a_large_prediction_sooner_than_a_small_one(predicted, ms, is_kept):
     found = search(seen(UNCHANGED, 100, 0.3, sdpa=predicted), seen(UNCHANGED.adding("sdpa"), ms, 0.3))
     assert bool(found.recommended()) == is_kept

@@ -59,6 +59,8 @@ class CudaGraphs(Compile):
         return _CLONED if self.torch.is_tensor(output) else _ALL_CLONED
 
     def obstacle(self) -> str | None:
+        if varying := [each for each in self.program.models if each.method != "generate" and each.has_varying_shapes]:
+            return f"the inputs of {varying[0].name} keep changing shape, and a graph needs one. Pad them to one size"
         return super().obstacle() if self.program.on_gpu else NO_GPU
 
     def took_effect(self) -> bool:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 _ABSENT = object()
 _SPREADING = ("torch.distributed.", "torch.nn.parallel.distributed", "deepspeed.")
+MOST_NOTED, LEAST_VARYING = 50, 3  # calls, and shapes: validation and training may each have their own
 MOST_SPAN = 8  # of its own size: a column of a whole dataset is not copied with its gaps
 
 
@@ -28,11 +29,16 @@ class Model:
         self.unchanged: Any = None
         self.trains = False
         self._arguments: Any = None
+        self._shapes: list[tuple[Any, ...]] = []  # of its first calls' inputs
         self._changed: list[tuple[dict[str, Any], str, Any]] = []  # by the fixes: where, what, and its old value
 
     @property
     def name(self) -> str:
         return type(getattr(self.module, "_orig_mod", self.module)).__name__
+
+    @property
+    def has_varying_shapes(self) -> bool:
+        return (count := len(set(self._shapes))) >= LEAST_VARYING and 2 * count > len(self._shapes)
 
     def has(self, *kinds: type) -> bool:
         return any(isinstance(part, kinds) for part in self.module.modules())
@@ -46,6 +52,9 @@ class Model:
     def keep(self, args: Any, kwargs: Any) -> None:
         """The first call's arguments, or those of the first one that trains."""
         torch, kind = self._torch, self.device.type
+        if len(self._shapes) < MOST_NOTED:
+            inputs = (each for each in tensors_in(torch, (args, kwargs)) if not each.is_nested)
+            self._shapes.append(tuple(each.shape for each in inputs))
         if self._arguments is None or (torch.is_grad_enabled() and not self.trains):
             self.trains, self._in_inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
             self._autocast = torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)
@@ -108,6 +117,15 @@ class Model:
             return copy.deepcopy(leaf) if type(leaf).__name__.endswith("Cache") else leaf
 
         return torch.utils._pytree.tree_map(one, value)
+
+
+def tensors_in(torch: Any, value: Any, depth: int = 4) -> Iterator[Any]:
+    if torch.is_tensor(value):
+        yield from [value] * (value.numel() > 0)
+    elif depth and not isinstance(value, torch.nn.Module):
+        inner = value.values() if isinstance(value, Mapping) else value
+        for each in inner if isinstance(value, (Mapping, list, tuple)) else getattr(value, "__dict__", {}).values():
+            yield from tensors_in(torch, each, depth - 1)
 
 
 def _with_strides(torch: Any, tensor: Any) -> Any:

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from gpuwhy.harness.steps.model import Model
+from gpuwhy.harness.steps.model import Model, tensors_in
 from gpuwhy.harness.steps.program import Program
 
 MOST_IN_OUTPUTS = 0.05  # of their spread
@@ -119,7 +119,7 @@ def _probe(torch: Any, model: Model, module: Any) -> Probe:
         if model.method == "generate":
             return _generated(module, args, kwargs)
         module.zero_grad()
-        tensors = list(map(_local, _tensors(torch, module(*args, **kwargs))))
+        tensors = list(map(_local, tensors_in(torch, module(*args, **kwargs))))
         outputs = [each.detach().to("cpu", torch.float32, copy=True) for each in tensors if each.is_floating_point()]
         outputs = outputs or [each.detach().to("cpu", copy=True) for each in tensors]
         trained = [each for each in tensors if each.requires_grad and each.is_floating_point()]
@@ -143,15 +143,6 @@ def _hold_still(torch: Any, module: Any) -> None:
             part.dropout = 0.0
         elif not isinstance(part, torch.nn.modules.batchnorm._NormBase):
             part.training = False
-
-
-def _tensors(torch: Any, value: Any, depth: int = 4) -> Iterator[Any]:
-    if torch.is_tensor(value):
-        yield from [value] * (value.numel() > 0)
-    elif depth and not isinstance(value, torch.nn.Module):
-        inner = value.values() if isinstance(value, Mapping) else value
-        for each in inner if isinstance(value, (Mapping, list, tuple)) else getattr(value, "__dict__", {}).values():
-            yield from _tensors(torch, each, depth - 1)
 
 
 def _generated(module: Any, args: Any, kwargs: Any) -> Probe:

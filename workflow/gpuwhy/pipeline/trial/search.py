@@ -16,9 +16,9 @@ MOSTLY_BUSY = 0.7  # with less, compiled blocks cost the host more than they sav
 LEAST_GAIN = 0.015
 MUCH_BETTER = 0.03  # than a simpler fix
 # Where the GPU is busy for less of the step, processes differ. A measured and a predicted saving are then weighted by
-# their usual errors, so a small prediction counts for more than one process does, and a large one for less.
+# their usual errors, so the prediction counts for more where both are small, and the process where either is large.
 GPU_BOUND = 0.85
-HOST_DRIFT, LEAST_DOUBT, DOUBT_OF_PREDICTED = 0.07, 0.02, 0.5
+HOST_DRIFT, LEAST_DOUBT, DOUBT_OF_SAVING = 0.07, 0.02, 0.5
 SHORT_KERNEL_NS = 30_000  # a slow host takes this long to launch one, in compiled code too
 
 
@@ -46,8 +46,9 @@ class Search:
         predicted = base.predicted(*self.added(seen))
         if predicted is None or min(base.busy_share or 0, seen.busy_share or 0) >= GPU_BOUND:
             return seen.step_ns
-        expected_ns = self._likely_ns[base.variant.name] * (1 - predicted)
-        doubt = LEAST_DOUBT + DOUBT_OF_PREDICTED * predicted
+        before_ns = self._likely_ns[base.variant.name]
+        expected_ns = before_ns * (1 - predicted)
+        doubt = LEAST_DOUBT + DOUBT_OF_SAVING * max(predicted, 1 - seen.step_ns / before_ns)
         return expected_ns + (seen.step_ns - expected_ns) * doubt**2 / (doubt**2 + HOST_DRIFT**2)
 
     def _rank(self, seen: Seen) -> float:
@@ -106,9 +107,9 @@ class Search:
     def _alone(self, names: Sequence[str], spare_s: float) -> list[Variant]:
         """Each shows its own gain, and can't spoil another's. A further round then puts them together."""
         costs, each_s = self.costs, self.costs.gate_s(self.best)
-        count = (
-            0 if costs.compile_s(self.best) else int((spare_s - costs.round_s([each_s]) - costs.round_s([])) // each_s)
-        )
+        if costs.compile_s(self.best):
+            return []
+        count = int((spare_s - costs.round_s([each_s]) - costs.round_s([])) // each_s)
         large = [name for name in names if not self._waits_for(names, name)]
         risky = [name for name in large if fixes.load()[name].lowers_precision]
         chosen = list(dict.fromkeys([*risky, *large]))[:count] if count >= len(risky) else []
