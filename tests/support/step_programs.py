@@ -1,0 +1,247 @@
+"""Small PyTorch programs for the harness to run in. Each plants what is expected of it."""
+
+from textwrap import dedent
+
+HEAD = """\
+import copy, gc, itertools, time, torch
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, get_worker_info
+def net(outputs=1):
+    return nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, outputs))
+def learn(model, x):
+    model(x).square().mean().backward()
+x = torch.randn(16, 8)
+"""
+OPTIMIZER = "optimizer = torch.optim.SGD(model.parameters(), lr=0.01)\n"
+UPDATE = "optimizer.step(); optimizer.zero_grad()"
+VALIDATION = "model = net()\nfor _ in range(60):\n    model(x)\n"
+
+
+def training(model="net()", steps=200, then="pass"):
+    return f"model = {model}\n{OPTIMIZER}for i in range({steps}):\n    learn(model, x)\n    {UPDATE}\n    {then}\n"
+
+
+def module(forward):
+    start = "class Net(nn.Module):\n    def __init__(self):\n        super().__init__()\n"
+    return f"{start}        self.a, self.b = net(8), net(4)\n    def forward(self, x):\n        return {forward}\n"
+
+
+def reading(dataset, loader="DataLoader(Data(), batch_size=4)", each_epoch="pass"):
+    loop = f"for epoch in range(99):\n    {each_epoch}\n    for batch in loader:\n        learn(model, batch)\n"
+    return f"{dataset}model = net()\n{OPTIMIZER}loader = {loader}\n{loop}        {UPDATE}\n"
+
+
+def stream(numbers, sample="torch.full((8,), i / 200)"):
+    return dedent(f"""\
+        class Data(IterableDataset):
+            def __iter__(self):
+                k, n = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
+                return ({sample} for i in {numbers})
+        """)
+
+
+def indexed(sample):
+    return dedent(f"""\
+        class Data(Dataset):
+            draws, level = torch.Generator().manual_seed(0), 0.0
+            def __len__(self):
+                return 200
+            def __getitem__(self, i):
+                return {sample}
+        """)
+
+
+GAN = """\
+maker, critic = net(8), net()
+of_critic, of_maker = torch.optim.RMSprop(critic.parameters()), torch.optim.Adam(maker.parameters())
+for i in range(200):
+    for _ in range(5):
+        learn(critic, maker(x).detach()); of_critic.step(); of_critic.zero_grad()
+    learn(critic, maker(x)); of_maker.step(); of_maker.zero_grad()
+"""
+ACCUMULATION = f"""\
+model = net()
+{OPTIMIZER}for i in range(1, 999):
+    learn(model, x); time.sleep(0.002)
+    if i % 3 == 0:
+        {UPDATE}
+"""
+NO_MODULE = "w = torch.ones(8, requires_grad=True)\nfor i in range(200):\n    (x @ w).sum().backward()\n"
+INHERITED = f"""\
+class Base:
+    def turn(self, times=2):
+        for _ in range(times):
+            learn(model, x); {UPDATE}
+class Runner(Base):
+    pass
+model = net()
+{OPTIMIZER}for i in range(200):
+    Runner().turn()
+"""
+SCHEDULER = """\
+import warnings; warnings.simplefilter("error", UserWarning)
+model = net()
+optimizer = torch.optim.AdamW(model.parameters())
+scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=200)
+torch.autograd.set_detect_anomaly(True)
+for i in range(200):
+    learn(model, x); optimizer.step(); optimizer.zero_grad(); scheduler.step()
+    gc.collect()
+"""
+COPIES = f"""\
+model = net()
+{OPTIMIZER}for i in range(200):
+    learn(model, x); {UPDATE}
+    if i == 5:
+        torch.save(model, "whole.pt")
+        for other in copy.deepcopy(model), torch.load("whole.pt", weights_only=False):
+            nn.utils.vector_to_parameters(torch.zeros(161), other.parameters())
+            assert not other(x).any() and model(x).any()
+"""
+SPLITS = "[DataLoader(data, 4, persistent_workers=False) for data in (Data(), Changing())][0]"
+CHANGING = "class Changing(Data):\n    def harden(self):\n        self.level += 1\n"
+SLOW_FETCH = "list(DataLoader([0], collate_fn=lambda _: time.sleep(0.08)))"
+RECORDS = "import os\nopen('records', 'wb').write(bytes(range(200)) * 999)\nfile = open('records', 'rb')\n"
+SEEKING = "(file.seek(i * 999), torch.full((8,), file.read(1)[0] / 200))[1]"
+SERVER = """\
+import socket, threading
+link, server = socket.socketpair()
+threading.Thread(target=lambda: [server.send(server.recv(1)) for _ in range(9999)], daemon=True).start()
+"""
+# With no GPU there is no graph, so these check only the lines that go around one.
+NO_COMPILER = "torch.compile = lambda function, **_: function\n"
+KEPT_GRADIENTS = f"""\
+model = net()
+{OPTIMIZER}for i in range(200):
+    learn(model, x)
+    first = model[0].weight.grad
+    with torch.inference_mode():
+        model(x)
+    learn(model, x)
+    assert torch.allclose(model[0].weight.grad, 2 * first)
+    {UPDATE}
+"""
+MARKED_STEPS = "    assert torch._inductor.cudagraph_trees.MarkStepBox.mark_step_counter == -2 - i\n"
+STARTING_COMPILERS = """\
+import concurrent.futures, functools, torch._inductor.async_compile as library
+library.AsyncCompile.process_pool = functools.cache(lambda: concurrent.futures.ThreadPoolExecutor(1))
+start = library.AsyncCompile.process_pool().submit(time.sleep, 0.7)
+"""
+BF16, WORKERS = {"apply": ["bf16"]}, {"apply": ["workers"]}
+PROGRAMS = {
+    "gan": (GAN, {}),
+    "accumulation": (ACCUMULATION, {}),
+    "inference": ("model = net()\nwith torch.inference_mode():\n    for i in range(200):\n        model(x)\n", BF16),
+    "graphs, accumulation": (
+        NO_COMPILER + KEPT_GRADIENTS,
+        {"apply": ["cuda_graphs"], "known": {"models": 1, "accumulates": True}},
+    ),
+    "graphs, gan": (
+        NO_COMPILER + GAN + MARKED_STEPS,
+        {"apply": ["cuda_graphs"], "known": {"models": 2, "accumulates": True, "last_model": 0}},
+    ),
+    "compilers start": (STARTING_COMPILERS + training(then="start.done() or time.sleep(0.02)"), {"mode": "timing"}),
+    "varying shapes": (training().replace("learn(model, x)", "learn(model, x[: 1 + i % 16])"), {}),
+    "no module": (NO_MODULE, {}),
+    "saves": (training(then="i % 5 or (torch.save(x, 'x.pt'), time.sleep(0.08))"), {}),
+    "evaluates": (training(then=f"model.state_dict(); i % 5 or (model.eval(), {SLOW_FETCH}, model.train())"), {}),
+    "always saves": (training(then="torch.save(x, 'x.pt'); time.sleep(0.01)"), {}),
+    "sliced": (
+        module("self.a(x) if x.stride(0) == 9 else 1 / 0") + "x = torch.randn(16, 9)[:, 1:]\n" + training("Net()"),
+        BF16,
+    ),
+    "validation first": (VALIDATION + training("model"), {}),
+    "only validation": (VALIDATION + OPTIMIZER, {}),
+    "only validation, again": (VALIDATION + OPTIMIZER, {"known": {"step": "a call of Sequential"}}),
+    "named": (INHERITED, {"step": "Runner.turn"}),
+    "named with its module": (INHERITED, {"step": "train.Base.turn"}),
+    "short": (training(steps=15), {}),
+    "short, again": (training(steps=15), {"available": 11}),
+    "crash": (training(then="assert i < 6, 'planted'"), {}),
+    "fixes": (SCHEDULER, {"apply": ["bf16", "fused_optimizer", "no_gc_collect", "no_debug_checks"]}),
+    "no effect": (training(), {"apply": ["channels_last"]}),
+    "has bf16": (
+        training(then="pass").replace("for ", "model.forward = torch.autocast('cpu')(model.forward)\nfor "),
+        {},
+    ),
+    "copies": (COPIES, BF16),
+    "checkpointed": (
+        "from torch.utils.checkpoint import checkpoint\n"
+        + module("checkpoint(self.b, self.a(x), use_reentrant=True)")
+        + training("Net()"),
+        BF16,
+    ),
+    "dropout": (training("nn.Sequential(nn.Dropout(), net())"), BF16),
+    # bfloat16 keeps 8 bits, so 1000 + y is rounded to a multiple of 4.
+    "cancellation": (module("self.b(self.a(x) + 1000 - 1000)") + training("Net()"), BF16),
+    "classes": (module("self.a(x).gt(9).long()") + "model = Net()\nfor i in range(200):\n    model(x)\n", BF16),
+    "sharded": (reading(stream("range(k, 200, n)")), WORKERS),
+    "unsharded": (reading(stream("range(200)")), WORKERS),
+    "endless, augmented": (reading(stream("itertools.count()", "i / 200 + torch.rand(8)")), WORKERS),
+    "endless draws": (reading(stream("itertools.count()", "torch.randn(8)")), WORKERS),
+    "remainder": (reading(stream("range(k * (101 // n), (k + 1) * (101 // n))")), WORKERS),
+    "own generator": (reading(indexed("torch.randn(8, generator=self.draws)")), WORKERS),
+    "own noise": (reading(indexed("i / 200 + torch.randn(8, generator=self.draws)")), WORKERS),
+    "noise": (reading(indexed("i / 200 + torch.randn(8)"), "DataLoader(Data(), batch_size=None)"), WORKERS),
+    "constant": (reading(indexed("torch.ones(8)"), "DataLoader(Data(), 4, False, None, None, 0)"), WORKERS),
+    "changed": (reading(indexed("x[0] * self.level"), each_epoch="loader.dataset.level = epoch / 99"), WORKERS),
+    "shared file": (RECORDS + reading(indexed(SEEKING)), WORKERS),
+    "shared file, one worker": (RECORDS + reading(indexed(SEEKING)), {"apply": ["one_worker"]}),
+    "shared stream": (RECORDS + reading(stream("iter(lambda: file.read(1)[0], None)")), WORKERS),
+    "shared connection": (SERVER + reading(indexed("x[0] * link.send(bytes([i])) * link.recv(1)[0] / 200")), WORKERS),
+    "idle connection": (SERVER + reading(indexed("x[0] * i / 200")), WORKERS),
+    "placed reads": (RECORDS + reading(indexed("x[0] + os.pread(file.fileno(), 1, i)[0] / 200")), WORKERS),
+    "logged reads": ("log = open('log', 'w+')\n" + reading(indexed("print(i, file=log, flush=True) or x[0]")), WORKERS),
+    "unsharded, one worker": (reading(stream("range(200)")), {"apply": ["one_worker"]}),
+    "splits": (reading(indexed("torch.randn(8)") + CHANGING, SPLITS), WORKERS),
+}
+
+
+JOIN = """\
+import os, torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel as DDP
+rank = int(os.environ["RANK"])
+dist.init_process_group("gloo", init_method=f"file://{os.environ['GPUWHY_REPORT']}.store", rank=rank, world_size=2)
+"""
+SHARDED = """\
+from torch.distributed.fsdp import fully_shard
+def sharded(model):
+    fully_shard(model.a)
+    return fully_shard(model)
+"""
+# A sum over the ranks inside the model, as in tensor parallelism. Only rank 1's gradients are chaotic.
+SUMMING = module("(dist.all_reduce(torch.ones(1)), self.b(self.a(x)).mul(1 + 999 * rank).sin().mul(1e-4) + 1)[1]")
+PIPELINE = """\
+model = net(8)
+with torch.no_grad():
+    for i in range(200):
+        dist.send(model(x), 1) if rank == 0 else (dist.recv(x, 0), model(x))
+"""
+OWN_PROFILER = "if rank == 0:\n    (own := torch.profiler.profile()).start()\n"
+UNEVEN_WARM_UP = "if rank == 1:\n    iter(idle := DataLoader(range(9), num_workers=1, prefetch_factor=9))\n"
+COLLECTS = "if rank:\n        gc.collect(0)\n    else:\n        gc.collect(1)"
+JOBS = {
+    "ddp": (
+        UNEVEN_WARM_UP + training("DDP(net())", then=COLLECTS),
+        {"apply": ["bf16", "no_gc_collect"]},
+    ),
+    "ddp, collecting": (training("DDP(net())", then="rank and gc.collect()"), {}),
+    "ddp, timed": (training("DDP(net())"), {"mode": "timing"}),
+    "ddp, short": (training("DDP(net())", steps=18), {}),
+    "ddp, short again": (training("DDP(net())", steps=18), {"available": 14}),
+    "ddp, no effect": (training("DDP(net())"), {"apply": ["channels_last"]}),
+    "ddp, own profiler": (
+        OWN_PROFILER + training("DDP(net())", then="rank or gc.collect(0)"),
+        {"apply": ["no_gc_collect"]},
+    ),
+    "ddp, cancellation": (module("self.b(self.a(x) + 1000 * rank - 1000 * rank)") + training("DDP(Net())"), BF16),
+    "ddp, repeats": (
+        reading(stream("(range(200) if rank else range(k, 200, n))")).replace("= net()", "= DDP(net())"),
+        WORKERS,
+    ),
+    "fsdp": (SHARDED + module("self.b(self.a(x))") + training("sharded(Net())"), BF16),
+    "fsdp, cancellation": (SHARDED + module("self.b(self.a(x) + 1000 - 1000)") + training("sharded(Net())"), BF16),
+    "summing": (SUMMING + training("DDP(Net())"), BF16),
+    "pipeline": (PIPELINE, {}),
+}
+PROGRAMS |= {name: (JOIN + text, {"ranks": 2, **told}) for name, (text, told) in JOBS.items()}
