@@ -8,9 +8,10 @@ grammar fails, so what is valid keeps its meaning.
 import json
 import re
 
+# Before Python 3.11.5, a possessive group keeps what its failed last try had read, unless it ends in `|(?!)`.
 _SPACE = rb"[ \t\r\n]*+"
-_NUMBER = rb"-?(?:0|[1-9]\d*+)(?:\.\d++)?+(?:[eE][-+]?\d++)?+"
-_QUOTED = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+_NUMBER = rb"-?(?:0|[1-9]\d*+)(?:\.\d++|(?!))?+(?:[eE][-+]?\d++|(?!))?+"
+_QUOTED = rb'"[^"\\]*+(?:\\.[^"\\]*+|(?!))*+"'
 _PLAIN_TEXT = rb'"[ !#-\[\]-~]*+"'
 _SCALAR = rb"(?:%b|%b|true|false|null)" % (_PLAIN_TEXT, _NUMBER)
 _NEXT_KEY = rb"\s*+,[\s,]*+%b\s*+:" % _QUOTED
@@ -18,7 +19,7 @@ _CLOSE = rb"[\s,]*+[}\]]\s*+(?:[,}\]{]|\Z)"
 
 
 def _list_of(item: bytes) -> bytes:
-    return rb"\[%b(?:%b(?:,%b%b)*+)?+%b\]" % (_SPACE, item, _SPACE, item, _SPACE)
+    return rb"\[%b(?:%b(?:,%b%b|(?!))*+|(?!))?+%b\]" % (_SPACE, item, _SPACE, item, _SPACE)
 
 
 def _compiled(pattern: bytes) -> re.Pattern[bytes]:
@@ -33,7 +34,7 @@ _MEMBER = rb"%b: ?(?:%b|%b)(?=%b|%b)" % (
     _CLOSE,
 )
 # Most of a faulty event is sound, and this takes a run of its members in one step.
-_SOUND_MEMBERS = _compiled(rb"%b(?:,%b%b)*+" % (_MEMBER, _SPACE, _MEMBER))
+_SOUND_MEMBERS = _compiled(rb"%b(?:,%b%b|(?!))*+" % (_MEMBER, _SPACE, _MEMBER))
 _KEY = _compiled(rb'(?:(%b)|"([^\n]{0,200}?)"|([\w\' ]{1,200}+)"?)\s*+:\s*+' % _QUOTED)
 _STRING = _compiled(_QUOTED)
 _DECIMAL_COMMA = _compiled(rb"(-?\d++),(\d++(?:[eE][-+]?\d++)?)")
