@@ -1,47 +1,32 @@
 """Start one program, and outlive every process that it starts: `python keeper.py`. Linux only.
 
-It reads the program as a line of JSON, and prints its exit status, wall time and CPU time. As a subreaper it inherits
-every orphan, even one in a session of its own. When its standard input closes, as it does however its parent dies, it
+It reads the program from its standard input, and prints its exit status, wall time and CPU time. As a subreaper it
+inherits every orphan, even one in a session of its own. When that input closes, as it does however its parent dies, it
 kills them all.
 """
 
-# A keeper starts with every timed process, and importing pathlib would add a tenth to its cost.
+# A keeper starts with every timed process. Importing json, pathlib, subprocess and typing would double its cost.
 # ruff: noqa: PTH120, PTH123, PTH208
 
 import ctypes
-import gc
 import importlib
-import json
+import marshal
 import os
+import resource
 import signal
-import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections import namedtuple
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, NamedTuple
 
 _PR_SET_CHILD_SUBREAPER = 36
 _WAIT_FOR_THREADS = 0x40000000
 CANNOT_START = 127
-_LOG: ContextVar[str | None] = ContextVar("log", default=None)
-
-
-class Program(NamedTuple):
-    argv: list[str]
-    cwd: str
-    env: dict[str, str]
-    cpus: Sequence[int] | None
-    stdin: int  # a descriptor that the keeper is passed
-    stdout: int  # likewise
-
-
-class Process(NamedTuple):
-    pid: int
-    group: int
-    parent: int
+LOG: ContextVar[str | None] = ContextVar("log", default=None)
+Process = namedtuple("Process", ["pid", "group", "parent"])
 
 
 def descendants(ancestor: int) -> list[Process]:
@@ -66,27 +51,11 @@ def children(parent: int) -> list[int]:
 @contextmanager
 def observing(log: os.PathLike[str]) -> Iterator[None]:
     """Each program that starts in this block adds the paths that it uses to `log`; see observer.py."""
-    token = _LOG.set(os.fspath(log))
+    token = LOG.set(os.fspath(log))
     try:
         yield
     finally:
-        _LOG.reset(token)
-
-
-def start(program: Program, stderr: int) -> "subprocess.Popen[bytes]":
-    """For the keeper's parent."""
-    keeper = subprocess.Popen(
-        [sys.executable, "-I", "-S", __file__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=stderr,
-        pass_fds=(program.stdin, program.stdout),
-        start_new_session=True,
-    )
-    assert keeper.stdin
-    keeper.stdin.write(json.dumps([program, _LOG.get()]).encode() + b"\n")
-    keeper.stdin.flush()
-    return keeper
+        LOG.reset(token)
 
 
 def _kill_all_at_end_of_input() -> None:
@@ -104,8 +73,16 @@ def _say(status: int, wall_ns: int = 0, cpu_ns: int = 0) -> None:
         os.write(1, f"{status} {wall_ns} {cpu_ns}\n".encode())
 
 
-def cpu_ns(usage: Any) -> int:
-    return round(float(usage.ru_utime + usage.ru_stime) * 1e9)
+def cpu_ns(usage: resource.struct_rusage) -> int:
+    return round((usage.ru_utime + usage.ru_stime) * 1e9)
+
+
+def _spawn(argv: list[str], cwd: str, env: dict[str, str], stdin: int, stdout: int) -> int:
+    os.chdir(cwd)
+    os.environ["PATH"] = env.get("PATH", os.defpath)  # where the program is sought
+    streams = [(os.POSIX_SPAWN_DUP2, stdin, 0), (os.POSIX_SPAWN_DUP2, stdout, 1)]
+    ignored = (signal.SIGPIPE, signal.SIGXFSZ)  # by Python
+    return os.posix_spawnp(argv[0], argv, env, file_actions=streams, setpgroup=0, setsigdef=ignored)
 
 
 def _cannot_start(name: str, reason: str | None) -> None:
@@ -114,8 +91,9 @@ def _cannot_start(name: str, reason: str | None) -> None:
 
 
 def main() -> None:
-    fields, log = json.loads(sys.stdin.buffer.readline())
-    argv, cwd, env, cpus, stdin, stdout = Program(*fields)
+    argv, cwd, env, cpus, stdin, stdout, log = marshal.load(sys.stdin.buffer)
+    for descriptor in (stdin, stdout):
+        os.set_inheritable(descriptor, False)
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     # A handler, unlike SIG_IGN, is not passed on; and it undoes a SIG_IGN that a shell's `&` passed to us.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):
@@ -125,15 +103,11 @@ def main() -> None:
     sys.path.append(os.path.dirname(__file__))  # the package is not on this interpreter's path
     observer = log and importlib.import_module("observer").Observer(log)
     start_ns = time.perf_counter_ns()
-    if observer:
-        child = observer.start(argv, cwd, env, stdin, stdout)
-    else:
-        try:
-            started = subprocess.Popen(argv, cwd=cwd, env=env, stdin=stdin, stdout=stdout, process_group=0)
-        except OSError as error:
-            _cannot_start(argv[0], error.strerror)
-            return
-        child, started.returncode = started.pid, 0  # it is waited for below, and not by Popen
+    try:
+        child = (observer.start if observer else _spawn)(argv, cwd, env, stdin, stdout)
+    except OSError as error:
+        _cannot_start(argv[0], error.strerror)
+        return
     threading.Thread(target=_kill_all_at_end_of_input, daemon=True).start()
     with suppress(ChildProcessError):
         while True:
@@ -148,4 +122,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
-    gc.freeze()  # or the exit would spend milliseconds on collecting among the imports
+    os._exit(0)  # taking the imports apart would cost milliseconds

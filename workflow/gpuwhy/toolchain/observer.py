@@ -106,8 +106,6 @@ class Observer:
             os.chdir(cwd)
             os.dup2(stdin, 0)
             os.dup2(stdout, 1)
-            for descriptor in {stdin, stdout} - {0, 1, 2}:
-                os.close(descriptor)
             for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
                 signal.signal(number, signal.SIG_DFL)
             if os.read(wait, 1) == b"y":

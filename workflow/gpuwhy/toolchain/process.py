@@ -1,5 +1,6 @@
 """Run one child process: no shell, a time limit, and none of its children left behind."""
 
+import marshal
 import os
 import select
 import signal
@@ -105,8 +106,7 @@ def run_kept(
     if sys.platform != "linux":
         return run(argv, cwd=cwd, env=env, timeout_s=timeout_s, stdin=stdin)
     with _streams(stdin) as (source, stdout, stderr):
-        program = keeper.Program(list(argv), str(cwd), dict(env), cpus, source.fileno(), stdout.fileno())
-        with keeper.start(program, stderr.fileno()) as kept:
+        with start_kept(argv, cwd, env, cpus, (source, stdout, stderr)) as kept:
             assert kept.stdin and kept.stdout
             try:
                 deadline, in_time, is_enough = time.monotonic() + timeout_s, False, False
@@ -126,6 +126,22 @@ def run_kept(
         if in_time and -status in _FROM_OUTSIDE:
             time.sleep(_SIGNAL_SPREADS_S)
         return Finished(status, _read(stdout), _read(stderr), wall_ns, cpu_ns, None if in_time else timeout_s)
+
+
+def start_kept(
+    argv: Sequence[str], cwd: Path, env: Mapping[str, str], cpus: Sequence[int] | None, streams: Sequence[IO[bytes]]
+) -> "subprocess.Popen[bytes]":
+    """Gives the program's keeper. `streams` are the program's input, output and errors."""
+    stdin, stdout, stderr = (stream.fileno() for stream in streams)
+    command, pipe = [sys.executable, "-I", "-S", keeper.__file__], subprocess.PIPE
+    kept = subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=stderr, pass_fds=(stdin, stdout), start_new_session=True
+    )
+    assert kept.stdin
+    plain = list(map(str, argv)), str(cwd), {name: str(env[name]) for name in env}  # marshal takes no subclass of str
+    kept.stdin.write(marshal.dumps((*plain, list(cpus or ()), stdin, stdout, keeper.LOG.get())))
+    kept.stdin.flush()
+    return kept
 
 
 def comes_true(condition: Callable[[], object], within_s: float) -> bool:

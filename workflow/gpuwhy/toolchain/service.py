@@ -12,7 +12,7 @@ from typing import Self
 
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.toolchain import keeper
-from gpuwhy.toolchain.process import comes_true
+from gpuwhy.toolchain.process import comes_true, start_kept
 
 _LOG_BYTES = 64_000
 # A profiler starts the program in a group of its own, so the program says who it is.
@@ -41,8 +41,7 @@ class Service:
         self.wall_ns = self.cpu_ns = 0  # of its whole life, once it has ended
         command = [*under, *_SAY_PID, str(self._pid), *argv]
         with Path(os.devnull).open("rb") as nothing, self._log.open("ab") as log:
-            program = keeper.Program(command, str(cwd), dict(env), cpus, nothing.fileno(), log.fileno())
-            self._keeper = keeper.start(program, log.fileno())
+            self._keeper = start_kept(command, cwd, env, cpus, (nothing, log, log))
         assert self._keeper.stdin and self._keeper.stdout
         self._input, self._output = self._keeper.stdin, self._keeper.stdout
 
