@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from gpuwhy.analysis.kernel.diagnosis import Diagnosed
 from gpuwhy.report.kernel.kernel_figures import COLOURS, legend_entry
 from gpuwhy.report.kernel.kernel_text import LEVELS
-from gpuwhy.report.study.figures import INK, SOFT, canvas, svg
+from gpuwhy.report.study.figures import INK, SOFT, canvas, lay_out, svg
 from gpuwhy.units import number, scaled
 
 # A kernel that streams has all its marks in one place, so they nest.
@@ -70,7 +70,7 @@ def roofline(kernels: Mapping[str, Diagnosed], work: str) -> str:
 
 def _draw_slopes(axes: Axes, slopes: Mapping[str, float], top: float) -> None:
     """Last of all, since a label's angle depends on the finished layout."""
-    axes.figure.draw_without_rendering()  # type: ignore[union-attr]
+    lay_out(axes.figure)  # type: ignore[arg-type]
     (left, _), (bottom, _) = axes.get_xlim(), axes.get_ylim()
     (x0, y0), (x1, y1) = axes.transData.transform([(1, 1), (2, 2)])
     angle = math.degrees(math.atan2(y1 - y0, x1 - x0))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, PercentFormatter
 
@@ -54,9 +55,20 @@ def canvas(height_in: float, narrow: bool = False, margins: Margins | None = Non
         yield axes
 
 
+def lay_out(figure: Figure) -> None:
+    """`savefig` would draw the whole figure once more to do this."""
+    if layout := figure.get_layout_engine():
+        dpi = figure.dpi
+        FigureCanvasSVG(figure)  # so that letters are measured as in an SVG, which also sets the resolution
+        layout.execute(figure)
+        figure.dpi = dpi
+
+
 def svg(axes: Axes) -> str:
     text = io.StringIO()
     assert isinstance(axes.figure, Figure)
+    lay_out(axes.figure)
+    axes.figure.set_layout_engine(None)
     axes.figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
     return text.getvalue()
 
