@@ -1,20 +1,34 @@
-import fcntl
 import importlib.util
 import lzma
 import os
-import shutil
+import subprocess
 import sys
+import tarfile
 
 import kernel_accuracy
 import pytest
 from gpuwhy import bundled
+from gpuwhy.evidence import manifest
 from gpuwhy.startup import collect_less
-from gpuwhy.toolchain import locks, tools
+from gpuwhy.toolchain import locks, process, tools
+from support import once
 from support.project import SHARED_TRACES
 
 collect_less()  # a worker holds every library at once, so each full collection is slow
 # Idle threads of NumPy and PyTorch spin for a while, on a core that another worker needs. These put them to sleep.
 os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="passive")
+os.environ.pop("PYTEST_XDIST_TESTRUNUID", None)  # it looks like a token, so each job would load the secret scanner
+process.run = once.reading_once(process.run)
+manifest.parse = once.for_each_input(manifest.parse)  # its schema is slow to check
+
+
+def _extract_with_tar(archive, folder, filter):
+    folder.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["tar", "--no-same-owner", "-xf", archive.name, "-C", folder], check=True)
+
+
+if not hasattr(tarfile, "data_filter"):  # Debian 12's Python, 3.11.2, can't filter an archive's members, and tar does
+    tarfile.TarFile.extractall = _extract_with_tar
 
 
 def pytest_collection_modifyitems(items):
@@ -39,20 +53,11 @@ def ncu_sample():
 
 
 @pytest.fixture(scope="session")
-def replayed_once(tmp_path_factory):
+def replayed_once():
     """Gives the results of a shipped study, replayed through a stage. The workers share them, so change only a copy."""
-    own = tmp_path_factory.getbasetemp()
-    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 
     def replayed(study, through):
-        folder = shared / f"replayed-{study}-{through}"
-        with folder.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (done := folder / "done").exists():
-                shutil.rmtree(folder, ignore_errors=True)
-                kernel_accuracy.replay(study, folder, through)
-                done.touch()
-        return folder / study
+        return once.made(f"{study}-{through}", lambda folder: kernel_accuracy.replay(study, folder, through)) / study
 
     return replayed
 

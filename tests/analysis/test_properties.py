@@ -21,7 +21,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.synthetic import NULL_STREAM, US, Program, write
 
-SCHEMA = files.read_json(bundled.SCHEMAS / "timeline.schema.json")
+VALIDATOR = jsonschema.Draft202012Validator(files.read_json(bundled.SCHEMAS / "timeline.schema.json"))
 seeded = settings(derandomize=True, deadline=None, max_examples=45, database=None)
 
 ACTIONS = ("kernel", "kernel", "kernel", "host", "copy", "sync", "event", "memory", "graph", "load", "thread")
@@ -122,7 +122,7 @@ def test_causes_add_up_to_the_window_and_savings_are_shares(processes, window, u
     shares = [finding.saving for finding in (*diagnosis.findings, *diagnosis.negligible)]
     assert shares == sorted(shares, reverse=True)
     assert all(0 <= share <= 1 for share in shares)
-    jsonschema.validate(json.loads(files.to_json(diagnosis.to_json())), SCHEMA)
+    VALIDATOR.validate(json.loads(files.to_json(diagnosis.to_json())))
     if drawn := view.of(result):
         assert all(0 <= bar.start_ns <= bar.end_ns <= drawn.duration_ns for lane in drawn.lanes for bar in lane.bars)
 

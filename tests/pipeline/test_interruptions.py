@@ -21,12 +21,12 @@ from gpuwhy.pipeline.outdated import Outdated
 from gpuwhy.stages import COLLECTING, STAGES, last_good, slots
 from gpuwhy.toolchain import keeper, locks
 from in_process import run_job
-from support import synthetic
+from support import synthetic, warm
 from support.project import InProcess, Project
 from support.synthetic import US, Program
 
 # Every Python that the study starts loads this. The job of the stage that `trap` names stops itself just before it
-# writes its record, when all of its other files are there.
+# writes its record, when all of its other files are there. No signal is meant for another job, so that is a fork.
 TRAP = """\
 import os, sys, time
 if sys.orig_argv[3:5] == ["gpuwhy", "stage"] and sys.orig_argv[5] == open("trap").read():
@@ -40,6 +40,8 @@ if sys.orig_argv[3:5] == ["gpuwhy", "stage"] and sys.orig_argv[5] == open("trap"
             leave(attempt, KeyboardInterrupt, error, None)
             raise
     Attempt.__exit__ = trapped
+elif sys.orig_argv[3:5] == ["gpuwhy", "stage"]:
+    os.execv(sys.executable, [*open("client").read().splitlines(), *sys.orig_argv[1:]])
 """
 # Logs each run, and hangs with a daemon of its own in the run that `hang` names.
 WORK = """\
@@ -123,6 +125,7 @@ def set_trap(project):
     project.write("../site/sitecustomize.py", TRAP)
     site = str(project.folder.parent / "site")
     project.env["PYTHONPATH"] = os.pathsep.join(filter(None, [site, project.env.get("PYTHONPATH")]))
+    project.write("client", "\n".join(warm.python(project.env)))
 
 
 def kill_in_each(project, stages, finish):

@@ -18,8 +18,6 @@ PLANTED = {
     "e": ({"waits": True}, "blocking_sync"),
     "f": ({"activation_us": 600}, "kernel"),
 }
-# One process for all the jobs, which is quicker than Snakemake's one a job.
-MEASURE = "import sys, support.project as p; p.InProcess(sys.argv[1]).measure(sys.argv[2], 'manifest')"
 STUDY = {
     "command": ["sh", "-c", 'cp "$0-$GPUWHY_MODE.json" "$GPUWHY_REPORT"', "{name}"],
     "gate": {"compare": "harness"},
@@ -55,8 +53,7 @@ def finished(tmp_path_factory, ncu_sample):
     project.use_synthetic_gpu(trace)
     project.env["SYNTHETIC_PROFILE"] = str(ncu_sample)
     study = "".join(f"{key}: {json.dumps(value)}\n" for key, value in (STUDY | {"variants": variants}).items())
-    project.env["PYTHONPATH"] += f":{bundled.ROOT / 'tests'}:{bundled.ROOT / 'benchmarks'}"
-    project.python("-c", MEASURE, project.folder, study)
+    project.measure_apart(study)
     return project
 
 

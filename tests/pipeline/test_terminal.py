@@ -5,7 +5,6 @@ import os
 import pty
 import re
 import subprocess
-import sys
 import termios
 from contextlib import suppress
 from itertools import pairwise
@@ -14,6 +13,7 @@ import pytest
 from gpuwhy import bundled
 from gpuwhy.pipeline.display import Display
 from ruamel.yaml import YAML
+from support import warm
 from support.project import Project
 
 COLUMNS = 50
@@ -43,7 +43,8 @@ def run_on_terminal(folder, command, study):
     (project := Project(folder)).write("study.yaml", f"name: demo\ndevice: cpu\n{study}")
     screen, device = terminal()
     env = project.env | {"TERM": "xterm"}
-    with subprocess.Popen([sys.executable, *command], cwd=folder, env=env, stdout=device, stderr=device) as child:
+    command = [*warm.python(env), *map(str, command)]
+    with subprocess.Popen(command, cwd=folder, env=env, stdout=device, stderr=device) as child:
         os.close(device)
         shown = read_all(screen)
     return child.returncode, shown

@@ -34,7 +34,6 @@ claims:
       - {measure: kernel.count, name: "a|b", change: same}
       - {measure: range.count, name: "<script>", change: same}
 """
-MEASURE = "import sys, support.project as p; p.InProcess(sys.argv[1]).measure(sys.argv[2], 'manifest')"
 # A table's row that has a figure and no link to a file, and a chart that has none.
 UNCITED_ROWS = "table:not(.sides) tr:has(td):not(:has(a[href]:not([href^='#'])))"
 UNCITED_CHARTS = "figure:not(:has(a[href]:not([href^='#'])))"
@@ -77,8 +76,7 @@ def odd_trace(folder):
 def odd_names(folder, odd_trace):
     project = Project(folder / "odd")
     project.use_synthetic_gpu(odd_trace)
-    project.env["PYTHONPATH"] += "".join(f":{bundled.ROOT / name}" for name in ("workflow", "tests", "benchmarks"))
-    project.python("-c", MEASURE, project.folder, STUDY)
+    project.measure_apart(STUDY)
     return project.results
 
 

@@ -8,13 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 from gpuwhy.toolchain import locks, tools
-from support import compiled
+from support import compiled, once
 from support.sampling import FAKE
 
 
-@pytest.fixture(scope="session")
-def built(tmp_path_factory):
-    place, real = tmp_path_factory.mktemp("fake-cupti"), tools.for_gpu("cupti")
+def build(place):
+    real = tools.for_gpu("cupti")
     assert real, "run `gpuwhy tools install cupti`"
     compiler, name = ["g++", "-std=c++17", "-pthread", *(f"-I{each}" for each in real.includes)], real.path.name
     library = ["-shared", "-fPIC", f"-Wl,-soname,{name},--default-symver", FAKE / "cupti.cpp", "-o", place / name]
@@ -26,7 +25,13 @@ def built(tmp_path_factory):
     subprocess.run([*compiler, "-shared", "-fPIC", soname, FAKE / "driver.cpp", "-o", driver], check=True)
     linked = [place / name, driver, "-ldl", f"-Wl,--disable-new-dtags,-rpath={driver.parent}"]
     subprocess.run([*compiler, FAKE / "program.cpp", *linked, "-o", place / "program"], check=True)
-    compiled.nvcc("-cubin", "-lineinfo", "-arch=sm_90", FAKE / "stalls.cu", "-o", cubin := place / "k.cubin")
+    compiled.nvcc("-cubin", "-lineinfo", "-arch=sm_90", FAKE / "stalls.cu", "-o", place / "k.cubin")
+
+
+@pytest.fixture(scope="session")
+def built():
+    place = once.made("fake-cupti", build)
+    cubin = place / "k.cubin"
     ((mangled, code),) = [pair for pair in compiled.kernels_of(cubin).items() if "gather" in pair[0]]
     table = subprocess.check_output(["readelf", "-sW", cubin], text=True, stderr=subprocess.DEVNULL)
     symbol = re.search(rf"(\d+):.* FUNC .* {mangled}$", table, re.MULTILINE)[1]

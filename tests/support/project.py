@@ -62,6 +62,13 @@ class Project:
     def run(self, *options, status=0):
         return self.gpuwhy("run", "study.yaml", *options, status=status)
 
+    def measure_apart(self, study):
+        """As `InProcess.measure`, in a process that has this project's variables, and so its stand-ins."""
+        folders = [str(bundled.ROOT / name) for name in ("tests", "benchmarks")]
+        code = f"import sys; sys.path += {folders}; from support.project import InProcess\n"
+        code += f"InProcess({str(self.folder)!r}).measure({study!r}, 'manifest')"
+        subprocess.run([*warm.python(self.env), "-c", code], cwd=self.folder, env=self.env, check=True)
+
     def snakemake(self, *options, status=0):
         command = ["-m", "snakemake", "--snakefile", bundled.SNAKEFILE, *options, "--config", "study=study.yaml"]
         return self.python(*command, status=status)

@@ -8,26 +8,28 @@ so does the wheel's test; between them they start every stage from nothing.
 import atexit
 import os
 import shlex
-import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from unittest import mock
+
+from gpuwhy.evidence import keys
+from support import once
 
 HERE = Path(__file__).parent
 # Python or a library reads these as it starts, so other values need another server.
 READ_AT_START = ("PYTHON", "LANG", "LC_", "HOME", "XDG_", "MPL", "MATPLOTLIB", "LD_")
-_clients = {}
 
 
 def python(env):
-    """A command that stands for `python` under these variables, before `-m` or `-c`."""
-    key = frozenset(each for each in env.items() if each[0].startswith(READ_AT_START))
-    if key not in _clients:
-        _clients[key] = _start(env)
-    return _clients[key]
+    """A command that stands for `python` under these variables, before `-m` or `-c`. The workers share the servers."""
+    address = once.FOLDER / keys.digest({name: env[name] for name in env if name.startswith(READ_AT_START)})
+    client = [sys.executable, "-IS", str(HERE / "warm_client.py"), str(address)]
+    with once.turn(address.name):
+        if not address.exists():
+            _start(env, client)
+    return client
 
 
 def runs():
@@ -49,13 +51,10 @@ def starting_with(client):
     return warm
 
 
-def _start(env):
-    folder = tempfile.mkdtemp(dir="/tmp")  # a socket's path must be short
-    atexit.register(shutil.rmtree, folder)
-    client = [sys.executable, "-IS", str(HERE / "warm_client.py"), f"{folder}/socket"]
+def _start(env, client):
+    env = {**env, once.VARIABLE: str(once.FOLDER)}
     with socket.create_server(client[-1], family=socket.AF_UNIX) as listener:
-        command = [sys.executable, HERE / "warm_server.py", str(listener.fileno()), *client]
+        command = [sys.executable, "-m", "support.warm_server", str(listener.fileno()), *client]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)  # or Python would take them for seekable
-        server = subprocess.Popen(command, cwd=folder, env=env, pass_fds=[listener.fileno()], **pipes)
-    atexit.register(server.communicate)
-    return client
+        server = subprocess.Popen(command, cwd=HERE.parent, env=env, pass_fds=[listener.fileno()], **pipes)
+    atexit.register(server.communicate)  # no worker exits before all tests have run

@@ -15,9 +15,10 @@ import tempfile
 import threading
 from pathlib import Path
 
-import warm
 from gpuwhy.evidence.secrets import shapes
 from gpuwhy.stages import STAGES
+from gpuwhy.toolchain import process
+from support import once, warm
 
 LOADED = (
     *(f"gpuwhy.stages.{stage}" for stage in (*STAGES, "conclude", "measuring")),
@@ -81,10 +82,13 @@ def main(descriptor, *client):
     for name in LOADED:
         importlib.import_module(name)
     shapes._rules()  # loads the secret scanner
+    sys.modules["snakemake.cli"].get_argument_parser()  # finds its plugins
+    sys.modules["gpuwhy.report.study.figures"].timings([("a", [1])], "a", is_time=True)  # loads the fonts
+    process.run = once.reading_once(process.run)
     gc.freeze()
     gc.enable()
     subprocess.Popen.__init__ = warm.starting_with(list(client))
-    del sys.path[0]  # this folder
+    del sys.path[0]  # the tests' folder
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener = socket.socket(fileno=int(descriptor))
     while 0 not in select.select([0, listener], [], [])[0]:
