@@ -1,4 +1,9 @@
 # Each target does all of its own set-up, into .venv.
+ifneq ($(filter test check,$(MAKECMDGOALS)),)
+# The tests prefer the system's build of the same Python. It is optimised, and pyenv's, for one, takes a third longer.
+SYSTEM_PYTHON := /usr/bin/python$(shell python3 -c 'import sysconfig; print(sysconfig.get_python_version())')
+export PYTHON ?= $(shell $(SYSTEM_PYTHON) -c 'import ensurepip' 2>/dev/null && echo $(SYSTEM_PYTHON) || echo python3)
+endif
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt $(PIP_OPTIONS)
@@ -9,7 +14,7 @@ QUICK_TESTS := tests/analysis tests/claims tests/formats tests/study tests/test_
 	--ignore-glob "*_accuracy.py" --ignore tests/analysis/test_instructions_planted.py
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: study test check test-slurm tools browser pprof slurm lint constraints
+.PHONY: study test pytest check test-slurm tools browser pprof slurm lint constraints
 
 # With a GPU, add the CuPy that fits the driver, and NVIDIA's tools. With none, the recording needs neither.
 study: .venv/.installed
@@ -20,10 +25,12 @@ study: .venv/.installed
 # The tests run the real nsys, ncu and compilers, none of which needs a GPU for that.
 # They start hundreds of processes, so bytecode is kept; but only of what they import, which shortens the install.
 # A file's tests stay on one worker, so that its fixtures are made once. Many tests wait, so two cores take three.
+# The linters run beside the rest, so that no core waits for them. Their output is above that of the tests.
 test:
-	PYTHONDONTWRITEBYTECODE= $(MAKE) --no-print-directory --jobs 3 PIP_OPTIONS=--no-compile \
-		.venv/.torch tools browser pprof lint
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	PYTHONDONTWRITEBYTECODE= $(MAKE) --no-print-directory --jobs 4 PIP_OPTIONS=--no-compile pytest lint
+
+pytest: .venv/.torch tools browser pprof
+	MAKEFLAGS= PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # The linters, and the tests that start no workflow, browser or compiler.
 check: lint .venv/.torch tools
@@ -69,12 +76,12 @@ lint: .venv/.dev
 	$(PIP) --editable '.[$*]'
 	@touch $@
 
-# uv fetches the dependencies several times faster than pip, which then does whatever is left.
+# uv is several times faster than pip, which takes over if it fails.
 # It doesn't read pip's settings, so it is left out where those name another index, or none.
 .venv/.dev: pyproject.toml constraints.txt | .venv/.created
-	-$(BIN)/python -m pip config list | grep -qE '\.(index-url|no-index)=' || { $(PIP) $(UV) && $(BIN)/uv pip install \
-		--quiet --python $(BIN)/python --constraint constraints.txt --requirement pyproject.toml --extra dev; }
-	$(PIP) --editable '.[dev]'
+	{ ! $(BIN)/python -m pip config list | grep -qE '\.(index-url|no-index)=' && $(PIP) $(UV) && \
+		$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'; } || \
+		$(PIP) --editable '.[dev]'
 	@touch .venv/.installed $@
 
 # The tests' PyTorch has an environment of its own, as a user's workload may, so gpuwhy's stays free of it.
