@@ -8,6 +8,7 @@ FOLDER holds the recorder's files, unpacked. Each pair's timings and the tables 
 
 import argparse
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -21,8 +22,7 @@ PAIRS = Path(__file__).with_name("pytorch_pairs")
 
 def unpack(name: str, folder: Path) -> Path:
     """The folder then has `PAIR.pair.json`, and a folder of tables called `PAIR.VARIANT` for each trace."""
-    with tarfile.open(PAIRS / f"{name}.tar.xz") as archive:
-        archive.extractall(folder / name, filter="data")
+    shutil.unpack_archive(PAIRS / f"{name}.tar.xz", folder / name, "xztar")
     return folder / name
 
 

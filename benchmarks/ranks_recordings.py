@@ -8,6 +8,7 @@
 import argparse
 import gzip
 import json
+import shutil
 import tarfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -69,8 +70,7 @@ def _origin(earlier: list[int], first_ns: int) -> int:
 
 
 def score(folder: Path) -> Iterator[Row]:
-    with tarfile.open(RECORDINGS) as archive:
-        archive.extractall(folder, filter="data")
+    shutil.unpack_archive(RECORDINGS, folder, "xztar")
     for name in ("unseen", "development"):
         for case in (case for case in PLANTED if (folder / name / case).exists()):
             truth = json.loads((folder / name / f"{case}.json").read_bytes())

@@ -1,9 +1,7 @@
 import importlib.util
 import lzma
 import os
-import subprocess
 import sys
-import tarfile
 
 import kernel_accuracy
 import pytest
@@ -20,15 +18,6 @@ os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="passive")
 os.environ.pop("PYTEST_XDIST_TESTRUNUID", None)  # it looks like a token, so each job would load the secret scanner
 process.run = once.reading_once(process.run)
 manifest.parse = once.for_each_input(manifest.parse)  # its schema is slow to check
-
-
-def _extract_with_tar(archive, folder, filter):
-    folder.mkdir(parents=True, exist_ok=True)
-    subprocess.run(["tar", "--no-same-owner", "-xf", archive.name, "-C", folder], check=True)
-
-
-if not hasattr(tarfile, "data_filter"):  # Debian 12's Python, 3.11.2, can't filter an archive's members, and tar does
-    tarfile.TarFile.extractall = _extract_with_tar
 
 
 def pytest_collection_modifyitems(items):

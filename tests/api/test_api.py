@@ -9,7 +9,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, redirect_stderr
 from pathlib import Path
@@ -168,8 +167,7 @@ def test_a_findings_end_to_end_saving_is_the_one_that_its_claim_predicts(noteboo
 def test_the_earliest_archive_loads_and_an_edited_one_does_not(tmp_path):
     results = gpuwhy.load(ARCHIVES / "format-1-earliest.tar.xz")
     assert results.report is None and "cached: faster" in repr(results) and "faster" in results._repr_html_()
-    with tarfile.open(ARCHIVES / "format-2.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(ARCHIVES / "format-2.tar.xz", tmp_path, "xztar")
     (claims := tmp_path / "demo/claims.json").write_text(claims.read_text().replace("faster", "slower"))
     with pytest.raises(gpuwhy.GpuwhyError, match=r"claims\.json has changed"):
         gpuwhy.load(tmp_path / "demo")

@@ -37,8 +37,7 @@ def contents(path):
 
 
 def unpack(path, folder):
-    with tarfile.open(path) as tar:
-        tar.extractall(folder, filter="data")
+    shutil.unpack_archive(path, folder, "xztar")
     return folder / "demo"
 
 

@@ -114,8 +114,7 @@ def test_every_claim_rests_on_the_kernel_source(results):
 
 def test_an_archive_verifies_packed_and_unpacked(results, tmp_path):
     archive(results, tmp_path / "a.tar.xz")
-    with tarfile.open(tmp_path / "a.tar.xz") as tar:
-        tar.extractall(tmp_path / "out", filter="data")
+    shutil.unpack_archive(tmp_path / "a.tar.xz", tmp_path / "out", "xztar")
     assert verify(tmp_path / "a.tar.xz").problems == verify(tmp_path / "out/pagerank").problems == []
     flip(tmp_path / "a.tar.xz")
     assert "damaged" in verify(tmp_path / "a.tar.xz").problems[0].fault

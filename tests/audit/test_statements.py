@@ -2,7 +2,7 @@
 
 import json
 import re
-import tarfile
+import shutil
 from copy import deepcopy
 from functools import cache, partial
 from pathlib import Path
@@ -19,8 +19,7 @@ RELEASED = Path(__file__).parent / "archives/format-2-released.tar.xz"
 
 class Results:
     def __init__(self, archive, folder):
-        with tarfile.open(archive) as packed:
-            packed.extractall(folder, filter="data")
+        shutil.unpack_archive(archive, folder, "xztar")
         (self.folder,) = folder.iterdir()
         self.pages = {name: (self.folder / name).read_text() for name in statements.PAGES}
         self.outcome = json.loads((self.folder / "claims.json").read_text())

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import tarfile
 from contextlib import contextmanager
@@ -54,8 +55,8 @@ def connect():
 def unpack():
     def unpacked(archive, folder):
         """Gives the results folder."""
+        shutil.unpack_archive(archive, folder, "xztar")
         with tarfile.open(archive) as tar:
-            tar.extractall(folder, filter="data")
             return folder / tar.getnames()[0].partition("/")[0]
 
     return unpacked

@@ -1,6 +1,6 @@
 """A study's folder with its results, as the release 5fa7f60 left it after a run and a rerun of its timing."""
 
-import tarfile
+import shutil
 from pathlib import Path
 
 import gpuwhy
@@ -12,8 +12,7 @@ from support.project import Project
 
 @pytest.fixture
 def project(tmp_path):
-    with tarfile.open(Path(__file__).parent / "released/study-folder.tar.xz") as tar:
-        tar.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(Path(__file__).parent / "released/study-folder.tar.xz", tmp_path, "xztar")
     return Project(tmp_path)
 
 
