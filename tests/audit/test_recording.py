@@ -112,8 +112,10 @@ def test_every_claim_rests_on_the_kernel_source(results):
     assert [problem.claims for problem in verify(results).problems] == [["sync", "bandwidth"]]
 
 
-def test_an_archive_verifies_packed_and_unpacked(results, tmp_path):
-    archive(results, tmp_path / "a.tar.xz")
+def test_an_archive_verifies_packed_and_unpacked_and_is_reproducible(results, tmp_path):
+    for name in ("a.tar.xz", "b.tar.xz"):
+        archive(results, tmp_path / name)
+    assert (tmp_path / "a.tar.xz").read_bytes() == (tmp_path / "b.tar.xz").read_bytes()
     shutil.unpack_archive(tmp_path / "a.tar.xz", tmp_path / "out", "xztar")
     assert verify(tmp_path / "a.tar.xz").problems == verify(tmp_path / "out/pagerank").problems == []
     flip(tmp_path / "a.tar.xz")

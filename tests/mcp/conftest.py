@@ -57,6 +57,6 @@ def unpack():
         """Gives the results folder."""
         shutil.unpack_archive(archive, folder, "xztar")
         with tarfile.open(archive) as tar:
-            return folder / tar.getnames()[0].partition("/")[0]
+            return folder / tar.next().name.partition("/")[0]
 
     return unpacked
