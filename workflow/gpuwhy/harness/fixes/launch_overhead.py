@@ -17,7 +17,7 @@ _ALL_CLONED = Hook("all_cloned", "return torch.utils._pytree.tree_map_only(torch
 _KEEP_GRADIENTS = Hook(
     "keep_gradients",
     """\
-with torch.inference_mode(False):  # the CUDA graph's next replay would write over them
+with torch.inference_mode(False):  # the CUDA graph's next replay would write over the gradients
     if weights := [weight for weight in module.parameters() if weight.grad is not None]:
         for weight, copy in zip(weights, torch._foreach_mul([weight.grad for weight in weights], 1)):
             weight.grad = copy""",
@@ -60,7 +60,8 @@ class CudaGraphs(Compile):
 
     def obstacle(self) -> str | None:
         if varying := [each for each in self.program.models if each.method != "generate" and each.has_varying_shapes]:
-            return f"the inputs of {varying[0].name} keep changing shape, and a graph needs one. Pad them to one size"
+            cause = f"the inputs of {varying[0].name} keep changing shape"
+            return f"{cause}, and a CUDA graph needs a fixed shape. Pad them to one size"
         return super().obstacle() if self.program.on_gpu else NO_GPU
 
     def took_effect(self) -> bool:

@@ -69,11 +69,8 @@ class Trial:
     ) -> None:
         if budget_s is not None and not 0 < budget_s < float("inf"):
             raise GpuwhyError("the budget is a number of seconds, above 0")
-        self._folder, self._budget_s, self._has_own_budget = (
-            folder.resolve(),
-            budget_s or USUAL_BUDGET_S,
-            bool(budget_s),
-        )
+        self._folder, self._has_own_budget = folder.resolve(), budget_s is not None
+        self._budget_s = budget_s or USUAL_BUDGET_S
         usual = starter.name_for(command, folder)
         name = name or (f"{usual[:76]}-try" if _is_of_another_study(self._folder / "results" / usual) else usual)
         self.results = self._folder / "results" / name
@@ -151,16 +148,15 @@ class Trial:
             log = os.path.relpath(self.results / gate.relative(LOG), self._folder)
             raise GpuwhyError(f"with no fix at all, {first.facts.gate.detail}\nWhat it printed is in {log}")
         self._program = replace(self._program, ranks=len(first.found.ranks) or 1)
-        if not self._has_own_budget:
-            self._budget_s = Costs({BASELINE: first}).usual_budget_s()
+        if first.step_ns:
+            self._say(f"A step takes {duration(first.step_ns)}, and ends with {first.found.step}.")
+        if not self._has_own_budget and (longer_s := Costs({BASELINE: first}).usual_budget_s()) > self._budget_s:
+            self._budget_s = longer_s
+            self._say(f"Your program is slow to start, so this may take up to {longer_s:g} s. --budget sets a limit.")
         of = keys.digest(gate.job.sha256, self._budget_s)
         journal = msgspec.convert(kept, Journal) if kept.get("of") == of else Journal(of)
         self._began -= journal.spent_s
         self._keep(journal)
-        if first.step_ns:
-            self._say(f"A step takes {duration(first.step_ns)}, and ends with {first.found.step}.")
-        if not self._has_own_budget and self._budget_s > USUAL_BUDGET_S:
-            self._say(f"It is slow to start, so this may take up to {self._budget_s:g} s. --budget sets a limit.")
         return journal
 
     def _why_untimed(self) -> str:
