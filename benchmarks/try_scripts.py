@@ -3,7 +3,7 @@
     python benchmarks/try_scripts.py OUT [--budget SECONDS] [NAME ...]     on a GPU; writes OUT/NAME.json
 
 Each script prints its own ms/step. That is read twice: with gpuwhy's changes pasted in, and with best.patch, which is
-the fastest version that could be written by hand.
+the fastest version that the script's author could write with the same fixes.
 """
 
 import argparse
