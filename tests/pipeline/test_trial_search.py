@@ -7,7 +7,7 @@ from gpuwhy.claims.validation import check_claims
 from gpuwhy.pipeline.trial import proof, study_file
 from gpuwhy.pipeline.trial.seen import Variant
 from gpuwhy.study import document
-from support.synthetic_trial import PLENTY_S, UNCHANGED, search, seen
+from support.synthetic_trial import PLENTY_S, UNCHANGED, search, seen, standings
 
 
 def next_names(*evidence, left_s=PLENTY_S):
@@ -37,8 +37,8 @@ def test_winners_are_put_together_and_a_loser_is_left_out():
 
 def test_bf16_must_be_much_better_than_tf32():
     first, tf32 = seen(UNCHANGED, 100, tf32=0.4, bf16=0.4), seen(UNCHANGED.adding("tf32"), 60)
-    assert search(first, tf32, seen(UNCHANGED.adding("bf16"), 59)).best is tf32
-    assert search(first, tf32, seen(UNCHANGED.adding("bf16"), 50)).best.variant.name == "bf16"
+    assert standings(first, tf32, seen(UNCHANGED.adding("bf16"), 59)).best is tf32
+    assert standings(first, tf32, seen(UNCHANGED.adding("bf16"), 50)).best.variant.name == "bf16"
 
 
 def test_a_rejected_fix_is_not_tried_again_but_its_fallback_is():
@@ -54,7 +54,7 @@ def test_a_fix_that_cannot_be_made_is_not_tried_and_a_suspected_one_is():
 
 def test_a_tuned_program_has_nothing_to_try_and_nothing_recommended():
     tuned = search(seen(UNCHANGED, 100, fused_optimizer=0.01))
-    assert (tuned.next_round(PLENTY_S), tuned.recommended()) == ([], [])
+    assert (tuned.next_round(PLENTY_S), tuned.standings.recommended()) == ([], [])
 
 
 def test_the_best_stays_the_best_when_a_later_variant_beats_its_first_fix():
@@ -62,12 +62,12 @@ def test_the_best_stays_the_best_when_a_later_variant_beats_its_first_fix():
     best, exact = first.adding("bf16", "compile"), Variant(("no_empty_cache", "compile"), "baseline")
     evidence = [seen(UNCHANGED, 100), seen(first, 85), seen(best, 25)]
     assert search(*evidence).same_precision(PLENTY_S) == exact
-    assert [each.variant for each in search(*evidence, seen(exact, 75)).recommended()] == [best, exact]
+    assert [each.variant for each in standings(*evidence, seen(exact, 75)).recommended()] == [best, exact]
 
 
 @pytest.mark.parametrize(("busy", "is_kept"), [(0.95, False), (0.3, True)])
 def test_where_the_host_limits_one_process_does_not_overrule_a_prediction(busy, is_kept):
-    found = search(
+    found = standings(
         seen(UNCHANGED, 100, busy, fused_optimizer=0.1), seen(UNCHANGED.adding("fused_optimizer"), 101, busy)
     )
     assert bool(found.recommended()) == is_kept
@@ -84,7 +84,7 @@ def test_where_the_host_limits_one_process_does_not_overrule_a_prediction(busy, 
 )
 def test_a_control_delays_the_other_side_by_enough_to_be_felt(fix, busy, workers, control):
     variants = [UNCHANGED, UNCHANGED.adding(fix)]
-    found = search(seen(UNCHANGED, 100, busy, {"workers": workers}, **{fix: 0.4}), seen(variants[1], 60))
+    found = standings(seen(UNCHANGED, 100, busy, {"workers": workers}, **{fix: 0.4}), seen(variants[1], 60))
     designed = proof.design(found, PLENTY_S)
     program = study_file.Program("train", ("python", "a: b.py", "--lr=1e-3"), "cuda", "auto", "../..")
     check_claims(study := document.parse(study_file.text(program, variants, designed), Path("study.yaml")).study())
@@ -96,7 +96,7 @@ def test_a_control_delays_the_other_side_by_enough_to_be_felt(fix, busy, workers
 
 def test_short_of_time_the_main_total_is_timed_and_the_second_is_not():
     exact = UNCHANGED.adding("workers")
-    found = search(seen(UNCHANGED, 100), seen(exact, 80), seen(exact.adding("tf32"), 40))
+    found = standings(seen(UNCHANGED, 100), seen(exact, 80), seen(exact.adding("tf32"), 40))
     short, ample = proof.design(found, 80), proof.design(found, 130)
     assert (short.timed, short.blocks) == (["baseline", "workers+tf32"], 3)
     assert (ample.timed, ample.blocks) == (["baseline", "workers+tf32", "workers"], 3)
@@ -133,7 +133,7 @@ def test_the_variant_to_compile_is_the_one_that_should_then_be_quickest():
     tf32 = seen(UNCHANGED.adding("tf32"), 56, 0.7, cuda_graphs=0.3)
     evidence = first, tf32, seen(UNCHANGED.adding("bf16"), 64, 0.3, cuda_graphs=0.55)
     assert next_names(*evidence) == ["bf16+cuda_graphs"]
-    assert search(*evidence).best is tf32
+    assert standings(*evidence).best is tf32
 
 
 def test_bf16_is_tried_however_little_time_there_is_for_fixes_alone():
@@ -165,8 +165,8 @@ def test_a_fix_that_gains_nothing_while_the_host_limits_is_still_compiled_with()
     evidence = [seen(UNCHANGED, 100, 0.57, tf32=0.12, bf16=0.1, cuda_graphs=0.1), bf16]
     assert next_names(*evidence) == ["bf16+cuda_graphs"]
     graphs = seen(bf16.variant.adding("cuda_graphs"), 40)
-    assert search(*evidence, graphs).recommended() == [graphs]
-    assert not search(evidence[0], seen(bf16.variant, 115, 0.3), seen(graphs.variant, 104)).recommended()
+    assert standings(*evidence, graphs).recommended() == [graphs]
+    assert not standings(evidence[0], seen(bf16.variant, 115, 0.3), seen(graphs.variant, 104)).recommended()
 
 
 def test_beside_a_slow_loader_small_savings_are_not_measured_until_it_is_mended():
@@ -177,7 +177,7 @@ def test_beside_a_slow_loader_small_savings_are_not_measured_until_it_is_mended(
     ("predicted", "ms", "is_kept"), [(0.06, 104, True), (0.06, 120, False), (0.4, 105, False), (0, 88, True)]
 )
 def test_one_process_overrules_a_large_prediction_sooner_than_a_small_one(predicted, ms, is_kept):
-    found = search(seen(UNCHANGED, 100, 0.3, sdpa=predicted), seen(UNCHANGED.adding("sdpa"), ms, 0.3))
+    found = standings(seen(UNCHANGED, 100, 0.3, sdpa=predicted), seen(UNCHANGED.adding("sdpa"), ms, 0.3))
     assert bool(found.recommended()) == is_kept
 
 

@@ -65,7 +65,7 @@ class Program:
             evidence += (gates := list(map(self.gate, variants)))
             left_s -= found.costs.round_s([found.costs.gate_s(each) for each in gates])
         assert left_s >= 4 * START_S  # for two processes of each
-        best = next((each.variant.apply for each in found.recommended()), ())
+        best = next((each.variant.apply for each in found.standings.recommended()), ())
         assert self.failing not in best
         return self.quickest() / self.times(best)[0]
 

@@ -1,5 +1,7 @@
 """What a trial has seen of its variants. The evidence is synthetic."""
 
+from types import SimpleNamespace
+
 from gpuwhy.analysis.timeline.result import Diagnosis, Finding, Step, WholeSteps
 from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.stage_files import GateRun
@@ -7,6 +9,7 @@ from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import fixes
 from gpuwhy.pipeline.trial.search import Search
 from gpuwhy.pipeline.trial.seen import Seen, Variant
+from gpuwhy.pipeline.trial.standings import Standings
 
 MS, START_S, PLENTY_S = 1_000_000, 10, 1000
 UNCHANGED = Variant()
@@ -27,9 +30,16 @@ def seen(variant, step_ms, busy=0.95, found=(), **predicted):
         whole_steps=WholeSteps(1, busy * step_ns),
     )
     steps = Found(step_ns=step_ns or None, timed_s=START_S + dict(found).get("warm_up_ns", 0) / 1e9, **dict(found))
-    gate = GateRun("passed" if step_ms else "failed", None, "unchanged", True, steps=steps)
-    return Seen(variant, Facts(None, gate, diagnosis=diagnosis if step_ms else None))
+    gate = GateRun(
+        "passed" if step_ms else "failed", None if step_ms else "a planted fault.", "unchanged", True, steps=steps
+    )
+    subject = SimpleNamespace(variant=variant.name, apply=variant.apply, baseline=variant.baseline)
+    return Seen(variant, Facts(subject, gate, diagnosis=diagnosis if step_ms else None))
 
 
 def search(*evidence):
     return Search({each.variant.name: each for each in evidence})
+
+
+def standings(*evidence):
+    return Standings({each.variant.name: each for each in evidence})

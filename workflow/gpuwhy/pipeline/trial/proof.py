@@ -9,9 +9,9 @@ from gpuwhy.claims import proposals
 from gpuwhy.files import Json
 from gpuwhy.formats.names import is_collective
 from gpuwhy.harness import fixes, protocol
-from gpuwhy.pipeline.trial.costs import ENDING_S, LEAST_BLOCKS, USUAL_BLOCKS
-from gpuwhy.pipeline.trial.search import GPU_BOUND, Search
+from gpuwhy.pipeline.trial.costs import ENDING_S, LEAST_BLOCKS, USUAL_BLOCKS, Costs
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
+from gpuwhy.pipeline.trial.standings import GPU_BOUND, Standings
 
 MOST_BLOCKS = 6
 MOST_CLAIMS = 2
@@ -28,36 +28,36 @@ class Proof:
     claims: list[Json] = field(default_factory=list)
 
 
-def design(search: Search, left_s: float) -> Proof:
-    costs, chosen = search.costs, [each.variant.name for each in search.recommended()]
+def design(standings: Standings, left_s: float) -> Proof:
+    costs, chosen = Costs(standings.seen), [each.variant.name for each in standings.recommended()]
     proof = Proof([BASELINE, *chosen], chosen)
     left_s -= ENDING_S
-    each_s = [costs.process_s(search.seen[name]) for name in proof.timed]
+    each_s = [costs.process_s(standings.seen[name]) for name in proof.timed]
     # The second total keeps its one process, where timing it too would cost the first a block that it needs.
     if min(left_s // sum(each_s), USUAL_BLOCKS) < min(max(left_s // sum(each_s[:2]), LEAST_BLOCKS), USUAL_BLOCKS):
         del proof.timed[2:], each_s[2:]
     block_s = sum(each_s)
-    for treatment, base in _worth_a_claim(search):
+    for treatment, base in _worth_a_claim(standings):
         new = [each for each in (treatment, base) if each.variant.name not in proof.timed]
         more_s = sum(map(costs.process_s, [*new, base]))
         if len(proof.claims) < MOST_CLAIMS and USUAL_BLOCKS * (block_s + more_s) + costs.gate_s(base) <= left_s:
-            control, claim = _claim(search, treatment, base)
+            control, claim = _claim(standings, treatment, base)
             proof.timed += [*(each.variant.name for each in new), control.name]
             proof.controls.append(control)
             proof.claims.append(claim)
             block_s, left_s = block_s + more_s, left_s - costs.gate_s(base)
-    waits_for_host = any((search.seen[name].busy_share or 1) < GPU_BOUND for name in (BASELINE, *chosen))
+    waits_for_host = any((standings.seen[name].busy_share or 1) < GPU_BOUND for name in (BASELINE, *chosen))
     most = MOST_BLOCKS if waits_for_host and chosen else USUAL_BLOCKS
     proof.blocks = min(max(int(left_s // block_s), LEAST_BLOCKS), most)
     return proof
 
 
-def _worth_a_claim(search: Search) -> Iterator[tuple[Seen, Seen]]:
+def _worth_a_claim(standings: Standings) -> Iterator[tuple[Seen, Seen]]:
     """The kept fixes that were tried alone on a GPU, and what they were added to. The largest saving comes first."""
-    kept = set(search.best.variant.apply)
-    pairs = [(each, base) for base in search.path for each in search.winners(base) if base.busy_share is not None]
-    for each, base in sorted(pairs, key=lambda pair: -search.gain(pair[0])):
-        (name, *others) = search.added(each)
+    kept = set(standings.best.variant.apply)
+    pairs = [(each, base) for base in standings.path for each in standings.winners(base) if base.busy_share is not None]
+    for each, base in sorted(pairs, key=lambda pair: -standings.gain(pair[0])):
+        (name, *others) = standings.added(each)
         # A stall makes the host and the GPU take turns, so a delay on either would be felt, and would tell nothing.
         is_stall = name in base.found.suspected
         if not others and not is_stall and name in kept and (base.predicted(name) or 0) >= LEAST_CLAIMED:
@@ -65,9 +65,9 @@ def _worth_a_claim(search: Search) -> Iterator[tuple[Seen, Seen]]:
             yield each, base
 
 
-def _claim(search: Search, treatment: Seen, base: Seen) -> tuple[Variant, Json]:
+def _claim(standings: Standings, treatment: Seen, base: Seen) -> tuple[Variant, Json]:
     """If the fix can save so much, the rest has that much to spare. So the rival's delay is the predicted saving."""
-    (name,) = search.added(treatment)
+    (name,) = standings.added(treatment)
     cause, saving = fixes.load()[name].cause or "", base.predicted(name) or 0
     claim, delay_ms = causes.load()[cause].claim, saving * base.step_ns / 1e6
     # The rival is the side that the trace says is not the limit. Fusing kernels may help either.

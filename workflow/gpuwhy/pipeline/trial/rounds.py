@@ -125,7 +125,7 @@ class Trial:
             if variants := search.next_round(left_s) or list(filter(None, [search.same_precision(left_s)])):
                 journal.variants += variants
             else:
-                journal.proof = proving.design(search, left_s)
+                journal.proof = proving.design(search.standings, left_s)
             self._keep(journal)
         proof = journal.proof
         fresh = counted(proof.blocks, "fresh process", "fresh processes")
@@ -172,7 +172,7 @@ class Trial:
         search, new = Search(seen), [each for each in journal.variants if each.name not in seen]
         added = (fixes.added(each.apply, seen[each.baseline or ""].variant.apply) for each in new)
         self._say(f"Trying {'; '.join(' + '.join(fixes.load()[name].words for name in names) for names in added)}.")
-        within_s = self._left_s() - search.costs.least_proof_s(search.best) + OVERRUN_S
+        within_s = self._left_s() - search.costs.least_proof_s(search.standings.best) + OVERRUN_S
         self._run(study_file.text(self._program, journal.variants), SCREENING, max(within_s, OVERRUN_S))
         seen = seeing.read(self.results, journal.variants)
         journal.given_up += [each for each in journal.variants if each.name not in seen]

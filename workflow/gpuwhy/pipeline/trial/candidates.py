@@ -1,0 +1,90 @@
+"""The fixes that are worth adding to a trial's best variant, however much time is left."""
+
+from collections import Counter
+from dataclasses import replace
+
+from gpuwhy.harness import fixes
+from gpuwhy.pipeline.trial.seen import Variant
+from gpuwhy.pipeline.trial.standings import MUCH_BETTER, Standings
+
+LEAST_PREDICTED = 0.02
+LEAST_TO_COMPILE = 0.04  # and to try a fix that has gained nothing once
+MOST_TRIES = 2
+MOSTLY_BUSY = 0.7  # with less, compiled blocks cost the host more than they save it
+SHORT_KERNEL_NS = 30_000  # a slow host takes this long to launch one, in compiled code too
+
+
+class Candidates:
+    def __init__(self, standings: Standings) -> None:
+        self._standings, self._best, self._known = standings, standings.best, fixes.load()
+        self._passed = {name for each in standings.passed for name in each.variant.apply}
+        self._clashed = {name for each in standings.failed for name in _clashing(each.variant)}
+        self._blamed = self._to_blame()
+        promising = self._promising()
+        self.quick = [name for name in promising if not self._known[name].compiles]
+        self.compiling = self._in_order([name for name in promising if self._known[name].compiles])
+        self.carried = self._carried()
+
+    def adding(self, *names: str) -> Variant:
+        """To the best, less any fix beside which one of them has failed."""
+        variant = self._best.variant.adding(*names)
+        dropped = self._clashed & _clashing(variant)
+        return replace(variant, apply=tuple(name for name in variant.apply if name not in dropped))
+
+    def _to_blame(self) -> set[str]:
+        """Of several that were added at once, one is blamed once all the others have passed."""
+        blamed = set[str]()
+        for each in self._standings.failed:
+            added = self._standings.added(each)
+            suspects = added if len(added) == 1 else [name for name in added if name not in self._passed]
+            if len(suspects) == 1 and not _clashing(each.variant):
+                blamed.update(suspects)
+        return blamed
+
+    def _is_open(self, name: str) -> bool:
+        closed = (*self._best.found.obstacles, *self._best.variant.apply, *self._blamed)
+        return name not in closed and name in self.adding(name).apply
+
+    def _promising(self) -> list[str]:
+        """The largest predicted saving first."""
+        best, savings = self._best, dict[str, float]()
+        tries = Counter(name for each in self._standings.passed for name in self._standings.added(each))
+        for name, fix in self._known.items():
+            saving = best.predicted(name) or 0
+            least = LEAST_TO_COMPILE if fix.compiles or tries[name] else LEAST_PREDICTED
+            if fix.cause and (saving >= least or (name in best.found.suspected and not tries[name])):
+                chosen = fix.fallback if name in self._blamed else name
+                if chosen and self._is_open(chosen) and tries[chosen] < MOST_TRIES:
+                    savings[chosen] = saving
+        return sorted(savings, key=lambda name: -savings[name])
+
+    def _carried(self) -> list[str]:
+        """Those that won beside one that won by more."""
+        standings, known = self._standings, self._known
+        winners = (each for base in standings.path[:-1] for each in standings.winners(base))
+        won = dict.fromkeys(name for each in winners for name in standings.added(each))
+        # Of two for one cause, the better has been chosen.
+        causes = {known[name].cause for name in self._best.variant.apply if known[name].lowers_precision}
+        return [name for name in won if self._is_open(name) and known[name].cause not in causes]
+
+    def _in_order(self, names: list[str]) -> list[str]:
+        """Of fixes that compile. CUDA graphs take more memory, so they must be much better, or needed by the host."""
+        best, known = self._best, self._known
+        handicap = -MUCH_BETTER if self._would_wait_for_host() else MUCH_BETTER
+        stand_ins = [name for name in names if known[name].predicted_as]
+        whole = [name for name in names if name not in stand_ins]
+        whole.sort(key=lambda name: handicap * len(known[name].replaces) - (best.predicted(name) or 0))
+        has_compiled = any(known[name].compiles for name in self._passed)
+        return whole if has_compiled or (best.busy_share or 0) < MOSTLY_BUSY else whole + stand_ins
+
+    def _would_wait_for_host(self) -> bool:
+        """Once it is compiled."""
+        best = self._best
+        if not (diagnosis := best.facts.diagnosis) or not diagnosis.kernel_count:
+            return False
+        busy_ns = best.step_ns * ((best.busy_share or 0) - (best.predicted("compile") or 0))
+        return busy_ns < SHORT_KERNEL_NS * diagnosis.kernel_count / diagnosis.steps_of_work()
+
+
+def _clashing(variant: Variant) -> set[str]:
+    return {other for name in variant.apply for other in fixes.load()[name].may_fail_with if other in variant.apply}
