@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import pytest
 from gpuwhy import bundled
+from gpuwhy.analysis.timeline import on_cpu
 from gpuwhy.collect import ranks, unchanged
 from gpuwhy.collect.steps_gate import loss_rise
 from gpuwhy.formats.steps_json import Found
@@ -114,6 +115,18 @@ def test_a_pause_in_a_step_that_is_not_timed_is_no_share_of_the_others(ran):
     assert ran("evaluates").paused["data_loading"] == 0
 
 
+def test_with_no_gpu_the_programs_own_work_is_timed_and_its_line_is_named(ran):
+    found = ran("own work")
+    (finding,) = on_cpu.diagnose("trace", round(found.step_ns), found.paused, found.own_site).findings
+    assert (finding.cause, finding.site, finding.apply) == ("host_work", "train.py:10 (busy)", None)
+    assert 0.6 < finding.saving < 1.05
+
+
+@pytest.mark.parametrize("name", ["busy model", "busy dataset"])
+def test_a_model_a_dataset_and_a_collection_are_not_the_programs_own_work(ran, name):
+    assert ran(name).paused.get("host_work", 0) < 0.15
+
+
 def test_what_each_step_saves_is_part_of_it(ran):
     assert ran("always saves").aside_ns == 0
     assert ran("always saves").step_ns >= 10e6
@@ -155,6 +168,15 @@ def test_the_patch_makes_each_fix(ran):
         '+model.forward = torch.autocast("cpu", dtype=torch.bfloat16)(model.forward.__func__).__get__(model)',
         "+model.register_forward_hook(as_float32)",
         "-    gc.collect()",
+    ]
+
+
+def test_lines_that_have_no_place_in_the_source_keep_their_indentation(ran):
+    assert ran("nameless").by_hand[-1].splitlines() == [
+        "Once the Sequential is made, with `model` as its name, add:",
+        "def as_float32(module, inputs, output):",
+        "    return output.float()",
+        "model.register_forward_hook(as_float32)",
     ]
 
 

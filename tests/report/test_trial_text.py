@@ -62,9 +62,19 @@ def test_the_manual_quotes_the_recorded_run(page):
 
 def test_what_the_patch_does_not_change_is_said_after_its_command():
     outcome = Outcome.from_json(json.loads(tarball.read_member(bundled.RECORDINGS / "inference.tar.xz", "claims.json")))
-    total = replace(trial(0.5).totals[0], patch="live/a.patch", by_hand=["Pass fused=True."])
+    by_hand = ["Add:\nfirst()", "Pass fused=True.", "Add:\nif so:\n    second()"]
+    total = replace(trial(0.5).totals[0], patch="live/a.patch", by_hand=by_hand)
     said = trial_text.terminal(outcome, replace(trial(0.5), totals=[total]), Path("results"))
-    assert f"Or run: patch -p0 < results/live/a.patch\n{trial_text.BY_HAND}\n  Pass fused=True.\n" in said
+    lines = "  Add:\n      first()\n      if so:\n          second()\n  Pass fused=True.\n"
+    assert f"Or run: patch -p0 < results/live/a.patch\n{trial_text.BY_HAND}\n{lines}" in said
+
+
+@pytest.mark.parametrize(
+    ("saving", "is_kept", "is_said"), [(-0.04, True, True), (-0.04, False, False), (0.1, True, False)]
+)
+def test_a_kept_fix_that_gained_nothing_is_explained(saving, is_kept, is_said):
+    tried = Tried("a", [], "a", [], 0.05, Gain(MS, MS, saving, None, None, 1), None, is_kept, {}, 0, 0)
+    assert (trial_text.KEPT_WITH_OTHERS in trial_text.notes(replace(trial(0.5), tried=[tried]))[0]) == is_said
 
 
 def test_fixes_that_are_rejected_for_one_reason_share_a_sentence():

@@ -127,6 +127,7 @@ import concurrent.futures, functools, torch._inductor.async_compile as library
 library.AsyncCompile.process_pool = functools.cache(lambda: concurrent.futures.ThreadPoolExecutor(1))
 start = library.AsyncCompile.process_pool().submit(time.sleep, 0.7)
 """
+BUSY = "def busy():\n    for _ in range(1_500_000): pass\n"
 BF16, WORKERS = {"apply": ["bf16"]}, {"apply": ["workers"]}
 PROGRAMS = {
     "gan": (GAN, {}),
@@ -143,6 +144,10 @@ PROGRAMS = {
     "compilers start": (STARTING_COMPILERS + training(then="start.done() or time.sleep(0.02)"), {"mode": "timing"}),
     "varying shapes": (training().replace("learn(model, x)", "learn(model, x[: 1 + i % 16])"), {}),
     "no module": (NO_MODULE, {}),
+    "own work": (BUSY + training(then="busy()"), {}),
+    "busy model": (BUSY + module("busy() or self.a(x)") + training("Net()", then="gc.collect()"), {}),
+    "busy dataset": (BUSY + reading(indexed("busy() or x[0]"), "DataLoader(Data())"), {}),
+    "nameless": ("models = iter([net()] * 200)\nwhile True:\n    next(models)(x)\n", BF16),
     "saves": (training(then="i % 5 or (torch.save(x, 'x.pt'), time.sleep(0.08))"), {}),
     "evaluates": (training(then=f"model.state_dict(); i % 5 or (model.eval(), {SLOW_FETCH}, model.train())"), {}),
     "always saves": (training(then="torch.save(x, 'x.pt'); time.sleep(0.01)"), {}),

@@ -41,7 +41,7 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
         is_traced=root.diagnosis is not None,
         tried=[_tried(each, variants[each.subject.baseline or ""], root, kept, study.margin) for each in fixed],
         totals=[_total(each, root, study.margin) for each in chosen],
-        left=list(_left(chosen[0] if chosen else root, variants)),
+        left=list(left(chosen[0] if chosen else root, variants)),
         ranks=len(found.ranks) or 1,
         late=late(root),
         tried_same_precision=all(lowers_precision([name]) for names in kept for name in names)
@@ -138,19 +138,33 @@ def _total(facts: Facts, root: Facts, margin: float) -> Total:
     )
 
 
-def _left(best: Facts, variants: Mapping[str, Facts]) -> Iterator[Left]:
-    """A fix that was tried has its own row, whatever came of it."""
-    known = fixes.load()
+def _rejected(variants: Mapping[str, Facts]) -> dict[str, str]:
+    """Each fix that failed where it was the only one added, and passed nowhere, with the reason."""
+    passed = {name for each in variants.values() if not each.failed for name in each.subject.apply}
+    reasons = {}
+    for each in variants.values():
+        if each.failed and (before := variants.get(each.subject.baseline or "")):
+            name, *others = fixes.added(each.subject.apply, before.subject.apply) or [""]
+            if name in fixes.load() and name not in passed and not others:
+                reasons[name] = (each.gate.detail or "").rstrip(".")
+    return reasons
+
+
+def left(best: Facts, variants: Mapping[str, Facts]) -> Iterator[Left]:
+    """A fix that was tried has its own row. If it was rejected, the user may yet remove what stood in its way."""
+    known, rejected = fixes.load(), _rejected(variants)
     tried = {name for each in variants.values() for name in each.subject.apply if name in known}
     tried |= {name for each in tried for name in known[each].replaces}
     tried |= {name for name, fix in known.items() if fix.fallback in tried}
+    tried -= {name for name in rejected if not known[name].lowers_precision}
+    obstacles = rejected | best.found.obstacles
     for each in (*best.diagnosis.findings, *best.diagnosis.negligible) if best.diagnosis else ():
         ways: list[Finding | Option] = [each, *each.options]
         # Of a cause's fixes, one that gpuwhy could have made is less work than one that the user must write.
         ways = [
             way for way in ways if way.saving >= LEAST_LEFT and way.apply not in tried and (way.apply or way is each)
         ]
-        if way := max(ways, key=lambda way: way.apply not in (None, *best.found.obstacles), default=None):
-            reason = way.apply and best.found.obstacles.get(way.apply, NO_TIME)
+        if way := max(ways, key=lambda way: way.apply not in (None, *obstacles), default=None):
+            reason = way.apply and obstacles.get(way.apply, NO_TIME)
             label = causes.load()[each.cause].label
             yield Left(each.cause, label, way.saving, each.site, each.summary, way.fix, way.code, reason)

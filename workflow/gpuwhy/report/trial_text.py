@@ -21,6 +21,7 @@ HOW_TO_READ = (
     "they move from the unchanged program's, on the same weights and batch."
 )
 ONE_PROCESS = "* From one process of each, which only screens the fix."
+KEPT_WITH_OTHERS = "A fix that showed no gain alone is kept where it should help beside the others."
 BY_HAND = "The patch leaves out these changes, so make them yourself:"
 SHORT_RUN = "A short run can't prove that training converges as before. Compare a longer one before you rely on it."
 
@@ -49,8 +50,7 @@ def verdict(trial: Trial) -> str | None:
         return "No fix that gpuwhy can make by itself made it faster."
     if trial.gpu_busy_share is None:
         return (
-            "gpuwhy found nothing to change. With no GPU it looks only at the loader, garbage collection and anomaly "
-            "mode, so the rest of your code may still be slow."
+            "gpuwhy found nothing to change. With no GPU it does not look inside the model, so that may still be slow."
         )
     return "It is well tuned already: no fix that gpuwhy knows makes it faster. Change nothing."
 
@@ -88,7 +88,8 @@ def _small(share: float) -> str:
 
 def notes(trial: Trial) -> list[str]:
     screened = any(each.gain and each.gain.processes == 1 for each in trial.tried)
-    return [HOW_TO_READ + f" {ONE_PROCESS}" * screened] * bool(trial.tried)
+    gainless = any(each.is_kept and each.gain and round(each.gain.saving, 2) <= 0 for each in trial.tried)
+    return [HOW_TO_READ + f" {ONE_PROCESS}" * screened + f" {KEPT_WITH_OTHERS}" * gainless] * bool(trial.tried)
 
 
 def rejections(trial: Trial) -> list[str]:
@@ -160,6 +161,14 @@ def edits(total: Total) -> str:
     return ", and ".join(words for mark, words in verbs.items() if mark in marks) or "make these changes"
 
 
+def by_hand(total: Total) -> Iterator[tuple[str, list[str]]]:
+    """Each sentence once, with all the lines that it asks for, in the order in which they were run."""
+    code: dict[str, list[str]] = {}
+    for sentence, *lines in map(str.splitlines, total.by_hand):
+        code.setdefault(sentence, []).extend(map(printable, lines))
+    yield from code.items()
+
+
 def patch_command(total: Total, results: Path) -> str | None:
     return total.patch and f"patch -p0 < {shlex.quote(str(results / total.patch))}"
 
@@ -202,7 +211,8 @@ def _how_to_get(total: Total, results: Path, is_first: bool) -> Iterator[str]:
     if command := patch_command(total, results):
         yield f"{'Or run' if is_first else 'To keep the precision, run'}: {command}"
         yield from [BY_HAND] * bool(total.by_hand)
-    yield from (wrapped(f"  {sentence}") for sentence in total.by_hand if is_first or command)
+    for sentence, code in by_hand(total) if is_first or command else ():
+        yield from (wrapped(f"  {sentence}"), *(f"      {line}" for line in code))
 
 
 def _table(trial: Trial) -> Iterator[str]:

@@ -85,7 +85,7 @@ def examined(facts: Facts, trace: Trace) -> Examined:
 def _of_steps(trace: Trace, found: Found) -> Examined:
     step_ns = round(found.step_ns or 0)
     if not trace.work.num_rows:
-        return Examined(on_cpu.diagnose(trace.source, step_ns, found.paused))
+        return Examined(on_cpu.diagnose(trace.source, step_ns, found.paused, found.own_site))
     trace = repetitions.usual_steps(trace)
     try:
         return examine_steps(trace, step_ns=step_ns)

@@ -86,8 +86,9 @@ class OnCpu:
     """How a cause is told in a program that uses no GPU."""
 
     seen: str  # a sentence's start, before "for 3 ms of each step"
-    apply: str
+    apply: str | None = None
     saved_ns: Callable[[int, int], float] = lambda paused_ns, rest_ns: paused_ns
+    fix: str | None = None  # where the cause's own needs a GPU
 
 
 @dataclass(frozen=True, kw_only=True)

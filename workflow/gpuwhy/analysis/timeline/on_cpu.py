@@ -11,17 +11,21 @@ from gpuwhy.analysis.timeline.replay.critical_path import PARTS
 from gpuwhy.analysis.timeline.result import Diagnosis, Finding
 from gpuwhy.units import duration
 
-NO_GPU = "The program uses no GPU, so only its waits for data and its collections of garbage were looked at."
+NO_GPU = "The program uses no GPU, so only its waits for data, its collections of garbage and its own code were timed."
 
 
-def diagnose(source: str, step_ns: int, paused: Mapping[str, float]) -> Diagnosis:
-    """`paused` gives, by cause, the share of the steps' time in which the program was stopped."""
+def diagnose(source: str, step_ns: int, paused: Mapping[str, float], own_site: str | None = None) -> Diagnosis:
+    """`paused` gives, by cause, the share of the steps' time in which the program was stopped.
+
+    `own_site` is the slowest line of its own work.
+    """
     findings = []
     for name, cause in causes.load().items():
         if cause.on_cpu and (paused_ns := round(paused.get(name, 0) * step_ns)):
             saved_ns = round(cause.on_cpu.saved_ns(paused_ns, step_ns - paused_ns))
             summary, apply = f"{cause.on_cpu.seen} for {duration(paused_ns)} of each step.", cause.on_cpu.apply
-            findings.append(Finding(name, saved_ns / step_ns, saved_ns, cause.scope, summary, cause.fix, apply=apply))
+            fix, site = cause.on_cpu.fix or cause.fix, None if apply else own_site
+            findings.append(Finding(name, saved_ns / step_ns, saved_ns, cause.scope, summary, fix, site, apply=apply))
     findings.sort(key=lambda each: -each.saving)
     return Diagnosis(
         source=source,

@@ -21,20 +21,21 @@ class Edits:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._sources: dict[str, Source] = {}
-        self.by_hand: list[str] = []  # what has no exact place in the source, in words
+        self.by_hand: list[str] = []  # what has no exact place in the source: a sentence, and under it any code
 
     def in_words(self, site: Site | None) -> str:
         return f"{os.path.relpath(site.file, self._folder)}:{site.line}" if site else "your program"
 
-    def say(self, sentence: str) -> None:
-        self.by_hand += [sentence] * (sentence not in self.by_hand)
+    def say(self, sentence: str, *lines: str) -> None:
+        if (said := "\n".join([sentence, *lines])) not in self.by_hand:
+            self.by_hand.append(said)
 
     def after_imports(self, lines: list[str]) -> None:
         """In the outermost of the user's files that is running."""
         for frame in places.frames()[:1]:
             if self._source(places.site_of(frame)).add_after_imports(_with_imports(lines, frame)):
                 return
-        self.say(f"At the start of the program, add: {'; '.join(lines)}")
+        self.say("At the start of the program, add:", *lines)
 
     def before_loop(self, module: Any, lines: list[str], function: list[str]) -> None:
         """Before the loop that is calling a module now. The lines have {model} in the place of its name.
@@ -53,11 +54,11 @@ class Edits:
                     is_placed = source.add_before_loop(site.line, name, named, recurs)
                 if is_placed:
                     if function and not source.add_after_imports(_with_imports(["", *function, ""], frame)):
-                        self.say(f"At the top of {self.in_words(site)}, add: {' / '.join(map(str.strip, function))}")
+                        self.say(f"At the top of {os.path.relpath(site.file, self._folder)}, add:", *function)
                     return
             recurs = recurs or source.is_in_loop(site.line)
-        text = " / ".join(map(str.strip, [*function, *lines])).replace("{model}", "model")
-        self.say(f"Once the {type(module).__name__} is made, with `model` as its name, add these lines: {text}")
+        named = [line.replace("{model}", "model") for line in [*function, *lines]]
+        self.say(f"Once the {type(module).__name__} is made, with `model` as its name, add:", *named)
 
     def set_keywords(self, site: Site | None, called: str, wanted: Mapping[str, Any], given: Any, seen: int) -> None:
         """`called` is a pattern for the function's name. `given` names the arguments that the call was seen to pass."""

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from gpuwhy.harness import protocol
 from gpuwhy.harness.steps import numbers
+from gpuwhy.harness.steps.own_code import OwnCode
 from gpuwhy.harness.steps.program import Known, Program
 from gpuwhy.harness.steps.team import Alone, Place, Team
 
@@ -120,6 +121,9 @@ class Measurement:
         program, team = self._program, self._team
         spare = 2 + TRACED_STEPS + AGREEMENTS * bool(self._place) if program.torch else 1
         last = None if self._available is None else self._available - spare
+        # With a GPU or several ranks, the trace shows the program's own work. With no model, all of it is that.
+        is_watched = program.is_gate and program.models and not (program.on_gpu or self._place)
+        own_code = OwnCode(program.pauses.seconds) if is_watched else None
         for _ in range(MOST_RESTARTS + 1):
             is_warm = self._warming(None if last is None else last // 2)
             compiled = yield from team.agree(is_warm, lambda: program.compilations)
@@ -140,6 +144,7 @@ class Measurement:
             "compilations": program.compilations,
             "peak_bytes": self._peak_bytes(),
             "has_pytorch": bool(program.torch),
+            "own_site": own_code and own_code.stop(),
         }
         if self._place:
             self._found |= {"world_size": self._place.world_size, "first_step": self._earlier + first + 1}
@@ -177,7 +182,8 @@ class Measurement:
         steps, seconds = len(self._stamps) - 1 - first, self._stamps[-1].host_s - self._stamps[first].host_s
         wanted = int(os.environ[protocol.REPETITIONS]) * max(LEAST_IN_REPETITION, self._program.workers)
         is_last = last is not None and len(self._stamps) >= last
-        least_s = SCREENED_S if self._program.is_gate else TIMED_S
+        # Where shapes vary, a later step may be compiled anew. The gate must meet it, so that the cache has it.
+        least_s = SCREENED_S if self._program.is_gate and not self._program.compilations else TIMED_S
         return steps >= LEAST_STEPS and (is_last or seconds >= (least_s if steps >= wanted else LONG_S))
 
     def _repetitions(self, first: int) -> list[float]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuwhy.analysis.pytorch.operators import Moments
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline.cause import Cause, Predicted, less_idle
+from gpuwhy.analysis.timeline.cause import Cause, OnCpu, Predicted, less_idle
 from gpuwhy.analysis.timeline.model import host_activity
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
 from gpuwhy.analysis.timeline.replay.graph import Graph
@@ -50,6 +50,10 @@ CAUSE = Cause(
     fix="Take that work out of the loop: do it ahead of time, on another thread, or on the GPU.",
     predict=predict,
     claim=less_idle("The GPU idles while the host works between launches."),
+    on_cpu=OnCpu(
+        "Outside the model, the optimizer and the loader, your own code runs",
+        fix="Take that work out of the loop: do it ahead of time, or in a DataLoader's workers.",
+    ),
     gap_ns=lambda model: model.costs.host_work,
     precedence=10,
 )

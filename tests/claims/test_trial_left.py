@@ -1,0 +1,24 @@
+"""What a trial leaves to the user. The evidence here is synthetic."""
+
+from gpuwhy.claims import trial
+from gpuwhy.claims.trial_outcome import NO_TIME
+from support.synthetic_trial import UNCHANGED, seen
+
+
+def reasons(best, *others):
+    variants = {each.variant.name: each.facts for each in (seen(UNCHANGED, 100), best, *others)}
+    return {each.cause: each.reason for each in trial.left(best.facts, variants)}
+
+
+def test_a_fix_that_was_not_tried_is_left_and_one_that_gained_nothing_is_not():
+    first = seen(UNCHANGED, 100, workers=0.5, sdpa=0.1)
+    assert reasons(first, seen(UNCHANGED.adding("sdpa"), 100)) == {"data_loading": NO_TIME}
+
+
+def test_rejected_workers_are_left_with_the_reason_even_where_one_worker_is_kept():
+    one = seen(UNCHANGED.adding("one_worker"), 70, workers=0.4)
+    assert reasons(one, seen(UNCHANGED.adding("workers"), None)) == {"data_loading": "a planted fault"}
+
+
+def test_a_precision_that_harms_the_numbers_is_not_left_as_advice():
+    assert reasons(seen(UNCHANGED, 100, bf16=0.5), seen(UNCHANGED.adding("bf16"), None)) == {}
