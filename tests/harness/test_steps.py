@@ -116,10 +116,15 @@ def test_a_pause_in_a_step_that_is_not_timed_is_no_share_of_the_others(ran):
 
 
 def test_with_no_gpu_the_programs_own_work_is_timed_and_its_line_is_named(ran):
-    found = ran("own work")
-    (finding,) = on_cpu.diagnose("trace", round(found.step_ns), found.paused, found.own_site).findings
+    (finding,) = on_cpu.diagnose("trace", ran("own work")).findings
     assert (finding.cause, finding.site, finding.apply) == ("host_work", "train.py:10 (busy)", None)
     assert 0.6 < finding.saving < 1.05
+
+
+@pytest.mark.parametrize(("workers", "waiting", "saving"), [(0, 0.3, 0.5), (2, 0.02, 0.5), (2, 0.3, 0)])
+def test_own_work_saves_nothing_while_the_step_waits_for_workers(workers, waiting, saving):
+    synthetic = Found(step_ns=1e7, workers=workers, paused={"host_work": 0.5, "data_loading": waiting})
+    assert on_cpu.diagnose("trace", synthetic).finding("host_work").saving == saving
 
 
 @pytest.mark.parametrize("name", ["busy model", "busy dataset"])

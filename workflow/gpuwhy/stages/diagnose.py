@@ -83,12 +83,11 @@ def examined(facts: Facts, trace: Trace) -> Examined:
 
 
 def _of_steps(trace: Trace, found: Found) -> Examined:
-    step_ns = round(found.step_ns or 0)
     if not trace.work.num_rows:
-        return Examined(on_cpu.diagnose(trace.source, step_ns, found.paused, found.own_site))
+        return Examined(on_cpu.diagnose(trace.source, found))
     trace = repetitions.usual_steps(trace)
     try:
-        return examine_steps(trace, step_ns=step_ns)
+        return examine_steps(trace, step_ns=round(found.step_ns or 0))
     except GpuwhyError:  # the few traced steps were unlike the timed ones, as where a rare step waits for the loader
         return examine_steps(trace)
 

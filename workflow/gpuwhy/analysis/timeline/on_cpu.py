@@ -3,29 +3,34 @@
 A trace is no use for that: the profiler slows Python's own code several times over, and a wait not at all.
 """
 
-from collections.abc import Mapping
-
 from gpuwhy.analysis.timeline import causes
 from gpuwhy.analysis.timeline.diagnosis import LEAST_SAVING
 from gpuwhy.analysis.timeline.replay.critical_path import PARTS
 from gpuwhy.analysis.timeline.result import Diagnosis, Finding
+from gpuwhy.formats.steps_json import Found
 from gpuwhy.units import duration
 
+LEAST_PACING = 0.1  # of a step. Handing a batch over takes less.
+_LOADING = "data_loading"
 NO_GPU = "The program uses no GPU, so only its waits for data, its collections of garbage and its own code were timed."
 
 
-def diagnose(source: str, step_ns: int, paused: Mapping[str, float], own_site: str | None = None) -> Diagnosis:
-    """`paused` gives, by cause, the share of the steps' time in which the program was stopped.
-
-    `own_site` is the slowest line of its own work.
-    """
-    findings = []
+def diagnose(source: str, found: Found) -> Diagnosis:
+    step_ns, findings = round(found.step_ns or 0), []
+    # Where workers can't keep up, the step would only wait longer for them.
+    waits_for_workers = found.workers and found.paused.get(_LOADING, 0) >= LEAST_PACING
     for name, cause in causes.load().items():
-        if cause.on_cpu and (paused_ns := round(paused.get(name, 0) * step_ns)):
-            saved_ns = round(cause.on_cpu.saved_ns(paused_ns, step_ns - paused_ns))
-            summary, apply = f"{cause.on_cpu.seen} for {duration(paused_ns)} of each step.", cause.on_cpu.apply
-            fix, site = cause.on_cpu.fix or cause.fix, None if apply else own_site
-            findings.append(Finding(name, saved_ns / step_ns, saved_ns, cause.scope, summary, fix, site, apply=apply))
+        if (told := cause.on_cpu) and (paused_ns := round(found.paused.get(name, 0) * step_ns)):
+            is_hidden = waits_for_workers and name != _LOADING
+            saved_ns = 0 if is_hidden else round(told.saved_ns(paused_ns, step_ns - paused_ns))
+            summary, site = (
+                f"{told.seen} for {duration(paused_ns)} of each step.",
+                None if told.apply else found.own_site,
+            )
+            fix = told.fix or cause.fix
+            findings.append(
+                Finding(name, saved_ns / step_ns, saved_ns, cause.scope, summary, fix, site, apply=told.apply)
+            )
     findings.sort(key=lambda each: -each.saving)
     return Diagnosis(
         source=source,
