@@ -56,6 +56,13 @@ def test_nsys_gives_the_causes_that_pytorchs_profiler_does(development, name):
         assert (theirs.cause, theirs.saving) == (ours.cause, pytest.approx(ours.saving, abs=0.1))
 
 
+def test_a_gpu_that_was_quicker_in_the_timing_does_not_make_the_host_seem_free(development):
+    timed = json.loads((development / "bert_fp32_train.pair.json").read_text())["variants"]
+    slow_ms, fixed_ms = timed["slow"]["step_ms"], timed["bf16"]["step_ms"]
+    found = examine_steps(parquet.read(development / "bert_fp32_train.slow"), step_ns=round(0.92e6 * slow_ms)).diagnosis
+    assert found.saving_of("bf16") == pytest.approx(1 - fixed_ms / slow_ms, abs=0.05)
+
+
 @pytest.fixture(scope="module")
 def with_tf32(unseen):
     """The fix leaves the host as the limit, so the profiler slows the new step far more than the old."""

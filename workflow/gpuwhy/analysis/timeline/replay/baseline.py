@@ -26,6 +26,8 @@ LEAST_FAULT_SCALE = 0.3
 LIKELY_STRENGTHS = (0.6, 1.6)
 MOST_STRENGTH = 5.0
 MOSTLY_BUSY = 0.7
+# Where the GPU's work fills this share of the timed step, the timing says little of the host, whose work it hides.
+HIDES_HOST, MOST_HIDDEN_STRENGTH = 0.8, 3.0
 SEARCH_STEPS = 7
 
 
@@ -60,13 +62,15 @@ class Baseline:
             self._take(_untraced(model, self.costs, strength))
         if (untraced_ns := self._untraced_ns) is None:
             return Correction(self.window_ns, self._host_scale(), self.window_ns, estimated=True)
+        gpu_ns = self._graph.busiest_stream_ns(self.costs) if model.pytorch else 0
+        is_hidden = gpu_ns >= HIDES_HOST * untraced_ns
         if model.pytorch:
             # Where the GPU takes most of the time, a small error in that would pass for a large one in the host's.
-            is_busy = self._graph.busiest_stream_ns(self.costs) >= MOSTLY_BUSY * self.window_ns
-            end = MOST_STRENGTH if self.window_ns > untraced_ns else LIKELY_STRENGTHS[0] * is_busy
+            least = LIKELY_STRENGTHS[0] * (gpu_ns >= MOSTLY_BUSY * self.window_ns)
+            end = least if self.window_ns <= untraced_ns else MOST_HIDDEN_STRENGTH if is_hidden else MOST_STRENGTH
             self._fit(untraced_ns, lambda _, __, strength: _untraced(model, self._traced, strength), end, end < 1)
         # In PyTorch, this takes what the profiler's events can't explain, such as a timing on a faster host.
-        host = self._fit(untraced_ns, _scaled, LEAST_HOST_SCALE)
+        host = 1.0 if is_hidden else self._fit(untraced_ns, _scaled, LEAST_HOST_SCALE)
         host = self._host_scale() if model.pytorch else host
         faults = self._fit(untraced_ns, _faults, LEAST_FAULT_SCALE) if model.mended.faults.num_rows else 1.0
         copies = self._fit(untraced_ns, _copies, LEAST_COPY_SCALE) if (model.staged & model.work_inside).any() else 1.0
