@@ -2,8 +2,8 @@
 
     python benchmarks/try_scripts.py OUT [--budget SECONDS] [NAME ...]     on a GPU; writes OUT/NAME.json
 
-Each script prints its own ms/step. That is read twice: with gpuwhy's changes pasted in, and with best.patch, which is
-the fastest version that the script's author could write with the same fixes.
+Each script prints its own ms/step. That is read with gpuwhy's changes pasted in, and with best.patch,
+which is the fastest version that the script's author could write with the same fixes.
 """
 
 import argparse
@@ -24,6 +24,7 @@ from typing import Any
 
 SCRIPTS = Path(__file__).parent / "scripts"
 LEAST_READINGS, LEAST_S = 3, 2.5
+ROUNDS = 3  # a host's pace drifts, so the versions take turns
 
 
 def checksums(folder: Path) -> dict[str, str]:
@@ -98,9 +99,12 @@ def clock(rows: list[dict[str, Any]], out: Path) -> None:
             stack.callback(script.signal, signal.SIGKILL)
         with ThreadPoolExecutor(len(runs)) as pool:
             list(pool.map(lambda run: run[2].own_ms(least_s=0), runs))
-        for row, key, script in runs:
-            row[key] = script.own_ms()
-            print(row["name"], key, kept(row, out)[key], flush=True)
+        readings: dict[Script, list[float]] = {script: [] for *_, script in runs}
+        for row, key, script in runs * ROUNDS:
+            readings[script] += filter(None, [script.own_ms()])
+            row[key] = statistics.median(readings[script]) if readings[script] else None
+            print(row["name"], key, readings[script], flush=True)
+            kept(row, out)
 
 
 def main() -> None:

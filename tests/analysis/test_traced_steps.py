@@ -40,6 +40,24 @@ def test_a_step_that_waits_for_the_loaders_workers_stays(tmp_path):
     assert repetitions.usual_steps(trace := any_trace.read(traced(tmp_path, step))) is trace
 
 
+@pytest.mark.parametrize(
+    ("frame", "operator", "said"),
+    [
+        ("<built-in method tolist of Tensor object at 0x7f00>", "aten::to", "`.tolist()`"),
+        ("torch/amp/grad_scaler.py(348): _maybe_opt_step", "aten::item", "`GradScaler.step`"),
+    ],
+)
+def test_cleaning_keeps_the_frames_that_say_why_the_host_waits(tmp_path, frame, operator, said):
+    def step(p, _):
+        for _ in range(10):
+            p.launch(100 * US)
+            with p.frame(frame):
+                p.read(operator)
+
+    clean_kineto(traced(tmp_path, step), tmp_path / "clean.gz", str, lambda file: file == "train.py", True)
+    assert said in examine_file(tmp_path / "clean.gz", None).diagnosis.finding("blocking_sync").summary
+
+
 def test_the_cost_of_recording_frames_is_still_known_once_cleaning_has_dropped_them(tmp_path):
     def step(p, _):
         for _ in range(20):

@@ -18,7 +18,7 @@ import numpy as np
 
 from gpuwhy.formats.traces import kineto, kineto_columns, ordering
 from gpuwhy.formats.traces.kineto_columns import ABSENT, Args, Table
-from gpuwhy.formats.traces.linking import FRAME, MODULE, TALLIED, TALLY
+from gpuwhy.formats.traces.linking import FRAME, MODULE, NEW_TENSOR, SCALER_STEP, TALLIED, TALLY, TO_LIST
 from gpuwhy.formats.traces.trace import Columns, Flags, Strings, per_text, taken
 
 Clean = Callable[[str], str]
@@ -28,6 +28,7 @@ LEAST_USER_FRAME_NS = 20_000
 LEAST_LIBRARY_FRAME_NS = 50_000
 _AT_ONCE = 10_000  # events that are Python objects at one time
 _MACHINERY = re.compile(r"(^|/)(torch|gpuwhy/harness)/|^<built-in (method|function _)")
+_OF_WAITS = re.compile("|".join([SCALER_STEP, TO_LIST, NEW_TENSOR]))
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _ARGUMENTS = {field.name: field for field in msgspec.structs.fields(Args)}
 _LISTS = {name for name, field in _ARGUMENTS.items() if field.type is msgspec.Raw}
@@ -119,7 +120,7 @@ def _rows(table: Columns) -> Iterator[dict[str, int]]:
 def _with_fewer_frames(
     ranges: Columns, table: Table, calls: Columns, texts: list[str], is_users: Callable[[str], bool], tally: int | None
 ) -> Columns:
-    """Those that stay are the user's functions and modules, and the long calls into libraries other than PyTorch."""
+    """The user's functions and modules stay, as do long calls into other libraries, and what explains a wait."""
     is_frame, is_operator = (
         ranges["category"] == list(table.categories).index(each) for each in ("python_function", "cpu_op")
     )
@@ -136,7 +137,7 @@ def _with_fewer_frames(
     of_library = (length >= LEAST_LIBRARY_FRAME_NS) & (named(FRAME.fullmatch) | ~holds_a_mark)
     is_module = named(lambda name: name.startswith(MODULE))
     stays = np.select([is_module, users], [holds_a_mark, of_user], of_library) & ~named(_MACHINERY.search)
-    stays |= ~is_frame
+    stays |= ~is_frame | (holds_a_mark & named(_OF_WAITS.search))
     ranges = ranges | {"library": (is_frame & ~users & ~is_module).astype(np.int64)}
     if tally is not None:
         gone = np.flatnonzero(~stays)

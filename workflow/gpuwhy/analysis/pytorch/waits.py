@@ -7,6 +7,7 @@ import numpy as np
 from gpuwhy.analysis.pytorch.operators import Operators, distinct
 from gpuwhy.analysis.pytorch.sites import Sites
 from gpuwhy.analysis.timeline.model.call_roles import Role
+from gpuwhy.formats.traces.linking import NEW_TENSOR, SCALER_STEP, TO_LIST
 from gpuwhy.formats.traces.trace import UNKNOWN, Direction, Ints
 
 
@@ -51,13 +52,13 @@ REASONS = (
     Reason("`bincount`", *_COUNT, r"^aten::bincount"),
     Reason("`repeat_interleave`", *_SIZED, r"^aten::repeat_interleave"),
     Reason("`torch.linalg`'s check for errors", *_UNCHECKED, r"^aten::_linalg_check_errors"),
-    Reason("`GradScaler.step`", *_FUSED, r"grad_scaler\.py\(\d+\): _maybe_opt_step", _DOWN),
+    Reason("`GradScaler.step`", *_FUSED, SCALER_STEP, _DOWN),
     Reason("an `if` or `assert` on a tensor", *_CHOOSE, r"^aten::(is_nonzero|equal|allclose)"),
     Reason("`.item()`", *_KEEP, r"^aten::(item|_local_scalar_dense)"),
-    Reason("`.tolist()`", *_LATER, r"^<built-in method tolist ", _DOWN),
+    Reason("`.tolist()`", *_LATER, TO_LIST, _DOWN),
     Reason("`.cpu()`", *_LATER, r"^aten::", _DOWN),
     Reason("a read-back such as `.item()` or `.cpu()`", *_KEEP, copies=_DOWN),
-    Reason("`torch.tensor(..., device=...)`", *_ONCE, r"^<built-in method (as_|new_)?tensor ", _UP),
+    Reason("`torch.tensor(..., device=...)`", *_ONCE, NEW_TENSOR, _UP),
     Reason("a copy to the GPU", *_ASYNC, copies=_UP),
     Reason("`synchronize()`", *_DROP),
 )

@@ -29,6 +29,9 @@ FRAME = re.compile(r"(?P<file>.+)\((?P<line>\d{1,9})\): (?P<function>.+)")
 TALLIED = 8
 TALLY = f"<{TALLIED} frames left out>"  # in a cleaned trace, an instant that stands for so many
 MODULE = "nn.Module: "
+# Patterns for the frames of PyTorch's own that alone say why the host waits for the GPU.
+SCALER_STEP = r"grad_scaler\.py\(\d+\): _maybe_opt_step"
+TO_LIST, NEW_TENSOR = r"^<built-in method tolist ", r"^<built-in method (as_|new_)?tensor "
 _BUILT_IN = re.compile(r"<built-in function (.+)>")
 BACKWARD = re.compile(r"Backward\d*$|^(torch::)?autograd::")
 
