@@ -136,7 +136,8 @@ def _found(graph: _RankGraph, costs: Costs, weight: Ints, on_gpu: bool) -> Itera
         return Fixed(change(saved.fixed), instead_of, saved - already_ns)
 
     for name, cause in causes.load().items():
-        for each in cause.predict(graph, costs) if on_gpu or cause.on_cpu else ():
+        # With no GPU, a replay would take the model's arithmetic for host work. It can tell only the pauses.
+        for each in cause.predict(graph, costs) if on_gpu or (cause.on_cpu and cause.on_cpu.apply) else ():
             if isinstance(each.saved_ns, _Saved):
                 options = [option for option in each.options if isinstance(option.saved_ns, _Saved)]
                 fixes = [fixed(fix.saved_ns) for fix in (each, *options)]  # type: ignore[attr-defined]
