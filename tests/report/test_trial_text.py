@@ -46,6 +46,13 @@ def test_what_was_not_tried_is_not_said_to_gain_nothing():
     assert trial_text.totals(trial(0.5, tried_same_precision=False))[1][1].startswith("there was no time")
 
 
+@pytest.mark.parametrize(("kept", "is_said"), [(["workers"], True), (["workers", "compile"], False)])
+def test_the_second_total_names_what_it_lacks_beside_the_precision(kept, is_said):
+    (first,) = trial(0.5).totals
+    both = replace(trial(0.5), totals=[first, replace(first, fixes=kept, lowers_precision=False)])
+    assert ["also without torch.compile. " in said for _, said in trial_text.totals(both)] == [False, is_said]
+
+
 def test_a_long_checkpoint_is_told_of():
     assert "one took 300 ms" in trial_text.opening(trial(0.5, aside_ns=300 * MS))
     assert "one took" not in trial_text.opening(trial(0.5, aside_ns=25 * MS))

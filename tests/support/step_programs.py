@@ -145,7 +145,14 @@ PROGRAMS = {
     "varying shapes": (training().replace("learn(model, x)", "learn(model, x[: 1 + i % 16])"), {}),
     "no module": (NO_MODULE, {}),
     "own work": (BUSY + training(then="busy()"), {}),
+    "own work, after another mark": (
+        BUSY
+        + VALIDATION.replace("60", "6")
+        + training("model", then="busy()").replace("torch.optim.SGD", "vars(torch.optim)['SGD']"),
+        {},
+    ),
     "busy model": (BUSY + module("busy() or self.a(x)") + training("Net()", then="gc.collect()"), {}),
+    "busy library": (f"exec({BUSY + training(then='busy()')!r})\n", {}),
     "busy dataset": (BUSY + reading(indexed("busy() or x[0]"), "DataLoader(Data())"), {}),
     "nameless": ("models = iter([net()] * 200)\nwhile True:\n    next(models)(x)\n", BF16),
     "saves": (training(then="i % 5 or (torch.save(x, 'x.pt'), time.sleep(0.08))"), {}),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpuwhy.claims.outcome import Outcome
 from gpuwhy.claims.trial_outcome import NO_TIME, Gain, Left, Total, Trial, Tried
+from gpuwhy.harness import fixes
 from gpuwhy.report.render.terminal import wrapped
 from gpuwhy.units import counted, duration, percent, printable, size
 
@@ -117,7 +118,11 @@ def totals(trial: Trial) -> list[tuple[str, str]]:
 def _total(total: Total, trial: Trial) -> str:
     compiling = f"Compiling takes {duration(total.compile_ns)} at first. " * bool(total.compile_ns)
     memory = "A rank's peak memory" if trial.ranks > 1 else "Peak memory"
-    return f"{_gain(total.gain)} {compiling}{memory} is {size(total.peak_bytes)}, and was {size(trial.peak_bytes)}."
+    known, fullest = fixes.load(), trial.totals[0].fixes
+    lacks = [known[n].words for n in fullest if n in known and n not in total.fixes and not known[n].lowers_precision]
+    without = f"It is also without {' and '.join(lacks)}. " * bool(lacks)
+    peaks = f"{memory} is {size(total.peak_bytes)}, and was {size(trial.peak_bytes)}."
+    return f"{_gain(total.gain)} {without}{compiling}{peaks}"
 
 
 def _gain(gain: Gain) -> str:

@@ -54,6 +54,7 @@ class Measurement:
         self._hooks: list[Any] = []
         self._team = Alone()
         self._place: Place | None = None
+        self._own_code: OwnCode | None = None
         self._is_judged = False
         self._earlier = 0  # the steps before the first stamp
         self._on_device: Callable[[], Any] = nullcontext
@@ -71,6 +72,15 @@ class Measurement:
         self._program.began_s = self._program.began_s or time.monotonic()
         self._phases = self._measure() if self._claim() and self._join(kind) else None
         self._program.wait_for_compilers()
+        self._watch_own_code()
+
+    def _watch_own_code(self) -> None:
+        """With a GPU or several ranks, the trace shows the program's own work. With no model, all of it is that."""
+        if self._own_code:  # for an earlier mark
+            self._own_code.stop()
+        program = self._program
+        is_watched = self._phases and program.is_gate and program.models and not (program.on_gpu or self._place)
+        self._own_code = OwnCode(program.pauses.seconds) if is_watched else None
 
     def _join(self, kind: str) -> bool:
         if self._place is None:
@@ -121,9 +131,6 @@ class Measurement:
         program, team = self._program, self._team
         spare = 2 + TRACED_STEPS + AGREEMENTS * bool(self._place) if program.torch else 1
         last = None if self._available is None else self._available - spare
-        # With a GPU or several ranks, the trace shows the program's own work. With no model, all of it is that.
-        is_watched = program.is_gate and program.models and not (program.on_gpu or self._place)
-        own_code = OwnCode(program.pauses.seconds) if is_watched else None
         for _ in range(MOST_RESTARTS + 1):
             is_warm = self._warming(None if last is None else last // 2)
             compiled = yield from team.agree(is_warm, lambda: program.compilations)
@@ -144,7 +151,7 @@ class Measurement:
             "compilations": program.compilations,
             "peak_bytes": self._peak_bytes(),
             "has_pytorch": bool(program.torch),
-            "own_site": own_code and own_code.stop(),
+            "own_site": self._own_code and self._own_code.stop(),
         }
         if self._place:
             self._found |= {"world_size": self._place.world_size, "first_step": self._earlier + first + 1}

@@ -11,11 +11,11 @@ import time
 import traceback
 from collections import defaultdict
 from pathlib import Path
-from types import FrameType
 
 from gpuwhy.harness.steps import places
 
 EVERY_S = 0.003
+_NOT_OWN = ("/torch/", "/gpuwhy/harness/")
 _CALLING_BACK = ("/torch/nn/", "/torch/utils/data/", "/torch/autograd/")  # a model, a dataset and a backward pass
 
 
@@ -23,6 +23,8 @@ class OwnCode:
     def __init__(self, seconds: dict[str, float]) -> None:
         """It adds to `seconds`, which is by cause, until it is stopped. It watches the thread that makes it."""
         self._seconds, self._watched = seconds, threading.get_ident()
+        # The line that takes the step may call a library's whole loop, such as a Trainer's, so it does not count.
+        self._stepping = places.site()
         self._by_site: dict[str, float] = defaultdict(float)
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -37,7 +39,7 @@ class OwnCode:
     def _watch(self) -> None:
         before_s = self._uncollected_s()
         while not self._stopped.wait(EVERY_S):
-            site, now_s = _own_site(sys._current_frames().get(self._watched)), self._uncollected_s()
+            site, now_s = self._own_site(), self._uncollected_s()
             if site:
                 self._seconds["host_work"] += now_s - before_s
                 self._by_site[site] += now_s - before_s
@@ -46,14 +48,16 @@ class OwnCode:
     def _uncollected_s(self) -> float:
         return time.perf_counter() - self._seconds["garbage_collection"]
 
-
-def _own_site(innermost: FrameType | None) -> str | None:
-    """The user's innermost line, unless that has called PyTorch's Python, or is part of a model or a dataset."""
-    site = None
-    for frame, line in traceback.walk_stack(innermost) if innermost else ():
-        file = frame.f_code.co_filename
-        if places.is_users(file):
-            site = site or f"{Path(file).name}:{line} ({frame.f_code.co_name})"
-        elif any(part in file for part in (_CALLING_BACK if site else ("/torch/", "/gpuwhy/harness/"))):
-            return None
-    return site
+    def _own_site(self) -> str | None:
+        """The user's innermost line, unless that has called PyTorch's Python, or is part of a model or a dataset."""
+        site, innermost = None, sys._current_frames().get(self._watched)
+        for frame, line in traceback.walk_stack(innermost) if innermost else ():
+            file = frame.f_code.co_filename
+            if not places.is_users(file):
+                if any(part in file for part in (_CALLING_BACK if site else _NOT_OWN)):
+                    return None
+            elif not site:
+                if places.site_of(frame) == self._stepping:
+                    return None
+                site = f"{Path(file).name}:{line} ({frame.f_code.co_name})"
+        return site
