@@ -50,7 +50,7 @@ def test_what_was_not_tried_is_not_said_to_gain_nothing():
 def test_the_second_total_names_what_it_lacks_beside_the_precision(kept, is_said):
     (first,) = trial(0.5).totals
     both = replace(trial(0.5), totals=[first, replace(first, fixes=kept, lowers_precision=False)])
-    assert ["also without torch.compile. " in said for _, said in trial_text.totals(both)] == [False, is_said]
+    assert ["also leaves out torch.compile. " in said for _, said in trial_text.totals(both)] == [False, is_said]
 
 
 def test_a_long_checkpoint_is_told_of():

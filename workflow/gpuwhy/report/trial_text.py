@@ -120,7 +120,7 @@ def _total(total: Total, trial: Trial) -> str:
     memory = "A rank's peak memory" if trial.ranks > 1 else "Peak memory"
     known, fullest = fixes.load(), trial.totals[0].fixes
     lacks = [known[n].words for n in fullest if n in known and n not in total.fixes and not known[n].lowers_precision]
-    without = f"It is also without {' and '.join(lacks)}. " * bool(lacks)
+    without = f"This total also leaves out {' + '.join(lacks)}. " * bool(lacks)
     peaks = f"{memory} is {size(total.peak_bytes)}, and was {size(trial.peak_bytes)}."
     return f"{_gain(total.gain)} {without}{compiling}{peaks}"
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from gpuwhy.harness.steps import places
 
-EVERY_S = 0.003
+EVERY_S = 0.01  # each look costs the program up to 0.3 ms
 _NOT_OWN = ("/torch/", "/gpuwhy/harness/")
 _CALLING_BACK = ("/torch/nn/", "/torch/utils/data/", "/torch/autograd/")  # a model, a dataset and a backward pass
 
