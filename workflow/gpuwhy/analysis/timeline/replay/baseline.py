@@ -63,7 +63,8 @@ class Baseline:
         if (untraced_ns := self._untraced_ns) is None:
             return Correction(self.window_ns, self._host_scale(), self.window_ns, estimated=True)
         gpu_ns = self._graph.busiest_stream_ns(self.costs) if model.pytorch else 0
-        is_hidden = gpu_ns >= HIDES_HOST * untraced_ns
+        # A trace with no operators, as from nsys, has too few events to tell its own cost by. It needs the timing.
+        is_hidden = bool(model.operators) and gpu_ns >= HIDES_HOST * untraced_ns
         if model.pytorch:
             # Where the GPU takes most of the time, a small error in that would pass for a large one in the host's.
             least = LIKELY_STRENGTHS[0] * (gpu_ns >= MOSTLY_BUSY * self.window_ns)
