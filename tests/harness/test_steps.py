@@ -115,9 +115,8 @@ def test_a_pause_in_a_step_that_is_not_timed_is_no_share_of_the_others(ran):
     assert ran("evaluates").paused["data_loading"] == 0
 
 
-@pytest.mark.parametrize("name", ["own work", "own work, after another mark"])
-def test_with_no_gpu_the_programs_own_work_is_timed_and_its_line_is_named(ran, name):
-    (finding,) = on_cpu.diagnose("trace", ran(name)).findings
+def test_with_no_gpu_the_programs_own_work_is_timed_and_its_line_is_named(ran):
+    (finding,) = on_cpu.diagnose("trace", ran("own work")).findings
     assert (finding.cause, finding.site, finding.apply) == ("host_work", "train.py:10 (busy)", None)
     assert 0.6 < finding.saving < 1.05
 
@@ -128,7 +127,7 @@ def test_own_work_saves_nothing_while_the_step_waits_for_workers(workers, waitin
     assert on_cpu.diagnose("trace", synthetic).finding("host_work").saving == saving
 
 
-@pytest.mark.parametrize("name", ["busy model", "busy dataset", "busy library"])
+@pytest.mark.parametrize("name", ["busy model and dataset", "busy library"])
 def test_a_model_a_dataset_a_collection_and_a_librarys_loop_are_not_the_programs_own_work(ran, name):
     assert ran(name).paused.get("host_work", 0) < 0.15
 

@@ -144,16 +144,21 @@ PROGRAMS = {
     "compilers start": (STARTING_COMPILERS + training(then="start.done() or time.sleep(0.02)"), {"mode": "timing"}),
     "varying shapes": (training().replace("learn(model, x)", "learn(model, x[: 1 + i % 16])"), {}),
     "no module": (NO_MODULE, {}),
-    "own work": (BUSY + training(then="busy()"), {}),
-    "own work, after another mark": (
+    # Its steps are first taken to be the model's calls, since its optimizer is hidden.
+    "own work": (
         BUSY
         + VALIDATION.replace("60", "6")
         + training("model", then="busy()").replace("torch.optim.SGD", "vars(torch.optim)['SGD']"),
         {},
     ),
-    "busy model": (BUSY + module("busy() or self.a(x)") + training("Net()", then="gc.collect()"), {}),
     "busy library": (f"exec({BUSY + training(then='busy()')!r})\n", {}),
-    "busy dataset": (BUSY + reading(indexed("busy() or x[0]"), "DataLoader(Data())"), {}),
+    "busy model and dataset": (
+        BUSY
+        + module("busy() or self.a(x)")
+        + reading(indexed("busy() or x[0]"), "DataLoader(Data())").replace("= net()", "= Net()")
+        + "        gc.collect()\n",
+        {},
+    ),
     "nameless": ("models = iter([net()] * 200)\nwhile True:\n    next(models)(x)\n", BF16),
     "saves": (training(then="i % 5 or (torch.save(x, 'x.pt'), time.sleep(0.08))"), {}),
     "evaluates": (training(then=f"model.state_dict(); i % 5 or (model.eval(), {SLOW_FETCH}, model.train())"), {}),
