@@ -166,12 +166,12 @@ def edits(total: Total) -> str:
     return ", and ".join(words for mark, words in verbs.items() if mark in marks) or "make these changes"
 
 
-def by_hand(total: Total) -> Iterator[tuple[str, list[str]]]:
+def by_hand(total: Total) -> dict[str, list[str]]:
     """Each sentence once, with all the lines that it asks for, in the order in which they were run."""
     code: dict[str, list[str]] = {}
     for sentence, *lines in map(str.splitlines, total.by_hand):
         code.setdefault(sentence, []).extend(map(printable, lines))
-    yield from code.items()
+    return code
 
 
 def patch_command(total: Total, results: Path) -> str | None:
@@ -214,7 +214,7 @@ def _how_to_get(total: Total, results: Path, is_first: bool) -> Iterator[str]:
     if command := patch_command(total, results):
         yield f"{'Or run' if is_first else 'To keep the precision, run'}: {command}"
         yield from [BY_HAND] * bool(total.by_hand)
-    for sentence, code in by_hand(total) if is_first or command else ():
+    for sentence, code in by_hand(total).items() if is_first or command else ():
         yield from (wrapped(f"  {sentence}"), *(f"      {line}" for line in code))
 
 

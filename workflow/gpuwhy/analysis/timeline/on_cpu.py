@@ -4,13 +4,13 @@ A trace is no use for that: the profiler slows Python's own code several times o
 """
 
 from gpuwhy.analysis.timeline import causes
+from gpuwhy.analysis.timeline.causes.data_loading import LEAST_PACING
 from gpuwhy.analysis.timeline.diagnosis import LEAST_SAVING
 from gpuwhy.analysis.timeline.replay.critical_path import PARTS
 from gpuwhy.analysis.timeline.result import Diagnosis, Finding
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.units import duration
 
-LEAST_PACING = 0.1  # of a step. Handing a batch over takes less.
 _LOADING = "data_loading"
 NO_GPU = "The program uses no GPU, so only its waits for data, its collections of garbage and its own code were timed."
 
@@ -23,11 +23,8 @@ def diagnose(source: str, found: Found) -> Diagnosis:
         if (told := cause.on_cpu) and (paused_ns := round(found.paused.get(name, 0) * step_ns)):
             is_hidden = waits_for_workers and name != _LOADING
             saved_ns = 0 if is_hidden else round(told.saved_ns(paused_ns, step_ns - paused_ns))
-            summary, site = (
-                f"{told.seen} for {duration(paused_ns)} of each step.",
-                None if told.apply else found.own_site,
-            )
-            fix = told.fix or cause.fix
+            summary, fix = f"{told.seen} for {duration(paused_ns)} of each step.", told.fix or cause.fix
+            site = None if told.apply else found.own_site
             findings.append(
                 Finding(name, saved_ns / step_ns, saved_ns, cause.scope, summary, fix, site, apply=told.apply)
             )

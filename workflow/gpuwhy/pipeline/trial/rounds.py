@@ -27,6 +27,7 @@ from gpuwhy.pipeline.trial.costs import USUAL_BLOCKS, USUAL_BUDGET_S, Costs
 from gpuwhy.pipeline.trial.proof import Proof
 from gpuwhy.pipeline.trial.search import Search
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
+from gpuwhy.pipeline.trial.standings import Standings
 from gpuwhy.report import wording
 from gpuwhy.study import starter
 from gpuwhy.toolchain import fence, gpu, locks
@@ -169,10 +170,10 @@ class Trial:
 
     def _screen(self, journal: Journal, seen: dict[str, Seen]) -> dict[str, Seen]:
         """A variant that would take the time that the proof needs is given up."""
-        search, new = Search(seen), [each for each in journal.variants if each.name not in seen]
+        new = [each for each in journal.variants if each.name not in seen]
         added = (fixes.added(each.apply, seen[each.baseline or ""].variant.apply) for each in new)
         self._say(f"Trying {'; '.join(' + '.join(fixes.load()[name].words for name in names) for names in added)}.")
-        within_s = self._left_s() - search.costs.least_proof_s(search.standings.best) + OVERRUN_S
+        within_s = self._left_s() - Costs(seen).least_proof_s(Standings(seen).best) + OVERRUN_S
         self._run(study_file.text(self._program, journal.variants), SCREENING, max(within_s, OVERRUN_S))
         seen = seeing.read(self.results, journal.variants)
         journal.given_up += [each for each in journal.variants if each.name not in seen]

@@ -23,7 +23,7 @@ def section(trial: Trial, bar: Iterable[Block]) -> Iterator[Block]:
         if command := text.patch_command(total, Path("RESULTS")):
             lines += [Paragraph("Or run this, with this page's folder in place of RESULTS:"), Listing(command)]
             lines += [Paragraph(text.BY_HAND)] * bool(total.by_hand)
-        for sentence, code in text.by_hand(total):
+        for sentence, code in text.by_hand(total).items():
             lines += [Paragraph(with_code(sentence)), *[Listing("\n".join(code))] * bool(code)]
         if total is trial.totals[0]:
             yield Paragraph([Strong(f"What helps: {total.words}."), f" To get the gain, {text.edits(total)}:"])

@@ -62,20 +62,27 @@ class Baseline:
             self._take(_untraced(model, self.costs, strength))
         if (untraced_ns := self._untraced_ns) is None:
             return Correction(self.window_ns, self._host_scale(), self.window_ns, estimated=True)
-        gpu_ns = self._graph.busiest_stream_ns(self.costs) if model.pytorch else 0
-        # A trace with no operators, as from nsys, has too few events to tell its own cost by. It needs the timing.
-        is_hidden = bool(model.operators) and gpu_ns >= HIDES_HOST * untraced_ns
         if model.pytorch:
-            # Where the GPU takes most of the time, a small error in that would pass for a large one in the host's.
-            least = LIKELY_STRENGTHS[0] * (gpu_ns >= MOSTLY_BUSY * self.window_ns)
-            end = least if self.window_ns <= untraced_ns else MOST_HIDDEN_STRENGTH if is_hidden else MOST_STRENGTH
-            self._fit(untraced_ns, lambda _, __, strength: _untraced(model, self._traced, strength), end, end < 1)
-        # In PyTorch, this takes what the profiler's events can't explain, such as a timing on a faster host.
-        host = 1.0 if is_hidden else self._fit(untraced_ns, _scaled, LEAST_HOST_SCALE)
-        host = self._host_scale() if model.pytorch else host
+            host = self._fit_profiler(model, untraced_ns)
+        else:
+            host = self._fit(untraced_ns, _scaled, LEAST_HOST_SCALE)
         faults = self._fit(untraced_ns, _faults, LEAST_FAULT_SCALE) if model.mended.faults.num_rows else 1.0
         copies = self._fit(untraced_ns, _copies, LEAST_COPY_SCALE) if (model.staged & model.work_inside).any() else 1.0
         return Correction(untraced_ns, host, self.window_ns, copies, faults)
+
+    def _fit_profiler(self, model: Model, untraced_ns: int) -> float:
+        """Returns the scale that the host's costs end at."""
+        gpu_ns = self._graph.busiest_stream_ns(self.costs)
+        # A trace with no operators, as from nsys, has too few events to tell its own cost by. It needs the timing.
+        is_hidden = bool(model.operators) and gpu_ns >= HIDES_HOST * untraced_ns
+        # Where the GPU takes most of the time, a small error in that would pass for a large one in the host's.
+        least = LIKELY_STRENGTHS[0] * (gpu_ns >= MOSTLY_BUSY * self.window_ns)
+        most = MOST_HIDDEN_STRENGTH if is_hidden else MOST_STRENGTH
+        end = most if self.window_ns > untraced_ns else least
+        self._fit(untraced_ns, lambda _, __, strength: _untraced(model, self._traced, strength), end, end < 1)
+        if not is_hidden:  # this takes what the profiler's events can't explain, such as a timing on a faster host
+            self._fit(untraced_ns, _scaled, LEAST_HOST_SCALE)
+        return self._host_scale()
 
     def _take(self, costs: Costs) -> None:
         self.costs, self.already_ns = costs, self._graph.replay(costs).saved_ns
