@@ -14,10 +14,13 @@ from types import SimpleNamespace
 
 import pytest
 from gpuwhy import bundled
+from gpuwhy.analysis.pytorch.frames import Frames
 from gpuwhy.analysis.timeline import on_cpu
 from gpuwhy.collect import ranks, unchanged
+from gpuwhy.collect.clean_kineto import clean_kineto
 from gpuwhy.collect.steps_gate import loss_rise
 from gpuwhy.formats.steps_json import Found
+from gpuwhy.formats.traces import any_trace
 from gpuwhy.harness import protocol
 from gpuwhy.toolchain import process
 from support.step_programs import HEAD, PROGRAMS
@@ -147,6 +150,21 @@ def test_the_trace_holds_whole_steps(ran):
     names = [event["name"] for event in events]
     steps = sum(name.startswith("ProfilerStep#") for name in names)
     assert names.count("Optimizer.step#RMSprop.step") == 5 * names.count("Optimizer.step#Adam.step") == 5 * steps > 0
+
+
+def test_an_operators_site_is_the_line_that_ran_it(ran, tmp_path):
+    folder, cleaned = ran("reads back").folder, tmp_path / "trace.json.gz"
+    clean_kineto(
+        folder / protocol.OPERATORS, cleaned, str, lambda file: file == "train.py", lines=folder / protocol.LINES
+    )
+    program = any_trace.read(cleaned).program()
+    frames, operators = Frames(program), program.operators
+    around = frames.user[frames.nesting.innermost(*(operators[key] for key in ("process", "thread", "start")))]
+    sites = {(program.texts[name], frames.label(row)) for name, row in zip(operators["name"], around, strict=True)}
+    lines = (folder / "project/train.py").read_text().splitlines()
+    for operator, code in [("aten::tanh", "model(x).square()"), ("aten::max", "each.max()"), ("aten::sum", "x.sum()")]:
+        (line,) = (number for number, text in enumerate(lines, 1) if code in text)
+        assert any(name == operator and site.startswith(f"train.py:{line} ") for name, site in sites), operator
 
 
 def test_a_program_that_ends_too_soon_says_how_many_steps_it_has(ran):

@@ -20,6 +20,7 @@ from gpuwhy.formats.traces import kineto, kineto_columns, ordering
 from gpuwhy.formats.traces.kineto_columns import ABSENT, Args, Table
 from gpuwhy.formats.traces.linking import FRAME, MODULE, NEW_TENSOR, SCALER_STEP, TALLIED, TALLY, TO_LIST
 from gpuwhy.formats.traces.trace import Columns, Flags, Strings, per_text, taken
+from gpuwhy.harness.protocol import LINES_ORIGIN
 
 Clean = Callable[[str], str]
 
@@ -41,14 +42,18 @@ def clean_kineto(
     is_users: Callable[[str], bool],
     tally: bool = False,
     origin: Callable[[int], int] = lambda first_ns: first_ns,
+    lines: Path | None = None,
 ) -> None:
     """`is_users` says whether a frame's file is the user's own.
 
     With `tally`, the frames that are left out are counted, since a diagnosis must know what recording them cost.
-    `origin` gives the time that becomes 0, from that of the first event.
+    `origin` gives the time that becomes 0, from that of the first event. `lines` is the harness's file of them.
     """
     strings = Strings()
     found = kineto_columns.read(raw, wanted := kineto.wanted(strings))
+    if lines:
+        own = kineto_columns.read(lines, wanted).tables["ranges"]
+        found.tables["ranges"] = _with_lines(found.tables["ranges"], own, strings[LINES_ORIGIN])
     tally_name = strings[TALLY] if tally else None
     tables, texts = {name: taken(table, table["start"] > 0) for name, table in found.tables.items()}, strings.all()
     del tables["ranges"]["arguments"]
@@ -67,6 +72,16 @@ def clean_kineto(
         for position, some in enumerate(iter(lambda: list(islice(events, _AT_ONCE)), [])):
             packed.write(b"," * bool(position) + msgspec.json.encode(some)[1:-1])
         packed.write(b"]}")
+
+
+def _with_lines(ranges: Columns, lines: Columns, origin: int) -> Columns:
+    """Each line becomes a frame, inside that of its function. So it may begin a little late, but never early."""
+    if not len(rows := np.flatnonzero(ranges["name"] == origin)):
+        return ranges
+    row = rows[ranges["start"][rows].argmin()]
+    lines = lines | {key: lines[key] + ranges["end"][row] for key in ("start", "end")}
+    lines |= {key: np.full_like(lines[key], ranges[key][row]) for key in ("process", "thread")}
+    return {key: np.r_[ranges[key], lines[key]] for key in ranges}
 
 
 def _cleaned(value: Any, clean: Clean | None) -> Any:

@@ -73,7 +73,8 @@ def _keep_traces(context: Context, subject: Subject, run: Path, found: Found) ->
     for name, folder in (traces or {TRACE: run}).items():
         if (raw := folder / protocol.OPERATORS).exists():
             (attempt.folder / name).parent.mkdir(exist_ok=True)
-            clean_kineto(raw, attempt.folder / name, attempt.scrubber.symbol, is_users, True, origin)
+            lines = next(folder.glob(protocol.LINES), None)
+            clean_kineto(raw, attempt.folder / name, attempt.scrubber.symbol, is_users, True, origin, lines)
 
 
 def _worst_rise(new: Found, old: Found) -> tuple[float | None, str | None]:

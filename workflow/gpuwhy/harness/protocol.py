@@ -32,6 +32,8 @@ OPERATORS = "operators.json"
 STEPS = "GPUWHY_STEPS"
 # Such a process writes these beside its JSON: what it learnt of the program, and the changes to make to its source.
 FOUND, PATCH = "steps.json", "changes.patch"
+# Beside its trace, when each of the user's lines ran. Those times count from the end of its first such frame.
+LINES, LINES_ORIGIN = "lines.json", "<built-in function monotonic_ns>"
 # It says here that it has begun to import PyTorch, which exception ended it, and that it has nothing more to do.
 HAS_PYTORCH, CRASH, FINISHED = "has-pytorch", "crash.txt", "finished"
 # Of a program's processes, the one that makes this file is measured.

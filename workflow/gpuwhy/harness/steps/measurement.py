@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from gpuwhy.harness import protocol
 from gpuwhy.harness.steps import numbers
+from gpuwhy.harness.steps.lines import Lines
 from gpuwhy.harness.steps.own_code import OwnCode
 from gpuwhy.harness.steps.program import Known, Program
 from gpuwhy.harness.steps.team import Alone, Place, Team
@@ -230,14 +231,19 @@ class Measurement:
             yield
         steps = yield from self._steps_to_trace(is_long)
         profile.start_trace()
+        lines = Lines() if with_stack else None
         for number in range(team.step, team.step + steps):
             with profiler.record_function(f"{protocol.STEP_RANGE}#{number}"):
                 yield
+        if lines:
+            lines.stop()
         if self._place and self._program.on_gpu:  # so that the others are not far behind
             torch.cuda.synchronize()
         yield from team.meet()
         profile.stop_trace()
         profile.export_chrome_trace(str(self._own / protocol.OPERATORS))
+        if lines:
+            lines.write(self._own / protocol.LINES)
 
     def _steps_to_trace(self, is_long: bool) -> Generator[None, None, int]:
         return 2 if (yield from self._team.agree(lambda: True, lambda: is_long)) else TRACED_STEPS

@@ -109,7 +109,7 @@ def _by_site(graph: Graph, costs: Costs, freed: Flags) -> Iterator[Predicted]:
         for site in sorted(sites, key=alone.__getitem__):  # leave out those that cost nothing, even then
             if (rest := [each for each in together if each is not site]) and saved_ns(rest) - base_ns >= enough_ns:
                 together = rest
-        listed = ", ".join(f"{site.in_words()} ({counted(site.count, 'time')})" for site in together[:3])
+        listed = ", ".join(_beside(site, together[0]) for site in together[:3])
         more = f", and {len(together) - 3:,} more" if together[3:] else ""
         best = max(together, key=lambda site: alone.get(site, 0))
         yield Predicted(
@@ -128,6 +128,12 @@ def _by_site(graph: Graph, costs: Costs, freed: Flags) -> Iterator[Predicted]:
             f"The host waits for the GPU in {site.in_words()}, {times} in the trace. The GPU then waits for the host."
         )
         yield Predicted(alone[site], summary, site.site, site.reason.code, site.reason.fix, all_sites_ns=all_ns)
+
+
+def _beside(site: waits.Site, first: waits.Site) -> str:
+    """The finding has the site of the first."""
+    where = f", at {site.site}" * (site.site not in (None, first.site))
+    return f"{site.in_words()} ({counted(site.count, 'time')}{where})"
 
 
 def _without(model: Model, costs: Costs, freed: Flags, dropped: Flags) -> Costs:
