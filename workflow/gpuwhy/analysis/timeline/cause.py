@@ -89,6 +89,7 @@ class OnCpu:
     apply: str | None = None
     saved_ns: Callable[[int, int], float] = lambda paused_ns, rest_ns: paused_ns
     fix: str | None = None  # where the cause's own needs a GPU
+    unsuspected: "OnCpu | None" = None  # told instead, where the harness saw no call for `apply` to take out
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,6 +21,7 @@ def diagnose(source: str, found: Found) -> Diagnosis:
     waits_for_workers = found.workers and found.paused.get(_LOADING, 0) >= LEAST_PACING
     for name, cause in causes.load().items():
         if (told := cause.on_cpu) and (paused_ns := round(found.paused.get(name, 0) * step_ns)):
+            told = told if told.apply in found.suspected else told.unsuspected or told
             is_hidden = waits_for_workers and name != _LOADING
             saved_ns = 0 if is_hidden else round(told.saved_ns(paused_ns, step_ns - paused_ns))
             summary, fix = f"{told.seen} for {duration(paused_ns)} of each step.", told.fix or cause.fix

@@ -32,9 +32,12 @@ class Pauses:
         gc.callbacks.append(self._collecting)
 
     def _collecting(self, phase: str, about: dict[str, int]) -> None:
+        """Only a full collection counts. No fix spares the others, which are part of the code that sets them off."""
+        if about["generation"] < 2:
+            return
         if phase == "start":
             self._collecting_since = time.perf_counter()
-            if self.mark and about["generation"] == 2:
+            if self.mark:
                 self._ranges.enter_context(self.mark("Python GC"))
         else:
             self._ranges.close()

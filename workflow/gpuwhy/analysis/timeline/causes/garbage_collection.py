@@ -10,6 +10,8 @@ from gpuwhy.analysis.timeline.model.pauses import Pause
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.units import counted, duration
 
+FREEZE = "Freeze the objects that exist before the loop, so that the collector no longer walks them."
+
 
 def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     model = graph.model
@@ -32,7 +34,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
             f"Python's garbage collector stops the program {times}. No kernel is launched meanwhile.",
             site=host_activity.caller(model, Pause.COLLECTING),
             code="gc.collect()\ngc.freeze()  # once, just before the loop",
-            fix="Freeze the objects that exist before the loop, so that the collector no longer walks them.",
+            fix=FREEZE,
             apply="gc_freeze",
         )
 
@@ -45,5 +47,9 @@ CAUSE = Cause(
     predict=predict,
     claim=less_idle("The GPU idles while Python collects garbage."),
     gap_ns=lambda model: model.pauses.in_gap(Pause.COLLECTING),
-    on_cpu=OnCpu("Python collects garbage", "no_gc_collect"),
+    on_cpu=OnCpu(
+        "Python collects garbage",
+        "no_gc_collect",
+        unsuspected=OnCpu("Python's garbage collector stops the program", "gc_freeze", fix=FREEZE),
+    ),
 )
