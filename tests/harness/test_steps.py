@@ -105,6 +105,11 @@ def test_steps_that_save_or_evaluate_are_not_timed(ran, name):
     assert ran(name).step_ns < 80e6 / 5  # their share of each step
 
 
+def test_a_rare_step_that_takes_most_of_the_time_is_noted_and_is_not_the_step(ran):
+    assert ran("rollouts").rare_ns >= 300e6 > 20 * ran("rollouts").step_ns
+    assert ran("saves").rare_ns < 80e6  # which is told as a step that saves
+
+
 def test_cuda_graphs_are_not_tried_where_the_inputs_keep_changing_shape(ran):
     assert "Sequential keep changing shape" in ran("varying shapes").obstacles["cuda_graphs"]
     assert "shape" not in ran("validation first").obstacles["cuda_graphs"]

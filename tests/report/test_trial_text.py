@@ -58,6 +58,11 @@ def test_a_long_checkpoint_is_told_of():
     assert "one took" not in trial_text.opening(trial(0.5, aside_ns=25 * MS))
 
 
+def test_a_rare_long_step_is_told_of():
+    assert "up to 2 s" in trial_text.opening(trial(0.5, rare_ns=2000 * MS))
+    assert "--step" not in trial_text.opening(trial(0.5))
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/try.md"])
 def test_the_manual_quotes_the_recorded_run(page):
     outcome = Outcome.from_json(json.loads(tarball.read_member(bundled.RECORDINGS / "inference.tar.xz", "claims.json")))

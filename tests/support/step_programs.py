@@ -163,6 +163,7 @@ PROGRAMS = {
     "nameless": ("models = iter([net()] * 200)\nwhile True:\n    next(models)(x)\n", BF16),
     "saves": (training(then="i % 5 or (torch.save(x, 'x.pt'), time.sleep(0.08))"), {}),
     "evaluates": (training(then=f"model.state_dict(); i % 5 or (model.eval(), {SLOW_FETCH}, model.train())"), {}),
+    "rollouts": (training(then="time.sleep(0.002 + 0.3 * (i % 40 == 15))"), {}),
     "always saves": (training(then="torch.save(x, 'x.pt'); time.sleep(0.01)"), {}),
     "sliced": (
         module("self.a(x) if x.stride(0) == 9 else 1 / 0") + "x = torch.randn(16, 9)[:, 1:]\n" + training("Net()"),

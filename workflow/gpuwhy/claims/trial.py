@@ -47,6 +47,7 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
         tried_same_precision=all(lowers_precision([name]) for names in kept for name in names)
         or not all(lowers_precision(each.subject.apply) for each in fixed),
         aside_ns=max(each.found.aside_ns for each in variants.values()),
+        rare_ns=found.rare_ns,
         first_step_ns=found.step_ns,
     )
 

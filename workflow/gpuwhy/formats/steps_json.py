@@ -25,6 +25,7 @@ class Found:
     steps: int = 0  # those that were timed
     step_ns: float | None = None
     aside_ns: float = 0.0  # the longest that was left out, since it also saved or evaluated
+    rare_ns: float = 0.0  # the longest, where a few long steps took much of the time, and `step_ns` passes over them
     warm_up_ns: int = 0  # what the steps before them took, beyond their usual time
     spared_ns: int = 0  # what they would have taken more, without the baseline's compiled code
     timed_s: float = 0.0  # from the program's start until they were timed

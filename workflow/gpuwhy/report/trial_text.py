@@ -23,6 +23,10 @@ HOW_TO_READ = (
 )
 ONE_PROCESS = "* From one process of each, which only screens the fix."
 KEPT_WITH_OTHERS = "A fix that showed no gain alone is kept where it should help beside the others."
+RARE = (
+    "Now and then a step takes far longer, up to {}, and the figures here leave that out. If the loop has a longer "
+    "cycle, such as a rollout and its updates, name a function that is called once in each cycle with --step."
+)
 BY_HAND = "The patch leaves out these changes, so make them yourself:"
 SHORT_RUN = "A short run can't prove that training converges as before. Compare a longer one before you rely on it."
 
@@ -34,6 +38,7 @@ def opening(trial: Trial) -> str:
     pace = f"At first it took {duration(trial.first_step_ns)}: the machine's pace changed during the trial."
     quick, slow = sorted((trial.first_step_ns or trial.step_ns, trial.step_ns))
     more = [*[pace] * (slow > OTHER_PACE * quick), *[aside] * (trial.aside_ns > LEAST_ASIDE * trial.step_ns)]
+    more += [RARE.format(duration(trial.rare_ns))] * bool(trial.rare_ns)
     return " ".join([f"{step} takes {duration(trial.step_ns)}, and ends with {trial.step}.{busy}", *more, *trial.late])
 
 

@@ -29,6 +29,7 @@ LONG_S = 6.0  # with long steps, the warm-up and the timing each settle for fewe
 FIRST_CALL_S = 30.0
 LEAST_IN_REPETITION = 4  # steps
 LEAST_STEPS = 3
+UNEVEN = 1.4  # a mean step that is this many times the usual one holds a cost that is more than noise
 MOST_RESTARTS = 8  # PyTorch gives up on a function that it has compiled this often
 TRACED_STEPS = 4
 LONG_STEP_S = 0.5  # two of these are traced
@@ -206,7 +207,9 @@ class Measurement:
         self._found["paused"] = _paused_shares([steps[number] for number in timed])
         steps_ns, workers = [every_ns[number] for number in timed], max(program.workers, 1)
         size = min(max(len(timed) // int(os.environ[protocol.REPETITIONS]) // workers, 1) * workers, len(timed))
-        return [statistics.fmean(steps_ns[end - size : end]) for end in range(size, len(timed) + 1, size)]
+        means = [statistics.fmean(steps_ns[end - size : end]) for end in range(size, len(timed) + 1, size)]
+        self._found["rare_ns"] = max(steps_ns) * (statistics.fmean(steps_ns) > UNEVEN * statistics.median(means))
+        return means
 
     def _peak_bytes(self) -> int:
         if self._program.on_gpu:
