@@ -1,11 +1,14 @@
 """The few steps that are traced of an unchanged program. The traces are synthetic."""
 
+import json
+
 import pytest
 from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.analysis.timeline.trace_file import examine_file
 from gpuwhy.collect.clean_kineto import clean_kineto
 from gpuwhy.formats.traces import any_trace
+from gpuwhy.harness.protocol import LINES_ORIGIN
 from support.synthetic import US
 from support.training_loop import MS, Loop
 
@@ -56,6 +59,29 @@ def test_cleaning_keeps_the_frames_that_say_why_the_host_waits(tmp_path, frame, 
 
     clean_kineto(traced(tmp_path, step), tmp_path / "clean.gz", str, lambda file: file == "train.py", True)
     assert said in examine_file(tmp_path / "clean.gz", None).diagnosis.finding("blocking_sync").summary
+
+
+def test_each_wait_is_named_by_its_own_line(tmp_path):
+    lines, origins = [], []
+
+    def step(p, _):
+        with p.frame(LINES_ORIGIN):
+            pass
+        origins.append(p.now)
+        with p.frame("train.py(1): step"):
+            for line, operator in [(7, "aten::item"), (9, "aten::nonzero")] * 5:
+                start = p.now
+                p.launch(100 * US)
+                p.host(50 * US)
+                p.read(operator)
+                times = {"ts": (start - origins[0]) / US, "dur": (p.now - start) / US}
+                lines.append({"ph": "X", "cat": "python_function", "name": f"train.py({line}): step", **times})
+
+    raw, clean = traced(tmp_path, step), tmp_path / "clean.gz"
+    (tmp_path / "lines.json").write_text(json.dumps({"traceEvents": lines}))
+    clean_kineto(raw, clean, str, lambda file: file == "train.py", True, lines=tmp_path / "lines.json")
+    said = {each.site: each.summary for each in examine_file(clean, None).diagnosis.findings if "waits" in each.summary}
+    assert "`.item()`" in said["train.py:7 (step)"] and "`nonzero`" in said["train.py:9 (step)"]
 
 
 def test_the_cost_of_recording_frames_is_still_known_once_cleaning_has_dropped_them(tmp_path):

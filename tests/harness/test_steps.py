@@ -164,7 +164,10 @@ def test_the_trace_holds_whole_steps(ran):
     assert names.count("Optimizer.step#RMSprop.step") == 5 * names.count("Optimizer.step#Adam.step") == 5 * steps > 0
 
 
-def test_an_operators_site_is_the_line_that_ran_it(ran, tmp_path):
+def test_an_operators_site_is_the_line_that_ran_it(ran, tmp_path, torch_python):
+    if subprocess.run([torch_python, "-c", "import sys; sys.monitoring"], capture_output=True).returncode:
+        assert not (ran("reads back").folder / protocol.LINES).exists()
+        pytest.skip("lines are followed from Python 3.12 on")
     folder, cleaned = ran("reads back").folder, tmp_path / "trace.json.gz"
     clean_kineto(
         folder / protocol.OPERATORS, cleaned, str, lambda file: file == "train.py", lines=folder / protocol.LINES
@@ -174,7 +177,7 @@ def test_an_operators_site_is_the_line_that_ran_it(ran, tmp_path):
     around = frames.user[frames.nesting.innermost(*(operators[key] for key in ("process", "thread", "start")))]
     sites = {(program.texts[name], frames.label(row)) for name, row in zip(operators["name"], around, strict=True)}
     lines = (folder / "project/train.py").read_text().splitlines()
-    for operator, code in [("aten::tanh", "model(x).square()"), ("aten::max", "each.max()"), ("aten::sum", "x.sum()")]:
+    for operator, code in [("aten::tanh", "model(x).square()"), ("aten::max", "x.max()"), ("aten::sum", "x.sum()")]:
         (line,) = (number for number, text in enumerate(lines, 1) if code in text)
         assert any(name == operator and site.startswith(f"train.py:{line} ") for name, site in sites), operator
 

@@ -144,7 +144,7 @@ PROGRAMS = {
     "compilers start": (STARTING_COMPILERS + training(then="start.done() or time.sleep(0.02)"), {"mode": "timing"}),
     "varying shapes": (training().replace("learn(model, x)", "learn(model, x[: 1 + i % 16])"), {}),
     "no module": (NO_MODULE, {}),
-    "reads back": (training(then="x.sum().item()\n    [each.max() for each in x]"), {}),
+    "reads back": (training(then="x.sum().item()\n    x.max()"), {}),
     # Its steps are first taken to be the model's calls, since its optimizer is hidden.
     "own work": (
         BUSY

@@ -168,4 +168,6 @@ def left(best: Facts, variants: Mapping[str, Facts]) -> Iterator[Left]:
         if way := max(ways, key=lambda way: way.apply not in (None, *obstacles), default=None):
             reason = way.apply and obstacles.get(way.apply, NO_TIME)
             label = causes.load()[each.cause].label
-            yield Left(each.cause, label, way.saving, each.site, each.summary, way.fix, way.code, reason)
+            yield Left(
+                each.cause, label, way.saving, each.site, each.summary, way.fix, way.code, reason, best.found.has_lines
+            )

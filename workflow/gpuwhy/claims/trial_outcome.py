@@ -59,6 +59,7 @@ class Left:
     fix: str
     code: str | None
     reason: str | None  # why gpuwhy did not make a fix that it has; None where only the user can
+    is_line: bool = False  # whether the site is the statement's, and not only its function's
 
 
 @dataclass(frozen=True)

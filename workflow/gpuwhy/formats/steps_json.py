@@ -33,6 +33,7 @@ class Found:
     peak_bytes: int = 0
     paused: dict[str, float] = field(default_factory=dict)  # by cause: its share of the timed steps, with no GPU
     own_site: str | None = None  # with no GPU: the user's slowest line, outside the models and the datasets
+    has_lines: bool = False  # whether a site in the user's code is a statement, and not only its function
     losses: list[str] = field(default_factory=list)  # from the first backward pass on
     differences: dict[str, float] = field(default_factory=dict)  # what the fixes do to "outputs", "gradients", "loss"
     obstacles: dict[str, str] = field(default_factory=dict)  # by fix: why it can't be made

@@ -184,7 +184,7 @@ def patch_command(total: Total, results: Path) -> str | None:
 
 
 def left(each: Left) -> str:
-    where = f", at {each.site}" * bool(each.site)
+    where = f", {'at' if each.is_line else 'in the code around'} {each.site}" * bool(each.site)
     why = f" gpuwhy did not make this fix: {each.reason}." * bool(each.reason)
     return f"{each.label}{where}: a predicted {each.saving:.0%}. {each.summary} {each.fix}{why}"
 

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from gpuwhy.harness import protocol
 from gpuwhy.harness.steps import numbers
-from gpuwhy.harness.steps.lines import Lines
+from gpuwhy.harness.steps.lines import Lines, can_be_followed
 from gpuwhy.harness.steps.own_code import OwnCode
 from gpuwhy.harness.steps.program import Known, Program
 from gpuwhy.harness.steps.team import Alone, Place, Team
@@ -230,11 +230,14 @@ class Measurement:
         self._program.pauses.mark = None if with_stack else profiler.record_function
         profile = profiler.profile(activities=kinds, record_shapes=True, with_stack=with_stack)
         profile.prepare_trace()
+        lines = Lines() if with_stack and can_be_followed() else None
+        self._found["has_lines"] = bool(lines or self._own_code)
         for _ in range(1 if self._available else 1 + min(self._program.prefetched, 2 * TRACED_STEPS)):
             yield
         steps = yield from self._steps_to_trace(is_long)
         profile.start_trace()
-        lines = Lines() if with_stack else None
+        if lines:
+            lines.begin()
         for number in range(team.step, team.step + steps):
             with profiler.record_function(f"{protocol.STEP_RANGE}#{number}"):
                 yield
