@@ -92,6 +92,11 @@ def test_no_lines_go_where_they_might_never_run(edited):
     assert not edited(text, lambda source: source.add_to_constructor(1, ["new()"]))
 
 
+def test_a_helper_inside_a_constructor_may_return(edited):
+    text = "class A:\n    def __init__(self):\n        def make():\n            return 1\n        self.a = make()\n"
+    assert edited(text, lambda source: source.add_to_constructor(1, ["new()"])) == text + "        new()\n"
+
+
 def test_a_name_may_hold_a_space_and_the_last_line_may_have_no_end(edited):
     text = edited("import torch", lambda source: source.add_after_imports(["new()"]), "my train.py")
     assert text == "import torch\n\nnew()\n"

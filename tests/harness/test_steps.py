@@ -182,6 +182,17 @@ def test_an_operators_site_is_the_line_that_ran_it(ran, tmp_path, torch_python):
         assert any(name == operator and site.startswith(f"train.py:{line} ") for name, site in sites), operator
 
 
+def test_a_trace_that_met_a_new_epoch_is_taken_again(ran):
+    events = json.loads((ran("new epoch").folder / protocol.OPERATORS).read_text())["traceEvents"]
+    assert [each["name"] for each in events if each["name"].startswith("epoch")] == ["epoch 1"] * 4
+
+
+def test_bf16_turns_off_cudnns_attention_only_where_the_shapes_vary(ran):
+    assert ran("varying shapes").varies and not ran("attention, fixed").varies
+    varying, fixed = ("".join(ran(f"attention, {name}").changed) for name in ("varying", "fixed"))
+    assert "enable_cudnn_sdp(False)" in varying and "enable_cudnn_sdp" not in fixed
+
+
 def test_a_program_that_ends_too_soon_says_how_many_steps_it_has(ran):
     assert ran("short").seen + ran("short").ended_after == 15
     assert ran("short, again").step_ns
@@ -211,7 +222,7 @@ def test_the_patch_makes_each_fix(ran):
 
 def test_lines_that_have_no_place_in_the_source_keep_their_indentation(ran):
     assert ran("nameless").by_hand[-1].splitlines() == [
-        "Once the Sequential is made, with `model` as its name, add:",
+        "Once the Sequential that train.py:11 calls is made, with `model` as its name, add:",
         "def as_float32(module, inputs, output):",
         "    return output.float()",
         "model.register_forward_hook(as_float32)",

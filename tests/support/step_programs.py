@@ -51,6 +51,7 @@ def indexed(sample):
         """)
 
 
+ATTENTION = module("self.attn(x)").replace("self.a,", "self.attn,") + training("Net()")
 GAN = """\
 maker, critic = net(8), net()
 of_critic, of_maker = torch.optim.RMSprop(critic.parameters()), torch.optim.Adam(maker.parameters())
@@ -164,6 +165,14 @@ PROGRAMS = {
     "saves": (training(then="i % 5 or (torch.save(x, 'x.pt'), time.sleep(0.08))"), {}),
     "evaluates": (training(then=f"model.state_dict(); i % 5 or (model.eval(), {SLOW_FETCH}, model.train())"), {}),
     "rollouts": (training(then="time.sleep(0.002 + 0.3 * (i % 40 == 15))"), {}),
+    "new epoch": (
+        reading(indexed("x[0]"), "DataLoader(Data(), num_workers=1)")
+        + "        with torch.profiler.record_function(f'epoch {epoch}'):\n"
+        + "            if epoch == 0 and torch.autograd._profiler_enabled():\n                break\n",
+        {},
+    ),
+    "attention, varying": (ATTENTION, BF16 | {"known": {"varies": True}}),
+    "attention, fixed": (ATTENTION, BF16),
     "always saves": (training(then="torch.save(x, 'x.pt'); time.sleep(0.01)"), {}),
     "sliced": (
         module("self.a(x) if x.stride(0) == 9 else 1 / 0") + "x = torch.randn(16, 9)[:, 1:]\n" + training("Net()"),

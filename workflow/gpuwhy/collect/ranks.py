@@ -14,7 +14,17 @@ from gpuwhy.formats.steps_json import Found, Rank
 from gpuwhy.harness import protocol
 
 # A job has the most of each of these that any rank has, and all that any rank lists in those.
-_MOST = ("warm_up_ns", "timed_s", "compilations", "peak_bytes", "is_random", "models", "accumulates", "workers")
+_MOST = (
+    "warm_up_ns",
+    "timed_s",
+    "compilations",
+    "peak_bytes",
+    "is_random",
+    "models",
+    "accumulates",
+    "varies",
+    "workers",
+)
 _ANY = ("suspected", "by_hand")
 
 

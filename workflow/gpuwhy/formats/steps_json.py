@@ -42,6 +42,7 @@ class Found:
     models: int = 0  # the modules that the program itself calls
     accumulates: bool = False  # whether a backward pass adds to gradients that are there
     last_model: int | None = None  # the number of one whose own backward pass comes only after another model's
+    varies: bool = False  # whether a model's inputs keep changing shape
     workers: int = 0  # of its loaders, the most
     changes: str = ""  # a unified diff
     by_hand: list[str] = field(default_factory=list)  # the changes that have no exact place

@@ -22,6 +22,7 @@ _LIBRARIES = """accelerate aiter albumentations apex bitsandbytes colossalai com
     torchvision transformer_engine transformers trl ultralytics unsloth vllm wandb webdataset whisper xformers"""
 _LIBRARY = re.compile(rf"(site|dist)-packages/|^({'|'.join(_LIBRARIES.split())})/")
 _GENERATION = "transformers/generation/utils.py"
+_RESUMED = re.compile(r"^torch_dynamo_resume_in_(.+)_at_\d+$")  # the rest of a function, after a break in its graph
 _MACHINERY = re.compile(
     rf"""(^|/)(torch|functorch|triton|einops|tqdm|IPython|ipykernel|_pytest|pluggy|gpuwhy/harness|torchinductor_[^/]*)/
     |(^|/)c[a-z2-7]{{51}}\.py$  # what Inductor writes, wherever its cache is
@@ -87,4 +88,5 @@ class Frames:
 
     def label(self, row: int) -> str:
         function, file, line = (int(self.table[key][row]) for key in ("function", "file", "line"))
-        return f"{self.texts[file].rpartition('-packages/')[2]}:{line} ({self.texts[function]})"
+        name = _RESUMED.sub(r"\1", self.texts[function])
+        return f"{self.texts[file].rpartition('-packages/')[2]}:{line} ({name})"

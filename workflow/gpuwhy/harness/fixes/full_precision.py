@@ -53,7 +53,7 @@ class Bf16(Fix):
 
     def lines(self, model: Model) -> list[str]:
         autocast = f'torch.autocast("{model.device.type}", dtype=torch.bfloat16)'
-        return [wrapping(model, autocast + "({})")] * self._suits(model)
+        return [wrapping(model, autocast + "({})"), *self.for_varying_attention(model)] * self._suits(model)
 
     def output_hook(self, model: Model, output: Any) -> Hook | None:
         """A loss that is worked out beyond the model needs float32. One that the model returns has it already."""

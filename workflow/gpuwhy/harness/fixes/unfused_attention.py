@@ -15,6 +15,12 @@ class Sdpa(Fix):
     order, changes_outputs = 20, True
 
     def lines(self, model: Model) -> list[str]:
+        """A model in float32 has no attention from cuDNN, unless `bf16` sees to that."""
+        is_half = model.in_autocast or next(model.module.parameters()).dtype != self.torch.float32
+        lines = self._switches(model)
+        return lines + self.for_varying_attention(model) * bool(lines and is_half)
+
+    def _switches(self, model: Model) -> list[str]:
         parts = list(model.module.modules())
         each, lines = "for part in {model}.modules():", []
         if eager := [part for part in parts if hasattr(part, "set_attn_implementation") and _is_eager(part)]:
@@ -29,7 +35,7 @@ class Sdpa(Fix):
         return [each, *lines] if lines else []
 
     def obstacle(self) -> str | None:
-        found = self.is_made or any(map(self.lines, self.program.models))
+        found = self.is_made or any(map(self._switches, self.program.models))
         return None if found else "the attention is not one that Hugging Face or timm can switch"
 
 

@@ -58,7 +58,8 @@ class Edits:
                     return
             recurs = recurs or source.is_in_loop(site.line)
         named = [line.replace("{model}", "model") for line in [*function, *lines]]
-        self.say(f"Once the {type(module).__name__} is made, with `model` as its name, add:", *named)
+        which = f"the {type(module).__name__} that {self.in_words(places.site())} calls"
+        self.say(f"Once {which} is made, with `model` as its name, add:", *named)
 
     def set_keywords(self, site: Site | None, called: str, wanted: Mapping[str, Any], given: Any, seen: int) -> None:
         """`called` is a pattern for the function's name. `given` names the arguments that the call was seen to pass."""

@@ -41,6 +41,7 @@ class Lines:
         _monitoring.register_callback(_TOOL, events.LINE, self._on_line)
         for event in (events.PY_RETURN, events.PY_YIELD, events.PY_UNWIND):
             _monitoring.register_callback(_TOOL, event, self._on_leaving)
+        _monitoring.restart_events()  # an earlier trace has left some off
         _monitoring.set_events(_TOOL, events.PY_START | events.PY_UNWIND)
         for frame in places.frames():
             self._on_start(frame.f_code)

@@ -160,7 +160,11 @@ class Measurement:
         fault = None
         if program.is_gate and program.torch:
             program.backward.is_watched = False
-            yield from self._trace(step_ns > LONG_STEP_S * 1e9)
+            passes, is_long = program.passes_with_workers, step_ns > LONG_STEP_S * 1e9
+            yield from self._trace(is_long)
+            # A new epoch waits for the workers' first batches. In so few steps, they would seem to set the pace.
+            if passes != program.passes_with_workers and self._available is None and not self._place:
+                yield from self._trace(is_long)
             fault = self._judge()
         else:
             yield from team.meet()
@@ -257,7 +261,8 @@ class Measurement:
     def _judge(self) -> str | None:
         """What is wrong with the fixes, if anything."""
         program = self._program
-        shown = Known(None, len(program.models), program.backward.accumulates, program.backward.last_model)
+        varies = any(model.has_varying_shapes for model in program.models)
+        shown = Known(None, len(program.models), program.backward.accumulates, program.backward.last_model, varies)
         shown = program.known if program.applied else shown  # so that each later process makes the same fixes
         others = [fix for fix in program.fixes if not fix.is_applied and fix.cause]
         self._found |= {
@@ -268,6 +273,7 @@ class Measurement:
             "models": shown.models,
             "accumulates": shown.accumulates,
             "last_model": shown.last_model,
+            "varies": shown.varies,
             "workers": program.workers,
         }
         for fix in program.applied:

@@ -133,7 +133,9 @@ def _probe(torch: Any, model: Model, module: Any) -> Probe:
         torch.autograd.backward(trained, weights)
     gradients = (each.grad if each.grad is not None else each * 0 for each in module.parameters() if each.requires_grad)
     own = (_local(each.detach()).to_dense() for each in gradients)
-    return Probe(outputs, [each.to("cpu", torch.float32, copy=True) for each in own])
+    found = Probe(outputs, [each.to("cpu", torch.float32, copy=True) for each in own])
+    module.zero_grad()  # another model's CUDA graph will write over them, and any use of them is then an error
+    return found
 
 
 def _hold_still(torch: Any, module: Any) -> None:

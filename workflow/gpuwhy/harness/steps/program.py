@@ -38,6 +38,7 @@ class Known(NamedTuple):
     models: int = 0
     accumulates: bool = False
     last_model: int | None = None
+    varies: bool = False
 
 
 class Program:
@@ -49,6 +50,7 @@ class Program:
         self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self.loaders: list[Any] = []  # those that it has read from
         self.pauses, self.asides, self.backward = Pauses(), Asides(), Backward(self.models)
+        self.passes_with_workers = 0  # over any of those loaders: how many have begun
         self.replays = 0  # of any CUDA graph
         self.began_s = 0.0  # at the first call of a model
         # A first generate() holds many steps. Each has a new length, for which cuDNN may have to choose a kernel.
@@ -183,6 +185,7 @@ class Program:
                         fix.before_reading(loader, usual)
                 except Rejected as reason:
                     self.reject(str(reason))
+            self.passes_with_workers += loader.num_workers > 0
             return usual(loader)
 
         loader_class.__iter__ = iterate

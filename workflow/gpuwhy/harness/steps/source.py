@@ -78,7 +78,7 @@ class Source:
         for owner in [each for each in self._around(line) if isinstance(each, ast.ClassDef)][-1:]:
             for method in (each for each in owner.body if isinstance(each, _FUNCTIONS) and each.name == "__init__"):
                 indent = self._lines[method.body[0].lineno - 1][: method.body[0].col_offset].decode()
-                if not indent.strip() and not any(isinstance(each, ast.Return) for each in ast.walk(method)):
+                if not indent.strip() and not _returns(method):
                     self._add((method.end_lineno or 0) + 1, indent, lines)
                     return True
         return False
@@ -231,6 +231,12 @@ def _is_editable(text: bytes) -> bool:
 
 def _holds(node: ast.stmt | ast.expr, line: int) -> bool:
     return node.lineno <= line <= (node.end_lineno or 0)
+
+
+def _returns(node: ast.AST) -> bool:
+    """Whether it has a `return` of its own, outside the functions that it defines."""
+    inner = (each for each in ast.iter_child_nodes(node) if not isinstance(each, _FUNCTIONS))
+    return isinstance(node, ast.Return) or any(map(_returns, inner))
 
 
 def _sets(statement: ast.stmt, variable: str) -> bool:

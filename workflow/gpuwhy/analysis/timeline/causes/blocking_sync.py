@@ -132,7 +132,7 @@ def _by_site(graph: Graph, costs: Costs, freed: Flags) -> Iterator[Predicted]:
 
 def _beside(site: waits.Site, first: waits.Site) -> str:
     """The finding has the site of the first."""
-    where = f", in {site.site}" * (site.site not in (None, first.site))
+    where = f" in {site.site}" * (site.site not in (None, first.site))
     return f"{site.in_words()} ({counted(site.count, 'time')}{where})"
 
 

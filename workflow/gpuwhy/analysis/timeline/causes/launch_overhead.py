@@ -21,6 +21,7 @@ GRAPH_QUEUE_NS = 130  # between two kernels of a graph, as traced on an H100
 REPLAY_NS = 15_000  # PyTorch's way to a graph's launch, with the copy of its input
 # What a call of a model costs the host under reduce-overhead, in launches: once, and for each parameter that it trains.
 WRAPPER_LAUNCHES, OF_PARAMETER = 12, 1.0
+LEAST_IN_LOOP = 30  # launches a step, from one site: fewer may well be straight code
 LEAST_CAPTURED = 3  # launches; a graph of fewer costs more than they do
 
 GRAPH_CODE = """graph = torch.cuda.CUDAGraph()  # after a few warm-up steps
@@ -54,7 +55,10 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
     ends_run = ends_run | events.calls_of(events.works.pageable > 0)
     fixed, captured = _captured(model, costs, ends_run)
     launches = captured & events.launches
-    if not launches.any() or _is_graphed(model):
+    if not launches.any():
+        return
+    if _is_graphed(model):
+        yield from _beside_graphs(graph, costs, ends_run)
         return
     each, runs_for = _pace(model, costs, launches, captured)
     count = f"each step launches {round(int(launches.sum()) / model.steps.whole):,} kernels"
@@ -81,6 +85,28 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
                 apply="cuda_graphs",
             ),
         ),
+    )
+
+
+def _beside_graphs(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predicted]:
+    """The line that launches the most, of those outside the model. No graph of the model takes it in."""
+    model = graph.model
+    sites, ops = model.sites, model.operators
+    own = ~ends_run & (sites.inner_of_call == sites.of_call) & (sites.module_of_call <= 0) & ~ops.calls(ops.is_backward)
+    own &= ~ops.calls_under(unfused_pointwise.LEFT_EAGER) & ~ops.calls_under(r"^Optimizer\.step#")
+    if not len(sites.frames["start"]) or not (site := sites.of_heaviest_calls(own & model.events.launches)):
+        return
+    chosen = own & (sites.of_call == sites.names.index(site))
+    if (count := round(int((launches := chosen & model.events.launches).sum()) / model.steps.whole)) < LEAST_IN_LOOP:
+        return
+    each, runs_for = _pace(model, costs, launches, chosen)
+    yield Predicted(
+        graph.replay(_absorbed(model, costs, chosen)).saved_ns,
+        f"The GPU waits for Python: outside the CUDA graphs, this code launches {count:,} kernels a step. A launch "
+        f"takes the host {each}, and the median kernel runs for {runs_for}.",
+        site=site,
+        code="torch._foreach_lerp_(averages, weights, 1 - decay)  # in place of a loop over the tensors",
+        fix="Replace a loop over tensors by `torch._foreach_` calls, or by one operator on a whole batch.",
     )
 
 

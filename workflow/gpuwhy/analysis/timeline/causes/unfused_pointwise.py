@@ -19,9 +19,10 @@ from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Floats, Ints
 
 FUSIBLE = "ecsrnbSB"  # in the letters of `KernelOrder`
 COMPILED = "^(Torch-Compiled Region|CompiledFunction|## Call CompiledFxGraph)"
-# The compiler leaves these as they are: recurrent layers, adding up gradients, and clipping them.
-LEFT_EAGER = "^(aten::_cudnn_rnn|torch::autograd::AccumulateGrad|aten::_foreach_)"
-MOSTLY_IN_MODULES = 0.5  # of the forward work; with less, the model is not made of modules, or they were not recorded
+# The compiler leaves these as they are: recurrent layers, adding up gradients, and clipping them. A metric is a module,
+# but no part of the model.
+LEFT_EAGER = "^(aten::_cudnn_rnn|torch::autograd::AccumulateGrad|aten::_foreach_)|(^|/)torchmetrics/"
+LEAST_IN_MODULES = 0.1  # of the forward work; with less, the model is not made of modules, or they were not recorded
 STATIC_CACHE = 'model.generate(..., cache_implementation="static")  # Hugging Face then compiles the model itself'
 
 # How often a fused chain moves its largest tensor, in the dtype of the products around it. On an H100.
@@ -52,9 +53,9 @@ def out_of_reach(model: Model) -> Flags:
     """
     events, ops = model.events, model.operators
     is_forward = ~ops.calls(ops.is_backward)
-    beside = is_forward & (model.sites.module_of_call <= 0)
+    beside = model.sites.module_of_call <= 0  # in the backward pass, that of the forward operator
     forward_work = model.work_inside & events.work_of(is_forward)
-    is_told = (forward_work & ~events.work_of(beside)).sum() >= MOSTLY_IN_MODULES * forward_work.sum()
+    is_told = (forward_work & ~events.work_of(beside)).sum() >= LEAST_IN_MODULES * forward_work.sum()
     return np.asarray(ops.calls_under(LEFT_EAGER) | (beside & is_told))
 
 
