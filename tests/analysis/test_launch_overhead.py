@@ -1,7 +1,7 @@
 """PyTorch's dispatch, and the profiler's cost, in a synthetic model. True savings come from its fixed twin."""
 
 import json
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import pytest
 from gpuwhy.analysis.timeline.trace_file import examine_file
@@ -172,6 +172,38 @@ def test_a_wait_inside_the_step_cannot_be_captured(diagnose):
 @pytest.mark.parametrize("settings", [{"graphed": True}, {"kernel_us": 900}])
 def test_a_graph_or_a_busy_gpu_gets_no_advice_on_launches(diagnose, settings):
     assert "launch_overhead" not in [finding.cause for finding in diagnose(Torch(1500).train(**settings)).findings]
+
+
+def with_loop(model, frames, layers, profiled=1500):
+    """Each step runs a model, and then launches more kernels inside some frames."""
+    program = Torch(profiled)
+    for number in range(STEPS):
+        with program.event(f"ProfilerStep#{number}", "user_annotation"), ExitStack() as stack:
+            with program.event("nn.Module: Net_0", "python_function"):
+                model(program)
+            for frame in frames:
+                stack.enter_context(program.event(frame, "python_function"))
+            for _ in range(layers):
+                program.layer(2)
+            program.sync()
+    return program
+
+
+def test_a_loop_beside_a_graph_is_named(diagnose):
+    def run(layers, profiled=1500):
+        frames = ["train.py(88): torch_dynamo_resume_in_average_at_87"]
+        return with_loop(lambda program: program.replay(10), frames, layers, profiled)
+
+    finding = diagnose(run(100), step_ns=run(100, 0).step_ns).finding("launch_overhead")
+    assert (finding.site, finding.options) == ("train.py:88 (average)", []) and "100 kernels" in finding.summary
+    assert finding.saving == pytest.approx(1 - run(1, 0).step_ns / run(100, 0).step_ns, abs=0.1)
+    assert "launch_overhead" not in causes(diagnose(run(10)))
+
+
+@pytest.mark.parametrize("frames", [["train.py(88): main"], ["nn.Module: F1_0", "torchmetrics/metric.py(9): forward"]])
+def test_compiling_the_model_is_not_credited_with_a_longer_loop_or_metric_beside_it(diagnose, frames):
+    program = with_loop(lambda program: [program.layer(2) for _ in range(40)], frames, 160)
+    assert 0.05 < diagnose(program).saving_of("cuda_graphs") < 40 / 200
 
 
 def test_a_step_that_waits_for_the_host_only_under_the_profiler_is_not_blamed_on_it(diagnose):

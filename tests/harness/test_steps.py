@@ -126,7 +126,7 @@ def test_a_pause_in_a_step_that_is_not_timed_is_no_share_of_the_others(ran):
 def test_with_no_gpu_the_programs_own_work_is_timed_and_its_line_is_named(ran):
     (finding,) = on_cpu.diagnose("trace", ran("own work")).findings
     assert (finding.cause, finding.site, finding.apply) == ("host_work", "train.py:10 (busy)", None)
-    assert 0.6 < finding.saving < 1.05
+    assert 0.7 < finding.saving < 1.05
 
 
 @pytest.mark.parametrize(("workers", "waiting", "saving"), [(0, 0.3, 0.5), (2, 0.02, 0.5), (2, 0.3, 0)])
@@ -191,6 +191,14 @@ def test_bf16_turns_off_cudnns_attention_only_where_the_shapes_vary(ran):
     assert ran("varying shapes").varies and not ran("attention, fixed").varies
     varying, fixed = ("".join(ran(f"attention, {name}").changed) for name in ("varying", "fixed"))
     assert "enable_cudnn_sdp(False)" in varying and "enable_cudnn_sdp" not in fixed
+
+
+def test_the_gpus_delay_comes_after_what_a_model_does_before_its_first_layer(ran):
+    assert ran("gpu delay").steps >= 20  # each of which asserts that
+
+
+def test_the_check_leaves_no_gradient_that_a_cuda_graph_could_write_over(ran):
+    assert ran("stale gradients").differences["gradients"] < 1e-3  # the model asserts that, as it is put back
 
 
 def test_a_program_that_ends_too_soon_says_how_many_steps_it_has(ran):

@@ -173,6 +173,16 @@ PROGRAMS = {
     ),
     "attention, varying": (ATTENTION, BF16 | {"known": {"varies": True}}),
     "attention, fixed": (ATTENTION, BF16),
+    "gpu delay": (
+        training(then="assert model[0]._forward_pre_hooks and not model._forward_pre_hooks"),
+        {"apply": ["gpu_delay=1ms"]},
+    ),
+    "stale gradients": (
+        module("self.a(x.reshape(-1, 2, 2, 2))").replace("net(8), net(4)", "nn.Conv2d(2, 2, 2), None")
+        + "    def to(self, **wanted):\n        assert self.a.weight.grad is None\n        super().to(**wanted)\n"
+        + training("Net()"),
+        {"apply": ["channels_last"]},
+    ),
     "always saves": (training(then="torch.save(x, 'x.pt'); time.sleep(0.01)"), {}),
     "sliced": (
         module("self.a(x) if x.stride(0) == 9 else 1 / 0") + "x = torch.randn(16, 9)[:, 1:]\n" + training("Net()"),

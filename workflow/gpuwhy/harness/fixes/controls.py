@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
 
 _TRIAL_CYCLES = 20_000_000
+_HOOKED = 4  # layers
 
 
 class HostDelay(Fix):
@@ -30,7 +31,10 @@ class HostDelay(Fix):
 
 
 class GpuDelay(Fix):
-    """It is launched as a step first calls a model, so that it has the whole step's launches to hide behind."""
+    """It is launched as a step enters a model's first layer, so that it has most of the step's launches to hide behind.
+
+    Any sooner, the host might wait for it at once: a model often waits for the GPU while it builds its masks.
+    """
 
     name: ClassVar[str] = "gpu_delay"
     words: ClassVar[str] = "a delay on the GPU"
@@ -38,8 +42,19 @@ class GpuDelay(Fix):
     _is_due, _cycles = False, 0
 
     def lines(self, model: Model) -> list[str]:
-        model.called.register_forward_pre_hook(self.torch._disable_dynamo(lambda *_: self.launch()))
+        hook = self.torch._disable_dynamo(lambda *_: self.launch())
+        for part in self._layers(model) or [model.called]:
+            part.register_forward_pre_hook(hook)
         return []
+
+    def _layers(self, model: Model) -> list[Any]:
+        """The first few, since one may go unused. None where a hook would change what is compiled or fused."""
+        torch, nn = self.torch, self.torch.nn
+        is_compiled = model.is_compiled or any(fix.compiles for fix in self.program.applied)
+        if is_compiled or model.has(torch.jit.ScriptModule, nn.TransformerEncoderLayer):
+            return []
+        kinds = nn.Linear, nn.modules.conv._ConvNd, nn.RNNBase
+        return [part for part in model.module.modules() if isinstance(part, kinds)][:_HOOKED]
 
     def after_step(self) -> None:
         self._is_due = self.program.on_gpu

@@ -1,7 +1,4 @@
-"""How long a program with no GPU spends in its own code, and where. A thread looks at its stack now and then.
-
-Python may not let that thread in for 5 ms, so shorter stretches count for too little.
-"""
+"""How long a program with no GPU spends in its own code, and where. A thread looks at its stack now and then."""
 
 from __future__ import annotations
 
@@ -15,6 +12,8 @@ from pathlib import Path
 from gpuwhy.harness.steps import places
 
 EVERY_S = 0.01  # each look costs the program up to 0.3 ms
+# Python usually lets that thread wait for 5 ms, or until PyTorch is next called. It would then see PyTorch too often.
+SWITCH_S = 0.0005
 _NOT_OWN = ("/torch/", "/gpuwhy/harness/")
 _CALLING_BACK = ("/torch/nn/", "/torch/utils/data/", "/torch/autograd/")  # a model, a dataset and a backward pass
 
@@ -28,12 +27,15 @@ class OwnCode:
         self._by_site: dict[str, float] = defaultdict(float)
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._usual_switch_s = sys.getswitchinterval()
+        sys.setswitchinterval(SWITCH_S)
         self._thread.start()
 
     def stop(self) -> str | None:
         """Returns the line that took longest."""
         self._stopped.set()
         self._thread.join()
+        sys.setswitchinterval(self._usual_switch_s)
         return max(self._by_site, key=self._by_site.__getitem__, default=None)
 
     def _watch(self) -> None:
