@@ -180,6 +180,9 @@ def test_an_operators_site_is_the_line_that_ran_it(ran, tmp_path, torch_python):
     for operator, code in [("aten::tanh", "model(x).square()"), ("aten::max", "x.max()"), ("aten::sum", "x.sum()")]:
         (line,) = (number for number, text in enumerate(lines, 1) if code in text)
         assert any(name == operator and site.startswith(f"train.py:{line} ") for name, site in sites), operator
+    # Its one line calls a library's loop, whose frames must stay the inner ones.
+    followed = json.loads((ran("busy library").folder / protocol.LINES).read_text())["traceEvents"]
+    assert {each["name"] for each in followed} == {"train.py(7): learn"}
 
 
 def test_a_trace_that_met_a_new_epoch_is_taken_again(ran):

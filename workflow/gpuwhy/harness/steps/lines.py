@@ -47,11 +47,12 @@ class Lines:
             self._on_start(frame.f_code)
 
     def begin(self) -> None:
-        """Once the profiler runs. It records this reading of the clock, by which the two are joined."""
+        """Once the profiler runs. It records this reading of the clock, by which the two are joined.
+
+        A line that is running now is left out. The profiler names it itself, outside the calls that it is making.
+        """
         self._log.clear()
         self._origin_ns = time.monotonic_ns()
-        for frame in places.frames():
-            self._note(frame, frame.f_lineno)
 
     def stop(self) -> None:
         for frame in places.frames():
