@@ -77,7 +77,5 @@ class Trial:
     late: list[str] = field(default_factory=list)  # a sentence for each rank that the others wait for
     tried_same_precision: bool = True  # false if each variant lowered it, though some of their fixes don't
     aside_ns: float = 0.0  # the longest step that was not timed, since it also saved or evaluated
-    rare_ns: float = (
-        0.0  # the longest of a few that took much of the unchanged program's time, and that `step_ns` lacks
-    )
+    rare_ns: float = 0.0  # the longest of a few steps that took much of the time, and that `step_ns` passes over
     first_step_ns: float = 0.0  # in the first process, before `step_ns` was timed
