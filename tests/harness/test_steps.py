@@ -129,19 +129,6 @@ def test_with_no_gpu_the_programs_own_work_is_timed_and_its_line_is_named(ran):
     assert 0.7 < finding.saving < 1.05
 
 
-@pytest.mark.parametrize(("workers", "waiting", "saving"), [(0, 0.3, 0.5), (2, 0.02, 0.5), (2, 0.3, 0)])
-def test_own_work_saves_nothing_while_the_step_waits_for_workers(workers, waiting, saving):
-    synthetic = Found(step_ns=1e7, workers=workers, paused={"host_work": 0.5, "data_loading": waiting})
-    assert on_cpu.diagnose("trace", synthetic).finding("host_work").saving == saving
-
-
-@pytest.mark.parametrize(("suspected", "fix"), [(["no_gc_collect"], "no_gc_collect"), ([], "gc_freeze")])
-def test_a_program_that_never_calls_the_collector_is_not_told_to_take_the_call_out(suspected, fix):
-    synthetic = Found(step_ns=1e7, suspected=suspected, paused={"garbage_collection": 0.5})
-    (finding,) = on_cpu.diagnose("trace", synthetic).findings
-    assert (finding.apply, "gc.collect()" in finding.fix) == (fix, bool(suspected))
-
-
 @pytest.mark.parametrize("name", ["busy model and dataset", "busy library"])
 def test_a_model_a_dataset_a_collection_and_a_librarys_loop_are_not_the_programs_own_work(ran, name):
     assert ran(name).paused.get("host_work", 0) < 0.15

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
 
 NO_GPU = "the program does not use a GPU"
 NO_MODEL = "the program calls no module that has parameters"
-_NO_CUDNN = "torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention is slow to prepare for each new shape"
 
 
 class Hook(NamedTuple):
@@ -67,12 +65,6 @@ class Fix:
     def lines(self, model: Model) -> list[str]:
         """To run before a model's first call, with {model} for its name. The user is given these same lines."""
         return []
-
-    def for_varying_attention(self, model: Model) -> list[str]:
-        """In half precision, PyTorch prefers cuDNN's attention, which takes some 100 ms to plan for each new length."""
-        names = (f"{name} {type(part).__name__}" for name, part in model.module.named_modules())
-        attends = any(re.search("(?i)attention|attn", name) for name in names)
-        return [_NO_CUDNN] * (attends and self.program.known.varies)
 
     def input_hook(self, model: Model) -> Hook | None:
         """What is to be done to `module` before each call."""

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from gpuwhy.harness.fixes.fix import NO_GPU, NO_MODEL, Fix, Hook, wrapping
+from gpuwhy.harness.fixes.unfused_attention import without_cudnn
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
@@ -53,7 +54,7 @@ class Bf16(Fix):
 
     def lines(self, model: Model) -> list[str]:
         autocast = f'torch.autocast("{model.device.type}", dtype=torch.bfloat16)'
-        return [wrapping(model, autocast + "({})"), *self.for_varying_attention(model)] * self._suits(model)
+        return [wrapping(model, autocast + "({})"), *without_cudnn(self.program, model)] * self._suits(model)
 
     def output_hook(self, model: Model, output: Any) -> Hook | None:
         """A loss that is worked out beyond the model needs float32. One that the model returns has it already."""
@@ -76,8 +77,7 @@ class Bf16(Fix):
         )
 
     def _suits(self, model: Model) -> bool:
-        is_script = isinstance(model.module, self.torch.jit.ScriptModule)
-        return not (model.in_autocast or is_script) and next(model.module.parameters()).dtype == self.torch.float32
+        return model.runs_in_float32 and not isinstance(model.module, self.torch.jit.ScriptModule)
 
 
 FIXES = (Tf32, Bf16)

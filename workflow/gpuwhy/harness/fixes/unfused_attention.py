@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from gpuwhy.harness.fixes.fix import Fix
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
+    from gpuwhy.harness.steps.program import Program
+
+_NO_CUDNN = "torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention is slow to prepare for each new shape"
 
 
 class Sdpa(Fix):
@@ -15,10 +19,10 @@ class Sdpa(Fix):
     order, changes_outputs = 20, True
 
     def lines(self, model: Model) -> list[str]:
-        """A model in float32 has no attention from cuDNN, unless `bf16` sees to that."""
-        is_half = model.in_autocast or next(model.module.parameters()).dtype != self.torch.float32
-        lines = self._switches(model)
-        return lines + self.for_varying_attention(model) * bool(lines and is_half)
+        """In float32, cuDNN has no attention to turn off. `bf16` sees to that where it changes the precision."""
+        if (lines := self._switches(model)) and not model.runs_in_float32:
+            lines += without_cudnn(self.program, model)
+        return lines
 
     def _switches(self, model: Model) -> list[str]:
         parts = list(model.module.modules())
@@ -37,6 +41,12 @@ class Sdpa(Fix):
     def obstacle(self) -> str | None:
         found = self.is_made or any(map(self._switches, self.program.models))
         return None if found else "the attention is not one that Hugging Face or timm can switch"
+
+
+def without_cudnn(program: Program, model: Model) -> list[str]:
+    """In half precision, PyTorch prefers cuDNN's attention, which takes some 100 ms to plan for each new length."""
+    names = (f"{name} {type(part).__name__}" for name, part in model.module.named_modules())
+    return [_NO_CUDNN] * (program.known.varies and any(re.search("(?i)attention|attn", name) for name in names))
 
 
 def _is_eager(part: object) -> bool:

@@ -37,6 +37,10 @@ class Model:
         return type(getattr(self.module, "_orig_mod", self.module)).__name__
 
     @property
+    def runs_in_float32(self) -> bool:
+        return not self.in_autocast and next(self.module.parameters()).dtype == self._torch.float32
+
+    @property
     def has_varying_shapes(self) -> bool:
         return (count := len(set(self._shapes))) >= LEAST_VARYING and 2 * count > len(self._shapes)
 

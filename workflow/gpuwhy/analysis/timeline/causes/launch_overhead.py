@@ -92,12 +92,15 @@ def _beside_graphs(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Pred
     """The line that launches the most, of those outside the model. No graph of the model takes it in."""
     model = graph.model
     sites, ops = model.sites, model.operators
+    if not len(sites.frames["start"]):
+        return
     own = ~ends_run & (sites.inner_of_call == sites.of_call) & (sites.module_of_call <= 0) & ~ops.calls(ops.is_backward)
     own &= ~ops.calls_under(unfused_pointwise.LEFT_EAGER) & ~ops.calls_under(r"^Optimizer\.step#")
-    if not len(sites.frames["start"]) or not (site := sites.of_heaviest_calls(own & model.events.launches)):
+    if not (site := sites.of_heaviest_calls(own & model.events.launches)):
         return
     chosen = own & (sites.of_call == sites.names.index(site))
-    if (count := round(int((launches := chosen & model.events.launches).sum()) / model.steps.whole)) < LEAST_IN_LOOP:
+    launches = chosen & model.events.launches
+    if (count := round(int(launches.sum()) / model.steps.whole)) < LEAST_IN_LOOP:
         return
     each, runs_for = _pace(model, costs, launches, chosen)
     yield Predicted(

@@ -1,0 +1,18 @@
+"""Diagnose a program that uses no GPU. What the harness found is synthetic."""
+
+import pytest
+from gpuwhy.analysis.timeline import on_cpu
+from gpuwhy.formats.steps_json import Found
+
+
+@pytest.mark.parametrize(("workers", "waiting", "saving"), [(0, 0.3, 0.5), (2, 0.02, 0.5), (2, 0.3, 0)])
+def test_own_work_saves_nothing_while_the_step_waits_for_workers(workers, waiting, saving):
+    synthetic = Found(step_ns=1e7, workers=workers, paused={"host_work": 0.5, "data_loading": waiting})
+    assert on_cpu.diagnose("trace", synthetic).finding("host_work").saving == saving
+
+
+@pytest.mark.parametrize(("suspected", "fix"), [(["no_gc_collect"], "no_gc_collect"), ([], "gc_freeze")])
+def test_a_program_that_never_calls_the_collector_is_not_told_to_take_the_call_out(suspected, fix):
+    synthetic = Found(step_ns=1e7, suspected=suspected, paused={"garbage_collection": 0.5})
+    (finding,) = on_cpu.diagnose("trace", synthetic).findings
+    assert (finding.apply, "gc.collect()" in finding.fix) == (fix, bool(suspected))
