@@ -25,7 +25,7 @@ ONE_PROCESS = "* From one process of each, which only screens the fix."
 KEPT_WITH_OTHERS = "A fix that showed no gain alone is kept where it should help beside the others."
 RARE = (
     "Now and then a step takes far longer, up to {}, and the figures here leave that out. If the loop has a longer "
-    "cycle, such as a rollout and its updates, name a function that is called once in each cycle with --step."
+    "cycle, such as a rollout and its updates, run again with --step NAME, for a function that each cycle calls once."
 )
 BY_HAND = "The patch leaves out these changes, so make them yourself:"
 SHORT_RUN = "A short run can't prove that training converges as before. Compare a longer one before you rely on it."

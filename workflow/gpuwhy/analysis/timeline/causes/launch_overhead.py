@@ -108,7 +108,7 @@ def _beside_graphs(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Pred
         f"The GPU waits for Python: outside the CUDA graphs, this code launches {count:,} kernels a step. A launch "
         f"takes the host {each}, and the median kernel runs for {runs_for}.",
         site=site,
-        code="torch._foreach_lerp_(averages, weights, 1 - decay)  # in place of a loop over the tensors",
+        code="torch._foreach_lerp_(averages, weights, 1 - decay)  # for example, a moving average of all weights",
         fix="Replace a loop over tensors by `torch._foreach_` calls, or by one operator on a whole batch.",
     )
 
