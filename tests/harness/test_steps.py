@@ -105,9 +105,24 @@ def test_steps_that_save_or_evaluate_are_not_timed(ran, name):
     assert ran(name).step_ns < 80e6 / 5  # their share of each step
 
 
-def test_a_rare_step_that_takes_most_of_the_time_is_noted_and_is_not_the_step(ran):
-    assert ran("rollouts").rare_ns >= 300e6 > 20 * ran("rollouts").step_ns
-    assert ran("saves").rare_ns < 80e6  # which is told as a step that saves
+@pytest.mark.parametrize(
+    ("name", "turns"), [("rollouts", 30), ("rollouts, timed", 30), ("pauses", 10), ("ddp, pauses", 10)]
+)
+def test_a_step_is_the_whole_cycle_where_one_turn_in_so_many_is_long(ran, name, turns):
+    assert (ran(name).cycle, ran(name).rare_ns, ran(name).fault) == (turns, 0, None)
+    assert ran(name).step_ns >= 200e6
+
+
+def test_the_trace_holds_whole_cycles(ran):
+    names = [
+        each["name"] for each in json.loads((ran("rollouts").folder / protocol.OPERATORS).read_text())["traceEvents"]
+    ]
+    steps = sum(name.startswith("ProfilerStep#") for name in names)
+    assert (names.count("Optimizer.step#SGD.step"), names.count("aten::tanh")) == (30 * steps, 50 * steps) != (0, 0)
+
+
+def test_a_program_that_ends_too_soon_still_shows_its_cycle(ran):
+    assert (ran("pauses, short").cycle, ran("pauses, short").ended_after) == (10, 36)
 
 
 def test_cuda_graphs_are_not_tried_where_the_inputs_keep_changing_shape(ran):

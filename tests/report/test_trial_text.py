@@ -59,7 +59,8 @@ def test_a_long_checkpoint_is_told_of():
 
 
 def test_a_rare_long_step_is_told_of():
-    assert "up to 2 s" in trial_text.opening(trial(0.5, rare_ns=2000 * MS))
+    assert "spent 2 s on other work" in trial_text.opening(trial(0.5, rare_ns=2000 * MS))
+    assert "It is 40 turns of your loop" in trial_text.opening(trial(0.5, cycle=40))
     assert "--step" not in trial_text.opening(trial(0.5))
 
 

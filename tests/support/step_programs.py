@@ -67,6 +67,18 @@ model = net()
     if i % 3 == 0:
         {UPDATE}
 """
+PAUSES = training(steps=999, then="time.sleep(0.2 * (i % 10 == 5))")
+# The 20 turns that are timed at first hold no rollout.
+ROLLOUTS = f"""\
+model = net()
+{OPTIMIZER}while True:
+    model.eval()
+    for _ in range(20):
+        model(x); time.sleep(0.01)
+    model.train()
+    for _ in range(30):
+        learn(model, x); {UPDATE}
+"""
 NO_MODULE = "w = torch.ones(8, requires_grad=True)\nfor i in range(200):\n    (x @ w).sum().backward()\n"
 INHERITED = f"""\
 class Base:
@@ -164,7 +176,10 @@ PROGRAMS = {
     "nameless": ("models = iter([net()] * 200)\nwhile True:\n    next(models)(x)\n", BF16),
     "saves": (training(then="i % 5 or (torch.save(x, 'x.pt'), time.sleep(0.08))"), {}),
     "evaluates": (training(then=f"model.state_dict(); i % 5 or (model.eval(), {SLOW_FETCH}, model.train())"), {}),
-    "rollouts": (training(then="time.sleep(0.002 + 0.3 * (i % 40 == 15))"), {}),
+    "pauses": (PAUSES, {}),
+    "pauses, short": (PAUSES.replace("999", "40"), {}),
+    "rollouts": (ROLLOUTS, {}),
+    "rollouts, timed": (ROLLOUTS, {"mode": "timing", "known": {"step": "a step of SGD", "cycle": 30}}),
     "new epoch": (
         reading(indexed("x[0]"), "DataLoader(Data(), num_workers=1)")
         + "        with torch.profiler.record_function(f'epoch {epoch}'):\n"
@@ -264,6 +279,7 @@ JOBS = {
         {"apply": ["bf16", "no_gc_collect"]},
     ),
     "ddp, collecting": (training("DDP(net())", then="rank and gc.collect()"), {}),
+    "ddp, pauses": (training("DDP(net())", 999, "time.sleep(0.2 * rank * (i % 10 == 5))"), {}),
     "ddp, timed": (training("DDP(net())"), {"mode": "timing"}),
     "ddp, short": (training("DDP(net())", steps=18), {}),
     "ddp, short again": (training("DDP(net())", steps=18), {"available": 14}),

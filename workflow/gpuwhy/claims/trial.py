@@ -48,6 +48,7 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
         or not all(lowers_precision(each.subject.apply) for each in fixed),
         aside_ns=max(each.found.aside_ns for each in variants.values()),
         rare_ns=found.rare_ns,
+        cycle=found.cycle,
         first_step_ns=found.step_ns,
     )
 

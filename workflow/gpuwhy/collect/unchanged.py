@@ -97,7 +97,8 @@ def run(
     if lacks_pytorch() or env[protocol.MODE] == "capture":
         return finished, Found(has_pytorch=False, ran_on=time.monotonic() > deadline), None
     if (steps := found.ended_after or 0) >= LEAST_AVAILABLE and (available is None or steps < available):
-        return run(context, subject, argv, env, replace(known, available=steps, step=found.step), start)
+        cycle = found.cycle if known.step or steps >= LEAST_AVAILABLE * found.cycle else 1
+        return run(context, subject, argv, env, replace(known, available=steps, step=found.step, cycle=cycle), start)
     return finished, found, _too_short(subject, found)
 
 

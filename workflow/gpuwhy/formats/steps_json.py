@@ -21,11 +21,13 @@ class Found:
     """Of a job, the times are its slowest rank's, and the memory is the most that any took."""
 
     fault: str | None = None  # of the fixes
-    step: str | None = None  # what marks one, in words
+    step: str | None = None  # what ends a turn of the loop, in words
+    cycle: int = 1  # the turns of a step: several where one in so many is long, as after a rollout
     steps: int = 0  # those that were timed
     step_ns: float | None = None
+    host_ns: float | None = None  # the host's time for one that begins on an idle GPU, less its `paused`
     aside_ns: float = 0.0  # the longest that was left out, since it also saved or evaluated
-    rare_ns: float = 0.0  # the longest, where a few long steps took much of the time, and `step_ns` passes over them
+    rare_ns: float = 0.0  # a pause that took much of the time, but is in no cycle that could be timed
     warm_up_ns: int = 0  # what the steps before them took, beyond their usual time
     spared_ns: int = 0  # what they would have taken more, without the baseline's compiled code
     timed_s: float = 0.0  # from the program's start until they were timed
@@ -46,7 +48,7 @@ class Found:
     workers: int = 0  # of its loaders, the most
     changes: str = ""  # a unified diff
     by_hand: list[str] = field(default_factory=list)  # the changes that have no exact place
-    # Where the program ended by itself too soon: the steps after one was chosen to mark them, and those before.
+    # Where the program ended by itself too soon: the turns after one was chosen to mark them, and those before.
     ended_after: int | None = None
     seen: int = 0
     available: int | None = None  # `ended_after`, from an earlier start of the program

@@ -24,22 +24,33 @@ HOW_TO_READ = (
 ONE_PROCESS = "* From one process of each, which only screens the fix."
 KEPT_WITH_OTHERS = "A fix that showed no gain alone is kept where it should help beside the others."
 RARE = (
-    "Now and then a step takes far longer, up to {}, and the figures here leave that out. If the loop has a longer "
-    "cycle, such as a rollout and its updates, run again with --step NAME, for a function that each cycle calls once."
+    "The program also spent {} on other work, such as a rollout. The figures here leave that out, since it did not "
+    "recur evenly, or soon enough to be timed. To count it, name a function that is called once with it: --step NAME."
 )
 BY_HAND = "The patch leaves out these changes, so make them yourself:"
 SHORT_RUN = "A short run can't prove that training converges as before. Compare a longer one before you rely on it."
 
 
 def opening(trial: Trial) -> str:
-    busy = "" if trial.gpu_busy_share is None else f" The GPU is busy for {trial.gpu_busy_share:.0%} of it."
+    it = "it" if trial.cycle == 1 else "the step"
+    busy = "" if trial.gpu_busy_share is None else f" The GPU is busy for {trial.gpu_busy_share:.0%} of {it}."
     step = f"A step of the {trial.ranks} ranks" if trial.ranks > 1 else "A step"
     aside = f"Steps that also save or evaluate are not timed; one took {duration(trial.aside_ns)}."
     pace = f"At first it took {duration(trial.first_step_ns)}: the machine's pace changed during the trial."
     quick, slow = sorted((trial.first_step_ns or trial.step_ns, trial.step_ns))
     more = [*[pace] * (slow > OTHER_PACE * quick), *[aside] * (trial.aside_ns > LEAST_ASIDE * trial.step_ns)]
     more += [RARE.format(duration(trial.rare_ns))] * bool(trial.rare_ns)
-    return " ".join([f"{step} takes {duration(trial.step_ns)}, and ends with {trial.step}.{busy}", *more, *trial.late])
+    return " ".join([f"{step} {step_is(trial.step_ns, trial.step, trial.cycle)}{busy}", *more, *trial.late])
+
+
+def step_is(step_ns: float, ending: str | None, cycle: int) -> str:
+    """What follows "A step"."""
+    if cycle == 1:
+        return f"takes {duration(step_ns)}, and ends with {ending}."
+    return (
+        f"takes {duration(step_ns)}. It is {cycle} turns of your loop, because one turn in {cycle} takes far longer, "
+        f"as after a rollout. Each turn ends with {ending}."
+    )
 
 
 def verdict(trial: Trial) -> str | None:

@@ -37,12 +37,13 @@ class Asides:
         self._steps.append(frozenset(self._now))
         self._now.clear()
 
-    def among_last(self, count: int, prefetched: int) -> tuple[list[int], list[int]]:
+    def among_last(self, count: int, prefetched: int, evaluating: bool = True) -> tuple[list[int], list[int]]:
         """Of the last `count` steps, numbered from 0: those with an aside, and those to time.
 
         A loader's workers go on meanwhile, so the `prefetched` steps that follow are too quick to time.
+        `evaluating` is whether a call of eval() counts.
         """
-        steps = self._steps[-count:]
+        steps = [done if evaluating else done - {"train"} for done in self._steps[-count:]]
         ((usual, times),) = Counter(steps).most_common(1)
         others = [number for number, done in enumerate(steps) if done != usual] * (count - times <= MOST * count)
         quick = {number + later for number in others for later in range(prefetched + 1)}

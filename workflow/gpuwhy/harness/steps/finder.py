@@ -43,7 +43,7 @@ class Finder:
         self._usual_call: Any = None  # Module.__call__, for as long as the outermost calls are watched
 
     def name_step(self, name: str) -> Callable[[], None]:
-        self._is_named = True
+        self._is_named, self._program.seeks_cycle = True, False
         return partial(self._see, Mark(NAMED, f"a call of {name}"))
 
     def attach(self) -> None:
@@ -60,6 +60,10 @@ class Finder:
         if self._measurement.is_busy:
             return
         self._ever[mark] += 1
+        if mark.rank == UPDATE:
+            self._program.opening.update()
+        elif mark.rank == TOKEN or (mark.rank == CALL and not self._program.loaders):  # with a loader, it validates
+            self._program.opening.call()
         if mark == self._chosen:
             self._replays = 0
             self._measurement.step()

@@ -15,14 +15,15 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpuwhy.harness import protocol
-from gpuwhy.harness.steps import numbers
-from gpuwhy.harness.steps.lines import Lines, can_be_followed
+from gpuwhy.harness.steps import cycle, numbers, stamps, tracing
 from gpuwhy.harness.steps.own_code import OwnCode
 from gpuwhy.harness.steps.program import Known, Program
+from gpuwhy.harness.steps.stamps import Stamp
 from gpuwhy.harness.steps.team import Alone, Place, Team
+from gpuwhy.harness.steps.tracing import TRACED_STEPS
 
 WARM_S, SCREENED_S, TIMED_S = 0.3, 1.5, 2.5  # the least of each; the host's pace drifts by a tenth within a second
 LONG_S = 6.0  # with long steps, the warm-up and the timing each settle for fewer after this
@@ -31,21 +32,14 @@ LEAST_IN_REPETITION = 4  # steps
 LEAST_STEPS = 3
 UNEVEN = 1.4  # a mean step that is this many times the usual one holds a cost that is more than noise
 MOST_RESTARTS = 8  # PyTorch gives up on a function that it has compiled this often
-TRACED_STEPS = 4
-LONG_STEP_S = 0.5  # two of these are traced
 AGREEMENTS = 3  # between ranks; each takes a step
-
-
-class Stamp(NamedTuple):
-    """The end of a step."""
-
-    host_s: float
-    event: Any  # CUDA's, or None with no GPU
-    paused_s: dict[str, float]  # so far, by cause
+LOOKS_EACH_S = 0.25  # for a cycle; each look waits for the GPU
+HOST_STEPS, HOST_S = 9, 0.5  # at most so many steps show the host's part of one, for at most so long
+_OWN_CAUSES = ("data_loading", "garbage_collection")  # pauses that are diagnosed as such
 
 
 class Measurement:
-    """`available` is how many steps the program takes, where it was seen to end before enough had been timed."""
+    """`available` is how many turns the program takes, where it was seen to end before enough had been timed."""
 
     def __init__(self, program: Program, folder: Path, available: int | None, started: float) -> None:
         self._program, self._folder, self._available, self._started = program, folder, available, started
@@ -59,6 +53,9 @@ class Measurement:
         self._own_code: OwnCode | None = None
         self._is_judged = False
         self._earlier = 0  # the steps before the first stamp
+        self._turns = self._earlier_turns = 0  # of the loop: so far, and before it was known what marks one
+        self._cycle = 1  # the turns of a step
+        self._first: int | None = None  # the stamp at which the timing began
         self._on_device: Callable[[], Any] = nullcontext
         self.is_busy = False  # what the program's code does meanwhile is none of its steps
         self.seen = 0  # marks, before one is chosen
@@ -69,12 +66,18 @@ class Measurement:
 
     def begin(self, step: str, kind: str, earlier: int) -> None:
         """Ranks whose marks are of one `kind` are measured together. `earlier` is how often it has been seen."""
-        self._found, self._stamps, self._earlier = {"step": step}, [], earlier
+        known = self._program.known
+        self._found, self._turns, self._earlier_turns = {"step": step}, earlier, earlier
+        self._count_in(known.cycle if step == known.step else 1)
         self._hooks = [fix.after_step for fix in self._program.applied if fix.acts_each_step]
         self._program.began_s = self._program.began_s or time.monotonic()
         self._phases = self._measure() if self._claim() and self._join(kind) else None
         self._program.wait_for_compilers()
         self._watch_own_code()
+
+    def _count_in(self, turns: int) -> None:
+        """From here on, a step is so many turns."""
+        self._cycle, self._earlier, self._stamps, self._first = turns, self._turns // turns, [], None
 
     def _watch_own_code(self) -> None:
         """With a GPU or several ranks, the trace shows the program's own work. With no model, all of it is that."""
@@ -93,18 +96,18 @@ class Measurement:
         return not team.is_late
 
     def step(self) -> None:
-        with self._on_device():
-            self._step()
+        """The end of a turn."""
+        self._turns += 1
+        if self._turns % self._cycle == 0:
+            with self._on_device():
+                self._step()
 
     def _step(self) -> None:
         for hook in self._hooks:
             hook()
         if self._phases:
             self._program.asides.end_step()
-            event = None
-            if self._program.on_gpu:  # it adds no wait, and is right however far the host has run ahead
-                (event := self._program.torch.cuda.Event(enable_timing=True)).record()
-            self._stamps.append(Stamp(time.perf_counter(), event, dict(self._program.pauses.seconds)))
+            self._stamps.append(Stamp.now(self._program))
             if self._place:
                 self._team.step = self._earlier + len(self._stamps)
             self.is_busy = True
@@ -131,44 +134,98 @@ class Measurement:
 
     def _measure(self) -> Iterator[None]:
         program, team = self._program, self._team
+        repetitions = yield from self._time()
+        if program.seeks_cycle and (turns := (yield from self._find_cycle())) > 1:
+            self._count_in(turns)
+            self._watch_own_code()
+            yield
+            repetitions = yield from self._time()
+        self._found["own_site"] = self._own_code and self._own_code.stop()
+        fault = None
+        if program.is_gate and program.torch:
+            program.backward.is_watched = False
+            if program.on_gpu and not self._place and self._available is None and self._cycle == 1:
+                yield from self._time_host()
+            passes = program.passes_with_workers
+            yield from self._trace()
+            # A new epoch waits for the workers' first batches. In so few steps, they would seem to set the pace.
+            is_spoilt = passes != program.passes_with_workers and self._cycle == 1
+            if is_spoilt and self._available is None and not self._place:
+                yield from self._trace()
+            fault = self._judge()
+        else:
+            yield from team.meet()
+        self._finish(repetitions, fault)
+
+    def _time(self) -> Generator[None, None, list[float]]:
+        program, team = self._program, self._team
         spare = 2 + TRACED_STEPS + AGREEMENTS * bool(self._place) if program.torch else 1
-        last = None if self._available is None else self._available - spare
+        last = None if self._available is None else self._available // self._cycle - spare
         for _ in range(MOST_RESTARTS + 1):
             is_warm = self._warming(None if last is None else last // 2)
             compiled = yield from team.agree(is_warm, lambda: program.compilations)
-            first, replays = len(self._stamps) - 1, program.replays
-            warm_s = time.monotonic() - program.began_s
+            self._first = first = len(self._stamps) - 1
+            replays, warm_s = program.replays, time.monotonic() - program.began_s
             if compiled == (yield from team.agree(self._timing(first, last), lambda: program.compilations)):
                 break
             if last is not None and (yield from team.agree(lambda: True, lambda: len(self._stamps) >= last)):
                 break
         program.replays -= replays
         repetitions = self._repetitions(first)
-        step_ns = statistics.median(repetitions)
+        step_ns, first_step = statistics.median(repetitions), self._earlier + first + 1
         self._found |= {
             "steps": len(self._stamps) - 1 - first,
+            "cycle": self._cycle,
             "step_ns": step_ns,
-            "warm_up_ns": max(round(warm_s * 1e9 - (first + self.seen) * step_ns), 0),
+            "warm_up_ns": max(round(warm_s * 1e9 - first_step * step_ns), 0),
             "timed_s": time.time() - self._started,
             "compilations": program.compilations,
             "peak_bytes": self._peak_bytes(),
             "has_pytorch": bool(program.torch),
-            "own_site": self._own_code and self._own_code.stop(),
         }
         if self._place:
-            self._found |= {"world_size": self._place.world_size, "first_step": self._earlier + first + 1}
-        fault = None
-        if program.is_gate and program.torch:
-            program.backward.is_watched = False
-            passes, is_long = program.passes_with_workers, step_ns > LONG_STEP_S * 1e9
-            yield from self._trace(is_long)
-            # A new epoch waits for the workers' first batches. In so few steps, they would seem to set the pace.
-            if passes != program.passes_with_workers and self._available is None and not self._place:
-                yield from self._trace(is_long)
-            fault = self._judge()
-        else:
-            yield from team.meet()
-        self._finish(repetitions, fault)
+            self._found |= {"world_size": self._place.world_size, "first_step": first_step}
+        return repetitions
+
+    def _find_cycle(self) -> Generator[None, None, int]:
+        """It waits for a long turn to recur, for as long as that would matter. Rank 0 decides for a job."""
+        verdict, looked_s = self._judge_cycle(), time.monotonic()
+
+        def is_decided() -> bool:
+            nonlocal verdict, looked_s
+            if verdict.is_open and time.monotonic() - looked_s >= LOOKS_EACH_S:
+                verdict, looked_s = self._judge_cycle(), time.monotonic()
+            return not verdict.is_open
+
+        turns = yield from self._team.agree(
+            is_decided, lambda: verdict.turns * (not self._place or not self._place.rank)
+        )
+        self._found["rare_ns"] = max(self._found["rare_ns"], verdict.untimed_s * 1e9)
+        return turns
+
+    def _judge_cycle(self) -> cycle.Verdict:
+        """A rollout may well put the model in eval mode, so after one, only a turn that saves is left out."""
+        program, steps = self._program, stamps.between(self._stamps[self._first :])
+        rollout_s = program.opening.rollout_s
+        asides = program.asides.among_last(len(steps), 0, evaluating=not rollout_s)[0]
+        lengths_s = (step.length_ns / 1e9 - step.paused_s(*_OWN_CAUSES) for step in steps)
+        return cycle.judge({n: max(each, 0) for n, each in enumerate(lengths_s) if n not in asides}, rollout_s)
+
+    def _time_host(self) -> Iterator[None]:
+        """While the GPU sets the pace, no timing shows the host's part. So these steps begin on an idle GPU."""
+        program, steps = self._program, list[stamps.Step]()
+        while len(steps) < HOST_STEPS and sum(step.host_s for step in steps) < HOST_S:
+            program.torch.cuda.synchronize()
+            start = Stamp.now(program)
+            yield
+            steps.append(stamps.Step(start, self._stamps[-1]))
+        self._found["host_ns"] = statistics.median(each.host_s - each.paused_s(*_OWN_CAUSES) for each in steps) * 1e9
+
+    def _trace(self) -> Iterator[None]:
+        prefetched = 0 if self._available else min(self._program.prefetched // self._cycle, 2 * TRACED_STEPS)
+        step_s = self._found["step_ns"] / 1e9
+        has_lines = yield from tracing.trace(self._program, self._team, self._own, step_s, 1 + prefetched)
+        self._found["has_lines"] = has_lines or bool(self._own_code)
 
     def _warming(self, latest: int | None) -> Callable[[], bool]:
         """Asked after each step, it says whether the warm-up is over."""
@@ -183,7 +240,8 @@ class Measurement:
             if is_new or compiled != program.compilations:
                 since, compiled = len(stamps) - 1, program.compilations
             steps, seconds = len(stamps) - 1 - since, stamps[-1].host_s - stamps[since].host_s
-            return (steps >= least + program.prefetched and seconds >= WARM_S) or (steps >= 2 and seconds >= LONG_S)
+            is_enough = steps * self._cycle >= least + program.prefetched and seconds >= WARM_S
+            return is_enough or (steps >= 2 and seconds >= LONG_S)
 
         return is_warm
 
@@ -197,19 +255,16 @@ class Measurement:
         is_last = last is not None and len(self._stamps) >= last
         # Where shapes vary, a later step may be compiled anew. The gate must meet it, so that the cache has it.
         least_s = SCREENED_S if self._program.is_gate and not self._program.compilations else TIMED_S
-        return steps >= LEAST_STEPS and (is_last or seconds >= (least_s if steps >= wanted else LONG_S))
+        return steps >= LEAST_STEPS and (is_last or seconds >= (least_s if steps * self._cycle >= wanted else LONG_S))
 
     def _repetitions(self, first: int) -> list[float]:
         """Each is the mean of a run of steps. Workers hand over their batches in bursts, so most steps never wait."""
-        program, stamps = self._program, self._stamps[first:]
-        if stamps[0].event:
-            stamps[-1].event.synchronize()
-        steps = list(zip(stamps, stamps[1:]))
-        every_ns = [_length_ns(*step) for step in steps]
-        asides, timed = program.asides.among_last(len(every_ns), program.prefetched)
+        program, steps = self._program, stamps.between(self._stamps[first:])
+        every_ns = [step.length_ns for step in steps]
+        asides, timed = program.asides.among_last(len(every_ns), program.prefetched // self._cycle)
         self._found["aside_ns"] = max((every_ns[number] for number in asides), default=0)
-        self._found["paused"] = _paused_shares([steps[number] for number in timed])
-        steps_ns, workers = [every_ns[number] for number in timed], max(program.workers, 1)
+        self._found["paused"] = stamps.paused_shares([steps[number] for number in timed])
+        steps_ns, workers = [every_ns[number] for number in timed], max(program.workers // self._cycle, 1)
         size = min(max(len(timed) // int(os.environ[protocol.REPETITIONS]) // workers, 1) * workers, len(timed))
         means = [statistics.fmean(steps_ns[end - size : end]) for end in range(size, len(timed) + 1, size)]
         self._found["rare_ns"] = max(steps_ns) * (statistics.fmean(steps_ns) > UNEVEN * statistics.median(means))
@@ -219,44 +274,6 @@ class Measurement:
         if self._program.on_gpu:
             return int(self._program.torch.cuda.max_memory_reserved())
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-
-    def _trace(self, is_long: bool) -> Generator[None, None, None]:
-        torch, team = self._program.torch, self._team
-        if torch.autograd._profiler_enabled():  # the program's own; there can be only one
-            if self._place:  # its peers may have none
-                yield from [None] * (yield from self._steps_to_trace(is_long))
-                yield from team.meet()
-            return
-        profiler = torch.profiler
-        kinds = [profiler.ProfilerActivity.CPU, *[profiler.ProfilerActivity.CUDA] * self._program.on_gpu]
-        # With no GPU to set the pace, a job would be timed by what recording Python's frames costs each rank.
-        with_stack = self._program.on_gpu or not self._place
-        self._program.pauses.mark = None if with_stack else profiler.record_function
-        profile = profiler.profile(activities=kinds, record_shapes=True, with_stack=with_stack)
-        profile.prepare_trace()
-        lines = Lines() if with_stack and can_be_followed() else None
-        self._found["has_lines"] = bool(lines or self._own_code)
-        for _ in range(1 if self._available else 1 + min(self._program.prefetched, 2 * TRACED_STEPS)):
-            yield
-        steps = yield from self._steps_to_trace(is_long)
-        profile.start_trace()
-        if lines:
-            lines.begin()
-        for number in range(team.step, team.step + steps):
-            with profiler.record_function(f"{protocol.STEP_RANGE}#{number}"):
-                yield
-        if lines:
-            lines.stop()
-        if self._place and self._program.on_gpu:  # so that the others are not far behind
-            torch.cuda.synchronize()
-        yield from team.meet()
-        profile.stop_trace()
-        profile.export_chrome_trace(str(self._own / protocol.OPERATORS))
-        if lines:
-            lines.write(self._own / protocol.LINES)
-
-    def _steps_to_trace(self, is_long: bool) -> Generator[None, None, int]:
-        return 2 if (yield from self._team.agree(lambda: True, lambda: is_long)) else TRACED_STEPS
 
     def _judge(self) -> str | None:
         """What is wrong with the fixes, if anything."""
@@ -314,22 +331,13 @@ class Measurement:
 
     def _ended(self, pid: int) -> None:
         if pid == os.getpid() and (self._is_ours or ((self.seen or self.passed_over) and self._claim())):
-            step, count = self.passed_over or (self._found.get("step"), len(self._stamps))
-            self._write({"step": step, "ended_after": count, "seen": self.seen})
+            step, count = self.passed_over or (self._found.get("step"), self._turns - self._earlier_turns)
+            has_timed = self._first is not None and len(self._stamps) > self._first + 1
+            is_sought = self._program.seeks_cycle and self._cycle == 1 and has_timed
+            turns = self._judge_cycle().turns if is_sought else self._cycle
+            self._write({"step": step, "ended_after": count, "seen": self.seen, "cycle": turns})
 
     def _write(self, found: dict[str, Any]) -> None:
         """A rank may be killed at any moment, once another has failed."""
         (partial := self._own / f"{protocol.FOUND}.partial").write_text(json.dumps(found), encoding="utf-8")
         partial.replace(self._own / protocol.FOUND)
-
-
-def _length_ns(start: Stamp, end: Stamp) -> float:
-    return float(start.event.elapsed_time(end.event) * 1e6 if start.event else (end.host_s - start.host_s) * 1e9)
-
-
-def _paused_shares(steps: list[tuple[Stamp, Stamp]]) -> dict[str, float]:
-    seconds = sum(end.host_s - start.host_s for start, end in steps)
-    return {
-        cause: sum(end.paused_s.get(cause, 0) - start.paused_s.get(cause, 0) for start, end in steps) / seconds
-        for cause in steps[-1][1].paused_s
-    }

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuwhy.harness.steps.asides import Asides
 from gpuwhy.harness.steps.backward import Backward
+from gpuwhy.harness.steps.cycle import Opening
 from gpuwhy.harness.steps.edits import LIBRARIES, Edits
 from gpuwhy.harness.steps.model import Model
 from gpuwhy.harness.steps.pauses import Pauses
@@ -39,6 +40,7 @@ class Known(NamedTuple):
     accumulates: bool = False
     last_model: int | None = None
     varies: bool = False
+    cycle: int = 1
 
 
 class Program:
@@ -50,6 +52,8 @@ class Program:
         self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self.loaders: list[Any] = []  # those that it has read from
         self.pauses, self.asides, self.backward = Pauses(), Asides(), Backward(self.models)
+        self.opening = Opening()
+        self.seeks_cycle = is_gate and not known.step  # only the first process does, so that all have the same step
         self.passes_with_workers = 0  # over any of those loaders: how many have begun
         self.replays = 0  # of any CUDA graph
         self.began_s = 0.0  # at the first call of a model

@@ -28,10 +28,10 @@ from gpuwhy.pipeline.trial.proof import Proof
 from gpuwhy.pipeline.trial.search import Search
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
 from gpuwhy.pipeline.trial.standings import Standings
-from gpuwhy.report import wording
+from gpuwhy.report import trial_text, wording
 from gpuwhy.study import starter
 from gpuwhy.toolchain import fence, gpu, locks
-from gpuwhy.units import counted, duration
+from gpuwhy.units import counted
 
 STUDY, JOURNAL, LOCK = "study.yaml", ".trial.json", ".trial.lock"
 CORES = "4"  # for the diagnoses. A measurement runs alone, whatever this is.
@@ -150,7 +150,7 @@ class Trial:
             raise GpuwhyError(f"with no fix at all, {first.facts.gate.detail}\nWhat it printed is in {log}")
         self._program = replace(self._program, ranks=len(first.found.ranks) or 1)
         if first.step_ns:
-            self._say(f"A step takes {duration(first.step_ns)}, and ends with {first.found.step}.")
+            self._say(f"A step {trial_text.step_is(first.step_ns, first.found.step, first.found.cycle)}")
         if not self._has_own_budget and (longer_s := Costs({BASELINE: first}).usual_budget_s()) > self._budget_s:
             self._budget_s = longer_s
             self._say(f"Your program is slow to start, so this may take up to {longer_s:g} s. --budget sets a limit.")

@@ -1,0 +1,57 @@
+"""Trace a few steps with PyTorch's profiler. Each `yield` lets the program take one."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpuwhy.harness import protocol
+from gpuwhy.harness.steps.lines import Lines, can_be_followed
+from gpuwhy.harness.steps.team import Alone, Team
+
+if TYPE_CHECKING:
+    from gpuwhy.harness.steps.program import Program
+
+TRACED_STEPS = 4
+LONG_STEP_S = 0.5  # two of these are traced
+
+
+def trace(program: Program, team: Alone, folder: Path, step_s: float, unrecorded: int) -> Generator[None, None, bool]:
+    """The `unrecorded` steps come after the profiler's start. Returns whether the user's lines were followed."""
+    torch, is_rank = program.torch, isinstance(team, Team)
+    if torch.autograd._profiler_enabled():  # the program's own; there can be only one
+        if is_rank:  # its peers may have none
+            yield from [None] * (yield from _steps(team, step_s))
+            yield from team.meet()
+        return False
+    profiler = torch.profiler
+    kinds = [profiler.ProfilerActivity.CPU, *[profiler.ProfilerActivity.CUDA] * program.on_gpu]
+    # With no GPU to set the pace, a job would be timed by what recording Python's frames costs each rank.
+    with_stack = program.on_gpu or not is_rank
+    program.pauses.mark = None if with_stack else profiler.record_function
+    profile = profiler.profile(activities=kinds, record_shapes=True, with_stack=with_stack)
+    profile.prepare_trace()
+    lines = Lines() if with_stack and can_be_followed() else None
+    yield from [None] * unrecorded
+    steps = yield from _steps(team, step_s)
+    profile.start_trace()
+    if lines:
+        lines.begin()
+    for number in range(team.step, team.step + steps):
+        with profiler.record_function(f"{protocol.STEP_RANGE}#{number}"):
+            yield
+    if lines:
+        lines.stop()
+    if is_rank and program.on_gpu:  # so that the others are not far behind
+        torch.cuda.synchronize()
+    yield from team.meet()
+    profile.stop_trace()
+    profile.export_chrome_trace(str(folder / protocol.OPERATORS))
+    if lines:
+        lines.write(folder / protocol.LINES)
+    return bool(lines)
+
+
+def _steps(team: Alone, step_s: float) -> Generator[None, None, int]:
+    return 2 if (yield from team.agree(lambda: True, lambda: step_s > LONG_STEP_S)) else TRACED_STEPS
