@@ -1,6 +1,8 @@
 """The traces are synthetic."""
 
 import pytest
+from gpuwhy.analysis.timeline.start_up import examine_steps
+from gpuwhy.formats.traces import any_trace
 from support.synthetic import US
 from support.training_loop import MS, Loop, only
 
@@ -71,3 +73,11 @@ def test_while_the_program_waits_for_its_workers_no_other_fix_saves_anything(tmp
     assert ahead.finding("pageable_copy").saving > 0.05
     assert [each.cause for each in behind.findings] == ["data_loading"]
     assert {each.saving for each in behind.negligible} <= {0}
+
+
+@pytest.mark.parametrize(("loader_share", "most"), [(0.3, 1), (0.92, 0.08)])
+def test_no_fix_makes_a_step_quicker_than_the_workers_make_its_batch(tmp_path, loader_share, most):
+    free = loop(0, workers=2).diagnosed(tmp_path).finding("pageable_copy")
+    paced = examine_steps(any_trace.read(tmp_path / "trace.json"), loader_share=loader_share).diagnosis
+    assert paced.finding("pageable_copy").saving == pytest.approx(min(free.saving, most), abs=0.001)
+    assert ("more workers" in paced.finding("pageable_copy").summary) == (most < 1)

@@ -155,6 +155,31 @@ def test_compiling_the_model_leaves_what_the_loop_launches_beside_it(diagnose):
     assert saving(100) - saving(70) == pytest.approx(0.3, abs=0.06)
 
 
+def calling(calls, allocates=False):
+    """Each step calls a model so many times, for 120 layers in all."""
+    program = Torch()
+    for number in range(STEPS):
+        with program.event(f"ProfilerStep#{number}", "user_annotation"):
+            for _ in range(calls):
+                with program.event("nn.Module: Net_0", "python_function"):
+                    for layer in range(120 // calls):
+                        program.layer(1)
+                        if allocates and layer % 10 == 5:
+                            program.api("cudaMalloc", 4 * US)
+                program.sync()
+    return program
+
+
+def test_each_call_of_a_model_pays_for_its_graph(diagnose):
+    assert diagnose(calling(1)).saving_of("cuda_graphs") > 0.5
+    assert diagnose(calling(15)).saving_of("cuda_graphs") == 0
+
+
+def test_a_models_allocations_do_not_cut_its_graph_in_pieces(diagnose):
+    savings = [diagnose(calling(1, allocates)).saving_of("cuda_graphs") for allocates in (False, True)]
+    assert savings[1] == pytest.approx(savings[0], abs=0.05)
+
+
 @pytest.mark.parametrize("operator", [None, "aten::mm"])
 def test_real_work_on_the_host_is_not_dispatch(diagnose, operator):
     own_work = (operator, 5000)
@@ -198,6 +223,29 @@ def test_a_loop_beside_a_graph_is_named(diagnose):
     assert (finding.site, finding.options) == ("train.py:88 (average)", []) and "100 kernels" in finding.summary
     assert finding.saving == pytest.approx(1 - run(1, 0).step_ns / run(100, 0).step_ns, abs=0.1)
     assert "launch_overhead" not in causes(diagnose(run(10)))
+
+
+@pytest.mark.parametrize(("loop_comes", "is_named"), [("first", True), ("last", False)])
+def test_a_loop_in_a_closure_is_named_and_one_in_the_optimizer_is_not(diagnose, loop_comes, is_named):
+    program = Torch(1500)
+
+    def loop(when):
+        with program.event("train.py(88): average", "python_function"):
+            for _ in range(100 * (when == loop_comes)):
+                program.layer(2)
+
+    for number in range(STEPS):
+        with program.event(f"ProfilerStep#{number}", "user_annotation"):
+            with program.event("Optimizer.step#SGD.step", "user_annotation"):
+                loop("first")
+                program.host(60 * US)
+                program.thread = 2
+                program.replay(10)
+                program.thread = 1
+                program.host(60 * US)
+                loop("last")
+            program.sync()
+    assert ("launch_overhead" in causes(diagnose(program))) == is_named
 
 
 @pytest.mark.parametrize("frames", [["train.py(88): main"], ["nn.Module: F1_0", "torchmetrics/metric.py(9): forward"]])

@@ -14,12 +14,13 @@ def load(p, shards):
         p.host(5000 * US)
 
 
-def train(p, marked=False, steps=20, waits=True, logs_every=None, first=None):
+def train(p, marked=False, steps=20, waits=True, logs_every=None, first=None, host_us=0):
     for step in range(steps):
         with p.range(f"ProfilerStep#{step}") if marked else nullcontext():
             if first and not step:
                 first(p)
             for layer in range(6):
+                p.host(host_us * US)
                 p.kernel(f"layer{layer}", 500 * US)
             if logs_every and step % logs_every == 1:
                 p.kernel("norm", 10 * US)
@@ -82,3 +83,18 @@ def test_the_layers_of_one_step_are_not_its_steps(as_a_user):
             p.kernel(f"{name}_product", length_us * US)
             p.kernel(f"{name}_norm", 10 * US)
     assert as_a_user(p).window_ns == p.span
+
+
+def test_the_steps_are_counted_where_the_gpu_still_runs_earlier_ones(as_a_user):
+    p = Program()
+    for _ in range(18):
+        p.kernel("earlier", 500 * US)
+    p.rows["CUPTI_ACTIVITY_KIND_RUNTIME"].clear()
+    train(p, marked=True, steps=4, waits=False, host_us=490)
+    assert as_a_user(p).step.traced_ns == pytest.approx(6 * 500 * US, rel=0.03)
+
+
+def test_the_steps_are_counted_where_the_host_launched_them_during_the_warm_up(as_a_user):
+    load(p := Program(), 20)
+    train(p, marked=True, steps=6, waits=False, first=lambda p: p.kernel("tuning", 20_000 * US))
+    assert as_a_user(p).step.traced_ns == pytest.approx(6 * 500 * US, rel=0.03)

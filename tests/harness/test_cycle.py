@@ -12,7 +12,7 @@ NONE, OPEN = Verdict(), Verdict(is_open=True)
     [
         pytest.param(150, {}, 0, NONE, id="even turns"),
         pytest.param(150, {5: 0.3, 45: 0.4, 85: 0.3}, 0, Verdict(40), id="even pauses"),
-        pytest.param(250, {n: 0.3 for n in range(5, 250, 40)} | {60: 2.0}, 0, Verdict(40), id="and a longer stall"),
+        pytest.param(250, dict.fromkeys(range(5, 250, 40), 0.3) | {60: 2.0}, 0, Verdict(40), id="and a longer stall"),
         pytest.param(150, {5: 0.05, 45: 0.05, 85: 0.05}, 0, NONE, id="a ninth of the time"),
         pytest.param(100, {5: 0.3, 45: 0.3}, 0, OPEN, id="two may be chance"),
         pytest.param(150, {140: 0.3}, 0, OPEN, id="one, just now"),

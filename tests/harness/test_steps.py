@@ -125,6 +125,11 @@ def test_a_program_that_ends_too_soon_still_shows_its_cycle(ran):
     assert (ran("pauses, short").cycle, ran("pauses, short").ended_after) == (10, 36)
 
 
+def test_a_worker_that_keeps_up_is_timed_too(ran):
+    assert 5e6 <= 1.2 * ran("idle worker").loader_share * ran("idle worker").step_ns < 20e6
+    assert ran("accumulation").loader_share == 0
+
+
 def test_cuda_graphs_are_not_tried_where_the_inputs_keep_changing_shape(ran):
     assert "Sequential keep changing shape" in ran("varying shapes").obstacles["cuda_graphs"]
     assert "shape" not in ran("validation first").obstacles["cuda_graphs"]

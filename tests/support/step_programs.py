@@ -180,6 +180,11 @@ PROGRAMS = {
     "pauses, short": (PAUSES.replace("999", "40"), {}),
     "rollouts": (ROLLOUTS, {}),
     "rollouts, timed": (ROLLOUTS, {"mode": "timing", "known": {"step": "a step of SGD", "cycle": 30}}),
+    "idle worker": (
+        reading(indexed("time.sleep(0.005) or x[0]"), "DataLoader(Data(), num_workers=1)")
+        + "        time.sleep(0.02)\n",
+        {},
+    ),
     "new epoch": (
         reading(indexed("x[0]"), "DataLoader(Data(), num_workers=1)")
         + "        with torch.profiler.record_function(f'epoch {epoch}'):\n"

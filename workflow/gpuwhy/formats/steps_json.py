@@ -25,7 +25,6 @@ class Found:
     cycle: int = 1  # the turns of a step: several where one in so many is long, as after a rollout
     steps: int = 0  # those that were timed
     step_ns: float | None = None
-    host_ns: float | None = None  # the host's time for one that begins on an idle GPU, less its `paused`
     aside_ns: float = 0.0  # the longest that was left out, since it also saved or evaluated
     rare_ns: float = 0.0  # a pause that took much of the time, but is in no cycle that could be timed
     warm_up_ns: int = 0  # what the steps before them took, beyond their usual time
@@ -46,6 +45,7 @@ class Found:
     last_model: int | None = None  # the number of one whose own backward pass comes only after another model's
     varies: bool = False  # whether a model's inputs keep changing shape
     workers: int = 0  # of its loaders, the most
+    loader_share: float = 0.0  # of the timed steps, for which those workers were busy
     changes: str = ""  # a unified diff
     by_hand: list[str] = field(default_factory=list)  # the changes that have no exact place
     # Where the program ended by itself too soon: the turns after one was chosen to mark them, and those before.

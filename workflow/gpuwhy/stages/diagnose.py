@@ -87,7 +87,7 @@ def _of_steps(trace: Trace, found: Found) -> Examined:
         return Examined(on_cpu.diagnose(trace.source, found))
     trace = repetitions.usual_steps(trace)
     try:
-        return examine_steps(trace, step_ns=round(found.step_ns or 0))
+        return examine_steps(trace, step_ns=round(found.step_ns or 0), loader_share=found.loader_share)
     except GpuwhyError:  # the few traced steps were unlike the timed ones, as where a rare step waits for the loader
         return examine_steps(trace)
 

@@ -53,6 +53,7 @@ def examine_mended(
     untraced_ns: float | None = None,
     gathered: tuple[Events, periods.Found | None] | None = None,
     step_ns: int | None = None,
+    loader_share: float = 0,
 ) -> Examined:
     """`gathered` is the window's events and what repeats in them, where the caller has those already.
 
@@ -82,7 +83,7 @@ def examine_mended(
         all_untraced_ns = None if untraced_ns is None else round(untraced_ns * chosen.repeats)
         if step_ns is not None:
             all_untraced_ns = step_time.of_window(graph, step_ns)
-        replays = pool.submit(Savings, graph, all_untraced_ns)
+        replays = pool.submit(Savings, graph, all_untraced_ns, loader_share)
         path = critical_path(graph, unchanged)
         of_path = pool.submit(lambda: (path.totals(), one_offs_on(graph, path), stalls.find(graph, path)))
         pool.submit(lambda: model.steps)  # the model keeps them

@@ -1,6 +1,6 @@
 """Replay each cause's fix, and give its saving as a share, with the range in which that lies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache
 
@@ -15,20 +15,31 @@ CAUSES = causes.load()
 MOST_RANGES = 5
 LEAST_RANGED = 0.05
 LEAST_WIDTH = 0.005
+LEAST_SPARE = 0.05  # of the time: the pace of a loader's workers is known no more exactly
+PACED = " With more workers for the DataLoader, the fix would save more."
 
 
 class Savings:
-    def __init__(self, graph: Graph, untraced_ns: int | None) -> None:
+    def __init__(self, graph: Graph, untraced_ns: int | None, loader_share: float = 0) -> None:
+        """`loader_share` is how much of the time a loader's workers are busy, where that is known."""
+        self._spare = max(1 - loader_share, LEAST_SPARE)
         self.baseline = baseline = Baseline(graph, untraced_ns)
-        self._predict = cache(lambda name, start: list(CAUSES[name].predict(graph, start.costs)))
+        self._predict = cache(lambda name, start: self._paced(name, start, CAUSES[name].predict(graph, start.costs)))
         self._alternatives = cache(baseline.alternatives)
         self._predicted = [(name, each) for name in CAUSES for each in self._predict(name, baseline)]
+
+    def _paced(self, cause: str, start: Baseline, found: Iterable[Predicted]) -> list[Predicted]:
+        """A step can't be quicker than the workers make its batch."""
+        if self._spare == 1 or cause == "data_loading":
+            return list(found)
+        most_ns = start.already_ns + round(self._spare * start.window_ns)
+        return [_at_most(each, most_ns, PACED * (each.saved_ns > most_ns)) for each in found]
 
     def findings(self, kept_ns: int = 0) -> list[Finding]:
         """The largest first, however small. `kept_ns` is the one-off costs that stay in the denominator."""
         predicted = self._predicted
         if any(each.sets_pace for _, each in predicted):
-            predicted = [(name, each if each.sets_pace else _saving_nothing(each)) for name, each in predicted]
+            predicted = [(name, each if each.sets_pace else _at_most(each, 0)) for name, each in predicted]
         found = [(self._finding(name, each, kept_ns), each) for name, each in predicted]
         found.sort(key=lambda pair: -pair[0].saving)
         return [
@@ -70,9 +81,10 @@ class Savings:
         return finding if high - low < LEAST_WIDTH else replace(finding, saving_low=low, saving_high=high)
 
 
-def _saving_nothing(found: Predicted) -> Predicted:
-    options = tuple(replace(each, saved_ns=0) for each in found.options)
-    return replace(found, saved_ns=0, all_sites_ns=0, options=options)
+def _at_most(found: Predicted, most_ns: int, why: str = "") -> Predicted:
+    options = tuple(replace(each, saved_ns=min(each.saved_ns, most_ns)) for each in found.options)
+    saved_ns, all_sites_ns = (min(each, most_ns) for each in (found.saved_ns, found.all_sites_ns))
+    return replace(found, saved_ns=saved_ns, all_sites_ns=all_sites_ns, options=options, summary=found.summary + why)
 
 
 def _measures(baseline: Baseline, kept_ns: int) -> tuple[Callable[[int], int], Callable[[int], float]]:

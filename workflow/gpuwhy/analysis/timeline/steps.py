@@ -57,9 +57,7 @@ def count(trace: Trace, chosen: Window, events: Events, repeating: Callable[[], 
     for name in COUNTED_RANGES:
         if len(instances := window.instances(trace, name)):
             marks, step, done = _work_of(trace, chosen, events, instances)
-            before = events.before_trace | (np.maximum(events.launched_at, 0) < marks.start[0])
-            earlier = events.works.end[before].max(initial=marks.start[0])
-            lengths = _lengths(marks, done, earlier)[np.unique(step[step >= 0])]
+            lengths = _lengths(events, marks, done)[np.unique(step[step >= 0])]
             if lengths.sum() > 0:
                 return Count(chosen.end / float(lengths.mean()), name)
     if len(ends := optimizer_ends(trace, chosen)) > 1:
@@ -98,21 +96,29 @@ def marks_of(trace: Trace, whole: Window, instances: Ints) -> Spans:
 def _work_of(trace: Trace, whole: Window, events: Events, instances: Ints) -> tuple[Spans, Ints, Ints]:
     """Some ranges as steps; the step that launched each piece of work; and when each step, with its work, is done."""
     marks = marks_of(trace, whole, instances)
-    step, done = marks.position(np.maximum(events.launched_at, 0)), marks.end.copy()
+    step, done = marks.position(_launched_at(events)), marks.end.copy()
     np.maximum.at(done, step[step >= 0], events.works.end[step >= 0])
     return marks, step, done
 
 
-def _lengths(marks: Spans, done: Ints, earlier: int) -> Ints:
-    """Each step counts from when the one before it is done. `earlier` is that moment for the first."""
-    return np.maximum(done - np.maximum(marks.start, np.r_[earlier, np.maximum.accumulate(done)[:-1]]), 0)
+def _launched_at(events: Events) -> Ints:
+    """Work with no call counts from the window's start."""
+    return np.where(events.launched_at < 0, events.called_at, events.launched_at)
+
+
+def _lengths(events: Events, marks: Spans, done: Ints) -> Ints:
+    """Each step counts from when the one before it is done. A host may have been several ahead as tracing began."""
+    before = events.before_trace | (_launched_at(events) < marks.start[0])
+    earlier = events.works.end[before].max(initial=marks.start[0])
+    begun = np.where(marks.end > 0, marks.start, 0)  # the GPU came to it only after the host had left it
+    return np.maximum(done - np.maximum(begun, np.r_[earlier, np.maximum.accumulate(done)[:-1]]), 0)
 
 
 def _marked(trace: Trace, whole: Window, events: Events, name: str, instances: Ints, much: float) -> Steps | None:
     works, (marks, step, done) = events.works, _work_of(trace, whole, events, instances)
     if not len(working := np.flatnonzero(np.bincount(step[step >= 0]))):
         return None
-    working = working[warm_up_count(_lengths(marks, done, marks.start[0])[working]) :]
+    working = working[warm_up_count(_lengths(events, marks, done)[working]) :]
     first, after = working[0], working[-1] + 1
     ours = step >= first
     extent = Spans.union(marks.start[first:after], done[first:after])

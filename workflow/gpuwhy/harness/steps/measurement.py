@@ -34,7 +34,6 @@ UNEVEN = 1.4  # a mean step that is this many times the usual one holds a cost t
 MOST_RESTARTS = 8  # PyTorch gives up on a function that it has compiled this often
 AGREEMENTS = 3  # between ranks; each takes a step
 LOOKS_EACH_S = 0.25  # for a cycle; each look waits for the GPU
-HOST_STEPS, HOST_S = 9, 0.5  # at most so many steps show the host's part of one, for at most so long
 _OWN_CAUSES = ("data_loading", "garbage_collection")  # pauses that are diagnosed as such
 
 
@@ -144,8 +143,6 @@ class Measurement:
         fault = None
         if program.is_gate and program.torch:
             program.backward.is_watched = False
-            if program.on_gpu and not self._place and self._available is None and self._cycle == 1:
-                yield from self._time_host()
             passes = program.passes_with_workers
             yield from self._trace()
             # A new epoch waits for the workers' first batches. In so few steps, they would seem to set the pace.
@@ -188,7 +185,7 @@ class Measurement:
         return repetitions
 
     def _find_cycle(self) -> Generator[None, None, int]:
-        """It waits for a long turn to recur, for as long as that would matter. Rank 0 decides for a job."""
+        """It waits for a long turn to recur, for as long as that would matter."""
         verdict, looked_s = self._judge_cycle(), time.monotonic()
 
         def is_decided() -> bool:
@@ -197,9 +194,7 @@ class Measurement:
                 verdict, looked_s = self._judge_cycle(), time.monotonic()
             return not verdict.is_open
 
-        turns = yield from self._team.agree(
-            is_decided, lambda: verdict.turns * (not self._place or not self._place.rank)
-        )
+        turns = yield from self._team.follow(is_decided, lambda: verdict.turns)
         self._found["rare_ns"] = max(self._found["rare_ns"], verdict.untimed_s * 1e9)
         return turns
 
@@ -211,20 +206,10 @@ class Measurement:
         lengths_s = (step.length_ns / 1e9 - step.paused_s(*_OWN_CAUSES) for step in steps)
         return cycle.judge({n: max(each, 0) for n, each in enumerate(lengths_s) if n not in asides}, rollout_s)
 
-    def _time_host(self) -> Iterator[None]:
-        """While the GPU sets the pace, no timing shows the host's part. So these steps begin on an idle GPU."""
-        program, steps = self._program, list[stamps.Step]()
-        while len(steps) < HOST_STEPS and sum(step.host_s for step in steps) < HOST_S:
-            program.torch.cuda.synchronize()
-            start = Stamp.now(program)
-            yield
-            steps.append(stamps.Step(start, self._stamps[-1]))
-        self._found["host_ns"] = statistics.median(each.host_s - each.paused_s(*_OWN_CAUSES) for each in steps) * 1e9
-
     def _trace(self) -> Iterator[None]:
         prefetched = 0 if self._available else min(self._program.prefetched // self._cycle, 2 * TRACED_STEPS)
-        step_s = self._found["step_ns"] / 1e9
-        has_lines = yield from tracing.trace(self._program, self._team, self._own, step_s, 1 + prefetched)
+        steps = tracing.steps_for(self._found["step_ns"] / 1e9, self._cycle)
+        has_lines = yield from tracing.trace(self._program, self._team, self._own, steps, 1 + prefetched)
         self._found["has_lines"] = has_lines or bool(self._own_code)
 
     def _warming(self, latest: int | None) -> Callable[[], bool]:
@@ -264,6 +249,7 @@ class Measurement:
         asides, timed = program.asides.among_last(len(every_ns), program.prefetched // self._cycle)
         self._found["aside_ns"] = max((every_ns[number] for number in asides), default=0)
         self._found["paused"] = stamps.paused_shares([steps[number] for number in timed])
+        self._found["loader_share"] = stamps.loader_share([steps[number] for number in timed], program.workers)
         steps_ns, workers = [every_ns[number] for number in timed], max(program.workers // self._cycle, 1)
         size = min(max(len(timed) // int(os.environ[protocol.REPETITIONS]) // workers, 1) * workers, len(timed))
         means = [statistics.fmean(steps_ns[end - size : end]) for end in range(size, len(timed) + 1, size)]

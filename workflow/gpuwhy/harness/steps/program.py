@@ -16,6 +16,7 @@ from gpuwhy.harness.steps.asides import Asides
 from gpuwhy.harness.steps.backward import Backward
 from gpuwhy.harness.steps.cycle import Opening
 from gpuwhy.harness.steps.edits import LIBRARIES, Edits
+from gpuwhy.harness.steps.loading import Loading
 from gpuwhy.harness.steps.model import Model
 from gpuwhy.harness.steps.pauses import Pauses
 from gpuwhy.harness.steps.team import Place
@@ -52,7 +53,7 @@ class Program:
         self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self.loaders: list[Any] = []  # those that it has read from
         self.pauses, self.asides, self.backward = Pauses(), Asides(), Backward(self.models)
-        self.opening = Opening()
+        self.opening, self.loading = Opening(), Loading()
         self.seeks_cycle = is_gate and not known.step  # only the first process does, so that all have the same step
         self.passes_with_workers = 0  # over any of those loaders: how many have begun
         self.replays = 0  # of any CUDA graph
@@ -118,6 +119,7 @@ class Program:
         if self.is_gate:
             self.backward.attach(torch)
             self.pauses.attach(torch)
+            self.loading.attach(torch)
         for fix in self.fixes:
             if fix.is_applied:
                 fix.prepare()

@@ -13,13 +13,14 @@ class Stamp(NamedTuple):
     host_s: float
     event: Any  # CUDA's, or None with no GPU
     paused_s: dict[str, float]  # so far, by cause
+    loading_s: float  # so far, in all of the loaders' workers
 
     @staticmethod
     def now(program: Program) -> Stamp:
         event = None
         if program.on_gpu:  # it adds no wait, and is right however far the host has run ahead
             (event := program.torch.cuda.Event(enable_timing=True)).record()
-        return Stamp(time.perf_counter(), event, dict(program.pauses.seconds))
+        return Stamp(time.perf_counter(), event, dict(program.pauses.seconds), program.loading.spent_s)
 
 
 class Step(NamedTuple):
@@ -48,3 +49,9 @@ def between(stamps: list[Stamp]) -> list[Step]:
 def paused_shares(steps: list[Step]) -> dict[str, float]:
     seconds = sum(step.host_s for step in steps)
     return {cause: sum(step.paused_s(cause) for step in steps) / seconds for cause in steps[-1].end.paused_s}
+
+
+def loader_share(steps: list[Step], workers: int) -> float:
+    """How much of their time the workers were busy."""
+    busy_s = sum(step.end.loading_s - step.start.loading_s for step in steps)
+    return min(busy_s * 1e9 / max(workers * sum(step.length_ns for step in steps), 1), 1.0)

@@ -31,13 +31,17 @@ class Place(NamedTuple):
 class Alone:
     """A process that is no rank agrees with itself at once."""
 
-    step = 0
+    step = rank = 0
 
     def agree(self, is_ready: Callable[[], bool], vote: Callable[[], int]) -> Generator[None, None, int]:
         """It yields for each step, up to one at which all ranks are ready. Returns the sum of their votes."""
         while not is_ready():
             yield
         return vote()
+
+    def follow(self, is_ready: Callable[[], bool], choose: Callable[[], int]) -> Generator[None, None, int]:
+        """As `agree`, but it returns rank 0's choice, or 0 if that rank has no steps."""
+        return (yield from self.agree(is_ready, lambda: 0 if self.rank else choose()))
 
     def meet(self) -> Iterator[None]:
         """Wait for the others to end their measurements."""
@@ -55,7 +59,7 @@ class Team(Alone):
     def __init__(self, path: Path, place: Place) -> None:
         self._file, size = os.open(path, os.O_RDWR | os.O_CREAT), 8 * _WIDTH * (1 + place.world_size)
         self._here = int(os.environ.get("LOCAL_WORLD_SIZE") or place.world_size)
-        self._since = time.monotonic()
+        self.rank, self._since = place.rank, time.monotonic()
         with self._turn():
             os.ftruncate(self._file, max(size, os.fstat(self._file).st_size))
             self._table = memoryview(mmap.mmap(self._file, size)).cast("q")

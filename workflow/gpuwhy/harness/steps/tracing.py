@@ -15,14 +15,21 @@ if TYPE_CHECKING:
 
 TRACED_STEPS = 4
 LONG_STEP_S = 0.5  # two of these are traced
+LONG_CYCLE_S = 0.1  # a cycle's second of Python takes about 100 MB to record, so one of these is traced
 
 
-def trace(program: Program, team: Alone, folder: Path, step_s: float, unrecorded: int) -> Generator[None, None, bool]:
+def steps_for(step_s: float, turns: int) -> int:
+    if turns > 1 and step_s > LONG_CYCLE_S:
+        return 1
+    return 2 if step_s > LONG_STEP_S else TRACED_STEPS
+
+
+def trace(program: Program, team: Alone, folder: Path, wanted: int, unrecorded: int) -> Generator[None, None, bool]:
     """The `unrecorded` steps come after the profiler's start. Returns whether the user's lines were followed."""
     torch, is_rank = program.torch, isinstance(team, Team)
     if torch.autograd._profiler_enabled():  # the program's own; there can be only one
         if is_rank:  # its peers may have none
-            yield from [None] * (yield from _steps(team, step_s))
+            yield from [None] * (yield from _steps(team, wanted))
             yield from team.meet()
         return False
     profiler = torch.profiler
@@ -34,7 +41,9 @@ def trace(program: Program, team: Alone, folder: Path, step_s: float, unrecorded
     profile.prepare_trace()
     lines = Lines() if with_stack and can_be_followed() else None
     yield from [None] * unrecorded
-    steps = yield from _steps(team, step_s)
+    steps = yield from _steps(team, wanted)
+    if program.on_gpu:  # or else much of the trace may be earlier steps' work, whose launches it lacks
+        torch.cuda.synchronize()
     profile.start_trace()
     if lines:
         lines.begin()
@@ -53,5 +62,6 @@ def trace(program: Program, team: Alone, folder: Path, step_s: float, unrecorded
     return bool(lines)
 
 
-def _steps(team: Alone, step_s: float) -> Generator[None, None, int]:
-    return 2 if (yield from team.agree(lambda: True, lambda: step_s > LONG_STEP_S)) else TRACED_STEPS
+def _steps(team: Alone, wanted: int) -> Generator[None, None, int]:
+    """All ranks trace as many as the first wants."""
+    return (yield from team.follow(lambda: True, lambda: wanted)) or TRACED_STEPS

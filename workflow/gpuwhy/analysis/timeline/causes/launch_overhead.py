@@ -19,8 +19,9 @@ from gpuwhy.units import counted, duration
 
 GRAPH_QUEUE_NS = 130  # between two kernels of a graph, as traced on an H100
 REPLAY_NS = 15_000  # PyTorch's way to a graph's launch, with the copy of its input
-# What a call of a model costs the host under reduce-overhead, in launches: once, and for each parameter that it trains.
-WRAPPER_LAUNCHES, OF_PARAMETER = 12, 1.0
+# What reduce-overhead costs the host, in launches: for each call of a model, and for each launch that it takes in.
+# The latter stands for the parameters, which it checks and hands over.
+WRAPPER_LAUNCHES, OF_CAPTURED = 12, 0.22
 LEAST_IN_LOOP = 30  # launches a step, from one site: fewer may well be straight code
 LEAST_CAPTURED = 3  # launches; a graph of fewer costs more than they do
 
@@ -57,8 +58,11 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
     launches = captured & events.launches
     if not launches.any():
         return
+    # With a closure, as under Lightning, the optimizer's step holds the forward and backward pass too.
+    updates = events.calls_of(times.order_of(model).works(unfused_optimizer.find(model).own))
+    updating = model.operators.calls_under(r"^Optimizer\.step#") & updates
     if _is_graphed(model):
-        yield from _beside_graphs(graph, costs, ends_run)
+        yield from _beside_graphs(graph, costs, ends_run | updating)
         return
     each, runs_for = _pace(model, costs, launches, captured)
     count = f"each step launches {round(int(launches.sum()) / model.steps.whole):,} kernels"
@@ -67,9 +71,7 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
         f"The GPU waits for Python: {count}. A launch takes the host {each}, and the median kernel runs for {runs_for}."
     )
 
-    # With a closure, as under Lightning, the optimizer's step holds the forward and backward pass too.
-    updates = events.calls_of(times.order_of(model).works(unfused_optimizer.find(model).own))
-    trains = model.operators.calls_under(r"^Optimizer\.step#") & updates & launches
+    trains = updating & launches
     code = GRAPH_CODE.format(note="  # give Adam capturable=True" if trains.any() else "")
     yield Predicted(
         graph.replay(fixed).saved_ns,
@@ -95,7 +97,7 @@ def _beside_graphs(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Pred
     if not len(sites.frames["start"]):
         return
     own = ~ends_run & (sites.inner_of_call == sites.of_call) & (sites.module_of_call <= 0) & ~ops.calls(ops.is_backward)
-    own &= ~ops.calls_under(unfused_pointwise.LEFT_EAGER) & ~ops.calls_under(r"^Optimizer\.step#")
+    own &= ~ops.calls_under(unfused_pointwise.LEFT_EAGER)
     if not (site := sites.of_heaviest_calls(own & model.events.launches)):
         return
     chosen = own & (sites.of_call == sites.names.index(site))
@@ -148,17 +150,18 @@ def _captured(model: Model, costs: Costs, ends_run: Flags) -> tuple[Costs, Flags
 
 
 def _compiled(model: Model, costs: Costs, ends_run: Flags) -> Costs:
-    """The compiler's graphs hold the model alone, and on each call it checks and hands over every parameter."""
+    """The compiler's graphs hold the model alone, and each call of one costs the host something."""
     ops = model.operators
     fused = times.with_times(model, costs, unfused_pointwise.compiled(model, times.Times.of(model, costs)))
-    ends_run = ends_run | unfused_pointwise.out_of_reach(model)
+    allocates = model.events.calls.has_role(*ALLOCATIONS) & (model.sites.module_of_call > 0)  # a graph keeps its memory
+    ends_run = (ends_run & ~allocates) | unfused_pointwise.out_of_reach(model)
     fixed, captured = _captured(model, fused, ends_run)
     if not (launches := captured & model.events.launches).any():
         return fixed
     launch_ns = int((np.maximum(costs.own, 0) + costs.dispatch)[captured].sum()) / int(launches.sum())
-    parameters = int(np.count_nonzero(ops.named("^torch::autograd::AccumulateGrad")))
-    wrapper_ns = launch_ns * (WRAPPER_LAUNCHES * model.steps.whole + OF_PARAMETER * parameters)
     replays, after = launches & (fixed.own != 0), ~captured & np.append(captured, False)[model.events.before_call]
+    model_calls = int((replays & ~ops.calls(ops.is_backward)).sum())
+    wrapper_ns = launch_ns * (WRAPPER_LAUNCHES * model_calls + OF_CAPTURED * int(launches.sum()))
     dispatch = np.where(after, fused.dispatch, fixed.dispatch)
     for calls in (replays, after):  # half comes before the forward pass, and half while the GPU has that to do
         dispatch = dispatch + calls * round(wrapper_ns / 2 / max(int(calls.sum()), 1))

@@ -29,6 +29,7 @@ class Events:
     before_call: Ints  # the call that each call follows, or UNKNOWN
     before_work: Ints  # likewise in a stream
     launched_at: Ints  # when each work's call began; it never falls within a stream
+    called_at: Ints  # likewise, but with a true time before the window, or 0 where the trace has no call
     lost_calls: Spans  # where the host made launches that the trace has no record of
     uncalled: Flags  # the work of those launches
     before_trace: Flags  # the work that was launched before tracing began
@@ -86,7 +87,7 @@ def gather(mended: Mended, window: Window) -> Events:
     calls, repeated_poll = _merge_polls(calls, thread, works)
     kept = drives[thread] & ~repeated_poll & (calls.start <= window.end)
     kept &= (calls.end > 0) | calls.has_role(Role.MARK) & (calls.end == 0)
-    issued = pick(calls.start, launch, issued)
+    issued, called_at = pick(calls.start, launch, issued), pick(calls.start, launch, 0)
     launch = pick(np.where(kept, np.cumsum(kept) - 1, UNKNOWN), launch, UNKNOWN)
     calls = calls.take(kept)
     calls = replace(calls, start=np.maximum(calls.start, 0), end=np.minimum(calls.end, window.end))
@@ -102,6 +103,7 @@ def gather(mended: Mended, window: Window) -> Events:
         before_call=_predecessors(calls, thread[kept]),
         before_work=np.where(changes(works.lane), UNKNOWN, np.arange(len(works)) - 1),
         launched_at=np.maximum.accumulate(issued + shift) - shift,
+        called_at=called_at[wanted],
         lost_calls=Spans.union(lost[0][lost[1] > lost[0]], lost[1][lost[1] > lost[0]]),
         uncalled=(lost[1] > lost[0])[wanted],
         before_trace=before_trace[wanted],
