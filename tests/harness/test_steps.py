@@ -130,6 +130,11 @@ def test_a_worker_that_keeps_up_is_timed_too(ran):
     assert ran("accumulation").loader_share == 0
 
 
+def test_a_distribution_is_not_checked_once_its_checks_are_off(ran):
+    assert ran("unchecked").fault is None
+    assert ran("unchecked").changed[-1] == "+torch.distributions.Distribution.set_default_validate_args(False)"
+
+
 def test_cuda_graphs_are_not_tried_where_the_inputs_keep_changing_shape(ran):
     assert "Sequential keep changing shape" in ran("varying shapes").obstacles["cuda_graphs"]
     assert "shape" not in ran("validation first").obstacles["cuda_graphs"]

@@ -217,6 +217,7 @@ PROGRAMS = {
     "short, again": (training(steps=15), {"available": 11}),
     "crash": (training(then="assert i < 6, 'planted'"), {}),
     "fixes": (SCHEDULER, {"apply": ["bf16", "fused_optimizer", "no_gc_collect", "no_debug_checks"]}),
+    "unchecked": (training(then="torch.distributions.Normal(0, -1)"), {"apply": ["no_distribution_checks"]}),
     "no effect": (training(), {"apply": ["channels_last"]}),
     "has bf16": (
         training(then="pass").replace("for ", "model.forward = torch.autocast('cpu')(model.forward)\nfor "),

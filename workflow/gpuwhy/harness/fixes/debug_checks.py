@@ -1,4 +1,4 @@
-"""Turn off anomaly mode, and launches that wait."""
+"""Turn off anomaly mode, launches that wait, and the checks of distributions."""
 
 from __future__ import annotations
 
@@ -65,4 +65,19 @@ class NoDebugChecks(Fix):
             self.program.edits.remove(site, rf"[\w.]*environ.*{BLOCKING}.*", f"Unset {BLOCKING} wherever you set it")
 
 
-FIXES = (NoDebugChecks,)
+class NoDistributionChecks(Fix):
+    name, words, cause = "no_distribution_checks", "no checks in torch.distributions", "debug_checks"
+    no_effect = "the program turns the checks on again"
+    line = "torch.distributions.Distribution.set_default_validate_args(False)"
+
+    def prepare(self) -> None:
+        exec(self.line, {"torch": self.torch})
+
+    def took_effect(self) -> bool:
+        return not self.torch.distributions.Distribution._validate_args
+
+    def note_edits(self) -> None:
+        self.program.edits.after_imports([self.line])
+
+
+FIXES = (NoDebugChecks, NoDistributionChecks)

@@ -25,7 +25,8 @@ class FusedOptimizer(Keywords):
         names = {type(each).__name__ for each in self.program.optimizers}
         if not names & {*FUSED, *FOREACH}:
             return f"PyTorch has no fused kernel for {' or '.join(sorted(names))}" if names else "there is no optimizer"
-        return None
+        is_fused = not self.is_applied and len(self._fused()) == len(self.program.optimizers)
+        return "the optimizer is fused already" if is_fused else None
 
     def took_effect(self) -> bool:
         return self.is_made and any(self._fused())

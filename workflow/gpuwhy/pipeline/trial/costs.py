@@ -13,6 +13,7 @@ UNTIMED_STEPS = 7  # those in which the steps are found, and the warm-up
 LEAST_BLOCKS, USUAL_BLOCKS = 2, 3
 ROUND_S = 7.0  # Snakemake's start, and the diagnosis of the last trace
 GATE_S = 3.0  # a gate's job, its trace and its check
+CYCLE_TRACING = 15  # what it takes to trace a cycle, to export that and to clean it, in cycles
 TIMED_S = 1.2  # a timed process goes on for longer than a gate's does
 UNWATCHED = 0.75  # of the first process's time, in which each file that it used was logged
 ENDING_S = 10.0  # the claims, the report and the manifest
@@ -25,6 +26,7 @@ FROM_CACHE = 0.3  # what is left of the compiling, once its results are kept
 class Costs:
     def __init__(self, seen: Mapping[str, Seen]) -> None:
         self._unchanged = unchanged = seen[BASELINE]
+        self._checking_s = GATE_S + CYCLE_TRACING * unchanged.step_ns / 1e9 * (unchanged.found.cycle > 1)
         others = (each for each in seen.values() if each.step_ns and each is not unchanged)
         # Until its steps are timed, with no fix that compiles.
         self._usual_s = min(
@@ -48,13 +50,13 @@ class Costs:
     def gate_s(self, like: Seen, adding: str | None = None) -> float:
         """A model with dropout is compiled a second time, for the check with none."""
         compiling_s = self.compile_s(like, adding) * (1 + AGAIN * like.found.is_random)
-        return self._usual_s + compiling_s + GATE_S
+        return self._usual_s + compiling_s + self._checking_s
 
     def further_gate_s(self, base: Seen, names: Sequence[str]) -> float:
         """Of quick fixes. Unless they change the model, what `base` has compiled still serves."""
         if any(fixes.load()[name].changes_outputs for name in names):
             return self.gate_s(base)
-        return self._usual_s + GATE_S + FROM_CACHE * (self.gate_s(base) - self._usual_s - GATE_S)
+        return self._usual_s + self._checking_s + FROM_CACHE * (self.gate_s(base) - self._usual_s - self._checking_s)
 
     def process_s(self, seen: Seen) -> float:
         own_s = self._unchanged.found.warm_up_ns / 1e9 if self._unchanged.found.compilations else 0

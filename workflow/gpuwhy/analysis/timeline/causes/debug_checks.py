@@ -1,4 +1,4 @@
-"""A debugging aid was left on: autograd's anomaly mode, or launches that wait for their kernels."""
+"""A debugging aid is on: anomaly mode, launches that wait for their kernels, or the checks of distributions."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,6 +14,8 @@ from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.replay.removal import without_pause
 from gpuwhy.formats.traces.trace import Flags
 from gpuwhy.units import counted
+
+KINDS = Pause.CHECKING, Pause.VALIDATING
 
 
 def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
@@ -35,10 +37,19 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
         code.append("unset CUDA_LAUNCH_BLOCKING  # in the shell; and remove it where the program sets it")
     if seen:
         yield Predicted(graph.replay(fixed).saved_ns, " ".join(seen), site, "\n".join(code), apply="no_debug_checks")
+    if validations := model.pauses.kinds.get(Pause.VALIDATING):
+        yield Predicted(
+            graph.replay(without_pause(model, costs, Pause.VALIDATING)).saved_ns,
+            "`torch.distributions` checks its arguments and samples, which waits for the GPU "
+            f"({counted(len(validations.spans), 'time')} in the trace).",
+            host_activity.caller(model, Pause.VALIDATING),
+            "torch.distributions.Distribution.set_default_validate_args(False)  # once, at the start",
+            apply="no_distribution_checks",
+        )
 
 
 def calls(model: Model) -> Flags:
-    return model.pauses.calls(Pause.CHECKING) | blocking_launches(model.events)
+    return model.pauses.calls(*KINDS) | blocking_launches(model.events)
 
 
 CAUSE = Cause(
@@ -52,7 +63,7 @@ CAUSE = Cause(
         [LESS_IDLE, Expected("api.total_ns", "down"), SAME_GPU_TIME],
     ),
     calls=calls,
-    work=lambda model: model.events.work_of(model.pauses.calls(Pause.CHECKING)),
-    gap_ns=lambda model: model.pauses.in_gap(Pause.CHECKING),
+    work=lambda model: model.events.work_of(model.pauses.calls(*KINDS)),
+    gap_ns=lambda model: model.pauses.in_gap(Pause.CHECKING) + model.pauses.in_gap(Pause.VALIDATING),
     is_wait=True,
 )

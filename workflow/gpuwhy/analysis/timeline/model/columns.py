@@ -121,6 +121,11 @@ class Ranges(_Columns):
         ranges = cls._read(trace, trace.ranges)
         return ranges.take(np.isin(ranges.style, styles))
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        names = ("start", "end", "process", "name", "thread", "style")
+        return cls(parts[0].strings, *(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+
     def by_thread(self) -> Iterator[tuple[int, int, Spans]]:
         """Each process and thread, with the time that its ranges cover."""
         for process, thread in sorted(set(zip(self.process.tolist(), self.thread.tolist(), strict=True))):

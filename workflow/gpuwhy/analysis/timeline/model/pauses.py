@@ -6,17 +6,16 @@ from enum import Enum, auto
 
 import numpy as np
 
-from gpuwhy.analysis.enclosing import NVTX
 from gpuwhy.analysis.spans import Spans
+from gpuwhy.analysis.timeline.model import checks
 from gpuwhy.analysis.timeline.model.call_roles import Role
-from gpuwhy.analysis.timeline.model.columns import Calls, Ranges
+from gpuwhy.analysis.timeline.model.columns import Ranges
 from gpuwhy.analysis.timeline.model.events import Events
 from gpuwhy.analysis.timeline.window import Window, instances
 from gpuwhy.formats.traces.ordering import codes, nothing, pick
-from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Style, Trace, column, per_text
+from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Ints, Trace, column, per_text
 
 LEAST_COLLECTION_NS = 1_000_000  # a pass over young objects is quicker, and no fix removes it
-LEAST_STACK_NS = 40_000  # formatting a Python stack takes longer, and an operator's own dispatch does not
 START_UP_FACTOR = 4  # a first wait for workers that is this many times any later one is their start
 
 
@@ -28,6 +27,7 @@ class Pause(Enum):
     FETCHING = auto()
     COLLECTING = auto()
     CHECKING = auto()  # anomaly mode
+    VALIDATING = auto()  # the arguments and samples of torch.distributions
 
 
 _NAMES = {
@@ -36,6 +36,7 @@ _NAMES = {
     r"[\w.]*DataLoader\w*\.__next__",
     Pause.COLLECTING: r"<built-in function collect>$|gc\.collect|Python GC$",
     Pause.CHECKING: r"aten::_is_any_true",
+    Pause.VALIDATING: r"aten::_is_all_true",
 }
 _PATTERN = re.compile("|".join(f"(?P<{kind.name}>{pattern})" for kind, pattern in _NAMES.items()))
 _RECOMPILED = re.compile(r"Torch-Compiled Region: \d+/[1-9]")  # a function's number, and then its version's
@@ -80,7 +81,7 @@ def find(trace: Trace, window: Window, events: Events, gap: Ints) -> Pauses:
         # What an earlier kind has of these ranges is left out by measuring both, and subtracting.
         earlier = [each.ranges for each in kinds.values()]
         if len(ranges):
-            in_gap, inside = _measure(_joined([*earlier, ranges]), events)
+            in_gap, inside = _measure(Ranges.joined([*earlier, ranges]), events)
             in_gap = np.clip(in_gap - (gap - left), 0, np.maximum(left, 0))
             kinds[kind] = Paused(ranges, in_gap, inside & ~taken)
             left, taken = left - in_gap, taken | inside
@@ -98,11 +99,6 @@ def _measure(ranges: Ranges, events: Events) -> tuple[Ints, Flags]:
         in_gap[rows] += spans.overlap(pick(calls.end, before[rows], 0), calls.start[rows])
         inside[ours] = spans.holds(calls.start[ours])
     return in_gap, inside
-
-
-def _joined(parts: list[Ranges]) -> Ranges:
-    names = ("start", "end", "process", "name", "thread", "style")
-    return Ranges(parts[0].strings, *(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
 
 def is_pause(name: str) -> bool:
@@ -123,14 +119,15 @@ def _ranges(trace: Trace, window: Window, events: Events) -> dict[Pause, Ranges]
     calls = events.calls
     thread = codes(np.r_[every.process, calls.process], np.r_[every.thread, calls.thread])
     kind[~np.isin(thread[: len(every)], thread[len(every) :])] = UNKNOWN
-    compiles, fetches, collections, checks = (every.take(kind == each.value) for each in _NAMES)
+    compiles, fetches, collections, tests, validations = (every.take(kind == each.value) for each in _NAMES)
     first_compile, first_fetch = _is_first_compile(trace, window, events, compiles), _is_first_fetch(trace, fetches)
     return {
-        Pause.START_UP: _joined([compiles.take(first_compile), fetches.take(first_fetch)]),
+        Pause.START_UP: Ranges.joined([compiles.take(first_compile), fetches.take(first_fetch)]),
         Pause.COMPILING: compiles.take(~first_compile),
         Pause.FETCHING: fetches.take(~first_fetch),
         Pause.COLLECTING: collections.take(collections.end - collections.start >= LEAST_COLLECTION_NS),
-        Pause.CHECKING: _anomaly_mode(every, checks, calls) if len(checks) else checks,
+        Pause.CHECKING: checks.of_anomaly_mode(every, tests, calls) if len(tests) else tests,
+        Pause.VALIDATING: checks.of_distributions(every, validations) if len(validations) else validations,
     }
 
 
@@ -164,35 +161,3 @@ def _is_first_fetch(trace: Trace, fetches: Ranges) -> Flags:
     later_ns = int((fetches.end - fetches.start)[~first].max())
     found: Flags = first & (first_ns > START_UP_FACTOR * later_ns)
     return found
-
-
-def _anomaly_mode(every: Ranges, tests: Ranges, calls: Calls) -> Ranges:
-    """Autograd's check of each gradient for NaN, and the stack that it saves with each forward operator."""
-    every = every.take(np.isin(every.style, (Style.OPERATOR, *NVTX)))
-    nodes = every.take(every.named(lambda name: name.startswith("autograd::engine::evaluate_function")))
-    backward = Spans.union(nodes.start, nodes.end)
-    tests = tests.take(backward.holds(tests.start))
-    steps = every.take(every.named(re.compile(r"aten::(isnan|_is_any_true|item)\b").match))
-    found = [tests]
-    for process, thread, _ in tests.by_thread():
-        # A check is three operators in a row: isnan, _is_any_true and item.
-        ours = steps.take((steps.process == process) & (steps.thread == thread))
-        ours = ours.take(np.argsort(ours.start))
-        middle = np.searchsorted(ours.start, tests.start[(tests.process == process) & (tests.thread == thread)])
-        start, end = ours.start[np.maximum(middle - 1, 0)], ours.end[np.minimum(middle + 1, len(ours) - 1)]
-        found.append(_stretches(tests, process, thread, start, end))
-
-    forward = every.take(every.named(re.compile(r"aten::(?!_foreach|_fused)").match) & ~backward.holds(every.start))
-    for process, thread, spans in forward.by_thread() if len(tests) else ():
-        # The stack is saved inside an operator, where it begins no other and makes no call.
-        parts = (each.take((each.process == process) & (each.thread == thread)) for each in (forward, calls))
-        edges = np.unique(np.concatenate([edge for part in parts for edge in (part.start, part.end)]))
-        silent = (np.diff(edges) > LEAST_STACK_NS) & spans.holds(edges[:-1])
-        silent &= ~np.isin(edges[:-1], calls.start)
-        found.append(_stretches(tests, process, thread, edges[:-1][silent], edges[1:][silent]))
-    return _joined(found)
-
-
-def _stretches(like: Ranges, process: int, thread: int, start: Ints, end: Ints) -> Ranges:
-    same = (np.full(len(start), value) for value in (process, 0, thread, Style.OPERATOR))
-    return Ranges(like.strings, start, end, *same)
