@@ -88,6 +88,11 @@ def test_a_step_holds_all_the_batches_that_it_accumulates(ran):
     assert ran("accumulation").step_ns >= 3 * 2e6
 
 
+def test_the_calls_of_a_model_in_one_turn_are_counted(ran):
+    names = "accumulation", "gan", "validation first", "inference", "named"
+    assert [ran(name).calls_in_turn for name in names] == [3, 6, 1, 1, 2]
+
+
 def test_the_backward_passes_show_what_a_cuda_graph_must_keep(ran):
     shown = [(each.models, each.accumulates, each.last_model) for each in map(ran, ("accumulation", "saves", "gan"))]
     assert shown == [(1, True, None), (1, False, None), (2, True, 0)]

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from gpuwhy.claims.validation import check_claims
 from gpuwhy.pipeline.trial import proof, study_file
+from gpuwhy.pipeline.trial.costs import COMPILE_S, FOR_EACH_KERNEL_S
 from gpuwhy.pipeline.trial.seen import Variant
 from gpuwhy.study import document
 from support.synthetic_trial import PLENTY_S, UNCHANGED, search, seen, standings
@@ -27,6 +28,17 @@ def test_with_little_time_they_are_tried_together_and_with_none_not_at_all():
 
 def test_a_small_saving_waits_until_after_a_large_one_that_compiles():
     assert next_names(seen(UNCHANGED, 100, 0.3, fused_optimizer=0.04, cuda_graphs=0.5)) == ["cuda_graphs"]
+
+
+def test_it_does_not_wait_for_one_that_there_is_no_time_to_compile():
+    first = seen(UNCHANGED, 100, 0.3, fused_optimizer=0.04, cuda_graphs=0.5)
+    assert next_names(first, left_s=60) == ["fused_optimizer"]
+
+
+@pytest.mark.parametrize("found", [{"cycle": 10}, {"calls_in_turn": 10}, {"cycle": 5, "calls_in_turn": 2}])
+def test_a_model_that_a_step_calls_many_times_is_compiled_only_once(found):
+    first = seen(UNCHANGED, 100, found=found)
+    assert search(first).costs.compile_s(first, "compile") == pytest.approx(COMPILE_S + 25 * FOR_EACH_KERNEL_S)
 
 
 def test_winners_are_put_together_and_a_loser_is_left_out():

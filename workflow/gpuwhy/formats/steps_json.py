@@ -41,6 +41,7 @@ class Found:
     suspected: list[str] = field(default_factory=list)  # the fixes that are worth a try, whatever a trace shows
     is_random: bool = False  # whether a model draws random numbers
     models: int = 0  # the modules that the program itself calls
+    calls_in_turn: float = 1.0  # of each of those, on average
     accumulates: bool = False  # whether a backward pass adds to gradients that are there
     last_model: int | None = None  # the number of one whose own backward pass comes only after another model's
     varies: bool = False  # whether a model's inputs keep changing shape

@@ -37,6 +37,8 @@ class Finder:
         self._chosen: Mark | None = None
         self._counts: Counter[Mark] = Counter()
         self._ever: Counter[Mark] = Counter()  # ranks may choose a mark at different steps, and must number them alike
+        self._calls = 0  # of the models
+        self._calls_at: dict[Mark, tuple[int, int]] = {}  # as a mark was last seen, and the time before
         self._since = self._first = 0.0
         self._replays = 0
         self._is_named = False
@@ -60,6 +62,8 @@ class Finder:
         if self._measurement.is_busy:
             return
         self._ever[mark] += 1
+        self._calls += mark.rank == CALL
+        self._calls_at[mark] = self._calls, self._calls_at.get(mark, (0,))[0]
         if mark.rank == UPDATE:
             self._program.opening.update()
         elif mark.rank == TOKEN or (mark.rank == CALL and not self._program.loaders):  # with a loader, it validates
@@ -100,6 +104,8 @@ class Finder:
     def _choose(self, mark: Mark) -> None:
         program = self._program
         self._chosen, self._counts = mark, Counter()
+        now, before = self._calls_at.get(mark, (0, 0))
+        program.calls_in_turn = max((now - before) / max(len(program.models), 1), 1.0)
         if self._usual_call and mark.rank != BACKWARD:  # it costs every module's call a little
             program.torch.nn.Module.__call__, self._usual_call = self._usual_call, None
         if mark.rank != BACKWARD and program.torch and program.torch.autograd.backward is self._watched_backward:

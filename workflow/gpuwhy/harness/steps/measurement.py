@@ -274,6 +274,7 @@ class Measurement:
             "suspected": [fix.name for fix in others if fix.is_suspected()],
             "is_random": any(model.is_random for model in program.models),
             "models": shown.models,
+            "calls_in_turn": program.calls_in_turn,
             "accumulates": shown.accumulates,
             "last_model": shown.last_model,
             "varies": shown.varies,

@@ -56,6 +56,7 @@ class Program:
         self.opening, self.loading = Opening(), Loading()
         self.seeks_cycle = is_gate and not known.step  # only the first process does, so that all have the same step
         self.passes_with_workers = 0  # over any of those loaders: how many have begun
+        self.calls_in_turn = 1.0  # of each model, on average
         self.replays = 0  # of any CUDA graph
         self.began_s = 0.0  # at the first call of a model
         # A first generate() holds many steps. Each has a new length, for which cuDNN may have to choose a kernel.

@@ -44,7 +44,7 @@ class Costs:
             return trial.compile_ns(seen.found, self._unchanged.found) / 1e9
         diagnosis = self._unchanged.facts.diagnosis
         kernels = diagnosis.kernel_count / diagnosis.steps_of_work() if diagnosis else 0
-        kernels /= 1 + self._unchanged.found.accumulates  # a step then runs the model twice or more
+        kernels /= self._unchanged.found.cycle * self._unchanged.found.calls_in_turn  # only one call is compiled
         return COMPILE_S + FOR_EACH_KERNEL_S * kernels * (OF_BLOCKS if fix.predicted_as else 1)
 
     def gate_s(self, like: Seen, adding: str | None = None) -> float:

@@ -41,7 +41,7 @@ class Search:
 
     def _next_round(self, left_s: float) -> list[Variant]:
         known, best, costs, candidates = fixes.load(), self._best, self.costs, self._candidates
-        compiling = candidates.compiling
+        compiling = self._to_compile(left_s)
         # One that changes the model can't wait for compiling, which would then have to be done again.
         quick = [n for n in candidates.quick if known[n].changes_outputs or not self._waits_for(compiling, n)]
         carried = [name for name in candidates.carried if name not in quick]
@@ -49,15 +49,15 @@ class Search:
         spare_s = left_s - (2 * costs.with_proof_s(best, compiling[0]) if compiling else 0)
         if not carried and (alone := self._alone(quick, spare_s)):
             return alone
-        together, slow = self._together(carried, quick, left_s), self._to_compile(left_s)
-        if not slow:
+        together = self._together(carried, quick, left_s)
+        if not compiling:
             return together
         # Short of time for a further round, the variant that compiles takes the other fixes too. If it fails, their
         # gain is lost with it, so the first gain is never staked on that.
-        is_last = costs.with_proof_s(best, slow[0]) + costs.round_s([costs.gate_s(best)]) > left_s
+        is_last = costs.with_proof_s(best, compiling[0]) + costs.round_s([costs.gate_s(best)]) > left_s
         if is_last and (best.variant.apply or not together):
-            return self._new([candidates.adding(*carried, *candidates.quick, slow[0])]) or together
-        return together or self._new(map(candidates.adding, slow))[:1]
+            return self._new([candidates.adding(*carried, *candidates.quick, compiling[0])]) or together
+        return together or self._new(map(candidates.adding, compiling))[:1]
 
     def _to_compile(self, left_s: float) -> list[str]:
         return [name for name in self._candidates.compiling if self.costs.with_proof_s(self._best, name) <= left_s]
