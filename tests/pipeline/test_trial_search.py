@@ -32,7 +32,7 @@ def test_a_small_saving_waits_until_after_a_large_one_that_compiles():
 
 def test_it_does_not_wait_for_one_that_there_is_no_time_to_compile():
     first = seen(UNCHANGED, 100, 0.3, fused_optimizer=0.04, cuda_graphs=0.5)
-    assert next_names(first, left_s=60) == ["fused_optimizer"]
+    assert next_names(first, left_s=72) == ["fused_optimizer"]
 
 
 @pytest.mark.parametrize("found", [{"cycle": 10}, {"calls_in_turn": 10}, {"cycle": 5, "calls_in_turn": 2}])
