@@ -4,9 +4,13 @@ import ast
 import codecs
 import random
 import subprocess
+from types import SimpleNamespace
 
 import pytest
+from gpuwhy.harness.steps import places
+from gpuwhy.harness.steps.edits import Edits
 from gpuwhy.harness.steps.source import Source
+from gpuwhy.report import trial_text
 
 
 @pytest.fixture
@@ -176,3 +180,42 @@ def test_a_call_is_removed_from_a_line_of_several_statements(edited, line, expec
         return any([source.remove(2, r"gc.collect\(\)"), source.remove(2, r"empty_cache\(\)")])
 
     assert edited(f"for i in steps:\n    {line}\n", edit) == f"for i in steps:\n    {expected}\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "options"),
+    [
+        (["train.py"], "-p0"),
+        (["train.py", "../my code/data.py"], "-p0 -d .."),
+        (["../data.py", "../../code/train.py"], "-p0 -d ../.."),
+        (["link.py"], "-p0"),
+        (["linked/data.py"], "-p0 -d .."),
+    ],
+)
+def test_the_printed_command_patches_a_file_wherever_it_is(tmp_path, files, options):
+    folder = tmp_path / "runs" / "first"
+    for each in (folder, folder / "../my code", tmp_path / "code"):
+        each.mkdir(parents=True)
+    (folder / "link.py").symlink_to("train.py")
+    (folder / "linked").symlink_to("../my code")
+    (tmp_path / "alias").symlink_to(folder)
+    (tmp_path / "unchanged.py").write_text("x = 1\n")
+    edits = Edits(str(tmp_path / "alias"))
+    edits.remove(places.Site(str(tmp_path / "unchanged.py"), 1), "collect", "Remove it")
+    for file in files:
+        (folder / file).write_text("Loader()\n")
+        edits.set_keywords(places.Site(str(folder / file), 1), "Loader", {"n": 2}, (), 1)
+    (tmp_path / "a.patch").write_bytes(edits.patch())
+    command = trial_text.patch_command(SimpleNamespace(patch="a.patch", changes=edits.changes().decode()), tmp_path)
+    assert command.startswith(f"patch {options} < ")
+    subprocess.run(command, shell=True, cwd=folder, check=True)
+    assert [(folder / file).read_text() for file in files] == ["Loader(n=2)\n"] * len(files)
+
+
+def test_a_library_in_a_folder_of_any_name_is_not_the_users_to_edit(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    texts = {"train.py": "", "loops/fit.py": "", "loops-1.0.dist-info/RECORD": "loops/fit.py,sha256=0,0\n"}
+    for name, text in texts.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert [places.is_users(str(tmp_path / name)) for name in ("train.py", "loops/fit.py")] == [True, False]

@@ -44,7 +44,8 @@ def gate(context: Context, built: Built, unchanged: Gated | None = None, baselin
         found = replace(found, differences=found.differences | ({} if rise is None else {"loss": rise}))
     if (patch := run.folder / protocol.PATCH).exists() and patch.stat().st_size:
         shutil.copyfile(patch, attempt.private(protocol.PATCH))
-        found = replace(found, changes=attempt.scrubber.secrets.text(patch.read_text("utf-8", "replace")))
+        changes = (run.folder / protocol.CHANGES).read_text("utf-8", "replace")
+        found = replace(found, changes=attempt.scrubber.secrets.text(changes))
     if not fault:
         _keep_traces(context, subject, run.folder, found)
     by_hand = list(map(attempt.scrubber.text, found.by_hand))

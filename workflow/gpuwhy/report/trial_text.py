@@ -1,5 +1,6 @@
 """A trial in words, for the terminal and the report alike."""
 
+import re
 import shlex
 import textwrap
 from collections.abc import Iterator
@@ -191,7 +192,9 @@ def by_hand(total: Total) -> dict[str, list[str]]:
 
 
 def patch_command(total: Total, results: Path) -> str | None:
-    return total.patch and f"patch -p0 < {shlex.quote(str(results / total.patch))}"
+    """It runs as many folders up as the farthest of the changed files is."""
+    up = max(re.findall(r'^--- "?((?:\.\./)+).*\n\+\+\+ ', total.changes, re.MULTILINE), default="").rstrip("/")
+    return total.patch and f"patch -p0{f' -d {up}' * bool(up)} < {shlex.quote(str(results / total.patch))}"
 
 
 def left(each: Left) -> str:

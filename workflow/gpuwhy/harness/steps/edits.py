@@ -80,14 +80,22 @@ class Edits:
             pooled[file] = self._source(Site(file, 0)).pool([(*each,) for each in pooled.get(file, ())])
         path.write_text(json.dumps(pooled), encoding="utf-8")
 
+    def changes(self) -> bytes:
+        """To be read: each file is named from the program's folder."""
+        return self._diff(os.path.realpath(self._folder))
+
     def patch(self) -> bytes:
-        """For `patch -p0`, in the program's folder."""
-        return b"".join(source.diff(os.path.relpath(file, self._folder)) for file, source in self._sources.items())
+        """For `patch -p0`, which leaves no folder. So it runs in the nearest one that holds every changed file too."""
+        changed = (file for file, source in self._sources.items() if source.diff(file))
+        return self._diff(os.path.commonpath([os.path.realpath(self._folder), *changed]))
+
+    def _diff(self, folder: str) -> bytes:
+        return b"".join(source.diff(os.path.relpath(file, folder)) for file, source in self._sources.items())
 
     def _source(self, site: Site) -> Source:
-        if site.file not in self._sources:
-            self._sources[site.file] = Source(site.file)
-        return self._sources[site.file]
+        if (file := os.path.realpath(site.file)) not in self._sources:  # patch follows no link
+            self._sources[file] = Source(file)
+        return self._sources[file]
 
 
 def _with_imports(lines: list[str], frame: FrameType) -> list[str]:

@@ -26,7 +26,19 @@ class Site(NamedTuple):
 @cache
 def is_users(file: str) -> bool:
     is_installed = "site-packages" in file or "dist-packages" in file or file.startswith(_LIBRARIES)
-    return not is_installed and Path(file).is_file()
+    return not is_installed and Path(file).is_file() and not _was_installed(Path(file).absolute())
+
+
+def _was_installed(file: Path) -> bool:
+    """Into a folder of any name, as by `pip install --target`."""
+    entries = (folder for folder in map(Path.absolute, map(Path, sys.path)) if folder in file.parents)
+    return any(str(file.relative_to(folder)) in _recorded(folder) for folder in entries)
+
+
+@cache
+def _recorded(folder: Path) -> set[str]:
+    records = (path.read_text("utf-8", "replace").splitlines() for path in folder.glob("*.dist-info/RECORD"))
+    return {line.partition(",")[0] for lines in records for line in lines}
 
 
 def is_called_by_user() -> bool:
