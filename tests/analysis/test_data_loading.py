@@ -1,7 +1,10 @@
-"""The traces are synthetic."""
+"""The traces are synthetic, except where a test names its GPU."""
+
+from pathlib import Path
 
 import pytest
 from gpuwhy.analysis.timeline.start_up import examine_steps
+from gpuwhy.collect.clean_kineto import clean_kineto
 from gpuwhy.formats.traces import any_trace
 from support.synthetic import US
 from support.training_loop import MS, Loop, only
@@ -81,3 +84,51 @@ def test_no_fix_makes_a_step_quicker_than_the_workers_make_its_batch(tmp_path, l
     paced = examine_steps(any_trace.read(tmp_path / "trace.json"), loader_share=loader_share).diagnosis
     assert paced.finding("pageable_copy").saving == pytest.approx(min(free.saving, most), abs=0.001)
     assert ("more workers" in paced.finding("pageable_copy").summary) == (most < 1)
+
+
+def freeing(free_ms, own_ms=0, is_stopped=True):
+    """The thread that pins frees each batch as the loop's own work ends, while the GPU has nothing to do."""
+
+    def step(p, _):
+        with p.span("user_annotation", "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"):
+            p.host(100 * US)
+        p.host(own_ms * MS)
+        for name, end in (("pin_memory", p.now), ("do_one_step", p.now + free_ms * MS)):
+            frame = f"torch/utils/data/_utils/pin_memory.py(26): {name}"
+            p.events.append(p._event("python_function", frame, p.now - MS - len(name), end, p.thread + 1, {}))
+        p.host(free_ms * MS * is_stopped)
+        p.layers(*(() if is_stopped else (500, 20 * US)))
+        p.read()
+
+    return Loop(step)
+
+
+def test_a_stop_while_a_batch_is_freed_is_the_loaders_and_not_the_lines_own_work(tmp_path):
+    found = only(freeing(8).diagnosed(tmp_path), "data_loading")
+    assert found.saving == pytest.approx(freeing(8).saving(freeing(2)), abs=0.02)
+    assert "stands still for 8 ms" in found.summary
+    assert found.apply is None
+    clean_kineto(tmp_path / "trace.json", tmp_path / "clean.json.gz", str, lambda file: file == "train.py")
+    cleaned = examine_steps(any_trace.read(tmp_path / "clean.json.gz")).diagnosis
+    assert only(cleaned, "data_loading").summary == found.summary
+
+
+def test_long_work_of_the_loops_own_keeps_the_time_in_which_a_batch_is_freed(tmp_path):
+    found = freeing(3, own_ms=5).diagnosed(tmp_path).findings[0]
+    assert found.cause == "host_work"
+    assert found.saving == pytest.approx(freeing(3, own_ms=5).saving(freeing(0)), abs=0.02)
+
+
+def test_a_loop_that_goes_on_while_a_batch_is_freed_is_not_stopped(tmp_path):
+    diagnosis = freeing(8, is_stopped=False).diagnosed(tmp_path)
+    assert not any("stands still" in each.summary for each in (*diagnosis.findings, *diagnosis.negligible))
+
+
+def test_on_an_h200_the_stops_are_not_laid_on_a_compiled_model():
+    """benchmarks/scripts/restore, with workers, channels-last and CUDA graphs. Its untraced step took 18.5 ms."""
+    trace = any_trace.read(Path(__file__).with_name("traces") / "restore-h200.json.gz")
+    diagnosis = examine_steps(trace, step_ns=18_537_664).diagnosis
+    assert (diagnosis.findings[0].cause, diagnosis.findings[0].site) == ("data_loading", "run.py:109 (main)")
+    assert diagnosis.finding("host_work").saving < 0.05
+    # In a graph, most of cuDNN's kernels look like matrix products.
+    assert "Convolutions run on float32 tensors: 93 kernels" in diagnosis.finding("full_precision").summary

@@ -16,9 +16,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gpuwhy.formats.traces import kineto, kineto_columns, ordering
+from gpuwhy.formats.traces import kineto, kineto_columns, linking, ordering
 from gpuwhy.formats.traces.kineto_columns import ABSENT, Args, Table
-from gpuwhy.formats.traces.linking import FRAME, MODULE, NEW_TENSOR, SCALER_STEP, TALLIED, TALLY, TO_LIST
+from gpuwhy.formats.traces.linking import FRAME, MODULE, TALLIED, TALLY
 from gpuwhy.formats.traces.trace import Columns, Flags, Strings, per_text, taken
 from gpuwhy.harness.protocol import LINES_ORIGIN
 
@@ -29,7 +29,8 @@ LEAST_USER_FRAME_NS = 20_000
 LEAST_LIBRARY_FRAME_NS = 50_000
 _AT_ONCE = 10_000  # events that are Python objects at one time
 _MACHINERY = re.compile(r"(^|/)(torch|gpuwhy/harness)/|^<built-in (method|function _)")
-_OF_WAITS = re.compile("|".join([SCALER_STEP, TO_LIST, NEW_TENSOR]))
+_OF_WAITS = re.compile("|".join([linking.SCALER_STEP, linking.TO_LIST, linking.NEW_TENSOR]))
+_OF_PINNING = re.compile(f"{linking.ONE_BATCH}|{linking.PINNING}")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _ARGUMENTS = {field.name: field for field in msgspec.structs.fields(Args)}
 _LISTS = {name for name, field in _ARGUMENTS.items() if field.type is msgspec.Raw}
@@ -153,6 +154,7 @@ def _with_fewer_frames(
     is_module = named(lambda name: name.startswith(MODULE))
     stays = np.select([is_module, users], [holds_a_mark, of_user], of_library) & ~named(_MACHINERY.search)
     stays |= ~is_frame | (holds_a_mark & named(_OF_WAITS.search))
+    stays |= (length >= LEAST_LIBRARY_FRAME_NS) & named(_OF_PINNING.search)
     ranges = ranges | {"library": (is_frame & ~users & ~is_module).astype(np.int64)}
     if tally is not None:
         gone = np.flatnonzero(~stays)

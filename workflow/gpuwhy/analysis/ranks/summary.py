@@ -150,6 +150,7 @@ def _without_each_kind(model: Model, costs: Costs, is_shared: Flags, on_gpu: boo
     paused, calls = model.pauses, model.events.calls
     none = np.zeros(len(calls), np.int64)
     fetching, collecting = (costs.paused - paused.without(costs.paused, kind) for kind in _DRAWN_PAUSES.values())
+    fetching += costs.paused - paused.without(costs.paused, Pause.FREEING)
     operating = none
     if not on_gpu:
         ranges = on_host.operating(model.trace).since(model.window.origin)

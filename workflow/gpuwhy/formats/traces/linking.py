@@ -32,6 +32,8 @@ MODULE = "nn.Module: "
 # Patterns for the frames of PyTorch's own that alone say why the host waits for the GPU.
 SCALER_STEP = r"grad_scaler\.py\(\d+\): _maybe_opt_step"
 TO_LIST, NEW_TENSOR = r"^<built-in method tolist ", r"^<built-in method (as_|new_)?tensor "
+# And those of a DataLoader's thread for pinned memory: all that it does for one batch, and the pinning alone.
+ONE_BATCH, PINNING = (rf"utils/data/_utils/pin_memory\.py\(\d+\): {name}$" for name in ("do_one_step", "pin_memory"))
 _BUILT_IN = re.compile(r"<built-in function (.+)>")
 BACKWARD = re.compile(r"Backward\d*$|^(torch::)?autograd::")
 

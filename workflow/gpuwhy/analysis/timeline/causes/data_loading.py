@@ -15,16 +15,41 @@ from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.replay.removal import without_calls
 from gpuwhy.analysis.timeline.result import Option
 from gpuwhy.formats.traces.trace import Flags
-from gpuwhy.units import duration
+from gpuwhy.units import counted, duration
 
 HAND_OVER_NS = 150_000  # taking a pinned batch that is ready
 WORKER_SLOWDOWN = 1.2  # a worker has one thread, and also writes its batch to shared memory
 USUAL_WORKERS = 8  # the most that the main fix counts on having cores for
 USUAL_FACTOR = 4  # likewise, times the workers that there are
 LEAST_PACING = 0.1  # of the time: a shorter wait for workers may be the cost of taking each batch from them
+SMALLER = 4  # bytes of a float32, over those of a uint8
+
+SMALLER_CODE = """return torch.from_numpy(pixels)  # in the dataset, as uint8
+images = images.to(device, non_blocking=True).float() / 255  # in the loop"""
 
 
 def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
+    yield from _of_fetching(graph, costs)
+    yield from _of_freeing(graph, costs)
+
+
+def _of_freeing(graph: Graph, costs: Costs) -> Iterator[Predicted]:
+    model = graph.model
+    if not (found := model.pauses.kinds.get(Pause.FREEING)):
+        return
+    paused = model.pauses.without(costs.paused, Pause.FREEING, found.in_gap - found.in_gap // SMALLER)
+    yield Predicted(
+        graph.replay(replace(costs, paused=paused)).saved_ns,
+        f"Your loop stands still for {duration(found.spans.total / len(found.spans))} while the DataLoader frees the "
+        f"memory in which a worker sent a batch, {counted(len(found.spans), 'time')} in the trace.",
+        host_activity.caller(model, Pause.FETCHING) if Pause.FETCHING in model.pauses.kinds else None,
+        SMALLER_CODE,
+        "Send fewer bytes: for example, keep images as uint8, and convert them on the GPU. The prediction is for "
+        "batches of a quarter of the size.",
+    )
+
+
+def _of_fetching(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     model = graph.model
     if not (found := model.pauses.kinds.get(Pause.FETCHING)):
         return
@@ -99,5 +124,5 @@ CAUSE = Cause(
     calls=calls,
     on_cpu=OnCpu("The program waits for its DataLoader", "workers", _hidden_ns),
     work=pageable_copy.of_batches,
-    gap_ns=lambda model: model.pauses.in_gap(Pause.FETCHING),
+    gap_ns=lambda model: model.pauses.in_gap(Pause.FETCHING) + model.pauses.in_gap(Pause.FREEING),
 )

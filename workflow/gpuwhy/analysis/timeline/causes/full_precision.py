@@ -81,10 +81,11 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
         return
     if fixes[0].saved_ns - idle_ns < TF32_FIRST * (fixes[-1].saved_ns - idle_ns):
         fixes.reverse()
-    if old.gpu[fp32 & is_product].sum() >= old.gpu[(fp32 | tf32) & ~is_product].sum():
+    of_cudnn = tf32 | (fp32 & ~is_product)
+    if old.gpu[fp32 & is_product].sum() >= old.gpu[of_cudnn].sum():
         summary = f"Matrix products run in FP32, without tensor cores: {times.amount(model, fp32 & is_product)}."
     else:
-        summary = f"Convolutions run on float32 tensors: {times.amount(model, (fp32 | tf32) & ~is_product)}."
+        summary = f"Convolutions run on float32 tensors: {times.amount(model, of_cudnn)}."
     first, others = fixes[0], tuple(each for each in fixes[1:] if each.saved_ns > idle_ns)
     site = times.site(model, fp32 | tf32)
     yield Predicted(first.saved_ns, summary, site, first.code, first.fix, others, apply=first.apply)

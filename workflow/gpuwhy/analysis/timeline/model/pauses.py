@@ -7,7 +7,7 @@ from enum import Enum, auto
 import numpy as np
 
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline.model import checks
+from gpuwhy.analysis.timeline.model import checks, pinning
 from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.analysis.timeline.model.columns import Ranges
 from gpuwhy.analysis.timeline.model.events import Events
@@ -25,6 +25,7 @@ class Pause(Enum):
     START_UP = auto()  # the first compilation, and the start of a loader's workers
     COMPILING = auto()
     FETCHING = auto()
+    FREEING = auto()  # of a batch's shared memory, by the thread that has pinned it
     COLLECTING = auto()
     CHECKING = auto()  # anomaly mode
     VALIDATING = auto()  # the arguments and samples of torch.distributions
@@ -125,6 +126,7 @@ def _ranges(trace: Trace, window: Window, events: Events) -> dict[Pause, Ranges]
         Pause.START_UP: Ranges.joined([compiles.take(first_compile), fetches.take(first_fetch)]),
         Pause.COMPILING: compiles.take(~first_compile),
         Pause.FETCHING: fetches.take(~first_fetch),
+        Pause.FREEING: pinning.stops(every, fetches, calls),
         Pause.COLLECTING: collections.take(collections.end - collections.start >= LEAST_COLLECTION_NS),
         Pause.CHECKING: checks.of_anomaly_mode(every, tests, calls) if len(tests) else tests,
         Pause.VALIDATING: checks.of_distributions(every, validations) if len(validations) else validations,
