@@ -3,16 +3,18 @@
 from pathlib import Path
 
 import pytest
+from gpuwhy.analysis.timeline import loader_pace
 from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.collect.clean_kineto import clean_kineto
+from gpuwhy.formats.steps_json import Found
 from gpuwhy.formats.traces import any_trace
 from support.synthetic import US
 from support.training_loop import MS, Loop, only
 
-BATCH = [64, 3, 224, 224]
+BATCH, STEPS = [64, 3, 224, 224], 8
 
 
-def loop(batch_ms, workers=0, pinned=False, first_ms=0, steps=8):
+def loop(batch_ms, workers=0, pinned=False, first_ms=0, steps=STEPS):
     """Each worker begins its next batch as soon as it has made one."""
 
     def step(p, number):
@@ -81,9 +83,23 @@ def test_while_the_program_waits_for_its_workers_no_other_fix_saves_anything(tmp
 @pytest.mark.parametrize(("loader_share", "most"), [(0.3, 1), (0.92, 0.08)])
 def test_no_fix_makes_a_step_quicker_than_the_workers_make_its_batch(tmp_path, loader_share, most):
     free = loop(0, workers=2).diagnosed(tmp_path).finding("pageable_copy")
-    paced = examine_steps(any_trace.read(tmp_path / "trace.json"), loader_share=loader_share).diagnosis
+    pace = loader_pace.of(Found(workers=2, loader_share=loader_share), on_gpu=True)
+    paced = examine_steps(any_trace.read(tmp_path / "trace.json"), pace=pace).diagnosis
     assert paced.finding("pageable_copy").saving == pytest.approx(min(free.saving, most), abs=0.001)
     assert ("more workers" in paced.finding("pageable_copy").summary) == (most < 1)
+
+
+@pytest.mark.parametrize("workers", [2, 8])
+def test_workers_save_only_what_as_many_as_there_are_cores_for_can(tmp_path, workers):
+    slow = loop(60)
+    slow.diagnosed(tmp_path)
+    timed = Found(most_workers=workers, paused={"data_loading": STEPS * 60 * MS / slow.length})
+    diagnosis = examine_steps(
+        any_trace.read(tmp_path / "trace.json"), pace=loader_pace.of(timed, on_gpu=True)
+    ).diagnosis
+    true = slow.saving(loop(72, workers=workers, pinned=True))  # a worker is a fifth slower
+    assert diagnosis.saving_of("workers") == pytest.approx(true, abs=0.04)
+    assert ("more CPU cores" in diagnosis.finding("data_loading").summary) == (workers == 2)
 
 
 def freeing(free_ms, own_ms=0, is_stopped=True):

@@ -16,3 +16,11 @@ def test_a_program_that_never_calls_the_collector_is_not_told_to_take_the_call_o
     synthetic = Found(step_ns=1e7, suspected=suspected, paused={"garbage_collection": 0.5})
     (finding,) = on_cpu.diagnose("trace", synthetic).findings
     assert (finding.apply, "gc.collect()" in finding.fix) == (fix, bool(suspected))
+
+
+@pytest.mark.parametrize(
+    ("core_share", "workers", "saving"), [(0.1, 8, 0.6), (0.1, 1, 0.28), (0.6, 8, 0.28), (1, 8, 0.05)]
+)
+def test_workers_need_cores_that_the_model_leaves_idle(core_share, workers, saving):
+    synthetic = Found(step_ns=1e7, paused={"data_loading": 0.6}, core_share=core_share, most_workers=workers)
+    assert on_cpu.diagnose("trace", synthetic).saving_of("workers") == pytest.approx(saving)

@@ -135,6 +135,11 @@ def test_a_worker_that_keeps_up_is_timed_too(ran):
     assert ran("accumulation").loader_share == 0
 
 
+def test_a_loop_that_sleeps_leaves_its_cores_idle(ran):
+    assert 0 < ran("accumulation").core_share * len(os.sched_getaffinity(0)) < 0.9
+    assert ran("accumulation").most_workers >= 2
+
+
 def test_a_distribution_is_not_checked_once_its_checks_are_off(ran):
     assert ran("unchecked").fault is None
     assert ran("unchecked").changed[-1] == "+torch.distributions.Distribution.set_default_validate_args(False)"

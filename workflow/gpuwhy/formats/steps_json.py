@@ -46,7 +46,9 @@ class Found:
     last_model: int | None = None  # the number of one whose own backward pass comes only after another model's
     varies: bool = False  # whether a model's inputs keep changing shape
     workers: int = 0  # of its loaders, the most
+    most_workers: int = 0  # those that it has cores for
     loader_share: float = 0.0  # of the timed steps, for which those workers were busy
+    core_share: float = 0.0  # of its cores' time in those steps, what the process itself used
     changes: str = ""  # a unified diff
     by_hand: list[str] = field(default_factory=list)  # the changes that have no exact place
     # Where the program ended by itself too soon: the turns after one was chosen to mark them, and those before.

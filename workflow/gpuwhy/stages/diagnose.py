@@ -10,7 +10,7 @@ import msgspec
 
 from gpuwhy.analysis import repetitions
 from gpuwhy.analysis.requests import phases
-from gpuwhy.analysis.timeline import on_cpu, view, window
+from gpuwhy.analysis.timeline import loader_pace, on_cpu, view, window
 from gpuwhy.analysis.timeline.diagnosis import Examined, examine
 from gpuwhy.analysis.timeline.result import Diagnosis, View
 from gpuwhy.analysis.timeline.start_up import examine_steps
@@ -87,7 +87,7 @@ def _of_steps(trace: Trace, found: Found) -> Examined:
         return Examined(on_cpu.diagnose(trace.source, found))
     trace = repetitions.usual_steps(trace)
     try:
-        return examine_steps(trace, step_ns=round(found.step_ns or 0), loader_share=found.loader_share)
+        return examine_steps(trace, step_ns=round(found.step_ns or 0), pace=loader_pace.of(found, on_gpu=True))
     except GpuwhyError:  # the few traced steps were unlike the timed ones, as where a rare step waits for the loader
         return examine_steps(trace)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuwhy.analysis.spans import Spans
-from gpuwhy.analysis.timeline import causes, periods, step_time, whole_steps, window
+from gpuwhy.analysis.timeline import causes, loader_pace, periods, step_time, whole_steps, window
 from gpuwhy.analysis.timeline.details import groups, limits, stalls
 from gpuwhy.analysis.timeline.details.operator_times import MOST_LISTED, OperatorTimes
 from gpuwhy.analysis.timeline.model.costs import Model
@@ -53,7 +53,7 @@ def examine_mended(
     untraced_ns: float | None = None,
     gathered: tuple[Events, periods.Found | None] | None = None,
     step_ns: int | None = None,
-    loader_share: float = 0,
+    pace: loader_pace.Pace = loader_pace.UNKNOWN,
 ) -> Examined:
     """`gathered` is the window's events and what repeats in them, where the caller has those already.
 
@@ -83,7 +83,7 @@ def examine_mended(
         all_untraced_ns = None if untraced_ns is None else round(untraced_ns * chosen.repeats)
         if step_ns is not None:
             all_untraced_ns = step_time.of_window(graph, step_ns)
-        replays = pool.submit(Savings, graph, all_untraced_ns, loader_share)
+        replays = pool.submit(Savings, graph, all_untraced_ns, pace)
         path = critical_path(graph, unchanged)
         of_path = pool.submit(lambda: (path.totals(), one_offs_on(graph, path), stalls.find(graph, path)))
         pool.submit(lambda: model.steps)  # the model keeps them

@@ -3,7 +3,7 @@
 A trace is no use for that: the profiler slows Python's own code several times over, and a wait not at all.
 """
 
-from gpuwhy.analysis.timeline import causes
+from gpuwhy.analysis.timeline import causes, loader_pace
 from gpuwhy.analysis.timeline.causes.data_loading import LEAST_PACING
 from gpuwhy.analysis.timeline.diagnosis import LEAST_SAVING
 from gpuwhy.analysis.timeline.replay.critical_path import PARTS
@@ -24,6 +24,8 @@ def diagnose(source: str, found: Found) -> Diagnosis:
             told = told if told.apply in found.suspected else told.unsuspected or told
             is_hidden = waits_for_workers and name != _LOADING
             saved_ns = 0 if is_hidden else round(told.saved_ns(paused_ns, step_ns - paused_ns))
+            if name == _LOADING:
+                saved_ns = min(saved_ns, round(loader_pace.of(found, on_gpu=False).of_workers * step_ns))
             summary, fix = f"{told.seen} for {duration(paused_ns)} of each step.", told.fix or cause.fix
             site = None if told.apply else found.own_site
             findings.append(

@@ -1,11 +1,12 @@
 """Replay each cause's fix, and give its saving as a share, with the range in which that lies."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
-from gpuwhy.analysis.timeline import causes
+from gpuwhy.analysis.timeline import causes, loader_pace
 from gpuwhy.analysis.timeline.cause import Predicted
+from gpuwhy.analysis.timeline.loader_pace import Pace
 from gpuwhy.analysis.timeline.replay.baseline import Baseline
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Finding
@@ -15,25 +16,25 @@ CAUSES = causes.load()
 MOST_RANGES = 5
 LEAST_RANGED = 0.05
 LEAST_WIDTH = 0.005
-LEAST_SPARE = 0.05  # of the time: the pace of a loader's workers is known no more exactly
 PACED = " With more workers for the DataLoader, the fix would save more."
+FEW_CORES = " With more CPU cores for the workers, the fix would save more."
 
 
 class Savings:
-    def __init__(self, graph: Graph, untraced_ns: int | None, loader_share: float = 0) -> None:
-        """`loader_share` is how much of the time a loader's workers are busy, where that is known."""
-        self._spare = max(1 - loader_share, LEAST_SPARE)
+    def __init__(self, graph: Graph, untraced_ns: int | None, pace: Pace = loader_pace.UNKNOWN) -> None:
+        self._pace = pace
         self.baseline = baseline = Baseline(graph, untraced_ns)
-        self._predict = cache(lambda name, start: self._paced(name, start, CAUSES[name].predict(graph, start.costs)))
+        self._predict = cache(
+            lambda name, start: [self._paced(start, each) for each in CAUSES[name].predict(graph, start.costs)]
+        )
         self._alternatives = cache(baseline.alternatives)
         self._predicted = [(name, each) for name in CAUSES for each in self._predict(name, baseline)]
 
-    def _paced(self, cause: str, start: Baseline, found: Iterable[Predicted]) -> list[Predicted]:
+    def _paced(self, start: Baseline, found: Predicted) -> Predicted:
         """A step can't be quicker than the workers make its batch."""
-        if self._spare == 1 or cause == "data_loading":
-            return list(found)
-        most_ns = start.already_ns + round(self._spare * start.window_ns)
-        return [_at_most(each, most_ns, PACED * (each.saved_ns > most_ns)) for each in found]
+        most, why = (self._pace.of_workers, FEW_CORES) if found.apply == "workers" else (self._pace.of_others, PACED)
+        most_ns = start.already_ns + round(most * start.window_ns)
+        return found if most == 1 else _at_most(found, most_ns, why * (found.saved_ns > most_ns))
 
     def findings(self, kept_ns: int = 0) -> list[Finding]:
         """The largest first, however small. `kept_ns` is the one-off costs that stay in the denominator."""

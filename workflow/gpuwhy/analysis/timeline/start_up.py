@@ -5,6 +5,7 @@ from dataclasses import replace
 from gpuwhy.analysis.timeline import periods, steps, window
 from gpuwhy.analysis.timeline.details import stalls
 from gpuwhy.analysis.timeline.diagnosis import Examined, examine_mended, one_offs_on
+from gpuwhy.analysis.timeline.loader_pace import UNKNOWN, Pace
 from gpuwhy.analysis.timeline.model.costs import Model
 from gpuwhy.analysis.timeline.model.events import gather
 from gpuwhy.analysis.timeline.repair.mending import Mended, mend
@@ -17,11 +18,10 @@ from gpuwhy.units import counted, duration
 MUCH = 0.1  # of the span of GPU work
 
 
-def examine_steps(trace: Trace, much: float = MUCH, step_ns: int | None = None, loader_share: float = 0) -> Examined:
+def examine_steps(trace: Trace, much: float = MUCH, step_ns: int | None = None, pace: Pace = UNKNOWN) -> Examined:
     """The steps are diagnosed alone where more than the share `much` of the span of GPU work lies outside them.
 
-    `step_ns` is the user's word for what one step takes with no profiler, and `loader_share` how much of that a
-    loader's workers are busy.
+    `step_ns` is the user's word for what one step takes with no profiler.
     """
     mended = mend(trace)
     if (whole := window.choose(mended.trace, None)) is None or not whole.end:
@@ -29,9 +29,9 @@ def examine_steps(trace: Trace, much: float = MUCH, step_ns: int | None = None, 
     events = gather(mended, whole)
     repeating = periods.find(events)
     if (found := steps.find(mended.trace, whole, events, repeating, much)) is None:
-        return examine_mended(mended, gathered=(events, repeating), step_ns=step_ns, loader_share=loader_share)
+        return examine_mended(mended, gathered=(events, repeating), step_ns=step_ns, pace=pace)
 
-    result = examine_mended(replace(mended, trace=found.trace), found.range, step_ns=step_ns, loader_share=loader_share)
+    result = examine_mended(replace(mended, trace=found.trace), found.range, step_ns=step_ns, pace=pace)
     diagnosis, before_ns = result.diagnosis, max(found.start_ns, 0)
     after_ns = max(whole.end - found.end_ns, 0)
     if before_ns:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dis
-import os
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, ClassVar
@@ -12,8 +11,6 @@ from gpuwhy.harness.fixes.fix import Keywords
 from gpuwhy.harness.steps import places, samples
 from gpuwhy.harness.steps.program import Rejected
 
-MOST_WORKERS = 16
-SPARE_CORES = 2  # for the loop itself, and for the thread that pins
 _SETS_ON_DATASET = r"(?i)(dataset|_set|\bds|_ds)\.\w+ *[-+*/]?=(?!=)"
 
 
@@ -27,8 +24,7 @@ class Workers(Keywords):
 
     @property
     def count(self) -> int:
-        cores = len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
-        return min(max(cores - SPARE_CORES, 2), MOST_WORKERS)
+        return self.program.most_workers
 
     def _keywords(self, given: dict[str, Any]) -> dict[str, Any]:
         dataset = given.get("dataset")

@@ -163,11 +163,13 @@ class Measurement:
             compiled = yield from team.agree(is_warm, lambda: program.compilations)
             self._first = first = len(self._stamps) - 1
             replays, warm_s = program.replays, time.monotonic() - program.began_s
+            cpu_s = time.process_time()
             if compiled == (yield from team.agree(self._timing(first, last), lambda: program.compilations)):
                 break
             if last is not None and (yield from team.agree(lambda: True, lambda: len(self._stamps) >= last)):
                 break
         program.replays -= replays
+        busy_cores = (time.process_time() - cpu_s) / (time.monotonic() - program.began_s - warm_s)
         repetitions = self._repetitions(first)
         step_ns, first_step = statistics.median(repetitions), self._earlier + first + 1
         self._found |= {
@@ -178,6 +180,7 @@ class Measurement:
             "timed_s": time.time() - self._started,
             "compilations": program.compilations,
             "peak_bytes": self._peak_bytes(),
+            "core_share": busy_cores / program.cores,
             "has_pytorch": bool(program.torch),
         }
         if self._place:
@@ -279,6 +282,7 @@ class Measurement:
             "last_model": shown.last_model,
             "varies": shown.varies,
             "workers": program.workers,
+            "most_workers": program.most_workers,
         }
         for fix in program.applied:
             if fix.took_effect():

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from gpuwhy.harness.fixes.fix import Fix, Hook
 
 MOST_MODELS = 12  # a program that calls more modules by itself has no model to compile or to wrap
+MOST_WORKERS = 16
+SPARE_CORES = 2  # for the loop itself, and for the thread that pins
 COMPILERS_START_S = 30.0  # at most
 _PASTED = "gpuwhy_pasted"
 
@@ -97,6 +99,15 @@ class Program:
     def compilations(self) -> int:
         dynamo = sys.modules.get("torch._dynamo.utils")
         return int(dynamo.counters["stats"]["unique_graphs"]) if dynamo else 0
+
+    @property
+    def cores(self) -> float:
+        """This process's share of the machine's."""
+        return len(os.sched_getaffinity(0)) / int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+
+    @property
+    def most_workers(self) -> int:
+        return min(max(int(self.cores) - SPARE_CORES, 2), MOST_WORKERS)
 
     @property
     def workers(self) -> int:
