@@ -24,3 +24,9 @@ def test_a_program_that_never_calls_the_collector_is_not_told_to_take_the_call_o
 def test_workers_need_cores_that_the_model_leaves_idle(core_share, workers, saving):
     synthetic = Found(step_ns=1e7, paused={"data_loading": 0.6}, core_share=core_share, most_workers=workers)
     assert on_cpu.diagnose("trace", synthetic).saving_of("workers") == pytest.approx(saving)
+
+
+def test_a_loader_with_a_worker_for_each_core_is_told_of_more():
+    synthetic = Found(step_ns=1e7, paused={"data_loading": 0.98}, workers=2, most_workers=2, loader_share=1)
+    (finding,) = on_cpu.diagnose("trace", synthetic).findings
+    assert (finding.saving, "more workers" in finding.fix) == (0.75, True)

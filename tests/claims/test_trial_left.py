@@ -2,6 +2,7 @@
 
 from gpuwhy.claims import trial
 from gpuwhy.claims.trial_outcome import NO_TIME
+from gpuwhy.report import trial_text
 from support.synthetic_trial import UNCHANGED, seen
 
 
@@ -22,3 +23,11 @@ def test_rejected_workers_are_left_with_the_reason_even_where_one_worker_is_kept
 
 def test_a_precision_that_harms_the_numbers_is_not_left_as_advice():
     assert reasons(seen(UNCHANGED, 100, bf16=0.5), seen(UNCHANGED.adding("bf16"), None)) == {}
+
+
+def test_a_suspected_fix_with_no_prediction_is_left_until_it_has_been_tried():
+    first = seen(UNCHANGED, 100, found={"suspected": ["no_debug_checks"]})
+    (left,) = trial.left(first.facts, {"baseline": first.facts})
+    assert trial_text.left(left).startswith("Debug checks: no prediction. The traced steps do not show")
+    assert (left.reason, "Anomaly mode" in left.fix) == (NO_TIME, True)
+    assert reasons(first, seen(UNCHANGED.adding("no_debug_checks"), 100)) == {}

@@ -128,6 +128,12 @@ def test_the_trace_holds_whole_cycles(ran):
 
 def test_a_program_that_ends_too_soon_still_shows_its_cycle(ran):
     assert (ran("pauses, short").cycle, ran("pauses, short").ended_after) == (10, 36)
+    assert ran("pauses, short").rare_ns > 0.15e9
+
+
+def test_with_too_few_cycles_no_timed_step_holds_a_pause(ran):
+    report = json.loads((ran("pauses, left out").folder / "report.json").read_text())
+    assert max(each["wall_ns"] for each in report["repetitions"]) < 0.03e9
 
 
 def test_a_worker_that_keeps_up_is_timed_too(ran):

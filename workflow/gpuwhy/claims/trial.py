@@ -15,6 +15,7 @@ from gpuwhy.study.model import Study
 from gpuwhy.units import duration
 
 LEAST_LEFT = 0.05  # a smaller saving is not worth the user's own work
+UNSEEN = "The traced steps do not show what this costs."
 OWN_PACE = 1.1  # ranks whose steps differ by this factor do not wait for each other
 
 
@@ -172,3 +173,7 @@ def left(best: Facts, variants: Mapping[str, Facts]) -> Iterator[Left]:
             yield Left(
                 each.cause, label, way.saving, each.site, each.summary, way.fix, way.code, reason, best.found.has_lines
             )
+    for fix in (known[name] for name in best.found.suspected if name in known and name not in tried):
+        if fix.cause and savings.of_fixes(best.diagnosis, [fix.name]) is None:
+            label, reason = causes.load()[fix.cause].label, obstacles.get(fix.name, NO_TIME)
+            yield Left(fix.cause, label, None, None, UNSEEN, fix.suspicion, None, reason)

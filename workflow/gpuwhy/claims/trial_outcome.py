@@ -53,7 +53,7 @@ class Left:
 
     cause: str
     label: str
-    saving: float  # predicted, of the step with the recommended fixes
+    saving: float | None  # predicted, of the step with the recommended fixes; None where no trace shows its cost
     site: str | None
     summary: str
     fix: str

@@ -88,6 +88,7 @@ def run(
         files.read_mapping(folder / protocol.FOUND), Found
     )
     if (folder / protocol.FINISHED).exists():
+        found = replace(found, skips_pauses=True, rare_ns=known.rare_ns) if known.skips_pauses else found
         return finished, replace(found, available=available), found.fault
     crash = folder / protocol.CRASH
     if finished.fault or (crash.exists() and not is_over()):  # a wrapper's pipe hides the exit status
@@ -97,8 +98,10 @@ def run(
     if lacks_pytorch() or env[protocol.MODE] == "capture":
         return finished, Found(has_pytorch=False, ran_on=time.monotonic() > deadline), None
     if (steps := found.ended_after or 0) >= LEAST_AVAILABLE and (available is None or steps < available):
-        cycle = found.cycle if known.step or steps >= LEAST_AVAILABLE * found.cycle else 1
-        return run(context, subject, argv, env, replace(known, available=steps, step=found.step, cycle=cycle), start)
+        again = replace(known, available=steps, step=found.step, cycle=found.cycle)
+        if not known.step and steps < LEAST_AVAILABLE * found.cycle:
+            again = replace(again, cycle=1, skips_pauses=True, rare_ns=found.rare_ns)
+        return run(context, subject, argv, env, again, start)
     return finished, found, _too_short(subject, found)
 
 

@@ -26,7 +26,8 @@ ONE_PROCESS = "* From one process of each, which only screens the fix."
 KEPT_WITH_OTHERS = "A fix that showed no gain alone is kept where it should help beside the others."
 RARE = (
     "The program also spent {} on other work, such as a rollout. The figures here leave that out, since it did not "
-    "recur evenly, or soon enough to be timed. To count it, name a function that is called once with it: --step NAME."
+    "recur evenly, soon or often enough to be timed. To count it, let the program run for ten such cycles, and name a "
+    "function that is called once in each: --step NAME."
 )
 BY_HAND = "The patch leaves out these changes, so make them yourself:"
 SHORT_RUN = "A short run can't prove that training converges as before. Compare a longer one before you rely on it."
@@ -170,7 +171,8 @@ def changes(total: Total) -> str:
         if line.startswith("--- ") and not line.startswith("---  "):
             file = line[4:]
         elif line.startswith("@@ "):
-            lines.append(f"{file}, from line {line.split()[1][1:].partition(',')[0]}:")
+            name = file.strip('"')
+            lines.append(f"{name}, from line {line.split()[1][1:].partition(',')[0]}:")
         elif line != f"+++ {file}" and not line.startswith("\\"):
             lines.append(f"{line[:1]} {line[1:].expandtabs(4)}".rstrip())
     return "\n".join(map(printable, lines))
@@ -200,7 +202,8 @@ def patch_command(total: Total, results: Path) -> str | None:
 def left(each: Left) -> str:
     where = f", {'at' if each.is_line else 'in the code around'} {each.site}" * bool(each.site)
     why = f" gpuwhy did not make this fix: {each.reason}." * bool(each.reason)
-    return f"{each.label}{where}: a predicted {each.saving:.0%}. {each.summary} {each.fix}{why}"
+    saving = "no prediction" if each.saving is None else f"a predicted {each.saving:.0%}"
+    return f"{each.label}{where}: {saving}. {each.summary} {each.fix}{why}"
 
 
 def claims(outcome: Outcome) -> Iterator[str]:

@@ -12,6 +12,7 @@ from gpuwhy.formats.steps_json import Found
 from gpuwhy.units import duration
 
 _LOADING = "data_loading"
+MORE_WORKERS = "Give the DataLoader more workers. Unless they mostly wait for files, each needs a CPU core."
 NO_GPU = "The program uses no GPU, so only its waits for data, its collections of garbage and its own code were timed."
 
 
@@ -24,9 +25,11 @@ def diagnose(source: str, found: Found) -> Diagnosis:
             told = told if told.apply in found.suspected else told.unsuspected or told
             is_hidden = waits_for_workers and name != _LOADING
             saved_ns = 0 if is_hidden else round(told.saved_ns(paused_ns, step_ns - paused_ns))
-            if name == _LOADING:
-                saved_ns = min(saved_ns, round(loader_pace.of(found, on_gpu=False).of_workers * step_ns))
             summary, fix = f"{told.seen} for {duration(paused_ns)} of each step.", told.fix or cause.fix
+            if name == _LOADING:
+                most_ns = round(loader_pace.of(found, on_gpu=False).of_workers * step_ns)
+                summary += loader_pace.FEW_CORES * (most_ns < saved_ns)
+                saved_ns, fix = min(saved_ns, most_ns), MORE_WORKERS if found.workers else fix
             site = None if told.apply else found.own_site
             findings.append(
                 Finding(name, saved_ns / step_ns, saved_ns, cause.scope, summary, fix, site, apply=told.apply)

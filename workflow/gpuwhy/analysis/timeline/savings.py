@@ -6,7 +6,7 @@ from functools import cache
 
 from gpuwhy.analysis.timeline import causes, loader_pace
 from gpuwhy.analysis.timeline.cause import Predicted
-from gpuwhy.analysis.timeline.loader_pace import Pace
+from gpuwhy.analysis.timeline.loader_pace import FEW_CORES, Pace
 from gpuwhy.analysis.timeline.replay.baseline import Baseline
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Finding
@@ -17,7 +17,6 @@ MOST_RANGES = 5
 LEAST_RANGED = 0.05
 LEAST_WIDTH = 0.005
 PACED = " With more workers for the DataLoader, the fix would save more."
-FEW_CORES = " With more CPU cores for the workers, the fix would save more."
 
 
 class Savings:

@@ -17,6 +17,7 @@ BLOCKING = "CUDA_LAUNCH_BLOCKING"
 class NoDebugChecks(Fix):
     name, words, cause = "no_debug_checks", "debug checks off", "debug_checks"
     no_effect = f"neither anomaly mode nor {BLOCKING} is on"
+    suspicion = f"Anomaly mode or {BLOCKING} is on. Turn it off, except while you look for a bug."
 
     def __init__(self, program: Program, is_applied: bool, seconds: float) -> None:
         super().__init__(program, is_applied, seconds)

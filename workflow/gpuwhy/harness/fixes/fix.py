@@ -46,6 +46,7 @@ class Fix:
     predicted_as: ClassVar[str | None] = None  # where no finding names it: the fix that saves about as much
     new_call: ClassVar[str | None] = None  # a CUDA call that it brings in, for its claim to predict
     acts_each_step: ClassVar[bool] = False
+    suspicion: ClassVar[str] = ""  # where `is_suspected`: what the program was seen to do, and what to do about it
     no_effect: ClassVar[str] = "the program has nothing that it changes"
 
     def __init__(self, program: Program, is_applied: bool, seconds: float) -> None:

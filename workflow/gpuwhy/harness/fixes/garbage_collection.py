@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 class NoCollect(Removal):
     name, words, cause, function = "no_gc_collect", "no gc.collect()", "garbage_collection", "collect"
+    suspicion = "Your code calls `gc.collect()` again and again. Take that out of the loop."
 
     def owner(self) -> Any:
         return gc

@@ -34,7 +34,6 @@ UNEVEN = 1.4  # a mean step that is this many times the usual one holds a cost t
 MOST_RESTARTS = 8  # PyTorch gives up on a function that it has compiled this often
 AGREEMENTS = 3  # between ranks; each takes a step
 LOOKS_EACH_S = 0.25  # for a cycle; each look waits for the GPU
-_OWN_CAUSES = ("data_loading", "garbage_collection")  # pauses that are diagnosed as such
 
 
 class Measurement:
@@ -54,6 +53,7 @@ class Measurement:
         self._earlier = 0  # the steps before the first stamp
         self._turns = self._earlier_turns = 0  # of the loop: so far, and before it was known what marks one
         self._cycle = 1  # the turns of a step
+        self._pause_s = 0.0  # of such a cycle
         self._first: int | None = None  # the stamp at which the timing began
         self._on_device: Callable[[], Any] = nullcontext
         self.is_busy = False  # what the program's code does meanwhile is none of its steps
@@ -198,7 +198,8 @@ class Measurement:
             return not verdict.is_open
 
         turns = yield from self._team.follow(is_decided, lambda: verdict.turns)
-        self._found["rare_ns"] = max(self._found["rare_ns"], verdict.untimed_s * 1e9)
+        self._pause_s = verdict.pause_s
+        self._found["rare_ns"] = max(self._found["rare_ns"], verdict.pause_s * 1e9)  # until a cycle has been timed
         return turns
 
     def _judge_cycle(self) -> cycle.Verdict:
@@ -206,8 +207,9 @@ class Measurement:
         program, steps = self._program, stamps.between(self._stamps[self._first :])
         rollout_s = program.opening.rollout_s
         asides = program.asides.among_last(len(steps), 0, evaluating=not rollout_s)[0]
-        lengths_s = (step.length_ns / 1e9 - step.paused_s(*_OWN_CAUSES) for step in steps)
-        return cycle.judge({n: max(each, 0) for n, each in enumerate(lengths_s) if n not in asides}, rollout_s)
+        kept = {number: step for number, step in enumerate(steps) if number not in asides}
+        waits_s = statistics.fmean(step.waits_s for step in kept.values())
+        return cycle.judge({number: step.other_s for number, step in kept.items()}, rollout_s, waits_s)
 
     def _trace(self) -> Iterator[None]:
         prefetched = 0 if self._available else min(self._program.prefetched // self._cycle, 2 * TRACED_STEPS)
@@ -250,6 +252,9 @@ class Measurement:
         program, steps = self._program, stamps.between(self._stamps[first:])
         every_ns = [step.length_ns for step in steps]
         asides, timed = program.asides.among_last(len(every_ns), program.prefetched // self._cycle)
+        if program.known.skips_pauses:
+            long = cycle.pauses({number: steps[number].other_s for number in timed})
+            timed = [number for number in timed if number not in long]
         self._found["aside_ns"] = max((every_ns[number] for number in asides), default=0)
         self._found["paused"] = stamps.paused_shares([steps[number] for number in timed])
         self._found["loader_share"] = stamps.loader_share([steps[number] for number in timed], program.workers)
@@ -326,8 +331,10 @@ class Measurement:
             step, count = self.passed_over or (self._found.get("step"), self._turns - self._earlier_turns)
             has_timed = self._first is not None and len(self._stamps) > self._first + 1
             is_sought = self._program.seeks_cycle and self._cycle == 1 and has_timed
-            turns = self._judge_cycle().turns if is_sought else self._cycle
-            self._write({"step": step, "ended_after": count, "seen": self.seen, "cycle": turns})
+            turns, _, pause_s = self._judge_cycle() if is_sought else (self._cycle, False, self._pause_s)
+            self._write(
+                {"step": step, "ended_after": count, "seen": self.seen, "cycle": turns, "rare_ns": pause_s * 1e9}
+            )
 
     def _write(self, found: dict[str, Any]) -> None:
         """A rank may be killed at any moment, once another has failed."""

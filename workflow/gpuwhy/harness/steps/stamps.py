@@ -38,6 +38,15 @@ class Step(NamedTuple):
     def paused_s(self, *causes: str) -> float:
         return sum(self.end.paused_s.get(cause, 0) - self.start.paused_s.get(cause, 0) for cause in causes)
 
+    @property
+    def waits_s(self) -> float:
+        """The pauses that are diagnosed as such."""
+        return self.paused_s("data_loading", "garbage_collection")
+
+    @property
+    def other_s(self) -> float:
+        return max(self.length_ns / 1e9 - self.waits_s, 0)
+
 
 def between(stamps: list[Stamp]) -> list[Step]:
     """It waits until the GPU is through them."""
