@@ -11,10 +11,8 @@ NONE, OPEN = Verdict(), Verdict(is_open=True)
     ("count", "pauses_s", "rollout_s", "verdict"),
     [
         pytest.param(150, {}, 0, NONE, id="even turns"),
-        pytest.param(150, {5: 0.3, 45: 0.4, 85: 0.3}, 0, Verdict(40, pause_s=0.3), id="even pauses"),
-        pytest.param(
-            250, dict.fromkeys(range(5, 250, 40), 0.3) | {60: 2.0}, 0, Verdict(40, pause_s=0.3), id="and a longer stall"
-        ),
+        pytest.param(150, {5: 0.3, 45: 0.4, 85: 0.3}, 0, Verdict(40), id="even pauses"),
+        pytest.param(250, dict.fromkeys(range(5, 250, 40), 0.3) | {60: 2.0}, 0, Verdict(40), id="and a longer stall"),
         pytest.param(150, {5: 0.05, 45: 0.05, 85: 0.05}, 0, NONE, id="a ninth of the time"),
         pytest.param(100, {5: 0.3, 45: 0.3}, 0, OPEN, id="two may be chance"),
         pytest.param(150, {140: 0.3}, 0, OPEN, id="one, just now"),
@@ -23,12 +21,10 @@ NONE, OPEN = Verdict(), Verdict(is_open=True)
         pytest.param(150, dict.fromkeys(range(50, 60), 0.05), 0, NONE, id="a slow stretch"),
         pytest.param(150, {}, 0.5, OPEN, id="a rollout, whose successor is still to come"),
         pytest.param(300, {}, 0.5, NONE, id="a rollout with no successor"),
-        pytest.param(
-            150, {10: 0.5, 42: 0.4, 82: 0.5, 130: 0.5}, 0.5, Verdict(40, pause_s=0.5), id="updates that stop early"
-        ),
+        pytest.param(150, {10: 0.5, 42: 0.4, 82: 0.5, 130: 0.5}, 0.5, Verdict(40), id="updates that stop early"),
         pytest.param(150, {10: 0.03, 100: 0.5}, 0.5, OPEN, id="a short stall is no rollout"),
-        pytest.param(150, {}, 9.0, Verdict(pause_s=9.0), id="a rollout that is too long"),
-        pytest.param(150, {5: 7.0, 45: 7.0, 85: 7.0}, 0, Verdict(pause_s=7.0), id="a cycle that is too long"),
+        pytest.param(150, {}, 9.0, Verdict(untimed_s=9.0), id="a rollout that is too long"),
+        pytest.param(150, {5: 7.0, 45: 7.0, 85: 7.0}, 0, Verdict(untimed_s=7.0), id="a cycle that is too long"),
     ],
 )
 def test_a_cycle_is_a_pause_that_recurs_and_takes_much_of_the_time(count, pauses_s, rollout_s, verdict):
@@ -41,8 +37,8 @@ def test_a_cycle_is_a_pause_that_recurs_and_takes_much_of_the_time(count, pauses
     [
         pytest.param({12: 0.08}, NONE, id="a stall that is soon a small share"),
         pytest.param(dict.fromkeys(range(0, 20, 5), 0.025), NONE, id="logging, for a twentieth of the time"),
-        pytest.param(dict.fromkeys(range(0, 20, 5), 0.5), Verdict(5, pause_s=0.5), id="half of the time"),
-        pytest.param({12: 5.5}, Verdict(pause_s=5.5), id="too long to wait for"),
+        pytest.param(dict.fromkeys(range(0, 20, 5), 0.5), Verdict(5), id="half of the time"),
+        pytest.param({12: 5.5}, Verdict(untimed_s=5.5), id="too long to wait for"),
     ],
 )
 def test_the_wait_for_a_loader_counts_as_time(pauses_s, verdict):

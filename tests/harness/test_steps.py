@@ -128,12 +128,16 @@ def test_the_trace_holds_whole_cycles(ran):
 
 def test_a_program_that_ends_too_soon_still_shows_its_cycle(ran):
     assert (ran("pauses, short").cycle, ran("pauses, short").ended_after) == (10, 36)
-    assert ran("pauses, short").rare_ns > 0.15e9
+    said = unchanged._too_short(SimpleNamespace(steps="auto"), ran("pauses, short"))
+    assert "one turn in 10" in said
+    assert "after 4 such cycles" in said
 
 
-def test_with_too_few_cycles_no_timed_step_holds_a_pause(ran):
-    report = json.loads((ran("pauses, left out").folder / "report.json").read_text())
-    assert max(each["wall_ns"] for each in report["repetitions"]) < 0.03e9
+def test_six_cycles_are_enough_to_time_and_to_trace(ran):
+    found = ran("pauses, six")
+    assert (found.fault, found.cycle, found.steps) == (None, 10, 3)
+    assert found.step_ns >= 0.2e9
+    assert (found.folder / protocol.OPERATORS).exists()
 
 
 def test_a_worker_that_keeps_up_is_timed_too(ran):

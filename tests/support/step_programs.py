@@ -178,10 +178,7 @@ PROGRAMS = {
     "evaluates": (training(then=f"model.state_dict(); i % 5 or (model.eval(), {SLOW_FETCH}, model.train())"), {}),
     "pauses": (PAUSES, {}),
     "pauses, short": (PAUSES.replace("999", "40"), {}),
-    "pauses, left out": (
-        PAUSES.replace("999", "40"),
-        {"available": 36, "known": {"step": "a step of SGD", "skips_pauses": True}},
-    ),
+    "pauses, six": (PAUSES.replace("999", "64"), {"available": 60, "known": {"step": "a step of SGD", "cycle": 10}}),
     "rollouts": (ROLLOUTS, {}),
     "rollouts, timed": (ROLLOUTS, {"mode": "timing", "known": {"step": "a step of SGD", "cycle": 30}}),
     "idle worker": (

@@ -21,6 +21,7 @@ from gpuwhy.toolchain import fence, process
 
 IMPORTS_WITHIN_S = 20.0  # a program that has not begun to import PyTorch by then is taken to use none
 LEAST_AVAILABLE = 10  # steps: a warm-up, three to time, and those to trace
+LEAST_CYCLES = 6  # likewise, where a step is a whole cycle, and one is traced
 LAUNCHER_S = 3.0  # after a rank's crash, for its launcher to end. Its peers may wait in a collective for minutes.
 NAME_THE_STEP = "Name the function that it calls once in each step, with --step NAME or `steps: NAME`"
 _SITE = bundled.PACKAGE / "harness/steps/site"
@@ -88,7 +89,6 @@ def run(
         files.read_mapping(folder / protocol.FOUND), Found
     )
     if (folder / protocol.FINISHED).exists():
-        found = replace(found, skips_pauses=True, rare_ns=known.rare_ns) if known.skips_pauses else found
         return finished, replace(found, available=available), found.fault
     crash = folder / protocol.CRASH
     if finished.fault or (crash.exists() and not is_over()):  # a wrapper's pipe hides the exit status
@@ -97,16 +97,21 @@ def run(
         return finished, found, f"the program {said}{hint}"
     if lacks_pytorch() or env[protocol.MODE] == "capture":
         return finished, Found(has_pytorch=False, ran_on=time.monotonic() > deadline), None
-    if (steps := found.ended_after or 0) >= LEAST_AVAILABLE and (available is None or steps < available):
+    steps, least = found.ended_after or 0, LEAST_AVAILABLE if found.cycle == 1 else LEAST_CYCLES * found.cycle
+    if steps >= least and (available is None or steps < available):
         again = replace(known, available=steps, step=found.step, cycle=found.cycle)
-        if not known.step and steps < LEAST_AVAILABLE * found.cycle:
-            again = replace(again, cycle=1, skips_pauses=True, rare_ns=found.rare_ns)
         return run(context, subject, argv, env, again, start)
     return finished, found, _too_short(subject, found)
 
 
 def _too_short(subject: Subject, found: Found) -> str:
-    if count := found.seen + (found.ended_after or 0):
+    count = found.seen + (found.ended_after or 0)
+    if found.cycle > 1:
+        return (
+            f"one turn in {found.cycle} of the program's loop takes far longer, as after a rollout, and it ended after "
+            f"{count // found.cycle} such cycles, which is too few to time; let it take 10"
+        )
+    if count:
         return f"the program ended after {count} of its steps, which is too few to time and to trace; let it take 30"
     if subject.steps != "auto":
         return f"the program ended, and never called a Python function named {subject.steps} again and again"

@@ -23,7 +23,6 @@ class Found:
     fault: str | None = None  # of the fixes
     step: str | None = None  # what ends a turn of the loop, in words
     cycle: int = 1  # the turns of a step: several where one in so many is long, as after a rollout
-    skips_pauses: bool = False  # whether long turns are left out, since the program has too few cycles to time
     steps: int = 0  # those that were timed
     step_ns: float | None = None
     aside_ns: float = 0.0  # the longest that was left out, since it also saved or evaluated

@@ -26,8 +26,7 @@ ONE_PROCESS = "* From one process of each, which only screens the fix."
 KEPT_WITH_OTHERS = "A fix that showed no gain alone is kept where it should help beside the others."
 RARE = (
     "The program also spent {} on other work, such as a rollout. The figures here leave that out, since it did not "
-    "recur evenly, soon or often enough to be timed. To count it, let the program run for ten such cycles, and name a "
-    "function that is called once in each: --step NAME."
+    "recur evenly, or soon enough to be timed. To count it, name a function that is called once with it: --step NAME."
 )
 BY_HAND = "The patch leaves out these changes, so make them yourself:"
 SHORT_RUN = "A short run can't prove that training converges as before. Compare a longer one before you rely on it."

@@ -28,7 +28,7 @@ def diagnose(source: str, found: Found) -> Diagnosis:
             summary, fix = f"{told.seen} for {duration(paused_ns)} of each step.", told.fix or cause.fix
             if name == _LOADING:
                 most_ns = round(loader_pace.of(found, on_gpu=False).of_workers * step_ns)
-                summary += loader_pace.FEW_CORES * (most_ns < saved_ns)
+                summary += loader_pace.FEW_CORES * (most_ns < saved_ns and found.workers < found.most_workers)
                 saved_ns, fix = min(saved_ns, most_ns), MORE_WORKERS if found.workers else fix
             site = None if told.apply else found.own_site
             findings.append(

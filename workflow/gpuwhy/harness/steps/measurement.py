@@ -53,7 +53,6 @@ class Measurement:
         self._earlier = 0  # the steps before the first stamp
         self._turns = self._earlier_turns = 0  # of the loop: so far, and before it was known what marks one
         self._cycle = 1  # the turns of a step
-        self._pause_s = 0.0  # of such a cycle
         self._first: int | None = None  # the stamp at which the timing began
         self._on_device: Callable[[], Any] = nullcontext
         self.is_busy = False  # what the program's code does meanwhile is none of its steps
@@ -156,7 +155,7 @@ class Measurement:
 
     def _time(self) -> Generator[None, None, list[float]]:
         program, team = self._program, self._team
-        spare = 2 + TRACED_STEPS + AGREEMENTS * bool(self._place) if program.torch else 1
+        spare = 2 + self._most_traced + AGREEMENTS * bool(self._place) if program.torch else 1
         last = None if self._available is None else self._available // self._cycle - spare
         for _ in range(MOST_RESTARTS + 1):
             is_warm = self._warming(None if last is None else last // 2)
@@ -198,8 +197,7 @@ class Measurement:
             return not verdict.is_open
 
         turns = yield from self._team.follow(is_decided, lambda: verdict.turns)
-        self._pause_s = verdict.pause_s
-        self._found["rare_ns"] = max(self._found["rare_ns"], verdict.pause_s * 1e9)  # until a cycle has been timed
+        self._found["rare_ns"] = max(self._found["rare_ns"], verdict.untimed_s * 1e9)
         return turns
 
     def _judge_cycle(self) -> cycle.Verdict:
@@ -211,9 +209,14 @@ class Measurement:
         waits_s = statistics.fmean(step.waits_s for step in kept.values())
         return cycle.judge({number: step.other_s for number, step in kept.items()}, rollout_s, waits_s)
 
+    @property
+    def _most_traced(self) -> int:
+        return 1 if self._available and self._cycle > 1 else TRACED_STEPS
+
     def _trace(self) -> Iterator[None]:
         prefetched = 0 if self._available else min(self._program.prefetched // self._cycle, 2 * TRACED_STEPS)
         steps = tracing.steps_for(self._found["step_ns"] / 1e9, self._cycle)
+        steps = min(steps, self._most_traced)
         has_lines = yield from tracing.trace(self._program, self._team, self._own, steps, 1 + prefetched)
         self._found["has_lines"] = has_lines or bool(self._own_code)
 
@@ -252,9 +255,6 @@ class Measurement:
         program, steps = self._program, stamps.between(self._stamps[first:])
         every_ns = [step.length_ns for step in steps]
         asides, timed = program.asides.among_last(len(every_ns), program.prefetched // self._cycle)
-        if program.known.skips_pauses:
-            long = cycle.pauses({number: steps[number].other_s for number in timed})
-            timed = [number for number in timed if number not in long]
         self._found["aside_ns"] = max((every_ns[number] for number in asides), default=0)
         self._found["paused"] = stamps.paused_shares([steps[number] for number in timed])
         self._found["loader_share"] = stamps.loader_share([steps[number] for number in timed], program.workers)
@@ -331,10 +331,8 @@ class Measurement:
             step, count = self.passed_over or (self._found.get("step"), self._turns - self._earlier_turns)
             has_timed = self._first is not None and len(self._stamps) > self._first + 1
             is_sought = self._program.seeks_cycle and self._cycle == 1 and has_timed
-            turns, _, pause_s = self._judge_cycle() if is_sought else (self._cycle, False, self._pause_s)
-            self._write(
-                {"step": step, "ended_after": count, "seen": self.seen, "cycle": turns, "rare_ns": pause_s * 1e9}
-            )
+            turns = self._judge_cycle().turns if is_sought else self._cycle
+            self._write({"step": step, "ended_after": count, "seen": self.seen, "cycle": turns})
 
     def _write(self, found: dict[str, Any]) -> None:
         """A rank may be killed at any moment, once another has failed."""

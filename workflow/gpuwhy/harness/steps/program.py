@@ -44,7 +44,6 @@ class Known(NamedTuple):
     last_model: int | None = None
     varies: bool = False
     cycle: int = 1
-    skips_pauses: bool = False
 
 
 class Program:
