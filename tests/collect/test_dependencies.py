@@ -275,6 +275,16 @@ def test_a_gate_of_steps_is_looked_at_after_its_baselines_however_they_are_liste
     assert [job.label for job in plan.at("gate")] == ["plain", "one", "both"]
 
 
+@pytest.mark.parametrize("reads", [0, 200])
+def test_steps_that_the_log_of_files_would_slow_are_timed_without_it(tmp_path, reads):
+    loop = f"import time\ndef turn():\n    [open('sample').close() for _ in range({reads})], time.sleep(0.01)\n"
+    project = with_files(tmp_path, **{"loop.py": f"{loop}open('sample')\nwhile True:\n    turn()\n", "sample": "1"})
+    project.measure(f"device: cpu\nsteps: turn\ncommand: [{sys.executable}, loop.py]\nvariants: {{a: }}\n", "gate")
+    (gate,), (found,) = (project.evidence(f"gate/*/*/{name}.json") for name in ("gate", "dependencies"))
+    assert (gate["steps"]["observer_share"] is None) == bool(reads)
+    assert "sample" in found["files"]
+
+
 def test_large_data_is_hashed_once_and_the_largest_never(tmp_path, monkeypatch):
     project = with_files(
         tmp_path, **{"run.sh": "cat big huge >/dev/null", "named": "1", "big": "1" * 99, "huge": "1" * 999}

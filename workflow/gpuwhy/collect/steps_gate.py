@@ -19,8 +19,12 @@ from gpuwhy.collect.operators import TRACE, is_users_file
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import protocol
 from gpuwhy.study.model import Subject, Timing
+from gpuwhy.toolchain import keeper
 
 REPETITIONS = 5
+# Logging a file's name takes far longer than reading a small file. So a program that opens one for each sample is
+# started again, with nobody looking.
+MOST_OBSERVING = 0.02
 # A fix may change the random draws, so the loss may be this much higher over the later steps: whichever is the most.
 OF_LOSS, OF_SPREAD, OF_FIRST_LOSS = 0.1, 2.0, 0.001
 LEAST_LOSSES = 6
@@ -33,7 +37,11 @@ def gate(context: Context, built: Built, unchanged: Gated | None = None, baselin
     before = unchanged.found if unchanged else Found()
     with jit.working_copy(context, built, baseline) as cache:
         env = environment(context, subject) | (cache.variables if cache else {})
-        run = launch(context, built, "gate", warmups=Timing.warmups, repetitions=REPETITIONS, env=env, known=before)
+        start = partial(launch, context, built, "gate", warmups=Timing.warmups, repetitions=REPETITIONS, env=env)
+        run = start(known=before)
+        if run.found and not run.fault and (run.found.observer_share or 0) > MOST_OBSERVING:
+            with keeper.observing(None):
+                run = start(known=before)
         cached = cache.keep(context, built) if cache else {}
     assert run.found is not None
     found, fault = run.found, run.fault

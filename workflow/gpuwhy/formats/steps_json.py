@@ -49,6 +49,7 @@ class Found:
     most_workers: int = 0  # those that it has cores for
     loader_share: float = 0.0  # of the timed steps, for which those workers were busy
     core_share: float = 0.0  # of its cores' time in those steps, what the process itself used
+    observer_share: float | None = 0.0  # of them, what went on logging its files; None where nothing did that
     changes: str = ""  # a unified diff
     by_hand: list[str] = field(default_factory=list)  # the changes that have no exact place
     # Where the program ended by itself too soon: the turns after one was chosen to mark them, and those before.

@@ -49,9 +49,9 @@ def children(parent: int) -> list[int]:
 
 
 @contextmanager
-def observing(log: os.PathLike[str]) -> Iterator[None]:
-    """Each program that starts in this block adds the paths that it uses to `log`; see observer.py."""
-    token = LOG.set(os.fspath(log))
+def observing(log: os.PathLike[str] | None) -> Iterator[None]:
+    """Each program that starts in this block adds the paths that it uses to `log`, if any; see observer.py."""
+    token = LOG.set(None if log is None else os.fspath(log))
     try:
         yield
     finally:

@@ -24,6 +24,7 @@ from gpuwhy.harness.steps.program import Known, Program
 from gpuwhy.harness.steps.stamps import Stamp
 from gpuwhy.harness.steps.team import Alone, Place, Team
 from gpuwhy.harness.steps.tracing import TRACED_STEPS
+from gpuwhy.harness.steps.usage import Usage
 
 WARM_S, SCREENED_S, TIMED_S = 0.3, 1.5, 2.5  # the least of each; the host's pace drifts by a tenth within a second
 LONG_S = 6.0  # with long steps, the warm-up and the timing each settle for fewer after this
@@ -162,13 +163,13 @@ class Measurement:
             compiled = yield from team.agree(is_warm, lambda: program.compilations)
             self._first = first = len(self._stamps) - 1
             replays, warm_s = program.replays, time.monotonic() - program.began_s
-            cpu_s = time.process_time()
+            usage = Usage()
             if compiled == (yield from team.agree(self._timing(first, last), lambda: program.compilations)):
                 break
             if last is not None and (yield from team.agree(lambda: True, lambda: len(self._stamps) >= last)):
                 break
         program.replays -= replays
-        busy_cores = (time.process_time() - cpu_s) / (time.monotonic() - program.began_s - warm_s)
+        self._found |= usage.shares(program.cores)
         repetitions = self._repetitions(first)
         step_ns, first_step = statistics.median(repetitions), self._earlier + first + 1
         self._found |= {
@@ -179,7 +180,6 @@ class Measurement:
             "timed_s": time.time() - self._started,
             "compilations": program.compilations,
             "peak_bytes": self._peak_bytes(),
-            "core_share": busy_cores / program.cores,
             "has_pytorch": bool(program.torch),
         }
         if self._place:

@@ -27,16 +27,17 @@ class Costs:
     def __init__(self, seen: Mapping[str, Seen]) -> None:
         self._unchanged = unchanged = seen[BASELINE]
         self._checking_s = GATE_S + CYCLE_TRACING * unchanged.step_ns / 1e9 * (unchanged.found.cycle > 1)
+        self._unwatched = 1.0 if unchanged.found.observer_share is None else UNWATCHED
         others = (each for each in seen.values() if each.step_ns and each is not unchanged)
         # Until its steps are timed, with no fix that compiles.
         self._usual_s = min(
             (each.found.timed_s + each.found.spared_ns / 1e9 - self.compile_s(each) for each in others),
-            default=UNWATCHED * unchanged.found.timed_s,
+            default=self._unwatched * unchanged.found.timed_s,
         )
 
     def usual_budget_s(self) -> float:
         found = self._unchanged.found
-        start_s = UNWATCHED * (found.timed_s - (found.steps + UNTIMED_STEPS) * self._unchanged.step_ns / 1e9)
+        start_s = self._unwatched * (found.timed_s - (found.steps + UNTIMED_STEPS) * self._unchanged.step_ns / 1e9)
         return min(USUAL_BUDGET_S + round(STARTS * max(start_s - USUAL_START_S, 0)), MOST_BUDGET_S)
 
     def compile_s(self, seen: Seen, adding: str | None = None) -> float:
