@@ -246,6 +246,13 @@ def test_inputs_that_make_no_sense_give_no_error(name, shapes, dtypes, strides, 
     assert found is None or min(found.flops, found.bytes) >= 0
 
 
+@pytest.mark.parametrize("stride", ["[[1]]", '"a"', '["a"]', "[" * 10_000], ids=["nested", "text", "texts", "deep"])
+def test_a_stride_that_is_no_number_is_not_multiplied_by_a_size(stride):
+    arguments = ("", "", "", stride, "[0]", "[1]", "True")
+    op = Operator("aten::convolution", ((1, 1, 2**60), (1, 1, 1)), arguments=arguments)
+    assert (op.argument(3), op.argument(4), op.argument(6), demand(op)) == (None, [0], True, None)
+
+
 def test_a_file_is_the_users_unless_it_is_known_to_be_installed():
     files = {
         Owner.USER: ["train.py", "models/torch_net.py", "/home/a/timm/train.py", "<ipython-input-3-ab12>"],

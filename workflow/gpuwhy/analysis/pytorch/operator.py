@@ -1,13 +1,15 @@
 """One call of an operator, by its name and its inputs."""
 
-import json
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import msgspec
+
 from gpuwhy.formats.traces import tensors
 
 Shape = tuple[int, ...]
+_ARGUMENT = msgspec.json.Decoder(int | bool | list[int | bool])
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,10 @@ class Operator:
         return [(shape, self.dtype(i)) for i, shape in enumerate(self.shapes) if shape or self.dtype(i)]
 
     def argument(self, position: int, default: Any = None) -> Any:
+        """A whole number, a flag, or a list of those. A list or a text in their place could be multiplied by a size."""
         try:
-            return json.loads(self.arguments[position].lower())
-        except (IndexError, ValueError, RecursionError):
+            return _ARGUMENT.decode(self.arguments[position].lower())
+        except (IndexError, ValueError, msgspec.DecodeError):
             return default
 
 
