@@ -49,26 +49,22 @@ class Verdict(NamedTuple):
     untimed_s: float = 0.0  # a pause whose cycle, if it has one, is too long to time
 
 
-def _pauses(turns_s: Mapping[int, float]) -> dict[int, float]:
-    """Of the long turns: how much longer each is than a usual one."""
-    usual_s = statistics.median_low(turns_s.values())
-    least_s = max(LONG * usual_s, usual_s + LEAST_PAUSE_S)
-    return {number: seconds - usual_s for number, seconds in turns_s.items() if seconds >= least_s}
-
-
 def judge(turns_s: Mapping[int, float], rollout_s: float, waits_s: float = 0.0) -> Verdict:
     """`turns_s` are the turns' lengths, by their numbers. `rollout_s` is that of the rollout before them, if any.
 
     `waits_s` is what has been left out of a turn's length, on average. It makes no turn long, but it takes time.
     """
-    usual_s, pauses_s = statistics.median_low(turns_s.values()) + waits_s, _pauses(turns_s)
+    usual_s = statistics.median_low(turns_s.values())
+    least_s = max(LONG * usual_s, usual_s + LEAST_PAUSE_S)
+    pauses_s = {number: seconds - usual_s for number, seconds in turns_s.items() if seconds >= least_s}
+    turn_s = usual_s + waits_s
     if found := _recurring(pauses_s, rollout_s):
         turns, pause_s = found
-        if pause_s >= LEAST_SHARE * (cycle_s := pause_s + turns * usual_s):
+        if pause_s >= LEAST_SHARE * (cycle_s := pause_s + turns * turn_s):
             return Verdict(turns) if cycle_s <= MOST_CYCLE_S else Verdict(untimed_s=pause_s)
     longest_s = max([rollout_s, *pauses_s.values()])
     alike = [number for number, seconds in pauses_s.items() if seconds >= longest_s / 2]
-    since_s = usual_s * (max(turns_s) - max(alike, default=min(turns_s)))
+    since_s = turn_s * (max(turns_s) - max(alike, default=min(turns_s)))
     if longest_s <= LEAST_SHARE * (longest_s + since_s) or len(alike) >= MOST_IRREGULAR:
         return Verdict()
     return Verdict(is_open=True) if longest_s + since_s < MOST_CYCLE_S else Verdict(untimed_s=longest_s)

@@ -21,7 +21,7 @@ def of_distributions(every: Ranges, tests: Ranges) -> Ranges:
     """
     every, found = every.take(every.named(lambda name: name.startswith("aten::"))), list[Ranges]()
     for process, thread, _ in tests.by_thread():
-        ours = every.take((every.process == process) & (every.thread == thread))
+        ours = every.take(every.on(process, thread))
         ours = ours.take(np.lexsort((-ours.end, ours.start)))
         outer = ours.take(ours.end > np.r_[np.iinfo(np.int64).min, np.maximum.accumulate(ours.end)[:-1]])
         after_other = np.maximum.accumulate(np.where(outer.named(_TESTING.match), 0, np.arange(len(outer)) + 1))
@@ -41,16 +41,16 @@ def of_anomaly_mode(every: Ranges, tests: Ranges, calls: Calls) -> Ranges:
     found = [tests]
     for process, thread, _ in tests.by_thread():
         # A check is three operators in a row: isnan, _is_any_true and item.
-        ours = steps.take((steps.process == process) & (steps.thread == thread))
+        ours = steps.take(steps.on(process, thread))
         ours = ours.take(np.argsort(ours.start))
-        middle = np.searchsorted(ours.start, tests.start[(tests.process == process) & (tests.thread == thread)])
+        middle = np.searchsorted(ours.start, tests.start[tests.on(process, thread)])
         start, end = ours.start[np.maximum(middle - 1, 0)], ours.end[np.minimum(middle + 1, len(ours) - 1)]
         found.append(_stretches(tests, process, thread, start, end))
 
     forward = every.take(every.named(re.compile(r"aten::(?!_foreach|_fused)").match) & ~backward.holds(every.start))
     for process, thread, spans in forward.by_thread() if len(tests) else ():
         # The stack is saved inside an operator, where it begins no other and makes no call.
-        parts = (each.take((each.process == process) & (each.thread == thread)) for each in (forward, calls))
+        parts = (each.take(each.on(process, thread)) for each in (forward, calls))
         edges = np.unique(np.concatenate([edge for part in parts for edge in (part.start, part.end)]))
         silent = (np.diff(edges) > LEAST_STACK_NS) & spans.holds(edges[:-1])
         silent &= ~np.isin(edges[:-1], calls.start)

@@ -68,9 +68,16 @@ def edited(source: pa.Table, rows: Ints | Flags | slice = slice(None), **columns
 
 
 @dataclass(frozen=True)
-class Calls(_Columns):
-    correlation: Ints
+class _OfHost(_Columns):
     thread: Ints
+
+    def on(self, process: int, thread: int) -> Flags:
+        return np.asarray((self.process == process) & (self.thread == thread))
+
+
+@dataclass(frozen=True)
+class Calls(_OfHost):
+    correlation: Ints
     role: Ints
 
     @classmethod
@@ -112,8 +119,7 @@ class Works(_Columns):
 
 
 @dataclass(frozen=True)
-class Ranges(_Columns):
-    thread: Ints
+class Ranges(_OfHost):
     style: Ints
 
     @classmethod
@@ -129,5 +135,5 @@ class Ranges(_Columns):
     def by_thread(self) -> Iterator[tuple[int, int, Spans]]:
         """Each process and thread, with the time that its ranges cover."""
         for process, thread in sorted(set(zip(self.process.tolist(), self.thread.tolist(), strict=True))):
-            ours = (self.process == process) & (self.thread == thread)
+            ours = self.on(process, thread)
             yield process, thread, Spans.union(self.start[ours], self.end[ours])

@@ -42,7 +42,7 @@ def of_threads(events: Events, ranges: Ranges) -> Iterator[tuple[Ranges, Ints]]:
     giver = pick(calls.thread, events.before_call, UNKNOWN)
     firsts = np.flatnonzero(ordering.changes(calls.process) | ordering.changes(calls.thread))
     for process, thread in zip(calls.process[firsts], calls.thread[firsts], strict=True):
-        if len(own := ranges.take((ranges.process == process) & (ranges.thread == thread))):
+        if len(own := ranges.take(ranges.on(process, thread))):
             yield own, np.flatnonzero((calls.process == process) & ((calls.thread == thread) | (giver == thread)))
 
 

@@ -95,7 +95,7 @@ def _measure(ranges: Ranges, events: Events) -> tuple[Ints, Flags]:
     calls, before = events.calls, events.before_call
     in_gap, inside = np.zeros(len(calls), np.int64), np.zeros(len(calls), bool)
     for process, thread, spans in ranges.by_thread():
-        ours = (calls.process == process) & (calls.thread == thread)
+        ours = calls.on(process, thread)
         rows = np.flatnonzero(ours | (ours[before] & (before >= 0)))  # a thread's gap may begin on another
         in_gap[rows] += spans.overlap(pick(calls.end, before[rows], 0), calls.start[rows])
         inside[ours] = spans.holds(calls.start[ours])

@@ -23,7 +23,7 @@ def stops(every: Ranges, fetches: Ranges, calls: Calls) -> Ranges:
     found = [freeing.take(np.zeros(len(freeing), bool))]
     for process, thread, _ in fetches.by_thread() if len(freeing) else ():
         ours = freeing.take(freeing.process == process)
-        own, called = (each.take((each.process == process) & (each.thread == thread)) for each in (every, calls))
+        own, called = (each.take(each.on(process, thread)) for each in (every, calls))
         edges = np.sort(np.r_[own.start, own.end, called.start, called.end])
         silent_from = edges[np.maximum(np.searchsorted(edges, ours.end) - 1, 0)]
         start = np.maximum(silent_from, ours.start)

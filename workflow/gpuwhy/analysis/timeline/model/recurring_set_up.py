@@ -34,7 +34,7 @@ def find(trace: Trace, window: Window, events: Events) -> RecurringSetUp:
     ranges = Ranges.of(trace, NVTX).since(window.origin)
     handles = ranges.take(ranges.named(lambda name: _HANDLE.fullmatch(call_name(name))))
     for process, thread, spans in handles.take(_recurs(window, handles.name, handles.start)).by_thread():
-        in_handle |= spans.holds(calls.start) & (calls.process == process) & (calls.thread == thread)
+        in_handle |= spans.holds(calls.start) & calls.on(process, thread)
     in_handle &= ~calls.has_role(Role.MARK)
     return RecurringSetUp(set_up | in_handle, in_handle)
 
