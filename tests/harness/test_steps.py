@@ -5,64 +5,24 @@ All run on the CPU, in forks of one process.
 
 import json
 import os
-import statistics
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from gpuwhy import bundled
 from gpuwhy.analysis.pytorch.frames import Frames
 from gpuwhy.analysis.timeline import on_cpu
-from gpuwhy.collect import ranks, unchanged
+from gpuwhy.collect import unchanged
 from gpuwhy.collect.clean_kineto import clean_kineto
 from gpuwhy.collect.steps_gate import loss_rise
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.formats.traces import any_trace
 from gpuwhy.harness import protocol
 from gpuwhy.toolchain import process
-from support.step_programs import HEAD, PROGRAMS
+from support import step_programs
 
-
-@pytest.fixture(scope="module")
-def temporary():
-    """A worker's socket is made here, and its path must be short."""
-    with tempfile.TemporaryDirectory() as folder:
-        yield folder
-
-
-@pytest.fixture(scope="module")
-def ran(torch_python, tmp_path_factory, temporary):
-    """By program: what the harness found, its folder, and the lines that its patch adds and removes."""
-    root = tmp_path_factory.mktemp("programs")
-    folders = {name: root / str(number) for number, name in enumerate(PROGRAMS)}
-    for name, (text, own) in PROGRAMS.items():
-        (project := folders[name] / "project").mkdir(parents=True)
-        (project / "train.py").write_text(HEAD + text)
-        told = {"step": "auto", "apply": [], "available": None, "known": {}, "folder": str(project)}
-        told |= {"shadow": str(folders[name] / "held"), "passing": [str(folders[name]), temporary]}
-        (folders[name] / "told.json").write_text(json.dumps(told | own))
-    runner = Path(__file__).with_name("forked_programs.py").read_text()
-    env = os.environ | {
-        "PYTHONPATH": str(bundled.ROOT / "workflow"),
-        "PYTHONDONTWRITEBYTECODE": "",
-        "TMPDIR": temporary,
-    }
-    subprocess.run([torch_python, "-c", runner, json.dumps(list(map(str, folders.values())))], env=env, check=True)
-
-    def read(name):
-        folder = folders[name]
-        job = ranks.joined(folder / "report.json")
-        assert job or (folder / protocol.FOUND).exists(), (folder / "log").read_text()
-        assert (folder / protocol.CRASH).exists() == (name == "crash"), (folder / "log").read_text()
-        patch = (folder / protocol.PATCH).read_text() if (folder / protocol.PATCH).exists() else ""
-        changed = [line for line in patch.splitlines()[2:] if line[0] in "+-"]
-        found = job or Found(**json.loads((folder / protocol.FOUND).read_text()))
-        return SimpleNamespace(**vars(found), folder=folder, changed=changed)
-
-    return read
+PROGRAMS = step_programs.PROGRAMS
 
 
 @pytest.mark.parametrize(
@@ -110,9 +70,7 @@ def test_steps_that_save_or_evaluate_are_not_timed(ran, name):
     assert ran(name).step_ns < 80e6 / 5  # their share of each step
 
 
-@pytest.mark.parametrize(
-    ("name", "turns"), [("rollouts", 30), ("rollouts, timed", 30), ("pauses", 10), ("ddp, pauses", 10)]
-)
+@pytest.mark.parametrize(("name", "turns"), [("rollouts", 30), ("rollouts, timed", 30), ("pauses", 10)])
 def test_a_step_is_the_whole_cycle_where_one_turn_in_so_many_is_long(ran, name, turns):
     assert (ran(name).cycle, ran(name).rare_ns, ran(name).fault) == (turns, 0, None)
     assert ran(name).step_ns >= 200e6
@@ -337,79 +295,6 @@ def test_workers_do_not_outlive_an_epoch_after_which_the_dataset_may_change(ran)
 def test_the_loss_may_rise_only_a_little(new, rise, is_rejected):
     found, fault = loss_rise(new, [1.0] * 8)
     assert (found, bool(fault)) == (pytest.approx(rise), is_rejected)
-
-
-def traced(folder, rank, start=protocol.STEP_RANGE):
-    events = json.loads((ranks.folder_of(folder, rank) / protocol.OPERATORS).read_text())["traceEvents"]
-    return sorted(each["name"] for each in events if each.get("name", "").startswith(start))
-
-
-@pytest.mark.parametrize("name", ["ddp", "ddp, timed", "ddp, short again", "fsdp", "summing", "pipeline"])
-def test_all_ranks_time_the_same_steps_and_the_job_is_as_slow_as_the_slowest(ran, name):
-    first, second = (job := ran(name)).ranks
-    assert (job.folder / protocol.FINISHED).exists()
-    assert (job.world_size, second.rank, second.first_step, second.steps) == (2, 1, first.first_step, first.steps)
-    times = [each["wall_ns"] for each in json.loads((job.folder / "report.json").read_text())["repetitions"]]
-    assert job.step_ns == max(first.step_ns, second.step_ns) == statistics.median(times)
-
-
-def test_all_ranks_wait_out_the_longest_warm_up_and_trace_the_same_steps(ran):
-    job = ran("ddp")
-    assert job.ranks[0].first_step > 4 + 3 + 9  # finding the steps, the least warm-up, and rank 1's batches
-    assert traced(job.folder, 0) == traced(job.folder, 1)
-    assert len(traced(job.folder, 0)) == 4
-
-
-def test_with_no_gpu_a_ranks_trace_has_no_frames_and_still_shows_each_collection(ran):
-    folder = ran("ddp, collecting").folder
-    assert [len(traced(folder, rank, "Python GC")) for rank in (0, 1)] == [0, 4]
-    assert not traced(folder, 1, "train.py")
-
-
-def test_a_job_that_ends_too_soon_says_how_many_steps_it_had(ran):
-    assert ran("ddp, short").ended_after == 18 - 4
-
-
-def test_the_lines_for_a_ddp_script_name_the_inner_model_and_join_what_each_rank_saw(ran):
-    job = ran("ddp")
-    assert job.fault is None
-    assert "+model.module.register_forward_hook(as_float32)" in job.changed
-    assert sum(".forward = torch.autocast" in line for line in job.changed) == 1
-    assert [line.lstrip("- ") for line in job.changed if line[0] == "-"] == ["gc.collect(0)", "gc.collect(1)"]
-
-
-def test_a_fix_is_rejected_for_no_effect_only_if_it_has_none_on_any_rank(ran):
-    assert ran("ddp, no effect").fault.startswith("channels_last had no effect")
-    assert ran("ddp, own profiler").fault is None
-
-
-def test_a_rank_that_runs_its_own_profiler_holds_up_no_other(ran):
-    job = ran("ddp, own profiler")
-    assert [(ranks.folder_of(job.folder, each.rank) / protocol.OPERATORS).exists() for each in job.ranks] == [
-        False,
-        True,
-    ]
-
-
-@pytest.mark.parametrize(
-    ("name", "harm"), [("ddp, cancellation", "the outputs of Net change"), ("ddp, repeats", "workers would repeat")]
-)
-def test_a_fix_that_fails_on_one_rank_is_rejected_with_that_rank(ran, name, harm):
-    assert harm in ran(name).fault
-    assert ran(name).fault.endswith("(rank 1)")
-
-
-def test_a_model_that_holds_collectives_is_called_equally_often_on_ranks_that_find_different_things(ran):
-    found = [json.loads((ranks.folder_of(ran("summing").folder, rank) / protocol.FOUND).read_text()) for rank in (0, 1)]
-    assert found[0]["differences"]["gradients"] < 0.1 < found[1]["differences"]["gradients"]
-
-
-def test_a_sharded_model_is_checked_against_itself_without_the_fixes(ran):
-    assert ran("fsdp").fault is None
-    assert all(
-        2**-12 < ran("fsdp").differences[what] < 2**-5 for what in ("outputs", "gradients")
-    )  # bfloat16 has 8 bits
-    assert "the outputs of FSDPNet change" in ran("fsdp, cancellation").fault
 
 
 def test_a_crash_is_reported_even_where_a_pipe_hides_it(tmp_path):

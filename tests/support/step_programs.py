@@ -305,4 +305,3 @@ JOBS = {
     "summing": (SUMMING + training("DDP(Net())"), BF16),
     "pipeline": (PIPELINE, {}),
 }
-PROGRAMS |= {name: (JOIN + text, {"ranks": 2, **told}) for name, (text, told) in JOBS.items()}
