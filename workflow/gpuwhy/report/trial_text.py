@@ -26,7 +26,8 @@ ONE_PROCESS = "* From one process of each, which only screens the fix."
 KEPT_WITH_OTHERS = "A fix that showed no gain alone is kept where it should help beside the others."
 RARE = (
     "The program also spent {} on other work, such as a rollout. The figures here leave that out, since it did not "
-    "recur evenly, or soon enough to be timed. To count it, name a function that is called once with it: --step NAME."
+    "recur evenly, or soon enough to be timed. To count it, give --step the name of a function that is called once "
+    "for each round of that work."
 )
 BY_HAND = "The patch leaves out these changes, so make them yourself:"
 SHORT_RUN = "A short run can't prove that training converges as before. Compare a longer one before you rely on it."
