@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 SCRIPTS = Path(__file__).parent / "scripts"
+MAKES_DATA = "data/make.py"  # where a script reads files
 LEAST_READINGS, LEAST_S = 3, 2.5
 ROUNDS = 3  # a host's pace drifts, so the versions take turns
 
@@ -59,15 +60,17 @@ class Script:
             os.killpg(self._child.pid, number)
 
 
-def patched(name: str, folder: Path, script: str, patch: Path | None) -> Path:
+def copied(name: str, folder: Path, patch: Path | None = None) -> Path:
     shutil.copytree(SCRIPTS / name, folder)
+    if (folder / MAKES_DATA).exists():
+        subprocess.run([sys.executable, MAKES_DATA], cwd=folder, check=True)
     if patch and patch.exists():
-        subprocess.run(["patch", "--quiet", script, patch], cwd=folder, check=True)
+        subprocess.run(["patch", "--quiet", *folder.glob("*.py"), patch], cwd=folder, check=True)
     return folder
 
 
 def tried(name: str, out: Path, options: list[str]) -> dict[str, Any]:
-    folder = Path(shutil.copytree(SCRIPTS / name, out / name))
+    folder = copied(name, out / name)
     (script,) = (path.name for path in folder.glob("*.py"))
     before, start = checksums(folder), time.monotonic()
     command = [sys.executable, "-m", "gpuwhy", "try", "--name", name, *options, "--", "python", script]
@@ -86,10 +89,10 @@ def kept(row: dict[str, Any], out: Path) -> dict[str, Any]:
 
 
 def versions(row: dict[str, Any], out: Path) -> dict[str, Path]:
-    name, script, totals = row["name"], row["script"], (row["trial"] or {}).get("totals")
+    name, totals = row["name"], (row["trial"] or {}).get("totals")
     patch = out / name / "results" / name / totals[0]["patch"] if totals and totals[0]["patch"] else None
     patches = {"pasted_ms": patch, "best_ms": SCRIPTS.absolute() / name / "best.patch"}
-    return {key: patched(name, out / f"{name}.{key}", script, each) for key, each in patches.items()}
+    return {key: copied(name, out / f"{name}.{key}", each) for key, each in patches.items()}
 
 
 def clock(rows: list[dict[str, Any]], out: Path) -> None:

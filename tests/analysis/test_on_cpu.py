@@ -26,6 +26,11 @@ def test_workers_need_cores_that_the_model_leaves_idle(core_share, workers, savi
     assert on_cpu.diagnose("trace", synthetic).saving_of("workers") == pytest.approx(saving)
 
 
+def test_a_machine_with_many_cores_hides_a_loader_that_eight_workers_would_not():
+    synthetic = Found(step_ns=1e7, paused={"data_loading": 0.92}, most_workers=16)
+    assert on_cpu.diagnose("trace", synthetic).saving_of("workers") == pytest.approx(0.92)
+
+
 def test_a_loader_with_a_worker_for_each_core_is_told_of_more():
     synthetic = Found(step_ns=1e7, paused={"data_loading": 0.98}, workers=2, most_workers=2, loader_share=1)
     (finding,) = on_cpu.diagnose("trace", synthetic).findings

@@ -5,6 +5,9 @@ from dataclasses import replace
 
 import gpuwhy
 import pytest
+from gpuwhy.analysis.ranks.diagnosis import examine_tables
+from gpuwhy.analysis.timeline.loader_pace import Pace
+from gpuwhy.formats.traces import any_trace, parquet
 from support.simulated_job import MB, MS, US, Fault, Job
 
 TIMES = ("step_ns", "compute_ns", "communication_ns", "exposed_ns", "waiting_ns")
@@ -147,6 +150,16 @@ def test_a_loader_that_is_slow_on_every_rank_makes_no_straggler(diagnosed):
     answer = diagnosed(job := having(DATA, *(Fault("loader", 10 * MS, rank) for rank in range(4))))
     assert (answer["stragglers"], saving(answer, "straggler")) == ([], 0)
     assert saving(answer, "data_loading") == pytest.approx(job.saving(faults=()), abs=POINTS)
+
+
+def test_workers_save_no_more_than_each_rank_has_cores_for(tmp_path):
+    SLOW_LOADER.run.write(tmp_path)
+    folders = [tmp_path / f"tables-{number}" for number in range(4)]
+    for folder, file in zip(folders, sorted(tmp_path.glob("*.json*")), strict=True):
+        parquet.write(any_trace.read(file), folder)
+    assert examine_tables(folders).diagnosis.saving_of("workers") > 0.2
+    finding = examine_tables(folders, pace=Pace(of_workers=0.1)).diagnosis.finding("data_loading")
+    assert (finding.saving, "more CPU cores" in finding.summary) == (pytest.approx(0.1), True)
 
 
 def test_a_delay_that_the_pipeline_hides_saves_nothing(diagnosed):

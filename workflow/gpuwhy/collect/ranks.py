@@ -24,6 +24,7 @@ _MOST = (
     "accumulates",
     "varies",
     "workers",
+    "loader_share",
 )
 _ANY = ("suspected", "by_hand")
 

@@ -33,7 +33,7 @@ def run(task: Task) -> None:
     if facts.failed:
         return
     if ranks := tables.of_ranks(task):
-        diagnosis, drawn = _of_job(facts, ranks)
+        diagnosis, drawn = _of_job(facts, ranks, loader_pace.of(facts.found, task.study.device == "cuda"))
     elif trace := tables.read(task.source("tables")):
         result = examined(facts, trace)
         diagnosis, drawn = result.diagnosis, view.of(result, MOST_BARS)
@@ -46,7 +46,7 @@ def run(task: Task) -> None:
         task.attempt.write_json(VIEW, msgspec.to_builtins(drawn))
 
 
-def _of_job(facts: Facts, ranks: Mapping[int, Path]) -> tuple[Diagnosis, View | None]:
+def _of_job(facts: Facts, ranks: Mapping[int, Path], pace: loader_pace.Pace) -> tuple[Diagnosis, View | None]:
     """Ranks that can't be set side by side, as where they share no work, are as slow as the slowest."""
     from gpuwhy.analysis.ranks.diagnosis import examine_tables  # a single process needs none of it
 
@@ -54,7 +54,7 @@ def _of_job(facts: Facts, ranks: Mapping[int, Path]) -> tuple[Diagnosis, View | 
         # The few traced steps may have been unlike the timed ones.
         with suppress(GpuwhyError):
             if step_ns := round(facts.found.step_ns or 0) * facts.subject.traces_steps:
-                job = examine_tables(list(ranks.values()), step_ns=step_ns, one_clock=True)
+                job = examine_tables(list(ranks.values()), step_ns=step_ns, one_clock=True, pace=pace)
                 return job.diagnosis, job.view
         job = examine_tables(list(ranks.values()), one_clock=True)
         return job.diagnosis, job.view

@@ -14,6 +14,7 @@ from gpuwhy.analysis.ranks.roster import Roster
 from gpuwhy.analysis.ranks.summary import STRENGTHS, Settings
 from gpuwhy.analysis.timeline import causes
 from gpuwhy.analysis.timeline.diagnosis import LEAST_SAVING, WORTH_FIXING
+from gpuwhy.analysis.timeline.loader_pace import UNKNOWN, Pace
 from gpuwhy.analysis.timeline.replay.baseline import GPU_INFLATION
 from gpuwhy.analysis.timeline.result import Finding, Step, View
 from gpuwhy.analysis.timeline.step_time import MOST_OF_TRACED
@@ -35,11 +36,15 @@ def examine_files(paths: Sequence[Path], range_name: str | None = None, step_ns:
 
 
 def examine_tables(
-    folders: Sequence[Path], range_name: str | None = None, step_ns: int | None = None, one_clock: bool = False
+    folders: Sequence[Path],
+    range_name: str | None = None,
+    step_ns: int | None = None,
+    one_clock: bool = False,
+    pace: Pace = UNKNOWN,
 ) -> ExaminedJob:
     """Likewise, from a folder of Parquet tables for each rank or node. `one_clock` is as in `matching.match`."""
     sources = [Source(folder, f"tables {position}", True) for position, folder in enumerate(folders)]
-    return _examine(folders, sources, [], range_name, step_ns, one_clock)
+    return _examine(folders, sources, [], range_name, step_ns, one_clock, pace)
 
 
 def _examine(
@@ -49,6 +54,7 @@ def _examine(
     range_name: str | None,
     step_ns: int | None,
     one_clock: bool = False,
+    pace: Pace = UNKNOWN,
 ) -> ExaminedJob:
     def read(strength: float, tries: bool) -> tuple[Job, Roster]:
         found = roster.of(paths, sources, reading.read_all(sources, Settings(range_name, strength, tries)), skipped)
@@ -60,7 +66,7 @@ def _examine(
     if step_ns is not None and (strength := _strength(job, step_ns)) != 1:
         del job, found  # or both readings would be in memory at once
         job, found = read(strength, False)
-    diagnosis = _diagnosis(job, found, range_name, step_ns)
+    diagnosis = _diagnosis(job, found, range_name, step_ns, pace)
     return ExaminedJob(diagnosis, view.of(job, diagnosis.findings))
 
 
@@ -82,8 +88,8 @@ def _strength(job: Job, step_ns: int) -> float:
     return float(np.interp(-nearest, -np.array(times), STRENGTHS))
 
 
-def _diagnosis(job: Job, found: Roster, range_name: str | None, step_ns: int | None) -> JobDiagnosis:
-    predicted, ranks, first = savings.findings(job), _rank_times(job), job.ranks[0]
+def _diagnosis(job: Job, found: Roster, range_name: str | None, step_ns: int | None, pace: Pace) -> JobDiagnosis:
+    predicted, ranks, first = savings.findings(job, pace), _rank_times(job), job.ranks[0]
     findings = [each for each in predicted if each.saving >= LEAST_SAVING]
     late, damage = job.lateness.late, list(limits.damage(job))
     offsets = [each.clock_offset_ns for each in ranks]

@@ -10,6 +10,7 @@ from gpuwhy.analysis.ranks.job import Job
 from gpuwhy.analysis.ranks.rank import Fixed, Found
 from gpuwhy.analysis.timeline import causes
 from gpuwhy.analysis.timeline.cause import Predicted
+from gpuwhy.analysis.timeline.loader_pace import Pace
 from gpuwhy.analysis.timeline.result import Finding
 from gpuwhy.analysis.timeline.savings import LEAST_RANGED
 from gpuwhy.formats.traces.trace import Ints
@@ -17,34 +18,34 @@ from gpuwhy.formats.traces.trace import Ints
 LEAST_OF_MOST = 0.25  # a rank is named for a fix if that saves it this share of what it saves any rank
 
 
-def findings(job: Job) -> list[Finding]:
+def findings(job: Job, pace: Pace) -> list[Finding]:
     """The largest first, however small."""
-    predicted = list(_of_ranks(job))
+    predicted = [(name, pace.limit(each, job.time_ns)) for name, each in _of_ranks(job)]
     for name, cause in causes.load().items():
         predicted += [(name, each) for each in cause.of_job(job)] if cause.of_job else []
     # Workers that set one rank's pace set the job's, until they are mended themselves.
     is_paced = any(each.sets_pace for _, each in predicted)
     found = [
-        _finding(job, name, each, not is_paced or each.sets_pace or name == "straggler") for name, each in predicted
+        _finding(job, name, each if not is_paced or each.sets_pace or name == "straggler" else each.at_most(0))
+        for name, each in predicted
     ]
     return sorted(found, key=lambda each: (-round(each.saving, 2), each.cause != "straggler"))
 
 
-def _finding(job: Job, name: str, found: Predicted, saves: bool) -> Finding:
+def _finding(job: Job, name: str, found: Predicted) -> Finding:
     cause = causes.load()[name]
-    options = [replace(each, saved_ns=each.saved_ns * saves) for each in found.options]
-    saving = found.saved_ns * saves / job.time_ns
+    saving = found.saved_ns / job.time_ns
     doubt = cause.error(saving) * (saving >= LEAST_RANGED)
     return Finding(
         cause=name,
         saving=saving,
-        saved_ns=found.saved_ns * saves,
+        saved_ns=found.saved_ns,
         scope=cause.scope,
         summary=found.summary,
         fix=found.fix or cause.fix,
         site=found.site,
         code=found.code,
-        options=[replace(each, saving=each.saved_ns / job.time_ns) for each in options],
+        options=[replace(each, saving=each.saved_ns / job.time_ns) for each in found.options],
         saving_low=saving - doubt if doubt else None,
         saving_high=saving + doubt if doubt else None,
         apply=found.apply,

@@ -24,7 +24,7 @@ from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Floats, Ints, Trace, Wor
 
 STRENGTHS = (0.0, 0.6, 1.0, 1.6, 3.0, 5.0)  # of the profiler's cost, as multiples of its estimate: a timing picks one
 MOST_SHAPES = 20
-_DRAWN_PAUSES = {"data_loading": Pause.FETCHING, "garbage_collection": Pause.COLLECTING}
+_DRAWN_PAUSES = {"data_loading": (Pause.FETCHING, Pause.FREEING), "garbage_collection": (Pause.COLLECTING,)}
 
 
 @dataclass(frozen=True)
@@ -149,13 +149,15 @@ def _without_each_kind(model: Model, costs: Costs, is_shared: Flags, on_gpu: boo
     """In the order of `Spent`."""
     paused, calls = model.pauses, model.events.calls
     none = np.zeros(len(calls), np.int64)
-    fetching, collecting = (costs.paused - paused.without(costs.paused, kind) for kind in _DRAWN_PAUSES.values())
-    fetching += costs.paused - paused.without(costs.paused, Pause.FREEING)
+    fetching, collecting = (
+        sum((costs.paused - paused.without(costs.paused, kind) for kind in kinds), none)
+        for kinds in _DRAWN_PAUSES.values()
+    )
     operating = none
     if not on_gpu:
         ranges = on_host.operating(model.trace).since(model.window.origin)
         begun = pick(calls.end, model.events.before_call, 0)
-        busy = Spans.union(ranges.start, ranges.end).without(*_paused(model)).overlap(begun, calls.start)
+        busy = Spans.union(ranges.start, ranges.end).without(model.pauses.spans(*Pause)).overlap(begun, calls.start)
         share = np.minimum(busy / np.maximum(model.costs.host_work + model.costs.dispatch, 1), 1)
         operating = (share * (costs.host_work + costs.dispatch)).astype(np.int64)
         # With no launches to lead to, none of the host's time is dispatch.
@@ -175,10 +177,6 @@ def _without_each_kind(model: Model, costs: Costs, is_shared: Flags, on_gpu: boo
     return [without[kind] for kind in Spent]
 
 
-def _paused(model: Model) -> list[Spans]:
-    return [each.spans for each in model.pauses.kinds.values()]
-
-
 def _waiting(model: Model) -> Spans:
     calls = model.events.calls
     return Spans.union(calls.start[model.syncs], calls.end[model.syncs])
@@ -187,15 +185,16 @@ def _waiting(model: Model) -> Spans:
 def _compute(model: Model, is_kernel: Flags, on_gpu: bool) -> Spans:
     if on_gpu:
         return Spans.union(model.events.works.start[is_kernel], model.events.works.end[is_kernel])
-    return model.window.spans.without(_waiting(model), *_paused(model))
+    return model.window.spans.without(_waiting(model), model.pauses.spans(*Pause))
 
 
 def _on_host(model: Model, on_gpu: bool) -> dict[str, Spans]:
-    calls, work_ns, kinds = model.events.calls, model.costs.host_work, model.pauses.kinds
-    found = {cause: kinds[kind].spans for cause, kind in _DRAWN_PAUSES.items() if kind in kinds}
+    calls, work_ns = model.events.calls, model.costs.host_work
+    found = {cause: spans for cause, kinds in _DRAWN_PAUSES.items() if len(spans := model.pauses.spans(*kinds))}
     if on_gpu:
         begun = pick(calls.end, model.events.before_call, 0)
-        found["host_work"] = Spans.union(begun[work_ns > 0], calls.start[work_ns > 0]).without(*_paused(model))
+        working = Spans.union(begun[work_ns > 0], calls.start[work_ns > 0])
+        found["host_work"] = working.without(model.pauses.spans(*Pause))
         found["blocking_sync"] = _waiting(model)
     return found
 

@@ -29,6 +29,11 @@ class Predicted:
     apply: str | None = None  # the fix's name in harness/fixes/, where it can be made inside the running program
     ranks: tuple[int, ...] = ()  # of a job's own cause: those whose time the fix changes, if not all
 
+    def at_most(self, most_ns: int, why: str = "") -> "Predicted":
+        options = tuple(replace(each, saved_ns=min(each.saved_ns, most_ns)) for each in self.options)
+        saved_ns, all_sites_ns = (min(each, most_ns) for each in (self.saved_ns, self.all_sites_ns))
+        return replace(self, saved_ns=saved_ns, all_sites_ns=all_sites_ns, options=options, summary=self.summary + why)
+
 
 @dataclass(frozen=True)
 class Expected:
@@ -87,7 +92,6 @@ class OnCpu:
 
     seen: str  # a sentence's start, before "for 3 ms of each step"
     apply: str | None = None
-    saved_ns: Callable[[int, int], float] = lambda paused_ns, rest_ns: paused_ns
     fix: str | None = None  # where the cause's own needs a GPU
     unsuspected: "OnCpu | None" = None  # told instead, where the harness saw no call for `apply` to take out
 

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+from gpuwhy.analysis.timeline.cause import Predicted
 from gpuwhy.analysis.timeline.causes.data_loading import USUAL_FACTOR, WORKER_SLOWDOWN
 from gpuwhy.formats.steps_json import Found
 
 LEAST_SPARE = 0.05  # of the time: the pace is known no more exactly
 FEW_CORES = " With more CPU cores for the workers, the fix would save more."
+FEW_WORKERS = " With more workers for the DataLoader, the fix would save more."
 
 
 class Pace(NamedTuple):
@@ -14,6 +16,12 @@ class Pace(NamedTuple):
 
     of_workers: float = 1.0  # the fix of that name, with as many as the machine has cores for
     of_others: float = 1.0  # the workers that there are must still make each batch
+
+    def limit(self, found: Predicted, whole_ns: int, already_ns: int = 0) -> Predicted:
+        """A step can't be quicker than the workers make its batch. `already_ns` is saved with no fix at all."""
+        most, why = (self.of_workers, FEW_CORES) if found.apply == "workers" else (self.of_others, FEW_WORKERS)
+        most_ns = already_ns + round(most * whole_ns)
+        return found if most == 1 else found.at_most(most_ns, why * (found.saved_ns > most_ns))
 
 
 UNKNOWN = Pace()
@@ -24,7 +32,8 @@ def of(found: Found, on_gpu: bool) -> Pace:
 
     Where there is a worker for each core already, adding more is the user's to do, and may need another machine.
     """
-    work = found.loader_share * found.workers or WORKER_SLOWDOWN * found.paused.get("data_loading", 0)
+    waits = max(paused.get("data_loading", 0) for paused in (found.paused, *(rank.paused for rank in found.ranks)))
+    work = found.loader_share * found.workers or WORKER_SLOWDOWN * waits
     workers = found.most_workers if found.workers < found.most_workers else USUAL_FACTOR * found.workers
     with_more = work / workers if workers else 0
     if not on_gpu:

@@ -24,7 +24,7 @@ def diagnose(source: str, found: Found) -> Diagnosis:
         if (told := cause.on_cpu) and (paused_ns := round(found.paused.get(name, 0) * step_ns)):
             told = told if told.apply in found.suspected else told.unsuspected or told
             is_hidden = waits_for_workers and name != _LOADING
-            saved_ns = 0 if is_hidden else round(told.saved_ns(paused_ns, step_ns - paused_ns))
+            saved_ns = 0 if is_hidden else paused_ns
             summary, fix = f"{told.seen} for {duration(paused_ns)} of each step.", told.fix or cause.fix
             if name == _LOADING:
                 most_ns = round(loader_pace.of(found, on_gpu=False).of_workers * step_ns)

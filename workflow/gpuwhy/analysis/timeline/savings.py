@@ -6,7 +6,7 @@ from functools import cache
 
 from gpuwhy.analysis.timeline import causes, loader_pace
 from gpuwhy.analysis.timeline.cause import Predicted
-from gpuwhy.analysis.timeline.loader_pace import FEW_CORES, Pace
+from gpuwhy.analysis.timeline.loader_pace import Pace
 from gpuwhy.analysis.timeline.replay.baseline import Baseline
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Finding
@@ -16,30 +16,24 @@ CAUSES = causes.load()
 MOST_RANGES = 5
 LEAST_RANGED = 0.05
 LEAST_WIDTH = 0.005
-PACED = " With more workers for the DataLoader, the fix would save more."
 
 
 class Savings:
     def __init__(self, graph: Graph, untraced_ns: int | None, pace: Pace = loader_pace.UNKNOWN) -> None:
-        self._pace = pace
         self.baseline = baseline = Baseline(graph, untraced_ns)
         self._predict = cache(
-            lambda name, start: [self._paced(start, each) for each in CAUSES[name].predict(graph, start.costs)]
+            lambda name, start: [
+                pace.limit(each, start.window_ns, start.already_ns) for each in CAUSES[name].predict(graph, start.costs)
+            ]
         )
         self._alternatives = cache(baseline.alternatives)
         self._predicted = [(name, each) for name in CAUSES for each in self._predict(name, baseline)]
-
-    def _paced(self, start: Baseline, found: Predicted) -> Predicted:
-        """A step can't be quicker than the workers make its batch."""
-        most, why = (self._pace.of_workers, FEW_CORES) if found.apply == "workers" else (self._pace.of_others, PACED)
-        most_ns = start.already_ns + round(most * start.window_ns)
-        return found if most == 1 else _at_most(found, most_ns, why * (found.saved_ns > most_ns))
 
     def findings(self, kept_ns: int = 0) -> list[Finding]:
         """The largest first, however small. `kept_ns` is the one-off costs that stay in the denominator."""
         predicted = self._predicted
         if any(each.sets_pace for _, each in predicted):
-            predicted = [(name, each if each.sets_pace else _at_most(each, 0)) for name, each in predicted]
+            predicted = [(name, each if each.sets_pace else each.at_most(0)) for name, each in predicted]
         found = [(self._finding(name, each, kept_ns), each) for name, each in predicted]
         found.sort(key=lambda pair: -pair[0].saving)
         return [
@@ -79,12 +73,6 @@ class Savings:
         doubt = CAUSES[finding.cause].error(finding.saving)
         low, high = min(*shares, finding.saving - doubt), max(*shares, finding.saving + doubt)
         return finding if high - low < LEAST_WIDTH else replace(finding, saving_low=low, saving_high=high)
-
-
-def _at_most(found: Predicted, most_ns: int, why: str = "") -> Predicted:
-    options = tuple(replace(each, saved_ns=min(each.saved_ns, most_ns)) for each in found.options)
-    saved_ns, all_sites_ns = (min(each, most_ns) for each in (found.saved_ns, found.all_sites_ns))
-    return replace(found, saved_ns=saved_ns, all_sites_ns=all_sites_ns, options=options, summary=found.summary + why)
 
 
 def _measures(baseline: Baseline, kept_ns: int) -> tuple[Callable[[int], int], Callable[[int], float]]:

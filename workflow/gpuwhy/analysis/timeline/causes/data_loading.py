@@ -106,10 +106,6 @@ def _filling(model: Model, found: Paused) -> str:
     return words and f" ({words})"
 
 
-def _hidden_ns(paused_ns: int, rest_ns: int) -> float:
-    return paused_ns - max(WORKER_SLOWDOWN * paused_ns / USUAL_WORKERS - rest_ns, 0)
-
-
 def calls(model: Model) -> Flags:
     return model.pauses.calls(Pause.FETCHING) | pageable_copy.callers(model, pageable_copy.of_batches(model))
 
@@ -122,7 +118,7 @@ CAUSE = Cause(
     predict=predict,
     claim=less_idle("The GPU idles while the next batch is fetched."),
     calls=calls,
-    on_cpu=OnCpu("The program waits for its DataLoader", "workers", _hidden_ns),
+    on_cpu=OnCpu("The program waits for its DataLoader", "workers"),
     work=pageable_copy.of_batches,
     gap_ns=lambda model: model.pauses.in_gap(Pause.FETCHING) + model.pauses.in_gap(Pause.FREEING),
 )

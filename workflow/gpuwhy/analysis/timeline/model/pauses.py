@@ -62,6 +62,11 @@ class Pauses:
     def in_gap(self, kind: Pause) -> Ints:
         return self.kinds[kind].in_gap if kind in self.kinds else np.zeros(len(self.total), np.int64)
 
+    def spans(self, *kinds: Pause) -> Spans:
+        found = [self.kinds[kind].ranges for kind in self.kinds.keys() & kinds]
+        starts, ends = [each.start for each in found], [each.end for each in found]
+        return Spans.union(np.concatenate([nothing(0), *starts]), np.concatenate([nothing(0), *ends]))
+
     def calls(self, *kinds: Pause) -> Flags:
         found = np.zeros(len(self.total), bool)
         for kind in self.kinds.keys() & kinds:
