@@ -45,6 +45,8 @@ class Found:
     accumulates: bool = False  # whether a backward pass adds to gradients that are there
     last_model: int | None = None  # the number of one whose own backward pass comes only after another model's
     varies: bool = False  # whether a model's inputs keep changing shape
+    forward_site: str | None = None  # the file and line from which its loss is worked out
+    has_graphs: bool = False  # whether it replays CUDA graphs with no fix
     workers: int = 0  # of its loaders, the most
     most_workers: int = 0  # those that it has cores for
     loader_share: float = 0.0  # of the timed steps, for which those workers were busy

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -32,6 +33,18 @@ def wrapping(model: Model | None, wrapper: str, name: str = "{model}") -> str:
     return f"{name}.forward = {wrapper.replace('{}', f'{name}.forward.__func__')}.__get__({name})"
 
 
+def overwritten(torch: Any) -> str | None:
+    """PyTorch bars what is left of a CUDA graph's first results. Later ones silently take each new replay's values."""
+    for each in gc.get_objects():
+        try:
+            if type(each) is torch.Tensor and each.is_cuda:
+                each.data_ptr()
+        except RuntimeError as error:
+            if "CUDAGraphs" in str(error):
+                return "the compiled code keeps a tensor for later, and the CUDA graph writes over it. Keep a .clone()"
+    return None
+
+
 class Fix:
     name: ClassVar[str]  # in `apply`
     words: ClassVar[str]
@@ -45,6 +58,7 @@ class Fix:
     fallback: ClassVar[str | None] = None  # the one to try where this one is rejected
     predicted_as: ClassVar[str | None] = None  # where no finding names it: the fix that saves about as much
     new_call: ClassVar[str | None] = None  # a CUDA call that it brings in, for its claim to predict
+    helper: ClassVar[tuple[str, ...]] = ()  # a function that its `lines` use
     acts_each_step: ClassVar[bool] = False
     suspicion: ClassVar[str] = ""  # where `is_suspected`: what the program was seen to do, and what to do about it
     no_effect: ClassVar[str] = "the program has nothing that it changes"
@@ -101,6 +115,10 @@ class Fix:
     def fault(self) -> str | None:
         """What it gets wrong, apart from the models' outputs and gradients."""
         return None
+
+    def beside_models(self) -> list[Model]:
+        """What it has changed around the models, to be checked as they are. They then run only as a part of it."""
+        return []
 
     def undone(self) -> AbstractContextManager[object]:
         """For what it changes outside the models, or in the tensors that they share with their unchanged copies."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from gpuwhy.harness.fixes.fix import NO_GPU, Hook
+from gpuwhy.harness.fixes.eager_loss import CompileLoss
+from gpuwhy.harness.fixes.fix import NO_GPU, Hook, overwritten
 from gpuwhy.harness.fixes.unfused_pointwise import Compile
 
 if TYPE_CHECKING:
@@ -43,14 +44,21 @@ class CudaGraphs(Compile):
         if model.method == "generate":  # A cache that grows has new shapes for each token. generate() does the rest.
             return ['{model}.generation_config.cache_implementation = "static"'] * self.suits(model)
         known, number = self.program.known, self.program.models.index(model)
-        lines = super().lines(model) + _CLONE_GRADIENTS * (known.accumulates and known.models > 1 and self.suits(model))
+        lines = super().lines(model) + _CLONE_GRADIENTS * (
+            known.accumulates and not self._copies_at_once and self.suits(model)
+        )
         if known.last_model is not None:
             lines += [_NEXT_STEP] * (number == 0) + [_AFTER_BACKWARD] * (number == known.last_model)
         return lines
 
     def input_hook(self, model: Model) -> Hook | None:
-        known = self.program.known
-        return _KEEP_GRADIENTS if known.accumulates and known.models == 1 and self.suits(model) else None
+        is_needed = self.program.known.accumulates and self._copies_at_once and self.suits(model)
+        return _KEEP_GRADIENTS if is_needed else None
+
+    @property
+    def _copies_at_once(self) -> bool:
+        """A hook of the model's would be inside the graph that holds its loss."""
+        return self.program.known.models == 1 and not any(isinstance(fix, CompileLoss) for fix in self.program.applied)
 
     def output_hook(self, model: Model, output: Any) -> Hook | None:
         """A replay writes over the last one's outputs, which the program may have kept for the end of its epoch."""
@@ -63,6 +71,9 @@ class CudaGraphs(Compile):
             cause = f"the inputs of {varying[0].name} keep changing shape"
             return f"{cause}, and a CUDA graph needs a fixed shape. Pad them to one size"
         return super().obstacle() if self.program.on_gpu else NO_GPU
+
+    def fault(self) -> str | None:
+        return None if any(each.method == "generate" for each in self.program.models) else overwritten(self.torch)
 
     def took_effect(self) -> bool:
         return self.is_made and self.program.replays > 0

@@ -1,9 +1,12 @@
-"""What a program's backward passes show: its losses, and which tensors a CUDA graph must not write over."""
+"""What a program's backward passes show: its losses and their lines, and what a CUDA graph must not write over."""
 
 from __future__ import annotations
 
 from functools import partial, wraps
+from types import FrameType
 from typing import TYPE_CHECKING, Any
+
+from gpuwhy.harness.steps import places
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
@@ -22,6 +25,14 @@ class Backward:
         self.last_model: int | None = None
         self._passed_over: list[Model] = []
         self._passes = 0
+        self.forward_site: places.Site | None = None  # the line from which the first pass's loss was worked out
+        self.is_direct = False  # whether that line itself calls the model
+        self._callers: list[tuple[FrameType, places.Site]] = []
+
+    def note_forward(self) -> None:
+        """At a call of a model."""
+        if not (self._passes or self._callers) and self._torch.is_grad_enabled():
+            self._callers = [(frame, places.site_of(frame)) for frame in places.callers()]
 
     def attach(self, torch: Any) -> None:
         self._torch, usual = torch, torch.autograd.backward
@@ -39,6 +50,10 @@ class Backward:
 
     def _before(self, loss: Any) -> None:
         torch = self._torch
+        if self._callers:  # in the function that starts this pass, or else in the one that a trainer has called
+            running = places.frames()
+            self.forward_site = next((site for frame, site in self._callers if frame in running), self._callers[-1][1])
+            self.is_direct, self._callers = self.forward_site == self._callers[0][1], []
         if self._passes < LOOKED_AT:
             self.accumulates |= any(map(_has_gradient, self._models))
         is_loss = torch.is_tensor(loss) and loss.numel() == 1 and len(self.losses) < MOST_LOSSES

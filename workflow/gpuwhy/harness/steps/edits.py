@@ -14,7 +14,7 @@ from gpuwhy.harness.steps import places
 from gpuwhy.harness.steps.places import Site
 from gpuwhy.harness.steps.source import Source
 
-LIBRARIES = ("gc", "torch")  # those that a fix's lines may use
+LIBRARIES = ("functools", "gc", "torch")  # those that a fix's lines may use
 
 
 class Edits:
@@ -72,6 +72,11 @@ class Edits:
         """The statement at a site, if its text matches. Otherwise the user gets the `advice`."""
         if not (site and self._source(site).remove(site.line, pattern)):
             self.say(f"{advice} ({self.in_words(site)})." if site else f"{advice}.")
+
+    def replace(self, site: Site, last: int, statement: str, function: list[str]) -> None:
+        """The lines from a site to the `last`, by a statement that uses a `function`."""
+        if not self._source(site).replace(site.line, last, statement, ["", *function, ""]):
+            self.say(f"Replace {self.in_words(site)} to {last} by the last of these lines:", *function, statement)
 
     def pool(self, path: Path) -> None:
         """With those of the ranks that have left theirs in a file: a line under `if rank == 0` is seen by only one."""

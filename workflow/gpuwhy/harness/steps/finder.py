@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any, NamedTuple
 
@@ -50,7 +51,7 @@ class Finder:
 
     def attach(self) -> None:
         torch = self._program.torch
-        self._usual_call = torch.nn.Module.__call__
+        self._usual_call, self._program.unwatched = torch.nn.Module.__call__, self._unwatched
         torch.nn.Module.__call__ = self._watched_call = self._watching(self._usual_call)
         self._usual_backward, backward = torch.autograd.backward, Mark(BACKWARD, "a backward pass")
         torch.autograd.backward = self._watched_backward = self._marking(self._usual_backward, lambda *_: backward)
@@ -148,11 +149,17 @@ class Finder:
         return watched
 
     def _enter(self, module: Any, method: str, call: Any, args: Any, kwargs: Any) -> Any:
+        with self._unwatched():
+            return self._program.call(module, method, call, args, kwargs)
+
+    @contextmanager
+    def _unwatched(self) -> Iterator[None]:
         """Inside an outermost call nothing is watched, so a compiler that traces it meets only PyTorch's own code."""
         module_class = self._program.torch.nn.Module
-        module_class.__call__ = self._usual_call
+        if self._usual_call:
+            module_class.__call__ = self._usual_call
         try:
-            return self._program.call(module, method, call, args, kwargs)
+            yield
         finally:
             if self._usual_call:
                 module_class.__call__ = self._watched_call

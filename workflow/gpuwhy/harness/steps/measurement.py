@@ -20,7 +20,7 @@ from typing import Any
 from gpuwhy.harness import protocol
 from gpuwhy.harness.steps import cycle, numbers, stamps, tracing
 from gpuwhy.harness.steps.own_code import OwnCode
-from gpuwhy.harness.steps.program import Known, Program
+from gpuwhy.harness.steps.program import Program
 from gpuwhy.harness.steps.stamps import Stamp
 from gpuwhy.harness.steps.team import Alone, Place, Team
 from gpuwhy.harness.steps.tracing import TRACED_STEPS
@@ -272,20 +272,15 @@ class Measurement:
     def _judge(self) -> str | None:
         """What is wrong with the fixes, if anything."""
         program = self._program
-        varies = any(model.has_varying_shapes for model in program.models)
-        shown = Known(None, len(program.models), program.backward.accumulates, program.backward.last_model, varies)
-        shown = program.known if program.applied else shown  # so that each later process makes the same fixes
+        shown = program.known if program.applied else program.shown  # so that each later process makes the same fixes
         others = [fix for fix in program.fixes if not fix.is_applied and fix.cause]
         self._found |= {
             "losses": [repr(float(loss)) for loss in program.backward.losses],  # JSON has no NaN
             "obstacles": {fix.name: reason for fix in others if (reason := fix.obstacle())},
             "suspected": [fix.name for fix in others if fix.is_suspected()],
             "is_random": any(model.is_random for model in program.models),
-            "models": shown.models,
+            **{name: value for name, value in shown._asdict().items() if name not in ("step", "cycle")},
             "calls_in_turn": program.calls_in_turn,
-            "accumulates": shown.accumulates,
-            "last_model": shown.last_model,
-            "varies": shown.varies,
             "workers": program.workers,
             "most_workers": program.most_workers,
         }

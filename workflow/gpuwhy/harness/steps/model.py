@@ -18,6 +18,7 @@ class Model:
         self._torch, self.called, self.method = torch, called, method  # forward or generate
         is_wrapper = isinstance(called, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel))
         self.module = called.module if is_wrapper else called  # the one that fixes change
+        self.name = type(getattr(self.module, "_orig_mod", self.module)).__name__
         self.device = next(called.parameters()).device
         is_inside = self.device.type in ("cuda", "cpu") and torch.is_autocast_enabled(self.device.type)
         self.in_autocast = is_inside or hasattr(self.module.forward, "__script_unsupported")  # autocast's decorator
@@ -31,10 +32,6 @@ class Model:
         self._arguments: Any = None
         self._shapes: list[tuple[Any, ...]] = []  # of its first calls' inputs
         self._changed: list[tuple[dict[str, Any], str, Any]] = []  # by the fixes: where, what, and its old value
-
-    @property
-    def name(self) -> str:
-        return type(getattr(self.module, "_orig_mod", self.module)).__name__
 
     @property
     def runs_in_float32(self) -> bool:
@@ -97,6 +94,13 @@ class Model:
         for attributes, name, old in self._changed:
             attributes.pop(name, None)
             attributes.update({} if old is _ABSENT else {name: old})
+
+    @contextmanager
+    def running_unchanged(self) -> Iterator[None]:
+        """Whoever calls the module meanwhile runs its copy from before the fixes."""
+        fixed, self.module.forward = self.module.forward, self.unchanged.forward
+        yield
+        self.module.forward = fixed
 
     @contextmanager
     def as_kept(self) -> Iterator[tuple[Any, Any]]:

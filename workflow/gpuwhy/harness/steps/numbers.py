@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any, NamedTuple
 
 from gpuwhy.harness.steps.model import Model, tensors_in
@@ -32,16 +32,19 @@ class Probe(NamedTuple):
 def check(program: Program) -> tuple[dict[str, float], str | None]:
     """The largest differences, and what is wrong."""
     torch, models = program.torch, [model for model in program.models if model.unchanged is not None]
-    if any(model.is_random for model in models) and program.compilations:
+    faults = [fault for fix in program.applied if (fault := fix.fault())]
+    wholes = [whole for fix in program.applied for whole in fix.beside_models()]
+    if any(model.is_random for model in (*models, *wholes)) and program.compilations:
         torch.compiler.reset()
         sys.modules["torch._inductor.config"].fallback_random = True  # type: ignore[attr-defined]
-    fixed = [_probe(torch, model, model.module) for model in models]
+    with torch.compiler.set_stance("force_eager") if wholes else nullcontext():
+        fixed = [_probe(torch, model, model.module) for model in models]
+    fixed += [_probe(torch, whole, whole.module) for whole in wholes]
     found: dict[str, float] = {}
-    faults = [fault for fix in program.applied if (fault := fix.fault())]
     with ExitStack() as undone:
         for fix in program.applied:
             undone.enter_context(fix.undone())
-        for model, new in zip(models, fixed):
+        for model, new in zip([*models, *wholes], fixed):
             for what, difference, allowed in _differences(torch, model, new, bool(program.place)):
                 if not difference <= allowed:
                     change = f"by {difference:.0%}, where {allowed:.0%} is allowed"

@@ -55,6 +55,14 @@ def frames() -> list[FrameType]:
     return found[::-1]
 
 
+def callers() -> list[FrameType]:
+    """The user's innermost frame and those that lead to it with no library between, from the innermost out."""
+    found = frames()[-1:]
+    while found and (frame := found[-1].f_back) and is_users(frame.f_code.co_filename):
+        found.append(frame)
+    return found
+
+
 def site_of(frame: FrameType) -> Site:
     return Site(os.path.abspath(frame.f_code.co_filename), frame.f_lineno)  # noqa: PTH100 (a link keeps its name)
 

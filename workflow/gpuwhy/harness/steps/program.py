@@ -6,8 +6,9 @@ import os
 import sys
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent import futures
+from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -28,7 +29,7 @@ MOST_MODELS = 12  # a program that calls more modules by itself has no model to 
 MOST_WORKERS = 16
 SPARE_CORES = 2  # for the loop itself, and for the thread that pins
 COMPILERS_START_S = 30.0  # at most
-_PASTED = "gpuwhy_pasted"
+PASTED = "gpuwhy_pasted"
 
 
 class Rejected(Exception):
@@ -44,11 +45,13 @@ class Known(NamedTuple):
     last_model: int | None = None
     varies: bool = False
     cycle: int = 1
+    forward_site: str | None = None
+    has_graphs: bool = False
 
 
 class Program:
     def __init__(self, folder: str, is_gate: bool, known: Known) -> None:
-        self.is_gate, self.known, self.edits = is_gate, known, Edits(folder)
+        self.folder, self.is_gate, self.known, self.edits = folder, is_gate, known, Edits(folder)
         self.torch: Any = None
         self.fixes: list[Fix] = []  # all that there are, in the order in which they are made
         self.models: list[Model] = []  # the modules that the program itself calls
@@ -64,13 +67,27 @@ class Program:
         # A first generate() holds many steps. Each has a new length, for which cuDNN may have to choose a kernel.
         self.in_first_call = False
         self.reject: Any = None  # ends the measurement, with a reason
-        self._pasted = sys.modules[_PASTED] = ModuleType(_PASTED)  # stands for the top of the user's file
+        self.unwatched: Callable[[], AbstractContextManager[object]] = nullcontext  # for a compiler to trace in
+        self.pasted = sys.modules[PASTED] = ModuleType(PASTED)  # stands for the top of the user's file
         self._defined: set[str] = set()
         self._inner: weakref.WeakSet[Any] = weakref.WeakSet()
 
     @property
     def applied(self) -> list[Fix]:
         return [fix for fix in self.fixes if fix.is_applied]
+
+    @property
+    def shown(self) -> Known:
+        """By this process, of its models."""
+        site = self.backward.forward_site
+        return Known(
+            models=len(self.models),
+            accumulates=self.backward.accumulates,
+            last_model=self.backward.last_model,
+            varies=any(model.has_varying_shapes for model in self.models),
+            forward_site=site and self.edits.in_words(site),
+            has_graphs=self.replays > 0,
+        )
 
     @property
     def on_gpu(self) -> bool:
@@ -145,6 +162,8 @@ class Program:
     def call(self, module: Any, method: str, usual: Any, args: Any, kwargs: Any) -> Any:
         """One of the program's own calls of a module. The first one makes the fixes."""
         self.began_s = self.began_s or time.monotonic()
+        if self.is_gate:
+            self.backward.note_forward()
         model = next((each for each in self.models if each.called is module), None)
         if model is None and len(self.models) < MOST_MODELS:
             return self._first_call(module, method, usual, args, kwargs)
@@ -161,7 +180,7 @@ class Program:
                 model.keep_unchanged(bool(self.place))
         with model.being_fixed():
             for fix in self.applied:
-                self._run(fix, model, fix.lines(model))
+                self._run(fix, model, fix.lines(model), fix.helper)
                 if hook := fix.input_hook(model):
                     self._add_hook(fix, model, hook, "register_forward_pre_hook", "module, inputs")
         drawn = model.random_state()
@@ -172,7 +191,7 @@ class Program:
         for fix in self.applied:
             if hook := fix.output_hook(model, output):
                 self._add_hook(fix, model, hook, "register_forward_hook", "module, inputs, output")
-                output = getattr(self._pasted, hook.name)(module, args, output)
+                output = getattr(self.pasted, hook.name)(module, args, output)
         return output
 
     def _add_hook(self, fix: Fix, model: Model, hook: Hook, register: str, parameters: str) -> None:
@@ -183,7 +202,7 @@ class Program:
         """The lines that the user is given are the very ones that are measured."""
         if lines:
             with self.torch.inference_mode(False):  # a model may be validated before it is trained
-                (names := vars(self._pasted)).update({name: sys.modules[name] for name in LIBRARIES})
+                (names := vars(self.pasted)).update({name: sys.modules[name] for name in LIBRARIES})
                 if function and function[0] not in self._defined:  # pickle wants a name to mean one object
                     self._defined.add(function[0])
                     exec("\n".join(function), names)

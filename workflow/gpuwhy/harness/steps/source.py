@@ -127,6 +127,16 @@ class Source:
                     return is_imported
         return False
 
+    def replace(self, first: int, last: int, statement: str, function: list[str]) -> bool:
+        """Whole lines, by a statement that uses a `function`. That needs PyTorch, and goes after the imports."""
+        aliases = (alias for each in self._tree.body if isinstance(each, ast.Import) for alias in each.names)
+        has_torch = any((alias.asname or alias.name.partition(".")[0]) == "torch" for alias in aliases)
+        if is_placed := self.add_after_imports(["import torch", ""] * (not has_torch) + function):
+            own = self._lines[first - 1]
+            indent = own[: len(own) - len(own.lstrip())].decode()
+            self._change(self._starts[first - 1], self._starts[last], f"{indent}{statement}{self._newline}")
+        return is_placed
+
     def pool(self, others: list[tuple[int, int, str]]) -> list[tuple[int, int, str]]:
         """Take on the changes that other ranks made to this file, and return all. Theirs win where two clash."""
         own = [each for each in (*self._changes, *self._removals()) if each not in others]

@@ -65,7 +65,11 @@ class Candidates:
         won = dict.fromkeys(name for each in winners for name in standings.added(each))
         # Of two for one cause, the better has been chosen.
         causes = {known[name].cause for name in self._best.variant.apply if known[name].lowers_precision}
-        return [name for name in won if self._is_open(name) and known[name].cause not in causes]
+        carried = [name for name in won if self._is_open(name) and known[name].cause not in causes]
+        if not any(known[name].compiles for name in self._best.variant.apply):
+            return carried
+        # One that changes the model would have it compiled again, and the compiler may have done its work.
+        return [n for n in carried if not known[n].changes_outputs or (self._best.predicted(n) or 0) >= LEAST_PREDICTED]
 
     def _in_order(self, names: list[str]) -> list[str]:
         """Of fixes that compile. CUDA graphs take more memory, so they must be much better, or needed by the host."""

@@ -22,6 +22,7 @@ COMPILED = "^(Torch-Compiled Region|CompiledFunction|## Call CompiledFxGraph)"
 # The compiler leaves these as they are: recurrent layers, adding up gradients, and clipping them. A metric is a module,
 # but no part of the model.
 LEFT_EAGER = "^(aten::_cudnn_rnn|torch::autograd::AccumulateGrad|aten::_foreach_)|(^|/)torchmetrics/"
+CRITERION = re.compile(r"\w+Loss")  # likewise, where no other module has called it
 LEAST_IN_MODULES = 0.1  # of the forward work; with less, the model is not made of modules, or they were not recorded
 STATIC_CACHE = 'model.generate(..., cache_implementation="static")  # Hugging Face then compiles the model itself'
 
@@ -34,6 +35,11 @@ LEAST_KERNEL_NS = 1_500
 # These stay kernels of their own: the casts of parameters and their gradients, and the sums that make those gradients.
 APART = re.compile("(?<=[cr])c|(?<=n)n|r(?=c)")
 PADDING_TIMES = 1.6  # the compiler copies a product's matrices to pad them
+# In a letter for each position: a compiled forward pass, eager forward and backward work, and a compiled backward pass.
+EAGER_LOSS = re.compile("(?<=F)f+b+(?=B)")
+LOSS_CODE = """@torch.compile  # with the same options as the model
+def forward_and_loss(model, inputs, targets):
+    return criterion(model(inputs), targets)"""
 NAMED = 4
 WORTH_SAYING = 0.05  # of the GPU's time
 
@@ -53,7 +59,8 @@ def out_of_reach(model: Model) -> Flags:
     """
     events, ops = model.events, model.operators
     is_forward = ~ops.calls(ops.is_backward)
-    beside = model.sites.module_of_call <= 0  # in the backward pass, that of the forward operator
+    module = model.sites.module_of_call  # in the backward pass, that of the forward operator
+    beside = np.array([not name or bool(CRITERION.fullmatch(name)) for name in model.sites.names])[module]
     forward_work = model.work_inside & events.work_of(is_forward)
     is_told = (forward_work & ~events.work_of(beside)).sum() >= LEAST_IN_MODULES * forward_work.sum()
     return np.asarray(ops.calls_under(LEFT_EAGER) | (beside & is_told))
@@ -63,9 +70,25 @@ def out_of_reach(model: Model) -> Flags:
 def find(model: Model) -> Found:
     order = times.order_of(model)
     eager = ~model.operators.work_under(COMPILED)[order.work] & ~unfused_optimizer.find(model).own & ~order.in_graph
-    eager &= ~model.events.work_of(out_of_reach(model))[order.work]
+    eager &= ~model.events.work_of(out_of_reach(model))[order.work] & ~_of_eager_loss(model)
     # With no operators, what stands beside a compiled kernel is taken for what the compiler chose to leave.
     eager &= ~order.is_any("hC") & ("C" not in order.letters or bool(model.operators))
+    return _chains(model, eager)
+
+
+@times.once
+def _of_eager_loss(model: Model) -> Flags:
+    """The positions between a compiled model's forward and backward pass."""
+    order, ops = times.order_of(model), model.operators
+    kinds = 2 * ops.work_under(COMPILED)[order.work] + (order.of_operators(ops.is_backward) > 0)
+    found = np.zeros(len(order), bool)
+    for match in EAGER_LOSS.finditer(np.frombuffer(b"fbFB", np.uint8)[kinds].tobytes().decode()):
+        found[slice(*match.span())] = True
+    return found & ~order.is_any("h")
+
+
+def _chains(model: Model, eager: Flags) -> Found:
+    order = times.order_of(model)
     fusible = order.is_any(FUSIBLE) & eager
     opens = fusible & (~np.r_[False, fusible[:-1]] | order.new_thread)
     group = np.where(fusible, np.cumsum(opens) - 1, UNKNOWN)
@@ -101,8 +124,34 @@ def compile_code(model: Model, options: str = "") -> str:
 
 
 def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
+    if graph.model.pytorch:
+        yield from _of_model(graph, costs)
+        yield from _of_loss(graph, costs)
+
+
+def _of_loss(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     model = graph.model
-    if not model.pytorch or not (chosen := find(model).group >= 0).any():
+    if not ((found := _chains(model, _of_eager_loss(model))).group >= 0).any():
+        return
+    order, old, chosen = times.order_of(model), Times.of(model, costs), found.eager
+    new = old.merged(found.group, _fused_ns(model, found.group, old.gpu), old.host[chosen].mean() * found.kernels)
+    is_graphed = order.in_graph[np.argmax(chosen) - 1]
+    # The backward pass still begins with a tensor of ones, and is still handed over to autograd's thread.
+    turns = order.new_thread & chosen
+    host = np.where(turns | np.roll(turns, -1), old.host, np.where(chosen & is_graphed, 0, new.host))
+    yield Predicted(
+        times.saved_ns(graph, costs, Times(new.gpu, host)),
+        f"The model is compiled, but its loss is not: {times.amount(model, chosen)}.",
+        times.site(model, chosen),
+        LOSS_CODE,
+        "Compile one function that calls the model and works out the loss.",
+        apply="compile_loss",
+    )
+
+
+def _of_model(graph: Graph, costs: Costs) -> Iterator[Predicted]:
+    model = graph.model
+    if not (chosen := find(model).group >= 0).any():
         return
     old = Times.of(model, costs)
     gains = _gains_besides(model, old)
@@ -159,6 +208,6 @@ CAUSE = Cause(
     fix="Compile the model, which makes one kernel of each chain of them. The first step then takes much longer.",
     predict=predict,
     claim=fewer_kernels("Each operator of a chain reads and writes its tensors in memory, and is launched by itself."),
-    changes=times.kernels_at(lambda model: find(model).group >= 0),
+    changes=times.kernels_at(lambda model: (find(model).group >= 0) | _of_eager_loss(model)),
     doubt=0.2,
 )

@@ -1,0 +1,161 @@
+"""Compile a model's call together with the loss that the program works out from it.
+
+No hook can do that, so the statements become a function as their file is loaded. It is the one that the user is given.
+"""
+
+from __future__ import annotations
+
+import ast
+import tokenize
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gpuwhy.harness.fixes.fix import NO_MODEL, Fix, overwritten, wrapping
+from gpuwhy.harness.steps import rewriting, stretch
+from gpuwhy.harness.steps.model import Model, tensors_in
+from gpuwhy.harness.steps.places import Site
+from gpuwhy.harness.steps.program import PASTED
+
+if TYPE_CHECKING:
+    from gpuwhy.harness.steps.program import Program
+
+_COPIED = [
+    "def copied_results(results):  # the CUDA graph's next replay would write over them",
+    "    return torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, results)",
+]
+# A compiled method, called from compiled code, cuts the graph in PyTorch 2.11. In 2.13 it loses any autocast around it.
+_NESTABLE = (
+    "def nestable(forward):  # so that other compiled code can call it",
+    "    return functools.wraps(forward, updated=())(lambda *args, **kwargs: forward(*args, **kwargs))",
+)
+
+
+class CompileLoss(Fix):
+    name, words, cause = "compile_loss", "torch.compile of the loss too", "unfused_pointwise"
+    order, replaces, helper = 75, ("compile_blocks",), _NESTABLE
+    changes_outputs = compiles = True
+    no_effect = "the lines that work out the loss did not run in the compiled function"
+
+    def __init__(self, program: Program, is_applied: bool, seconds: float) -> None:
+        super().__init__(program, is_applied, seconds)
+        self._whole: Model | None = None
+        self._has_run = False
+        if is_applied and (site := self._site) and (found := _stretch_at(site)):
+            self._stretch = found
+            vars(program.pasted)[self.name] = self._watching
+            rewriting.on_load(site.file, self._rewrite)
+
+    @property
+    def _site(self) -> Site | None:
+        file, _, line = (self.program.known.forward_site or "").rpartition(":")
+        return Site(str(Path(self.program.folder, file).resolve()), int(line)) if file else None
+
+    def lines(self, model: Model) -> list[str]:
+        is_compiled_method = hasattr(getattr(model.module.forward, "__func__", None), "_torchdynamo_inline")
+        return [wrapping(model, "nestable({})")] * is_compiled_method
+
+    def _parts(self) -> tuple[list[str], list[str], str]:
+        """A helper, the function with its decorator, and the statement that calls them."""
+        found, program = self._stretch, self.program
+        if program.known.has_graphs or any(fix.name == "cuda_graphs" for fix in program.applied):
+            function = ['@torch.compile(mode="reduce-overhead")', *found.function]
+            return [*_COPIED, "", ""], function, f"{found.start} copied_results({found.call})"
+        return [], ["@torch.compile", *found.function], f"{found.start} {found.call}"
+
+    def _rewrite(self, tree: ast.Module) -> None:
+        """Each moved statement keeps its line, so that findings and the other fixes name the file as it is."""
+        (helper, function, statement), first = self._parts(), self._stretch.first
+        watching = f'@__import__("{PASTED}").{self.name}'
+        own = ast.increment_lineno(ast.parse("\n".join([watching, *function])), first - 4)
+        for node in ast.walk(own):
+            if getattr(node, "lineno", first) < first:
+                node.lineno, node.end_lineno = first, max(node.end_lineno, first)  # type: ignore[attr-defined]
+                node.col_offset = node.end_col_offset = 0  # type: ignore[attr-defined]
+        at = next(at for at, each in enumerate(tree.body) if (each.end_lineno or 0) >= first)
+        stretch.replace(tree, self._stretch, ast.increment_lineno(ast.parse(statement), first - 1).body[0])
+        tree.body[at:at] = [*ast.parse("\n".join(["import torch", *helper])).body, *own.body]
+
+    def _watching(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
+        """The first call is not compiled, so that the models are found and the other fixes are made."""
+        program = self.program
+
+        def call(*args: Any) -> Any:
+            if not (whole := self._whole):
+                with self.torch.compiler.set_stance("force_eager"):
+                    results = compiled(*args)
+                self._whole = _as_model(self.torch, compiled, program.models)
+                return results
+            if program.is_gate:
+                whole.keep(args, {})
+            drawn = self._has_run or whole.random_state()
+            with program.unwatched():
+                results = compiled(*args)
+            whole.is_random |= not self._has_run and drawn != whole.random_state()
+            self._has_run = True
+            return results
+
+        return call
+
+    def took_effect(self) -> bool:
+        return self._has_run
+
+    def fault(self) -> str | None:
+        return overwritten(self.torch) if self.program.known.has_graphs else None
+
+    def beside_models(self) -> list[Model]:
+        return [self._whole] if self._whole else []
+
+    def obstacle(self) -> str | None:
+        program, backward = self.program, self.program.backward
+        if not program.models:
+            return NO_MODEL
+        if program.place or any(each.called is not each.module for each in program.models):
+            return "the model runs on several ranks or GPUs"
+        if backward.last_model is not None:
+            return "one model's results go into the backward passes of two"
+        if not (program.optimizers and backward.forward_site):
+            return "the program's own code works out no loss to train on"
+        if not hasattr(self.torch.compiler, "set_stance"):
+            return "gpuwhy needs PyTorch 2.6 or later for it"
+        found = _stretch_at(backward.forward_site)
+        if not found or (backward.is_direct and found.calls == 1 and len(found.function) == 3):
+            return f"no plain assignments lead from {program.edits.in_words(backward.forward_site)} to the loss"
+        return None
+
+    def note_edits(self) -> None:
+        (helper, function, statement), site = self._parts(), self._site
+        assert site
+        self.program.edits.replace(
+            site._replace(line=self._stretch.first), self._stretch.last, statement, helper + function
+        )
+
+
+def _stretch_at(site: Site) -> stretch.Stretch | None:
+    with tokenize.open(site.file) as file:
+        return stretch.find(file.read(), site.line)
+
+
+def _as_model(torch: Any, compiled: Callable[..., Any], models: list[Model]) -> Model:
+    class WithLoss(torch.nn.Module):  # type: ignore[misc]
+        def __init__(self, is_fixed: bool) -> None:
+            super().__init__()
+            self.is_fixed = is_fixed
+            self.parts = torch.nn.ModuleList(each.module if is_fixed else each.unchanged for each in models)
+
+        def forward(self, *args: Any) -> list[Any]:
+            """Only what is trained on: rounding may flip a class, and so move a small accuracy far."""
+            with ExitStack() as stack:
+                if not self.is_fixed:
+                    stack.enter_context(torch.compiler.set_stance("force_eager"))
+                    for each in models:
+                        stack.enter_context(each.running_unchanged())
+                return [each for each in tensors_in(torch, compiled(*args)) if each.requires_grad]
+
+    whole = Model(torch, WithLoss(True), "forward")
+    whole.name, whole.unchanged = f"{models[0].name} with its loss", WithLoss(False)
+    return whole
+
+
+FIXES = (CompileLoss,)

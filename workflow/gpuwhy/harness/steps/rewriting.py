@@ -1,0 +1,52 @@
+"""Change one of the user's files as Python loads it. The file on disk stays as it is, and so do its line numbers."""
+
+from __future__ import annotations
+
+import ast
+import os
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import spec_from_file_location
+from types import CodeType
+from typing import Any
+
+
+def on_load(file: str, change: Callable[[ast.Module], None]) -> None:
+    """Whether it is imported, or run with `python -m`, or is the script itself. `file` is a real path."""
+    usual = SourceFileLoader.get_code
+
+    def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        if os.path.realpath(loader.path) != file:
+            return usual(loader, name)
+        change(tree := ast.parse(loader.get_data(loader.path)))
+        if name == "__main__":  # a script has no spec; with one, a spawned worker would not load it
+            at = next(at for at, each in enumerate(tree.body) if not _must_lead(each))
+            tree.body[at:at] = ast.parse("__spec__ = __package__ = __cached__ = None").body
+        return compile(tree, loader.path, "exec", dont_inherit=True)
+
+    def find_script(path: str) -> Any:
+        if os.path.realpath(path) != file:
+            raise ImportError
+        return _Script(path)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
+    sys.path_hooks.insert(0, find_script)
+
+
+def _must_lead(statement: ast.stmt) -> bool:
+    is_text = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+    return is_text or (isinstance(statement, ast.ImportFrom) and statement.module == "__future__")
+
+
+class _Script:
+    """Python asks whether a script's path is an archive to import from. If so, it runs the `__main__` of that."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def find_spec(self, name: str, target: Any = None) -> ModuleSpec | None:
+        if name != "__main__":
+            return None
+        sys.path[sys.path.index(self._path)] = os.path.dirname(os.path.realpath(self._path))  # noqa: PTH120
+        return spec_from_file_location(name, self._path, loader=SourceFileLoader(name, self._path))
