@@ -113,6 +113,26 @@ def test_a_distribution_is_not_checked_once_its_checks_are_off(ran):
     assert ran("unchecked").changed[-1] == "+torch.distributions.Distribution.set_default_validate_args(False)"
 
 
+def test_the_loss_is_compiled_in_one_graph_with_the_model_and_its_autocast(ran):
+    assert (ran("loss").fault, ran("loss").compilations) == (None, 1)
+    assert 0 < ran("loss").differences["gradients"] < 0.05
+    assert ran("loss").changed[-3:] == [
+        "-    y = model(x)",
+        "-    loss = y.square().mean()",
+        "+    loss = forward_and_loss()",
+    ]
+
+
+def test_a_loss_that_compiling_changes_is_rejected(ran):
+    assert "the outputs of Sequential with its loss change by 10" in ran("loss, spoilt").fault
+
+
+def test_the_loss_is_sought_in_the_function_that_starts_the_backward_pass(ran):
+    assert ran("loss, in a function").forward_site == "train.py:15"
+    assert "compile_loss" not in ran("loss, in a function").obstacles
+    assert ran("saves").obstacles["compile_loss"] == "no plain assignments lead from train.py:7 to the loss"
+
+
 def test_cuda_graphs_are_not_tried_where_the_inputs_keep_changing_shape(ran):
     assert "Sequential keep changing shape" in ran("varying shapes").obstacles["cuda_graphs"]
     assert "shape" not in ran("validation first").obstacles["cuda_graphs"]

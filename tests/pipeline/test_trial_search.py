@@ -47,6 +47,18 @@ def test_winners_are_put_together_and_a_loser_is_left_out():
     assert next_names(first, *alone) == ["tf32+workers"]
 
 
+@pytest.mark.parametrize(("predicted", "tried"), [(0.001, []), (0.1, ["bf16+cuda_graphs+channels_last"])])
+def test_a_model_is_compiled_again_only_for_a_fix_that_still_promises_a_gain(predicted, tried):
+    base = UNCHANGED.adding("bf16")
+    evidence = [seen(UNCHANGED, 100), seen(base, 80), seen(base.adding("channels_last"), 76)]
+    assert next_names(*evidence, seen(base.adding("cuda_graphs"), 40, channels_last=predicted)) == tried
+
+
+def test_the_loss_is_compiled_on_top_of_the_model():
+    graphs = seen(UNCHANGED.adding("cuda_graphs"), 40, compile_loss=0.2)
+    assert next_names(seen(UNCHANGED, 100), graphs) == ["cuda_graphs+compile_loss"]
+
+
 def test_bf16_must_be_much_better_than_tf32():
     first, tf32 = seen(UNCHANGED, 100, tf32=0.4, bf16=0.4), seen(UNCHANGED.adding("tf32"), 60)
     assert standings(first, tf32, seen(UNCHANGED.adding("bf16"), 59)).best is tf32

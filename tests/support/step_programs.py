@@ -140,6 +140,16 @@ import concurrent.futures, functools, torch._inductor.async_compile as library
 library.AsyncCompile.process_pool = functools.cache(lambda: concurrent.futures.ThreadPoolExecutor(1))
 start = library.AsyncCompile.process_pool().submit(time.sleep, 0.7)
 """
+# It traces as the real one does. Its graphs must have autocast in them, and may then be spoilt.
+TRACING_COMPILER = """\
+def backend(graph, inputs):
+    assert "autocast" in graph.code
+    return lambda *args: [{spoilt} * each for each in graph(*args)]
+usual = torch.compile
+torch.compile = lambda function: usual(function, backend=backend)
+"""
+WITH_LOSS = training().replace("learn(model, x)", "y = model(x)\n    loss = y.square().mean()\n    loss.backward()")
+LOSS_AT = {"known": {"forward_site": "train.py:17"}, "apply": ["bf16", "compile", "compile_loss"]}
 BUSY = "def busy():\n    for _ in range(1_500_000): pass\n"
 BF16, WORKERS = {"apply": ["bf16"]}, {"apply": ["workers"]}
 PROGRAMS = {
@@ -153,6 +163,13 @@ PROGRAMS = {
     "graphs, gan": (
         NO_COMPILER + GAN + MARKED_STEPS,
         {"apply": ["cuda_graphs"], "known": {"models": 2, "accumulates": True, "last_model": 0}},
+    ),
+    "loss": (TRACING_COMPILER.format(spoilt=1) + WITH_LOSS, LOSS_AT),
+    "loss, spoilt": (TRACING_COMPILER.format(spoilt=2) + WITH_LOSS, LOSS_AT),
+    "loss, in a function": (
+        "def loss_of(model):\n    y = model(x)\n    return y.sum()\n"
+        + training().replace("learn(model, x)", "loss = loss_of(model)\n    loss.backward()"),
+        {},
     ),
     "compilers start": (STARTING_COMPILERS + training(then="start.done() or time.sleep(0.02)"), {"mode": "timing"}),
     "varying shapes": (training().replace("learn(model, x)", "learn(model, x[: 1 + i % 16])"), {}),
