@@ -219,3 +219,14 @@ def test_a_library_in_a_folder_of_any_name_is_not_the_users_to_edit(tmp_path, mo
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     assert [places.is_users(str(tmp_path / name)) for name in ("train.py", "loops/fit.py")] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("head", "tail"),
+    [
+        ("import torch.nn as nn\nnn.x()\nimport torch\n", "run()\n"),
+        ("import torch as th\n", "for _ in x: run()\nimport json\n"),
+    ],
+)
+def test_lines_at_the_top_come_after_pytorch_has_its_name_and_before_the_loop(edited, head, tail):
+    assert edited(head + tail, lambda source: source.add_after_imports(["new()"])) == f"{head}\nnew()\n{tail}"

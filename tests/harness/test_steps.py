@@ -127,10 +127,18 @@ def test_a_loss_that_compiling_changes_is_rejected(ran):
     assert "the outputs of Sequential with its loss change by 10" in ran("loss, spoilt").fault
 
 
+def test_a_loss_that_comes_with_another_result_that_has_a_gradient_is_rejected(ran):
+    assert "several results with gradients" in ran("loss, forked").fault
+
+
+def test_a_model_is_not_wrapped_again_in_each_call_of_a_trainers_method(ran):
+    assert any(line.startswith("+        self.b.forward = ") for line in ran("in a trainer").changed)
+
+
 def test_the_loss_is_sought_in_the_function_that_starts_the_backward_pass(ran):
     assert ran("loss, in a function").forward_site == "train.py:15"
     assert "compile_loss" not in ran("loss, in a function").obstacles
-    assert ran("saves").obstacles["compile_loss"] == "no plain assignments lead from train.py:7 to the loss"
+    assert ran("saves").obstacles["compile_loss"] == "the lines from train.py:7 to the loss can't safely be moved"
 
 
 def test_cuda_graphs_are_not_tried_where_the_inputs_keep_changing_shape(ran):

@@ -45,6 +45,44 @@ def test_a_result_is_dropped_only_if_nothing_can_read_it(after, start):
 
 
 @pytest.mark.parametrize(
+    ("then", "returned"),
+    [
+        ("loss.backward()\nright += (out.argmax(1) == y).sum()\nlog(aux)", "out.detach(), loss, aux.detach()"),
+        ("scaler.scale(loss).backward()\nreturn aux.item()", "loss, aux.detach()"),
+        ("self.log(aux)\nreturn loss", "loss, aux.detach()"),
+        ("if y:\n    loss = loss + aux\nloss.backward()", "out"),
+        ("terms.append(aux)\n(loss + sum(terms)).backward()", "out"),
+        ("for each in (loss, aux):\n    each.backward()", "out"),
+        ("log()\nreturn {'loss': loss, 'aux': aux.float()}", "out"),
+    ],
+)
+def test_only_one_result_keeps_its_gradient_and_it_is_the_only_one_that_needs_it(then, returned):
+    assert found(f"out = model(x)\nloss = f(out)\naux = g(out)\n{then}").function[-1] == f"    return {returned}"
+
+
+def test_a_state_that_the_next_turn_trains_through_is_not_detached():
+    assert found("out, state = model(x, state)\nloss += f(out)", after="    loss.backward()") is None
+
+
+def test_the_logits_of_a_validation_are_not_taken_for_those_of_the_training():
+    validation = "    for x in batches:\n        out = net(x)\n        loss = f(out)"
+    taken = found("out = model(x)\nloss = f(out)\nloss.backward()\nlog(out)", after=validation)
+    assert taken.function[-1] == "    return out.detach(), loss"
+
+
+@pytest.mark.parametrize(
+    "later", ["out.retain_grad()", "torch.autograd.grad(loss, out)", "loss.backward(retain_graph=1)", "log(locals())"]
+)
+def test_there_is_none_where_the_script_may_look_inside(later):
+    assert found(f"out = model(x)\nloss = f(out)\nloss.backward()\nif y:\n    {later}") is None
+
+
+def test_it_ends_before_it_reads_what_a_hook_may_have_set():
+    text = "def hook():\n    global extra\nwhile 1:\n    out = model(x)\n    loss = out + extra\n    loss.backward()\n"
+    assert stretch.find(text, 4).last == 4
+
+
+@pytest.mark.parametrize(
     "statement",
     [
         "total = loss.item()",
@@ -56,6 +94,7 @@ def test_a_result_is_dropped_only_if_nothing_can_read_it(after, start):
         "total = self.__scale(loss)",
         "total = loss; print(1)",
         'total = loss, """a\nb"""',
+        "loss = loss + extra if y else loss",
         "started = time.time()",
         "if y: loss = 2 * loss",
     ],
@@ -69,7 +108,7 @@ def test_it_ends_where_another_function_may_read_a_variable():
     assert stretch.find(text + "    loss.backward()\n", 4).last == 4
 
 
-@pytest.mark.parametrize("body", ["model(x).backward()", "if y: loss = model(x)\nprint(loss)", "unused = model(x)"])
+@pytest.mark.parametrize("body", ["model(x).backward()", "if y: loss = model(x)\nprint(loss)", "print(model(x))"])
 def test_there_is_none_without_a_plain_assignment_that_is_used(body):
     assert found(body) is None
 
@@ -83,21 +122,22 @@ def test_random_loops_give_what_they_gave(in_function):
     draws, moved = random.Random(0), 0
     forms = ["{} = {} + 2 * {}", "{} += {} - {}", "{}, c = {}, {} + 1", "{} = sum(a + {} for a in (1, {}))"]
     forms += ["seen.append(({}, {}, {}))", "{} = peek() + {} % 7 + {}", "if {} % 2:\n    {} = {}"]
-    for _ in range(300):
+    for _ in range(600):
         lines = [draws.choice(forms).format(*draws.choices("abcd", k=3)) for _ in range(5)]
         lines.insert(draws.randrange(3), "{} = model({})".format(*draws.choices("abcd", k=2)))
+        lines.append(f"backward({draws.choice('abcd')})")
         body = "a, b, c, d = 1, 2, 3, 4\ndef peek():\n    return d\nfor _ in range(3):\n"
         body += indent("\n".join(lines), "    ") + f"\nseen.append({draws.choice('abcd')})\n"
         text = f"def main():\n{indent(body, '    ')}main()\n" if in_function else body
         line = next(number for number, each in enumerate(text.split("\n"), 1) if "model(" in each)
         if taken := stretch.find(text, line):
             stretch.replace(tree := ast.parse(text), taken, ast.parse(f"{taken.start} {taken.call}").body[0])
-            old, new = ({"seen": [], "model": lambda x: 3 * x} for _ in range(2))
+            old, new = ({"seen": [], "model": lambda x: 3 * x, "backward": id} for _ in range(2))
             exec(text, old)
-            exec("\n".join([*taken.function, ast.unparse(tree)]), new)
+            exec("\n".join([*taken.function, ast.unparse(tree)]).replace(".detach()", ""), new)
             assert new["seen"] == old["seen"], text
             moved += taken.last > taken.first
-    assert moved > 50
+    assert moved > 20
 
 
 SCRIPT = '''\

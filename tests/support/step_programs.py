@@ -166,6 +166,17 @@ PROGRAMS = {
     ),
     "loss": (TRACING_COMPILER.format(spoilt=1) + WITH_LOSS, LOSS_AT),
     "loss, spoilt": (TRACING_COMPILER.format(spoilt=2) + WITH_LOSS, LOSS_AT),
+    "loss, forked": (
+        TRACING_COMPILER.format(spoilt=1)
+        + WITH_LOSS.replace("y.square().mean()", "[y.mean(), y.sum()]").replace("loss.back", "loss[0].back"),
+        LOSS_AT,
+    ),
+    "in a trainer": (
+        module("self.a(x)")
+        + "    def training_step(self):\n        return self.b(x).sum()\n"
+        + f"m = Net(); exec({training('m').replace('learn(model, x)', 'm.training_step().backward()')!r})\n",
+        BF16,
+    ),
     "loss, in a function": (
         "def loss_of(model):\n    y = model(x)\n    return y.sum()\n"
         + training().replace("learn(model, x)", "loss = loss_of(model)\n    loss.backward()"),

@@ -41,7 +41,7 @@ class CompileLoss(Fix):
     def __init__(self, program: Program, is_applied: bool, seconds: float) -> None:
         super().__init__(program, is_applied, seconds)
         self._whole: Model | None = None
-        self._has_run = False
+        self._has_run = self._is_forked = False
         if is_applied and (site := self._site) and (found := _stretch_at(site)):
             self._stretch = found
             vars(program.pasted)[self.name] = self._watching
@@ -94,6 +94,9 @@ class CompileLoss(Fix):
                 results = compiled(*args)
             whole.is_random |= not self._has_run and drawn != whole.random_state()
             self._has_run = True
+            self._is_forked |= (
+                program.is_gate and sum(each.requires_grad for each in tensors_in(self.torch, results)) > 1
+            )
             return results
 
         return call
@@ -102,6 +105,8 @@ class CompileLoss(Fix):
         return self._has_run
 
     def fault(self) -> str | None:
+        if self._is_forked:
+            return "its lines give several results with gradients, and one that goes unused could make the others NaN"
         return overwritten(self.torch) if self.program.known.has_graphs else None
 
     def beside_models(self) -> list[Model]:
@@ -121,7 +126,7 @@ class CompileLoss(Fix):
             return "gpuwhy needs PyTorch 2.6 or later for it"
         found = _stretch_at(backward.forward_site)
         if not found or (backward.is_direct and found.calls == 1 and len(found.function) == 3):
-            return f"no plain assignments lead from {program.edits.in_words(backward.forward_site)} to the loss"
+            return f"the lines from {program.edits.in_words(backward.forward_site)} to the loss can't safely be moved"
         return None
 
     def note_edits(self) -> None:

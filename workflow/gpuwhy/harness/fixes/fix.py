@@ -35,6 +35,7 @@ def wrapping(model: Model | None, wrapper: str, name: str = "{model}") -> str:
 
 def overwritten(torch: Any) -> str | None:
     """PyTorch bars what is left of a CUDA graph's first results. Later ones silently take each new replay's values."""
+    gc.collect()
     for each in gc.get_objects():
         try:
             if type(each) is torch.Tensor and each.is_cuda:

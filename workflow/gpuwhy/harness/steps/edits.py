@@ -43,8 +43,9 @@ class Edits:
         They may use a `function`. It goes at the top of their file, where pickle can find it by its name.
         """
         recurs = False  # whether a loop calls the frame's function
-        for frame in places.frames():
+        for frame in (frames := places.frames()):
             source = self._source(site := places.site_of(frame))
+            recurs |= frame is not frames[0] and frame.f_back not in frames  # a trainer's loop is in its library
             if name := places.name_of(module, frame):
                 named = _with_imports([line.replace("{model}", name) for line in lines], frame)
                 # A module's own method, such as training_step, is called for each batch.

@@ -87,6 +87,8 @@ def name_of(module: Any, frame: FrameType) -> str | None:
             if is_module(held):
                 paths = (path for path, part in held.named_modules() if part is module)
                 names += [expression + re.sub(r"\.(\d+)\b", r"[\1]", f".{path}" if path else "") for path in paths]
+    # A method's own object comes first: a global's name for it may be shorter, but fits only one instance.
+    names = [name for name in names if name.partition(".")[0] == "self"] or names
     return min(names, key=lambda name: (len(re.findall(r"[.\[]", name)), len(name)), default=None)
 
 

@@ -9,12 +9,13 @@ import json
 import os
 import re
 from collections.abc import Container, Iterator, Mapping
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import Any
 
+from gpuwhy.harness.steps.variables import FUNCTIONS, bound, holds
+
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 class Source:
@@ -32,14 +33,13 @@ class Source:
         self._at_top: list[list[str]] = []
 
     def add_after_imports(self, lines: list[str]) -> bool:
-        """After the one that brings in PyTorch, and those that follow it at once."""
+        """After the one that names PyTorch `torch`, or else the last before any loop or definition."""
         body = self._tree.body
         is_import = [isinstance(each, (ast.Import, ast.ImportFrom)) for each in body]
-        imports = [position for position in range(len(body)) if is_import[position]]
-        of_torch = (
-            position for position in imports if re.match(r"import (.*, )?torch\b(?! as)", self._of(body[position]))
-        )
-        if (last := next(of_torch, imports[-1] if imports else None)) is None:
+        early = takewhile(lambda at: not isinstance(body[at], (*_LOOPS, *FUNCTIONS, ast.ClassDef)), range(len(body)))
+        if (last := self._imports_torch_at()) is None:
+            last = max((at for at in early if is_import[at]), default=None)
+        if last is None:
             return False
         while is_import[last + 1 : last + 2] == [True]:
             last += 1
@@ -58,7 +58,7 @@ class Source:
         In a function that `recurs`, the lines would run again and again, unless it makes a new model each time.
         """
         variable, around = re.split(r"\W", name)[0], list(self._around(line))
-        scope = max((i + 1 for i, each in enumerate(around) if isinstance(each, _FUNCTIONS)), default=0)
+        scope = max((i + 1 for i, each in enumerate(around) if isinstance(each, FUNCTIONS)), default=0)
         if recurs and not (scope and _sets(around[scope - 1], variable)):
             return False
         for statement in around[scope:]:
@@ -76,7 +76,7 @@ class Source:
     def add_to_constructor(self, line: int, lines: list[str]) -> bool:
         """At the end of `__init__`, in the class that holds a line."""
         for owner in [each for each in self._around(line) if isinstance(each, ast.ClassDef)][-1:]:
-            for method in (each for each in owner.body if isinstance(each, _FUNCTIONS) and each.name == "__init__"):
+            for method in (each for each in owner.body if isinstance(each, FUNCTIONS) and each.name == "__init__"):
                 indent = self._lines[method.body[0].lineno - 1][: method.body[0].col_offset].decode()
                 if not indent.strip() and not _returns(method):
                     self._add((method.end_lineno or 0) + 1, indent, lines)
@@ -90,7 +90,7 @@ class Source:
         self, line: int, called: str, wanted: Mapping[str, Any], given: Container[str], seen: int = 1
     ) -> bool:
         """A line that holds several such calls is edited only if as many were `seen` to need the keywords."""
-        calls = [node for node in ast.walk(self._tree) if isinstance(node, ast.Call) and _holds(node, line)]
+        calls = [node for node in ast.walk(self._tree) if isinstance(node, ast.Call) and holds(node, line)]
         calls = [node for node in calls if re.fullmatch(rf"(.*\.)?({called})", self._of(node.func))]
         if not 0 < len(calls := [node for node in calls if node.lineno == line] or calls) <= seen:
             return False
@@ -129,9 +129,7 @@ class Source:
 
     def replace(self, first: int, last: int, statement: str, function: list[str]) -> bool:
         """Whole lines, by a statement that uses a `function`. That needs PyTorch, and goes after the imports."""
-        aliases = (alias for each in self._tree.body if isinstance(each, ast.Import) for alias in each.names)
-        has_torch = any((alias.asname or alias.name.partition(".")[0]) == "torch" for alias in aliases)
-        if is_placed := self.add_after_imports(["import torch", ""] * (not has_torch) + function):
+        if is_placed := self.add_after_imports(["import torch", ""] * (self._imports_torch_at() is None) + function):
             own = self._lines[first - 1]
             indent = own[: len(own) - len(own.lstrip())].decode()
             self._change(self._starts[first - 1], self._starts[last], f"{indent}{statement}{self._newline}")
@@ -153,6 +151,12 @@ class Source:
         new_lines = text.splitlines(keepends=True)
         lines = difflib.diff_bytes(difflib.unified_diff, self._lines, new_lines, file, file, n=1)
         return b"".join(each if each.endswith(b"\n") else each + b"\n\\ No newline at end of file\n" for each in lines)
+
+    def _imports_torch_at(self) -> int | None:
+        found = (
+            at for at, each in enumerate(self._tree.body) if isinstance(each, ast.Import) and "torch" in bound(each)
+        )
+        return next(found, None)
 
     def _removals(self) -> Iterator[tuple[int, int, str]]:
         bodies = (body for node in ast.walk(self._tree) for _, body in ast.iter_fields(node) if isinstance(body, list))
@@ -199,7 +203,7 @@ class Source:
 
     def _around(self, line: int) -> Iterator[ast.stmt]:
         """The statements that hold a line, from the outermost in."""
-        return (node for node in ast.walk(self._tree) if isinstance(node, ast.stmt) and _holds(node, line))
+        return (node for node in ast.walk(self._tree) if isinstance(node, ast.stmt) and holds(node, line))
 
     def _last_end_before(self, line: int) -> int:
         """Up to that line, what looks like a comment may be part of a string."""
@@ -239,13 +243,9 @@ def _is_editable(text: bytes) -> bool:
     return not re.search(rb"\r(?!\n)", text)
 
 
-def _holds(node: ast.stmt | ast.expr, line: int) -> bool:
-    return node.lineno <= line <= (node.end_lineno or 0)
-
-
 def _returns(node: ast.AST) -> bool:
     """Whether it has a `return` of its own, outside the functions that it defines."""
-    inner = (each for each in ast.iter_child_nodes(node) if not isinstance(each, _FUNCTIONS))
+    inner = (each for each in ast.iter_child_nodes(node) if not isinstance(each, FUNCTIONS))
     return isinstance(node, ast.Return) or any(map(_returns, inner))
 
 
