@@ -40,7 +40,7 @@ def test_folder_is_relative_to_the_study_file():
     assert study("folder: ../..\nvariants: {a: {}}", "/home/me/results/a/study.yaml").folder == Path("/home/me")
 
 
-def test_each_fix_is_in_the_module_that_is_named_after_its_cause():
+def test_each_fix_is_in_a_module_that_is_named_after_its_cause():
     for fix in fixes.load().values():
-        assert fix.__module__.rpartition(".")[2] == (fix.cause or "controls")
+        assert fix.__module__.rpartition(".")[2].startswith(fix.cause or "controls")
         assert fix.cause in (*NAMES, None)

@@ -1,4 +1,4 @@
-"""The fixes that can be made inside a running program. Each module defines `FIXES`, for one cause.
+"""The fixes that can be made inside a running program. Each module is named after its cause, and defines `FIXES`.
 
 They can't be in the cause's own module, since they run under the user's interpreter, which may have no NumPy or Arrow.
 """

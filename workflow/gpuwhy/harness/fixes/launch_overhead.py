@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from gpuwhy.harness.fixes.eager_loss import CompileLoss
 from gpuwhy.harness.fixes.fix import NO_GPU, Hook, overwritten
 from gpuwhy.harness.fixes.unfused_pointwise import Compile
+from gpuwhy.harness.fixes.unfused_pointwise_loss import CompileLoss
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
