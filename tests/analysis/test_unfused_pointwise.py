@@ -1,10 +1,6 @@
-"""All traces but one are synthetic. test_pytorch_accuracy.py holds the savings to those of real programs."""
-
-from pathlib import Path
+"""The traces are synthetic. test_pytorch_accuracy.py holds the savings to those of real programs."""
 
 import pytest
-from gpuwhy.analysis.timeline.start_up import examine_steps
-from gpuwhy.formats.traces import any_trace
 from support import kernel_names as k
 from support.synthetic import US
 from support.training_loop import Loop, saving
@@ -76,13 +72,3 @@ def test_compiling_the_model_fuses_only_what_the_compiler_reaches(tmp_path, kind
         p.read()
 
     assert (saving(Loop(step).diagnosed(tmp_path), "unfused_pointwise") > 0.02) == is_fused
-
-
-def test_on_an_h200_the_loss_beside_a_compiled_model_has_a_fix_of_its_own():
-    """benchmarks/scripts/photos, with workers, channels-last and CUDA graphs. Its untraced step took 8.53 ms."""
-    trace = any_trace.read(Path(__file__).with_name("traces") / "photos-h200.json.gz")
-    diagnosis = examine_steps(trace, step_ns=8_529_458).diagnosis
-    found = diagnosis.finding("unfused_pointwise")
-    assert (found.apply, found.site) == ("compile_loss", "train.py:104 (main)")
-    assert "its loss is not: 26 kernels" in found.summary
-    assert not diagnosis.saving_of("compile")

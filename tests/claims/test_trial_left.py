@@ -1,5 +1,7 @@
 """What a trial leaves to the user. The evidence here is synthetic."""
 
+from dataclasses import replace
+
 from gpuwhy.claims import trial
 from gpuwhy.claims.trial_outcome import NO_TIME
 from gpuwhy.report import trial_text
@@ -31,3 +33,12 @@ def test_a_suspected_fix_with_no_prediction_is_left_until_it_has_been_tried():
     assert trial_text.left(left).startswith("Debug checks: no prediction. The traced steps do not show")
     assert (left.reason, "Anomaly mode" in left.fix) == (NO_TIME, True)
     assert reasons(first, seen(UNCHANGED.adding("no_debug_checks"), 100)) == {}
+
+
+def test_what_is_left_in_compiled_code_has_its_line_from_the_unchanged_program():
+    first = seen(UNCHANGED, 100, sdpa=0.04)
+    best = seen(UNCHANGED.adding("compile"), 20, found={"compilations": 1}, sdpa=0.1)
+    for each, site in ((first, "net.py:51 (forward)"), (best, "train.py:97 (main)")):
+        each.facts.diagnosis.findings[0] = replace(each.facts.diagnosis.findings[0], site=site, scope="kernel")
+    (left,) = trial.left(best.facts, {"baseline": first.facts, "compile": best.facts})
+    assert (left.site, left.saving) == ("net.py:51 (forward)", 0.1)

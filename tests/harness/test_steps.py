@@ -141,6 +141,11 @@ def test_the_loss_is_sought_in_the_function_that_starts_the_backward_pass(ran):
     assert ran("saves").obstacles["compile_loss"] == "the lines from train.py:7 to the loss can't safely be moved"
 
 
+def test_trainer_is_given_the_keyword_that_turns_its_filter_off(ran):
+    assert ran("unfiltered").fault is None
+    assert "TrainingArguments(logging_nan_inf_filter=False)" in ran("unfiltered").changed[-1]
+
+
 def test_cuda_graphs_are_not_tried_where_the_inputs_keep_changing_shape(ran):
     assert "Sequential keep changing shape" in ran("varying shapes").obstacles["cuda_graphs"]
     assert "shape" not in ran("validation first").obstacles["cuda_graphs"]

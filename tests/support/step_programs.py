@@ -150,6 +150,16 @@ torch.compile = lambda function: usual(function, backend=backend)
 """
 WITH_LOSS = training().replace("learn(model, x)", "y = model(x)\n    loss = y.square().mean()\n    loss.backward()")
 LOSS_AT = {"known": {"forward_site": "train.py:17"}, "apply": ["bf16", "compile", "compile_loss"]}
+# A stand-in for Hugging Face's library, in a file that is not the user's.
+TRAINER = """\
+import os, sys
+os.makedirs("site-packages/transformers"); sys.path.append("site-packages")
+open("site-packages/transformers/training_args.py", "w").write(
+    "import dataclasses\\n@dataclasses.dataclass\\nclass TrainingArguments:\\n"
+    "    logging_nan_inf_filter: bool = True\\n    def __post_init__(self): ...")
+from transformers.training_args import TrainingArguments
+assert not TrainingArguments().logging_nan_inf_filter
+"""
 BUSY = "def busy():\n    for _ in range(1_500_000): pass\n"
 BF16, WORKERS = {"apply": ["bf16"]}, {"apply": ["workers"]}
 PROGRAMS = {
@@ -182,6 +192,7 @@ PROGRAMS = {
         + training().replace("learn(model, x)", "loss = loss_of(model)\n    loss.backward()"),
         {},
     ),
+    "unfiltered": (TRAINER + training(), {"apply": ["no_nan_filter"]}),
     "compilers start": (STARTING_COMPILERS + training(then="start.done() or time.sleep(0.02)"), {"mode": "timing"}),
     "varying shapes": (training().replace("learn(model, x)", "learn(model, x[: 1 + i % 16])"), {}),
     "no module": (NO_MODULE, {}),

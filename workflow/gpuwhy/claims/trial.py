@@ -170,10 +170,20 @@ def left(best: Facts, variants: Mapping[str, Facts]) -> Iterator[Left]:
         if way := max(ways, key=lambda way: way.apply not in (None, *obstacles), default=None):
             reason = way.apply and obstacles.get(way.apply, NO_TIME)
             label = causes.load()[each.cause].label
+            site = _site(each, best, variants)
             yield Left(
-                each.cause, label, way.saving, each.site, each.summary, way.fix, way.code, reason, best.found.has_lines
+                each.cause, label, way.saving, site, each.summary, way.fix, way.code, reason, best.found.has_lines
             )
     for fix in (known[name] for name in best.found.suspected if name in known and name not in tried):
         if fix.cause and savings.of_fixes(best.diagnosis, [fix.name]) is None:
             label, reason = causes.load()[fix.cause].label, obstacles.get(fix.name, NO_TIME)
             yield Left(fix.cause, label, None, None, UNSEEN, fix.suspicion, None, reason)
+
+
+def _site(finding: Finding, best: Facts, variants: Mapping[str, Facts]) -> str | None:
+    """A compiled kernel has only the line that calls the model. The unchanged program's trace has its own."""
+    diagnosis = next(iter(variants.values())).diagnosis
+    is_hidden = diagnosis and best.found.compilations and finding.scope == "kernel"
+    before = (*diagnosis.findings, *diagnosis.negligible) if diagnosis and is_hidden else ()
+    alike = (each.site for each in before if (each.cause, each.apply) == (finding.cause, finding.apply))
+    return next(alike, finding.site)

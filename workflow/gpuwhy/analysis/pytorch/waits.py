@@ -1,5 +1,6 @@
 """What in a PyTorch program makes the host wait for the GPU, and how to do without it."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,8 @@ class Reason:
     code: str
     inside: str = ""  # a pattern for an operator or a frame around the wait
     copies: Direction | None = None  # the way of the copy just before it
+    caller: str = ""  # a pattern for the innermost frame outside PyTorch
+    apply: str | None = None
 
 
 # Each is a fix, and its code.
@@ -42,6 +45,11 @@ _FUSED = "Let a fused optimizer skip bad steps on the GPU, or use bfloat16.", "t
 _CHOOSE = "Choose on the GPU, or test less often.", "torch.where(condition, a, b)  # in place of `if condition:`"
 _ASYNC = "Copy without waiting, or make the tensor once, outside the loop.", "x.to(device, non_blocking=True)"
 _DROP = "Drop the call. PyTorch waits by itself where a result is needed.", "# torch.cuda.synchronize()  # delete it"
+_UNFILTERED = (
+    "Turn the filter off. Training stays as it is, but a NaN then shows in the logged loss.",
+    "TrainingArguments(..., logging_nan_inf_filter=False)",
+)
+_TRAINER_LOOP = r"transformers/trainer\.py:\d+ \((_run_epoch|_inner_training_loop)\)"
 _UP, _DOWN = Direction.TO_DEVICE, Direction.TO_HOST
 # The first that fits is the reason.
 REASONS = (
@@ -53,6 +61,7 @@ REASONS = (
     Reason("`repeat_interleave`", *_SIZED, r"^aten::repeat_interleave"),
     Reason("`torch.linalg`'s check for errors", *_UNCHECKED, r"^aten::_linalg_check_errors"),
     Reason("`GradScaler.step`", *_FUSED, SCALER_STEP, _DOWN),
+    Reason("the NaN filter of the logs", *_UNFILTERED, r"^aten::is_nonzero", _DOWN, _TRAINER_LOOP, "no_nan_filter"),
     Reason("an `if` or `assert` on a tensor", *_CHOOSE, r"^aten::(is_nonzero|equal|allclose)"),
     Reason("`.item()`", *_KEEP, r"^aten::(item|_local_scalar_dense)"),
     Reason("`.tolist()`", *_LATER, TO_LIST, _DOWN),
@@ -83,14 +92,16 @@ def sites(operators: Operators, places: Sites, calls: Ints) -> list[Site]:
     copier = np.where(events.calls.role[calls] == Role.STREAM_SYNC, events.before_call[calls], calls)
     for direction in (_UP, _DOWN):
         way[np.append(events.calls_of(events.works.direction == direction), False)[copier]] = direction
+    site, inner = places.of_call[calls], places.inner_of_call[calls]
     reason = np.full(len(calls), UNKNOWN)
     for code, each in enumerate(REASONS):
         fits = (reason == UNKNOWN) & (each.copies is None or way == each.copies)
+        if each.caller:
+            fits &= np.array([bool(re.search(each.caller, name)) for name in places.names])[inner]
         if each.inside and fits.any():
             fits &= operators.calls_under(each.inside)[calls]
         reason[fits] = code
 
-    site, inner = places.of_call[calls], places.inner_of_call[calls]
     first, which = distinct(reason, site, inner)
     names, is_last = places.names, ~(events.launches[calls] & np.isin(calls, copier[copier != calls]))
     found = [

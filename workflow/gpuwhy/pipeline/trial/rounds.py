@@ -172,7 +172,9 @@ class Trial:
         """A variant that would take the time that the proof needs is given up."""
         new = [each for each in journal.variants if each.name not in seen]
         added = (fixes.added(each.apply, seen[each.baseline or ""].variant.apply) for each in new)
-        self._say(f"Trying {'; '.join(' + '.join(fixes.load()[name].words for name in names) for names in added)}.")
+        words = "; ".join(" + ".join(fixes.load()[name].words for name in names) for names in added)
+        starts_over = len(seen) > 1 and all(each.baseline == BASELINE for each in new)
+        self._say(f"Trying {words}{', with no other fix' * starts_over}.")
         within_s = self._left_s() - Costs(seen).least_proof_s(Standings(seen).best) + OVERRUN_S
         self._run(study_file.text(self._program, journal.variants), SCREENING, max(within_s, OVERRUN_S))
         seen = seeing.read(self.results, journal.variants)

@@ -118,7 +118,11 @@ def _by_site(graph: Graph, costs: Costs, freed: Flags) -> Iterator[Predicted]:
             site=together[0].site,
             code="\n".join(dict.fromkeys(site.reason.code for site in together[:2])),
             fix=" ".join(dict.fromkeys(site.reason.fix for site in together[:2])),
-            options=(Option(f"Remove only {best.in_words()}.", best.reason.code, alone.get(best, 0)),),
+            options=(
+                Option(
+                    f"Remove only {best.in_words()}.", best.reason.code, alone.get(best, 0), apply=best.reason.apply
+                ),
+            ),
             all_sites_ns=all_ns,
         )
         sites = [site for site in sites if site not in together]
@@ -127,7 +131,10 @@ def _by_site(graph: Graph, costs: Costs, freed: Flags) -> Iterator[Predicted]:
         summary = (
             f"The host waits for the GPU in {site.in_words()}, {times} in the trace. The GPU then waits for the host."
         )
-        yield Predicted(alone[site], summary, site.site, site.reason.code, site.reason.fix, all_sites_ns=all_ns)
+        reason = site.reason
+        yield Predicted(
+            alone[site], summary, site.site, reason.code, reason.fix, all_sites_ns=all_ns, apply=reason.apply
+        )
 
 
 def _beside(site: waits.Site, first: waits.Site) -> str:

@@ -16,6 +16,8 @@ from gpuwhy.formats.traces.trace import UNKNOWN, Floats, Ints
 
 # In the letters of `KernelOrder`. The copies at either end lay the heads out for the products; SDPA needs none.
 PATTERN = re.compile("s{0,2}c{0,3}P[ecsrhx]{0,30}S[ecsr]{0,10}Pc?|c?PP[ecsr]{0,10}B[ecsr]{0,10}PPc{0,2}")
+# The compiler names a kernel after the operators in it. The first that matches gives the letter of an eager one.
+COMPILED = {"B": r"__softmax_backward", "S": r"__(safe_)?softmax_", "c": r"_clone_"}
 SDPA = "^aten::scaled_dot_product_attention$"
 
 
@@ -52,11 +54,11 @@ def find(model: Model) -> Found:
     order = times.order_of(model)
     group, fused_ns, softmaxes = np.full(len(order), UNKNOWN), list[float](), list[int]()
     spent, in_float32 = order.total(model.costs.duration), products.in_float32(order)
-    for match in PATTERN.finditer(order.letters):
+    for match in PATTERN.finditer(letters := _letters(model)):
         positions = range(*match.span())
-        pair = [at for at in positions if order.letters[at] == "P"]
-        softmax = next(at for at in positions if order.letters[at] in "SB")
-        forward = order.letters[softmax] == "S"
+        pair = [at for at in positions if letters[at] == "P"]
+        softmax = next(at for at in positions if letters[at] in "SB")
+        forward = letters[softmax] == "S"
         if (order.operator[pair] >= 0).all() and not order.in_graph[softmax]:
             is_attention = all("bmm" in order.operator_at(at).name for at in pair)
         else:  # A classifier's or a router's softmax is not scaled, masked or laid out by head.
@@ -73,6 +75,15 @@ def find(model: Model) -> Found:
     return Found(group, np.array(fused_ns), softmaxes)
 
 
+@times.once
+def _letters(model: Model) -> str:
+    order = times.order_of(model)
+    letters = np.frombuffer(order.letters.encode(), np.uint8).copy()
+    for letter, pattern in COMPILED.items() if "C" in order.letters else ():
+        letters[(letters == ord("C")) & order.named(pattern)] = ord(letter)
+    return letters.tobytes().decode()
+
+
 def _by_shapes(model: Model, fused: Fused, flops: float, scores: Shape, forward: bool) -> float | None:
     """None for the one query of a decoding step too, for which memory is the limit."""
     if not (flops and model.peaks and fused.peak in model.peaks.flops and min(scores[-2:], default=1) > 1):
@@ -83,7 +94,8 @@ def _by_shapes(model: Model, fused: Fused, flops: float, scores: Shape, forward:
 
 
 def _scores(model: Model, softmax: int) -> Shape:
-    return times.order_of(model).operator_at(softmax).shape(0)
+    order = times.order_of(model)
+    return () if order.letters[softmax] == "C" else order.operator_at(softmax).shape(0)
 
 
 def _advice(model: Model, softmax: int) -> tuple[str, str | None, str]:
@@ -118,8 +130,8 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     model = graph.model
     if not model.pytorch or not (found := find(model)).softmax:
         return
-    order, old, chosen = times.order_of(model), times.Times.of(model, costs), found.group >= 0
-    softmax = max(found.softmax, key=lambda at: (order.letters[at] == "S", old.gpu[at]))
+    old, chosen = times.Times.of(model, costs), found.group >= 0
+    softmax = max(found.softmax, key=lambda at: (_letters(model)[at] == "S", old.gpu[at]))
     seen, fix, code = _advice(model, softmax)
     scores = "×".join(map(str, _scores(model, softmax)))
     scores = f"the {scores} scores" if scores else "all the scores"

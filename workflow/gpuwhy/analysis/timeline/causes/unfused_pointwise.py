@@ -83,7 +83,7 @@ def _of_eager_loss(model: Model) -> Flags:
     kinds = 2 * ops.work_under(COMPILED)[order.work] + (order.of_operators(ops.is_backward) > 0)
     found = np.zeros(len(order), bool)
     for match in EAGER_LOSS.finditer(np.frombuffer(b"fbFB", np.uint8)[kinds].tobytes().decode()):
-        found[slice(*match.span())] = True
+        found[slice(*match.span())] = "r" in order.letters[slice(*match.span())]  # or the model has returned its loss
     return found & ~order.is_any("h")
 
 

@@ -1,0 +1,37 @@
+"""What is left once a model is compiled. Each trace is of a script in benchmarks/scripts, on an H200."""
+
+from pathlib import Path
+
+from gpuwhy.analysis.timeline.start_up import examine_steps
+from gpuwhy.formats.traces import any_trace
+
+
+def diagnosed(name, untraced_ms):
+    trace = any_trace.read(Path(__file__).with_name("traces") / f"{name}-h200.json.gz")
+    return examine_steps(trace, step_ns=round(untraced_ms * 1e6)).diagnosis
+
+
+def test_the_loss_has_a_fix_of_its_own():
+    """With workers, channels-last and CUDA graphs."""
+    diagnosis = diagnosed("photos", 8.53)
+    found = diagnosis.finding("unfused_pointwise")
+    assert (found.apply, found.site) == ("compile_loss", "train.py:104 (main)")
+    assert "its loss is not: 26 kernels" in found.summary
+    assert not diagnosis.saving_of("compile")
+
+
+def test_attention_that_the_compiler_left_apart_is_seen_inside_a_cuda_graph():
+    """With bfloat16, CUDA graphs that hold the loss, and a fused optimizer. The reference, with SDPA, saved 14%."""
+    diagnosis = diagnosed("words", 9.76)
+    (found,) = diagnosis.findings
+    assert (found.cause, "56 kernels" in found.summary) == ("unfused_attention", True)
+    assert 0.07 < found.saving < 0.14
+    assert diagnosis.saving_of("compile_loss") is None
+
+
+def test_under_trainer_the_nan_filter_is_named_and_the_model_has_its_loss_already():
+    """With bfloat16 and CUDA graphs."""
+    diagnosis = diagnosed("tagger", 15.2)
+    found = diagnosis.finding("blocking_sync")
+    assert (found.apply, found.code) == ("no_nan_filter", "TrainingArguments(..., logging_nan_inf_filter=False)")
+    assert diagnosis.saving_of("compile_loss") is None
