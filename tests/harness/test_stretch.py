@@ -120,7 +120,7 @@ def test_a_name_that_the_file_has_is_not_taken():
 @pytest.mark.parametrize("in_function", [False, True])
 def test_random_loops_give_what_they_gave(in_function):
     draws, moved = random.Random(0), 0
-    forms = ["{} = {} + 2 * {}", "{} += {} - {}", "{}, c = {}, {} + 1", "{} = sum(a + {} for a in (1, {}))"]
+    forms = ["{} = {} + 2 * {}", "{} += {} - {}", "{}, c = divmod({} + {}, 3)", "{} = sum(a + {} for a in (1, {}))"]
     forms += ["seen.append(({}, {}, {}))", "{} = peek() + {} % 7 + {}", "if {} % 2:\n    {} = {}"]
     for _ in range(600):
         lines = [draws.choice(forms).format(*draws.choices("abcd", k=3)) for _ in range(5)]
