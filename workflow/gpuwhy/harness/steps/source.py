@@ -13,6 +13,7 @@ from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import Any
 
+from gpuwhy.harness.steps import variables
 from gpuwhy.harness.steps.variables import FUNCTIONS, bound, holds
 
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
@@ -57,7 +58,7 @@ class Source:
 
         In a function that `recurs`, the lines would run again and again, unless it makes a new model each time.
         """
-        variable, around = re.split(r"\W", name)[0], list(self._around(line))
+        variable, around = re.split(r"\W", name)[0], self._around(line)
         scope = max((i + 1 for i, each in enumerate(around) if isinstance(each, FUNCTIONS)), default=0)
         if recurs and not (scope and _sets(around[scope - 1], variable)):
             return False
@@ -116,7 +117,7 @@ class Source:
 
     def remove(self, line: int, pattern: str) -> bool:
         """A simple statement, or the only item of a `with`."""
-        for statement in reversed(list(self._around(line))):
+        for statement in reversed(self._around(line)):
             if isinstance(statement, (ast.Expr, ast.Assign)) and re.fullmatch(pattern, self._of(statement), re.DOTALL):
                 self._removed += [statement] * (statement not in self._removed)
                 return True
@@ -130,9 +131,7 @@ class Source:
     def replace(self, first: int, last: int, statement: str, function: list[str]) -> bool:
         """Whole lines, by a statement that uses a `function`. That needs PyTorch, and goes after the imports."""
         if is_placed := self.add_after_imports(["import torch", ""] * (self._imports_torch_at() is None) + function):
-            own = self._lines[first - 1]
-            indent = own[: len(own) - len(own.lstrip())].decode()
-            self._change(self._starts[first - 1], self._starts[last], f"{indent}{statement}{self._newline}")
+            self._change(self._starts[first - 1], self._starts[last], self._indent(first) + statement + self._newline)
         return is_placed
 
     def pool(self, others: list[tuple[int, int, str]]) -> list[tuple[int, int, str]]:
@@ -159,9 +158,8 @@ class Source:
         return next(found, None)
 
     def _removals(self) -> Iterator[tuple[int, int, str]]:
-        bodies = (body for node in ast.walk(self._tree) for _, body in ast.iter_fields(node) if isinstance(body, list))
-        for body in bodies:
-            gone = [each for each in body if isinstance(each, ast.stmt) and each in self._removed]
+        for body in variables.all_blocks(self._tree):
+            gone = [each for each in body if each in self._removed]
             for statement in gone:
                 start, end = self._span(statement)
                 first, after = self._starts[statement.lineno - 1], self._starts[statement.end_lineno or 0]
@@ -187,8 +185,7 @@ class Source:
         if b"," not in between:
             end = self._span(last)[1] + between.rfind(b")") + 1  # it may be in brackets
             self._change(end, end, ",")
-        own = self._lines[last.lineno - 1]
-        self._add(line, own[: len(own) - len(own.lstrip())].decode(), [f"{each}," for each in keywords])
+        self._add(line, self._indent(last.lineno), [f"{each}," for each in keywords])
 
     def _add(self, line: int, indent: str, lines: list[str]) -> None:
         new = [each for each in lines if not each.startswith("import ") or (line, each) not in self._added]
@@ -201,9 +198,12 @@ class Source:
     def _change(self, start: int, end: int, text: str) -> None:
         self._changes += [(start, end, text)] * ((start, end, text) not in self._changes)
 
-    def _around(self, line: int) -> Iterator[ast.stmt]:
-        """The statements that hold a line, from the outermost in."""
-        return (node for node in ast.walk(self._tree) if isinstance(node, ast.stmt) and holds(node, line))
+    def _around(self, line: int) -> list[ast.stmt]:
+        return variables.around(self._tree, line)
+
+    def _indent(self, line: int) -> str:
+        text = self._lines[line - 1]
+        return text[: len(text) - len(text.lstrip())].decode()
 
     def _last_end_before(self, line: int) -> int:
         """Up to that line, what looks like a comment may be part of a string."""

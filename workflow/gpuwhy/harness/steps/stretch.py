@@ -31,14 +31,14 @@ class Stretch(NamedTuple):
 
 def find(text: str, line: int) -> Stretch | None:
     """From the statement that holds a line, through the assignments after it that use its results."""
-    tree, lines = ast.parse(text), text.replace("\r\n", "\n").split("\n")
-    around = [each for each in ast.walk(tree) if isinstance(each, ast.stmt) and variables.holds(each, line)]
+    tree, lines = ast.parse(text), text.split("\n")
+    around = variables.around(tree, line)
     scope = next((each for each in reversed(around) if isinstance(each, (*variables.FUNCTIONS, ast.ClassDef))), tree)
     if not around or isinstance(scope, ast.ClassDef):
         return None
     if _ASKS_AUTOGRAD.search(ast.unparse(tree)) or _READS_ANY_VARIABLE.search(ast.unparse(scope)):
         return None
-    block = next(each for node in ast.walk(tree) for each in variables.blocks(node) if around[-1] in each)
+    block = next(each for each in variables.all_blocks(tree) if around[-1] in each)
     statements = _statements(block[block.index(around[-1]) :], lines, variables.shared(text), variables.declared(tree))
     while statements and (results := _results(scope, statements)) is None:
         statements.pop()
@@ -60,7 +60,7 @@ def find(text: str, line: int) -> Stretch | None:
 
 
 def replace(tree: ast.Module, found: Stretch, statement: ast.stmt) -> None:
-    for block in (each for node in ast.walk(tree) for each in variables.blocks(node)):
+    for block in variables.all_blocks(tree):
         if inside := [at for at, each in enumerate(block) if found.first <= each.lineno <= found.last]:
             block[inside[0] : inside[-1] + 1] = [statement]
             return

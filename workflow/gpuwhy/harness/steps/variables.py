@@ -72,8 +72,10 @@ def trained_on(scope: ast.AST, statements: list[ast.stmt], inputs: list[str]) ->
         for node, own in _elsewhere(scope, statements, set())
     ]
     ends = [names for node, names in flows if any("backward" in name for name in _called(node))]
-    found, count = set(inputs).union(*(ends or (names for node, names in flows if isinstance(node, ast.Return)))), 0
-    while count < (count := len(found)):
+    ends = ends or [names for node, names in flows if isinstance(node, ast.Return)]
+    found, before = set(inputs).union(*ends), set[str]()
+    while found != before:
+        before = set(found)
         for node, names in flows:
             is_collected = isinstance(node, ast.Expr) and not set(_called(node)).isdisjoint(_COLLECTING)
             if found & (names - results if is_collected else set(assigned(node))):
@@ -81,9 +83,18 @@ def trained_on(scope: ast.AST, statements: list[ast.stmt], inputs: list[str]) ->
     return found
 
 
+def all_blocks(tree: ast.AST) -> Iterator[list[ast.stmt]]:
+    return (block for node in ast.walk(tree) for block in blocks(node))
+
+
 def blocks(node: ast.AST) -> Iterator[list[ast.stmt]]:
     lists = (value for _, value in ast.iter_fields(node) if isinstance(value, list))
     return (each for each in lists if each and isinstance(each[0], ast.stmt))
+
+
+def around(tree: ast.AST, line: int) -> list[ast.stmt]:
+    """The statements that hold a line, from the outermost in."""
+    return [node for node in ast.walk(tree) if isinstance(node, ast.stmt) and holds(node, line)]
 
 
 def holds(node: ast.stmt | ast.expr, line: int) -> bool:

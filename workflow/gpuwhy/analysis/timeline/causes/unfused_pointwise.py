@@ -69,7 +69,7 @@ def out_of_reach(model: Model) -> Flags:
 @times.once
 def find(model: Model) -> Found:
     order = times.order_of(model)
-    eager = ~model.operators.work_under(COMPILED)[order.work] & ~unfused_optimizer.find(model).own & ~order.in_graph
+    eager = ~_in_compiled_code(model) & ~unfused_optimizer.find(model).own & ~order.in_graph
     eager &= ~model.events.work_of(out_of_reach(model))[order.work] & ~_of_eager_loss(model)
     # With no operators, what stands beside a compiled kernel is taken for what the compiler chose to leave.
     eager &= ~order.is_any("hC") & ("C" not in order.letters or bool(model.operators))
@@ -77,10 +77,15 @@ def find(model: Model) -> Found:
 
 
 @times.once
+def _in_compiled_code(model: Model) -> Flags:
+    return np.asarray(model.operators.work_under(COMPILED)[times.order_of(model).work])
+
+
+@times.once
 def _of_eager_loss(model: Model) -> Flags:
     """The positions between a compiled model's forward and backward pass."""
-    order, ops = times.order_of(model), model.operators
-    kinds = 2 * ops.work_under(COMPILED)[order.work] + (order.of_operators(ops.is_backward) > 0)
+    order = times.order_of(model)
+    kinds = 2 * _in_compiled_code(model) + (order.of_operators(model.operators.is_backward) > 0)
     found = np.zeros(len(order), bool)
     for match in EAGER_LOSS.finditer(np.frombuffer(b"fbFB", np.uint8)[kinds].tobytes().decode()):
         found[slice(*match.span())] = "r" in order.letters[slice(*match.span())]  # or the model has returned its loss
