@@ -3,6 +3,7 @@
 All run on the CPU, in forks of one process.
 """
 
+import getpass
 import json
 import os
 import subprocess
@@ -15,7 +16,8 @@ from gpuwhy.analysis.pytorch.frames import Frames
 from gpuwhy.analysis.timeline import on_cpu
 from gpuwhy.collect import unchanged
 from gpuwhy.collect.clean_kineto import clean_kineto
-from gpuwhy.collect.steps_gate import loss_rise
+from gpuwhy.collect.steps_gate import cleaned_changes, loss_rise
+from gpuwhy.evidence.scrub import Scrubber
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.formats.traces import any_trace
 from gpuwhy.harness import protocol
@@ -139,6 +141,18 @@ def test_the_loss_is_sought_in_the_function_that_starts_the_backward_pass(ran):
     assert ran("loss, in a function").forward_site == "train.py:15"
     assert "compile_loss" not in ran("loss, in a function").obstacles
     assert ran("saves").obstacles["compile_loss"] == "the lines from train.py:7 to the loss can't safely be moved"
+
+
+def test_the_path_to_a_loss_outside_the_folder_is_not_kept(ran):
+    assert ran("loss, elsewhere").forward_site is None
+    assert "outside this folder" in ran("loss, elsewhere").obstacles["compile_loss"]
+    assert "../" not in (ran("loss, elsewhere").folder / protocol.FOUND).read_text()
+
+
+def test_the_users_name_leaves_the_path_of_a_changed_file_and_stays_in_its_code(monkeypatch):
+    changes = "--- ../../home/{0}/a.py\n+++ ../../home/{0}/a.py\n@@ -1 +1 @@\n+x = '{1}'\n"
+    monkeypatch.setattr(getpass, "getuser", lambda: "someuser")
+    assert cleaned_changes(changes.format("someuser", "someuser"), Scrubber({})) == changes.format("<user>", "someuser")
 
 
 def test_trainer_is_given_the_keyword_that_turns_its_filter_off(ran):

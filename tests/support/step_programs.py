@@ -193,6 +193,7 @@ PROGRAMS = {
         {},
     ),
     "unfiltered": (TRAINER + training(), {"apply": ["no_nan_filter"]}),
+    "loss, elsewhere": (WITH_LOSS, {"folder": "/usr/lib"}),
     "compilers start": (STARTING_COMPILERS + training(then="start.done() or time.sleep(0.02)"), {"mode": "timing"}),
     "varying shapes": (training().replace("learn(model, x)", "learn(model, x[: 1 + i % 16])"), {}),
     "no module": (NO_MODULE, {}),

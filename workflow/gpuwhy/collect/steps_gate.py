@@ -4,6 +4,7 @@ It times the steps, which only screens the variant; traces a few; and checks the
 """
 
 import math
+import re
 import shutil
 from dataclasses import asdict, replace
 from functools import partial
@@ -16,12 +17,14 @@ from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.collect.environment import environment
 from gpuwhy.collect.launch import launch
 from gpuwhy.collect.operators import TRACE, is_users_file
+from gpuwhy.evidence.scrub import Scrubber
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import protocol
 from gpuwhy.study.model import Subject, Timing
 from gpuwhy.toolchain import keeper
 
 REPETITIONS = 5
+_OUTSIDE = re.compile(r'^((?:---|\+\+\+) "?(?:\.\./)+)(.*)', re.MULTILINE)
 # Logging a file's name takes far longer than reading a small file. So a program that opens one for each sample is
 # started again, with nobody looking.
 MOST_OBSERVING = 0.02
@@ -53,7 +56,7 @@ def gate(context: Context, built: Built, unchanged: Gated | None = None, baselin
     if (patch := run.folder / protocol.PATCH).exists() and patch.stat().st_size:
         shutil.copyfile(patch, attempt.private(protocol.PATCH))
         changes = (run.folder / protocol.CHANGES).read_text("utf-8", "replace")
-        found = replace(found, changes=attempt.scrubber.secrets.text(changes))
+        found = replace(found, changes=cleaned_changes(changes, attempt.scrubber))
     if not fault:
         _keep_traces(context, subject, run.folder, found)
     by_hand = list(map(attempt.scrubber.text, found.by_hand))
@@ -68,6 +71,11 @@ def gate(context: Context, built: Built, unchanged: Gated | None = None, baselin
             **cached,
         },
     )
+
+
+def cleaned_changes(changes: str, scrubber: Scrubber) -> str:
+    """The way to a file outside the folder may lead through the user's home. The code keeps all but its secrets."""
+    return _OUTSIDE.sub(lambda found: found[1] + scrubber.text(found[2]), scrubber.secrets.text(changes))
 
 
 def _keep_traces(context: Context, subject: Subject, run: Path, found: Found) -> None:

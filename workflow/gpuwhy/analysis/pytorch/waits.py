@@ -46,7 +46,7 @@ _CHOOSE = "Choose on the GPU, or test less often.", "torch.where(condition, a, b
 _ASYNC = "Copy without waiting, or make the tensor once, outside the loop.", "x.to(device, non_blocking=True)"
 _DROP = "Drop the call. PyTorch waits by itself where a result is needed.", "# torch.cuda.synchronize()  # delete it"
 _UNFILTERED = (
-    "Turn the filter off. Training stays as it is, but a NaN then shows in the logged loss.",
+    "Give Trainer `logging_nan_inf_filter=False`. Training stays as it is, but a NaN then shows in the logged loss.",
     "TrainingArguments(..., logging_nan_inf_filter=False)",
 )
 _TRAINER_LOOP = r"transformers/trainer\.py:\d+ \((_run_epoch|_inner_training_loop)\)"

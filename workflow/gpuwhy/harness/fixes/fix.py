@@ -42,7 +42,10 @@ def overwritten(torch: Any) -> str | None:
                 each.data_ptr()
         except RuntimeError as error:
             if "CUDAGraphs" in str(error):
-                return "the compiled code keeps a tensor for later, and the CUDA graph writes over it. Keep a .clone()"
+                return (
+                    "the compiled code stores a tensor for later, and the CUDA graph writes over it. "
+                    "Return that tensor instead, and store a .clone() of it outside the compiled code"
+                )
     return None
 
 

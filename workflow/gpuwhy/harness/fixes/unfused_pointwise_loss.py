@@ -119,14 +119,16 @@ class CompileLoss(Fix):
         if program.place or any(each.called is not each.module for each in program.models):
             return "the model runs on several ranks or GPUs"
         if backward.last_model is not None:
-            return "one model's results go into the backward passes of two"
+            return "one model's output is used in two backward passes, as in a GAN"
         if not (program.optimizers and backward.forward_site):
             return "the program's own code works out no loss to train on"
+        if not (where := program.shown.forward_site):
+            return "the loss is worked out in a file outside this folder. Run gpuwhy in a folder that holds that file"
         if not hasattr(self.torch.compiler, "set_stance"):
             return "gpuwhy needs PyTorch 2.6 or later for it"
         found = _stretch_at(backward.forward_site)
         if not found or (backward.is_direct and found.calls == 1 and len(found.function) == 3):
-            return f"the lines from {program.edits.in_words(backward.forward_site)} to the loss can't safely be moved"
+            return f"the lines from {where} to the loss can't safely be moved"
         return None
 
     def note_edits(self) -> None:

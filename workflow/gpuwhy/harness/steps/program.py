@@ -79,13 +79,13 @@ class Program:
     @property
     def shown(self) -> Known:
         """By this process, of its models."""
-        site = self.backward.forward_site
+        site = self.backward.forward_site and self.edits.in_words(self.backward.forward_site)
         return Known(
             models=len(self.models),
             accumulates=self.backward.accumulates,
             last_model=self.backward.last_model,
             varies=any(model.has_varying_shapes for model in self.models),
-            forward_site=site and self.edits.in_words(site),
+            forward_site=None if site and site.startswith("../") else site,  # that path may hold the user's name
             has_graphs=self.replays > 0,
         )
 
