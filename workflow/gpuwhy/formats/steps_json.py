@@ -47,6 +47,9 @@ class Found:
     varies: bool = False  # whether a model's inputs keep changing shape
     forward_site: str | None = None  # the file and line from which its loss is worked out
     has_graphs: bool = False  # whether it replays CUDA graphs with no fix
+    # The edits that fuse the attention in its own code: a file, a span of lines and columns, and the new text.
+    own_attention: list[tuple[str, tuple[int, int, int, int], str]] = field(default_factory=list)
+    attention_stays: str | None = None  # why some of that can't be fused
     workers: int = 0  # of its loaders, the most
     most_workers: int = 0  # those that it has cores for
     loader_share: float = 0.0  # of the timed steps, for which those workers were busy

@@ -1,26 +1,64 @@
-"""Have a library's attention use PyTorch's fused kernel. Attention that the user wrote is theirs to change."""
+"""Have attention use PyTorch's fused kernel: a library's by its switch, and the user's own by rewriting it."""
 
 from __future__ import annotations
 
+import ast
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from gpuwhy.harness.fixes.fix import Fix
+from gpuwhy.harness.steps import rewriting
+from gpuwhy.harness.steps.program import PASTED
+from gpuwhy.harness.steps.rewriting import Change
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
     from gpuwhy.harness.steps.program import Program
 
 _NO_CUDNN = "torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention is slow to prepare for each new shape"
+_SWITCH = "fuses_attention"
+_UNKNOWN = "the attention is neither one that Hugging Face or timm can switch, nor in a form that gpuwhy can rewrite"
 
 
 class Sdpa(Fix):
     name, words, cause = "sdpa", "fused attention (SDPA)", "unfused_attention"
     order, changes_outputs = 20, True
 
+    def __init__(self, program: Program, is_applied: bool, seconds: float) -> None:
+        super().__init__(program, is_applied, seconds)
+        self._changes = [Change(file, (*span,), text) for file, span, text in program.known.own_attention]
+        self._made: list[Change] = []
+        vars(program.pasted)[_SWITCH] = True
+        for file in dict.fromkeys(each.file for each in self._changes if is_applied):
+            rewriting.on_load(str(Path(program.folder, file).resolve()), partial(self._rewrite, file))
+
+    def _rewrite(self, file: str, tree: ast.Module) -> None:
+        """The old code stays beside the new, for the check of the numbers."""
+        for change in (each for each in self._changes if each.file == file):
+            if node := change.node_in(tree):
+                _put_behind_switch(tree, node, change.text)
+                self._made.append(change)
+        rewriting.add_at_top(tree, f"import {PASTED}")
+
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        vars(self.program.pasted)[_SWITCH] = False
+        yield
+
+    def took_effect(self) -> bool:
+        return self.is_made or bool(self._made)
+
+    def note_edits(self) -> None:
+        for change in dict.fromkeys(self._made):
+            self.program.edits.make(change)
+
     def lines(self, model: Model) -> list[str]:
         """In float32, cuDNN has no attention to turn off. `bf16` sees to that where it changes the precision."""
-        if (lines := self._switches(model)) and not model.runs_in_float32:
+        if ((lines := self._switches(model)) or self._made) and not model.runs_in_float32:
             lines += without_cudnn(self.program, model)
         return lines
 
@@ -39,14 +77,32 @@ class Sdpa(Fix):
         return [each, *lines] if lines else []
 
     def obstacle(self) -> str | None:
-        found = self.is_made or any(map(self._switches, self.program.models))
-        return None if found else "the attention is not one that Hugging Face or timm can switch"
+        program = self.program
+        if self.is_made or self._changes or program.attention.changes or any(map(self._switches, program.models)):
+            return None
+        return program.known.attention_stays or program.attention.reason or _UNKNOWN
+
+
+def _put_behind_switch(tree: ast.Module, node: ast.AST, text: str) -> None:
+    """What is new has the old one's line, so that findings name the file as it is."""
+    own = ast.parse(f"{text} if {PASTED}.{_SWITCH} else 0" if text else f"if not {PASTED}.{_SWITCH}: 0").body[0]
+    for each in ast.walk(own):
+        ast.copy_location(each, node)
+    new: Any = own.value if isinstance(own, ast.Expr) else own
+    setattr(new, *(("orelse", node) if text else ("body", [node])))
+
+    class Swap(ast.NodeTransformer):
+        def visit(self, visited: ast.AST) -> Any:
+            return new if visited is node else self.generic_visit(visited)
+
+    Swap().visit(tree)
 
 
 def without_cudnn(program: Program, model: Model) -> list[str]:
     """In half precision, PyTorch prefers cuDNN's attention, which takes some 100 ms to plan for each new length."""
     names = (f"{name} {type(part).__name__}" for name, part in model.module.named_modules())
-    return [_NO_CUDNN] * (program.known.varies and any(re.search("(?i)attention|attn", name) for name in names))
+    has_attention = bool(program.known.own_attention) or any(re.search("(?i)attention|attn", name) for name in names)
+    return [_NO_CUDNN] * (program.known.varies and has_attention)
 
 
 def _is_eager(part: object) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 
 from gpuwhy.harness.steps import places
 from gpuwhy.harness.steps.places import Site
+from gpuwhy.harness.steps.rewriting import Change
 from gpuwhy.harness.steps.source import Source
 
 LIBRARIES = ("functools", "gc", "torch")  # those that a fix's lines may use
@@ -78,6 +79,15 @@ class Edits:
         """The lines from a site to the `last`, by a statement that uses a `function`."""
         if not self._source(site).replace(site.line, last, statement, ["", *function, ""]):
             self.say(f"Replace {self.in_words(site)} to {last} by the last of these lines:", *function, statement)
+
+    def make(self, change: Change) -> None:
+        site = Site(str(Path(self._folder, change.file)), change.span[0])
+        if not self._source(site).make(change):
+            where = self.in_words(site)
+            if change.text:
+                self.say(f"At {where}, replace the attention by:", change.text)
+            else:
+                self.say(f"Remove the statement at {where}.")
 
     def pool(self, path: Path) -> None:
         """With those of the ranks that have left theirs in a file: a line under `if rank == 0` is seen by only one."""

@@ -13,6 +13,7 @@ from functools import wraps
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gpuwhy.harness.attention.watch import Watch
 from gpuwhy.harness.steps.asides import Asides
 from gpuwhy.harness.steps.backward import Backward
 from gpuwhy.harness.steps.cycle import Opening
@@ -47,6 +48,8 @@ class Known(NamedTuple):
     cycle: int = 1
     forward_site: str | None = None
     has_graphs: bool = False
+    own_attention: Sequence[Any] = ()  # the changes that fuse it
+    attention_stays: str | None = None  # or why there are none
 
 
 class Program:
@@ -58,7 +61,7 @@ class Program:
         self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self.loaders: list[Any] = []  # those that it has read from
         self.pauses, self.asides, self.backward = Pauses(), Asides(), Backward(self.models)
-        self.opening, self.loading = Opening(), Loading()
+        self.opening, self.loading, self.attention = Opening(), Loading(), Watch(self.edits)
         self.seeks_cycle = is_gate and not known.step  # only the first process does, so that all have the same step
         self.passes_with_workers = 0  # over any of those loaders: how many have begun
         self.calls_in_turn = 1.0  # of each model, on average
@@ -87,6 +90,8 @@ class Program:
             varies=any(model.has_varying_shapes for model in self.models),
             forward_site=None if site and site.startswith("../") else site,  # that path may hold the user's name
             has_graphs=self.replays > 0,
+            own_attention=self.attention.changes,
+            attention_stays=self.attention.reason,
         )
 
     @property
@@ -185,7 +190,9 @@ class Program:
                     self._add_hook(fix, model, hook, "register_forward_pre_hook", "module, inputs")
         drawn = model.random_state()
         self.in_first_call = True
-        output = usual(module, *args, **kwargs)
+        is_watched = self.is_gate and not (self.applied or model.is_compiled)
+        with self.attention.watching(self.torch) if is_watched else nullcontext():
+            output = usual(module, *args, **kwargs)
         self.in_first_call = False
         model.is_random = drawn != model.random_state()
         for fix in self.applied:

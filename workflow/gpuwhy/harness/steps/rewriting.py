@@ -9,20 +9,51 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
+
+_changes: dict[str, list[Callable[[ast.Module], None]]] = {}  # by file
+
+
+class Change(NamedTuple):
+    """Of an expression, to another. With no text, of a statement, which goes."""
+
+    file: str  # from the program's folder
+    span: tuple[int, int, int, int]  # its first line and column, and its last
+    text: str
+
+    @staticmethod
+    def of(file: str, node: ast.AST, text: str) -> Change:
+        return Change(file, _span(node), text)
+
+    def node_in(self, tree: ast.AST) -> ast.AST | None:
+        kind = ast.expr if self.text else ast.stmt
+        return next((node for node in ast.walk(tree) if isinstance(node, kind) and _span(node) == self.span), None)
+
+
+def _span(node: Any) -> tuple[int, int, int, int]:
+    return node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
+
+
+def add_at_top(tree: ast.Module, text: str) -> None:
+    at = next(at for at, each in enumerate(tree.body) if not _must_lead(each))
+    tree.body[at:at] = ast.parse(text).body
 
 
 def on_load(file: str, change: Callable[[ast.Module], None]) -> None:
     """Whether it is imported, or run with `python -m`, or is the script itself. `file` is a real path."""
+    _changes.setdefault(file, []).append(change)
+    if len(_changes[file]) > 1:
+        return
     usual = SourceFileLoader.get_code
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         if os.path.realpath(loader.path) != file:
             return usual(loader, name)
-        change(tree := ast.parse(loader.get_data(loader.path)))
+        tree = ast.parse(loader.get_data(loader.path))
+        for each in _changes[file]:
+            each(tree)
         if name == "__main__":  # a script has no spec; with one, a spawned worker would not load it
-            at = next(at for at, each in enumerate(tree.body) if not _must_lead(each))
-            tree.body[at:at] = ast.parse("__spec__ = __package__ = __cached__ = None").body
+            add_at_top(tree, "__spec__ = __package__ = __cached__ = None")
         return compile(tree, loader.path, "exec", dont_inherit=True)
 
     def find_script(path: str) -> Any:

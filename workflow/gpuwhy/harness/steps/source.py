@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwhy.harness.steps import variables
+from gpuwhy.harness.steps.rewriting import Change
 from gpuwhy.harness.steps.variables import FUNCTIONS, bound, holds
 
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
@@ -133,6 +134,14 @@ class Source:
         if is_placed := self.add_after_imports(["import torch", ""] * (self._imports_torch_at() is None) + function):
             self._change(self._starts[first - 1], self._starts[last], self._indent(first) + statement + self._newline)
         return is_placed
+
+    def make(self, change: Change) -> bool:
+        node = change.node_in(self._tree)
+        if isinstance(node, ast.stmt):
+            self._removed.append(node)
+        elif node:
+            self._change(*self._span(node), change.text)
+        return node is not None
 
     def pool(self, others: list[tuple[int, int, str]]) -> list[tuple[int, int, str]]:
         """Take on the changes that other ranks made to this file, and return all. Theirs win where two clash."""

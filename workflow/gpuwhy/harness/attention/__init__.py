@@ -1,0 +1,1 @@
+"""Rewrite attention that the user wrote as one call of PyTorch's fused attention (SDPA)."""
