@@ -3,12 +3,21 @@
 from pathlib import Path
 
 from gpuwhy.analysis.timeline.start_up import examine_steps
+from gpuwhy.claims import savings
 from gpuwhy.formats.traces import any_trace
 
 
 def diagnosed(name, untraced_ms):
     trace = any_trace.read(Path(__file__).with_name("traces") / f"{name}-h200.json.gz")
     return examine_steps(trace, step_ns=round(untraced_ms * 1e6)).diagnosis
+
+
+def test_the_loss_is_an_option_before_the_model_is_compiled():
+    """With bfloat16. CUDA graphs that hold the model and the loss then took 10.49 ms."""
+    diagnosis = diagnosed("words-eager", 21.15)
+    both = savings.of_fixes(diagnosis, ["compile_loss", "cuda_graphs"])
+    assert abs(both - (1 - 10.49 / 21.15)) < 0.05 < both - diagnosis.saving_of("cuda_graphs")
+    assert savings.of_fixes(diagnosis, ["cuda_graphs", "sdpa"]) is None
 
 
 def test_the_loss_has_a_fix_of_its_own():

@@ -14,7 +14,7 @@ import pytest
 from gpuwhy import bundled
 from gpuwhy.analysis.pytorch.frames import Frames
 from gpuwhy.analysis.timeline import on_cpu
-from gpuwhy.collect import unchanged
+from gpuwhy.collect import steps_gate, unchanged
 from gpuwhy.collect.clean_kineto import clean_kineto
 from gpuwhy.collect.steps_gate import cleaned_changes, loss_rise
 from gpuwhy.evidence.scrub import Scrubber
@@ -231,6 +231,34 @@ def test_bf16_turns_off_cudnns_attention_only_where_the_shapes_vary(ran):
     assert ran("varying shapes").varies and not ran("attention, fixed").varies
     varying, fixed = ("".join(ran(f"attention, {name}").changed) for name in ("varying", "fixed"))
     assert "enable_cudnn_sdp(False)" in varying and "enable_cudnn_sdp" not in fixed
+
+
+def test_attention_in_the_programs_own_code_is_found_rewritten_and_checked(ran):
+    file, span, call = step_programs.FUSING
+    assert ran("own attention").own_attention == [[file, span, call.format("1 / 2")]]
+    assert "sdpa" not in ran("own attention").obstacles and "sdpa" in ran("gan").obstacles
+    fused = ran("own attention, scaled by 1 / 2")
+    assert fused.changed[1] == f"+        return {call.format('1 / 2')}"
+    assert not fused.fault and 0 < fused.differences["gradients"] < 1e-5
+    assert "the outputs of Net change" in ran("own attention, scaled by 9.0").fault
+
+
+def test_a_large_output_is_sampled_and_a_nan_is_still_seen(ran):
+    assert (ran("large").fault, ran("large").differences) == (None, {"outputs": 0})
+    assert "beyond comparing" in ran("large, with a NaN").fault
+
+
+def test_models_are_not_checked_again_unless_a_further_fix_changes_them(ran):
+    def checked(*apply, failed=False, only_applies=True):
+        found = Found(differences={"outputs": 0.01, "loss": 0.02})
+        before = SimpleNamespace(apply=("bf16", "compile"), only_applies=True)
+        baseline = SimpleNamespace(subject=before, failed=failed, found=found)
+        return steps_gate._checked(SimpleNamespace(apply=apply, only_applies=only_applies), baseline)
+
+    assert checked(*(same := ("bf16", "compile", "fused_optimizer", "gpu_delay=1ms"))) == {"outputs": 0.01}
+    assert not any((checked(*same, failed=True), checked(*same, only_applies=False)))
+    assert not any((checked(*same, "sdpa"), checked("compile", "workers")))
+    assert ran("cancellation").fault and not ran("checked before").fault
 
 
 def test_the_gpus_delay_comes_after_what_a_model_does_before_its_first_layer(ran):

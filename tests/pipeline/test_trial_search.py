@@ -59,6 +59,22 @@ def test_the_loss_is_compiled_on_top_of_the_model():
     assert next_names(seen(UNCHANGED, 100), graphs) == ["cuda_graphs+compile_loss"]
 
 
+def before_compiling(both, **found):
+    return seen(UNCHANGED, 100, found=found, **{"cuda_graphs": 0.5, "cuda_graphs+compile_loss": both})
+
+
+def test_the_loss_is_compiled_in_the_same_round_where_that_should_pay():
+    assert next_names(before_compiling(0.53)) == ["cuda_graphs+compile_loss"]
+    assert next_names(before_compiling(0.51)) == ["cuda_graphs"]
+    assert next_names(before_compiling(0.6, obstacles={"compile_loss": "planted"})) == ["cuda_graphs"]
+
+
+def test_where_the_two_fail_together_the_model_is_compiled_alone_and_the_loss_is_blamed():
+    evidence = before_compiling(0.6), seen(UNCHANGED.adding("cuda_graphs", "compile_loss"), None)
+    assert next_names(*evidence) == ["cuda_graphs"]
+    assert next_names(*evidence, seen(UNCHANGED.adding("cuda_graphs"), 50, compile_loss=0.2)) == []
+
+
 def test_bf16_must_be_much_better_than_tf32():
     first, tf32 = seen(UNCHANGED, 100, tf32=0.4, bf16=0.4), seen(UNCHANGED.adding("tf32"), 60)
     assert standings(first, tf32, seen(UNCHANGED.adding("bf16"), 59)).best is tf32

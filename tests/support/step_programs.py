@@ -52,6 +52,11 @@ def indexed(sample):
 
 
 ATTENTION = module("self.attn(x)").replace("self.a,", "self.attn,") + training("Net()")
+OWN_ATTENTION = module("(x @ self.a(x).mT / 2).softmax(-1) @ x") + "x = x.view(1, 2, 8, 8)\n" + training("Net()")
+FUSING = ["train.py", [14, 15, 14, 53], "nn.functional.scaled_dot_product_attention(x, self.a(x), x, scale={})"]
+# Its one NaN, under bfloat16, is not among the values that are compared.
+LARGE = module("torch.arange(2**22 + 9.0).index_fill(0, torch.tensor(1), {} if self.a(x).dtype != x.dtype else 1)")
+LARGE += "model = Net()\nfor i in range(200):\n    model(x)\n"
 GAN = """\
 maker, critic = net(8), net()
 of_critic, of_maker = torch.optim.RMSprop(critic.parameters()), torch.optim.Adam(maker.parameters())
@@ -234,6 +239,20 @@ PROGRAMS = {
     ),
     "attention, varying": (ATTENTION, BF16 | {"known": {"varies": True}}),
     "attention, fixed": (ATTENTION, BF16),
+    "own attention": (OWN_ATTENTION, {}),
+    **{
+        f"own attention, scaled by {scale}": (
+            OWN_ATTENTION,
+            {"apply": ["sdpa"], "known": {"own_attention": [[*FUSING[:2], FUSING[2].format(scale)]]}},
+        )
+        for scale in ("1 / 2", "9.0")
+    },
+    "large": (LARGE.format(1), BF16),
+    "large, with a NaN": (LARGE.format("torch.nan"), BF16),
+    "checked before": (
+        module("self.b(self.a(x) + 1000 - 1000)") + training("Net()"),
+        BF16 | {"known": {"is_checked": True}},
+    ),
     "gpu delay": (
         training(then="assert model[0]._forward_pre_hooks and not model._forward_pre_hooks"),
         {"apply": ["gpu_delay=1ms"]},

@@ -18,7 +18,9 @@ UNCHANGED = Variant()
 def seen(variant, step_ms, busy=0.95, found=(), **predicted):
     """With no `step_ms`, its gate failed."""
     step_ns = (step_ms or 0) * MS
-    findings = [Finding(fixes.load()[n].cause, s, 0, "host", "", "", apply=n) for n, s in predicted.items()]
+    findings = [
+        Finding(fixes.load()[n.split("+")[0]].cause, s, 0, "host", "", "", apply=n) for n, s in predicted.items()
+    ]
     diagnosis = Diagnosis(
         source="synthetic",
         gpus=(),

@@ -43,9 +43,9 @@ def predicted_saving(slow: Facts, cause: str | None, kernel: str | None = None, 
 
 
 def of_fixes(diagnosis: Diagnosis | None, names: Sequence[str]) -> float | None:
-    """For one fix of `apply`. Savings do not add up, so several have no prediction."""
-    fix = fixes.load().get(names[0]) if len(names) == 1 else None
-    return diagnosis.saving_of(fix.predicted_as or fix.name) if diagnosis and fix else None
+    """For fixes of `apply`. Savings do not add up, so several have none unless a finding names them together."""
+    made = [fix.predicted_as or name for name, fix in fixes.load().items() if name in names]
+    return diagnosis.saving_of("+".join(made)) if diagnosis and len(made) == len(names) else None
 
 
 def _of_window(slow: Facts, cause: str | None, kernel: str | None) -> Predicted:

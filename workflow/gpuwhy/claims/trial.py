@@ -162,11 +162,9 @@ def left(best: Facts, variants: Mapping[str, Facts]) -> Iterator[Left]:
     tried -= {name for name in rejected if not known[name].lowers_precision}
     obstacles = rejected | best.found.obstacles
     for each in (*best.diagnosis.findings, *best.diagnosis.negligible) if best.diagnosis else ():
-        ways: list[Finding | Option] = [each, *each.options]
+        ways: list[Finding | Option] = [each, *(way for way in each.options if way.apply in known)]
         # Of a cause's fixes, one that gpuwhy could have made is less work than one that the user must write.
-        ways = [
-            way for way in ways if way.saving >= LEAST_LEFT and way.apply not in tried and (way.apply or way is each)
-        ]
+        ways = [way for way in ways if way.saving >= LEAST_LEFT and way.apply not in tried]
         if way := max(ways, key=lambda way: way.apply not in (None, *obstacles), default=None):
             reason = way.apply and obstacles.get(way.apply, NO_TIME)
             label = causes.load()[each.cause].label

@@ -19,7 +19,7 @@ from gpuwhy.collect.launch import launch
 from gpuwhy.collect.operators import TRACE, is_users_file
 from gpuwhy.evidence.scrub import Scrubber
 from gpuwhy.formats.steps_json import Found
-from gpuwhy.harness import protocol
+from gpuwhy.harness import fixes, protocol
 from gpuwhy.study.model import Subject, Timing
 from gpuwhy.toolchain import keeper
 
@@ -37,7 +37,8 @@ EARLIER_RANK_NS = 1000 * 10**9  # no rank's trace begins so long before the firs
 def gate(context: Context, built: Built, unchanged: Gated | None = None, baseline: Gated | None = None) -> None:
     """`unchanged` has no fixes, and `baseline` is what this variant adds its own to. The first variant has neither."""
     attempt, subject = context.attempt, built.subject
-    before = unchanged.found if unchanged else Found()
+    checked = _checked(subject, baseline)
+    before = replace(unchanged.found if unchanged else Found(), is_checked=bool(checked))
     with jit.working_copy(context, built, baseline) as cache:
         env = environment(context, subject) | (cache.variables if cache else {})
         start = partial(launch, context, built, "gate", warmups=Timing.warmups, repetitions=REPETITIONS, env=env)
@@ -52,7 +53,7 @@ def gate(context: Context, built: Built, unchanged: Gated | None = None, baselin
         found = replace(found, spared_ns=max(baseline.found.first_warm_up_ns - found.warm_up_ns, 0))
     if subject.apply and not fault:
         rise, fault = _worst_rise(found, before)
-        found = replace(found, differences=found.differences | ({} if rise is None else {"loss": rise}))
+        found = replace(found, differences=checked | found.differences | ({} if rise is None else {"loss": rise}))
     if (patch := run.folder / protocol.PATCH).exists() and patch.stat().st_size:
         shutil.copyfile(patch, attempt.private(protocol.PATCH))
         changes = (run.folder / protocol.CHANGES).read_text("utf-8", "replace")
@@ -71,6 +72,16 @@ def gate(context: Context, built: Built, unchanged: Gated | None = None, baselin
             **cached,
         },
     )
+
+
+def _checked(subject: Subject, baseline: Gated | None) -> dict[str, float]:
+    """What the baseline's check found, if no further fix changes a model. A second could take as long as compiling."""
+    if not baseline or baseline.failed or not (subject.only_applies and baseline.subject.only_applies):
+        return {}
+    known, others = fixes.load(), set(subject.apply) ^ set(baseline.subject.apply)
+    if any(known[fixes.parse(word)[0]].changes_outputs for word in others):
+        return {}
+    return {what: moved for what, moved in baseline.found.differences.items() if what != "loss"}
 
 
 def cleaned_changes(changes: str, scrubber: Scrubber) -> str:

@@ -37,6 +37,7 @@ class Found:
     has_lines: bool = False  # whether a site in the user's code is a statement, and not only its function
     losses: list[str] = field(default_factory=list)  # from the first backward pass on
     differences: dict[str, float] = field(default_factory=dict)  # what the fixes do to "outputs", "gradients", "loss"
+    is_checked: bool = False  # whether those in outputs and gradients are its baseline's, whose models are the same
     obstacles: dict[str, str] = field(default_factory=dict)  # by fix: why it can't be made
     suspected: list[str] = field(default_factory=list)  # the fixes that are worth a try, whatever a trace shows
     is_random: bool = False  # whether a model draws random numbers

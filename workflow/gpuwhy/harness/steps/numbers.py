@@ -6,6 +6,7 @@ every rank makes the same calls, whatever it finds.
 
 from __future__ import annotations
 
+import itertools
 import math
 import sys
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ MOST_IN_GRADIENTS = 0.1  # of their norm
 # any step of training is a larger nudge.
 NUDGE, NUDGES_ALLOWED = 2.0**-8, 3.0
 COMPARED_TOKENS = 4
+MOST_COMPARED = 2**22  # of an output's values; a language model's logits take seconds to copy and to compare
 
 
 class Probe(NamedTuple):
@@ -33,6 +35,8 @@ def check(program: Program) -> tuple[dict[str, float], str | None]:
     """The largest differences, and what is wrong."""
     torch, models = program.torch, [model for model in program.models if model.unchanged is not None]
     faults = [fault for fix in program.applied if (fault := fix.fault())]
+    if program.known.is_checked:
+        return {}, next(iter(faults), None)
     wholes = [whole for fix in program.applied for whole in fix.beside_models()]
     if any(model.is_random for model in (*models, *wholes)) and program.compilations:
         torch.compiler.reset()
@@ -123,8 +127,9 @@ def _probe(torch: Any, model: Model, module: Any) -> Probe:
             return _generated(module, args, kwargs)
         module.zero_grad()
         tensors = list(map(_local, tensors_in(torch, module(*args, **kwargs))))
-        outputs = [each.detach().to("cpu", torch.float32, copy=True) for each in tensors if each.is_floating_point()]
-        outputs = outputs or [each.detach().to("cpu", copy=True) for each in tensors]
+        samples = [_sample(torch, each.detach()) for each in tensors]
+        outputs = [each.to("cpu", torch.float32, copy=True) for each in samples if each.is_floating_point()]
+        outputs = outputs or [each.to("cpu", copy=True) for each in samples]
         trained = [each for each in tensors if each.requires_grad and each.is_floating_point()]
     if not trained:
         return Probe(outputs, [])
@@ -139,6 +144,14 @@ def _probe(torch: Any, model: Model, module: Any) -> Probe:
     found = Probe(outputs, [each.to("cpu", torch.float32, copy=True) for each in own])
     module.zero_grad()  # another model's CUDA graph will write over them, and any use of them is then an error
     return found
+
+
+def _sample(torch: Any, output: Any) -> Any:
+    """Evenly spaced values, from every row and column. The extremes show a NaN or an infinity anywhere."""
+    if (count := output.numel()) <= MOST_COMPARED or output.is_complex():
+        return output
+    stride = next(each for each in itertools.count(count // MOST_COMPARED + 1) if math.gcd(each, count) == 1)
+    return torch.cat([output.reshape(-1)[::stride], torch.stack([output.min(), output.max()])])
 
 
 def _hold_still(torch: Any, module: Any) -> None:

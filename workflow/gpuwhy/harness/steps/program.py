@@ -50,6 +50,7 @@ class Known(NamedTuple):
     has_graphs: bool = False
     own_attention: Sequence[Any] = ()  # the changes that fuse it
     attention_stays: str | None = None  # or why there are none
+    is_checked: bool = False  # whether its models have passed the check, with the very fixes that they have now
 
 
 class Program:
@@ -181,7 +182,7 @@ class Program:
         self._inner.update(list(module.modules())[1:])
         if self.is_gate:
             model.keep(args, kwargs)
-            if any(fix.changes_outputs for fix in self.applied):
+            if not self.known.is_checked and any(fix.changes_outputs for fix in self.applied):
                 model.keep_unchanged(bool(self.place))
         with model.being_fixed():
             for fix in self.applied:

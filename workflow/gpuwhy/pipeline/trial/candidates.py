@@ -31,6 +31,16 @@ class Candidates:
         dropped = self._clashed & _clashing(variant)
         return replace(variant, apply=tuple(name for name in variant.apply if name not in dropped))
 
+    def with_partner(self, name: str) -> list[str]:
+        """A fix that compiles, and any that would otherwise follow it and compile everything again."""
+        best, failed = self._best, [set(each.variant.apply) for each in self._standings.failed]
+        least = 1 - (1 - LEAST_TO_COMPILE) * (1 - (best.predicted(name) or 0))
+        for other, fix in self._known.items():
+            is_new = name not in fix.replaces and not any({name, other} <= apply for apply in failed)
+            if is_new and self._is_open(other) and (best.predicted(name, other) or 0) >= least:
+                return [name, other]
+        return [name]
+
     def _to_blame(self) -> set[str]:
         """Of several that were added at once, one is blamed once all the others have passed."""
         blamed = set[str]()

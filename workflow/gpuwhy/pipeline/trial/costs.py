@@ -57,7 +57,7 @@ class Costs:
         """Of quick fixes. Unless they change the model, what `base` has compiled still serves."""
         if any(fixes.load()[name].changes_outputs for name in names):
             return self.gate_s(base)
-        return self._usual_s + self._checking_s + FROM_CACHE * (self.gate_s(base) - self._usual_s - self._checking_s)
+        return self._usual_s + self._checking_s + FROM_CACHE * self.compile_s(base)
 
     def process_s(self, seen: Seen) -> float:
         own_s = self._unchanged.found.warm_up_ns / 1e9 if self._unchanged.found.compilations else 0

@@ -56,8 +56,9 @@ class Search:
         # gain is lost with it, so the first gain is never staked on that.
         is_last = costs.with_proof_s(best, compiling[0]) + costs.round_s([costs.gate_s(best)]) > left_s
         if is_last and (best.variant.apply or not together):
-            return self._new([candidates.adding(*carried, *candidates.quick, compiling[0])]) or together
-        return together or self._new(map(candidates.adding, compiling))[:1]
+            every = (*carried, *candidates.quick, *candidates.with_partner(compiling[0]))
+            return self._new([candidates.adding(*every)]) or together
+        return together or self._new(candidates.adding(*candidates.with_partner(name)) for name in compiling)[:1]
 
     def _to_compile(self, left_s: float) -> list[str]:
         return [name for name in self._candidates.compiling if self.costs.with_proof_s(self._best, name) <= left_s]

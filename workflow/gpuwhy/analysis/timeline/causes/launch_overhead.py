@@ -73,6 +73,10 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
 
     trains = updating & launches
     code = GRAPH_CODE.format(note="  # give Adam capturable=True" if trains.any() else "")
+
+    def saved_ns(found: unfused_pointwise.Found) -> int:
+        return graph.replay(_compiled(model, costs, ends_run | trains, found)).saved_ns
+
     yield Predicted(
         graph.replay(fixed).saved_ns,
         summary,
@@ -83,9 +87,10 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
             Option(
                 "Have `torch.compile` make the model's graph. It fuses kernels too, but takes time to compile.",
                 unfused_pointwise.compile_code(model, 'mode="reduce-overhead"'),
-                graph.replay(_compiled(model, costs, ends_run | trains)).saved_ns,
+                alone_ns := saved_ns(unfused_pointwise.find(model)),
                 apply="cuda_graphs",
             ),
+            *unfused_pointwise.loss_option(model, "cuda_graphs", alone_ns, saved_ns),
         ),
     )
 
@@ -149,12 +154,13 @@ def _captured(model: Model, costs: Costs, ends_run: Flags) -> tuple[Costs, Flags
     return replace(fixed, dispatch=np.where(at_edge, np.minimum(fixed.dispatch, REPLAY_NS), fixed.dispatch)), captured
 
 
-def _compiled(model: Model, costs: Costs, ends_run: Flags) -> Costs:
-    """The compiler's graphs hold the model alone, and each call of one costs the host something."""
+def _compiled(model: Model, costs: Costs, ends_run: Flags, found: unfused_pointwise.Found) -> Costs:
+    """The compiler's graphs hold only what it is given, and each call of one costs the host something."""
     ops = model.operators
-    fused = times.with_times(model, costs, unfused_pointwise.compiled(model, times.Times.of(model, costs)))
+    fused = times.with_times(model, costs, unfused_pointwise.compiled(model, times.Times.of(model, costs), found))
+    of_loss = times.calls_at(model, found.eager & ~unfused_pointwise.find(model).eager)
     allocates = model.events.calls.has_role(*ALLOCATIONS) & (model.sites.module_of_call > 0)  # a graph keeps its memory
-    ends_run = (ends_run & ~allocates) | unfused_pointwise.out_of_reach(model)
+    ends_run = (ends_run & ~allocates) | (unfused_pointwise.out_of_reach(model) & ~of_loss)
     fixed, captured = _captured(model, fused, ends_run)
     if not (launches := captured & model.events.launches).any():
         return fixed

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import prod
 
@@ -15,6 +15,7 @@ from gpuwhy.analysis.timeline.kernels import products, times
 from gpuwhy.analysis.timeline.kernels.times import Times
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
 from gpuwhy.analysis.timeline.replay.graph import Graph
+from gpuwhy.analysis.timeline.result import Option
 from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Floats, Ints
 
 FUSIBLE = "ecsrnbSB"  # in the letters of `KernelOrder`
@@ -37,7 +38,9 @@ APART = re.compile("(?<=[cr])c|(?<=n)n|r(?=c)")
 PADDING_TIMES = 1.6  # the compiler copies a product's matrices to pad them
 # In a letter for each position: a compiled forward pass, eager forward and backward work, and a compiled backward pass.
 EAGER_LOSS = re.compile("(?<=F)f+b+(?=B)")
-LOSS_CODE = """@torch.compile  # with the same options as the model
+CLEARLY_MORE = 0.03  # of the time that is left
+LOSS_FIX = "Compile one function that calls the model and works out the loss."
+LOSS_CODE = """@torch.compile{}
 def forward_and_loss(model, inputs, targets):
     return criterion(model(inputs), targets)"""
 NAMED = 4
@@ -83,9 +86,21 @@ def _in_compiled_code(model: Model) -> Flags:
 
 @times.once
 def _of_eager_loss(model: Model) -> Flags:
-    """The positions between a compiled model's forward and backward pass."""
+    return _between_passes(model, _in_compiled_code(model))
+
+
+@times.once
+def with_loss(model: Model) -> Found | None:
+    """What compiling would take in, if the loss were compiled with the model. None where that adds nothing."""
+    eager = find(model).eager
+    loss = _between_passes(model, eager) & ~_in_compiled_code(model) & ~times.order_of(model).in_graph
+    return _chains(model, eager | loss) if loss.any() else None
+
+
+def _between_passes(model: Model, of_model: Flags) -> Flags:
+    """The positions between a model's forward and backward pass."""
     order = times.order_of(model)
-    kinds = 2 * _in_compiled_code(model) + (order.of_operators(model.operators.is_backward) > 0)
+    kinds = 2 * of_model + (order.of_operators(model.operators.is_backward) > 0)
     found = np.zeros(len(order), bool)
     for match in EAGER_LOSS.finditer(np.frombuffer(b"fbFB", np.uint8)[kinds].tobytes().decode()):
         found[slice(*match.span())] = "r" in order.letters[slice(*match.span())]  # or the model has returned its loss
@@ -101,12 +116,22 @@ def _chains(model: Model, eager: Flags) -> Found:
     return Found(eager, group, 1 + np.bincount(group[apart] + 1, minlength=opens.sum() + 1)[1:])
 
 
-def compiled(model: Model, old: Times) -> Times:
-    return _compiled(model, old, _gains_besides(model, old)) if (find(model).group >= 0).any() else old
+def compiled(model: Model, old: Times, found: Found) -> Times:
+    return _compiled(model, old, found, _gains_besides(model, old)) if (found.group >= 0).any() else old
 
 
-def _compiled(model: Model, old: Times, besides: dict[str, Floats]) -> Times:
-    found, gpu = find(model), old.gpu - sum(besides.values())
+def loss_option(model: Model, fix: str, alone_ns: int, saved_ns: Callable[[Found], int]) -> Iterator[Option]:
+    """Beside a `fix` that compiles the model. It is left out unless it saves clearly more."""
+    least_ns = alone_ns + CLEARLY_MORE * (model.window.spans.total - alone_ns)
+    if (found := with_loss(model)) and (both_ns := saved_ns(found)) > least_ns:
+        graphs = fix == "cuda_graphs"
+        code = LOSS_CODE.format('(mode="reduce-overhead")' * graphs)
+        text = f"{LOSS_FIX[:-1]}{', with CUDA graphs' * graphs}."
+        yield Option(text, code, both_ns, apply=f"{fix}+compile_loss")
+
+
+def _compiled(model: Model, old: Times, found: Found, besides: dict[str, Floats]) -> Times:
+    gpu = old.gpu - sum(besides.values())
     # A compiled model takes the host as long for each launch as an eager one does on average. It just makes fewer.
     launch_ns = old.host[found.eager].mean()
     fused_ns = _fused_ns(model, found.group, gpu) + LEAST_KERNEL_NS * (found.kernels - 1)
@@ -148,8 +173,8 @@ def _of_loss(graph: Graph, costs: Costs) -> Iterator[Predicted]:
         times.saved_ns(graph, costs, Times(new.gpu, host)),
         f"The model is compiled, but its loss is not: {times.amount(model, chosen)}.",
         times.site(model, chosen),
-        LOSS_CODE,
-        "Compile one function that calls the model and works out the loss.",
+        LOSS_CODE.format("  # with the same options as the model"),
+        LOSS_FIX,
         apply="compile_loss",
     )
 
@@ -161,13 +186,18 @@ def _of_model(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     old = Times.of(model, costs)
     gains = _gains_besides(model, old)
     also = " and ".join(what for what, gain in gains.items() if gain.sum() > WORTH_SAYING * old.gpu.sum())
+
+    def saved_ns(found: Found) -> int:
+        return times.saved_ns(graph, costs, _compiled(model, old, found, gains))
+
     yield Predicted(
-        times.saved_ns(graph, costs, _compiled(model, old, gains)),
+        alone_ns := saved_ns(find(model)),
         f"Small operators{_commonest(model, chosen, old.gpu)} are launched one by one, and each reads and writes "
         f"whole tensors: {times.amount(model, chosen)}.",
         times.site(model, chosen),
         compile_code(model),
         f"{CAUSE.fix} The compiler also {also}." if also else None,
+        tuple(loss_option(model, "compile", alone_ns, saved_ns)),
         apply="compile",
     )
 

@@ -100,6 +100,11 @@ def with_times(model: Model, costs: Costs, new: Times) -> Costs:
     )
 
 
+def calls_at(model: Model, positions: Flags) -> Flags:
+    """Those that launch them, or lead up to that."""
+    return np.asarray(np.append(positions, False)[_position_of_calls(model)])
+
+
 def kernels_at(positions: Callable[[Model], Flags]) -> Callable[[Model], Flags]:
     """For a cause's `changes`."""
     return lambda model: order_of(model).works(positions(model))
