@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
+import pytest
 from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.claims import savings
+from gpuwhy.formats.steps_json import Found
 from gpuwhy.formats.traces import any_trace
+from gpuwhy.stages import diagnose
 
 
 def diagnosed(name, untraced_ms):
@@ -44,3 +47,12 @@ def test_under_trainer_the_nan_filter_is_named_and_the_model_has_its_loss_alread
     found = diagnosis.finding("blocking_sync")
     assert (found.apply, found.code) == ("no_nan_filter", "TrainingArguments(..., logging_nan_inf_filter=False)")
     assert diagnosis.saving_of("compile_loss") is None
+
+
+def test_no_fix_is_taken_to_shorten_the_waits_at_the_starts_of_epochs():
+    trace = any_trace.read(Path(__file__).with_name("traces") / "words-h200.json.gz")
+    plain, with_waits = (
+        diagnose._of_steps(trace, Found(step_ns=9.76e6 + ns, epoch_ns=ns)).diagnosis.saving_of("sdpa")
+        for ns in (0, 9.76e6)
+    )
+    assert with_waits == pytest.approx(plain / 2, rel=0.01)

@@ -23,6 +23,14 @@ def test_rejected_workers_are_left_with_the_reason_even_where_one_worker_is_kept
     assert reasons(one, seen(UNCHANGED.adding("workers"), None)) == {"data_loading": "a planted fault"}
 
 
+def test_the_wait_at_the_start_of_each_epoch_is_left_where_it_matters():
+    def left(epoch_ms):
+        best = seen(UNCHANGED, 8, found={"epoch_ns": epoch_ms * 1e6}).facts
+        return [(each.summary, each.saving) for each in trial.left(best, {"baseline": best})]
+
+    assert (left(1), left(0.1)) == ([(trial.NEW_EPOCH, 0.125)], [])
+
+
 def test_a_precision_that_harms_the_numbers_is_not_left_as_advice():
     assert reasons(seen(UNCHANGED, 100, bf16=0.5), seen(UNCHANGED.adding("bf16"), None)) == {}
 

@@ -243,6 +243,10 @@ def test_attention_in_the_programs_own_code_is_found_rewritten_and_checked(ran):
     assert "the outputs of Net change" in ran("own attention, scaled by 9.0").fault
 
 
+def test_the_wait_for_an_epochs_first_batch_is_shared_out_over_its_13_steps(ran):
+    assert 9e6 < ran("short epochs").epoch_ns < ran("short epochs").step_ns
+
+
 def test_a_large_output_is_sampled_and_a_nan_is_still_seen(ran):
     assert (ran("large").fault, ran("large").differences) == (None, {"outputs": 0})
     assert "beyond comparing" in ran("large, with a NaN").fault

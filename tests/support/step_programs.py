@@ -237,6 +237,10 @@ PROGRAMS = {
         + "            if epoch == 0 and torch.autograd._profiler_enabled():\n                break\n",
         {},
     ),
+    "short epochs": (
+        reading(indexed("x[0]"), "DataLoader(Data(), 16, num_workers=1, worker_init_fn=lambda _: time.sleep(0.13))"),
+        {"mode": "timing"},
+    ),
     "attention, varying": (ATTENTION, BF16 | {"known": {"varies": True}}),
     "attention, fixed": (ATTENTION, BF16),
     "own attention": (OWN_ATTENTION, {}),

@@ -16,6 +16,11 @@ from gpuwhy.units import duration
 
 LEAST_LEFT = 0.05  # a smaller saving is not worth the user's own work
 UNSEEN = "The traced steps do not show what this costs."
+NEW_EPOCH = "Each epoch starts with a wait for the DataLoader's workers, and the epochs are short."
+LONGER_EPOCHS = (
+    "Keep the workers with `persistent_workers=True`, and go through the data several times in each epoch, "
+    "as `RandomSampler(dataset, num_samples=10 * len(dataset))` does."
+)
 OWN_PACE = 1.1  # ranks whose steps differ by this factor do not wait for each other
 
 
@@ -172,6 +177,10 @@ def left(best: Facts, variants: Mapping[str, Facts]) -> Iterator[Left]:
             yield Left(
                 each.cause, label, way.saving, site, each.summary, way.fix, way.code, reason, best.found.has_lines
             )
+    if (share := best.found.epoch_ns / (best.found.step_ns or 1)) >= LEAST_LEFT:
+        yield Left(
+            "data_loading", causes.load()["data_loading"].label, share, None, NEW_EPOCH, LONGER_EPOCHS, None, None
+        )
     for fix in (known[name] for name in best.found.suspected if name in known and name not in tried):
         if fix.cause and savings.of_fixes(best.diagnosis, [fix.name]) is None:
             label, reason = causes.load()[fix.cause].label, obstacles.get(fix.name, NO_TIME)

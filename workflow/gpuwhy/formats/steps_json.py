@@ -25,6 +25,7 @@ class Found:
     cycle: int = 1  # the turns of a step: several where one in so many is long, as after a rollout
     steps: int = 0  # those that were timed
     step_ns: float | None = None
+    epoch_ns: float = 0.0  # the part of that which is the wait for the workers as each epoch starts
     aside_ns: float = 0.0  # the longest that was left out, since it also saved or evaluated
     rare_ns: float = 0.0  # a pause that took much of the time, but is in no cycle that could be timed
     warm_up_ns: int = 0  # what the steps before them took, beyond their usual time

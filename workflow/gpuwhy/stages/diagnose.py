@@ -87,7 +87,8 @@ def _of_steps(trace: Trace, found: Found) -> Examined:
         return Examined(on_cpu.diagnose(trace.source, found))
     trace = repetitions.usual_steps(trace)
     try:
-        return examine_steps(trace, step_ns=round(found.step_ns or 0), pace=loader_pace.of(found, on_gpu=True))
+        step_ns = round((found.step_ns or 0) - found.epoch_ns)  # no traced step starts an epoch
+        return examine_steps(trace, step_ns=step_ns, pace=loader_pace.of(found, on_gpu=True))
     except GpuwhyError:  # the few traced steps were unlike the timed ones, as where a rare step waits for the loader
         return examine_steps(trace)
 

@@ -16,6 +16,7 @@ class Pace(NamedTuple):
 
     of_workers: float = 1.0  # the fix of that name, with as many as the machine has cores for
     of_others: float = 1.0  # the workers that there are must still make each batch
+    beside: float = 0.0  # the waits at the starts of epochs, which no fix shortens, over the rest of the time
 
     def limit(self, found: Predicted, whole_ns: int, already_ns: int = 0) -> Predicted:
         """A step can't be quicker than the workers make its batch. `already_ns` is saved with no fix at all."""
@@ -38,4 +39,5 @@ def of(found: Found, on_gpu: bool) -> Pace:
     with_more = work / workers if workers else 0
     if not on_gpu:
         with_more = max(with_more, WORKER_SLOWDOWN * found.core_share)
-    return Pace(*(max(1 - share, LEAST_SPARE) for share in (with_more, found.loader_share)))
+    beside = found.epoch_ns / (found.step_ns - found.epoch_ns) if found.step_ns else 0
+    return Pace(max(1 - with_more, LEAST_SPARE), max(1 - found.loader_share, LEAST_SPARE), beside)

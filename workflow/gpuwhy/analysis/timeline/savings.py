@@ -26,12 +26,13 @@ class Savings:
                 pace.limit(each, start.window_ns, start.already_ns) for each in CAUSES[name].predict(graph, start.costs)
             ]
         )
+        self._beside_ns = round(pace.beside * baseline.window_ns)
         self._alternatives = cache(baseline.alternatives)
         self._predicted = [(name, each) for name in CAUSES for each in self._predict(name, baseline)]
 
     def findings(self, kept_ns: int = 0) -> list[Finding]:
         """The largest first, however small. `kept_ns` is the one-off costs that stay in the denominator."""
-        predicted = self._predicted
+        predicted, kept_ns = self._predicted, kept_ns + self._beside_ns
         if any(each.sets_pace for _, each in predicted):
             predicted = [(name, each if each.sets_pace else each.at_most(0)) for name, each in predicted]
         found = [(self._finding(name, each, kept_ns), each) for name, each in predicted]

@@ -21,6 +21,7 @@ from gpuwhy.harness import protocol
 from gpuwhy.harness.steps import cycle, numbers, stamps, tracing
 from gpuwhy.harness.steps.own_code import OwnCode
 from gpuwhy.harness.steps.program import Program
+from gpuwhy.harness.steps.repetitions import means, without_epoch_starts
 from gpuwhy.harness.steps.stamps import Stamp
 from gpuwhy.harness.steps.team import Alone, Place, Team
 from gpuwhy.harness.steps.tracing import TRACED_STEPS
@@ -251,18 +252,20 @@ class Measurement:
         return steps >= LEAST_STEPS and (is_last or seconds >= (least_s if steps * self._cycle >= wanted else LONG_S))
 
     def _repetitions(self, first: int) -> list[float]:
-        """Each is the mean of a run of steps. Workers hand over their batches in bursts, so most steps never wait."""
         program, steps = self._program, stamps.between(self._stamps[first:])
         every_ns = [step.length_ns for step in steps]
         asides, timed = program.asides.among_last(len(every_ns), program.prefetched // self._cycle)
         self._found["aside_ns"] = max((every_ns[number] for number in asides), default=0)
         self._found["paused"] = stamps.paused_shares([steps[number] for number in timed])
         self._found["loader_share"] = stamps.loader_share([steps[number] for number in timed], program.workers)
-        steps_ns, workers = [every_ns[number] for number in timed], max(program.workers // self._cycle, 1)
-        size = min(max(len(timed) // int(os.environ[protocol.REPETITIONS]) // workers, 1) * workers, len(timed))
-        means = [statistics.fmean(steps_ns[end - size : end]) for end in range(size, len(timed) + 1, size)]
-        self._found["rare_ns"] = max(steps_ns) * (statistics.fmean(steps_ns) > UNEVEN * statistics.median(means))
-        return means
+        workers, pairs = max(program.workers // self._cycle, 1), zip(self._stamps, self._stamps[1:])
+        starts = [number for number, (old, new) in enumerate(pairs, self._earlier + 1) if new.epochs > old.epochs]
+        numbered = {self._earlier + 1 + first + number: every_ns[number] for number in timed}
+        steps_ns, epoch_ns = without_epoch_starts(numbered, starts, workers)
+        usual = means(steps_ns, int(os.environ[protocol.REPETITIONS]), workers)
+        self._found["rare_ns"] = max(steps_ns) * (statistics.fmean(steps_ns) > UNEVEN * statistics.median(usual))
+        self._found["epoch_ns"] = epoch_ns
+        return [each + epoch_ns for each in usual]
 
     def _peak_bytes(self) -> int:
         if self._program.on_gpu:

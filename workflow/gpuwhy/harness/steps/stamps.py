@@ -14,13 +14,15 @@ class Stamp(NamedTuple):
     event: Any  # CUDA's, or None with no GPU
     paused_s: dict[str, float]  # so far, by cause
     loading_s: float  # so far, in all of the loaders' workers
+    epochs: int  # so far: the passes that have begun over a loader with workers
 
     @staticmethod
     def now(program: Program) -> Stamp:
         event = None
         if program.on_gpu:  # it adds no wait, and is right however far the host has run ahead
             (event := program.torch.cuda.Event(enable_timing=True)).record()
-        return Stamp(time.perf_counter(), event, dict(program.pauses.seconds), program.loading.spent_s)
+        paused_s = dict(program.pauses.seconds)
+        return Stamp(time.perf_counter(), event, paused_s, program.loading.spent_s, program.passes_with_workers)
 
 
 class Step(NamedTuple):

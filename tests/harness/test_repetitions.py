@@ -1,0 +1,32 @@
+"""A process's figure, from synthetic steps whose true mean is known."""
+
+from statistics import median
+
+import pytest
+from gpuwhy.harness.steps.repetitions import means, without_epoch_starts
+
+WORKERS = 14
+
+
+def figure(first, count, epoch, length_of):
+    starts = range(epoch, first + count, epoch)
+    steps, owed = without_epoch_starts({n: length_of(n % epoch) for n in range(first, first + count)}, starts, WORKERS)
+    return median(means(steps, 5, WORKERS)) + owed
+
+
+@pytest.mark.parametrize("count", [100, 200, 290])
+@pytest.mark.parametrize("first", [35, 60, 100])
+def test_the_wait_at_an_epochs_start_counts_the_same_wherever_the_timing_falls(first, count):
+    assert figure(first, count, 108, lambda at: 7 + 135 * (at == 0)) == pytest.approx(7 + 135 / 108)
+
+
+def test_a_long_epochs_wait_counts_for_little():
+    assert figure(950, 200, 1000, lambda at: 7 + 500 * (at == 0)) == pytest.approx(7.5)
+
+
+def test_the_usual_waits_for_a_slow_loader_are_not_taken_for_an_epochs():
+    assert figure(30, 280, 140, lambda at: 5 + 70 * (at % WORKERS == 0)) == pytest.approx(10)
+
+
+def test_very_short_epochs_are_timed_as_they_come():
+    assert figure(30, 350, 10, lambda at: 7 + 50 * (at == 0)) == pytest.approx(12)
