@@ -19,6 +19,7 @@ def results(file, queries, keys, is_masked=True):
     layer = runpy.run_path(str(file))["Attention"]().eval()
     q, k, v = (torch.randn(2, 3, length, 8, requires_grad=True) for length in (queries, keys, keys))
     padding = torch.arange(keys) >= torch.tensor([keys, max(keys - 2, 1)]).view(2, 1, 1, 1)
+    padding[1] |= keys == 12  # a sequence that is all padding
     output = layer(q, k, v, padding if is_masked else None)
     gradients = torch.autograd.grad(output, (q, k, v, layer.learnt), torch.randn(output.shape), materialize_grads=True)
     return torch.cat([each.flatten() for each in (output, *gradients)])
@@ -38,14 +39,15 @@ def rewritten(file):
     old, edits = at_each_size(file), Edits(str(file.parent))
     _own_sources.cache_clear()
     sys.modules["own"] = type("Own", (), {"__file__": str(file)})
-    with (watch := Watch(edits)).watching(torch):
+    with (watch := Watch(edits)).watching(torch, torch.nn.Identity()):
         results(file, 5, 5)
     for change in watch.changes:
         edits.make(change)
     if patch := edits.patch():
         subprocess.run(["patch", "-s", "-p0"], input=patch, cwd=file.parent, check=True)
     new = at_each_size(file)
-    off = max(float((new[size] - old[size]).abs().max()) if size in new else 99 for size in old)
+    apart = {size: (new[size] - old[size]).abs().max() if size in new else 99 for size in old}
+    off = max(float(apart[size]) if apart[size] < 99 else 99 for size in old if old[size].isfinite().all())
     return {"text": file.read_text(), "off": off, "reason": watch.reason}
 
 

@@ -15,7 +15,12 @@ from torch import nn
 class Attention(nn.Module):
     def __init__(self):
         super().__init__()
-        self.drop, self.attend, self.hooked, self.scale = nn.Dropout(0.1), nn.Softmax(-1), nn.Softmax(-1), 0.3
+        self.drop = nn.Dropout(0.1)
+        self.attend = nn.Softmax(-1)
+        self.chosen = nn.Softmax(-1) if self.training else nn.Sigmoid()
+        self.hooked = nn.Softmax(-1)
+        self.no_drop, self.scale = nn.Identity(), 0.3
+        self.register_buffer("optional", torch.ones(16, 16).tril() if self.training else torch.ones(16, 16))
         self.hooked.register_forward_hook(lambda *_: None)
         self.learnt, self.plain = nn.Parameter(1 + torch.rand(3, 1, 1)), torch.ones(16, 16).tril()
         self.register_buffer("tril", torch.ones(16, 16).tril().view(1, 1, 16, 16))
@@ -25,7 +30,7 @@ class Attention(nn.Module):
         T, S = q.size(2), k.size(2)
 """
 SCORES, END = "s = q @ k.transpose(-2, -1)\n", "\nreturn s.softmax(-1) @ v"
-CAUSAL = "is_causal=q.size(-2) > 1"
+CAUSAL = "is_causal=True if q.size(-2) > 1 else False"
 
 
 def hiding(mask, value="float('-inf')"):
@@ -49,21 +54,34 @@ FUSED = {
     SCORES + "s = s.softmax(-1)\nif T > 2:\n    s = F.dropout(s, p=0.2, training=self.training)\nreturn s @ v": (
         "dropout_p=0.2 if T > 2 and self.training else 0.0"
     ),
-    "q, k, v = q[:, 0], k[:, 0], v[:, 0]\n" + hiding("pad[:, 0]"): "(~pad[:, 0]).unsqueeze(-3), scale=1.0).squeeze(-3)",
+    "q, k, v = q[:, 0], k[:, 0], v[:, 0]\n" + hiding("pad[:, 0]"): "attn_mask=(~pad[:, 0]).unsqueeze(-3)",
+    SCORES + "o = s.softmax(-1) @ v\nF = o.size(-1)\nreturn o / F": "nn.functional.scaled",
+    SCORES + "s = s + (pad & (S < 12)) * -1e9" + END: "amax(-1, True)",
     hiding("pad"): "attn_mask=~pad",
     hiding("pad.logical_not() == 0", "-math.inf"): "attn_mask=pad.logical_not() != 0",
-    hiding("pad", "-1e9"): "attn_mask=torch.where(pad, -1000000000.0, 0.0).to(v.dtype)",
+    hiding("pad", "-1e9"): "q.masked_fill(pad.all(-1, True), 0)",
+    hiding("pad | (self.tril[:, :, :T, :S] == 0)", "torch.finfo(s.dtype).min"): "all(-1, True)",
+    "q, k, v = q[:, 0], k[:, 0], v[:, 0]\n"
+    + SCORES
+    + "if pad is not None:\n    s = s.masked_fill(pad[:, 0], -1e4)"
+    + END: "else None",
+    SCORES
+    + "s.masked_fill_(self.tril.bool()[..., :T, :T] == 0, -torch.inf)\nreturn torch.softmax(s / 3, dim=-1) @ v": CAUSAL,
+    SCORES + "s = s + self.bias[:T, :S]" + END: "attn_mask=self.bias[:T, :S].to(v.dtype)",
+    SCORES + "return self.no_drop(s.softmax(-1)) @ v": "getattr(self.no_drop, 'p', 0.0)",
+    SCORES + "return torch.dropout(s.softmax(-1), 0.5, train=self.training) @ v": "0.5 if self.training else 0.0",
     SCORES + "if pad is not None:\n    pad = pad.clone()\n    s.masked_fill_(pad, -torch.inf)" + END: (
         "attn_mask=~pad if pad is not None else None"
     ),
     SCORES
-    + "s += self.bias[:T, :S] * self.learnt\nif pad is not None:\n    s = s.masked_fill(pad, -1e9)"
+    + "s += self.bias[:T, :S] * self.learnt\nif pad is not None:\n    s = s.masked_fill(pad, -math.inf)"
     + END: "where",
     hiding("self.tril[:, :, :T, :T] == 0"): CAUSAL,
     "later = torch.triu(torch.ones(T, T, device=q.device), diagonal=1).bool()\n" + hiding("later", "-1e9"): CAUSAL,
     SCORES + "s = s + torch.full((T, T), -math.inf).triu(1)" + END: CAUSAL,
     # Each of these is causal in the call that is seen, and need not be in another.
     hiding("self.window[:T, :T] == 0"): "attn_mask",
+    hiding("self.optional[:T, :T] == 0"): "attn_mask",
     hiding("self.plain[:T, :T] == 0"): "attn_mask",
     hiding("self.tril[:, :, S - T : S, :S] == 0"): "attn_mask",
     hiding("torch.ones(T, S).tril(S - T) == 0"): "attn_mask",
@@ -80,6 +98,12 @@ LEFT = [
     SCORES + "_ = q.data.mul_(2)" + END,
     SCORES + "return s.softmax(-2) @ v",
     SCORES + "return self.hooked(s) @ v",
+    SCORES + "return self.chosen(s) @ v",
+    SCORES + "s = s + 1e-8" + END,
+    SCORES + "s = s + -1e9 * (pad | pad.mT)" + END,
+    SCORES + "s = s + -1e9 * (pad | pad.mT)[:1]" + END,  # this batch has no padding
+    "class Odd:\n    shape = property(lambda _: 1 / 0)\n    __rmul__ = lambda _, s: s\nodd = Odd()\ns = q @ k.mT * odd"
+    + END,
     SCORES + "s = 5 * torch.tanh(s / 5)" + END,
     SCORES + "s = (s + self.bias[:T, :S]) * 2" + END,
     SCORES + "s = s * self.bias[:T, :S]" + END,
@@ -106,7 +130,7 @@ def rewritten(torch_python, tmp_path_factory):
 @pytest.mark.parametrize("form", FUSED)
 def test_attention_becomes_one_call_that_gives_the_same(rewritten, form):
     text = rewritten[form]["text"]
-    assert "F.scaled_dot_product_attention(" in text and FUSED[form] in text and "softmax" not in text
+    assert ".scaled_dot_product_attention(" in text and FUSED[form] in text and "softmax" not in text
     assert rewritten[form]["off"] < 1e-4
 
 
@@ -115,6 +139,6 @@ def test_other_code_is_left_as_it_is(rewritten, form):
     assert rewritten[form]["text"] == LAYER + indent(form, " " * 8) + "\n"
 
 
-@pytest.mark.parametrize(("form", "line"), list(zip(NEEDED, (16, 17, 16), strict=True)))
+@pytest.mark.parametrize(("form", "line"), list(zip(NEEDED, (21, 22, 21), strict=True)))
 def test_the_line_that_needs_the_weights_is_named(rewritten, form, line):
     assert f".py:{line} uses the attention's scores or weights" in rewritten[form]["reason"]

@@ -7,8 +7,11 @@ import re
 from types import FrameType
 from typing import Any, NamedTuple
 
+from gpuwhy.harness.steps import variables
+
 _OPERATORS = {ast.MatMult: "matmul", ast.Mult: "mul", ast.Div: "div", ast.Add: "add"}
 _DOTTED = re.compile(r"[\w.]+")
+_SOFTMAX, _DROPOUT = re.compile(r"[\w.]*Softmax\((dim=)?-?\d\)"), re.compile(r"(self\.)?\w*drop\w*")
 # As in "bhid,bhjd->bhij" and "bhij,bhjd->bhid".
 _EINSUMS = {
     "matmul_transposed": re.compile(r"(\w+|\.\.\.)(\w)(\w),\1(\w)\3->\1\2\4"),
@@ -26,15 +29,28 @@ class Call(NamedTuple):
         return self.args[place] if place < len(self.args) else self.keywords.get(name)
 
 
+class Unsuited(Exception):
+    """SDPA can't do what this attention does."""
+
+
+def filled(template: str, *parts: ast.expr | None) -> ast.expr:
+    """An expression, with each part in the place of a {}."""
+    if not all(parts):
+        raise Unsuited
+    return parse(template.format(*(f"({ast.unparse(each)})" for each in parts if each)))
+
+
 def parse(text: str) -> ast.expr:
     return ast.parse(text, mode="eval").body
 
 
 class Reader:
-    """It looks into a frame that is running."""
+    """It looks into a frame that is running, in the file whose syntax is `tree`."""
 
-    def __init__(self, torch: Any, frame: FrameType) -> None:
-        self.torch, self._names = torch, {**frame.f_globals, **frame.f_locals}
+    def __init__(self, torch: Any, frame: FrameType, tree: ast.Module) -> None:
+        self.torch, self.tree, self._names = torch, tree, {**frame.f_globals, **frame.f_locals}
+        self._owners = [each for each in variables.around(tree, frame.f_lineno) if isinstance(each, ast.ClassDef)]
+        self._own_names = frame.f_code.co_varnames
 
     def value(self, node: ast.expr | None) -> Any:
         """None where it has none as yet."""
@@ -44,7 +60,23 @@ class Reader:
             return None
 
     def name_of(self, library: Any, *usual: str) -> str | None:
-        return next((name for name in usual if self.value(parse(name)) is library), None)
+        free = (name for name in usual if name.partition(".")[0] not in self._own_names)
+        return next((name for name in free if self.value(parse(name)) is library), None)
+
+    def made(self, text: str) -> tuple[ast.expr, ast.AST] | None:
+        """For `self.name`: what the class sets it to, and in which method. None unless only one place sets it.
+
+        What it holds now may depend on the program's options, and the new call must be right for all of them.
+        """
+        name, found = text.removeprefix("self."), list[tuple[ast.expr, ast.AST]]()
+        for method in self._owners[-1].body if self._owners and name != text else ():
+            for node in ast.walk(method):
+                if isinstance(node, ast.Assign) and text in map(ast.unparse, _stored(node)):
+                    found.append((node.value, method))
+                elif isinstance(node, ast.Call) and len(node.args) > 1 and getattr(node.args[0], "value", "") == name:
+                    found.append((node.args[1], method))  # register_buffer
+        others = (each for each in map(ast.unparse, _stored(self.tree)) if each != text)
+        return found[0] if len(found) == 1 and not any(each.endswith(f".{name}") for each in others) else None
 
     def call(self, node: ast.AST) -> Call | None:
         if isinstance(node, ast.BinOp):
@@ -55,7 +87,7 @@ class Reader:
             return None
         torch, text = self.torch, ast.unparse(node.func)
         called = self.value(node.func) if _DOTTED.fullmatch(text) else None
-        if isinstance(called, torch.nn.Module):
+        if isinstance(called, torch.nn.Module) or (called is None and _DROPOUT.fullmatch(text)):
             return self._of_layer(called, text, node.args)
         name = str(getattr(called, "__name__", ""))
         if any(called is vars(library).get(name, node) for library in (torch, torch.nn.functional)):
@@ -64,14 +96,21 @@ class Reader:
         return Call(node.func.attr, [node.func.value, *node.args], keywords) if is_method else None  # type: ignore[attr-defined]
 
     def _of_layer(self, layer: Any, text: str, args: list[ast.expr]) -> Call | None:
-        """One with a hook must still be called."""
-        if len(args) != 1 or layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks:
+        """One with a hook must still be called. Dropout that is off may be an Identity, or None."""
+        nn, hooks = self.torch.nn, ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
+        if len(args) != 1 or any(getattr(layer, each, None) for each in hooks):
             return None
-        if type(layer) is self.torch.nn.Softmax:
+        made = ast.unparse(found[0]) if (found := self.made(text)) else ""
+        if type(layer) is nn.Softmax and _SOFTMAX.fullmatch(made):
             return Call("softmax", [*args, parse(f"{text}.dim")], {})
-        if type(layer) is self.torch.nn.Dropout:
-            return Call("dropout", [*args, parse(f"{text}.p"), parse(f"{text}.training")], {})
+        if type(layer) is nn.Dropout or (type(layer) in (nn.Identity, type(None)) and _DROPOUT.fullmatch(text)):
+            share = f"{text}.p" if re.fullmatch(r"[\w.]*Dropout\([^()]*\)", made) else f"getattr({text}, 'p', 0.0)"
+            return Call("dropout", [*args, parse(share), parse(f"{text}.training")], {})
         return None
+
+
+def _stored(code: ast.AST) -> list[ast.AST]:
+    return [node for node in ast.walk(code) if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)]
 
 
 def _of_einsum(args: list[ast.expr]) -> Call | None:

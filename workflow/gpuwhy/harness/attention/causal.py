@@ -19,16 +19,15 @@ def is_causal(mask: Call, function: ast.AST, reader: Reader, lengths: tuple[int,
     torch = reader.torch
     if lengths[0] != lengths[1] or lengths[0] < 2 or not _is_triangle(mask.args[1], function, reader):
         return False
-    if not torch.is_tensor(added := reader.value(mask.args[1])):
+    if not torch.is_tensor(seen := reader.value(mask.args[1])):
         return False
-    if mask.name != "add":
-        added = torch.where(added, fill, 0.0) if isinstance(fill := reader.value(mask.args[2]), (int, float)) else added
-    later = torch.ones(lengths, dtype=torch.bool, device=added.device).triu(1)
-    return added.shape[-2:] == lengths and bool(torch.where(later, added <= HIDING, added == 0).all())
+    later = torch.ones(lengths, dtype=torch.bool, device=seen.device).triu(1)
+    hidden = seen <= HIDING if mask.name == "add" else seen
+    return seen.shape[-2:] == lengths and bool(torch.where(later, hidden, seen == 0).all())
 
 
 def _is_triangle(node: ast.expr, function: ast.AST, reader: Reader, is_cut: bool = False) -> bool:
-    """A buffer's top left corner, or one `triu` or `tril` of a new square."""
+    """One `triu` or `tril` of a square, or its top left corner. A sliding window only looks so at a short length."""
     inner, call = None, reader.call(node)
     if isinstance(node, ast.Name):
         inner = _only_value(node.id, function)
@@ -40,15 +39,20 @@ def _is_triangle(node: ast.expr, function: ast.AST, reader: Reader, is_cut: bool
         index = ast.unparse(node)[len(ast.unparse(node.value)) :]
         inner = node.value if _CORNER.fullmatch(index) or _NEW_AXES.fullmatch(index) else None
     elif isinstance(node, ast.Attribute):
-        return not is_cut and _is_triangular_buffer(node, reader)
+        made = reader.made(ast.unparse(node))
+        return bool(made and made[1] is not function and _is_triangle(*made, reader, is_cut))
     elif call and call.name in ("ones", "full") and call.args:
-        sizes = list(map(ast.unparse, getattr(call.args[0], "elts", call.args)))
-        return is_cut and len(sizes) >= 2 and sizes[-1] == sizes[-2] and set(sizes[:-2]) <= {"1"}
+        return is_cut and _is_square(getattr(call.args[0], "elts", call.args))
     elif call and call.name in ("triu", "tril") and _are_constants([*call.args[1:], *call.keywords.values()]):
         return not is_cut and _is_triangle(call.args[0], function, reader, True)
-    elif call and call.name in _KEEPING:
+    elif call and (call.name in _KEEPING or (call.name == "view" and _is_square(call.args[1:]))):
         inner = call.args[0]
     return inner is not None and _is_triangle(inner, function, reader, is_cut)
+
+
+def _is_square(shape: list[ast.expr]) -> bool:
+    sizes = list(map(ast.unparse, shape))
+    return len(sizes) >= 2 and sizes[-1] == sizes[-2] and set(sizes[:-2]) <= {"1"}
 
 
 def _are_constants(nodes: list[ast.expr]) -> bool:
@@ -62,13 +66,3 @@ def _only_value(name: str, function: ast.AST) -> ast.expr | None:
         return None
     found = (node for node in ast.walk(function) if isinstance(node, ast.Assign) and node.targets[0] in uses)
     return next((node.value for node in found if not any(each in uses for each in ast.walk(node.value))), None)
-
-
-def _is_triangular_buffer(node: ast.Attribute, reader: Reader) -> bool:
-    """All of it: a sliding window looks causal at a short length. A plain attribute may be set for each batch."""
-    buffer = getattr(reader.value(node.value), "_buffers", {}).get(node.attr)
-    if buffer is None or buffer.ndim < 2 or not 1 < buffer.shape[-1] ** 2 == buffer.numel():
-        return False
-    square = buffer.reshape(buffer.shape[-1], -1)
-    later = reader.torch.ones_like(square, dtype=reader.torch.bool).triu(1)
-    return bool((square == reader.torch.where(later, square[0, 1], square[0, 0])).all())

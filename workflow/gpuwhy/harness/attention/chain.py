@@ -18,7 +18,7 @@ _LETTERS = {
     "softmax": "S",
     "dropout": "d",
 }
-_WHOLE = re.compile("Px*m*Sd?P")
+_WHOLE = re.compile("P[xm]*Sd?P")
 _OWN_SCOPES = (ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp, *variables.FUNCTIONS)
 
 
@@ -33,9 +33,9 @@ class Chain(NamedTuple):
         return [call for call in self.calls if _LETTERS[call.name] == letter]
 
 
-def find(tree: ast.Module, line: int, reader: Reader) -> Chain | None:
+def find(line: int, reader: Reader) -> Chain | None:
     """The one whose softmax is in a line."""
-    around = variables.around(tree, line)
+    around = variables.around(reader.tree, line)
     function = next((each for each in reversed(around[:-1]) if isinstance(each, variables.FUNCTIONS)), None)
     if function is None or variables.declared(function):
         return None
@@ -148,11 +148,11 @@ def _changes_in_place(node: ast.AST) -> bool:
 
 
 def _operands(calls: list[Call]) -> list[ast.expr]:
-    """What the fused call still needs."""
-    needed = [
-        call.args[at > 0 :] + list(call.keywords.values()) for at, call in enumerate(calls) if call.name != "softmax"
-    ]
-    return [each for some in needed for each in some] + [call.condition for call in calls if call.condition]
+    """What the fused call still needs. That is neither the softmax's axis, nor what a mask is filled with."""
+    needed = [call.condition for call in calls if call.condition] + calls[0].args if calls else []
+    for call in (each for each in calls[1:] if each.name != "softmax"):
+        needed += [*call.args[1 : 2 if "fill" in call.name else None], *call.keywords.values()]
+    return needed
 
 
 def _names(nodes: list[ast.expr]) -> set[str]:

@@ -3,34 +3,17 @@
 from __future__ import annotations
 
 import ast
-import math
 
-from gpuwhy.harness.attention import causal
-from gpuwhy.harness.attention.calls import Call, Reader, parse
+from gpuwhy.harness.attention import causal, masks
+from gpuwhy.harness.attention.calls import Reader, Unsuited, filled, parse
 from gpuwhy.harness.attention.chain import Chain
 
-
-class _Unsuited(Exception):
-    pass
+MOST_IN_A_LINE = 90
 
 
-def write(chain: Chain, reader: Reader, shape: tuple[int, ...]) -> str | None:
-    """`shape` is that of the scores in the call that is running."""
-    try:
-        return _Writer(chain, reader, shape).text()
-    except _Unsuited:
-        return None
-
-
-def _fill(template: str, *parts: ast.expr | None) -> ast.expr:
-    """An expression, with each part in the place of a {}."""
-    if not all(parts):
-        raise _Unsuited
-    return parse(template.format(*(f"({ast.unparse(each)})" for each in parts if each)))
-
-
-class _Writer:
+class Writer:
     def __init__(self, chain: Chain, reader: Reader, shape: tuple[int, ...]) -> None:
+        """`shape` is that of the scores in the call that is running."""
         self._chain, self._reader, self._shape = chain, reader, shape
         first, self._last = chain.of_kind("P")
         self._query, self._value = first.args[0], self._last.args[1]
@@ -39,99 +22,76 @@ class _Writer:
         self._named_query = scaled if isinstance(scaled, ast.Name) else None
 
     def text(self) -> str:
+        """It may raise Unsuited."""
         reader, (softmax,) = self._reader, self._chain.of_kind("S")
         library = reader.name_of(reader.torch.nn.functional, "F", "nn.functional", "torch.nn.functional")
         is_last_axis = reader.value(softmax.argument(1, "dim")) in (-1, len(self._shape) - 1)
         if not (library and is_last_axis and len(self._shape) in (3, 4)) or self._last.name == "matmul_transposed":
-            raise _Unsuited
+            raise Unsuited
         query, scale = self._scaled()
-        keywords = {**self._masks(), **self._dropout(), "scale": scale}
-        tensors = [ast.unparse(self._with_heads(each)) for each in (query, self._key, self._value)]
-        arguments = ", ".join([*tensors, *(f"{name}={ast.unparse(each)}" for name, each in keywords.items())])
-        return f"{library}.scaled_dot_product_attention({arguments})" + ".squeeze(-3)" * (len(self._shape) == 3)
+        query, keywords = self._masked(query)
+        keywords |= {**self._dropout(), "scale": scale}
+        arguments = [ast.unparse(self._with_heads(each)) for each in (query, self._key, self._value)]
+        arguments += [f"{name}={ast.unparse(each)}" for name, each in keywords.items()]
+        if len(inside := ", ".join(arguments)) > MOST_IN_A_LINE:
+            inside = "".join(f"\n    {each}," for each in arguments) + "\n"
+        return f"{library}.scaled_dot_product_attention({inside})" + ".squeeze(-3)" * (len(self._shape) == 3)
 
     def _with_heads(self, tensor: ast.expr) -> ast.expr:
         """The fused kernels take four dimensions only."""
-        return _fill("{}.unsqueeze(-3)", tensor) if len(self._shape) == 3 else tensor
+        if len(self._shape) == 4 or isinstance(tensor, ast.Constant):
+            return tensor
+        if isinstance(tensor, ast.IfExp):
+            return filled(
+                "{} if {} else {}", self._with_heads(tensor.body), tensor.test, self._with_heads(tensor.orelse)
+            )
+        return filled("{}.unsqueeze(-3)", tensor)
 
     def _transposed(self, key: ast.expr) -> ast.expr:
         if isinstance(key, ast.Attribute) and key.attr == "mT":
             return key.value
-        call, count = self._reader.call(key), len(self._shape)
-        axes = {ast.unparse(each) for each in call.args[1:]} if call and call.name == "transpose" else None
-        if call and axes == {"-1", "-2"}:
-            return call.args[0]
-        if call and axes == {str(count - 1), str(count - 2)} and isinstance(call.args[0], ast.Name):
-            return (
-                call.args[0] if getattr(self._reader.value(call.args[0]), "ndim", 0) == count else _fill("{}.mT", key)
-            )
-        return _fill("{}.mT", key)
+        if (call := self._reader.call(key)) and call.name == "transpose":
+            count = getattr(self._reader.value(call.args[0]), "ndim", 0) if isinstance(call.args[0], ast.Name) else 0
+            if set(map(ast.unparse, call.args[1:])) in ({"-1", "-2"}, {str(count - 1), str(count - 2)}):
+                return call.args[0]
+        return filled("{}.mT", key)
 
     def _scaled(self) -> tuple[ast.expr, ast.expr]:
         """`scale` takes only Python's own numbers. Any other factor, such as a learnt one, goes on the queries."""
-        query, scale = self._query, None
+        query, scale, calls = self._query, None, self._chain.calls
         for call in self._chain.of_kind("x"):
-            sign, factor = "*" if "mul" in call.name else "/", self._reader.value(call.args[1])
+            factor, scaling = self._reader.value(call.args[1]), "{} * {}" if "mul" in call.name else "{} / {}"
+            earlier = [each for each in self._chain.of_kind("m") if calls.index(each) < calls.index(call)]
+            if earlier and not (
+                isinstance(factor, (int, float)) and factor > 0 and all("fill" in e.name for e in earlier)
+            ):
+                raise Unsuited
             if type(factor) in (int, float):
-                scale = (
-                    call.args[1]
-                    if sign == "*" and not scale
-                    else _fill(f"{{}} {sign} {{}}", scale or parse("1"), call.args[1])
-                )
+                scale = filled(scaling, scale or parse("1"), call.args[1]) if scale or "/" in scaling else call.args[1]
             elif hasattr(factor, "shape") and factor.shape[-1:] in ((), (1,)):
-                query = _fill(f"{{}} {sign} {{}}", query, call.args[1])
+                query = filled(scaling, query, call.args[1])
             else:
-                raise _Unsuited
+                raise Unsuited
         return query, scale or parse("1.0")
 
-    def _masks(self) -> dict[str, ast.expr]:
-        if not (masks := self._chain.of_kind("m")):
-            return {}
-        *earlier, last = masks
-        if any(each.condition for each in earlier):
-            raise _Unsuited
-        lengths = self._shape[-2], self._shape[-1]
-        if not earlier and self._named_query and causal.is_causal(last, self._chain.function, self._reader, lengths):
-            # One query, with a cache of earlier keys, may see them all.
-            is_causal = _fill("{}.size(-2) > 1", self._named_query)
-            return {"is_causal": _fill("bool({}) and {}", last.condition, is_causal) if last.condition else is_causal}
-        if not earlier and last.name != "add" and self._is_infinite(last.args[2]):
-            mask = self._with_heads(_opposite(last.args[1]))
-        else:
-            mask = self._added(masks)
-        if last.condition:
-            mask = _fill("{} if {} else {}", mask, last.condition, self._added(earlier) if earlier else parse("None"))
-        return {"attn_mask": mask}
-
-    def _is_infinite(self, node: ast.expr) -> bool:
-        return isinstance(value := self._reader.value(node), float) and value == -math.inf
-
-    def _added(self, masks: list[Call]) -> ast.expr:
-        """What the masks add to the scores."""
-        torch, total = self._reader.name_of(self._reader.torch, "torch", "th"), None
-        for call in masks:
-            if call.name == "add":
-                total = _fill("{} + {}", total, call.args[1]) if total else call.args[1]
-            elif torch and (fill := self._reader.value(call.args[2])) is not None and fill <= causal.HIDING:
-                total = _fill(f"{torch}.where({{}}, {{}}, {{}})", *call.args[1:], total or parse("0.0"))
-            else:
-                raise _Unsuited
-        named = next((each for each in (self._value, self._named_query) if isinstance(each, ast.Name)), None)
-        return self._with_heads(_fill("{}.to({}.dtype)", total, named))
+    def _masked(self, query: ast.expr) -> tuple[ast.expr, dict[str, ast.expr]]:
+        if not (calls := self._chain.of_kind("m")):
+            return query, {}
+        reader, named, lengths = self._reader, self._named_query, (self._shape[-2], self._shape[-1])
+        masks.fills(calls, reader)
+        if len(calls) == 1 and named and causal.is_causal(calls[0], self._chain.function, reader, lengths):
+            # One query, with a cache of earlier keys, may see them all. A tracer's comparison gives no bool.
+            several = filled("{}.size(-2) > 1", named)
+            test = filled("{} and {}", calls[0].condition, several) if calls[0].condition else several
+            return query, {"is_causal": filled("True if {} else False", test)}
+        query, mask = masks.masked(calls, query, self._value if isinstance(self._value, ast.Name) else named, reader)
+        return query, {"attn_mask": self._with_heads(mask)}
 
     def _dropout(self) -> dict[str, ast.expr]:
         for call in self._chain.of_kind("d"):
-            share = call.argument(1, "p")
-            tests = [each for each in (call.condition, call.argument(2, "training")) if each]
+            tests = [
+                each for each in (call.condition, call.argument(2, "training"), call.keywords.get("train")) if each
+            ]
             test = " and ".join("{}" for _ in tests)
-            return {"dropout_p": _fill(f"{{}} if {test} else 0.0" if tests else "{}", share, *tests)}
+            return {"dropout_p": filled(f"{{}} if {test} else 0.0" if tests else "{}", call.argument(1, "p"), *tests)}
         return {}
-
-
-def _opposite(mask: ast.expr) -> ast.expr:
-    """SDPA's mask says what to keep."""
-    if isinstance(mask, ast.UnaryOp) and isinstance(mask.op, ast.Invert):
-        return mask.operand
-    if isinstance(mask, ast.Compare) and [type(each) for each in mask.ops] == [ast.Eq]:
-        return _fill("{} != {}", mask.left, mask.comparators[0])
-    return _fill("~{}", mask)

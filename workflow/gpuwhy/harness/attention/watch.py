@@ -6,40 +6,47 @@ import ast
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from gpuwhy.harness.attention import chain, fused_call
+from gpuwhy.harness.attention import chain
 from gpuwhy.harness.attention.calls import Reader
+from gpuwhy.harness.attention.fused_call import Writer
 from gpuwhy.harness.steps import places
 from gpuwhy.harness.steps.edits import Edits
 from gpuwhy.harness.steps.rewriting import Change
-
-MOST_LOOKS = 48  # at one line; every layer that runs it must call for the same edits
 
 
 class Watch:
     def __init__(self, edits: Edits) -> None:
         self._in_words = edits.in_words
-        self._looks: Counter[places.Site] = Counter()
         self._seen: dict[places.Site, set[tuple[Change, ...]]] = {}
         self.reason: str | None = None  # why some attention must stay as it is
 
     @property
     def changes(self) -> list[Change]:
+        """Every layer that runs a line must call for the same."""
         return [change for seen in self._seen.values() if len(seen) == 1 for change in next(iter(seen))]
 
     @contextmanager
-    def watching(self, torch: Any) -> Iterator[None]:
-        look, softmaxes = self._look, (torch.softmax, torch.Tensor.softmax, torch.nn.functional.softmax)
+    def watching(self, torch: Any, model: Any) -> Iterator[None]:
+        """During one call. Where that generates a whole text, the first few tokens show enough."""
+        softmaxes = (torch.softmax, torch.Tensor.softmax, torch.nn.functional.softmax)
+        looks, most = Counter[places.Site](), 2 * len(list(model.modules()))
+
+        def look(scores: Any) -> None:
+            for frame in places.frames()[-1:]:
+                looks[site := places.site_of(frame)] += 1
+                if looks[site] <= most:
+                    self._seen.setdefault(site, set()).add(self._changes_in(torch, frame, scores))
 
         class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-                if not torch.compiler.is_compiling() and function in softmaxes and args and not args[0].is_nested:
-                    look(torch, places.frames()[-1:], tuple(args[0].shape))
+                if not torch.compiler.is_compiling() and function in softmaxes and args:
+                    look(args[0])
                 return function(*args, **kwargs or {})
 
         if not any(b"softmax" in text.lower() for text in _own_sources()):
@@ -48,23 +55,21 @@ class Watch:
         with Mode():
             yield
 
-    def _look(self, torch: Any, frames: list[FrameType], shape: tuple[int, ...]) -> None:
-        for frame in frames:
-            self._looks[site := places.site_of(frame)] += 1
-            if self._looks[site] <= MOST_LOOKS:
-                self._seen.setdefault(site, set()).add(self._changes_at(site, Reader(torch, frame), shape))
-
-    def _changes_at(self, site: places.Site, reader: Reader, shape: tuple[int, ...]) -> tuple[Change, ...]:
-        file = self._in_words(site).rpartition(":")[0]
-        # The way to a file outside the folder may hold the user's name.
-        if file.startswith("../") or not (found := chain.find(_tree(site.file), site.line, reader)):
+    def _changes_in(self, torch: Any, frame: FrameType, scores: Any) -> tuple[Change, ...]:
+        site = places.site_of(frame)
+        if (file := self._in_words(site).rpartition(":")[0]).startswith("../"):  # that way may hold the user's name
             return ()
-        if found.read_at:
-            self.reason = f"{file}:{found.read_at} uses the attention's scores or weights, and SDPA never has them"
-        elif any(b"create_graph" in text for text in _own_sources()):
-            self.reason = "the program takes a gradient of a gradient (create_graph), which SDPA does not have"
-        elif call := fused_call.write(found, reader, shape):
-            return *(Change.of(file, each, "") for each in found.removed), Change.of(file, found.last, call)
+        # The program's objects may answer in any way. It must go on, and its attention then stays as it is.
+        with suppress(Exception):
+            if not (found := chain.find(site.line, reader := Reader(torch, frame, _tree(site.file)))):
+                return ()
+            if found.read_at:
+                self.reason = f"{file}:{found.read_at} uses the attention's scores or weights, and SDPA never has them"
+            elif any(b"create_graph" in text for text in _own_sources()):
+                self.reason = "the program takes a gradient of a gradient (create_graph), which SDPA does not have"
+            else:
+                call = Writer(found, reader, tuple(scores.shape)).text()
+                return *(Change.of(file, each, "") for each in found.removed), Change.of(file, found.last, call)
         return ()
 
 

@@ -192,7 +192,7 @@ class Program:
         drawn = model.random_state()
         self.in_first_call = True
         is_watched = self.is_gate and not (self.applied or model.is_compiled)
-        with self.attention.watching(self.torch) if is_watched else nullcontext():
+        with self.attention.watching(self.torch, module) if is_watched else nullcontext():
             output = usual(module, *args, **kwargs)
         self.in_first_call = False
         model.is_random = drawn != model.random_state()

@@ -140,7 +140,7 @@ class Source:
         if isinstance(node, ast.stmt):
             self._removed.append(node)
         elif node:
-            self._change(*self._span(node), change.text)
+            self._change(*self._span(node), change.text.replace("\n", self._newline + self._indent(change.span[0])))
         return node is not None
 
     def pool(self, others: list[tuple[int, int, str]]) -> list[tuple[int, int, str]]:

@@ -65,7 +65,8 @@ def out_of_reach(model: Model) -> Flags:
     module = model.sites.module_of_call  # in the backward pass, that of the forward operator
     beside = np.array([not name or bool(CRITERION.fullmatch(name)) for name in model.sites.names])[module]
     forward_work = model.work_inside & events.work_of(is_forward)
-    is_told = (forward_work & ~events.work_of(beside)).sum() >= LEAST_IN_MODULES * forward_work.sum()
+    in_model = ~events.work_of(beside) | (ops.work_under(COMPILED) & bool(len(model.sites.frames["start"])))
+    is_told = (forward_work & in_model).sum() >= LEAST_IN_MODULES * forward_work.sum()
     return np.asarray(ops.calls_under(LEFT_EAGER) | (beside & is_told))
 
 
