@@ -1,4 +1,4 @@
-"""What is left once a model is compiled. Each trace is of a script in benchmarks/scripts, on an H200."""
+"""Predictions before and after a model is compiled. Each trace is of a script in benchmarks/scripts, on an H200."""
 
 from pathlib import Path
 
@@ -56,3 +56,8 @@ def test_no_fix_is_taken_to_shorten_the_waits_at_the_starts_of_epochs():
         for ns in (0, 9.76e6)
     )
     assert with_waits == pytest.approx(plain / 2, rel=0.01)
+
+
+def test_autocast_does_not_speed_up_upsampling():
+    """With workers. The host waits for each step's kernels, and under autocast those took 1.79 ms less."""
+    assert diagnosed("segment-eager", 17.69).saving_of("bf16") == pytest.approx(1.79 / 17.69, abs=0.03)

@@ -221,8 +221,9 @@ def test_one_process_overrules_a_large_prediction_sooner_than_a_small_one(predic
     assert bool(found.recommended()) == is_kept
 
 
-def test_cuda_graphs_come_first_where_the_hosts_own_work_fills_the_step():
-    assert next_names(seen(UNCHANGED, 20, 0.5, compile=0.26, cuda_graphs=0.28)) == ["cuda_graphs"]
+@pytest.mark.parametrize("step_ms", [20, 100])
+def test_cuda_graphs_come_first_where_the_hosts_own_work_fills_the_step(step_ms):
+    assert next_names(seen(UNCHANGED, step_ms, 0.5, compile=0.26, cuda_graphs=0.28)) == ["cuda_graphs"]
 
 
 @pytest.mark.parametrize("start_s", [4, 10, 20, 60])

@@ -10,7 +10,7 @@ from gpuwhy.pipeline.trial.standings import MUCH_BETTER, Standings
 LEAST_PREDICTED = 0.02
 LEAST_TO_COMPILE = 0.04  # and to try a fix that has gained nothing once
 MOST_TRIES = 2
-MOSTLY_BUSY = 0.7  # with less, compiled blocks cost the host more than they save it
+MOSTLY_BUSY = 0.7  # with less, the host sets the pace, and compiled blocks cost it more than they save it
 SHORT_KERNEL_NS = 30_000  # a slow host takes this long to launch one, in compiled code too
 
 
@@ -92,8 +92,10 @@ class Candidates:
         return whole if has_compiled or (best.busy_share or 0) < MOSTLY_BUSY else whole + stand_ins
 
     def _would_wait_for_host(self) -> bool:
-        """Once it is compiled."""
+        """Once it is compiled. A GPU that is often idle already will be so all the more."""
         best = self._best
+        if (best.busy_share or 1) < MOSTLY_BUSY:
+            return True
         if not (diagnosis := best.facts.diagnosis) or not diagnosis.kernel_count:
             return False
         busy_ns = best.step_ns * ((best.busy_share or 0) - (best.predicted("compile") or 0))

@@ -25,6 +25,7 @@ LEAST_CHANNELS = 16  # with fewer inputs to each output, cuDNN often leaves the 
 LEFT = {
     r"fmha_cutlass\w*_f32": 0.17,
     r"conv_depthwise|max_pool|index": 1.0,
+    r"upsample": 1.4,  # it stays in float32, so what it takes and what it gives are cast
     # PyTorch gives cuDNN no batch norm in bfloat16, and its own kernels are slow unless the images are channels-last.
     r"bn_(fw_tr|bw)_1C11|bn_fw_inf\w*NCHW": 1.35,
     r"batchnorm_|bn_fw_inf": 0.8,
