@@ -19,6 +19,12 @@ class Attention(nn.Module):
         self.attend = nn.Softmax(-1)
         self.chosen = nn.Softmax(-1) if self.training else nn.Sigmoid()
         self.hooked = nn.Softmax(-1)
+        self.off = nn.Dropout(0.1) if not self.training else nn.Identity()
+        self.register_buffer("edited", torch.ones(16, 16).tril())
+        if not self.training:
+            self.edited.triu_(-6)
+        self.register_buffer("foreign", torch.ones(16, 16).tril())
+        self.get_buffer("foreign").triu_(-6)
         self.no_drop, self.scale = nn.Identity(), 0.3
         self.register_buffer("optional", torch.ones(16, 16).tril() if self.training else torch.ones(16, 16))
         self.hooked.register_forward_hook(lambda *_: None)
@@ -56,7 +62,6 @@ FUSED = {
     ),
     "q, k, v = q[:, 0], k[:, 0], v[:, 0]\n" + hiding("pad[:, 0]"): "attn_mask=(~pad[:, 0]).unsqueeze(-3)",
     SCORES + "o = s.softmax(-1) @ v\nF = o.size(-1)\nreturn o / F": "nn.functional.scaled",
-    SCORES + "s = s + (pad & (S < 12)) * -1e9" + END: "amax(-1, True)",
     hiding("pad"): "attn_mask=~pad",
     hiding("pad.logical_not() == 0", "-math.inf"): "attn_mask=pad.logical_not() != 0",
     hiding("pad", "-1e9"): "q.masked_fill(pad.all(-1, True), 0)",
@@ -67,21 +72,22 @@ FUSED = {
     + END: "else None",
     SCORES
     + "s.masked_fill_(self.tril.bool()[..., :T, :T] == 0, -torch.inf)\nreturn torch.softmax(s / 3, dim=-1) @ v": CAUSAL,
-    SCORES + "s = s + self.bias[:T, :S]" + END: "attn_mask=self.bias[:T, :S].to(v.dtype)",
-    SCORES + "return self.no_drop(s.softmax(-1)) @ v": "getattr(self.no_drop, 'p', 0.0)",
+    SCORES + "return self.off(s.softmax(-1)) @ v": "getattr(self.off, 'p', 0.0)",
     SCORES + "return torch.dropout(s.softmax(-1), 0.5, train=self.training) @ v": "0.5 if self.training else 0.0",
     SCORES + "if pad is not None:\n    pad = pad.clone()\n    s.masked_fill_(pad, -torch.inf)" + END: (
         "attn_mask=~pad if pad is not None else None"
     ),
     SCORES
-    + "s += self.bias[:T, :S] * self.learnt\nif pad is not None:\n    s = s.masked_fill(pad, -math.inf)"
-    + END: "where",
+    + "s = s.masked_fill(self.bias[:T, :S] > 1, -math.inf)\nif pad is not None:\n    s = s.masked_fill(pad, -math.inf)"
+    + END: "| pad) if pad is not None else",
     hiding("self.tril[:, :, :T, :T] == 0"): CAUSAL,
     "later = torch.triu(torch.ones(T, T, device=q.device), diagonal=1).bool()\n" + hiding("later", "-1e9"): CAUSAL,
     SCORES + "s = s + torch.full((T, T), -math.inf).triu(1)" + END: CAUSAL,
     # Each of these is causal in the call that is seen, and need not be in another.
     hiding("self.window[:T, :T] == 0"): "attn_mask",
     hiding("self.optional[:T, :T] == 0"): "attn_mask",
+    hiding("self.edited[:T, :T] == 0"): "attn_mask",
+    hiding("self.foreign[:T, :T] == 0"): "attn_mask",
     hiding("self.plain[:T, :T] == 0"): "attn_mask",
     hiding("self.tril[:, :, S - T : S, :S] == 0"): "attn_mask",
     hiding("torch.ones(T, S).tril(S - T) == 0"): "attn_mask",
@@ -101,7 +107,10 @@ LEFT = [
     SCORES + "return self.chosen(s) @ v",
     SCORES + "s = s + 1e-8" + END,
     SCORES + "s = s + -1e9 * (pad | pad.mT)" + END,
-    SCORES + "s = s + -1e9 * (pad | pad.mT)[:1]" + END,  # this batch has no padding
+    SCORES + "s = s + self.bias[:T, :S]" + END,
+    "left = [2.0]\ns = q @ k.mT / left.pop()" + END,
+    hiding("torch.rand(T, S) < 0.1", "-1e9"),
+    SCORES + "return self.no_drop(s.softmax(-1)) @ v",
     "class Odd:\n    shape = property(lambda _: 1 / 0)\n    __rmul__ = lambda _, s: s\nodd = Odd()\ns = q @ k.mT * odd"
     + END,
     SCORES + "s = 5 * torch.tanh(s / 5)" + END,
@@ -139,6 +148,6 @@ def test_other_code_is_left_as_it_is(rewritten, form):
     assert rewritten[form]["text"] == LAYER + indent(form, " " * 8) + "\n"
 
 
-@pytest.mark.parametrize(("form", "line"), list(zip(NEEDED, (21, 22, 21), strict=True)))
+@pytest.mark.parametrize(("form", "line"), list(zip(NEEDED, (27, 28, 27), strict=True)))
 def test_the_line_that_needs_the_weights_is_named(rewritten, form, line):
     assert f".py:{line} uses the attention's scores or weights" in rewritten[form]["reason"]

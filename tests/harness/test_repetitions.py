@@ -3,14 +3,14 @@
 from statistics import median
 
 import pytest
-from gpuwhy.harness.steps.repetitions import means, without_epoch_starts
+from gpuwhy.harness.steps.repetitions import Epochs, means, without_epoch_starts
 
 WORKERS = 14
 
 
-def figure(first, count, epoch, length_of):
-    starts = range(epoch, first + count, epoch)
-    steps, owed = without_epoch_starts({n: length_of(n % epoch) for n in range(first, first + count)}, starts, WORKERS)
+def figure(first, count, epoch, length_of, loaders=None):
+    loaders = loaders or [Epochs(list(range(epoch, first + count, epoch)), epoch)]
+    steps, owed = without_epoch_starts({n: length_of(n % epoch) for n in range(first, first + count)}, loaders, WORKERS)
     return median(means(steps, 5, WORKERS)) + owed
 
 
@@ -30,3 +30,19 @@ def test_the_usual_waits_for_a_slow_loader_are_not_taken_for_an_epochs():
 
 def test_very_short_epochs_are_timed_as_they_come():
     assert figure(30, 350, 10, lambda at: 7 + 50 * (at == 0)) == pytest.approx(12)
+
+
+@pytest.mark.parametrize(("batches", "step"), [(400, 8), (0, 7)])
+def test_a_resumed_epoch_is_not_taken_for_a_short_one(batches, step):
+    assert figure(10, 200, 999, lambda at: 7 + 400 * (at == 25), [Epochs([25], batches)]) == pytest.approx(step)
+
+
+def test_an_epoch_that_the_program_cuts_short_has_the_length_that_was_seen():
+    assert figure(150, 290, 100, lambda at: 7 + 100 * (at == 0), [Epochs([100, 200, 300, 400], 9999)]) == pytest.approx(
+        8
+    )
+
+
+def test_another_loaders_passes_do_not_shorten_the_epoch():
+    loaders = [Epochs([100, 200], 100), Epochs([90, 180], 4)]
+    assert figure(10, 280, 100, lambda at: 7 + 100 * (at == 0), loaders) == pytest.approx(8)

@@ -75,6 +75,12 @@ def test_where_the_two_fail_together_the_model_is_compiled_alone_and_the_loss_is
     assert next_names(*evidence, seen(UNCHANGED.adding("cuda_graphs"), 50, compile_loss=0.2)) == []
 
 
+def test_where_the_two_gain_nothing_together_the_model_is_compiled_alone():
+    assert next_names(before_compiling(0.6), seen(UNCHANGED.adding("cuda_graphs", "compile_loss"), 130)) == [
+        "cuda_graphs"
+    ]
+
+
 def test_bf16_must_be_much_better_than_tf32():
     first, tf32 = seen(UNCHANGED, 100, tf32=0.4, bf16=0.4), seen(UNCHANGED.adding("tf32"), 60)
     assert standings(first, tf32, seen(UNCHANGED.adding("bf16"), 59)).best is tf32

@@ -16,10 +16,13 @@ from gpuwhy.units import duration
 
 LEAST_LEFT = 0.05  # a smaller saving is not worth the user's own work
 UNSEEN = "The traced steps do not show what this costs."
-NEW_EPOCH = "Each epoch starts with a wait for the DataLoader's workers, and the epochs are short."
+NEW_EPOCH = (
+    "The epochs are short, and each one's first step takes long. The loop then waits for the DataLoader's first "
+    "batches, and runs whatever you do between two epochs."
+)
 LONGER_EPOCHS = (
-    "Keep the workers with `persistent_workers=True`, and go through the data several times in each epoch, "
-    "as `RandomSampler(dataset, num_samples=10 * len(dataset))` does."
+    "Go through the data several times in each epoch, as `RandomSampler(dataset, num_samples=10 * len(dataset))` does. "
+    "If the DataLoader lacks `persistent_workers=True`, add that."
 )
 OWN_PACE = 1.1  # ranks whose steps differ by this factor do not wait for each other
 

@@ -11,7 +11,13 @@ from gpuwhy.harness.steps import variables
 
 _OPERATORS = {ast.MatMult: "matmul", ast.Mult: "mul", ast.Div: "div", ast.Add: "add"}
 _DOTTED = re.compile(r"[\w.]+")
-_SOFTMAX, _DROPOUT = re.compile(r"[\w.]*Softmax\((dim=)?-?\d\)"), re.compile(r"(self\.)?\w*drop\w*")
+_SOFTMAX = re.compile(r"[\w.]*Softmax\((dim=)?-?\d\)")
+_OPTIONAL_DROPOUT = re.compile(r"[\w.]*Dropout\([^()]*\) if [^()]* else [\w.]*Identity\(\)")
+# Calls that change nothing, and give the same each time.
+_PLAIN = re.compile(
+    r"(.*\.)?(size|len|sqrt|rsqrt|pow|log|float|int|bool|to|tensor|FloatTensor|finfo|ones|full|arange|triu|tril"
+    r"|unsqueeze|view|reshape|expand|repeat|transpose|eq|ne|logical_not)"
+)
 # As in "bhid,bhjd->bhij" and "bhij,bhjd->bhid".
 _EINSUMS = {
     "matmul_transposed": re.compile(r"(\w+|\.\.\.)(\w)(\w),\1(\w)\3->\1\2\4"),
@@ -40,6 +46,11 @@ def filled(template: str, *parts: ast.expr | None) -> ast.expr:
     return parse(template.format(*(f"({ast.unparse(each)})" for each in parts if each)))
 
 
+def is_plain(node: ast.expr) -> bool:
+    """Whether it can be worked out once more, with no effect on the program."""
+    return all(_PLAIN.fullmatch(ast.unparse(each.func)) for each in ast.walk(node) if isinstance(each, ast.Call))
+
+
 def parse(text: str) -> ast.expr:
     return ast.parse(text, mode="eval").body
 
@@ -53,9 +64,9 @@ class Reader:
         self._own_names = frame.f_code.co_varnames
 
     def value(self, node: ast.expr | None) -> Any:
-        """None where it has none as yet."""
+        """None where it has none as yet, or is not plain."""
         try:
-            return node and eval(ast.unparse(node), dict(self._names))
+            return eval(ast.unparse(node), dict(self._names)) if node and is_plain(node) else None
         except Exception:
             return None
 
@@ -64,19 +75,23 @@ class Reader:
         return next((name for name in free if self.value(parse(name)) is library), None)
 
     def made(self, text: str) -> tuple[ast.expr, ast.AST] | None:
-        """For `self.name`: what the class sets it to, and in which method. None unless only one place sets it.
+        """For `self.name`: what the class sets it to, and in which method. None unless it is set once and read once.
 
         What it holds now may depend on the program's options, and the new call must be right for all of them.
         """
+        if not self._owners or type(self._names.get("self")).__name__ != self._owners[-1].name:
+            return None
         name, found = text.removeprefix("self."), list[tuple[ast.expr, ast.AST]]()
-        for method in self._owners[-1].body if self._owners and name != text else ():
+        for method in self._owners[-1].body:
             for node in ast.walk(method):
-                if isinstance(node, ast.Assign) and text in map(ast.unparse, _stored(node)):
+                if isinstance(node, ast.Assign) and text in map(ast.unparse, _attributes(node, ast.Store)):
                     found.append((node.value, method))
                 elif isinstance(node, ast.Call) and len(node.args) > 1 and getattr(node.args[0], "value", "") == name:
                     found.append((node.args[1], method))  # register_buffer
-        others = (each for each in map(ast.unparse, _stored(self.tree)) if each != text)
-        return found[0] if len(found) == 1 and not any(each.endswith(f".{name}") for each in others) else None
+        reads = list(map(ast.unparse, _attributes(self._owners[-1], ast.Load))).count(text)
+        others = (each for each in map(ast.unparse, _attributes(self.tree, ast.Store)) if each != text)
+        is_alone = name != text and len(found) == reads == 1 and not any(each.endswith(f".{name}") for each in others)
+        return found[0] if is_alone else None
 
     def call(self, node: ast.AST) -> Call | None:
         if isinstance(node, ast.BinOp):
@@ -87,7 +102,7 @@ class Reader:
             return None
         torch, text = self.torch, ast.unparse(node.func)
         called = self.value(node.func) if _DOTTED.fullmatch(text) else None
-        if isinstance(called, torch.nn.Module) or (called is None and _DROPOUT.fullmatch(text)):
+        if isinstance(called, torch.nn.Module) or (called is None and text.endswith("dropout")):
             return self._of_layer(called, text, node.args)
         name = str(getattr(called, "__name__", ""))
         if any(called is vars(library).get(name, node) for library in (torch, torch.nn.functional)):
@@ -103,14 +118,15 @@ class Reader:
         made = ast.unparse(found[0]) if (found := self.made(text)) else ""
         if type(layer) is nn.Softmax and _SOFTMAX.fullmatch(made):
             return Call("softmax", [*args, parse(f"{text}.dim")], {})
-        if type(layer) is nn.Dropout or (type(layer) in (nn.Identity, type(None)) and _DROPOUT.fullmatch(text)):
-            share = f"{text}.p" if re.fullmatch(r"[\w.]*Dropout\([^()]*\)", made) else f"getattr({text}, 'p', 0.0)"
+        is_optional = _OPTIONAL_DROPOUT.fullmatch(made)
+        if type(layer) in (nn.Dropout, type(None)) or is_optional:
+            share = f"getattr({text}, 'p', 0.0)" if is_optional else f"{text}.p"
             return Call("dropout", [*args, parse(share), parse(f"{text}.training")], {})
         return None
 
 
-def _stored(code: ast.AST) -> list[ast.AST]:
-    return [node for node in ast.walk(code) if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)]
+def _attributes(code: ast.AST, use: type) -> list[ast.AST]:
+    return [node for node in ast.walk(code) if isinstance(node, ast.Attribute) and isinstance(node.ctx, use)]
 
 
 def _of_einsum(args: list[ast.expr]) -> Call | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from typing import Any
 
 from gpuwhy.harness.attention.calls import Call, Reader
 from gpuwhy.harness.steps import variables
@@ -40,7 +41,8 @@ def _is_triangle(node: ast.expr, function: ast.AST, reader: Reader, is_cut: bool
         inner = node.value if _CORNER.fullmatch(index) or _NEW_AXES.fullmatch(index) else None
     elif isinstance(node, ast.Attribute):
         made = reader.made(ast.unparse(node))
-        return bool(made and made[1] is not function and _is_triangle(*made, reader, is_cut))
+        is_made_so = made and made[1] is not function and _is_triangle(*made, reader, is_cut)
+        return bool(is_made_so) and _is_still_so(reader.torch, reader.value(node))
     elif call and call.name in ("ones", "full") and call.args:
         return is_cut and _is_square(getattr(call.args[0], "elts", call.args))
     elif call and call.name in ("triu", "tril") and _are_constants([*call.args[1:], *call.keywords.values()]):
@@ -48,6 +50,13 @@ def _is_triangle(node: ast.expr, function: ast.AST, reader: Reader, is_cut: bool
     elif call and (call.name in _KEEPING or (call.name == "view" and _is_square(call.args[1:]))):
         inner = call.args[0]
     return inner is not None and _is_triangle(inner, function, reader, is_cut)
+
+
+def _is_still_so(torch: Any, stored: Any) -> bool:
+    """Other code, or a checkpoint, may have changed it."""
+    square = stored.reshape(stored.shape[-2:])
+    later = torch.ones_like(square, dtype=torch.bool).triu(1)
+    return bool((square == torch.where(later, square[0, 1], square[0, 0])).all())
 
 
 def _is_square(shape: list[ast.expr]) -> bool:

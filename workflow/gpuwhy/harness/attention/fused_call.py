@@ -84,7 +84,7 @@ class Writer:
             several = filled("{}.size(-2) > 1", named)
             test = filled("{} and {}", calls[0].condition, several) if calls[0].condition else several
             return query, {"is_causal": filled("True if {} else False", test)}
-        query, mask = masks.masked(calls, query, self._value if isinstance(self._value, ast.Name) else named, reader)
+        query, mask = masks.masked(calls, query, reader)
         return query, {"attn_mask": self._with_heads(mask)}
 
     def _dropout(self) -> dict[str, ast.expr]:

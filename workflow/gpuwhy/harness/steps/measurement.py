@@ -21,7 +21,7 @@ from gpuwhy.harness import protocol
 from gpuwhy.harness.steps import cycle, numbers, stamps, tracing
 from gpuwhy.harness.steps.own_code import OwnCode
 from gpuwhy.harness.steps.program import Program
-from gpuwhy.harness.steps.repetitions import means, without_epoch_starts
+from gpuwhy.harness.steps.repetitions import Epochs, batches_of, means, without_epoch_starts
 from gpuwhy.harness.steps.stamps import Stamp
 from gpuwhy.harness.steps.team import Alone, Place, Team
 from gpuwhy.harness.steps.tracing import TRACED_STEPS
@@ -144,10 +144,10 @@ class Measurement:
         fault = None
         if program.is_gate and program.torch:
             program.backward.is_watched = False
-            passes = program.passes_with_workers
+            passes = len(program.passes_with_workers)
             yield from self._trace()
             # A new epoch waits for the workers' first batches. In so few steps, they would seem to set the pace.
-            is_spoilt = passes != program.passes_with_workers and self._cycle == 1
+            is_spoilt = passes != len(program.passes_with_workers) and self._cycle == 1
             if is_spoilt and self._available is None and not self._place:
                 yield from self._trace()
             fault = self._judge()
@@ -258,14 +258,20 @@ class Measurement:
         self._found["aside_ns"] = max((every_ns[number] for number in asides), default=0)
         self._found["paused"] = stamps.paused_shares([steps[number] for number in timed])
         self._found["loader_share"] = stamps.loader_share([steps[number] for number in timed], program.workers)
-        workers, pairs = max(program.workers // self._cycle, 1), zip(self._stamps, self._stamps[1:])
-        starts = [number for number, (old, new) in enumerate(pairs, self._earlier + 1) if new.epochs > old.epochs]
+        workers = max(program.workers // self._cycle, 1)
         numbered = {self._earlier + 1 + first + number: every_ns[number] for number in timed}
-        steps_ns, epoch_ns = without_epoch_starts(numbered, starts, workers)
+        steps_ns, epoch_ns = without_epoch_starts(numbered, self._epochs(), workers)
         usual = means(steps_ns, int(os.environ[protocol.REPETITIONS]), workers)
         self._found["rare_ns"] = max(steps_ns) * (statistics.fmean(steps_ns) > UNEVEN * statistics.median(usual))
         self._found["epoch_ns"] = epoch_ns
         return [each + epoch_ns for each in usual]
+
+    def _epochs(self) -> list[Epochs]:
+        starts: dict[Any, list[int]] = {}
+        for number, step in enumerate(map(stamps.Step, self._stamps, self._stamps[1:]), self._earlier + 1):
+            for loader in self._program.passes_with_workers[step.start.epochs : step.end.epochs]:
+                starts.setdefault(loader, []).append(number)
+        return [Epochs(numbers, batches_of(loader) // self._cycle) for loader, numbers in starts.items()]
 
     def _peak_bytes(self) -> int:
         if self._program.on_gpu:

@@ -64,7 +64,7 @@ class Program:
         self.pauses, self.asides, self.backward = Pauses(), Asides(), Backward(self.models)
         self.opening, self.loading, self.attention = Opening(), Loading(), Watch(self.edits)
         self.seeks_cycle = is_gate and not known.step  # only the first process does, so that all have the same step
-        self.passes_with_workers = 0  # over any of those loaders: how many have begun
+        self.passes_with_workers: list[Any] = []  # the loader of each that has begun
         self.calls_in_turn = 1.0  # of each model, on average
         self.replays = 0  # of any CUDA graph
         self.began_s = 0.0  # at the first call of a model
@@ -230,7 +230,7 @@ class Program:
                         fix.before_reading(loader, usual)
                 except Rejected as reason:
                     self.reject(str(reason))
-            self.passes_with_workers += loader.num_workers > 0
+            self.passes_with_workers += [loader] * (loader.num_workers > 0)
             return usual(loader)
 
         loader_class.__iter__ = iterate

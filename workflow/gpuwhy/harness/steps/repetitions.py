@@ -4,6 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import Any, NamedTuple
+
+
+class Epochs(NamedTuple):
+    """Of one loader with workers."""
+
+    starts: list[int]  # the steps in which a pass over it began, once the steps had been found
+    batches: int  # 0 where it does not say
+
+    def lengths(self) -> dict[int, int]:
+        """In steps, by the start that ends each. The first may have been resumed, so only the loader can tell of it."""
+        first = {self.starts[0]: max(self.starts[0], self.batches)} if self.batches else {}
+        return first | {start: start - before for before, start in zip(self.starts, self.starts[1:])}
 
 
 def means(steps_ns: Sequence[float], count: int, workers: int) -> list[float]:
@@ -12,17 +25,26 @@ def means(steps_ns: Sequence[float], count: int, workers: int) -> list[float]:
     return [fmean(steps_ns[end - size : end]) for end in range(size, len(steps_ns) + 1, size)]
 
 
+def batches_of(loader: Any) -> int:
+    try:
+        return len(loader)
+    except (TypeError, NotImplementedError):
+        return 0
+
+
 def without_epoch_starts(
-    steps_ns: Mapping[int, float], starts: Sequence[int], workers: int
+    steps_ns: Mapping[int, float], loaders: Sequence[Epochs], workers: int
 ) -> tuple[list[float], float]:
     """The other steps, and what each owes for the wait at an epoch's start. Steps go by their numbers in the program.
 
     Only some repetitions would hold such a wait, so their median would count it too often or not at all.
     """
-    lengths = {start: start - before for before, start in zip([0, *starts], starts) if start in steps_ns}
-    early = {number for start in lengths for number in range(start, start + workers) if number in steps_ns}
-    if not early or 2 * len(early) > len(steps_ns):
+    timed = [{start: length for start, length in each.lengths().items() if start in steps_ns} for each in loaders]
+    starts = sorted((start, 1 / sum(lengths.values())) for lengths in timed for start in lengths)
+    # By early step: the part of its wait that each step owes.
+    shares = {each: share for start, share in starts for each in range(start, start + workers) if each in steps_ns}
+    if not shares or 2 * len(shares) > len(steps_ns):
         return list(steps_ns.values()), 0.0
-    others = [ns for number, ns in steps_ns.items() if number not in early]
+    others = [ns for number, ns in steps_ns.items() if number not in shares]
     usual_ns = fmean(others[: len(others) // workers * workers] or others)
-    return others, max(sum(steps_ns[number] - usual_ns for number in early) / sum(lengths.values()), 0.0)
+    return others, max(sum((steps_ns[number] - usual_ns) * share for number, share in shares.items()), 0.0)

@@ -22,7 +22,7 @@ class Stamp(NamedTuple):
         if program.on_gpu:  # it adds no wait, and is right however far the host has run ahead
             (event := program.torch.cuda.Event(enable_timing=True)).record()
         paused_s = dict(program.pauses.seconds)
-        return Stamp(time.perf_counter(), event, paused_s, program.loading.spent_s, program.passes_with_workers)
+        return Stamp(time.perf_counter(), event, paused_s, program.loading.spent_s, len(program.passes_with_workers))
 
 
 class Step(NamedTuple):

@@ -33,10 +33,11 @@ class Candidates:
 
     def with_partner(self, name: str) -> list[str]:
         """A fix that compiles, and any that would otherwise follow it and compile everything again."""
-        best, failed = self._best, [set(each.variant.apply) for each in self._standings.failed]
+        best, standings = self._best, self._standings
+        spurned = [set(each.variant.apply) for each in standings.seen.values() if not standings.has_won(each)]
         least = 1 - (1 - LEAST_TO_COMPILE) * (1 - (best.predicted(name) or 0))
         for other, fix in self._known.items():
-            is_new = name not in fix.replaces and not any({name, other} <= apply for apply in failed)
+            is_new = name not in fix.replaces and not any({name, other} <= apply for apply in spurned)
             if is_new and self._is_open(other) and (best.predicted(name, other) or 0) >= least:
                 return [name, other]
         return [name]

@@ -25,7 +25,7 @@ class Standings:
             if each.variant.baseline:
                 self._likely_ns[each.variant.name] = self._weighed_ns(each, seen[each.variant.baseline])
         # A fix that spares the GPU may gain nothing until compiling has spared the host.
-        self.best = min((each for each in self.passed if looks_ahead or self._has_won(each)), key=self._rank)
+        self.best = min((each for each in self.passed if looks_ahead or self.has_won(each)), key=self._rank)
         self.path = [self.best]  # from the unchanged program on
         while before := self.path[0].variant.baseline:
             self.path.insert(0, seen[before])
@@ -37,7 +37,7 @@ class Standings:
         return 1 - self._likely_ns[seen.variant.name] / self._likely_ns[seen.variant.baseline or BASELINE]
 
     def winners(self, base: Seen) -> list[Seen]:
-        return [each for each in self.passed if each.variant.baseline == base.variant.name and self._has_won(each)]
+        return [each for each in self.passed if each.variant.baseline == base.variant.name and self.has_won(each)]
 
     def recommended(self) -> list[Seen]:
         """The best of all, and then the best that keeps the precision."""
@@ -48,8 +48,8 @@ class Standings:
         quickest = min(exact, key=lambda each: each.step_ns)
         return [self.best, quickest] if quickest.step_ns <= (1 - MUCH_BETTER) * base.step_ns else [self.best]
 
-    def _has_won(self, seen: Seen) -> bool:
-        return not seen.variant.baseline or self.gain(seen) >= LEAST_GAIN
+    def has_won(self, seen: Seen) -> bool:
+        return not seen.facts.failed and (not seen.variant.baseline or self.gain(seen) >= LEAST_GAIN)
 
     def _weighed_ns(self, seen: Seen, base: Seen) -> float:
         predicted = base.predicted(*self.added(seen))
