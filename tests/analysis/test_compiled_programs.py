@@ -7,6 +7,7 @@ from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.claims import savings
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.formats.traces import any_trace
+from gpuwhy.report.timeline import diagnosis_text
 from gpuwhy.stages import diagnose
 
 
@@ -21,6 +22,12 @@ def test_the_loss_is_an_option_before_the_model_is_compiled():
     both = savings.of_fixes(diagnosis, ["compile_loss", "cuda_graphs"])
     assert abs(both - (1 - 10.49 / 21.15)) < 0.05 < both - diagnosis.saving_of("cuda_graphs")
     assert savings.of_fixes(diagnosis, ["cuda_graphs", "sdpa"]) is None
+
+
+def test_the_terminal_gives_the_fix_that_saves_most_whichever_finding_has_it():
+    said = diagnosis_text.terminal("words", diagnosed("words-eager", 21.15))
+    assert said.count("Or cut the time") == 1
+    assert said.index("3. Launch overhead") < said.index('@torch.compile(mode="reduce-overhead")')
 
 
 def test_the_loss_has_a_fix_of_its_own():

@@ -101,8 +101,12 @@ def _filled(text: str, indent: int = 0, hanging: int = 3) -> str:
 def _findings(said: Answer, verdict: str = "") -> Iterator[str]:
     yield from (_filled(answer.damaged(damage)) for damage in said.diagnosis.damage)
     yield _filled(f"{said.opening()} {verdict}")
-    for rank, advice in enumerate(said.findings(), 1):
-        yield from _advice(rank, advice)
+    findings = said.findings()
+    best = max(
+        (fix for each in findings for fix in (each.fix, *each.options)), key=lambda fix: fix.saving, default=None
+    )
+    for rank, advice in enumerate(findings, 1):
+        yield from _advice(rank, advice, best)
     if closing := said.closing():
         yield from ("", _filled(closing))
 
@@ -125,7 +129,7 @@ def _diagnosed(diagnosis: Diagnosis) -> Iterator[str]:
     yield from map(_filled, _details(diagnosis))
 
 
-def _advice(rank: int, advice: Advice) -> Iterator[str]:
+def _advice(rank: int, advice: Advice, best: Fix | None) -> Iterator[str]:
     def code(fix: Fix) -> list[str]:
         return [f"       {printable(line)}" for line in (fix.code or "").splitlines()]
 
@@ -133,8 +137,9 @@ def _advice(rank: int, advice: Advice) -> Iterator[str]:
     yield _filled(f"{rank}. {advice.label} ({advice.cause}): {advice.fix.gain}")
     yield _filled(f"In `{advice.site}`. " * bool(advice.site) + advice.seen, 3)
     yield from (_filled(f"Fix: {advice.fix.words}", 3), *code(advice.fix))
-    for lead, option in advice.others() if rank == 1 else ():
-        yield from (_filled(f"{lead} {option.words}", 3), *code(option))
+    for lead, option in advice.others():
+        if rank == 1 or option is best:
+            yield from (_filled(f"{lead} {option.words}", 3), *code(option))
 
 
 def _operators(rows: list[Row]) -> Iterator[str]:
