@@ -78,13 +78,13 @@ class Writer:
         if not (calls := self._chain.of_kind("m")):
             return query, {}
         reader, named, lengths = self._reader, self._named_query, (self._shape[-2], self._shape[-1])
-        masks.fills(calls, reader)
+        values = masks.fills(calls, reader)
         if len(calls) == 1 and named and causal.is_causal(calls[0], self._chain.function, reader, lengths):
             # One query, with a cache of earlier keys, may see them all. A tracer's comparison gives no bool.
             several = filled("{}.size(-2) > 1", named)
             test = filled("{} and {}", calls[0].condition, several) if calls[0].condition else several
             return query, {"is_causal": filled("True if {} else False", test)}
-        query, mask = masks.masked(calls, query, reader)
+        query, mask = masks.masked(calls, query, values)
         return query, {"attn_mask": self._with_heads(mask)}
 
     def _dropout(self) -> dict[str, ast.expr]:

@@ -24,27 +24,27 @@ def fills(masks: list[Call], reader: Reader) -> set[float]:
     return set(found)
 
 
-def masked(masks: list[Call], query: ast.expr, reader: Reader) -> Masked:
-    """Only the last of them may be under an `if`."""
-    if not masks:
-        return Masked(query, parse("None"))
+def masked(masks: list[Call], query: ast.expr, values: set[float]) -> Masked:
+    """`values` are their fills. Only the last of the masks may be under an `if`."""
     *earlier, last = masks
-    if any(each.condition for each in earlier):
+    # A bias may add -1e9 to a whole row in a later batch, and a fused kernel gets that row's gradients far wrong.
+    has_bias = any(each.name == "add" for each in masks)
+    are_plain = all(is_plain(each.args[1]) for each in masks)
+    if has_bias or not are_plain or len(values) > 1 or any(each.condition for each in earlier):
         raise Unsuited
-    found = _together(masks, query, reader)
+    is_finite = values != {-math.inf}
+    found = _together(masks, query, is_finite)
     if not last.condition:
         return found
-    pairs = zip(found, masked(earlier, query, reader))
+    pairs = zip(found, _together(earlier, query, is_finite))
     return Masked(*(new if new is old else filled("{} if {} else {}", new, last.condition, old) for new, old in pairs))
 
 
-def _together(masks: list[Call], query: ast.expr, reader: Reader) -> Masked:
-    """A bias may add -1e9 to a whole row in a later batch, and a fused kernel gets that row's gradients far wrong."""
-    values = fills(masks, reader)
-    if len(values) > 1 or any(each.name == "add" or not is_plain(each.args[1]) for each in masks):
-        raise Unsuited
+def _together(masks: list[Call], query: ast.expr, is_finite: bool) -> Masked:
+    if not masks:
+        return Masked(query, parse("None"))
     hidden = reduce(partial(filled, "{} | {}"), (each.args[1] for each in masks))
-    if values == {-math.inf}:
+    if not is_finite:
         return Masked(query, _opposite(hidden))
     # With a finite fill, a query that may see no key weighs them all alike, and has no gradient. So does one of zeros.
     blind = filled("{}.all(-1, True)", hidden)

@@ -22,7 +22,7 @@ from gpuwhy.harness.steps.rewriting import Change
 
 class Watch:
     def __init__(self, edits: Edits) -> None:
-        self._in_words = edits.in_words
+        self._edits = edits
         self._seen: dict[places.Site, set[tuple[Change, ...]]] = {}
         self.reason: str | None = None  # why some attention must stay as it is
 
@@ -57,7 +57,7 @@ class Watch:
 
     def _changes_in(self, torch: Any, frame: FrameType, scores: Any) -> tuple[Change, ...]:
         site = places.site_of(frame)
-        if (file := self._in_words(site).rpartition(":")[0]).startswith("../"):  # that way may hold the user's name
+        if not (file := self._edits.name_inside(site)):
             return ()
         # The program's objects may answer in any way. It must go on, and its attention then stays as it is.
         with suppress(Exception):

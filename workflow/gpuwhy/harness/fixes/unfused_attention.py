@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpuwhy.harness.fixes.fix import Fix
@@ -34,7 +33,7 @@ class Sdpa(Fix):
         self._made: list[Change] = []
         vars(program.pasted)[_SWITCH] = True
         for file in dict.fromkeys(each.file for each in self._changes if is_applied):
-            rewriting.on_load(str(Path(program.folder, file).resolve()), partial(self._rewrite, file))
+            rewriting.on_load(program.edits.real_path(file), partial(self._rewrite, file))
 
     def _rewrite(self, file: str, tree: ast.Module) -> None:
         """The old code stays beside the new, for the check of the numbers."""

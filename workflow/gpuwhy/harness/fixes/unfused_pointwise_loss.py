@@ -9,7 +9,6 @@ import ast
 import tokenize
 from collections.abc import Callable
 from contextlib import ExitStack
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpuwhy.harness.fixes.fix import NO_MODEL, Fix, overwritten, wrapping
@@ -50,7 +49,7 @@ class CompileLoss(Fix):
     @property
     def _site(self) -> Site | None:
         file, _, line = (self.program.known.forward_site or "").rpartition(":")
-        return Site(str(Path(self.program.folder, file).resolve()), int(line)) if file else None
+        return Site(self.program.edits.real_path(file), int(line)) if file else None
 
     def lines(self, model: Model) -> list[str]:
         is_compiled_method = hasattr(getattr(model.module.forward, "__func__", None), "_torchdynamo_inline")

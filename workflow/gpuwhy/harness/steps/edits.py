@@ -27,6 +27,14 @@ class Edits:
     def in_words(self, site: Site | None) -> str:
         return f"{os.path.relpath(site.file, self._folder)}:{site.line}" if site else "your program"
 
+    def name_inside(self, site: Site) -> str | None:
+        """Its file's, from the program's folder. None for a file outside: the way there may hold the user's name."""
+        name = os.path.relpath(site.file, self._folder)
+        return None if name.startswith("../") else name
+
+    def real_path(self, name: str) -> str:
+        return str(Path(self._folder, name).resolve())
+
     def say(self, sentence: str, *lines: str) -> None:
         if (said := "\n".join([sentence, *lines])) not in self.by_hand:
             self.by_hand.append(said)

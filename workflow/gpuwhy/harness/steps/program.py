@@ -83,13 +83,13 @@ class Program:
     @property
     def shown(self) -> Known:
         """By this process, of its models."""
-        site = self.backward.forward_site and self.edits.in_words(self.backward.forward_site)
+        site = self.backward.forward_site
         return Known(
             models=len(self.models),
             accumulates=self.backward.accumulates,
             last_model=self.backward.last_model,
             varies=any(model.has_varying_shapes for model in self.models),
-            forward_site=None if site and site.startswith("../") else site,  # that path may hold the user's name
+            forward_site=self.edits.in_words(site) if site and self.edits.name_inside(site) else None,
             has_graphs=self.replays > 0,
             own_attention=self.attention.changes,
             attention_stays=self.attention.reason,
