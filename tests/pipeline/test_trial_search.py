@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from gpuwhy.claims.validation import check_claims
 from gpuwhy.pipeline.trial import proof, study_file
-from gpuwhy.pipeline.trial.costs import COMPILE_S, FOR_EACH_KERNEL_S
+from gpuwhy.pipeline.trial.costs import COMPILE_S, CYCLE_TRACING, FOR_EACH_KERNEL_S
 from gpuwhy.pipeline.trial.seen import Variant
 from gpuwhy.study import document
 from support.synthetic_trial import PLENTY_S, UNCHANGED, search, seen, standings
@@ -199,11 +199,26 @@ def test_compiling_that_fails_beside_channels_last_is_tried_once_more_without_it
 
 
 def test_the_last_round_takes_the_quick_fixes_and_compiling_together():
-    evidence = seen(UNCHANGED, 100), seen(UNCHANGED.adding("bf16"), 50, 0.3, sdpa=0.1, workers=0.04, cuda_graphs=0.5)
+    evidence = seen(UNCHANGED, 100), seen(UNCHANGED.adding("bf16"), 50, 0.3, sdpa=0.2, workers=0.04, cuda_graphs=0.5)
     costs, best = search(*evidence).costs, evidence[1]
     left_s = costs.least_proof_s(best) + costs.with_proof_s(best, "cuda_graphs") + 1
     assert next_names(*evidence, left_s=left_s) == ["bf16+sdpa+workers+cuda_graphs"]
     assert next_names(*evidence, left_s=left_s + 30) == ["bf16+sdpa"]
+
+
+def test_small_savings_get_no_round_of_their_own_if_there_would_then_be_no_time_to_compile_again():
+    first = seen(UNCHANGED, 100, 0.3, channels_last=0.05, cuda_graphs=0.35)
+    costs = search(first).costs
+    left_s = costs.least_proof_s(first) + 2 * costs.with_proof_s(first, "cuda_graphs") + 1
+    assert next_names(first, left_s=left_s) == ["channels_last+cuda_graphs"]
+    assert next_names(first, left_s=left_s + 30) == ["channels_last"]
+
+
+def test_a_quicker_cycle_takes_less_time_to_trace():
+    first = seen(UNCHANGED, 1000, found={"cycle": 32})
+    quicker = seen(UNCHANGED.adding("bf16"), 400, found={"cycle": 32})
+    costs = search(first, quicker).costs
+    assert costs.gate_s(first) - costs.gate_s(quicker) == pytest.approx(0.6 * CYCLE_TRACING)
 
 
 def test_a_fix_that_gains_nothing_while_the_host_limits_is_still_compiled_with():

@@ -18,7 +18,7 @@ TIMED_S = 1.2  # a timed process goes on for longer than a gate's does
 UNWATCHED = 0.75  # of the first process's time, in which each file that it used was logged
 ENDING_S = 10.0  # the claims, the report and the manifest
 # For a training step's forward and backward pass, with 16 cores.
-COMPILE_S, FOR_EACH_KERNEL_S, OF_BLOCKS = 4.0, 0.04, 0.4
+COMPILE_S, FOR_EACH_KERNEL_S, OF_BLOCKS = 10.0, 0.03, 0.4
 AGAIN = 0.6  # of the first compiling
 FROM_CACHE = 0.3  # what is left of the compiling, once its results are kept
 
@@ -26,7 +26,6 @@ FROM_CACHE = 0.3  # what is left of the compiling, once its results are kept
 class Costs:
     def __init__(self, seen: Mapping[str, Seen]) -> None:
         self._unchanged = unchanged = seen[BASELINE]
-        self._checking_s = GATE_S + CYCLE_TRACING * unchanged.step_ns / 1e9 * (unchanged.found.cycle > 1)
         self._unwatched = 1.0 if unchanged.found.observer_share is None else UNWATCHED
         others = (each for each in seen.values() if each.step_ns and each is not unchanged)
         # Until its steps are timed, with no fix that compiles.
@@ -51,13 +50,13 @@ class Costs:
     def gate_s(self, like: Seen, adding: str | None = None) -> float:
         """A model with dropout is compiled a second time, for the check with none."""
         compiling_s = self.compile_s(like, adding) * (1 + AGAIN * like.found.is_random)
-        return self._usual_s + compiling_s + self._checking_s
+        return self._usual_s + compiling_s + _checking_s(like)
 
     def further_gate_s(self, base: Seen, names: Sequence[str]) -> float:
         """Of quick fixes. Unless they change the model, what `base` has compiled still serves."""
         if any(fixes.load()[name].changes_outputs for name in names):
             return self.gate_s(base)
-        return self._usual_s + self._checking_s + FROM_CACHE * self.compile_s(base)
+        return self._usual_s + _checking_s(base) + FROM_CACHE * self.compile_s(base)
 
     def process_s(self, seen: Seen) -> float:
         own_s = self._unchanged.found.warm_up_ns / 1e9 if self._unchanged.found.compilations else 0
@@ -75,3 +74,7 @@ class Costs:
     def with_proof_s(self, best: Seen, adding: str) -> float:
         """A round for one fix that compiles, and what that adds to the timing."""
         return self.round_s([self.gate_s(best, adding)]) + LEAST_BLOCKS * FROM_CACHE * self.compile_s(best, adding)
+
+
+def _checking_s(like: Seen) -> float:
+    return GATE_S + CYCLE_TRACING * like.step_ns / 1e9 * (like.found.cycle > 1)

@@ -54,8 +54,11 @@ class Search:
             return together
         # Short of time for a further round, the variant that compiles takes the other fixes too. If it fails, their
         # gain is lost with it, so the first gain is never staked on that.
-        is_last = costs.with_proof_s(best, compiling[0]) + costs.round_s([costs.gate_s(best)]) > left_s
-        if is_last and (best.variant.apply or not together):
+        round_s = costs.round_s([costs.gate_s(best)])
+        is_last = costs.with_proof_s(best, compiling[0]) + round_s > left_s
+        # Nor is a round for small savings worth the time that compiling again would need.
+        are_small = quick and not carried and all(self._waits_for(compiling, name) for name in quick)
+        if (is_last and (best.variant.apply or not together)) or (are_small and spare_s < round_s):
             every = (*carried, *candidates.quick, *candidates.with_partner(compiling[0]))
             return self._new([candidates.adding(*every)]) or together
         return together or self._new(candidates.adding(*candidates.with_partner(name)) for name in compiling)[:1]
