@@ -42,7 +42,7 @@ def test_the_loss_has_a_fix_of_its_own():
 def test_attention_that_the_compiler_left_apart_is_seen_inside_a_cuda_graph():
     """With bfloat16, CUDA graphs that hold the loss, and a fused optimizer. The reference, with SDPA, saved 14%."""
     diagnosis = diagnosed("words", 9.76)
-    (found,) = diagnosis.findings
+    found = diagnosis.findings[0]
     assert (found.cause, "56 kernels" in found.summary) == ("unfused_attention", True)
     assert 0.07 < found.saving < 0.14
     assert diagnosis.saving_of("compile_loss") is None
@@ -68,3 +68,34 @@ def test_no_fix_is_taken_to_shorten_the_waits_at_the_starts_of_epochs():
 def test_autocast_does_not_speed_up_upsampling():
     """With workers. The host waits for each step's kernels, and under autocast those took 1.79 ms less."""
     assert diagnosed("segment-eager", 17.69).saving_of("bf16") == pytest.approx(1.79 / 17.69, abs=0.03)
+
+
+def examined(name, **found):
+    trace = any_trace.read(Path(__file__).with_name("traces") / f"{name}-h200.json.gz")
+    return diagnose._of_steps(trace, Found(**found))
+
+
+def test_a_loader_beside_cuda_graphs_takes_the_time_that_was_measured_for_it():
+    """The harness timed its fetches at 2.05 ms of the step's 15.2. They come after a wait, so the GPU idles in them."""
+    result = examined("tagger", step_ns=15.2e6, paused={"data_loading": 2.05 / 15.2})
+    assert result.graph.model.usual_call_ns < 20_000  # a graph's launch takes 400 µs, and is no usual one
+    assert result.baseline.costs.paused.sum() == pytest.approx(4 * 2.05e6, rel=0.05)
+    assert result.diagnosis.saving_of("workers") == pytest.approx(2.05 / 15.2, abs=0.03)
+
+
+@pytest.mark.parametrize(("measured", "expected"), [(0.45, 0.45), (0.33, 0.33), (1.0, 0.565)])
+def test_where_the_gpu_hides_the_host_its_measured_pace_is_used(measured, expected):
+    """The measured scales are made up. One that is too high may hold a wait for the GPU, and is not believed."""
+    usual, found = (
+        examined("lightning", step_ns=27.37e6, paused={"data_loading": 0.1}, host_scale=each).diagnosis
+        for each in (None, measured)
+    )
+    assert found.tracing_correction.host_scale == pytest.approx(expected, abs=0.02)
+    assert (found.saving_of("bf16") > usual.saving_of("bf16") + 0.1) == (measured < 1)
+
+
+def test_only_a_batchs_copy_has_the_fix_for_it():
+    """With workers that keep up."""
+    diagnosis = diagnosed("photos", 8.53)
+    (found,) = (each for each in (*diagnosis.findings, *diagnosis.negligible) if "a batch's copy" in each.summary)
+    assert "non_blocking" in {found.apply, *(each.apply for each in found.options)}

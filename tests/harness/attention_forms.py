@@ -10,7 +10,8 @@ import sys
 from pathlib import Path
 
 import torch
-from gpuwhy.harness.attention.watch import Watch, _own_sources
+from gpuwhy.harness.attention.watch import Watch
+from gpuwhy.harness.steps import places
 from gpuwhy.harness.steps.edits import Edits
 
 
@@ -37,7 +38,7 @@ def at_each_size(file):
 
 def rewritten(file):
     old, edits = at_each_size(file), Edits(str(file.parent))
-    _own_sources.cache_clear()
+    places.own_sources.cache_clear()
     sys.modules["own"] = type("Own", (), {"__file__": str(file)})
     with (watch := Watch(edits)).watching(torch, torch.nn.Identity()):
         results(file, 5, 5)

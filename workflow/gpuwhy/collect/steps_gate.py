@@ -60,8 +60,8 @@ def gate(context: Context, built: Built, unchanged: Gated | None = None, baselin
         found = replace(found, changes=cleaned_changes(changes, attempt.scrubber))
     if not fault:
         _keep_traces(context, subject, run.folder, found)
-    if any(attempt.scrubber.secrets.text(code) != code for *_, code in found.own_attention):
-        found = replace(found, own_attention=[])  # later processes run that code, so it can't be cleaned
+    if any(attempt.scrubber.secrets.text(code) != code for *_, code in (*found.own_attention, *found.uploads)):
+        found = replace(found, own_attention=[], uploads=[])  # later processes run that code, so it can't be cleaned
     by_hand = list(map(attempt.scrubber.text, found.by_hand))
     attempt.write_json(
         "gate.json",

@@ -34,6 +34,7 @@ class Found:
     compilations: int = 0
     peak_bytes: int = 0
     paused: dict[str, float] = field(default_factory=dict)  # by cause: its share of the timed steps, with no GPU
+    host_scale: float | None = None  # what launching the models' work takes with no profiler, over that with one
     own_site: str | None = None  # with no GPU: the user's slowest line, outside the models and the datasets
     has_lines: bool = False  # whether a site in the user's code is a statement, and not only its function
     losses: list[str] = field(default_factory=list)  # from the first backward pass on
@@ -52,6 +53,8 @@ class Found:
     # The edits that fuse the attention in its own code: a file, a span of lines and columns, and the new text.
     own_attention: list[tuple[str, tuple[int, int, int, int], str]] = field(default_factory=list)
     attention_stays: str | None = None  # why some of that can't be fused
+    # Likewise, those by which its batches are copied to the GPU without a wait.
+    uploads: list[tuple[str, tuple[int, int, int, int], str]] = field(default_factory=list)
     workers: int = 0  # of its loaders, the most
     most_workers: int = 0  # those that it has cores for
     loader_share: float = 0.0  # of the timed steps, for which those workers were busy

@@ -9,7 +9,7 @@ from gpuwhy.analysis.pytorch.operators import Operators, distinct
 from gpuwhy.analysis.pytorch.sites import Sites
 from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.formats.traces.linking import NEW_TENSOR, SCALER_STEP, TO_LIST
-from gpuwhy.formats.traces.trace import UNKNOWN, Direction, Ints
+from gpuwhy.formats.traces.trace import UNKNOWN, Direction, Flags, Ints
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Reason:
     copies: Direction | None = None  # the way of the copy just before it
     caller: str = ""  # a pattern for the innermost frame outside PyTorch
     apply: str | None = None
+    of_batch: bool = False  # whether that copy follows a DataLoader's fetch
 
 
 # Each is a fix, and its code.
@@ -44,6 +45,10 @@ _UNCHECKED = "Use the function's `_ex` form, which does not check.", "factor, in
 _FUSED = "Let a fused optimizer skip bad steps on the GPU, or use bfloat16.", "torch.optim.AdamW(..., fused=True)"
 _CHOOSE = "Choose on the GPU, or test less often.", "torch.where(condition, a, b)  # in place of `if condition:`"
 _ASYNC = "Copy without waiting, or make the tensor once, outside the loop.", "x.to(device, non_blocking=True)"
+_ASYNC_BATCH = (
+    "Pin the DataLoader's batches, and copy them without waiting.",
+    "DataLoader(..., pin_memory=True)\nbatch = batch.to(device, non_blocking=True)",
+)
 _DROP = "Drop the call. PyTorch waits by itself where a result is needed.", "# torch.cuda.synchronize()  # delete it"
 _UNFILTERED = (
     "Give Trainer `logging_nan_inf_filter=False`. Training stays as it is, but a NaN then shows in the logged loss.",
@@ -68,6 +73,7 @@ REASONS = (
     Reason("`.cpu()`", *_LATER, r"^aten::", _DOWN),
     Reason("a read-back such as `.item()` or `.cpu()`", *_KEEP, copies=_DOWN),
     Reason("`torch.tensor(..., device=...)`", *_ONCE, NEW_TENSOR, _UP),
+    Reason("a batch's copy to the GPU", *_ASYNC_BATCH, copies=_UP, apply="non_blocking", of_batch=True),
     Reason("a copy to the GPU", *_ASYNC, copies=_UP),
     Reason("`synchronize()`", *_DROP),
 )
@@ -85,8 +91,8 @@ class Site:
         return self.reason.words + (f" in `{self.inner}`" if self.inner else "")
 
 
-def sites(operators: Operators, places: Sites, calls: Ints) -> list[Site]:
-    """Some calls that wait, by their site and reason. The commonest are first."""
+def sites(operators: Operators, places: Sites, calls: Ints, of_batches: Flags) -> list[Site]:
+    """Some calls that wait, by their site and reason. The commonest are first. `of_batches` is of all calls."""
     events = operators.events
     way = np.full(len(calls), Direction.NONE)
     copier = np.where(events.calls.role[calls] == Role.STREAM_SYNC, events.before_call[calls], calls)
@@ -96,6 +102,7 @@ def sites(operators: Operators, places: Sites, calls: Ints) -> list[Site]:
     reason = np.full(len(calls), UNKNOWN)
     for code, each in enumerate(REASONS):
         fits = (reason == UNKNOWN) & (each.copies is None or way == each.copies)
+        fits &= of_batches[calls] | (not each.of_batch)
         if each.caller:
             fits &= np.array([bool(re.search(each.caller, name)) for name in places.names])[inner]
         if each.inside and fits.any():

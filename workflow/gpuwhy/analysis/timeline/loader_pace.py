@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from gpuwhy.analysis.timeline.cause import Predicted
 from gpuwhy.analysis.timeline.causes.data_loading import USUAL_FACTOR, WORKER_SLOWDOWN
+from gpuwhy.analysis.timeline.replay.baseline import UNTIMED, Timed
 from gpuwhy.formats.steps_json import Found
 
 LEAST_SPARE = 0.05  # of the time: the pace is known no more exactly
@@ -17,6 +18,7 @@ class Pace(NamedTuple):
     of_workers: float = 1.0  # the fix of that name, with as many as the machine has cores for
     of_others: float = 1.0  # the workers that there are must still make each batch
     beside: float = 0.0  # the waits at the starts of epochs, which no fix shortens, over the rest of the time
+    timed: Timed = UNTIMED
 
     def limit(self, found: Predicted, whole_ns: int, already_ns: int = 0) -> Predicted:
         """A step can't be quicker than the workers make its batch. `already_ns` is saved with no fix at all."""
@@ -40,4 +42,5 @@ def of(found: Found, on_gpu: bool) -> Pace:
     if not on_gpu:
         with_more = max(with_more, WORKER_SLOWDOWN * found.core_share)
     beside = found.epoch_ns / (found.step_ns - found.epoch_ns) if found.step_ns else 0
-    return Pace(max(1 - with_more, LEAST_SPARE), max(1 - found.loader_share, LEAST_SPARE), beside)
+    timed = Timed(None if found.workers else waits, found.host_scale)
+    return Pace(max(1 - with_more, LEAST_SPARE), max(1 - found.loader_share, LEAST_SPARE), beside, timed)

@@ -20,7 +20,7 @@ LEAST_WIDTH = 0.005
 
 class Savings:
     def __init__(self, graph: Graph, untraced_ns: int | None, pace: Pace = loader_pace.UNKNOWN) -> None:
-        self.baseline = baseline = Baseline(graph, untraced_ns)
+        self.baseline = baseline = Baseline(graph, untraced_ns, timed=pace.timed)
         self._predict = cache(
             lambda name, start: [
                 pace.limit(each, start.window_ns, start.already_ns) for each in CAUSES[name].predict(graph, start.costs)

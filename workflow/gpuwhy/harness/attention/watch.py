@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -49,7 +48,7 @@ class Watch:
                     look(args[0])
                 return function(*args, **kwargs or {})
 
-        if not any(b"softmax" in text.lower() for text in _own_sources()):
+        if not any(b"softmax" in text.lower() for text in places.own_sources()):
             yield
             return
         with Mode():
@@ -65,7 +64,7 @@ class Watch:
                 return ()
             if found.read_at:
                 self.reason = f"{file}:{found.read_at} uses the attention's scores or weights, and SDPA never has them"
-            elif any(b"create_graph" in text for text in _own_sources()):
+            elif any(b"create_graph" in text for text in places.own_sources()):
                 self.reason = "the program takes a gradient of a gradient (create_graph), which SDPA does not have"
             else:
                 call = Writer(found, reader, tuple(scores.shape)).text()
@@ -76,10 +75,3 @@ class Watch:
 @cache
 def _tree(file: str) -> ast.Module:
     return ast.parse(Path(file).read_bytes())
-
-
-@cache
-def _own_sources() -> list[bytes]:
-    files = {str(getattr(module, "__dict__", {}).get("__file__")) for module in list(sys.modules.values())}
-    files |= {frame.f_code.co_filename for frame in places.frames()}
-    return [Path(file).read_bytes() for file in files if file.endswith(".py") and places.is_users(file)]

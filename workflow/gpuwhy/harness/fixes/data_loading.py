@@ -7,42 +7,35 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, ClassVar
 
-from gpuwhy.harness.fixes.fix import Keywords
+from gpuwhy.harness.fixes.fix import Fix
+from gpuwhy.harness.fixes.pageable_copy import NonBlocking
 from gpuwhy.harness.steps import places, samples
 from gpuwhy.harness.steps.program import Rejected
 
 _SETS_ON_DATASET = r"(?i)(dataset|_set|\bds|_ds)\.\w+ *[-+*/]?=(?!=)"
 
 
-class Workers(Keywords):
+class Workers(NonBlocking):
     name, words, cause = "workers", "loader workers and pinning", "data_loading"
     fallback: ClassVar[str | None] = "one_worker"
-
-    def prepare(self) -> None:
-        self.passing(self.torch.utils.data.DataLoader, self._keywords)
-        self.passing_to_trainer(self._of_trainer)
+    replaces, no_effect = ("non_blocking",), Fix.no_effect
 
     @property
     def count(self) -> int:
         return self.program.most_workers
 
     def _keywords(self, given: dict[str, Any]) -> dict[str, Any]:
-        dataset = given.get("dataset")
+        dataset, pinned = given.get("dataset"), super()._keywords(given)
         if given.get("num_workers", 0) >= self.count or self._is_on_gpu(dataset):
-            return {}
+            return pinned
         # Workers that live on keep their first copy of the dataset, and would never hear of a new epoch.
         is_constant = not _may_change(dataset) and not places.mentions(_SETS_ON_DATASET)
-        wanted = {"pin_memory": self.torch.cuda.is_available(), "persistent_workers": is_constant}
-        return {"num_workers": self.count, **{name: True for name in wanted if wanted[name] and not given.get(name)}}
+        kept = {"persistent_workers": True} if is_constant and not given.get("persistent_workers") else {}
+        return {"num_workers": self.count, **pinned, **kept}
 
     def _of_trainer(self, arguments: Any) -> dict[str, Any]:
         wanted = {"dataloader_num_workers": self.count, "dataloader_persistent_workers": True}
-        return wanted if arguments.dataloader_num_workers < self.count else {}
-
-    def _is_on_gpu(self, dataset: Any) -> bool:
-        """A forked worker can't use CUDA."""
-        held = self.torch.utils._pytree.tree_leaves(getattr(dataset, "tensors", ()))
-        return any(getattr(each, "is_cuda", False) for each in [*held, *getattr(dataset, "__dict__", {}).values()])
+        return (wanted if arguments.dataloader_num_workers < self.count else {}) | super()._of_trainer(arguments)
 
     def obstacle(self) -> str | None:
         loaders = self.program.loaders

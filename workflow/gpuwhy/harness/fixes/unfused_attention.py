@@ -29,7 +29,7 @@ class Sdpa(Fix):
 
     def __init__(self, program: Program, is_applied: bool, seconds: float) -> None:
         super().__init__(program, is_applied, seconds)
-        self._changes = [Change(file, (*span,), text) for file, span, text in program.known.own_attention]
+        self._changes = Change.all_of(program.known.own_attention)
         self._made: list[Change] = []
         vars(program.pasted)[_SWITCH] = True
         for file in dict.fromkeys(each.file for each in self._changes if is_applied):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 import tokenize
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from gpuwhy.harness.steps import rewriting, stretch
 from gpuwhy.harness.steps.model import Model, tensors_in
 from gpuwhy.harness.steps.places import Site
 from gpuwhy.harness.steps.program import PASTED
+from gpuwhy.harness.steps.rewriting import Change
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.program import Program
@@ -41,7 +42,7 @@ class CompileLoss(Fix):
         super().__init__(program, is_applied, seconds)
         self._whole: Model | None = None
         self._has_run = self._is_forked = False
-        if is_applied and (site := self._site) and (found := _stretch_at(site)):
+        if is_applied and (site := self._site) and (found := _stretch_at(site, self._uploads_in(site))):
             self._stretch = found
             vars(program.pasted)[self.name] = self._watching
             rewriting.on_load(site.file, self._rewrite)
@@ -50,6 +51,11 @@ class CompileLoss(Fix):
     def _site(self) -> Site | None:
         file, _, line = (self.program.known.forward_site or "").rpartition(":")
         return Site(self.program.edits.real_path(file), int(line)) if file else None
+
+    def _uploads_in(self, site: Site) -> list[Change]:
+        """Another fix's changes, which go along with the lines that are moved."""
+        program = self.program
+        return [each for each in program.uploads.wanted if program.edits.real_path(each.file) == site.file]
 
     def lines(self, model: Model) -> list[str]:
         is_compiled_method = hasattr(getattr(model.module.forward, "__func__", None), "_torchdynamo_inline")
@@ -138,9 +144,9 @@ class CompileLoss(Fix):
         )
 
 
-def _stretch_at(site: Site) -> stretch.Stretch | None:
+def _stretch_at(site: Site, changes: Sequence[Change] = ()) -> stretch.Stretch | None:
     with tokenize.open(site.file) as file:
-        return stretch.find(file.read(), site.line)
+        return stretch.find(rewriting.with_changes(file.read(), changes), site.line)
 
 
 def _as_model(torch: Any, compiled: Callable[..., Any], models: list[Model]) -> Model:

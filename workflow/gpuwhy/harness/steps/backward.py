@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from gpuwhy.harness.steps import places
 
 if TYPE_CHECKING:
+    from gpuwhy.harness.steps.launching import Launching
     from gpuwhy.harness.steps.model import Model
 
 MOST_LOSSES = 2000
@@ -16,8 +17,8 @@ LOOKED_AT = 12  # passes: a critic may take five turns, of two each, before its 
 
 
 class Backward:
-    def __init__(self, models: list[Model]) -> None:
-        self._models = models
+    def __init__(self, models: list[Model], launching: Launching) -> None:
+        self._models, self._launching = models, launching
         self.is_watched = True
         self.losses: list[Any] = []
         self.accumulates = False  # whether a pass adds to gradients that are there
@@ -40,6 +41,10 @@ class Backward:
 
         @wraps(usual)
         def backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
+            if self._launching.is_timed:
+                self._launching.begin()
+                usual(tensors, *args, **kwargs)
+                return self._launching.end()
             if not self.is_watched:
                 return usual(tensors, *args, **kwargs)
             before(tensors)

@@ -144,6 +144,7 @@ class Measurement:
         fault = None
         if program.is_gate and program.torch:
             program.backward.is_watched = False
+            yield from self._time_launching()
             passes = len(program.passes_with_workers)
             yield from self._trace()
             # A new epoch waits for the workers' first batches. In so few steps, they would seem to set the pace.
@@ -210,6 +211,14 @@ class Measurement:
         waits_s = statistics.fmean(step.waits_s for step in kept.values())
         return cycle.judge({number: step.other_s for number, step in kept.items()}, rollout_s, waits_s)
 
+    def _time_launching(self) -> Iterator[None]:
+        """Where there are steps to spare, and the models can be given hooks with no harm."""
+        program, torch = self._program, self._program.torch
+        is_short = self._found["step_ns"] / 1e9 <= tracing.LONG_STEP_S and self._cycle == 1
+        if is_short and self._available is None and not (self._place or program.compilations):
+            modules = [each.called for each in program.models if not isinstance(each.called, torch.jit.ScriptModule)]
+            yield from program.launching.untraced(modules, lambda: program.on_gpu and torch.cuda.synchronize())
+
     @property
     def _most_traced(self) -> int:
         return 1 if self._available and self._cycle > 1 else TRACED_STEPS
@@ -220,6 +229,7 @@ class Measurement:
         steps = min(steps, self._most_traced)
         has_lines = yield from tracing.trace(self._program, self._team, self._own, steps, 1 + prefetched)
         self._found["has_lines"] = has_lines or bool(self._own_code)
+        self._found["host_scale"] = self._program.launching.host_scale
 
     def _warming(self, latest: int | None) -> Callable[[], bool]:
         """Asked after each step, it says whether the warm-up is over."""

@@ -79,6 +79,14 @@ def mentions(pattern: str) -> list[Site]:
     return [site for site, text in lines if re.search(pattern, text.partition("#")[0])]
 
 
+@cache
+def own_sources() -> list[bytes]:
+    """The text of each file of the user's that has been loaded."""
+    files = {str(getattr(module, "__dict__", {}).get("__file__")) for module in list(sys.modules.values())}
+    files |= {frame.f_code.co_filename for frame in frames()}
+    return [Path(file).read_bytes() for file in files if file.endswith(".py") and is_users(file)]
+
+
 def name_of(module: Any, frame: FrameType) -> str | None:
     """The shortest expression for a module in a frame, such as `model`, `system.encoder` or `nets["critic"]`."""
     names = []

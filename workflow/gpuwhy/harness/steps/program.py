@@ -18,10 +18,12 @@ from gpuwhy.harness.steps.asides import Asides
 from gpuwhy.harness.steps.backward import Backward
 from gpuwhy.harness.steps.cycle import Opening
 from gpuwhy.harness.steps.edits import LIBRARIES, Edits
+from gpuwhy.harness.steps.launching import Launching
 from gpuwhy.harness.steps.loading import Loading
 from gpuwhy.harness.steps.model import Model
 from gpuwhy.harness.steps.pauses import Pauses
 from gpuwhy.harness.steps.team import Place
+from gpuwhy.harness.steps.uploads import Uploads
 
 if TYPE_CHECKING:
     from gpuwhy.harness.fixes.fix import Fix, Hook
@@ -50,6 +52,7 @@ class Known(NamedTuple):
     has_graphs: bool = False
     own_attention: Sequence[Any] = ()  # the changes that fuse it
     attention_stays: str | None = None  # or why there are none
+    uploads: Sequence[Any] = ()  # the changes by which the copies of its batches do not wait
     is_checked: bool = False  # whether its models have passed the check, with the very fixes that they have now
 
 
@@ -61,7 +64,8 @@ class Program:
         self.models: list[Model] = []  # the modules that the program itself calls
         self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self.loaders: list[Any] = []  # those that it has read from
-        self.pauses, self.asides, self.backward = Pauses(), Asides(), Backward(self.models)
+        self.launching, self.uploads = Launching(), Uploads(self.edits)
+        self.pauses, self.asides, self.backward = Pauses(), Asides(), Backward(self.models, self.launching)
         self.opening, self.loading, self.attention = Opening(), Loading(), Watch(self.edits)
         self.seeks_cycle = is_gate and not known.step  # only the first process does, so that all have the same step
         self.passes_with_workers: list[Any] = []  # the loader of each that has begun
@@ -93,6 +97,7 @@ class Program:
             has_graphs=self.replays > 0,
             own_attention=self.attention.changes,
             attention_stays=self.attention.reason,
+            uploads=self.uploads.changes,
         )
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import CodeType
@@ -25,6 +25,11 @@ class Change(NamedTuple):
     def of(file: str, node: ast.AST, text: str) -> Change:
         return Change(file, _span(node), text)
 
+    @staticmethod
+    def all_of(stored: Iterable[Any]) -> list[Change]:
+        """From JSON."""
+        return [Change(file, (*span,), text) for file, span, text in stored]
+
     def node_in(self, tree: ast.AST) -> ast.AST | None:
         kind = ast.expr if self.text else ast.stmt
         return next((node for node in ast.walk(tree) if isinstance(node, kind) and _span(node) == self.span), None)
@@ -32,6 +37,14 @@ class Change(NamedTuple):
 
 def _span(node: Any) -> tuple[int, int, int, int]:
     return node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
+
+
+def with_changes(text: str, changes: Iterable[Change]) -> str:
+    """Each lies within one line."""
+    lines = text.encode().split(b"\n")
+    for _, (line, start, _, end), new in sorted(changes, reverse=True):
+        lines[line - 1] = lines[line - 1][:start] + new.encode() + lines[line - 1][end:]
+    return b"\n".join(lines).decode()
 
 
 def add_at_top(tree: ast.Module, text: str) -> None:

@@ -153,7 +153,7 @@ class Source:
     def diff(self, name: str) -> bytes:
         text = self._text
         changes = sorted([*self._changes, *self._removals()], key=_order)
-        for start, end, new in reversed(changes):
+        for start, end, new in reversed([each for each in changes if not _is_replaced(each, changes)]):
             text = text[:start] + new.encode() + text[end:]
         file = os.fsencode(f'"{name}"' if " " in name else name)  # patch ends a bare name at its first space
         new_lines = text.splitlines(keepends=True)
@@ -234,6 +234,11 @@ def _share_a_line(one: ast.stmt, other: ast.stmt) -> bool:
 def _clash(one: tuple[int, int, str], other: tuple[int, int, str]) -> bool:
     """Whole lines can be added at one place, but not two sets of keywords."""
     return (one[0] < other[1] and other[0] < one[1]) or (one[:2] == other[:2] and not one[2].endswith("\n"))
+
+
+def _is_replaced(change: tuple[int, int, str], others: list[tuple[int, int, str]]) -> bool:
+    """Whether it lies in lines that another change has moved."""
+    return any(start < change[0] and change[1] < end for start, end, _ in others)
 
 
 def _order(change: tuple[int, int, str]) -> tuple[int, int, bool, int]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gpuwhy.harness import protocol
 from gpuwhy.harness.steps.lines import Lines, can_be_followed
@@ -40,16 +41,15 @@ def trace(program: Program, team: Alone, folder: Path, wanted: int, unrecorded: 
     profile = profiler.profile(activities=kinds, record_shapes=True, with_stack=with_stack)
     profile.prepare_trace()
     lines = Lines() if with_stack and can_be_followed() else None
-    yield from [None] * unrecorded
+    with nullcontext() if program.applied else program.uploads.watching(torch):
+        yield from [None] * unrecorded
     steps = yield from _steps(team, wanted)
     if program.on_gpu:  # or else much of the trace may be earlier steps' work, whose launches it lacks
         torch.cuda.synchronize()
     profile.start_trace()
     if lines:
         lines.begin()
-    for number in range(team.step, team.step + steps):
-        with profiler.record_function(f"{protocol.STEP_RANGE}#{number}"):
-            yield
+    yield from program.launching.traced(_marked(profiler, range(team.step, team.step + steps)))
     if lines:
         lines.stop()
     if is_rank and program.on_gpu:  # so that the others are not far behind
@@ -60,6 +60,12 @@ def trace(program: Program, team: Alone, folder: Path, wanted: int, unrecorded: 
     if lines:
         lines.write(folder / protocol.LINES)
     return bool(lines)
+
+
+def _marked(profiler: Any, numbers: range) -> Iterator[None]:
+    for number in numbers:
+        with profiler.record_function(f"{protocol.STEP_RANGE}#{number}"):
+            yield
 
 
 def _steps(team: Alone, wanted: int) -> Generator[None, None, int]:

@@ -100,7 +100,8 @@ def _by_site(graph: Graph, costs: Costs, freed: Flags) -> Iterator[Predicted]:
         fixed = _without(model, costs, calls, copies & calls[awaiter])
         return graph.saved(graph.replay(fixed).saved_ns - paused_ns, fixed, costs if model.pauses.kinds else None)
 
-    every = waits.sites(model.operators, model.sites, np.flatnonzero(freed))
+    of_batches = pageable_copy.callers(model, pageable_copy.after_fetches(model))
+    every = waits.sites(model.operators, model.sites, np.flatnonzero(freed), of_batches)
     sites, all_ns = every[:MOST_SITES], saved_ns(every)
     alone = {site: all_ns if len(every) == 1 else saved_ns([site]) for site in sites}
     enough_ns = MOST_OF_IT * (all_ns - base_ns)

@@ -16,6 +16,7 @@ from gpuwhy.formats.traces.trace import UNKNOWN, Direction, Flags, Ints, Trace, 
 from gpuwhy.units import counted, size
 
 COPY_LATENCY_NS = 2_000
+READY_BATCH_NS = 400_000  # under the profiler, taking a batch that a worker has made takes up to this
 TELLING_BYTES = 4 << 20  # a pinned copy this large shows the link's rate
 _USUAL_LINK = cards.pcie(4)
 _TO_GPU = "x = x.pin_memory()  # once, outside the loop\nx.to(device, non_blocking=True)"
@@ -51,14 +52,22 @@ def _with_neighbours(model: Model, chosen: Flags) -> Flags:
     return found
 
 
-def of_batches(model: Model) -> Flags:
-    """The uploads of a DataLoader's batches, where fetching takes longer than they do. Its fix pins them."""
+def after_fetches(model: Model) -> Flags:
+    """The uploads of a DataLoader's batches."""
     works = model.events.works
     if not (fetches := model.pauses.kinds.get(Pause.FETCHING)):
         return np.zeros(len(works), bool)
-    run_starts = (fetches.in_gap > 0) & ~model.events.calls_of(works.computes)
-    copies = _with_neighbours(model, run_starts) & model.work_inside
-    return copies & bool(fetches.in_gap.sum() > (works.end - works.start)[copies].sum())
+    return _with_neighbours(model, (fetches.in_gap > 0) & ~model.events.calls_of(works.computes)) & model.work_inside
+
+
+def of_batches(model: Model) -> Flags:
+    """Those, where fetching takes longer than they do. Its fix pins them."""
+    works, copies = model.events.works, after_fetches(model)
+    if not copies.any():
+        return copies
+    fetches = model.pauses.kinds[Pause.FETCHING]
+    waits_ns = fetches.in_gap.sum() - READY_BATCH_NS * len(fetches.spans)
+    return copies & bool(waits_ns > (works.end - works.start)[copies].sum())
 
 
 def callers(model: Model, copies: Flags) -> Flags:
@@ -116,6 +125,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
         site=model.sites.of_heaviest_work(copies),
         code=code,
         fix="Keep the CPU's side of the copy in pinned memory, and copy with `non_blocking=True`.",
+        apply="non_blocking" if after_fetches(model)[largest] else None,
     )
 
 

@@ -96,7 +96,8 @@ class Model:
         self.blocks[waits.waiter[waits.link != Link.RESOURCE]] = True  # the calls that choose to wait for the GPU
         self.syncs = self.blocks | calls.has_role(*SYNCS)  # and those that found nothing to wait for
         plain = works.launch[(works.launch >= 0) & (works.kind != Work.COPY)]
-        self.usual_call_ns = usual_ns = _usual_call(own[plain[~waiting[plain]]])
+        plain = plain[~(waiting | calls.has_role(Role.GRAPH_LAUNCH))[plain]]  # one graph holds most of the kernels
+        self.usual_call_ns = usual_ns = _usual_call(own[plain])
         pool = ThreadPoolExecutor(1)  # the work's lags need nothing of the host's costs, which are found meanwhile
         lags = pool.submit(_lags, events, self.links, waiting, usual_ns)
         pool.shutdown(wait=False)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS
+from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, Role
 from gpuwhy.analysis.timeline.model.costs import NEVER, USUAL_QUEUE_NS, Costs, Model
+from gpuwhy.analysis.timeline.model.pauses import Pause
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Correction
 from gpuwhy.formats.traces.ordering import pick
@@ -31,11 +33,21 @@ HIDES_HOST, MOST_HIDDEN_STRENGTH = 0.8, 3.0
 SEARCH_STEPS = 7
 
 
+class Timed(NamedTuple):
+    """What the harness measured of the host with no profiler, beside the step's time."""
+
+    fetch_share: float | None = None  # of that time, for a DataLoader with no workers
+    host_scale: float | None = None  # what launching takes, over what it took in the trace
+
+
+UNTIMED = Timed()
+
+
 class Baseline:
     """It leaves out the one-off costs, so that no fix is credited with hiding one."""
 
-    def __init__(self, graph: Graph, untraced_ns: int | None, strength: float = 1.0) -> None:
-        self._graph, self._untraced_ns, model = graph, untraced_ns, graph.model
+    def __init__(self, graph: Graph, untraced_ns: int | None, strength: float = 1.0, timed: Timed = UNTIMED) -> None:
+        self._graph, self._untraced_ns, self._timed, model = graph, untraced_ns, timed, graph.model
         self._traced = self.costs = _recurring(model)
         self.once_ns = 0 if self.costs is model.costs else graph.replay(self.costs).saved_ns
         self.already_ns = self.once_ns  # what the replay saves with no fix
@@ -51,7 +63,7 @@ class Baseline:
 
     def alternatives(self) -> list["Baseline"]:
         """The baselines at the ends of what the correction could be. A timing rules out those that would miss it."""
-        if not self._graph.model.pytorch:
+        if not self._graph.model.pytorch or self._timed.host_scale is not None:
             return []
         ends = [Baseline(self._graph, None, strength) for strength in LIKELY_STRENGTHS]
         timed = self._untraced_ns
@@ -59,18 +71,40 @@ class Baseline:
 
     def _correct(self, model: Model, strength: float) -> Correction:
         if model.pytorch:
-            self._take(_untraced(model, self.costs, strength))
+            strength = self._measured_strength() or strength
+            self._take(self._at(strength))
         if (untraced_ns := self._untraced_ns) is None:
-            return Correction(self.window_ns, self._host_scale(), self.window_ns, estimated=True)
+            return Correction(self.window_ns, self._host_scale(self.costs), self.window_ns, estimated=True)
         if model.pytorch:
-            host = self._fit_profiler(model, untraced_ns)
+            host = self._fit_profiler(model, untraced_ns, strength)
         else:
             host = self._fit(untraced_ns, _scaled, LEAST_HOST_SCALE)
         faults = self._fit(untraced_ns, _faults, LEAST_FAULT_SCALE) if model.mended.faults.num_rows else 1.0
         copies = self._fit(untraced_ns, _copies, LEAST_COPY_SCALE) if (model.staged & model.work_inside).any() else 1.0
         return Correction(untraced_ns, host, self.window_ns, copies, faults)
 
-    def _fit_profiler(self, model: Model, untraced_ns: int) -> float:
+    def _at(self, strength: float) -> Costs:
+        """A loader's time needs no estimate where it was measured."""
+        model = self._graph.model
+        costs, fetches = _untraced(model, self._traced, strength), model.pauses.kinds.get(Pause.FETCHING)
+        if not (fetches and self._timed.fetch_share and self._untraced_ns):
+            return costs
+        scale = min(self._timed.fetch_share * self._untraced_ns / max(fetches.spans.total, 1), 1)
+        others = model.pauses.without(costs.paused, Pause.FETCHING)
+        return replace(costs, paused=others + (fetches.in_gap * scale).astype(np.int64))
+
+    def _measured_strength(self) -> float | None:
+        """No less than the usual, since a model that waits for the GPU takes as long with no profiler."""
+        if self._timed.host_scale is None:
+            return None
+        weak, strong = 1.0, MOST_STRENGTH
+        for _ in range(SEARCH_STEPS):
+            middle = (weak + strong) / 2
+            is_enough = self._host_scale(self._at(middle)) <= self._timed.host_scale
+            weak, strong = (weak, middle) if is_enough else (middle, strong)
+        return weak
+
+    def _fit_profiler(self, model: Model, untraced_ns: int, start: float) -> float:
         """Returns the scale that the host's costs end at."""
         gpu_ns = self._graph.busiest_stream_ns(self.costs)
         # A trace with no operators, as from nsys, has too few events to tell its own cost by. It needs the timing.
@@ -78,18 +112,20 @@ class Baseline:
         # Where the GPU takes most of the time, a small error in that would pass for a large one in the host's.
         least = LIKELY_STRENGTHS[0] * (gpu_ns >= MOSTLY_BUSY * self.window_ns)
         most = MOST_HIDDEN_STRENGTH if is_hidden else MOST_STRENGTH
-        end = most if self.window_ns > untraced_ns else least
-        self._fit(untraced_ns, lambda _, __, strength: _untraced(model, self._traced, strength), end, end < 1)
+        if is_hidden and start > 1:  # the host's pace was measured, so whatever the replay lacks is the GPU's
+            least = start
+        end = (max(most, start) if self.window_ns > untraced_ns else least) / start
+        self._fit(untraced_ns, lambda _, __, scale: self._at(start * scale), end, end < 1)
         if not is_hidden:  # this takes what the profiler's events can't explain, such as a timing on a faster host
             self._fit(untraced_ns, _scaled, LEAST_HOST_SCALE)
-        return self._host_scale()
+        return self._host_scale(self.costs)
 
     def _take(self, costs: Costs) -> None:
         self.costs, self.already_ns = costs, self._graph.replay(costs).saved_ns
 
-    def _host_scale(self) -> float:
+    def _host_scale(self, costs: Costs) -> float:
         launches = self._graph.model.events.launches
-        now, traced = (int(each.dispatch.sum() + each.own[launches].sum()) for each in (self.costs, self._traced))
+        now, traced = (int(each.dispatch.sum() + each.own[launches].sum()) for each in (costs, self._traced))
         return now / traced if traced > 0 else 1.0
 
     def _fit(
@@ -147,17 +183,19 @@ def _scaled(model: Model, costs: Costs, scale: float) -> Costs:
     """The costs that tracing adds to: dispatch, and the time in calls that neither wait nor allocate."""
     traced = model.call_inside & ~model.events.calls.has_role(*ALLOCATIONS) & ~model.syncs
 
-    def scaled(values: Ints, rows: Flags, most: int | None = None) -> Ints:
-        # What a slow call takes beyond a usual one is its real work.
+    def scaled(values: Ints, rows: Flags, most: int | Ints | None = None) -> Ints:
         part = np.clip(values, 0, most)
         return values - np.where(rows, part * (1 - scale), 0).astype(np.int64)
 
+    # What a slow call takes beyond a usual one is its real work. But a graph's launch is slow because it is traced.
+    graphs = model.events.calls.has_role(Role.GRAPH_LAUNCH)
+    in_graph = model.events.work_of(graphs)
     return replace(
         costs,
         dispatch=scaled(costs.dispatch, model.call_inside),
-        own=scaled(costs.own, traced, 4 * model.usual_call_ns),
+        own=scaled(costs.own, traced, np.where(graphs, np.abs(costs.own), 4 * model.usual_call_ns)),
         duration=scaled(costs.duration, model.work_inside, KERNEL_TRACING_NS),
-        submit=scaled(costs.submit, model.work_inside, model.usual_call_ns),
+        submit=scaled(costs.submit, model.work_inside, np.where(in_graph, np.abs(costs.submit), model.usual_call_ns)),
     )
 
 
