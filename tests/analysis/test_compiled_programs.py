@@ -7,7 +7,7 @@ from gpuwhy.analysis.timeline.start_up import examine_steps
 from gpuwhy.claims import savings
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.formats.traces import any_trace
-from gpuwhy.report.timeline import diagnosis_text
+from gpuwhy.report.timeline import answer_section, diagnosis_text
 from gpuwhy.stages import diagnose
 
 
@@ -28,6 +28,12 @@ def test_the_terminal_gives_the_fix_that_saves_most_whichever_finding_has_it():
     said = diagnosis_text.terminal("words", diagnosed("words-eager", 21.15))
     assert said.count("Or cut the time") == 1
     assert said.index("3. Launch overhead") < said.index('@torch.compile(mode="reduce-overhead")')
+
+
+def test_the_page_opens_that_fix_too():
+    cards = list(answer_section.cards(diagnosed("words-eager", 21.15)))[:3]
+    assert [card.is_open for card in cards] == [True, False, True]
+    assert [block.is_open for block in cards[2].blocks[-2:]] == [False, True]
 
 
 def test_the_loss_has_a_fix_of_its_own():

@@ -49,6 +49,13 @@ class Advice:
         return f"{self.label}{f', in {self.site}' * bool(self.site)}: {self.fix.gain}."
 
 
+def best_fix(findings: list[Advice]) -> Fix | None:
+    """It may be a further fix of any finding."""
+    return max(
+        (fix for each in findings for fix in (each.fix, *each.options)), key=lambda fix: fix.saving, default=None
+    )
+
+
 @dataclass(frozen=True)
 class Row:
     """An operator with one set of inputs, over one step."""

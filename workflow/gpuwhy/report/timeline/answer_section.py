@@ -47,7 +47,8 @@ def cards(
     `places` are their functions and operators, where a study ran the PyTorch profiler beside nsys.
     """
     said = Answer(diagnosis)
-    for at, advice in enumerate(said.findings()):
+    best = answer.best_fix(every := said.findings())
+    for at, advice in enumerate(every):
         site = places[at] if at < len(places) and places[at] else [_cut(advice.site)] if advice.site else []
         seen: list[Span] = [Strong("What is slow:"), " ", *(["In ", *site, ". "] * bool(site)), *with_code(advice.seen)]
         if choices and at in choices:
@@ -55,9 +56,10 @@ def cards(
         blocks = [Paragraph(seen), *_fix("What to change:", advice.fix)]
         for lead, option in advice.others():
             words: list[Span] = [f"{lead} ", *with_code(option.words)]
-            blocks.append(Folded(words, [Listing(option.code)]) if option.code else Paragraph(words))
+            blocks.append(Folded(words, [Listing(option.code)], option is best) if option.code else Paragraph(words))
         title: list[Span] = [Strong(f"{at + 1}. {advice.label}"), " (", Code(advice.cause), "). Predicted gain: "]
-        yield Folded([*title, Strong(advice.fix.gain)], blocks, at == 0, legend.colour(advice.cause))
+        is_open = at == 0 or any(option is best for option in advice.options)
+        yield Folded([*title, Strong(advice.fix.gain)], blocks, is_open, legend.colour(advice.cause))
     if closing := said.closing():
         yield Paragraph(with_code(closing), "note" if diagnosis.findings else "lead")
 

@@ -101,10 +101,7 @@ def _filled(text: str, indent: int = 0, hanging: int = 3) -> str:
 def _findings(said: Answer, verdict: str = "") -> Iterator[str]:
     yield from (_filled(answer.damaged(damage)) for damage in said.diagnosis.damage)
     yield _filled(f"{said.opening()} {verdict}")
-    findings = said.findings()
-    best = max(
-        (fix for each in findings for fix in (each.fix, *each.options)), key=lambda fix: fix.saving, default=None
-    )
+    best = answer.best_fix(findings := said.findings())
     for rank, advice in enumerate(findings, 1):
         yield from _advice(rank, advice, best)
     if closing := said.closing():
