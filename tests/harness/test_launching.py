@@ -11,15 +11,13 @@ def test_the_scale_is_of_the_usual_steps_and_counts_a_nested_call_once(monkeypat
     monkeypatch.setattr(launching, "time", SimpleNamespace(perf_counter=lambda: clock.now))
 
     def call(seconds, *inner):
-        watch.begin()
         clock.now += seconds
         if inner:
-            call(*inner)
-        watch.end()
+            watch.timed(call, *inner)
 
     for _, seconds in zip(watch.untraced([], lambda: waits.append(1)), [1, 9, 1, None], strict=False):
-        call(seconds, 1)
+        watch.timed(call, seconds, 1)
         clock.now += 100  # the rest of the step
     for _, seconds in zip(watch.traced([None] * 4), [50, 5, 5, 5, None], strict=False):
-        call(seconds)
+        watch.timed(call, seconds)
     assert (watch.host_scale, len(waits), watch.is_timed) == (pytest.approx(2 / 5), 3, False)

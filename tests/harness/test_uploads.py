@@ -5,13 +5,17 @@ import subprocess
 
 import pytest
 from gpuwhy.harness import protocol
-from support.step_programs import HEAD, NO_COMPILER, OPTIMIZER, UPDATE
+from support.step_programs import HEAD, NO_COMPILER, OPTIMIZER, UPDATE, training
 
 START = f"""\
 device, model = torch.device("meta"), net()
 {OPTIMIZER}loader = DataLoader([{{"a": x[0], "b": x[1]}}] * 400, batch_size=4)
 """
 MOVE = "def move(t, where):\n    return t.to(where)\n"
+SUBCLASS = """\
+class Own(torch.Tensor):
+    __torch_function__ = classmethod(lambda cls, function, *_, known={torch.Tensor.to: "to"}: known.get(function))
+"""
 
 
 def loop(*lines, before=""):
@@ -29,14 +33,41 @@ FOUND = {
     "a comprehension": (loop("{k: v.to(device) for k, v in batch.items()}"), ["v.to(device, non_blocking=True)"]),
     "a helper that could copy back": (
         loop('move(batch["a"], device)', before=MOVE),
-        ['t.to(where, non_blocking="cpu" not in str(where))'],
+        ['t.to(where, non_blocking="cuda" in str(where))'],
     ),
+    "a lambda that could": (
+        loop('move(batch["a"], device)', before="move = lambda t, d: t.to(dtype=torch.half, device=d)\n"),
+        ['t.to(dtype=torch.half, device=d, non_blocking="cuda" in str(d))'],
+    ),
+    "a helper with one device": (
+        loop('move(batch["a"])', before="move = lambda t: t.to(device)\n"),
+        ["t.to(device, non_blocking=True)"],
+    ),
+    "beside other calls": (
+        loop('größe = batch["a"].to(device).to(torch.half), batch["b"].long().to(device), x.to("cpu")'),
+        ['batch["a"].to(device, non_blocking=True)'],
+    ),
+    "changed through NumPy": (loop('batch["a"].to(device)', 'batch["a"].numpy()[:] = 0'), []),
+    "changed after the step": (loop('batch["a"].to(device)') + '        batch["a"].mul_(0.5)\n', []),
+    "one buffer, filled anew": (
+        loop('batch["a"].to(device)', before="loader.collate_fn = lambda _, own=x.clone(): {'a': own.normal_()}\n"),
+        [],
+    ),
+    "its own pinned memory": (loop('batch["a"].to(device)', before="pin = lambda: x.pin_memory()\n"), []),
+    "an object that would refuse it": (
+        loop('batch["a"].to(device)', before="class Boxes:\n    def to(self, device): ...\n"),
+        [],
+    ),
+    "in a text": (loop("""f'{batch["a"].to(device).shape}'"""), []),
+    # The rest stop if the harness disturbs them.
+    "vmap": (loop("torch.vmap(lambda row: row.to(torch.double).sum())(x)"), []),
+    "a subclass": (loop("assert x.as_subclass(Own).to(device) == 'to'", before=SUBCLASS), []),
+    "a model that is copied": (loop("assert not copy.deepcopy(model)._forward_hooks"), []),
     "a helper that copies other things too": (loop('move(batch["a"], device); move(x, device)', before=MOVE), []),
     "no batch": (loop("x.to(device)"), []),
     "a new tensor": (loop('(batch["a"] * 2).to(device)'), []),
     "changed while it is copied": (loop('batch["a"].to(device)', 'batch["a"].zero_()'), []),
     "it stays on the CPU": (loop('batch["a"].to(torch.half)'), []),
-    "beside a copy that did not run": (loop('batch["a"].to(device) if epoch >= 0 else x.to("cpu")'), []),
     "its own choice": (loop('batch["a"].to(device, non_blocking=False)'), []),
     "unknown keywords": (loop('batch["a"].to(**{"device": device})'), []),
     "another stream": (loop('batch["a"].to(device)', before="side = lambda: torch.cuda.Stream()\n"), []),
@@ -56,6 +87,16 @@ WITH_LOSS = f"""{START}{NO_COMPILER.replace("function, **_", "function=None, **_
     loss = output.square().mean()
     loss.backward(); {UPDATE}
 """
+# It makes its loaders as if there were a GPU, and reads none.
+PINNING = f"""\
+class OnGpu(torch.Tensor):
+    is_cuda = True
+usual, torch.cuda.is_available = torch.cuda.is_available, lambda: True
+plain = DataLoader(x)
+split = DataLoader(Subset(torch.utils.data.TensorDataset(x.as_subclass(OnGpu)), [0]))
+moved = DataLoader(x, collate_fn=lambda rows: torch.stack(rows).to(device))
+torch.cuda.is_available = usual
+{training()}"""
 
 
 def known(text):
@@ -71,6 +112,7 @@ PROGRAMS = {name: (text, {}) for name, (text, _) in FOUND.items()} | {
     "made": (PLAIN, {"apply": ["non_blocking"], "known": known(PLAIN)}),
     "made in moved lines": (WITH_LOSS, {"apply": ["non_blocking", "compile_loss"], "known": known(WITH_LOSS)}),
     "inference": ("model = net()\nwhile True:\n    model(x)\n", {}),
+    "pinning": (PINNING, {"apply": ["non_blocking"]}),
     "nothing to make": (loop("pass"), {"apply": ["non_blocking"]}),
 }
 
@@ -88,6 +130,10 @@ def test_the_running_program_and_the_patch_both_get_the_keyword(ran, name):
     text = (found.folder / "project/train.py").read_text()
     compile(text, "train.py", "exec")
     assert (text.count("batch.to(device, non_blocking=True)"), text.count(COPY)) == (1, 0)
+
+
+def test_only_a_loader_whose_batches_are_on_the_cpu_is_pinned(ran):
+    assert ran("pinning").changed == ["-plain = DataLoader(x)", "+plain = DataLoader(x, pin_memory=True)"]
 
 
 def test_with_nothing_to_change_the_fix_is_rejected(ran):

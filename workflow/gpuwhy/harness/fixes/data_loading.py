@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any, ClassVar
 
 from gpuwhy.harness.fixes.fix import Fix
-from gpuwhy.harness.fixes.pageable_copy import NonBlocking
+from gpuwhy.harness.fixes.pageable_copy import NonBlocking, datasets
 from gpuwhy.harness.steps import places, samples
 from gpuwhy.harness.steps.program import Rejected
 
@@ -29,7 +29,7 @@ class Workers(NonBlocking):
         if given.get("num_workers", 0) >= self.count or self._is_on_gpu(dataset):
             return pinned
         # Workers that live on keep their first copy of the dataset, and would never hear of a new epoch.
-        is_constant = not _may_change(dataset) and not places.mentions(_SETS_ON_DATASET)
+        is_constant = not any(map(_may_change, datasets(dataset))) and not places.mentions(_SETS_ON_DATASET)
         kept = {"persistent_workers": True} if is_constant and not given.get("persistent_workers") else {}
         return {"num_workers": self.count, **pinned, **kept}
 
@@ -65,15 +65,11 @@ class OneWorker(Workers):
 
 
 def _may_change(dataset: Any) -> bool:
-    """Whether it, or one that it wraps, has a method by which the program may change it between epochs."""
+    """Whether it has a method by which the program may change it between epochs."""
     members = ((name, value) for kind in type(dataset).__mro__ for name, value in vars(kind).items())
     codes = (value.__code__ for name, value in members if isinstance(value, FunctionType) and name[0] != "_")
     stores = (each for code in codes if places.is_users(code.co_filename) for each in dis.get_instructions(code))
-    if hasattr(dataset, "set_epoch") or any(each.opname == "STORE_ATTR" for each in stores):
-        return True
-    own = getattr(dataset, "__dict__", {})
-    inner = [own.get("dataset"), *(own["datasets"] if isinstance(own.get("datasets"), list) else ())]
-    return any(_may_change(each) for each in inner if each is not None)
+    return hasattr(dataset, "set_epoch") or any(each.opname == "STORE_ATTR" for each in stores)
 
 
 FIXES = (Workers, OneWorker)

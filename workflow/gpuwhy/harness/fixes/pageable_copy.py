@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import ast
+import re
 import sys
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from gpuwhy.harness.fixes.fix import NO_GPU, Keywords
-from gpuwhy.harness.steps import rewriting
+from gpuwhy.harness.steps import places, rewriting
 from gpuwhy.harness.steps.rewriting import Change
+from gpuwhy.harness.steps.uploads import KEYWORD
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.program import Program
 
-_KEYWORD = "non_blocking"
+MOST_LOOKED_AT = 16  # of a list that a dataset holds
+_NAMES_GPU = re.compile(r"(?i)cuda|device")
 
 
 class NonBlocking(Keywords):
@@ -45,20 +49,24 @@ class NonBlocking(Keywords):
         self.passing_to_trainer(self._of_trainer)
 
     def _keywords(self, given: dict[str, Any]) -> dict[str, Any]:
-        can_pin = self.torch.cuda.is_available() and not self._is_on_gpu(given.get("dataset"))
+        dataset = given.get("dataset")
+        methods = (getattr(each, name, None) for each in datasets(dataset) for name in ("__getitem__", "__iter__"))
+        may_move = any(map(_names_gpu, (given.get("collate_fn"), *methods)))  # a validation loader is never tried
+        can_pin = self.torch.cuda.is_available() and not (may_move or self._is_on_gpu(dataset))
         return {"pin_memory": True} if can_pin and not given.get("pin_memory") else {}
 
     def _of_trainer(self, arguments: Any) -> dict[str, Any]:
-        has_switch = hasattr(getattr(sys.modules["transformers.training_args"], "AcceleratorConfig", None), _KEYWORD)
+        has_switch = hasattr(getattr(sys.modules["transformers.training_args"], "AcceleratorConfig", None), KEYWORD)
         wanted: dict[str, Any] = {} if arguments.dataloader_pin_memory else {"dataloader_pin_memory": True}
         if has_switch and arguments.accelerator_config is None:
-            wanted["accelerator_config"] = {_KEYWORD: True}
+            wanted["accelerator_config"] = {KEYWORD: True}
         return wanted if self.torch.cuda.is_available() else {}
 
     def _is_on_gpu(self, dataset: Any) -> bool:
         """Its batches can't be pinned, and a forked worker can't use CUDA."""
-        held = self.torch.utils._pytree.tree_leaves(getattr(dataset, "tensors", ()))
-        return any(getattr(each, "is_cuda", False) for each in [*held, *getattr(dataset, "__dict__", {}).values()])
+        own = (value for each in datasets(dataset) for value in getattr(each, "__dict__", {}).values())
+        held = (each for value in own for each in (value[:MOST_LOOKED_AT] if type(value) in (list, tuple) else [value]))
+        return any(self.torch.is_tensor(each) and each.is_cuda for each in held)
 
     def obstacle(self) -> str | None:
         program = self.program
@@ -76,6 +84,22 @@ class NonBlocking(Keywords):
         super().note_edits()
         for change in dict.fromkeys(self._made):
             self.program.edits.make(change)
+
+
+def datasets(dataset: Any) -> Iterator[Any]:
+    """It, and those that it wraps."""
+    yield dataset
+    own = getattr(dataset, "__dict__", {})
+    for inner in (own.get("dataset"), *(own["datasets"] if isinstance(own.get("datasets"), list) else ())):
+        yield from datasets(inner) if inner is not None else ()
+
+
+def _names_gpu(function: Any) -> bool:
+    """Whether a function of the user's may move what it gives to the GPU."""
+    code = getattr(function, "__code__", None)
+    if not code or not places.is_users(code.co_filename):
+        return False
+    return any(_NAMES_GPU.search(each) for each in (*code.co_names, *code.co_freevars, *map(repr, code.co_consts)))
 
 
 FIXES = (NonBlocking,)

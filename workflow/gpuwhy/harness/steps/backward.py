@@ -42,9 +42,7 @@ class Backward:
         @wraps(usual)
         def backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
             if self._launching.is_timed:
-                self._launching.begin()
-                usual(tensors, *args, **kwargs)
-                return self._launching.end()
+                return self._launching.timed(usual, tensors, *args, **kwargs)
             if not self.is_watched:
                 return usual(tensors, *args, **kwargs)
             before(tensors)

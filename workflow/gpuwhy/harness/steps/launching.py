@@ -8,9 +8,11 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 IDLE_STEPS = 3
+_CALL = "_compiled_call_impl"  # unlike a hook, it is not saved or copied with its module, and turns off no fast path
 
 
 class Launching:
@@ -21,14 +23,18 @@ class Launching:
         self._seconds = self._untraced_s = self._since_s = 0.0
         self._depth = 0  # checkpointing calls a model inside a backward pass
 
-    def begin(self, *_: object) -> None:
-        self._since_s = self._since_s if self._depth else time.perf_counter()
+    def timed(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self._count()
         self._depth += 1
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._count()
+            self._depth -= 1
 
-    def end(self, *_: object) -> None:
-        if self._depth == 1:
-            self._seconds += time.perf_counter() - self._since_s
-        self._depth -= 1
+    def _count(self) -> None:
+        now_s = time.perf_counter()
+        self._seconds, self._since_s = self._seconds + (now_s - self._since_s) * bool(self._depth), now_s
 
     def untraced(self, modules: Sequence[Any], wait_for_gpu: Callable[[], object]) -> Generator[None, None, None]:
         """Each step starts on an idle GPU, so that no launch waits for room in the queue."""
@@ -42,14 +48,17 @@ class Launching:
             self.host_scale = self._untraced_s / traced_s
 
     def _usual_s(self, steps: Iterable[object]) -> Generator[None, None, float]:
-        hooks = [each.register_forward_pre_hook(self.begin) for each in self._modules]
-        hooks += [each.register_forward_hook(self.end) for each in self._modules]
+        """A step may end inside a model's call."""
+        own = [vars(each).get(_CALL) for each in self._modules]
+        for module, call in zip(self._modules, own):
+            vars(module)[_CALL] = partial(self.timed, call or module._call_impl)
         each_s, self.is_timed = [], True
         for _ in steps:
-            self._seconds, self._depth = 0.0, 0
+            self._seconds, self._since_s = 0.0, time.perf_counter()
             yield
+            self._count()
             each_s.append(self._seconds)
         self.is_timed = False
-        for hook in hooks:
-            hook.remove()
+        for module, call in zip(self._modules, own):
+            vars(module)[_CALL] = call
         return statistics.median(each_s)

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwhy.harness import protocol
-from gpuwhy.harness.steps import cycle, numbers, stamps, tracing
+from gpuwhy.harness.steps import cycle, numbers, stamps, tracing, uploads
 from gpuwhy.harness.steps.own_code import OwnCode
 from gpuwhy.harness.steps.program import Program
 from gpuwhy.harness.steps.repetitions import Epochs, batches_of, means, without_epoch_starts
@@ -212,11 +212,11 @@ class Measurement:
         return cycle.judge({number: step.other_s for number, step in kept.items()}, rollout_s, waits_s)
 
     def _time_launching(self) -> Iterator[None]:
-        """Where there are steps to spare, and the models can be given hooks with no harm."""
+        """Where there are steps to spare. A compiler would trace the clock."""
         program, torch = self._program, self._program.torch
         is_short = self._found["step_ns"] / 1e9 <= tracing.LONG_STEP_S and self._cycle == 1
         if is_short and self._available is None and not (self._place or program.compilations):
-            modules = [each.called for each in program.models if not isinstance(each.called, torch.jit.ScriptModule)]
+            modules = [each.called for each in program.models]
             yield from program.launching.untraced(modules, lambda: program.on_gpu and torch.cuda.synchronize())
 
     @property
@@ -227,7 +227,9 @@ class Measurement:
         prefetched = 0 if self._available else min(self._program.prefetched // self._cycle, 2 * TRACED_STEPS)
         steps = tracing.steps_for(self._found["step_ns"] / 1e9, self._cycle)
         steps = min(steps, self._most_traced)
-        has_lines = yield from tracing.trace(self._program, self._team, self._own, steps, 1 + prefetched)
+        is_watched = self._program.loaders and not (self._program.applied or self._available or self._cycle > 1)
+        unrecorded = max(1 + prefetched, uploads.LEAST_STEPS * bool(is_watched))
+        has_lines = yield from tracing.trace(self._program, self._team, self._own, steps, unrecorded)
         self._found["has_lines"] = has_lines or bool(self._own_code)
         self._found["host_scale"] = self._program.launching.host_scale
 

@@ -1,4 +1,4 @@
-"""Find the user's own lines that copy a DataLoader's batch to the GPU and wait, and the edits that end the wait.
+"""Find the user's own calls that copy a DataLoader's batch to the GPU and wait, and the edits that end the wait.
 
 Only a batch is safe to copy without waiting. Any other pinned tensor may be filled anew while its copy is under way.
 """
@@ -6,146 +6,163 @@ Only a batch is safe to copy without waiting. Any other pinned tensor may be fil
 from __future__ import annotations
 
 import ast
-import codecs
+import itertools
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
+from importlib.util import decode_source
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from gpuwhy.harness.steps import places, variables
+from gpuwhy.harness.steps import places
 from gpuwhy.harness.steps.edits import Edits
 from gpuwhy.harness.steps.rewriting import Change
 
-METHODS = ("to", "cuda")
+KEYWORD, METHODS = "non_blocking", ("to", "cuda")
+LEAST_STEPS = 2  # so that all that follows one copy is seen, up to the next
 MOST_DEPTH = 4  # of the lists, mappings and objects that hold a batch's tensors
+# Another stream may read a batch before it has arrived, the program may refill memory that it has pinned itself, and an
+# object of its own may not take the keyword.
+_UNSAFE = re.compile(
+    rb"\bStream\(|\.pin_memory\(|\b(empty|zeros|ones|full|tensor)\w*\(.*pin_memory"
+    rb"|def (to|cuda)\((?![^)]*(non_blocking|\*\*))"
+)
+_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<genexpr>")
 
 
-class _Call(NamedTuple):
+class _Upload(NamedTuple):
     source: Any
-    version: int  # of the source, which rises with each change in place
-    is_upload: bool  # of a batch, with a wait
+    values: Any  # a copy, from the time of the call
     is_in_loop: bool  # whether the function that fetched the batch made the call
+    variables: tuple[str, ...]  # that function's own
     names_device: bool  # with more than a number
+
+
+class _Method:
+    """Stands for a method of plain tensors. Subclasses, and whoever asks the class, still get PyTorch's own."""
+
+    def __init__(self, kind: type, usual: Any, call: Callable[..., Any]) -> None:
+        self._kind, self._usual, self._call = kind, usual, call
+
+    def __get__(self, tensor: Any, owner: Any = None) -> Any:
+        usual = self._usual.__get__(tensor, owner)
+        return partial(self._call, usual, tensor) if type(tensor) is self._kind else usual
 
 
 class Uploads:
     def __init__(self, edits: Edits) -> None:
         self._edits = edits
+        self._torch: Any = None
         self.changes: list[Change] = []  # those that this process has found
         self.wanted: list[Change] = []  # those that a fix makes in it
-        self._batches: dict[int, tuple[Any, Any]] = {}  # by address: a tensor, and the code that fetched it
-        self._calls: dict[places.Site, dict[object, list[_Call]]] = {}  # by line, and then by instruction
+        self._batches: dict[int, tuple[Any, CodeType | None]] = {}  # by address: a tensor, and the code that fetched it
+        self._calls: dict[Change, list[_Upload | None]] = {}  # by place. None is any other copy.
 
     @contextmanager
     def watching(self, torch: Any) -> Iterator[None]:
-        """During a whole step."""
-        reader = torch.utils.data.dataloader._BaseDataLoaderIter
-        usual = reader.__next__
-
-        def fetch(own: Any) -> Any:
-            batch, code = usual(own), next((frame.f_code for frame in places.frames()[-1:]), None)
-            self._batches |= {address: (each, code) for each in _tensors(torch, batch) if (address := _address(each))}
-            return batch
-
-        reader.__next__ = fetch
-        own_methods = {name: vars(torch.Tensor).get(name) for name in METHODS}
+        """During whole steps. Before 3.11, Python does not say which call of a line is running."""
+        self._torch, reader = torch, torch.utils.data.dataloader._BaseDataLoaderIter
+        if not hasattr(CodeType, "co_positions") or any(map(_UNSAFE.search, places.own_sources())):
+            yield
+            return
+        usual, own = reader.__next__, {name: vars(torch.Tensor).get(name) for name in METHODS}
+        reader.__next__ = lambda batches: self._fetched(usual(batches))
         for name in METHODS:
-            setattr(torch.Tensor, name, self._noting(torch, getattr(torch.Tensor, name)))
+            setattr(torch.Tensor, name, _Method(torch.Tensor, getattr(torch.Tensor, name), self._copy))
         yield
         reader.__next__ = usual
-        for name, method in own_methods.items():
+        for name, method in own.items():
             setattr(torch.Tensor, name, method) if method else delattr(torch.Tensor, name)
-        # Another stream might read the batch before it has arrived.
-        if not any(b"Stream(" in text for text in places.own_sources()):
-            self.changes = [each for site, calls in self._calls.items() for each in self._changes_at(site, calls)]
+        self.changes = [change for place, calls in self._calls.items() if (change := self._change(place, calls))]
         self._batches, self._calls = {}, {}
 
-    def _noting(self, torch: Any, usual: Callable[..., Any]) -> Callable[..., Any]:
-        def method(source: Any, *args: Any, **kwargs: Any) -> Any:
-            result = usual(source, *args, **kwargs)
-            if not torch.compiler.is_compiling() and places.is_called_by_user():
-                self._note(sys._getframe(1), source, result, [*args, *kwargs.values()])
+    def _fetched(self, batch: Any) -> Any:
+        code, parts = next((frame.f_code for frame in places.frames()[-1:]), None), list(_parts(self._torch, batch))
+        if all(self._torch.is_tensor(each) for each in parts if hasattr(each, "to")):
+            self._batches |= {address: (each, code) for each in parts if (address := _address(self._torch, each))}
+        return batch
+
+    def _copy(self, usual: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result, torch = usual(*args, **kwargs), self._torch
+        if torch.compiler.is_compiling() or not (frame := _asking(sys._getframe(1))):
             return result
+        code: Any = frame.f_code
+        first, last, start, end = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
+        upload, waits = None, not kwargs.get(KEYWORD) and not any(isinstance(each, bool) for each in args)
+        if (batch := self._batches.get(_address(torch, source))) and waits and not result.is_cpu:
+            outer: Any = frame.f_back if code.co_name in _COMPREHENSIONS else frame
+            upload = _Upload(
+                source,
+                source.detach().clone(),
+                outer.f_code is batch[1],
+                (*code.co_varnames, *code.co_cellvars, *code.co_freevars),
+                isinstance(kwargs.get("device", args and args[0]), (str, torch.device)),
+            )
+        if file := self._edits.name_inside(places.site_of(frame)):
+            self._calls.setdefault(Change(file, (first, start, last, end), KEYWORD), []).append(upload)
+        return result
 
-        return method
-
-    def _note(self, frame: FrameType, source: Any, result: Any, arguments: list[Any]) -> None:
-        batch = self._batches.get(_address(source))
-        is_upload = bool(batch) and not result.is_cpu and not any(isinstance(each, bool) for each in arguments)
-        call = _Call(
-            source if is_upload else None,
-            _version(source),
-            is_upload,
-            batch is not None and batch[1] is frame.f_code,
-            any(str(each).startswith(result.device.type) for each in arguments if not hasattr(each, "shape")),
-        )
-        self._calls.setdefault(places.site_of(frame), {}).setdefault((frame.f_code, frame.f_lasti), []).append(call)
-
-    def _changes_at(self, site: places.Site, seen: Mapping[object, list[_Call]]) -> list[Change]:
-        """Each such call on the line must have been seen, since it can't be told which was which."""
-        calls = [call for each in seen.values() for call in each]
-        file = self._edits.name_inside(site)
-        if not file or not all(call.is_upload and call.version == _version(call.source) for call in calls):
-            return []
-        text = Path(site.file).read_bytes()
-        tree, line = ast.parse(text), text.removeprefix(codecs.BOM_UTF8).splitlines()[site.line - 1]
-        nodes = [node for node in _copies(tree) if variables.holds(node, site.line)]
-        if len(nodes) != len(seen) or not all(map(_takes_keyword, nodes)):
-            return []
-        around = [each for each in variables.around(tree, site.line) if isinstance(each, variables.FUNCTIONS)]
-        arguments = {each.arg for function in around for each in ast.walk(function) if isinstance(each, ast.arg)}
-        values = {node: _value(node, arguments - {"self"}, calls) for node in nodes}
-        return [Change.of(file, node, _with_keyword(line, node, value)) for node, value in values.items() if value]
+    def _change(self, place: Change, calls: list[_Upload | None]) -> Change | None:
+        uploads = [each for each in calls if each and _is_unchanged(each)]
+        if len(uploads) < max(len(calls), LEAST_STEPS) or place.span[0] != place.span[2]:
+            return None
+        text = decode_source(Path(self._edits.real_path(place.file)).read_bytes())
+        node: Any = place.node_in(tree := ast.parse(text))
+        in_texts = (part for each in ast.walk(tree) if isinstance(each, ast.JoinedStr) for part in ast.walk(each))
+        if not _takes_keyword(node) or node in in_texts or not (value := _value(node, uploads)):
+            return None
+        start = (ast.get_source_segment(text, node) or "")[:-1].rstrip(", ")
+        return place._replace(text=f"{start}{', ' * (start[-1] != '(')}{KEYWORD}={value})")
 
 
-def _with_keyword(line: bytes, node: Any, value: str) -> str:
-    start = line[node.col_offset : node.end_col_offset - 1].decode(errors="replace").rstrip(", ")
-    return f"{start}{', ' * (start[-1] != '(')}non_blocking={value})"
+def _asking(frame: FrameType) -> FrameType | None:
+    """The user's frame that makes a copy: itself, or through a library's `to` that hands the keyword on."""
+    inner: Any = frame.f_back if frame.f_code.co_name in _COMPREHENSIONS else frame
+    hands_on = inner.f_code.co_name == "to" and KEYWORD in inner.f_code.co_varnames
+    found: FrameType = inner.f_back if hands_on and not places.is_users(inner.f_code.co_filename) else frame
+    return found if places.is_users(found.f_code.co_filename) else None
 
 
-def _value(node: Any, arguments: set[str], calls: list[_Call]) -> str | None:
-    """A helper that is given its device may also be used to copy back, and the host must wait for such a copy."""
-    given = [*node.args, *(each.value for each in node.keywords)]
-    names = {name.id for each in given[:1] for name in ast.walk(each) if isinstance(name, ast.Name)}
-    if node.func.attr == "cuda" or not names & arguments or all(call.is_in_loop for call in calls):
+def _value(node: Any, uploads: list[_Upload]) -> str | None:
+    """A helper may also be used to copy results back, and the host must wait for such a copy."""
+    device = next((each.value for each in node.keywords if each.arg == "device"), node.args and node.args[0])
+    is_global = isinstance(device, ast.Name) and device.id not in uploads[0].variables
+    if node.func.attr == "cuda" or is_global or isinstance(device, ast.Constant) or all(u.is_in_loop for u in uploads):
         return "True"
-    is_plain = len(given) == 1 and isinstance(given[0], (ast.Name, ast.Attribute))
-    if is_plain and all(call.names_device for call in calls):
-        return f'"cpu" not in str({ast.unparse(given[0])})'
+    if isinstance(device, (ast.Name, ast.Attribute)) and all(each.names_device for each in uploads):
+        return f'"cuda" in str({ast.unparse(device)})'
     return None
 
 
-def _copies(tree: ast.AST) -> list[Any]:
-    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
-    return [node for node in calls if isinstance(node.func, ast.Attribute) and node.func.attr in METHODS]
-
-
 def _takes_keyword(node: Any) -> bool:
-    is_open = any(isinstance(each, ast.Starred) for each in node.args) or any(not each.arg for each in node.keywords)
-    return node.lineno == node.end_lineno and not is_open and len(_copies(node)) == 1
+    if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in METHODS):
+        return False
+    is_open = any(isinstance(each, ast.Starred) for each in node.args)
+    return not is_open and all(each.arg not in (None, KEYWORD) for each in node.keywords)
 
 
-def _tensors(torch: Any, held: Any, depth: int = MOST_DEPTH) -> Iterator[Any]:
-    if torch.is_tensor(held):
+def _is_unchanged(upload: _Upload) -> bool:
+    """A NaN differs from itself."""
+    now, then = upload.source, upload.values
+    return bool(now.shape == then.shape and ((now == then) | ((now != now) & (then != then))).all())
+
+
+def _parts(torch: Any, held: Any, depth: int = MOST_DEPTH) -> Iterator[Any]:
+    """Tensors, and whatever holds them that is no list or mapping."""
+    if isinstance(held, (list, tuple, Mapping)):
+        inner = held.values() if isinstance(held, Mapping) else held
+    else:
         yield held
-    elif depth:
-        parts = (
-            held if isinstance(held, (list, tuple)) else (held if isinstance(held, Mapping) else _own(held)).values()
-        )
-        yield from (each for part in parts for each in _tensors(torch, part, depth - 1))
+        inner = () if torch.is_tensor(held) else getattr(held, "__dict__", {}).values()
+    yield from (each for part in (inner if depth else ()) for each in _parts(torch, part, depth - 1))
 
 
-def _own(held: Any) -> Mapping[str, Any]:
-    return getattr(held, "__dict__", {})
-
-
-def _address(tensor: Any) -> int:
-    """Of its memory, which its views share. 0 unless it is a plain tensor on the CPU."""
-    is_plain = type(tensor).__name__ == "Tensor" and tensor.is_cpu and str(tensor.layout) == "torch.strided"
-    return tensor.untyped_storage().data_ptr() if is_plain and not tensor.is_nested else 0
-
-
-def _version(tensor: Any) -> int:
-    return 0 if tensor.is_inference() else tensor._version
+def _address(torch: Any, held: Any) -> int:
+    """Of a plain CPU tensor's memory, which its views share. Otherwise 0."""
+    with suppress(RuntimeError):  # a sparse one has none, nor has one inside vmap
+        if type(held) is torch.Tensor and held.is_cpu and not held.is_nested:
+            return int(held.untyped_storage().data_ptr())
+    return 0
