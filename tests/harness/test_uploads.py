@@ -12,6 +12,7 @@ device, model = torch.device("meta"), net()
 {OPTIMIZER}loader = DataLoader([{{"a": x[0], "b": x[1]}}] * 400, batch_size=4)
 """
 MOVE = "def move(t, where):\n    return t.to(where)\n"
+COMPILED = 'cast = torch.compile(lambda t: t.to(torch.half), backend="eager", fullgraph=True)\n'
 SUBCLASS = """\
 class Own(torch.Tensor):
     __torch_function__ = classmethod(lambda cls, function, *_, known={torch.Tensor.to: "to"}: known.get(function))
@@ -61,6 +62,7 @@ FOUND = {
     "in a text": (loop("""f'{batch["a"].to(device).shape}'"""), []),
     # The rest stop if the harness disturbs them.
     "vmap": (loop("torch.vmap(lambda row: row.to(torch.double).sum())(x)"), []),
+    "compiled meanwhile": (loop('"to" in vars(torch.Tensor) and cast(x)', before=COMPILED), []),
     "a subclass": (loop("assert x.as_subclass(Own).to(device) == 'to'", before=SUBCLASS), []),
     "a model that is copied": (loop("assert not copy.deepcopy(model)._forward_hooks"), []),
     "a helper that copies other things too": (loop('move(batch["a"], device); move(x, device)', before=MOVE), []),

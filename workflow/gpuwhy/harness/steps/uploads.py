@@ -42,14 +42,15 @@ class _Upload(NamedTuple):
 
 
 class _Method:
-    """Stands for a method of plain tensors. Subclasses, and whoever asks the class, still get PyTorch's own."""
+    """Stands for a method of plain tensors. Subclasses, the class itself and the compiler still get PyTorch's own."""
 
-    def __init__(self, kind: type, usual: Any, call: Callable[..., Any]) -> None:
-        self._kind, self._usual, self._call = kind, usual, call
+    def __init__(self, torch: Any, usual: Any, call: Callable[..., Any]) -> None:
+        self._torch, self._usual, self._call = torch, usual, call
 
     def __get__(self, tensor: Any, owner: Any = None) -> Any:
         usual = self._usual.__get__(tensor, owner)
-        return partial(self._call, usual, tensor) if type(tensor) is self._kind else usual
+        is_watched = type(tensor) is self._torch.Tensor and not self._torch._guards.TracingContext.try_get()
+        return partial(self._call, usual, tensor) if is_watched else usual
 
 
 class Uploads:
@@ -71,7 +72,7 @@ class Uploads:
         usual, own = reader.__next__, {name: vars(torch.Tensor).get(name) for name in METHODS}
         reader.__next__ = lambda batches: self._fetched(usual(batches))
         for name in METHODS:
-            setattr(torch.Tensor, name, _Method(torch.Tensor, getattr(torch.Tensor, name), self._copy))
+            setattr(torch.Tensor, name, _Method(torch, getattr(torch.Tensor, name), self._copy))
         yield
         reader.__next__ = usual
         for name, method in own.items():
@@ -87,7 +88,7 @@ class Uploads:
 
     def _copy(self, usual: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
         result, torch = usual(*args, **kwargs), self._torch
-        if torch.compiler.is_compiling() or not (frame := _asking(sys._getframe(1))):
+        if not (frame := _asking(sys._getframe(1))):
             return result
         code: Any = frame.f_code
         first, last, start, end = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
