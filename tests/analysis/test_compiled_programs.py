@@ -105,3 +105,8 @@ def test_only_a_batchs_copy_has_the_fix_for_it():
     diagnosis = diagnosed("photos", 8.53)
     (found,) = (each for each in (*diagnosis.findings, *diagnosis.negligible) if "a batch's copy" in each.summary)
     assert "non_blocking" in {found.apply, *(each.apply for each in found.options)}
+
+
+def test_a_trainers_own_bookkeeping_is_not_the_users_to_take_out_of_the_loop():
+    assert "training library" in diagnosed("tagger", 15.2).finding("host_work").fix
+    assert "out of the loop" in diagnosed("segment-eager", 17.69).finding("host_work").fix

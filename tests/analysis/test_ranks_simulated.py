@@ -160,6 +160,8 @@ def test_workers_save_no_more_than_each_rank_has_cores_for(tmp_path):
     assert examine_tables(folders).diagnosis.saving_of("workers") > 0.2
     finding = examine_tables(folders, pace=Pace(of_workers=0.1)).diagnosis.finding("data_loading")
     assert (finding.saving, "more CPU cores" in finding.summary) == (pytest.approx(0.1), True)
+    with_epoch_starts = examine_tables(folders, pace=Pace(of_workers=0.1, beside=1.0)).diagnosis
+    assert with_epoch_starts.saving_of("workers") == pytest.approx(0.05)
 
 
 def test_a_delay_that_the_pipeline_hides_saves_nothing(diagnosed):

@@ -53,7 +53,7 @@ def _of_job(facts: Facts, ranks: Mapping[int, Path], pace: loader_pace.Pace) -> 
     try:
         # The few traced steps may have been unlike the timed ones.
         with suppress(GpuwhyError):
-            if step_ns := round(facts.found.step_ns or 0) * facts.subject.traces_steps:
+            if step_ns := round((facts.found.step_ns or 0) - facts.found.epoch_ns) * facts.subject.traces_steps:
                 job = examine_tables(list(ranks.values()), step_ns=step_ns, one_clock=True, pace=pace)
                 return job.diagnosis, job.view
         job = examine_tables(list(ranks.values()), one_clock=True)

@@ -26,15 +26,15 @@ def findings(job: Job, pace: Pace) -> list[Finding]:
     # Workers that set one rank's pace set the job's, until they are mended themselves.
     is_paced = any(each.sets_pace for _, each in predicted)
     found = [
-        _finding(job, name, each if not is_paced or each.sets_pace or name == "straggler" else each.at_most(0))
+        _finding(job, pace, name, each if not is_paced or each.sets_pace or name == "straggler" else each.at_most(0))
         for name, each in predicted
     ]
     return sorted(found, key=lambda each: (-round(each.saving, 2), each.cause != "straggler"))
 
 
-def _finding(job: Job, name: str, found: Predicted) -> Finding:
-    cause = causes.load()[name]
-    saving = found.saved_ns / job.time_ns
+def _finding(job: Job, pace: Pace, name: str, found: Predicted) -> Finding:
+    cause, whole_ns = causes.load()[name], job.time_ns * (1 + pace.beside)
+    saving = found.saved_ns / whole_ns
     doubt = cause.error(saving) * (saving >= LEAST_RANGED)
     return Finding(
         cause=name,
@@ -45,7 +45,7 @@ def _finding(job: Job, name: str, found: Predicted) -> Finding:
         fix=found.fix or cause.fix,
         site=found.site,
         code=found.code,
-        options=[replace(each, saving=each.saved_ns / job.time_ns) for each in found.options],
+        options=[replace(each, saving=each.saved_ns / whole_ns) for each in found.options],
         saving_low=saving - doubt if doubt else None,
         saving_high=saving + doubt if doubt else None,
         apply=found.apply,

@@ -14,6 +14,13 @@ from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.formats.traces.ordering import pick
 from gpuwhy.units import counted, duration
 
+MOSTLY = 0.6
+TRAINERS = r"^(transformers/(trainer|modeling_utils)|accelerate/|(pytorch_)?lightning)"
+OF_TRAINER = (
+    "Most of it is what the training library does for each step, and the prediction is for a loop with none of that. "
+    "A larger batch spreads it over more samples."
+)
+
 
 def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     if not (count := int(np.count_nonzero(costs.host_work))):
@@ -23,11 +30,11 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     model, summary = graph.model, f"Over the trace, the host does {total} of its own work, in {gaps} between CUDA calls"
     if not model.pytorch or not len((moments := _moments(model)).time):
         yield Predicted(saved_ns, f"{summary}.")
-    elif words := host_activity.in_words(model, moments):
-        yield Predicted(saved_ns, f"{summary}: {words}.", site=host_activity.site(model, moments))
-    else:
-        hint = "" if len(model.sites.frames["start"]) else " Profile with `with_stack=True` to see which code that is."
-        yield Predicted(saved_ns, f"{summary}.{hint}", site=host_activity.site(model, moments))
+        return
+    words, site = host_activity.in_words(model, moments), host_activity.site(model, moments)
+    hint = "" if len(model.sites.frames["start"]) else " Profile with `with_stack=True` to see which code that is."
+    fix = OF_TRAINER if host_activity.share_in(model, moments, TRAINERS) >= MOSTLY else None
+    yield Predicted(saved_ns, f"{summary}: {words}." if words else f"{summary}.{hint}", site=site, fix=fix)
 
 
 def _moments(model: Model) -> Moments:

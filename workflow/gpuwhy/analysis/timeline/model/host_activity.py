@@ -1,5 +1,6 @@
 """What the host was doing in some stretches of its time, by the frames, operators and ranges around them."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -26,6 +27,12 @@ def sampled(model: Model, process: Ints, thread: Ints, start: Ints, end: Ints) -
 
 def site(model: Model, moments: Moments) -> str | None:
     return model.sites.heaviest(model.sites.at(moments, np.full(len(moments.time), UNKNOWN)).site)
+
+
+def share_in(model: Model, moments: Moments, pattern: str) -> float:
+    """Of the moments, those whose innermost frame outside PyTorch matches."""
+    frames = model.sites.at(moments, np.full(len(moments.time), UNKNOWN)).inner
+    return float(np.mean([bool(re.search(pattern, model.sites.names[frame])) for frame in frames.tolist()]))
 
 
 def caller(model: Model, kind: Pause) -> str | None:
