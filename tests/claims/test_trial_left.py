@@ -23,6 +23,12 @@ def test_rejected_workers_are_left_with_the_reason_even_where_one_worker_is_kept
     assert reasons(one, seen(UNCHANGED.adding("workers"), None)) == {"data_loading": "a planted fault"}
 
 
+def test_a_copy_that_workers_could_not_change_is_left():
+    found = {"obstacles": {"non_blocking": "no safe copy"}}
+    best = seen(UNCHANGED.adding("workers"), 50, found=found, non_blocking=0.2)
+    assert reasons(best) == {"pageable_copy": "no safe copy"}
+
+
 def test_the_wait_at_the_start_of_each_epoch_is_left_where_it_matters():
     def left(epoch_ms):
         best = seen(UNCHANGED, 8, found={"epoch_ns": epoch_ms * 1e6}).facts

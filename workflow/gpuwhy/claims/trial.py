@@ -165,7 +165,9 @@ def left(best: Facts, variants: Mapping[str, Facts]) -> Iterator[Left]:
     """A fix that was tried has its own row. If it was rejected, the user may yet remove what stood in its way."""
     known, rejected = fixes.load(), _rejected(variants)
     tried = {name for each in variants.values() for name in each.subject.apply if name in known}
-    tried |= {name for each in tried for name in known[each].replaces}
+    replaced = {name for each in tried for name in known[each].replaces}
+    # What gpuwhy could not edit beside the model is still there for the user to change.
+    tried |= {name for name in replaced if known[name].changes_outputs or name not in best.found.obstacles}
     tried |= {name for name, fix in known.items() if fix.fallback in tried}
     tried -= {name for name in rejected if not known[name].lowers_precision}
     obstacles = rejected | best.found.obstacles

@@ -1,4 +1,4 @@
-"""How quick a DataLoader lets a step become. No trace shows that, but the harness has timed the loader."""
+"""How quick a DataLoader lets a step become. No trace shows that, but the harness has timed the loader and the host."""
 
 from typing import NamedTuple
 
