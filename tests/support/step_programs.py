@@ -258,7 +258,7 @@ PROGRAMS = {
         BF16 | {"known": {"is_checked": True}},
     ),
     "gpu delay": (
-        training(then="assert i > 9 or (model[0]._forward_pre_hooks and not model._forward_pre_hooks)"),
+        training(then="assert model[0]._forward_pre_hooks and not model._forward_pre_hooks"),
         {"apply": ["gpu_delay=1ms"]},
     ),
     "stale gradients": (

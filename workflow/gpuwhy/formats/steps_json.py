@@ -33,7 +33,7 @@ class Found:
     timed_s: float = 0.0  # from the program's start until they were timed
     compilations: int = 0
     peak_bytes: int = 0
-    paused: dict[str, float] = field(default_factory=dict)  # by cause: its share of the timed steps, with no GPU
+    paused: dict[str, float] = field(default_factory=dict)  # by cause: its share of the timed steps
     host_scale: float | None = None  # what launching the models' work takes with no profiler, over that with one
     own_site: str | None = None  # with no GPU: the user's slowest line, outside the models and the datasets
     has_lines: bool = False  # whether a site in the user's code is a statement, and not only its function

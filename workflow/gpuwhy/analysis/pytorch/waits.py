@@ -45,10 +45,8 @@ _UNCHECKED = "Use the function's `_ex` form, which does not check.", "factor, in
 _FUSED = "Let a fused optimizer skip bad steps on the GPU, or use bfloat16.", "torch.optim.AdamW(..., fused=True)"
 _CHOOSE = "Choose on the GPU, or test less often.", "torch.where(condition, a, b)  # in place of `if condition:`"
 _ASYNC = "Copy without waiting, or make the tensor once, outside the loop.", "x.to(device, non_blocking=True)"
-_ASYNC_BATCH = (
-    "Pin the DataLoader's batches, and copy them without waiting.",
-    "DataLoader(..., pin_memory=True)\nbatch = batch.to(device, non_blocking=True)",
-)
+PINNED_BATCHES = "DataLoader(..., pin_memory=True)\nbatch = batch.to(device, non_blocking=True)"
+_ASYNC_BATCH = "Pin the DataLoader's batches, and copy them without waiting.", PINNED_BATCHES
 _DROP = "Drop the call. PyTorch waits by itself where a result is needed.", "# torch.cuda.synchronize()  # delete it"
 _UNFILTERED = (
     "Give Trainer `logging_nan_inf_filter=False`. Training stays as it is, but a NaN then shows in the logged loss.",

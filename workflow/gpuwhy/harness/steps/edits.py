@@ -93,7 +93,7 @@ class Edits:
         if not self._source(site).make(change):
             where = self.in_words(site)
             if change.text:
-                self.say(f"At {where}, put this in the place of the old expression:", change.text)
+                self.say(f"At {where}, use this in place of the code that does the same:", change.text)
             else:
                 self.say(f"Remove the statement at {where}.")
 

@@ -227,8 +227,8 @@ class Measurement:
         prefetched = 0 if self._available else min(self._program.prefetched // self._cycle, 2 * TRACED_STEPS)
         steps = tracing.steps_for(self._found["step_ns"] / 1e9, self._cycle)
         steps = min(steps, self._most_traced)
-        is_watched = self._program.loaders and not (self._program.applied or self._available or self._cycle > 1)
-        unrecorded = max(1 + prefetched, uploads.LEAST_STEPS * bool(is_watched))
+        needs_more = self._program.watches_uploads and not self._available and self._cycle == 1
+        unrecorded = max(1 + prefetched, uploads.LEAST_STEPS * needs_more)
         has_lines = yield from tracing.trace(self._program, self._team, self._own, steps, unrecorded)
         self._found["has_lines"] = has_lines or bool(self._own_code)
         self._found["host_scale"] = self._program.launching.host_scale

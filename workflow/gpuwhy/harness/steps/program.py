@@ -101,6 +101,10 @@ class Program:
         )
 
     @property
+    def watches_uploads(self) -> bool:
+        return bool(self.loaders) and not self.applied
+
+    @property
     def on_gpu(self) -> bool:
         return bool(self.torch and self.torch.cuda.is_initialized())
 

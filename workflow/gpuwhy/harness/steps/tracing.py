@@ -41,7 +41,7 @@ def trace(program: Program, team: Alone, folder: Path, wanted: int, unrecorded: 
     profile = profiler.profile(activities=kinds, record_shapes=True, with_stack=with_stack)
     profile.prepare_trace()
     lines = Lines() if with_stack and can_be_followed() else None
-    with program.uploads.watching(torch) if program.loaders and not program.applied else nullcontext():
+    with program.uploads.watching(torch) if program.watches_uploads else nullcontext():
         yield from [None] * unrecorded
     steps = yield from _steps(team, wanted)
     if program.on_gpu:  # or else much of the trace may be earlier steps' work, whose launches it lacks

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuwhy.analysis import cards
+from gpuwhy.analysis.pytorch.waits import PINNED_BATCHES
 from gpuwhy.analysis.timeline.cause import SAME_BYTES, SAME_KERNELS, Cause, Claim, Expected, Predicted
 from gpuwhy.analysis.timeline.model.call_roles import Role
 from gpuwhy.analysis.timeline.model.costs import USUAL_QUEUE_NS, Costs, Model
@@ -20,7 +21,6 @@ READY_BATCH_NS = 400_000  # under the profiler, taking a batch that a worker has
 TELLING_BYTES = 4 << 20  # a pinned copy this large shows the link's rate
 _USUAL_LINK = cards.pcie(4)
 _TO_GPU = "x = x.pin_memory()  # once, outside the loop\nx.to(device, non_blocking=True)"
-_FROM_LOADER = "DataLoader(..., pin_memory=True)\nbatch = batch.to(device, non_blocking=True)"
 _FROM_GPU = (
     "host = torch.empty(x.shape, dtype=x.dtype, pin_memory=True)  # once, outside the loop\n"
     "host.copy_(x, non_blocking=True)\ntorch.cuda.current_stream().synchronize()  # before `host` is read"
@@ -118,7 +118,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     uploads = copies & (works.direction == Direction.TO_DEVICE)
     neighbours = _with_neighbours(model, events.calls_of(uploads)) & model.work_inside
     way = "to" if uploads[largest] else "from"
-    code = _FROM_GPU if way == "from" else _FROM_LOADER if Pause.FETCHING in model.pauses.kinds else _TO_GPU
+    code = _FROM_GPU if way == "from" else PINNED_BATCHES if Pause.FETCHING in model.pauses.kinds else _TO_GPU
     yield Predicted(
         graph.replay(pinned(model, costs, copies | neighbours)).saved_ns,
         f"{_tensor(model, largest)} is copied {way} the GPU with no pinned memory. In the trace, {summary}",

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuwhy.analysis.enclosing import NVTX, Enclosing, range_name, unnumbered
 from gpuwhy.analysis.pytorch.operators import Moments
+from gpuwhy.analysis.pytorch.sites import Places
 from gpuwhy.analysis.timeline.model.costs import Model
 from gpuwhy.analysis.timeline.model.pauses import Pause
 from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Style
@@ -25,13 +26,17 @@ def sampled(model: Model, process: Ints, thread: Ints, start: Ints, end: Ints) -
     return Moments(process[row], thread[row], end[row] - (reach[row] - at) + model.window.origin)
 
 
+def _places(model: Model, moments: Moments) -> Places:
+    return model.sites.at(moments, np.full(len(moments.time), UNKNOWN))
+
+
 def site(model: Model, moments: Moments) -> str | None:
-    return model.sites.heaviest(model.sites.at(moments, np.full(len(moments.time), UNKNOWN)).site)
+    return model.sites.heaviest(_places(model, moments).site)
 
 
 def share_in(model: Model, moments: Moments, pattern: str) -> float:
     """Of the moments, those whose innermost frame outside PyTorch matches."""
-    frames = model.sites.at(moments, np.full(len(moments.time), UNKNOWN)).inner
+    frames = _places(model, moments).inner
     return float(np.mean([bool(re.search(pattern, model.sites.names[frame])) for frame in frames.tolist()]))
 
 
@@ -47,7 +52,7 @@ def caller(model: Model, kind: Pause) -> str | None:
 
 def in_words(model: Model, moments: Moments) -> str:
     """Such as "70% in `data.py:8 (decode)` and 20% in `aten::sort`". Empty where nothing names them."""
-    trace, frames = model.trace, model.sites.at(moments, np.full(len(moments.time), UNKNOWN)).inner
+    trace, frames = model.trace, _places(model, moments).inner
     operators, ranges = (Enclosing(trace, styles).innermost(*moments) for styles in ([Style.OPERATOR], NVTX))
     names, counts = model.sites.names, Counter[str]()
     for frame, operator, around in zip(frames.tolist(), operators.tolist(), ranges.tolist(), strict=True):
