@@ -50,6 +50,27 @@ FOUND = {
     ),
     "changed through NumPy": (loop('batch["a"].to(device)', 'batch["a"].numpy()[:] = 0'), []),
     "changed after the step": (loop('batch["a"].to(device)') + '        batch["a"].mul_(0.5)\n', []),
+    "changed now and then": (loop('batch["a"].to(device)', 'if epoch == 998: batch["a"].mul_(2)'), []),
+    "changed now and then, by another name": (
+        loop('row = batch["a"][0]', 'move(batch["a"], device)', "if epoch == 998: row.mul_(2)", before=MOVE),
+        [],
+    ),
+    "changed now and then, in a function": (
+        loop('batch["a"].to(device)', "log(batch)", before="def log(b):\n    if epoch == 998: b['a'].mul_(2)\n"),
+        [],
+    ),
+    "one helper, called twice": (
+        loop('move(batch["a"], device)', 'move(batch["b"], device)', before=MOVE),
+        ['t.to(where, non_blocking="cuda" in str(where))'],
+    ),
+    "changed after a continue": (
+        loop('batch["a"].to(device)') + '        if epoch < 998: continue\n        batch["a"].mul_(2)\n',
+        [],
+    ),
+    "only its copy is changed now and then": (
+        loop('a = batch["a"]', "a = a.to(device)", "if epoch == 998: a.mul_(2)"),
+        ["a.to(device, non_blocking=True)"],
+    ),
     "one buffer, filled anew": (
         loop('batch["a"].to(device)', before="loader.collate_fn = lambda _, own=x.clone(): {'a': own.normal_()}\n"),
         [],

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import ast
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -60,7 +57,7 @@ class Watch:
             return ()
         # The program's objects may answer in any way. It must go on, and its attention then stays as it is.
         with suppress(Exception):
-            if not (found := chain.find(site.line, reader := Reader(torch, frame, _tree(site.file)))):
+            if not (found := chain.find(site.line, reader := Reader(torch, frame, places.tree_of(site.file)))):
                 return ()
             if found.read_at:
                 self.reason = f"{file}:{found.read_at} uses the attention's scores or weights, and SDPA never has them"
@@ -70,8 +67,3 @@ class Watch:
                 call = Writer(found, reader, tuple(scores.shape)).text()
                 return *(Change.of(file, each, "") for each in found.removed), Change.of(file, found.last, call)
         return ()
-
-
-@cache
-def _tree(file: str) -> ast.Module:
-    return ast.parse(Path(file).read_bytes())

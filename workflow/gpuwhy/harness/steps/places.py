@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import linecache
 import os
 import re
@@ -85,6 +86,11 @@ def own_sources() -> list[bytes]:
     files = {str(getattr(module, "__dict__", {}).get("__file__")) for module in list(sys.modules.values())}
     files |= {frame.f_code.co_filename for frame in frames()}
     return [Path(file).read_bytes() for file in files if file.endswith(".py") and is_users(file)]
+
+
+@cache
+def tree_of(file: str) -> ast.Module:
+    return ast.parse(Path(file).read_bytes())
 
 
 def name_of(module: Any, frame: FrameType) -> str | None:

@@ -17,12 +17,13 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from gpuwhy.harness.steps import places
+from gpuwhy.harness.steps import places, variables
 from gpuwhy.harness.steps.edits import Edits
 from gpuwhy.harness.steps.rewriting import Change
 
 KEYWORD, METHODS = "non_blocking", ("to", "cuda")
 LEAST_STEPS = 2  # so that all that follows one copy is seen, up to the next
+MOST_ITEMS = 64  # of a list or a dict that is searched for a batch's tensor
 MOST_DEPTH = 4  # of the lists, mappings and objects that hold a batch's tensors
 # Another stream may read a batch before it has arrived, the program may refill memory that it has pinned itself, and an
 # object of its own may not take the keyword.
@@ -39,6 +40,7 @@ class _Upload(NamedTuple):
     is_in_loop: bool  # whether the function that fetched the batch made the call
     variables: tuple[str, ...]  # that function's own
     names_device: bool  # with more than a number
+    holders: dict[places.Site, set[str]]  # by the user's running lines: the variables there that lead to the source
 
 
 class _Method:
@@ -59,7 +61,7 @@ class Uploads:
         self._torch: Any = None
         self.changes: list[Change] = []  # those that this process has found
         self.wanted: list[Change] = []  # those that a fix makes in it
-        self._batches: dict[int, tuple[Any, CodeType | None]] = {}  # by address: a tensor, and the code that fetched it
+        self._batches: dict[int, tuple[Any, CodeType | None, Any]] = {}  # by address: a tensor, its fetcher, its batch
         self._calls: dict[Change, list[_Upload | None]] = {}  # by place. None is any other copy.
 
     @contextmanager
@@ -83,7 +85,9 @@ class Uploads:
     def _fetched(self, batch: Any) -> Any:
         code, parts = next((frame.f_code for frame in places.frames()[-1:]), None), list(_parts(self._torch, batch))
         if all(self._torch.is_tensor(each) for each in parts if hasattr(each, "to")):
-            self._batches |= {address: (each, code) for each in parts if (address := _address(self._torch, each))}
+            self._batches |= {
+                address: (each, code, batch) for each in parts if (address := _address(self._torch, each))
+            }
         return batch
 
     def _copy(self, usual: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -101,17 +105,18 @@ class Uploads:
                 outer.f_code is batch[1],
                 (*code.co_varnames, *code.co_cellvars, *code.co_freevars),
                 isinstance(kwargs.get("device", args and args[0]), (str, torch.device)),
+                {places.site_of(each): _holders(torch, each, source, batch[2]) for each in places.frames()},
             )
         if file := self._edits.name_inside(places.site_of(frame)):
             self._calls.setdefault(Change(file, (first, start, last, end), KEYWORD), []).append(upload)
         return result
 
     def _change(self, place: Change, calls: list[_Upload | None]) -> Change | None:
-        uploads = [each for each in calls if each and _is_unchanged(each)]
+        uploads = [each for each in calls if each and _is_unchanged(each) and not _may_change_unseen(each)]
         if len(uploads) < max(len(calls), LEAST_STEPS) or place.span[0] != place.span[2]:
             return None
-        text = decode_source(Path(self._edits.real_path(place.file)).read_bytes())
-        node: Any = place.node_in(tree := ast.parse(text))
+        text = decode_source(Path(file := self._edits.real_path(place.file)).read_bytes())
+        node: Any = place.node_in(tree := places.tree_of(file))
         in_texts = (part for each in ast.walk(tree) if isinstance(each, ast.JoinedStr) for part in ast.walk(each))
         if not _takes_keyword(node) or node in in_texts or not (value := _value(node, uploads)):
             return None
@@ -149,6 +154,23 @@ def _is_unchanged(upload: _Upload) -> bool:
     """A NaN differs from itself."""
     now, then = upload.source, upload.values
     return bool(now.shape == then.shape and ((now == then) | ((now != now) & (then != then))).all())
+
+
+def _may_change_unseen(upload: _Upload) -> bool:
+    """A few steps do not show what is done to it only now and then, as for a log."""
+    own = {name.decode() for text in places.own_sources() for name in re.findall(rb"def (\w+)", text)}
+    running = [(at, names) for at, names in upload.holders.items() if names]
+    return any(names & variables.read_sometimes(places.tree_of(at.file), at.line, own) for at, names in running)
+
+
+def _holders(torch: Any, frame: FrameType, source: Any, batch: Any) -> set[str]:
+    def holds(value: Any) -> bool:
+        is_small = type(value) in (list, tuple, dict) and len(value) <= MOST_ITEMS
+        parts = _parts(torch, value, 2) if is_small else [value]
+        return any(each is batch or _address(torch, each) == address for each in (value, *parts))
+
+    address = _address(torch, source)
+    return {name for name, value in list(frame.f_locals.items()) if holds(value)}
 
 
 def _parts(torch: Any, held: Any, depth: int = MOST_DEPTH) -> Iterator[Any]:

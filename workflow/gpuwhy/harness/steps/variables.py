@@ -6,6 +6,7 @@ Where the syntax can't tell, it is assumed that a variable is read, and that a g
 from __future__ import annotations
 
 import ast
+import math
 import re
 import symtable
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from collections.abc import Iterator
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _COMPREHENSIONS = ("genexpr", "listcomp", "setcomp", "dictcomp")
 _NO_GRADIENT = re.compile(r".*\.(item|tolist|numpy|detach|argmax|size)|float|int|bool|len")
+_CHOICES = ("If", "IfExp", "BoolOp", "While", "Match")  # by name, since Python 3.9 has no `match`
 _COLLECTING = ("append", "extend", "insert", "add", "update")
 
 
@@ -62,6 +64,24 @@ def read_elsewhere(scope: ast.AST, statements: list[ast.stmt]) -> set[str]:
         is_added_to = isinstance(node, ast.AugAssign)
         found |= {each.id for each in names if is_added_to or not isinstance(each.ctx, ast.Store)} - own
     return found
+
+
+def read_sometimes(tree: ast.AST, line: int, functions: set[str]) -> set[str]:
+    """By later code that need not run each time that a line does. Not those that the line itself sets anew.
+
+    Any of the `functions` may hold such code, except those that the line itself calls.
+    """
+    statements = around(tree, line)
+    scope = next((each for each in reversed(statements) if isinstance(each, FUNCTIONS)), tree)
+    later = [node for node in ast.walk(scope) if isinstance(node, (ast.stmt, ast.expr)) and node.lineno > line]
+    skip = min((node.lineno for node in later if isinstance(node, (ast.Continue, ast.Return))), default=math.inf)
+    choices = (node for node in later if type(node).__name__ in _CHOICES)
+    calls = [(node, ast.unparse(node.func).split(".")[-1]) for node in ast.walk(scope) if isinstance(node, ast.Call)]
+    others = functions - {name for node, name in calls if holds(node, line)}
+    handed = (node for node, name in calls if node.lineno > line and name in others)
+    parts = [*choices, *handed, *(node for node in later if node.lineno > skip)]
+    names = {each.id for part in parts for each in ast.walk(part) if isinstance(each, ast.Name)}
+    return names - {name for each in statements[-1:] if isinstance(each, ast.Assign) for name in bound(each)}
 
 
 def trained_on(scope: ast.AST, statements: list[ast.stmt], inputs: list[str]) -> set[str]:
