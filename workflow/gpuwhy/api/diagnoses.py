@@ -111,6 +111,12 @@ class TraceDiagnosis(_OfTraces):
         return table(rows, "name shapes dtypes calls gpu_ns share peak_share bound flops bytes site module kernel")
 
     @property
+    def plan(self) -> pd.DataFrame:
+        """Fixes to make in turn. Each `saving` and `after_ns` is with the fixes before it."""
+        steps = zip(Answer(self._found).plan(), self._found.plan, strict=True)
+        return table((vars(fix) | vars(each) for fix, each in steps), "cause saving site before_ns after_ns fix code")
+
+    @property
     def utilisation(self) -> float | None:
         """The model's FLOPs over what the card could do in that time. None with no shapes, or on an unknown card."""
         return self._found.utilisation.share if self._found.utilisation else None

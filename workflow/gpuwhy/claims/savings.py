@@ -43,9 +43,14 @@ def predicted_saving(slow: Facts, cause: str | None, kernel: str | None = None, 
 
 
 def of_fixes(diagnosis: Diagnosis | None, names: Sequence[str]) -> float | None:
-    """For fixes of `apply`. Savings do not add up, so several have none unless a finding names them together."""
-    made = [fix.predicted_as or name for name, fix in fixes.load().items() if name in names]
+    """For fixes of `apply`. Savings do not add up, so several have none unless they were replayed together."""
+    made = as_predicted(names)
     return diagnosis.saving_of("+".join(made)) if diagnosis and len(made) == len(names) else None
+
+
+def as_predicted(names: Sequence[str]) -> list[str]:
+    """As a diagnosis calls them. A control has no such name."""
+    return [fix.predicted_as or name for name, fix in fixes.load().items() if name in names]
 
 
 def _of_window(slow: Facts, cause: str | None, kernel: str | None) -> Predicted:

@@ -1,4 +1,4 @@
-"""Name the causes in one capture. It reads this subject's own evidence, and nothing of the variant that has the fix."""
+"""Name the causes in one capture. It reads this subject's own evidence, and none of the variant that has the fix."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from gpuwhy.analysis.timeline import loader_pace, on_cpu, view, window
 from gpuwhy.analysis.timeline.diagnosis import Examined, examine
 from gpuwhy.analysis.timeline.result import Diagnosis, View
 from gpuwhy.analysis.timeline.start_up import examine_steps
-from gpuwhy.claims import requests, timings
+from gpuwhy.claims import requests, savings, timings
 from gpuwhy.claims.facts import DIAGNOSIS, PHASES, VIEW, Facts, gather
 from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.steps_json import Found
@@ -36,7 +36,8 @@ def run(task: Task) -> None:
         diagnosis, drawn = _of_job(facts, ranks, loader_pace.of(facts.found, task.study.device == "cuda"))
     elif trace := tables.read(task.source("tables")):
         result = examined(facts, trace)
-        diagnosis, drawn = result.diagnosis, view.of(result, MOST_BARS)
+        diagnosis = result.with_savings_of(map(savings.as_predicted, task.study.combinations(task.subject)))
+        drawn = view.of(result, MOST_BARS)
         if split := phases.split(result):
             task.attempt.write_json(PHASES, split)
     else:

@@ -248,6 +248,12 @@ class Study:
         baseline = self.subject(subject.baseline, subject.case) if subject.baseline else None
         return baseline if baseline is None or baseline.timed else self.compared_with(baseline)
 
+    def combinations(self, baseline: Subject) -> list[list[str]]:
+        """What each variant adds to this baseline's `apply`, where that is several fixes."""
+        later = (each for each in self.at(baseline.case) if each.apply and each.baseline == baseline.variant)
+        added = ([word for word in each.apply if word not in baseline.apply] for each in later)
+        return sorted(words for words in added if len(words) > 1)
+
     @cached_property
     def _by_case(self) -> dict[str, list[Subject]]:
         found: dict[str, list[Subject]] = {}

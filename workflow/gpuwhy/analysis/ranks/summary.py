@@ -17,7 +17,7 @@ from gpuwhy.analysis.timeline.model.events import gather
 from gpuwhy.analysis.timeline.model.pauses import Pause
 from gpuwhy.analysis.timeline.repair.mending import mend
 from gpuwhy.analysis.timeline.replay.baseline import Baseline
-from gpuwhy.analysis.timeline.replay.graph import Graph
+from gpuwhy.analysis.timeline.replay.graph import Graph, Saved
 from gpuwhy.formats.traces.ordering import last_at_or_before, pick
 from gpuwhy.formats.traces.schemas import DIMENSIONS
 from gpuwhy.formats.traces.trace import UNKNOWN, Flags, Floats, Ints, Trace, Work, column, integers
@@ -34,17 +34,7 @@ class Settings:
     tries_strengths: bool = False
 
 
-class _Saved(int):
-    fixed: Costs
-    instead_of: Costs | None
-
-
 class _RankGraph(Graph):
-    def saved(self, saved_ns: int, fixed: Costs, instead_of: Costs | None = None) -> int:
-        found = _Saved(saved_ns)
-        found.fixed, found.instead_of = fixed, instead_of
-        return found
-
     def in_order(self, costs: Costs) -> Ints:
         return self.weights(costs)[self.order]
 
@@ -62,7 +52,7 @@ def summarise(trace: Trace, file: str, process: int, rank: int | None, settings:
     is_shared = np.isin(np.arange(len(works)), rows)
     # What a collective takes is known only once all ranks are. Until then, a rank's graph holds its own time alone.
     model.costs = replace(model.costs, duration=np.where(is_shared, 0, model.costs.duration))
-    graph = _RankGraph(model)
+    graph = _RankGraph(model, keeps_costs=True)
     costs = Baseline(graph, None, settings.strength).costs
     weight = graph.in_order(costs)
 
@@ -131,15 +121,15 @@ def _found(graph: _RankGraph, costs: Costs, weight: Ints, on_gpu: bool) -> Itera
         return Packed.of(graph.in_order(new) - weight)
 
     def fixed(saved: int) -> Fixed:
-        assert isinstance(saved, _Saved)
+        assert isinstance(saved, Saved)
         instead_of = change(saved.instead_of) if saved.instead_of else None
         return Fixed(change(saved.fixed), instead_of, saved - already_ns)
 
     for name, cause in causes.load().items():
         # With no GPU, a replay would take the model's arithmetic for host work. It can tell only the pauses.
         for each in cause.predict(graph, costs) if on_gpu or (cause.on_cpu and cause.on_cpu.apply) else ():
-            if isinstance(each.saved_ns, _Saved):
-                options = [option for option in each.options if isinstance(option.saved_ns, _Saved)]
+            if isinstance(each.saved_ns, Saved):
+                options = [option for option in each.options if isinstance(option.saved_ns, Saved)]
                 fixes = [fixed(fix.saved_ns) for fix in (each, *options)]  # type: ignore[attr-defined]
                 bare = tuple(replace(option, saved_ns=0) for option in options)
                 yield Found(name, replace(each, saved_ns=0, all_sites_ns=0, options=bare), fixes)

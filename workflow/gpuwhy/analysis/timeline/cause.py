@@ -1,7 +1,7 @@
 """What a module in causes/ defines."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from gpuwhy.analysis.timeline.model.call_roles import Role
@@ -24,10 +24,18 @@ class Predicted:
     code: str | None = None  # the lines that make the fix
     fix: str | None = None  # in place of the cause's usual one
     options: tuple[Option, ...] = ()
+    unlisted: tuple[Option, ...] = ()  # those that gain too little alone, but may gain more beside other fixes
     all_sites_ns: int = 0  # where the cause has a finding for each site: what fixing them all saves
     sets_pace: bool = False  # whatever another fix saves, the program would then wait that much longer for this
+    least_ns: int = 0  # what the window takes with this fix, whatever else is made quicker
     apply: str | None = None  # the fix's name in harness/fixes/, where it can be made inside the running program
     ranks: tuple[int, ...] = ()  # of a job's own cause: those whose time the fix changes, if not all
+
+    def without_costs(self) -> "Predicted":
+        """See `Graph.saved`."""
+        options = tuple(replace(each, saved_ns=int(each.saved_ns)) for each in self.options)
+        saved_ns, all_sites_ns = int(self.saved_ns), int(self.all_sites_ns)
+        return replace(self, saved_ns=saved_ns, all_sites_ns=all_sites_ns, options=options, unlisted=())
 
     def at_most(self, most_ns: int, why: str = "") -> "Predicted":
         options = tuple(replace(each, saved_ns=min(each.saved_ns, most_ns)) for each in self.options)
@@ -111,6 +119,8 @@ class Cause:
     work: Callable[[Model], Flags] | None = None
     gap_ns: Callable[[Model], Ints] | None = None
     changes: Callable[[Model], Flags] | None = None  # in place of those: the kernels that its fix changes
+    # By the name of a fix of its own: the other fixes, or causes, whose work that does too.
+    includes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     precedence: int = 100  # where two causes would take the same time, the higher does
     is_wait: bool = False  # its time is spent in waiting, not in the host's own work
     doubt: float = 0.0  # where the fix's own effect is uncertain: by what share its saving may be off

@@ -1,8 +1,9 @@
 """Diagnose a trace."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,8 +19,9 @@ from gpuwhy.analysis.timeline.replay import loops
 from gpuwhy.analysis.timeline.replay.baseline import Baseline
 from gpuwhy.analysis.timeline.replay.critical_path import PARTS, SCOPE, CriticalPath, critical_path
 from gpuwhy.analysis.timeline.replay.graph import Graph
-from gpuwhy.analysis.timeline.result import Diagnosis, Finding, OneOff, OperatorTime
+from gpuwhy.analysis.timeline.result import Diagnosis, Finding, OneOff, OperatorTime, joined
 from gpuwhy.analysis.timeline.savings import Savings
+from gpuwhy.analysis.timeline.together import Together
 from gpuwhy.formats.traces.trace import Trace, Work, column
 from gpuwhy.units import duration, percent
 
@@ -37,6 +39,13 @@ class Examined:
     graph: Graph | None = None
     path: CriticalPath | None = None
     baseline: Baseline | None = None
+    together: Together | None = None
+
+    def with_savings_of(self, combinations: Iterable[Sequence[str]]) -> Diagnosis:
+        """Each is several of the fixes that gpuwhy can make."""
+        found = {joined(names): self.together.saving(names) for names in combinations if self.together}
+        known = {name: saving for name, saving in found.items() if saving is not None}
+        return replace(self.diagnosis, combined=self.diagnosis.combined | known)
 
 
 def examine(trace: Trace, range_name: str | None = None, untraced_ns: float | None = None) -> Examined:
@@ -78,7 +87,7 @@ def examine_mended(
         if gathered:
             model.repeating = gathered[1]
         known = pool.submit(groups.Surroundings, model)
-        graph, spans = Graph(model), chosen.spans
+        graph, spans = Graph(model, keeps_costs=model.pytorch), chosen.spans
         unchanged = graph.replay(model.costs)
         all_untraced_ns = None if untraced_ns is None else round(untraced_ns * chosen.repeats)
         if step_ns is not None:
@@ -112,6 +121,7 @@ def examine_mended(
         scope = "kernel"
         reason = f"With no profiler, the GPU is busy for {percent(min(busy_ns / recurring_ns, 1))} of the time."
 
+    together = replays.result().together(kept_ns)
     damage = list(limits.damage(model))
     diagnosis = Diagnosis(
         source=trace.source,
@@ -127,6 +137,7 @@ def examine_mended(
         next_scope_reason=reason,
         findings=findings,
         negligible=[finding for finding in predicted if finding not in findings],
+        plan=together.plan(LEAST_SAVING * recurring_ns) if has_work else [],
         whole_steps=times.whole.steps if times.whole else None,
         operators=ranked[:MOST_LISTED],
         operator_count=len(ranked),
@@ -146,7 +157,7 @@ def examine_mended(
             *limits.others(model, totals, correction, totals["one_off"] - profiler_ns, stops, step_ns is not None),
         ],
     )
-    return Examined(diagnosis, graph, path, baseline)
+    return Examined(diagnosis, graph, path, baseline, together)
 
 
 def _on_gpu(model: Model) -> tuple[int, int, OperatorTimes, list[OperatorTime]]:

@@ -7,7 +7,7 @@ from gpuwhy.analysis.timeline import causes, loader_pace
 from gpuwhy.analysis.timeline.causes.data_loading import LEAST_PACING
 from gpuwhy.analysis.timeline.diagnosis import LEAST_SAVING
 from gpuwhy.analysis.timeline.replay.critical_path import PARTS
-from gpuwhy.analysis.timeline.result import Diagnosis, Finding
+from gpuwhy.analysis.timeline.result import Diagnosis, Finding, joined
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.units import duration
 
@@ -17,7 +17,7 @@ NO_GPU = "The program uses no GPU, so only its waits for data, its collections o
 
 
 def diagnose(source: str, found: Found) -> Diagnosis:
-    step_ns, findings = round(found.step_ns or 0), []
+    step_ns, findings, with_workers = round(found.step_ns or 0), [], {}
     # Where workers can't keep up, the step would only wait longer for them.
     waits_for_workers = found.workers and found.paused.get(_LOADING, 0) >= LEAST_PACING
     for name, cause in causes.load().items():
@@ -30,6 +30,10 @@ def diagnose(source: str, found: Found) -> Diagnosis:
                 most_ns = round(loader_pace.of(found, on_gpu=False).of_workers * step_ns)
                 summary += loader_pace.FEW_CORES * (most_ns < saved_ns and found.workers < found.most_workers)
                 saved_ns, fix = min(saved_ns, most_ns), MORE_WORKERS if found.workers else fix
+            elif told.apply and (waits := found.paused.get(_LOADING)):
+                share = paused_ns / step_ns
+                of_loader = min(waits, loader_pace.of(found, on_gpu=False).of_workers * (1 - share))
+                with_workers[joined([told.apply, "workers"])] = share + of_loader
             site = None if told.apply else found.own_site
             findings.append(
                 Finding(name, saved_ns / step_ns, saved_ns, cause.scope, summary, fix, site, apply=told.apply)
@@ -43,5 +47,6 @@ def diagnose(source: str, found: Found) -> Diagnosis:
         next_scope_reason=NO_GPU,
         findings=[each for each in findings if each.saving >= LEAST_SAVING],
         negligible=[each for each in findings if each.saving < LEAST_SAVING],
+        combined=with_workers,
         critical_path=dict.fromkeys(PARTS, 0),
     )

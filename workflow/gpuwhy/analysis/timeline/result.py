@@ -1,6 +1,7 @@
 """What a trace's diagnosis holds. These are also the fields of its JSON, and loading them loads no analysis."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -8,6 +9,11 @@ from msgspec import UNSET, UnsetType
 
 from gpuwhy.files import Json
 from gpuwhy.units import duration, shortened
+
+
+def joined(fixes: Iterable[str]) -> str:
+    """One name for several fixes, in whatever order they come."""
+    return "+".join(sorted(fixes))
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,18 @@ class Finding:
     saving_high: float | None = None
     apply: str | None = None  # the fix's name, where gpuwhy can make it inside the running program
     ranks: list[int] | UnsetType = UNSET  # in a job: those whose time the fix changes
+
+
+@dataclass(frozen=True)
+class NextFix:
+    """One of several fixes that are made in turn. Its other fields are as in a Finding."""
+
+    cause: str
+    fix: str
+    code: str | None
+    site: str | None
+    apply: str | None
+    saving: float  # of this fix and all those before it
 
 
 @dataclass(frozen=True)
@@ -236,6 +254,8 @@ class Diagnosis:
     next_scope_reason: str = "There is no GPU work in the part of the trace that was diagnosed."
     findings: list[Finding] = field(default_factory=list)
     negligible: list[Finding] = field(default_factory=list)  # causes that are there, and cost next to nothing
+    plan: list[NextFix] = field(default_factory=list)  # in PyTorch, where several fixes save more than any one
+    combined: dict[str, float] = field(default_factory=dict)  # in a study: the savings of its variants with several
     whole_steps: WholeSteps | None = None  # with none, the operators and the utilisation are of the window
     operators: list[OperatorTime] = field(default_factory=list)
     operator_count: int = 0
@@ -271,10 +291,12 @@ class Diagnosis:
         return replace(found, saved_ns=found.all_sites_ns, saving=saving, saving_low=None, saving_high=None)
 
     def saving_of(self, fix: str) -> float | None:
-        """What is predicted for a fix that gpuwhy can make. None where the trace does not show its cause."""
+        """For a fix that gpuwhy can make, or for `a+b`. None where the trace does not show its cause."""
         found: list[Finding | Option] = [*self.findings, *self.negligible]
         found += [option for each in (*self.findings, *self.negligible) for option in each.options]
-        return max((each.saving for each in found if each.apply == fix), default=None)
+        return max(
+            (each.saving for each in found if each.apply == fix), default=self.combined.get(joined(fix.split("+")))
+        )
 
     def to_json(self) -> Json:
         return dict(msgspec.to_builtins(self))

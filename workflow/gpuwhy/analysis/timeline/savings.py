@@ -1,6 +1,6 @@
 """Replay each cause's fix, and give its saving as a share, with the range in which that lies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 
@@ -10,6 +10,7 @@ from gpuwhy.analysis.timeline.loader_pace import Pace
 from gpuwhy.analysis.timeline.replay.baseline import Baseline
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Finding
+from gpuwhy.analysis.timeline.together import Together, Way, ways_of
 
 CAUSES = causes.load()
 # A range costs two more replays, so only the findings that a reader will act on get one.
@@ -21,14 +22,20 @@ LEAST_WIDTH = 0.005
 class Savings:
     def __init__(self, graph: Graph, untraced_ns: int | None, pace: Pace = loader_pace.UNKNOWN) -> None:
         self.baseline = baseline = Baseline(graph, untraced_ns, timed=pace.timed)
-        self._predict = cache(
-            lambda name, start: [
-                pace.limit(each, start.window_ns, start.already_ns) for each in CAUSES[name].predict(graph, start.costs)
-            ]
-        )
+        self._graph, self._pace, self._ways = graph, pace, list[Way]()
+        self._predict = cache(lambda name, start: list(self._of_cause(name, start)))
         self._beside_ns = round(pace.beside * baseline.window_ns)
         self._alternatives = cache(baseline.alternatives)
         self._predicted = [(name, each) for name in CAUSES for each in self._predict(name, baseline)]
+
+    def _of_cause(self, name: str, start: Baseline) -> Iterator[Predicted]:
+        for each in CAUSES[name].predict(self._graph, start.costs):
+            self._ways += ways_of(name, each) if start is self.baseline else ()
+            yield self._pace.limit(each.without_costs(), start.window_ns, start.already_ns)
+
+    def together(self, kept_ns: int) -> Together:
+        base_ns = self.baseline.window_ns + kept_ns + self._beside_ns
+        return Together(self._graph, self.baseline, self._pace, self._ways, base_ns)
 
     def findings(self, kept_ns: int = 0) -> list[Finding]:
         """The largest first, however small. `kept_ns` is the one-off costs that stay in the denominator."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from gpuwhy.analysis.ranks.result import JobDiagnosis
-from gpuwhy.analysis.timeline.result import Against, Diagnosis, Finding, Group, OperatorTime, Option, Step
+from gpuwhy.analysis.timeline.result import Against, Diagnosis, Finding, Group, NextFix, OperatorTime, Option, Step
 from gpuwhy.analysis.timeline.steps import REPEATING, STEP_RANGES
 from gpuwhy.report.timeline import legend
 from gpuwhy.units import duration, number, percent, runs, scaled, shortened
@@ -14,6 +14,7 @@ BUSY = 0.8  # of the step: with more, the GPU's own work is the place to look
 LEAST_GAP_NS = 1000  # a GPU takes about this long between any two kernels
 LEAST_SHARE = 0.005  # of the window: a gap, an operator or a change that is smaller is not worth a row
 NO_SUM = "Each saving is predicted for that fix alone, so the savings do not add up."
+IN_ORDER = "Make them in this order. Each time is with that fix and those above it."
 _CAUSE_OF_LATENESS = {"loader": "data_loading", "garbage_collection": "garbage_collection", "host_work": "host_work"}
 _DTYPES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
@@ -136,7 +137,7 @@ class Answer:
         late = {each.rank for each in found.late if _CAUSE_OF_LATENESS.get(each.reason) == finding.cause}
         return sorted(late) if late & set(finding.ranks or ()) else []
 
-    def _fix(self, fix: Finding | Option, low: float | None = None, high: float | None = None) -> Fix:
+    def _fix(self, fix: Finding | Option | NextFix, low: float | None = None, high: float | None = None) -> Fix:
         before_ns = self.step.untraced_ns
         after_ns = before_ns * (1 - fix.saving)
         less = percent(fix.saving) if fix.saving < 0.01 else f"{fix.saving:.0%}"
@@ -156,6 +157,16 @@ class Answer:
             return f"No fix that gpuwhy knows would save 2%. {self.diagnosis.next_scope_reason}"
         rest = ", ".join(f"{legend.label(each.cause).lower()} {each.saving:.0%}" for each in findings[MOST_FINDINGS:])
         return f"Smaller savings: {rest}. " * bool(rest) + NO_SUM if len(findings) > 1 else None
+
+    def plan(self) -> list[Fix]:
+        """Each one's gain is with those before it."""
+        return [self._fix(each) for each in self.diagnosis.plan]
+
+    def plan_title(self) -> str | None:
+        if not (plan := self.plan()):
+            return None
+        before, after = duration(plan[0].before_ns), duration(plan[-1].after_ns)
+        return f"With {len(plan)} fixes together: {before} → roughly {after} {self._each}"
 
     def operators_title(self) -> str:
         return f"Where the GPU's time goes{', in each step' * bool(self.step.marked_by)}"
@@ -195,7 +206,8 @@ class Answer:
     def sentences(self) -> list[str]:
         """All but the code and the table."""
         said = [*map(damaged, self.diagnosis.damage), self.opening(), *(each.headline() for each in self.findings())]
-        return [*said, *filter(None, [self.closing(), self.utilisation()])]
+        steps = " ".join(f"{each.words} Then {duration(each.after_ns)}." for each in self.plan())
+        return [*said, *filter(None, [self.closing(), steps and f"{self.plan_title()}. {steps}", self.utilisation()])]
 
 
 def calls(count: float) -> str:

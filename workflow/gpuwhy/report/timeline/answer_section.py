@@ -62,6 +62,9 @@ def cards(
         yield Folded([*title, Strong(advice.fix.gain)], blocks, is_open, legend.colour(advice.cause))
     if closing := said.closing():
         yield Paragraph(with_code(closing), "note" if diagnosis.findings else "lead")
+    if together := said.plan_title():
+        steps = (block for fix in said.plan() for block in _fix(f"To {duration(fix.after_ns)}:", fix))
+        yield Folded(Strong(together), [Paragraph(answer.IN_ORDER), *steps], True, legend.colour("kernel"))
 
 
 def _fix(title: str, fix: Fix) -> list[Block]:

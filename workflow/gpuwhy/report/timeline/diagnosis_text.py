@@ -15,6 +15,7 @@ from gpuwhy.units import counted, duration, percent, printable, shortened
 
 SHOWN = 3  # of each list, so that the whole fits one screen
 OPERATORS_SHOWN = 8
+TIME_WIDTH = 10
 
 
 def window(diagnosis: Diagnosis) -> str:
@@ -106,6 +107,12 @@ def _findings(said: Answer, verdict: str = "") -> Iterator[str]:
         yield from _advice(rank, advice, best)
     if closing := said.closing():
         yield from ("", _filled(closing))
+    if title := said.plan_title():
+        yield from ("", _filled(f"{title}. {answer.IN_ORDER}"))
+        shown = {fix.code for rank, each in enumerate(findings, 1) for _, fix in _fixes(rank, each, best)}
+        for fix in said.plan():
+            yield _filled(f"{duration(fix.after_ns):>{TIME_WIDTH}}  {fix.words}", 0, TIME_WIDTH + 2)
+            yield from _code(fix, TIME_WIDTH + 6) if fix.code not in shown else ()
 
 
 def _of_job(job: JobDiagnosis) -> Iterator[str]:
@@ -127,16 +134,19 @@ def _diagnosed(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _advice(rank: int, advice: Advice, best: Fix | None) -> Iterator[str]:
-    def code(fix: Fix) -> list[str]:
-        return [f"       {printable(line)}" for line in (fix.code or "").splitlines()]
-
     yield ""
     yield _filled(f"{rank}. {advice.label} ({advice.cause}): {advice.fix.gain}")
     yield _filled(f"In `{advice.site}`. " * bool(advice.site) + advice.seen, 3)
-    yield from (_filled(f"Fix: {advice.fix.words}", 3), *code(advice.fix))
-    for lead, option in advice.others():
-        if rank == 1 or option is best:
-            yield from (_filled(f"{lead} {option.words}", 3), *code(option))
+    for lead, fix in _fixes(rank, advice, best):
+        yield from (_filled(f"{lead} {fix.words}", 3), *_code(fix, 7))
+
+
+def _fixes(rank: int, advice: Advice, best: Fix | None) -> list[tuple[str, Fix]]:
+    return [("Fix:", advice.fix), *((lead, fix) for lead, fix in advice.others() if rank == 1 or fix is best)]
+
+
+def _code(fix: Fix, indent: int) -> list[str]:
+    return [" " * indent + printable(line) for line in (fix.code or "").splitlines()]
 
 
 def _operators(rows: list[Row]) -> Iterator[str]:

@@ -92,10 +92,11 @@ def _of_fetching(graph: Graph, costs: Costs) -> Iterator[Predicted]:
             graph.saved(total_ns - max(rest_ns, round(loader_ns / count)), fixed),
         )
 
-    first = fix(min(2 * needed, most))  # with room to spare, since batches vary
+    first = fix(count := min(2 * needed, most))  # with room to spare, since batches vary
     options = (fix(needed),) if needed > most else ()
     sets_pace = bool(has_workers and int((costs.paused - paused).sum()) >= LEAST_PACING * total_ns)
-    yield Predicted(first.saved_ns, seen, site, first.code, first.fix, options, sets_pace=sets_pace, apply="workers")
+    found_fix = Predicted(first.saved_ns, seen, site, first.code, first.fix, options, apply="workers")
+    yield replace(found_fix, sets_pace=sets_pace, least_ns=round(loader_ns / count))
 
 
 def _filling(model: Model, found: Paused) -> str:
@@ -117,6 +118,7 @@ CAUSE = Cause(
     fix="Give the DataLoader workers, and pin its batches.",
     predict=predict,
     claim=less_idle("The GPU idles while the next batch is fetched."),
+    includes={"workers": ("non_blocking",)},
     calls=calls,
     on_cpu=OnCpu("The program waits for its DataLoader", "workers"),
     work=pageable_copy.of_batches,

@@ -88,8 +88,8 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     else:
         summary = f"Convolutions run on float32 tensors: {times.amount(model, of_cudnn)}."
     first, others = fixes[0], tuple(each for each in fixes[1:] if each.saved_ns > idle_ns)
-    site = times.site(model, fp32 | tf32)
-    yield Predicted(first.saved_ns, summary, site, first.code, first.fix, others, apply=first.apply)
+    site, unlisted = times.site(model, fp32 | tf32), tuple(each for each in fixes[1:] if each not in others)
+    yield Predicted(first.saved_ns, summary, site, first.code, first.fix, others, unlisted, apply=first.apply)
 
 
 def _channels(op: Operator) -> int:

@@ -77,7 +77,7 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
     def saved_ns(found: unfused_pointwise.Found) -> int:
         return graph.replay(_compiled(model, costs, ends_run | trains, found)).saved_ns
 
-    yield Predicted(
+    of_step = Predicted(
         graph.replay(fixed).saved_ns,
         summary,
         site=model.sites.of_heaviest_calls(launches),
@@ -87,12 +87,12 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
             Option(
                 "Have `torch.compile` make the model's graph. It fuses kernels too, but takes time to compile.",
                 unfused_pointwise.compile_code(model, 'mode="reduce-overhead"'),
-                alone_ns := saved_ns(unfused_pointwise.find(model)),
+                saved_ns(unfused_pointwise.find(model)),
                 apply="cuda_graphs",
             ),
-            *unfused_pointwise.loss_option(model, "cuda_graphs", alone_ns, saved_ns),
         ),
     )
+    yield unfused_pointwise.with_loss_option(model, of_step, saved_ns)
 
 
 def _beside_graphs(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predicted]:
@@ -211,5 +211,6 @@ CAUSE = Cause(
         [Expected("api.calls", "down"), LESS_IDLE, SAME_BYTES],
         left_alone="copy.count",  # fusing leaves fewer kernels
     ),
+    includes={"cuda_graphs": ("compile", *unfused_pointwise.ALSO_DONE)},
     precedence=40,
 )

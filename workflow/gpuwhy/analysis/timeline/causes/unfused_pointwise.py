@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -43,6 +43,7 @@ LOSS_FIX = "Compile one function that calls the model and works out the loss."
 LOSS_CODE = """@torch.compile{}
 def forward_and_loss(model, inputs, targets):
     return criterion(model(inputs), targets)"""
+ALSO_DONE = ("channels_last", "misaligned_shapes")  # by the compiler
 NAMED = 4
 WORTH_SAYING = 0.05  # of the GPU's time
 
@@ -121,14 +122,20 @@ def compiled(model: Model, old: Times, found: Found) -> Times:
     return _compiled(model, old, found, _gains_besides(model, old)) if (found.group >= 0).any() else old
 
 
-def loss_option(model: Model, fix: str, alone_ns: int, saved_ns: Callable[[Found], int]) -> Iterator[Option]:
-    """Beside a `fix` that compiles the model. It is left out unless it saves clearly more."""
-    least_ns = alone_ns + CLEARLY_MORE * (model.window.spans.total - alone_ns)
-    if (found := with_loss(model)) and (both_ns := saved_ns(found)) > least_ns:
-        graphs = fix == "cuda_graphs"
-        code = LOSS_CODE.format('(mode="reduce-overhead")' * graphs)
-        text = f"{LOSS_FIX[:-1]}{', with CUDA graphs' * graphs}."
-        yield Option(text, code, both_ns, apply=f"{fix}+compile_loss")
+def with_loss_option(model: Model, found: Predicted, saved_ns: Callable[[Found], int]) -> Predicted:
+    """Beside its last fix, which compiles the model. It is unlisted unless it saves clearly more."""
+    if not (both := with_loss(model)):
+        return found
+    alone = found.options[-1] if found.options else found
+    graphs = alone.apply == "cuda_graphs"
+    text, code = (
+        f"{LOSS_FIX[:-1]}{', with CUDA graphs' * graphs}.",
+        LOSS_CODE.format('(mode="reduce-overhead")' * graphs),
+    )
+    option = Option(text, code, saved_ns(both), apply=f"{alone.apply}+compile_loss")
+    if option.saved_ns > alone.saved_ns + CLEARLY_MORE * (model.window.spans.total - alone.saved_ns):
+        return replace(found, options=(*found.options, option))
+    return replace(found, unlisted=(option,))
 
 
 def _compiled(model: Model, old: Times, found: Found, besides: dict[str, Floats]) -> Times:
@@ -191,16 +198,16 @@ def _of_model(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     def saved_ns(found: Found) -> int:
         return times.saved_ns(graph, costs, _compiled(model, old, found, gains))
 
-    yield Predicted(
-        alone_ns := saved_ns(find(model)),
+    of_model = Predicted(
+        saved_ns(find(model)),
         f"Small operators{_commonest(model, chosen, old.gpu)} are launched one by one, and each reads and writes "
         f"whole tensors: {times.amount(model, chosen)}.",
         times.site(model, chosen),
         compile_code(model),
         f"{CAUSE.fix} The compiler also {also}." if also else None,
-        tuple(loss_option(model, "compile", alone_ns, saved_ns)),
         apply="compile",
     )
+    yield with_loss_option(model, of_model, saved_ns)
 
 
 def _fused_ns(model: Model, group: Ints, gpu: Floats) -> Floats:
@@ -245,5 +252,6 @@ CAUSE = Cause(
     predict=predict,
     claim=fewer_kernels("Each operator of a chain reads and writes its tensors in memory, and is launched by itself."),
     changes=times.kernels_at(lambda model: (find(model).group >= 0) | _of_eager_loss(model)),
+    includes={"compile": ALSO_DONE},
     doubt=0.2,
 )

@@ -62,11 +62,13 @@ class Times:
 
 
 def saved_ns(graph: Graph, costs: Costs, new: Times) -> int:
-    """What a replay with these times saves.
+    """What a replay with these times saves."""
+    return saved_with(graph, costs, with_times(graph.model, costs, new))
 
-    The host's time for work from before the trace is unknown, so that work is taken to gain as the rest does.
-    """
-    model, fixed = graph.model, with_times(graph.model, costs, new)
+
+def saved_with(graph: Graph, costs: Costs, fixed: Costs) -> int:
+    """The host's time for work from before the trace is unknown, so that work is taken to gain as the rest does."""
+    model = graph.model
     if not (earlier := model.events.before_trace).any():
         return graph.replay(fixed).saved_ns
 

@@ -31,6 +31,13 @@ class Family(IntEnum):
     FINISH = 6  # into the window's end
 
 
+class Saved(int):
+    """What a fix saves, with the costs that bring it. They are replayed again with other ranks, or with other fixes."""
+
+    fixed: Costs
+    instead_of: Costs | None
+
+
 @dataclass(frozen=True)
 class Replay:
     time: Ints
@@ -73,8 +80,8 @@ def _finishing_work(model: Model, ends_waiting: bool) -> Ints:
 
 
 class Graph:
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, keeps_costs: bool = False) -> None:
+        self.model, self._keeps_costs = model, keeps_costs
         events, waits, links, peers = model.events, model.host_waits, model.links, model.peers
         calls, works = events.calls, events.works
         self.first_work = base = len(calls)
@@ -153,12 +160,16 @@ class Graph:
         return Replay(time, via, work_ends, self.saved(saved, costs))
 
     def saved(self, saved_ns: int, fixed: Costs, instead_of: Costs | None = None) -> int:
-        """A saving, with the costs that bring it. One rank's graph keeps those, to replay them with the other ranks.
+        """A saving, with the costs that bring it where the graph keeps those. They take much memory.
 
         A cause passes a saving through here if it is not just as `replay` gave it. `instead_of` is for one that is
         measured from other costs than the baseline's.
         """
-        return saved_ns
+        if not self._keeps_costs:
+            return saved_ns
+        found = Saved(saved_ns)
+        found.fixed, found.instead_of = fixed, instead_of
+        return found
 
     def busiest_stream_ns(self, costs: Costs) -> int:
         """What is left of the work that ran in the window, on the stream with most. No fix makes the window shorter."""
