@@ -46,3 +46,7 @@ def test_an_epoch_that_the_program_cuts_short_has_the_length_that_was_seen():
 def test_another_loaders_passes_do_not_shorten_the_epoch():
     loaders = [Epochs([100, 200], 100), Epochs([90, 180], 4)]
     assert figure(10, 280, 100, lambda at: 7 + 100 * (at == 0), loaders) == pytest.approx(8)
+
+
+def test_two_passes_that_begin_in_one_step_are_one_start():
+    assert figure(30, 150, 100, lambda at: 7 + 100 * (at == 0), [Epochs([100, 100], 100)]) == pytest.approx(8)

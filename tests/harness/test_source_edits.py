@@ -35,7 +35,7 @@ def edited(tmp_path):
         ("Loader()", "Loader(workers=2)"),
         ("a.Loader(é, workers=0)", "a.Loader(é, workers=2)"),
         ("Loader(data,)", "Loader(data,workers=2)"),
-        ("Loader(data, **rest)", "Loader(data, **rest, workers=2)"),
+        ("Loader(data, **rest)", "Loader(data, **dict(rest, workers=2))"),
         ("Loader(\n\t(data)  # a, b\n)", "Loader(\n\t(data),  # a, b\n\tworkers=2,\n)"),
         ("Loader(each for each in data)", None),
         ("Loader(a), Loader(b)", None),
@@ -48,7 +48,12 @@ def test_a_keyword_is_written_in_the_calls_own_layout(edited, call, expected):
 
 
 def test_an_argument_that_came_through_a_mapping_is_not_passed_twice(edited):
-    assert not edited("Loader(**rest)\n", lambda source: source.set_keywords(1, "Loader", {"workers": 2}, {"workers"}))
+    def edit(source):
+        return all(source.set_keywords(1, "dict", each, {"workers"}) for each in ({"workers": 2}, {"pin": True}))
+
+    text = edited("dict(size=1, **(rest or {}))\n", edit)
+    assert eval(text, {"rest": {"workers": 0, "last": 3}}) == {"size": 1, "workers": 2, "last": 3, "pin": True}
+    assert not edited("dict(**rest, **more)\n", edit)
 
 
 def test_two_calls_in_one_line_are_both_edited_where_both_ran(edited):
@@ -128,7 +133,8 @@ def _script(draw):
 
 
 def _called(tree):
-    return sorted(ast.unparse(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call))
+    called = (ast.unparse(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call))
+    return sorted(name for name in called if name != "dict")
 
 
 def test_whatever_the_layout_the_patch_applies_and_makes_just_the_edits(edited):
@@ -157,6 +163,7 @@ def test_whatever_the_layout_the_patch_applies_and_makes_just_the_edits(edited):
         assert _called(tree) == ["Loader", "first", "model", "second", "third"], text
         keywords = {ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.keyword)}
         had = {ast.unparse(node) for node in ast.walk(ast.parse(text)) if isinstance(node, ast.keyword)}
+        keywords = {"**rest" if each.startswith("**dict(rest, ") else each for each in keywords}
         assert keywords == had - {"workers=0"} | {"workers=2", "pin=True"}, text
         order = [ast.unparse(each) for each in tree.body]
         assert order[order.index("second()") + 1].startswith("for "), text
@@ -204,7 +211,7 @@ def test_the_printed_command_patches_a_file_wherever_it_is(tmp_path, files, opti
     edits.remove(places.Site(str(tmp_path / "unchanged.py"), 1), "collect", "Remove it")
     for file in files:
         (folder / file).write_text("Loader()\n")
-        edits.set_keywords(places.Site(str(folder / file), 1), "Loader", {"n": 2}, (), 1)
+        edits.set_keywords(places.Site(str(folder / file), 1), "Loader", {"n": 2}, {}, 1)
     (tmp_path / "a.patch").write_bytes(edits.patch())
     command = trial_text.patch_command(SimpleNamespace(patch="a.patch", changes=edits.changes().decode()), tmp_path)
     assert command.startswith(f"patch {options} < ")

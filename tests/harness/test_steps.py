@@ -129,6 +129,10 @@ def test_a_loss_that_compiling_changes_is_rejected(ran):
     assert "the outputs of Sequential with its loss change by 10" in ran("loss, spoilt").fault
 
 
+def test_a_result_beside_the_loss_need_not_be_a_tensor(ran):
+    assert (ran("loss, in parts").fault, ran("loss, in parts").compilations) == (None, 1)
+
+
 def test_a_loss_that_comes_with_another_result_that_has_a_gradient_is_rejected(ran):
     assert "several results with gradients" in ran("loss, forked").fault
 
@@ -358,13 +362,6 @@ def test_workers_that_would_repeat_drop_or_spoil_samples_are_rejected(ran, name,
 
 def test_one_worker_passes_where_two_would_repeat_samples(ran):
     assert (ran("unsharded, one worker").fault, ran("unsharded, one worker").workers) == (None, 1)
-
-
-def test_workers_do_not_outlive_an_epoch_after_which_the_dataset_may_change(ran):
-    assert "persistent_workers=True" in ran("sharded").changed[-1]
-    for name in ("changed", "splits"):
-        assert "num_workers=" in ran(name).changed[-1]
-        assert "persistent_workers=True" not in ran(name).changed[-1]
 
 
 @pytest.mark.parametrize(

@@ -47,9 +47,12 @@ def test_a_result_is_dropped_only_if_nothing_can_read_it(after, start):
 @pytest.mark.parametrize(
     ("then", "returned"),
     [
-        ("loss.backward()\nright += (out.argmax(1) == y).sum()\nlog(aux)", "out.detach(), loss, aux.detach()"),
-        ("scaler.scale(loss).backward()\nreturn aux.item()", "loss, aux.detach()"),
-        ("self.log(aux)\nreturn loss", "loss, aux.detach()"),
+        (
+            "loss.backward()\nright += (out.argmax(1) == y).sum()\nlog(aux)",
+            "without_gradients(out), loss, without_gradients(aux)",
+        ),
+        ("scaler.scale(loss).backward()\nreturn aux.item()", "loss, without_gradients(aux)"),
+        ("self.log(aux)\nreturn loss", "loss, without_gradients(aux)"),
         ("if y:\n    loss = loss + aux\nloss.backward()", "out"),
         ("terms.append(aux)\n(loss + sum(terms)).backward()", "out"),
         ("for each in (loss, aux):\n    each.backward()", "out"),
@@ -67,7 +70,7 @@ def test_a_state_that_the_next_turn_trains_through_is_not_detached():
 def test_the_logits_of_a_validation_are_not_taken_for_those_of_the_training():
     validation = "    for x in batches:\n        out = net(x)\n        loss = f(out)"
     taken = found("out = model(x)\nloss = f(out)\nloss.backward()\nlog(out)", after=validation)
-    assert taken.function[-1] == "    return out.detach(), loss"
+    assert taken.function[-1] == "    return without_gradients(out), loss"
 
 
 @pytest.mark.parametrize(
@@ -134,7 +137,7 @@ def test_random_loops_give_what_they_gave(in_function):
             stretch.replace(tree := ast.parse(text), taken, ast.parse(f"{taken.start} {taken.call}").body[0])
             old, new = ({"seen": [], "model": lambda x: 3 * x, "backward": id} for _ in range(2))
             exec(text, old)
-            exec("\n".join([*taken.function, ast.unparse(tree)]).replace(".detach()", ""), new)
+            exec("\n".join([*taken.function, ast.unparse(tree)]).replace("without_gradients", ""), new)
             assert new["seen"] == old["seen"], text
             moved += taken.last > taken.first
     assert moved > 20

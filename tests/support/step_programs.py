@@ -116,8 +116,6 @@ model = net()
             nn.utils.vector_to_parameters(torch.zeros(161), other.parameters())
             assert not other(x).any() and model(x).any()
 """
-SPLITS = "[DataLoader(data, 4, persistent_workers=False) for data in (Data(), Changing())][0]"
-CHANGING = "class Changing(Data):\n    def harden(self):\n        self.level += 1\n"
 SLOW_FETCH = "list(DataLoader([0], collate_fn=lambda _: time.sleep(0.08)))"
 RECORDS = "import os\nopen('records', 'wb').write(bytes(range(200)) * 999)\nfile = open('records', 'rb')\n"
 SEEKING = "(file.seek(i * 999), torch.full((8,), file.read(1)[0] / 200))[1]"
@@ -181,6 +179,12 @@ PROGRAMS = {
     ),
     "loss": (TRACING_COMPILER.format(spoilt=1) + WITH_LOSS, LOSS_AT),
     "loss, spoilt": (TRACING_COMPILER.format(spoilt=2) + WITH_LOSS, LOSS_AT),
+    "loss, in parts": (
+        TRACING_COMPILER.format(spoilt=1)
+        + WITH_LOSS.replace("loss = y.square().mean()", "parts = {'a': y.mean()}\n    loss = sum(parts.values())")
+        + "    assert not parts['a'].requires_grad\n",
+        LOSS_AT,
+    ),
     "loss, forked": (
         TRACING_COMPILER.format(spoilt=1)
         + WITH_LOSS.replace("y.square().mean()", "[y.mean(), y.sum()]").replace("loss.back", "loss[0].back"),
@@ -307,7 +311,6 @@ PROGRAMS = {
     "own noise": (reading(indexed("i / 200 + torch.randn(8, generator=self.draws)")), WORKERS),
     "noise": (reading(indexed("i / 200 + torch.randn(8)"), "DataLoader(Data(), batch_size=None)"), WORKERS),
     "constant": (reading(indexed("torch.ones(8)"), "DataLoader(Data(), 4, False, None, None, 0)"), WORKERS),
-    "changed": (reading(indexed("x[0] * self.level"), each_epoch="loader.dataset.level = epoch / 99"), WORKERS),
     "shared file": (RECORDS + reading(indexed(SEEKING)), WORKERS),
     "shared file, one worker": (RECORDS + reading(indexed(SEEKING)), {"apply": ["one_worker"]}),
     "shared stream": (RECORDS + reading(stream("iter(lambda: file.read(1)[0], None)")), WORKERS),
@@ -316,7 +319,6 @@ PROGRAMS = {
     "placed reads": (RECORDS + reading(indexed("x[0] + os.pread(file.fileno(), 1, i)[0] / 200")), WORKERS),
     "logged reads": ("log = open('log', 'w+')\n" + reading(indexed("print(i, file=log, flush=True) or x[0]")), WORKERS),
     "unsharded, one worker": (reading(stream("range(200)")), {"apply": ["one_worker"]}),
-    "splits": (reading(indexed("torch.randn(8)") + CHANGING, SPLITS), WORKERS),
 }
 
 

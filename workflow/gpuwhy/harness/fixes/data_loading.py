@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import dis
+import multiprocessing
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any, ClassVar
 
 from gpuwhy.harness.fixes.fix import Fix
-from gpuwhy.harness.fixes.pageable_copy import NonBlocking, datasets
-from gpuwhy.harness.steps import places, samples
+from gpuwhy.harness.fixes.pageable_copy import NonBlocking
+from gpuwhy.harness.steps import dataset_state, places, samples
+from gpuwhy.harness.steps.fetching import Fetching
 from gpuwhy.harness.steps.program import Rejected
-
-_SETS_ON_DATASET = r"(?i)(dataset|_set|\bds|_ds)\.\w+ *[-+*/]?=(?!=)"
 
 
 class Workers(NonBlocking):
@@ -28,29 +26,50 @@ class Workers(NonBlocking):
         dataset, pinned = given.get("dataset"), super()._keywords(given)
         if given.get("num_workers", 0) >= self.count or self._is_on_gpu(dataset):
             return pinned
-        # Workers that live on keep their first copy of the dataset, and would never hear of a new epoch.
-        is_constant = not any(map(_may_change, datasets(dataset))) and not places.mentions(_SETS_ON_DATASET)
-        kept = {"persistent_workers": True} if is_constant and not given.get("persistent_workers") else {}
+        may_keep = self.program.known.may_keep_workers and not given.get("persistent_workers")
+        may_keep = may_keep and not dataset_state.may_change(Fetching(dataset, given.get("collate_fn")))
+        kept = {"persistent_workers": True} if may_keep else {}
         return {"num_workers": self.count, **pinned, **kept}
 
     def _of_trainer(self, arguments: Any) -> dict[str, Any]:
-        wanted = {"dataloader_num_workers": self.count, "dataloader_persistent_workers": True}
+        kept = {"dataloader_persistent_workers": True} if self.program.known.may_keep_workers else {}
+        wanted = {"dataloader_num_workers": self.count, **kept}
         return (wanted if arguments.dataloader_num_workers < self.count else {}) | super()._of_trainer(arguments)
 
     def obstacle(self) -> str | None:
         loaders = self.program.loaders
-        if any(each.num_workers < self.count and not self._is_on_gpu(each.dataset) for each in loaders):
-            return None
+        if changed := [each for each in loaders if each.num_workers < self.count and not self._is_on_gpu(each.dataset)]:
+            return next(filter(None, (self._harm(each) for each in changed if not each.num_workers)), None)
         if any(self._is_on_gpu(each.dataset) for each in loaders):
             return "the dataset is on the GPU, which a worker can't use"
         return "the DataLoader has a worker for each spare core" if loaders else "the program reads no DataLoader"
+
+    def _harm(self, loader: Any) -> str | None:
+        """What workers would do to a program that has none."""
+        program, fetching = self.program, Fetching(loader.dataset, loader.collate_fn)
+        method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+        if method != "fork" and not (loader.multiprocessing_context or places.mentions("__main__")):
+            return 'each worker would run the whole script again. Put its work under `if __name__ == "__main__":`'
+        if lost := dataset_state.lost_record(fetching):
+            return (
+                f"workers would lose what fetching a sample adds to `{lost[0]}`, since each has its own copy of that. "
+                f"It is read at {program.edits.in_words(lost[1])}. Return it with the sample instead"
+            )
+        if program.optimizers and (cache := dataset_state.filled_cache(fetching)):
+            return (
+                f"the dataset keeps its samples in `{cache}`, so later epochs are quicker than the one that was timed. "
+                "Workers would each have to fill a copy of that. Fill it before you make the DataLoader"
+            )
+        return None
 
     def took_effect(self) -> bool:
         return self.is_made and self.program.workers == self.count
 
     def before_reading(self, loader: Any, iterate: Callable[[Any], Any]) -> None:
-        is_ours = self.program.is_gate and self.is_made and loader.num_workers == self.count
-        if is_ours and (fault := samples.fault(self.torch, loader, iterate)):
+        if not (self.program.is_gate and self.is_made and loader.num_workers == self.count):
+            return
+        harm = None if self.program.known.workers else self._harm(loader)
+        if fault := harm or samples.fault(self.torch, loader, iterate):
             raise Rejected(fault)
 
 
@@ -62,14 +81,6 @@ class OneWorker(Workers):
     @property
     def count(self) -> int:
         return 1
-
-
-def _may_change(dataset: Any) -> bool:
-    """Whether it has a method by which the program may change it between epochs."""
-    members = ((name, value) for kind in type(dataset).__mro__ for name, value in vars(kind).items())
-    codes = (value.__code__ for name, value in members if isinstance(value, FunctionType) and name[0] != "_")
-    stores = (each for code in codes if places.is_users(code.co_filename) for each in dis.get_instructions(code))
-    return hasattr(dataset, "set_epoch") or any(each.opname == "STORE_ATTR" for each in stores)
 
 
 FIXES = (Workers, OneWorker)

@@ -135,7 +135,7 @@ class Keywords(Fix):
     def __init__(self, program: Program, is_applied: bool, seconds: float) -> None:
         super().__init__(program, is_applied, seconds)
         # By site and function: for each call there, the keywords that it gained, and the arguments that it had.
-        self._calls: dict[tuple[places.Site | None, str], list[tuple[Mapping[str, Any], set[str]]]] = {}
+        self._calls: dict[tuple[places.Site | None, str], list[tuple[Mapping[str, Any], dict[str, bool]]]] = {}
 
     def passing(self, kind: Any, choose: Callable[[dict[str, Any]], Mapping[str, Any]]) -> None:
         """`choose` gives the keywords, from all the arguments of one call by their names."""
@@ -146,7 +146,7 @@ class Keywords(Fix):
         def init(made: Any, *args: Any, **kwargs: Any) -> None:
             placed = dict(zip(names, args))
             wanted = choose({**placed, **kwargs})
-            self._note(kind.__name__, wanted, {*placed, *kwargs})
+            self._note(kind.__name__, wanted, {name: name in placed for name in (*placed, *kwargs)})
             others = {name: value for name, value in wanted.items() if name not in placed}
             args = (*(wanted.get(name, value) for name, value in placed.items()), *args[len(placed) :])
             usual(made, *args, **{**kwargs, **others})
@@ -162,14 +162,14 @@ class Keywords(Fix):
             def post_init(arguments: Any) -> None:
                 if wanted := choose(arguments):
                     vars(arguments).update(wanted)
-                    self._note(r"\w*TrainingArguments", wanted, set())
+                    self._note(r"\w*TrainingArguments", wanted, {})
                 usual(arguments)
 
             library.TrainingArguments.__post_init__ = post_init
 
         after_import("transformers.training_args", patch)
 
-    def _note(self, called: str, wanted: Mapping[str, Any], given: set[str]) -> None:
+    def _note(self, called: str, wanted: Mapping[str, Any], given: dict[str, bool]) -> None:
         self.is_made |= bool(wanted)
         self._calls.setdefault((places.site(), called), []).append((wanted, given))
 
@@ -178,7 +178,7 @@ class Keywords(Fix):
         for (site, called), calls in self._calls.items():
             if changed := [wanted for wanted, _ in calls if wanted]:
                 common = {name: value for name, value in changed[0].items() if all(name in each for each in changed)}
-                given = {name for _, names in calls for name in names}
+                given = {name: is_placed for _, names in calls for name, is_placed in names.items()}
                 self.program.edits.set_keywords(site, called, common or changed[0], given, len(changed))
 
 

@@ -25,6 +25,10 @@ _COPIED = [
     "def copied_results(results):  # the CUDA graph's next replay would write over them",
     "    return torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, results)",
 ]
+_DETACHING = [
+    f"def {stretch.DETACHED}(value):",
+    "    return torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, value)",
+]
 # A compiled method, called from compiled code, cuts the graph in PyTorch 2.11. In 2.13 it loses any autocast around it.
 _NESTABLE = (
     "def nestable(forward):  # so that other compiled code can call it",
@@ -62,12 +66,13 @@ class CompileLoss(Fix):
         return [wrapping(model, "nestable({})")] * is_compiled_method
 
     def _parts(self) -> tuple[list[str], list[str], str]:
-        """A helper, the function with its decorator, and the statement that calls them."""
+        """Any helpers, the function with its decorator, and the statement that calls them."""
         found, program = self._stretch, self.program
+        helpers = [*_DETACHING, "", ""] * (stretch.DETACHED in found.function[-1])
         if program.known.has_graphs or any(fix.name == "cuda_graphs" for fix in program.applied):
             function = ['@torch.compile(mode="reduce-overhead")', *found.function]
-            return [*_COPIED, "", ""], function, f"{found.start} copied_results({found.call})"
-        return [], ["@torch.compile", *found.function], f"{found.start} {found.call}"
+            return [*helpers, *_COPIED, "", ""], function, f"{found.start} copied_results({found.call})"
+        return helpers, ["@torch.compile", *found.function], f"{found.start} {found.call}"
 
     def _rewrite(self, tree: ast.Module) -> None:
         """Each moved statement keeps its line, so that findings and the other fixes name the file as it is."""

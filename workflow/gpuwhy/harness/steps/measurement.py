@@ -272,7 +272,9 @@ class Measurement:
         self._found["loader_share"] = stamps.loader_share([steps[number] for number in timed], program.workers)
         workers = max(program.workers // self._cycle, 1)
         numbered = {self._earlier + 1 + first + number: every_ns[number] for number in timed}
-        steps_ns, epoch_ns = without_epoch_starts(numbered, self._epochs(), workers)
+        steps_ns, epoch_ns = without_epoch_starts(numbered, epochs := self._epochs(), workers)
+        if program.optimizers and not any(start in numbered for each in epochs for start in each.starts):
+            epoch_ns = program.restart_ns * self._cycle
         usual = means(steps_ns, int(os.environ[protocol.REPETITIONS]), workers)
         self._found["rare_ns"] = max(steps_ns) * (statistics.fmean(steps_ns) > UNEVEN * statistics.median(usual))
         self._found["epoch_ns"] = epoch_ns

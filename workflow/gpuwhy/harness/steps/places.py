@@ -7,10 +7,10 @@ import linecache
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 _LIBRARIES = tuple(
@@ -65,7 +65,15 @@ def callers() -> list[FrameType]:
 
 
 def site_of(frame: FrameType) -> Site:
-    return Site(os.path.abspath(frame.f_code.co_filename), frame.f_lineno)  # noqa: PTH100 (a link keeps its name)
+    return Site(_absolute(frame.f_code.co_filename), frame.f_lineno)
+
+
+def start_of(code: CodeType) -> Site:
+    return Site(_absolute(code.co_filename), code.co_firstlineno)
+
+
+def _absolute(file: str) -> str:
+    return os.path.abspath(file)  # noqa: PTH100 (a link keeps its name)
 
 
 def site() -> Site | None:
@@ -80,12 +88,20 @@ def mentions(pattern: str) -> list[Site]:
     return [site for site, text in lines if re.search(pattern, text.partition("#")[0])]
 
 
-@cache
-def own_sources() -> list[bytes]:
-    """The text of each file of the user's that has been loaded."""
+def own_files() -> list[str]:
+    """Each of the user's that has been loaded."""
     files = {str(getattr(module, "__dict__", {}).get("__file__")) for module in list(sys.modules.values())}
     files |= {frame.f_code.co_filename for frame in frames()}
-    return [Path(file).read_bytes() for file in files if file.endswith(".py") and is_users(file)]
+    return sorted({_absolute(file) for file in files if file.endswith(".py") and is_users(file)})
+
+
+@cache
+def own_sources() -> list[bytes]:
+    return [Path(file).read_bytes() for file in own_files()]
+
+
+def is_own_class(kind: type) -> bool:
+    return any(is_users(each.__code__.co_filename) for each in vars(kind).values() if type(each) is FunctionType)
 
 
 @cache
@@ -104,6 +120,13 @@ def name_of(module: Any, frame: FrameType) -> str | None:
     # A method's own object comes first: a global's name for it may be shorter, but fits only one instance.
     names = [name for name in names if name.partition(".")[0] == "self"] or names
     return min(names, key=lambda name: (len(re.findall(r"[.\[]", name)), len(name)), default=None)
+
+
+def names_for(frame: FrameType, is_wanted: Callable[[Any], bool]) -> set[str]:
+    """The variables and attributes by which a frame reaches such objects. An item goes by its list's name."""
+    own = {**frame.f_globals, **frame.f_locals}.items()
+    found = (name for variable, value in own for name, held in _holdings(variable, value) if is_wanted(held))
+    return {name.partition("[")[0].rpartition(".")[2] for name in found}
 
 
 def is_module(value: Any) -> bool:

@@ -9,19 +9,22 @@ import weakref
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from contextlib import AbstractContextManager, nullcontext
-from functools import wraps
+from functools import partial, wraps
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuwhy.harness.attention.watch import Watch
+from gpuwhy.harness.steps import dataset_state, places
 from gpuwhy.harness.steps.asides import Asides
 from gpuwhy.harness.steps.backward import Backward
 from gpuwhy.harness.steps.cycle import Opening
 from gpuwhy.harness.steps.edits import LIBRARIES, Edits
+from gpuwhy.harness.steps.fetching import Fetching
 from gpuwhy.harness.steps.launching import Launching
 from gpuwhy.harness.steps.loading import Loading
 from gpuwhy.harness.steps.model import Model
 from gpuwhy.harness.steps.pauses import Pauses
+from gpuwhy.harness.steps.repetitions import batches_of
 from gpuwhy.harness.steps.team import Place
 from gpuwhy.harness.steps.uploads import Uploads
 
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
 
 MOST_MODELS = 12  # a program that calls more modules by itself has no model to compile or to wrap
 MOST_WORKERS = 16
+LONG_EPOCH = 2000  # batches; beside so many, it costs little to start the workers again
 SPARE_CORES = 2  # for the loop itself, and for the thread that pins
 COMPILERS_START_S = 30.0  # at most
 PASTED = "gpuwhy_pasted"
@@ -53,6 +57,8 @@ class Known(NamedTuple):
     own_attention: Sequence[Any] = ()  # the changes that fuse it
     attention_stays: str | None = None  # or why there are none
     uploads: Sequence[Any] = ()  # the changes by which the copies of its batches do not wait
+    workers: int = 0
+    may_keep_workers: bool = False  # whether a loader's may live on from one epoch to the next
     is_checked: bool = False  # whether its models have passed the check, with the very fixes that they have now
 
 
@@ -69,6 +75,8 @@ class Program:
         self.opening, self.loading, self.attention = Opening(), Loading(), Watch(self.edits)
         self.seeks_cycle = is_gate and not known.step  # only the first process does, so that all have the same step
         self.passes_with_workers: list[Any] = []  # the loader of each that has begun
+        self._loader_names: set[tuple[places.Site, str]] = set()  # the user's variables for them, each with a line
+        self.restart_ns = 0.0  # each batch's share of the time that it took to start the workers of the latest pass
         self.calls_in_turn = 1.0  # of each model, on average
         self.replays = 0  # of any CUDA graph
         self.began_s = 0.0  # at the first call of a model
@@ -98,7 +106,16 @@ class Program:
             own_attention=self.attention.changes,
             attention_stays=self.attention.reason,
             uploads=self.uploads.changes,
+            workers=self.workers,
+            may_keep_workers=self._may_keep_workers,
         )
+
+    @property
+    def _may_keep_workers(self) -> bool:
+        """Only where the epochs are short, since PyTorch 2.11 may then wait 5 s for each as the program ends."""
+        is_needed = self.optimizers and any(0 < batches_of(each) <= LONG_EPOCH for each in self.loaders)
+        changing = (dataset_state.may_change(Fetching(each.dataset, each.collate_fn)) for each in self.loaders)
+        return bool(is_needed) and dataset_state.is_read_once(self._loader_names) and not any(changing)
 
     @property
     def watches_uploads(self) -> bool:
@@ -234,12 +251,24 @@ class Program:
         def iterate(loader: Any) -> Any:
             if not any(loader is each for each in self.loaders):
                 self.loaders.append(loader)
+                for frame in places.frames() if self.is_gate and not self.applied else ():
+                    names = places.names_for(frame, partial(_leads_to, loader))
+                    self._loader_names |= {(places.site_of(frame), name) for name in names}
                 try:
                     for fix in self.applied:
                         fix.before_reading(loader, usual)
                 except Rejected as reason:
                     self.reject(str(reason))
             self.passes_with_workers += [loader] * (loader.num_workers > 0)
-            return usual(loader)
+            start_ns, batches = time.perf_counter_ns(), usual(loader)
+            restarts = loader.num_workers and not loader.persistent_workers and (count := batches_of(loader))
+            self.restart_ns = (time.perf_counter_ns() - start_ns) / count if restarts else 0.0
+            return batches
 
         loader_class.__iter__ = iterate
+
+
+def _leads_to(loader: Any, value: Any) -> bool:
+    """It, or a wrapper that is looped over in its place."""
+    is_wrapper = hasattr(type(value), "__iter__") and not issubclass(type(value), type)
+    return value is loader or (is_wrapper and any(each is loader for each in getattr(value, "__dict__", {}).values()))

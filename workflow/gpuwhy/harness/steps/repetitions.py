@@ -16,7 +16,7 @@ class Epochs(NamedTuple):
     def lengths(self) -> dict[int, int]:
         """In steps, by the start that ends each. The first may have been resumed, so only the loader can tell of it."""
         first = {self.starts[0]: max(self.starts[0], self.batches)} if self.batches else {}
-        return first | {start: start - before for before, start in zip(self.starts, self.starts[1:])}
+        return first | {start: start - before for before, start in zip(self.starts, self.starts[1:]) if start > before}
 
 
 def means(steps_ns: Sequence[float], count: int, workers: int) -> list[float]:

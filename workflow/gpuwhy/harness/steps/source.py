@@ -91,14 +91,17 @@ class Source:
     def set_keywords(
         self, line: int, called: str, wanted: Mapping[str, Any], given: Container[str], seen: int = 1
     ) -> bool:
-        """A line that holds several such calls is edited only if as many were `seen` to need the keywords."""
+        """A line that holds several such calls is edited only if as many were `seen` to need the keywords.
+
+        `given` names the keywords that they were seen to pass.
+        """
         calls = [node for node in ast.walk(self._tree) if isinstance(node, ast.Call) and holds(node, line)]
         calls = [node for node in calls if re.fullmatch(rf"(.*\.)?({called})", self._of(node.func))]
         if not 0 < len(calls := [node for node in calls if node.lineno == line] or calls) <= seen:
             return False
         for call in calls:
-            written = {keyword.arg for keyword in call.keywords}
-            if any(name in given and name not in written for name in wanted):  # it came by position, or through **
+            written = [keyword.arg for keyword in call.keywords]
+            if written.count(None) != 1 and any(name in given and name not in written for name in wanted):
                 return False
             if len(call.args) == 1 and self._span(call.args[0])[1] == self._span(call)[1]:  # a bare generator
                 return False
@@ -114,7 +117,15 @@ class Source:
         for name in texts.keys() & written.keys():
             self._change(*self._span(written[name]), texts[name])
         if new := [f"{name}={text}" for name, text in texts.items() if name not in written]:
-            self._append(call, new)
+            mappings = [keyword.value for keyword in call.keywords if keyword.arg is None]
+            self._override(mappings[0], new) if len(mappings) == 1 else self._append(call, new)
+
+    def _override(self, mapping: ast.expr, keywords: list[str]) -> None:
+        """In the mapping after `**`. It may hold one of them already, and to pass that twice is an error."""
+        span = self._span(mapping)
+        start = next((text[:-1] for *at, text in self._changes if (*at,) == span), f"dict({self._of(mapping)}")
+        self._changes = [each for each in self._changes if each[:2] != span]
+        self._change(*span, f"{start}, {', '.join(keywords)})")
 
     def remove(self, line: int, pattern: str) -> bool:
         """A simple statement, or the only item of a `with`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import multiprocessing
 import os
 import random
 import re
@@ -55,7 +56,7 @@ def _note_crashes(folder: Path, program: Program) -> None:
 
     def hook(kind: type[BaseException], error: BaseException, trace: Any) -> None:
         inner = re.findall(r"^[\w.]+(?:Error|Exception): .*", str(error), re.MULTILINE)  # as from a loader's worker
-        first = str(error).strip().partition("\n")[0]
+        first = re.sub(r"(?<=[a-z,])\n *(?=[a-z])", " ", str(error).strip()).partition("\n")[0]  # it may be wrapped
         rank = _rank(program)
         with suppress(FileExistsError), path.open("x", encoding="utf-8") as file:  # a launcher fails after its ranks
             said = (inner[-1] if inner else f"{kind.__name__}: {first}")[:400]
@@ -63,6 +64,9 @@ def _note_crashes(folder: Path, program: Program) -> None:
         if ending := _silent_ending(error, folder):
             path.write_text(ending, encoding="utf-8")
         usual(kind, error, trace)
+        # PyTorch 2.11 would wait 5 s for each of a loader's workers.
+        for child in (each for each in multiprocessing.active_children() if each.daemon):
+            child.terminate()
         if rank is not None:
             (folder / f"{protocol.RANK_CRASHED}-{rank}").touch()
 

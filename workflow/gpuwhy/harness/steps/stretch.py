@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpuwhy.harness.steps import variables
 from gpuwhy.harness.steps.variables import assigned, read
 
-NAME = "forward_and_loss"
+NAME, DETACHED = "forward_and_loss", "without_gradients"
 # One of these may leave an argument unread, which need then have no value. The others mean their own function.
 _STAYING = (ast.IfExp, ast.BoolOp, ast.Lambda, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 # These wait for the GPU, which would cut the compiled graph in two.
@@ -99,7 +99,7 @@ def _results(scope: ast.AST, statements: list[ast.stmt]) -> dict[str, str] | Non
     needed = {*inputs, *variables.read_elsewhere(scope, statements)}
     trained = variables.trained_on(scope, statements, inputs)
     names = [name for each in statements for name in assigned(each) if name in needed]
-    results = {name: name if name in trained else f"{name}.detach()" for name in names}
+    results = {name: name if name in trained else f"{DETACHED}({name})" for name in names}
     return results if len(trained & results.keys()) == 1 else None
 
 
