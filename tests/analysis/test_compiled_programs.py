@@ -65,7 +65,7 @@ def test_under_trainer_the_nan_filter_is_named_and_the_model_has_its_loss_alread
 def test_no_fix_is_taken_to_shorten_the_waits_at_the_starts_of_epochs():
     trace = any_trace.read(Path(__file__).with_name("traces") / "words-h200.json.gz")
     plain, with_waits = (
-        diagnose._of_steps(trace, Found(step_ns=9.76e6 + ns, epoch_ns=ns)).diagnosis.saving_of("sdpa")
+        diagnose.of_steps(trace, Found(step_ns=9.76e6 + ns, epoch_ns=ns)).diagnosis.saving_of("sdpa")
         for ns in (0, 9.76e6)
     )
     assert with_waits == pytest.approx(plain / 2, rel=0.01)
@@ -78,7 +78,7 @@ def test_autocast_does_not_speed_up_upsampling():
 
 def examined(name, **found):
     trace = any_trace.read(Path(__file__).with_name("traces") / f"{name}-h200.json.gz")
-    return diagnose._of_steps(trace, Found(**found))
+    return diagnose.of_steps(trace, Found(**found))
 
 
 def test_a_loader_beside_cuda_graphs_takes_the_time_that_was_measured_for_it():

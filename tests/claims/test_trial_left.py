@@ -23,6 +23,12 @@ def test_rejected_workers_are_left_with_the_reason_even_where_one_worker_is_kept
     assert reasons(one, seen(UNCHANGED.adding("workers"), None)) == {"data_loading": "a planted fault"}
 
 
+def test_fixes_that_failed_together_are_still_left():
+    first = seen(UNCHANGED, 100, workers=0.5, sdpa=0.1)
+    failed = seen(UNCHANGED.adding("workers", "sdpa"), None)
+    assert reasons(first, failed) == {"data_loading": NO_TIME, "unfused_attention": NO_TIME}
+
+
 def test_a_copy_that_workers_could_not_change_is_left():
     found = {"obstacles": {"non_blocking": "no safe copy"}}
     best = seen(UNCHANGED.adding("workers"), 50, found=found, non_blocking=0.2)

@@ -23,7 +23,25 @@ def test_each_promising_fix_is_first_tried_alone_and_compiling_comes_later():
 def test_with_little_time_they_are_tried_together_and_with_none_not_at_all():
     first = seen(UNCHANGED, 100, tf32=0.4, workers=0.2, compile=0.3)
     assert next_names(first, left_s=90) == ["tf32+workers"]
-    assert next_names(first, left_s=45) == []
+    assert next_names(first, left_s=25) == []
+
+
+def test_a_first_try_is_made_even_with_no_time_to_measure_it_again():
+    first = seen(UNCHANGED, 100, workers=0.5)
+    assert next_names(first, left_s=45) == ["workers"]
+    evidence = first, seen(UNCHANGED.adding("workers"), 50, tf32=0.4)
+    assert next_names(*evidence, left_s=45) == []
+    designs = [proof.design(standings(*evidence), left_s) for left_s in (15, 70)]
+    assert [(each.timed, each.recommended) for each in designs] == [
+        ([], ["workers"]),
+        (["baseline", "workers"], ["workers"]),
+    ]
+
+
+@pytest.mark.parametrize(("left_s", "tried"), [(160, "compile_blocks"), (PLENTY_S, "compile")])
+def test_where_shapes_change_compiling_takes_far_longer_and_blocks_will_do(left_s, tried):
+    first = seen(UNCHANGED, 100, 0.3, found={"varies": True, "obstacles": {"cuda_graphs": "planted"}}, compile=0.2)
+    assert next_names(first, left_s=left_s) == [tried]
 
 
 def test_a_small_saving_waits_until_after_a_large_one_that_compiles():

@@ -22,7 +22,8 @@ NEW_EPOCH = (
 )
 LONGER_EPOCHS = (
     "Go through the data several times in each epoch, as `RandomSampler(dataset, num_samples=10 * len(dataset))` does. "
-    "If the DataLoader lacks `persistent_workers=True`, add that."
+    "`persistent_workers=True` helps too, if you never change the dataset between epochs or read the loader inside its "
+    "own loop."
 )
 OWN_PACE = 1.1  # ranks whose steps differ by this factor do not wait for each other
 
@@ -40,12 +41,13 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
     gains = [(each, _gain(each, root, study.margin)) for each in chosen]
     chosen = [each for each, gain in gains if gain and gain.saving >= study.margin]
     kept = [set(each.subject.apply) for each in chosen]
-    timed = timings.timed(root)
+    step_ns = timed.wall_ns if (timed := timings.timed(root)) else found.step_ns
+    busy = busy_share(root.diagnosis)
     return Trial(
         step=found.step,
-        step_ns=timed.wall_ns if timed else found.step_ns,
+        step_ns=step_ns,
         peak_bytes=found.peak_bytes,
-        gpu_busy_share=busy_share(root.diagnosis),
+        gpu_busy_share=busy and min(busy * found.step_ns / step_ns, 1),
         trains=bool(found.losses),
         is_traced=root.diagnosis is not None,
         tried=[_tried(each, variants[each.subject.baseline or ""], root, kept, study.margin) for each in fixed],
@@ -164,7 +166,8 @@ def _rejected(variants: Mapping[str, Facts]) -> dict[str, str]:
 def left(best: Facts, variants: Mapping[str, Facts]) -> Iterator[Left]:
     """A fix that was tried has its own row. If it was rejected, the user may yet remove what stood in its way."""
     known, rejected = fixes.load(), _rejected(variants)
-    tried = {name for each in variants.values() for name in each.subject.apply if name in known}
+    passed = (name for each in variants.values() if not each.failed for name in each.subject.apply if name in known)
+    tried = {*passed, *rejected}  # of several that failed together, any may yet work
     replaced = {name for each in tried for name in known[each].replaces}
     # What gpuwhy could not edit beside the model is still there for the user to change.
     tried |= {name for name in replaced if known[name].changes_outputs or name not in best.found.obstacles}

@@ -156,7 +156,7 @@ def _gain(gain: Gain) -> str:
     fresh = counted(gain.processes, "fresh process", "fresh processes")
     if gain.ci_low > 0:
         return f"{said(digits)} (between {' and '.join(shown)}, over {fresh})."
-    return f"{said(digits)} ({', '.join(shown)} in {fresh}). So few can't rule out chance; raise --budget."
+    return f"{said(digits)} (in {fresh}: {', '.join(shown)} times). So few can't rule out chance; raise --budget."
 
 
 def _figures(ratio: float, digits: int) -> str:
@@ -199,6 +199,10 @@ def patch_command(total: Total, results: Path) -> str | None:
     return total.patch and f"patch -p0{f' -d {up}' * bool(up)} < {shlex.quote(str(results / total.patch))}"
 
 
+def left_title(trial: Trial) -> str:
+    return "Left for you to change" + " (each saving is of the step with those fixes made)" * bool(trial.totals)
+
+
 def left(each: Left) -> str:
     where = f", {'at' if each.is_line else 'in the code around'} {each.site}" * bool(each.site)
     why = f" gpuwhy did not make this fix: {each.reason}." * bool(each.reason)
@@ -225,7 +229,7 @@ def terminal(outcome: Outcome, trial: Trial, results: Path) -> str:
     lines += [wrapped(SHORT_RUN, hanging=0)] * (trial.trains and bool(trial.totals))
     lines += ["", "Why the fixes work, each tested against another explanation:"] * bool(outcome.claims)
     lines += [wrapped(f"  {claim}") for claim in claims(outcome)]
-    lines += ["", "Left for you to change:"] * bool(trial.left)
+    lines += ["", f"{left_title(trial)}:"] * bool(trial.left)
     return "\n".join([*lines, *(wrapped(f"  {left(each)}") for each in trial.left)])
 
 

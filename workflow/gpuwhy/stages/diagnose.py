@@ -72,7 +72,7 @@ def _of_job(facts: Facts, ranks: Mapping[int, Path], pace: loader_pace.Pace) -> 
 
 def examined(facts: Facts, trace: Trace) -> Examined:
     if facts.subject.traces_steps and facts.gate.steps:
-        return _of_steps(trace, facts.gate.steps)
+        return of_steps(trace, facts.gate.steps)
     # Between requests a server waits for the next one, which would read as its own host work.
     if len(repetitions.marked(trace, REQUEST_RANGE)):
         return examine(trace, REQUEST_RANGE, _untraced_request_ns(facts, trace))
@@ -83,7 +83,7 @@ def examined(facts: Facts, trace: Trace) -> Examined:
     return examine(trace, REPETITION_RANGE, timed.repetition_ns if timed and timed.harness else None)
 
 
-def _of_steps(trace: Trace, found: Found) -> Examined:
+def of_steps(trace: Trace, found: Found) -> Examined:
     if not trace.work.num_rows:
         return Examined(on_cpu.diagnose(trace.source, found))
     trace = repetitions.usual_steps(trace)

@@ -21,6 +21,7 @@ LEAST_LAUNCHES = 0.5  # of the fewest in an inner step: a first or last step wit
 @dataclass(frozen=True)
 class Whole:
     work: Flags
+    step: Ints  # for each piece of that
     steps: WholeSteps
     stretch: Spans  # the part of the window that the steps take
 
@@ -32,7 +33,8 @@ def find(model: Model) -> Whole | None:
         return None
     traced = ~events.before_trace & (works.kind != Work.MISSING)
     if model.window.name is not None:
-        work, count, earlier = spans.holds(events.launched_at), model.window.repeats, None
+        step = spans.position(events.launched_at)
+        work, count, earlier = step >= 0, model.window.repeats, None
     else:
         time, marks = step_marks(model, mark)
         step = np.where(traced, marks.position(time), -1)
@@ -48,7 +50,7 @@ def find(model: Model) -> Whole | None:
         # Earlier work on another stream may outlast the steps, and then their own first work begins them.
         begun = works.end[earlier].max(initial=0)
         spans = Spans(np.array([begun if begun < end.max() else start.min()]), end.max(keepdims=True))
-    return Whole(work, WholeSteps(count, Spans.union(start, end).total), spans)
+    return Whole(work, step, WholeSteps(count, Spans.union(start, end).total), spans)
 
 
 def counted_ns(model: Model, whole: Whole | None) -> Ints:

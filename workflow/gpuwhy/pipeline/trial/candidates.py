@@ -90,7 +90,8 @@ class Candidates:
         whole = [name for name in names if name not in stand_ins]
         whole.sort(key=lambda name: handicap * len(known[name].replaces) - (best.predicted(name) or 0))
         has_compiled = any(known[name].compiles for name in self._passed)
-        return whole if has_compiled or (best.busy_share or 0) < MOSTLY_BUSY else whole + stand_ins
+        has_better = (best.busy_share or 0) < MOSTLY_BUSY and not best.found.varies  # CUDA graphs
+        return whole if has_compiled or has_better else whole + stand_ins
 
     def _would_wait_for_host(self) -> bool:
         """Once it is compiled. A GPU that is often idle already will be so all the more."""

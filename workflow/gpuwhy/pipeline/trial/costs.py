@@ -17,8 +17,10 @@ CYCLE_TRACING = 15  # what it takes to trace a cycle, to export that and to clea
 TIMED_S = 1.2  # a timed process goes on for longer than a gate's does
 UNWATCHED = 0.75  # of the first process's time, in which each file that it used was logged
 ENDING_S = 10.0  # the claims, the report and the manifest
+OVERRUN_S = 15.0  # a round may take this much of the time that was set aside for the proof
 # For a training step's forward and backward pass, with 16 cores.
 COMPILE_S, FOR_EACH_KERNEL_S, OF_BLOCKS = 10.0, 0.03, 0.4
+VARYING = 3.5  # where the shapes change: once for the first of them, and then, far more slowly, for any
 AGAIN = 0.6  # of the first compiling
 FROM_CACHE = 0.3  # what is left of the compiling, once its results are kept
 
@@ -27,6 +29,7 @@ class Costs:
     def __init__(self, seen: Mapping[str, Seen]) -> None:
         self._unchanged = unchanged = seen[BASELINE]
         self._unwatched = 1.0 if unchanged.found.observer_share is None else UNWATCHED
+        self._for_shapes = VARYING if unchanged.found.varies else 1.0
         others = (each for each in seen.values() if each.step_ns and each is not unchanged)
         # Until its steps are timed, with no fix that compiles.
         self._usual_s = min(
@@ -45,11 +48,12 @@ class Costs:
         diagnosis = self._unchanged.facts.diagnosis
         kernels = diagnosis.kernel_count / diagnosis.steps_of_work() if diagnosis else 0
         kernels /= self._unchanged.found.cycle * self._unchanged.found.calls_in_turn  # only one call is compiled
-        return COMPILE_S + FOR_EACH_KERNEL_S * kernels * (OF_BLOCKS if fix.predicted_as else 1)
+        once_s = COMPILE_S + FOR_EACH_KERNEL_S * kernels * (OF_BLOCKS if fix.predicted_as else 1)
+        return once_s * self._for_shapes
 
     def gate_s(self, like: Seen, adding: str | None = None) -> float:
-        """A model with dropout is compiled a second time, for the check with none."""
-        compiling_s = self.compile_s(like, adding) * (1 + AGAIN * like.found.is_random)
+        """A model with dropout is compiled a second time, for the check with none, and with one shape."""
+        compiling_s = self.compile_s(like, adding) * (1 + AGAIN * like.found.is_random / self._for_shapes)
         return self._usual_s + compiling_s + _checking_s(like)
 
     def further_gate_s(self, base: Seen, names: Sequence[str]) -> float:

@@ -9,7 +9,7 @@ from gpuwhy.claims import proposals
 from gpuwhy.files import Json
 from gpuwhy.formats.names import is_collective
 from gpuwhy.harness import fixes, protocol
-from gpuwhy.pipeline.trial.costs import ENDING_S, LEAST_BLOCKS, USUAL_BLOCKS, Costs
+from gpuwhy.pipeline.trial.costs import ENDING_S, LEAST_BLOCKS, OVERRUN_S, USUAL_BLOCKS, Costs
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
 from gpuwhy.pipeline.trial.standings import GPU_BOUND, Standings
 
@@ -33,6 +33,8 @@ def design(standings: Standings, left_s: float) -> Proof:
     proof = Proof([BASELINE, *chosen], chosen)
     left_s -= ENDING_S
     each_s = [costs.process_s(standings.seen[name]) for name in proof.timed]
+    if len(standings.seen) == 2 and LEAST_BLOCKS * sum(each_s) > left_s + OVERRUN_S:  # so no luck has chosen it
+        return replace(proof, timed=[])
     # The second total keeps its one process, where timing it too would cost the first a block that it needs.
     if min(left_s // sum(each_s), USUAL_BLOCKS) < min(max(left_s // sum(each_s[:2]), LEAST_BLOCKS), USUAL_BLOCKS):
         del proof.timed[2:], each_s[2:]

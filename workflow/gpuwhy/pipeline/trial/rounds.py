@@ -23,7 +23,7 @@ from gpuwhy.pipeline import running
 from gpuwhy.pipeline.trial import proof as proving
 from gpuwhy.pipeline.trial import seen as seeing
 from gpuwhy.pipeline.trial import study_file
-from gpuwhy.pipeline.trial.costs import USUAL_BLOCKS, USUAL_BUDGET_S, Costs
+from gpuwhy.pipeline.trial.costs import ENDING_S, OVERRUN_S, USUAL_BLOCKS, USUAL_BUDGET_S, Costs
 from gpuwhy.pipeline.trial.proof import Proof
 from gpuwhy.pipeline.trial.search import Search
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
@@ -35,7 +35,6 @@ from gpuwhy.units import counted
 
 STUDY, JOURNAL, LOCK = "study.yaml", ".trial.json", ".trial.lock"
 CORES = "4"  # for the diagnoses. A measurement runs alone, whatever this is.
-OVERRUN_S = 15.0  # a round may take this much of the time that was set aside for the proof
 SCREENING = ("diagnose", "stats")
 WIDTH = 108
 
@@ -131,7 +130,7 @@ class Trial:
         proof = journal.proof
         fresh = counted(proof.blocks, "fresh process", "fresh processes")
         what = f"{len(proof.timed)} variants again, each" if len(proof.timed) > 1 else "it again,"
-        self._say(f"Measuring {what} in {fresh}.")
+        self._say(f"Measuring {what} in {fresh}." if proof.timed else "There is no time to measure it again.")
         self._run(study_file.text(self._program, journal.variants, proof), ("all",))
 
     def _begin(self) -> Journal:
@@ -175,10 +174,13 @@ class Trial:
         words = "; ".join(" + ".join(fixes.load()[name].words for name in names) for names in added)
         starts_over = len(seen) > 1 and all(each.baseline == BASELINE for each in new)
         self._say(f"Trying {words}{', with no other fix' * starts_over}.")
-        within_s = self._left_s() - Costs(seen).least_proof_s(Standings(seen).best) + OVERRUN_S
+        kept_s = ENDING_S if len(journal.variants) == 2 else Costs(seen).least_proof_s(Standings(seen).best)
+        within_s = self._left_s() - kept_s + OVERRUN_S
         self._run(study_file.text(self._program, journal.variants), SCREENING, max(within_s, OVERRUN_S))
         seen = seeing.read(self.results, journal.variants)
-        journal.given_up += [each for each in journal.variants if each.name not in seen]
+        if stopped := [each for each in journal.variants if each.name not in seen]:
+            self._say(f"Stopped {', '.join(each.name for each in stopped)}, to keep to the budget.")
+        journal.given_up += stopped
         journal.variants = [each for each in journal.variants if each.name in seen]
         return seen
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from gpuwhy.harness import fixes
 from gpuwhy.pipeline.trial.candidates import Candidates
-from gpuwhy.pipeline.trial.costs import USUAL_BLOCKS, Costs
+from gpuwhy.pipeline.trial.costs import ENDING_S, USUAL_BLOCKS, Costs
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
 from gpuwhy.pipeline.trial.standings import Standings
 
@@ -21,10 +21,12 @@ class Search:
 
     def next_round(self, left_s: float) -> list[Variant]:
         """Empty once nothing is promising, or there is no time for it."""
-        left_s -= self.costs.least_proof_s(self._best)
+        spare_s = left_s - self.costs.least_proof_s(self._best)
         has_compiled = any(fixes.load()[name].compiles for apply in self._had for name in apply)
         ahead = Search(self._seen, self._given_up, looks_ahead=True)
-        return (self if has_compiled or not ahead._to_compile(left_s) else ahead)._next_round(left_s)
+        found = (self if has_compiled or not ahead._to_compile(spare_s) else ahead)._next_round(spare_s)
+        # One try, with no time to measure it again, is still worth more than none.
+        return found or self._together([], self._candidates.quick, left_s - ENDING_S) * (len(self._had) == 1)
 
     def same_precision(self, left_s: float) -> Variant | None:
         """The best variant without its fixes that lower the precision, if that is still to be tried."""

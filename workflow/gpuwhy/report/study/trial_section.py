@@ -36,7 +36,7 @@ def section(trial: Trial, bar: Iterable[Block]) -> Iterator[Block]:
         yield Table([text.HEADERS[0], "Added to", *text.HEADERS[1:]], rows)
     yield from (Paragraph(note, "note") for note in text.notes(trial))
     yield from [Bullets(list(map(with_code, rejected)))] if (rejected := text.rejections(trial)) else []
-    yield from [Heading(2, "Left for you to change", is_open=True)] * bool(trial.left)
+    yield from [Heading(2, text.left_title(trial), is_open=True)] * bool(trial.left)
     for each in trial.left:
         yield Paragraph(with_code(text.left(each)))
         yield from [Listing(each.code)] if each.code else []

@@ -85,7 +85,7 @@ def _of_fetching(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     def fix(count: int) -> Option:
         words = f"{count} times as many workers" if has_workers else f"{count} workers"
         workers = f"{count} * num_workers" if has_workers else count
-        code = f"DataLoader(..., num_workers={workers}, pin_memory=True, persistent_workers=True)"
+        code = f"DataLoader(..., num_workers={workers}, pin_memory=True)"
         return Option(
             f"Give the DataLoader {words}, with a CPU core for each, and pin its batches.",
             f"{code}\nbatch = batch.to(device, non_blocking=True)",

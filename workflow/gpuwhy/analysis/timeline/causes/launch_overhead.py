@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuwhy.analysis.timeline.cause import LESS_IDLE, SAME_BYTES, Cause, Claim, Expected, Predicted
 from gpuwhy.analysis.timeline.causes import unfused_optimizer, unfused_pointwise
-from gpuwhy.analysis.timeline.kernels import times
+from gpuwhy.analysis.timeline.kernels import changing_shapes, times
 from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, Role
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
 from gpuwhy.analysis.timeline.model.dependencies import HELD_NS
@@ -25,6 +25,7 @@ WRAPPER_LAUNCHES, OF_CAPTURED = 12, 0.22
 LEAST_IN_LOOP = 30  # launches a step, from one site: fewer may well be straight code
 LEAST_CAPTURED = 3  # launches; a graph of fewer costs more than they do
 
+PAD = " The shapes change from step to step, so first pad the inputs to one size."
 GRAPH_CODE = """graph = torch.cuda.CUDAGraph()  # after a few warm-up steps
 with torch.cuda.graph(graph):
     output = step(static_input){note}
@@ -74,6 +75,12 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
     trains = updating & launches
     code = GRAPH_CODE.format(note="  # give Adam capturable=True" if trains.any() else "")
 
+    order = times.order_of(model)
+    in_step, in_model = (
+        PAD * (changing_shapes.is_in(model, part) and not model.sites.stacks.generates)
+        for part in (np.ones(len(order), bool), order.is_any("PV"))
+    )
+
     def saved_ns(found: unfused_pointwise.Found) -> int:
         return graph.replay(_compiled(model, costs, ends_run | trains, found)).saved_ns
 
@@ -82,17 +89,18 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
         summary,
         site=model.sites.of_heaviest_calls(launches),
         code=code,
-        fix=f"Capture the step in a CUDA graph, which needs fixed shapes.{_of_waits(model, launches)}",
+        fix=f"Capture the step in a CUDA graph, which needs fixed shapes.{in_step}{_of_waits(model, launches)}",
         options=(
             Option(
-                "Have `torch.compile` make the model's graph. It fuses kernels too, but takes time to compile.",
+                "Have `torch.compile` make the model's graph. It fuses kernels too, but takes time to compile."
+                + in_model,
                 unfused_pointwise.compile_code(model, 'mode="reduce-overhead"'),
                 saved_ns(unfused_pointwise.find(model)),
                 apply="cuda_graphs",
             ),
         ),
     )
-    yield unfused_pointwise.with_loss_option(model, of_step, saved_ns)
+    yield unfused_pointwise.with_loss_option(model, of_step, saved_ns, in_model)
 
 
 def _beside_graphs(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predicted]:

@@ -16,7 +16,7 @@ FIXES: dict[str, tuple[str, str | None]] = {
     "loader": (
         "Give the DataLoader workers, so that a slow batch is made ahead of time. Then check the late rank's share of "
         "the data, its disk and its CPU cores.",
-        "DataLoader(..., num_workers=4, prefetch_factor=4, persistent_workers=True)",
+        "DataLoader(..., num_workers=4, prefetch_factor=4)",
     ),
     "garbage_collection": (
         "Have all ranks collect garbage in the same step, and rarely.",

@@ -11,7 +11,7 @@ import numpy as np
 from gpuwhy.analysis.pytorch.operator import Operator
 from gpuwhy.analysis.timeline.cause import Cause, Predicted, fewer_kernels
 from gpuwhy.analysis.timeline.causes import memory_layout, misaligned_shapes, unfused_optimizer
-from gpuwhy.analysis.timeline.kernels import products, times
+from gpuwhy.analysis.timeline.kernels import changing_shapes, products, times
 from gpuwhy.analysis.timeline.kernels.times import Times
 from gpuwhy.analysis.timeline.model.costs import Costs, Model
 from gpuwhy.analysis.timeline.replay.graph import Graph
@@ -43,6 +43,8 @@ LOSS_FIX = "Compile one function that calls the model and works out the loss."
 LOSS_CODE = """@torch.compile{}
 def forward_and_loss(model, inputs, targets):
     return criterion(model(inputs), targets)"""
+DYNAMIC_FIX = "Its shapes change from step to step, so compile the loss's own functions, for any shape."
+DYNAMIC_CODE = "@torch.compile(dynamic=True)  # above each of them"
 ALSO_DONE = ("channels_last", "misaligned_shapes")  # by the compiler
 NAMED = 4
 WORTH_SAYING = 0.05  # of the GPU's time
@@ -93,10 +95,17 @@ def _of_eager_loss(model: Model) -> Flags:
 
 @times.once
 def with_loss(model: Model) -> Found | None:
-    """What compiling would take in, if the loss were compiled with the model. None where that adds nothing."""
+    """What compiling would take in, if the loss were compiled with the model. None where that is of no use."""
     eager = find(model).eager
     loss = _between_passes(model, eager) & ~_in_compiled_code(model) & ~times.order_of(model).in_graph
-    return _chains(model, eager | loss) if loss.any() else None
+    return _chains(model, eager | loss) if loss.any() and not _changes_alone(model, loss) else None
+
+
+def _changes_alone(model: Model, loss: Flags) -> bool:
+    """As with a list of boxes for each image. The model would then be compiled again and again, with its loss."""
+    return changing_shapes.is_in(model, loss) and not changing_shapes.is_in(
+        model, ~loss & times.order_of(model).is_any("PV")
+    )
 
 
 def _between_passes(model: Model, of_model: Flags) -> Flags:
@@ -122,14 +131,14 @@ def compiled(model: Model, old: Times, found: Found) -> Times:
     return _compiled(model, old, found, _gains_besides(model, old)) if (found.group >= 0).any() else old
 
 
-def with_loss_option(model: Model, found: Predicted, saved_ns: Callable[[Found], int]) -> Predicted:
+def with_loss_option(model: Model, found: Predicted, saved_ns: Callable[[Found], int], note: str = "") -> Predicted:
     """Beside its last fix, which compiles the model. It is unlisted unless it saves clearly more."""
     if not (both := with_loss(model)):
         return found
     alone = found.options[-1] if found.options else found
     graphs = alone.apply == "cuda_graphs"
     text, code = (
-        f"{LOSS_FIX[:-1]}{', with CUDA graphs' * graphs}.",
+        f"{LOSS_FIX[:-1]}{', with CUDA graphs' * graphs}.{note}",
         LOSS_CODE.format('(mode="reduce-overhead")' * graphs),
     )
     option = Option(text, code, saved_ns(both), apply=f"{alone.apply}+compile_loss")
@@ -177,13 +186,16 @@ def _of_loss(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     # The backward pass still begins with a tensor of ones, and is still handed over to autograd's thread.
     turns = order.new_thread & chosen
     host = np.where(turns | np.roll(turns, -1), old.host, np.where(chosen & is_graphed, 0, new.host))
-    yield Predicted(
-        times.saved_ns(graph, costs, Times(new.gpu, host)),
+    summary, site = (
         f"The model is compiled, but its loss is not: {times.amount(model, chosen)}.",
         times.site(model, chosen),
-        LOSS_CODE.format("  # with the same options as the model"),
-        LOSS_FIX,
-        apply="compile_loss",
+    )
+    if _changes_alone(model, chosen):
+        yield Predicted(times.saved_ns(graph, costs, new), summary, site, DYNAMIC_CODE, DYNAMIC_FIX)
+        return
+    code = LOSS_CODE.format("  # with the same options as the model")
+    yield Predicted(
+        times.saved_ns(graph, costs, Times(new.gpu, host)), summary, site, code, LOSS_FIX, apply="compile_loss"
     )
 
 
