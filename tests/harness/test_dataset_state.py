@@ -1,119 +1,123 @@
 """Each of a loader's workers has a copy of the dataset. These programs would notice that, or only seem to."""
 
 import pytest
-from support.step_programs import OPTIMIZER, UPDATE
+from support.step_programs import OPTIMIZER, UPDATE, reading
 
 DATA = """\
-import functools, random, types
-LEVEL, LIMIT, OPTIONS, SEEN = 1.0, 9, {{"level": 1.0}}, []
-class Scale:
-    def __init__(self):
-        self.size = 1.0
-    def __call__(self, sample):
-        return sample * self.size * helper()
-def helper():
-    return LEVEL * OPTIONS["level"]
+import functools, operator
+SEEN = []
+class Lazy:
+    __slots__ = ()
+    def __getattr__(self, name):
+        raise KeyError(name)
+class Options(dict):
+    values = []
+class Memory:
+    def push(self, item): ...
+def note(i):
+    SEEN.append(i)
 class Data(Dataset):
-    def __init__(self, order):
-        self.order, self.transform, self.kept, self.bad, self.handle = order, Scale(), {{}}, [], None
-        self.counts = torch.zeros(200).share_memory_()
+    def __init__(self):
+        self.index = [[[at] * 20 for at in range(20)] for _ in range(20)]
+        self.odd, self.total, self.memory = (Lazy(), Options(a=1)), torch.zeros(()), Memory()
+        self.kept, self.slots, self.bad, self.step = {{}}, [None] * 2000, [], 0
+        self.handle, self.counts = None, torch.zeros(2000).share_memory_()
     def __len__(self):
-        return len(self.order)
+        return 2000
     {decorator}
     def __getitem__(self, i):
         {fetch}
-        return self.transform(x[0]) * self.order[i] / 200
+        return x[0] * i / 2000
     {method}
-order = list(range({length}))
-examples = Data(order)
-def score(batches):
-    return sum(model(each).sum().item() for each in batches)
-def train(feed):
-    for i, batch in enumerate(feed):
-        learn(model, batch); {update}
-        {each_step}
-model = net()
-{optimizer}losses, loader = [], DataLoader({dataset}, batch_size=4, {keywords})
+examples, model, losses = Data(), net(), []
+{optimizer}loader = DataLoader(Subset(examples, range(1000)), batch_size=4, {keywords})
 {before}
 for epoch in range(99):
-    train(loader)
-    losses.append(epoch / len(loader)); print(f"{{examples}}", len(examples), LIMIT)
-    if epoch == 98:
-        {late}
+    for i, batch in enumerate(loader):
+        learn(model, batch); {update}; losses.append(i)
+        {each_step}
+    {late}
 """
 USUAL = dict.fromkeys(("fetch", "method", "each_step", "before", "late"), "pass") | {"decorator": "", "keywords": ""}
 
 
 def program(**parts):
-    return DATA.format(**USUAL | {"dataset": "examples", "length": 200} | parts, update=UPDATE, optimizer=OPTIMIZER)
+    return DATA.format(**USUAL | parts, update=UPDATE, optimizer=OPTIMIZER)
 
 
-CHANGES = {
-    "an attribute": {"late": "examples.order = order[::-1]"},
-    "a transform's attribute": {"late": "loader.dataset.transform.size *= 2"},
-    "through a subset": {"dataset": "Subset(examples, range(200))", "late": "examples.transform = Scale()"},
-    "a global": {"late": "LEVEL = 2.0"},
-    "a global, in a function": {"before": "def harden():\n    global LEVEL\n    LEVEL = 2.0"},
-    "a dict's item": {"late": "OPTIONS['level'] = 2.0"},
-    "a list, in place": {"late": "random.shuffle(order)"},
-    "by a method": {"method": "def grow(self):\n        self.order.extend([1])"},
-    "by setattr": {"late": "setattr(examples, 'order', [1])"},
-    "what collates": {"keywords": "collate_fn=lambda rows: torch.stack(rows)[:LIMIT]", "late": "LIMIT = 2"},
-    "a pass inside a pass": {"each_step": "i == 999 and score(feed)"},
-    "the same, by its global": {"each_step": "i == 999 and score(loader)"},
-}
+def stream(start, numbers, end="pass"):
+    made = "class Data(IterableDataset):\n    at, draws = 0, torch.Generator().manual_seed(0)\n"
+    loop = f"        for i in {numbers}:\n            yield x[0] * i / 999 + torch.rand(8)\n"
+    return f"{made}    def __iter__(self):\n        {start}\n{loop}        {end}\n"
+
+
 CACHES = {
     "kept": {"fetch": "self.kept[i] = self.kept.get(i, 1)"},
+    "slots": {"fetch": "self.slots[i] = 1"},
     "__getitem__": {"decorator": "@functools.lru_cache(None)"},
 }
 RECORDS = {
-    "bad": {"fetch": "if i > 999:\n            self.bad.append(i)", "late": "print(examples.bad)"},
-    "SEEN": {"fetch": "SEEN.append(i)", "late": "print(SEEN)"},
+    "bad": {"fetch": "if i > 9999:\n            self.bad.append(i)", "late": "print(examples.bad)"},
+    "SEEN": {"fetch": "note(i)", "late": "print(SEEN)"},
+    "total": {"fetch": "self.total += 1", "method": "def summary(self):\n        return self.total"},
+}
+CHANGES = {
+    "a list": {"each_step": "examples.bad.append(i)"},
+    "an attribute": {"fetch": "i += self.step", "each_step": "loader.dataset.dataset.step = i"},
+    "by a method": {"each_step": "examples.memory.push(i)"},
 }
 HARMLESS = {
     "plain": {},
+    "changed between epochs": {"late": "examples.step = epoch"},
     "opened on first use": {"fetch": "self.handle = self.handle or 1", "late": "print(examples.handle)"},
-    "a few open files": {"fetch": "self.kept[i % 3] = 1", "method": "def close(self):\n        print(self.kept)"},
+    "some open files": {"fetch": "self.kept[i % 30] = 1", "method": "def close(self):\n        print(self.kept)"},
+    "a small cache": {"decorator": "@functools.lru_cache(32)"},
     "a local list": {"fetch": "bad = []; bad.append(i)", "late": "print(examples.bad)"},
-    "shared counts": {"fetch": "self.counts[i] += 1", "late": "print(examples.counts)"},
+    "shared counts": {"fetch": "self.counts[i] += 1", "each_step": "examples.counts[0] = 1"},
+    "names of methods": {"fetch": "self.step += operator.add(1, 1); self.total += 1", "late": "print(operator)"},
+    "an option that fetching never reads": {"each_step": "examples.memory.turn = i"},
+    "a trainer's own collate": {
+        "method": "pass\nclass Runner:\n    collate = lambda self, rows: torch.stack(rows)\nrunner = Runner()",
+        "keywords": "collate_fn=runner.collate",
+        "before": "runner.losses = losses",
+    },
+    "has workers": {"keywords": "num_workers=1", **RECORDS["bad"]},
 }
-KEEPING = {"apply": ["workers"], "known": {"may_keep_workers": True}}
-PROGRAMS = {name: (program(**parts), {}) for name, parts in (CHANGES | CACHES | RECORDS | HARMLESS).items()} | {
-    "long epochs": (program(length=20_000), {}),
+OWN_DRAWS = "torch.randint(999, (400,), generator=self.draws)"
+GOING_ON = {
+    "a place": stream("pass", "(setattr(self, 'at', self.at + 1) or self.at for _ in range(400))"),
+    "a count of passes": stream("pass", "range(self.at, self.at + 40)", "self.at += 1"),
+    "a generator": stream("pass", OWN_DRAWS),
+    "a generator, by index": "class Data(Dataset):\n    draws = torch.Generator()\n    __len__ = lambda _: 400\n"
+    "    def __getitem__(self, i):\n        return torch.rand(8, generator=self.draws)\n",
+}
+ONE, SLOW_FORK = {"apply": ["one_worker"]}, "import os; os.register_at_fork(before=lambda: time.sleep(0.5))"
+MANY_CORES = "import os; os.sched_getaffinity = lambda _: range(64)\n"
+PROGRAMS = {
+    **{name: (program(**parts), {}) for name, parts in (CACHES | RECORDS | CHANGES | HARMLESS).items()},
+    **{name: (reading(dataset), ONE) for name, dataset in GOING_ON.items()},
+    "a generator, in one pass": (reading(GOING_ON["a generator"]).replace("for epoch in range(99)", "if 1"), ONE),
+    "shuffled anew": (reading(stream("self.at = 0", "torch.randperm(400)")), ONE),
     "no guard": ("import multiprocessing; multiprocessing.set_start_method('spawn', True)\n" + program(), {}),
-    "with workers": (program(), KEEPING),
-    "with workers, unknown": (program(), {"apply": ["workers"]}),
-    "with workers, changed": (program(**CHANGES["an attribute"]), KEEPING),
+    "with workers": (program(**HARMLESS["changed between epochs"]), {"apply": ["workers"]}),
     "with workers, recording": (program(**RECORDS["bad"]), {"apply": ["workers"]}),
-    "own workers, recording": (program(keywords="num_workers=1", **RECORDS["bad"]), {}),
-    "slow to start": (
-        program(
-            length=4000,
-            keywords="num_workers=1",
-            before="import os; os.register_at_fork(before=lambda: time.sleep(0.5))",
-        ),
-        {"mode": "timing"},
+    "many cores": (MANY_CORES + program(fetch="time.sleep(0.002)"), {}),
+    "many cores, brief": (
+        program(before="DataLoader(Subset(examples, range(8)), batch_size=4)"),
+        {"apply": ["workers"], "known": {"most_workers": 3, "fetch_s": 0.01}},
     ),
+    "slow to start": (program(keywords="num_workers=1", before=SLOW_FORK), {"mode": "timing"}),
 }
-
-
-@pytest.mark.parametrize("name", [*CHANGES, "long epochs"])
-def test_workers_do_not_live_on_where_that_may_change_the_samples_or_gains_nothing(ran, name):
-    assert not ran(name).may_keep_workers
-    assert "workers" not in ran(name).obstacles
 
 
 @pytest.mark.parametrize("name", HARMLESS)
-def test_they_do_where_nothing_else_changes_the_dataset(ran, name):
-    assert ran(name).may_keep_workers
-    assert "workers" not in ran(name).obstacles
+def test_workers_are_tried_where_nothing_would_be_lost(ran, name):
+    assert ran(name).step_ns and "workers" not in ran(name).obstacles
 
 
-@pytest.mark.parametrize(("name", "lives_on"), [("", True), (", unknown", False), (", changed", False)])
-def test_the_patch_says_so(ran, name, lives_on):
-    line = ran(f"with workers{name}").changed[-1]
-    assert "num_workers=" in line
-    assert ("persistent_workers=True" in line) == lives_on
+def test_they_start_anew_in_each_epoch(ran):
+    assert ran("with workers").fault is None
+    assert "num_workers=" in (line := ran("with workers").changed[-1]) and "persistent" not in line
 
 
 @pytest.mark.parametrize("name", CACHES)
@@ -126,13 +130,25 @@ def test_nor_does_one_that_records_what_the_program_reads_later(ran, name):
     assert f"adds to `{name}`" in ran(name).obstacles["one_worker"]
 
 
+@pytest.mark.parametrize("name", CHANGES)
+def test_nor_one_that_the_loop_changes(ran, name):
+    lines = ran(name).folder.joinpath("project/train.py").read_text().splitlines()
+    assert f"workers would not see what train.py:{len(lines) - 1} changes" in ran(name).obstacles["workers"]
+
+
 def test_such_workers_are_rejected_where_a_study_asks_for_them(ran):
-    line = len(ran("with workers, recording").folder.joinpath("project/train.py").read_text().splitlines())
-    assert f"It is read at train.py:{line}." in ran("with workers, recording").fault
+    lines = ran("with workers, recording").folder.joinpath("project/train.py").read_text().splitlines()
+    assert f"It is read at train.py:{len(lines)}." in ran("with workers, recording").fault
 
 
-def test_a_loader_that_has_workers_loses_nothing_by_more(ran):
-    assert "workers" not in ran("own workers, recording").obstacles
+@pytest.mark.parametrize("name", GOING_ON)
+def test_even_one_worker_is_rejected_where_each_epoch_would_repeat_the_first(ran, name):
+    assert ran(name).fault.startswith("workers would give the same samples in each epoch")
+
+
+@pytest.mark.parametrize("name", ["a generator, in one pass", "shuffled anew"])
+def test_it_passes_where_none_would(ran, name):
+    assert (ran(name).fault, ran(name).workers) == (None, 1)
 
 
 def test_workers_that_would_run_the_script_again_are_not_tried(ran):
@@ -140,4 +156,15 @@ def test_workers_that_would_run_the_script_again_are_not_tried(ran):
 
 
 def test_starting_the_workers_counts_even_where_no_epoch_ended_meanwhile(ran):
-    assert 0.5e9 / 1000 <= ran("slow to start").epoch_ns < ran("slow to start").step_ns
+    assert 0.5e9 / 250 <= ran("slow to start").epoch_ns < ran("slow to start").step_ns
+
+
+def test_short_epochs_get_fewer_workers_than_there_are_cores(ran):
+    """250 batches take 2 s or a little more. With 50 ms to start each worker, 6 or 7 are then quickest."""
+    assert ran("many cores").most_workers == round((250 * ran("many cores").fetch_s / 0.05) ** 0.5) >= 6
+    assert ran("many cores").most_workers < 16
+
+
+def test_a_loader_that_is_through_before_its_workers_would_start_gets_none(ran):
+    (added,) = (line for line in ran("many cores, brief").changed if line[0] == "+")
+    assert "range(1000)" in added and "num_workers=3" in added

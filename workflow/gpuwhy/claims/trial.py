@@ -21,9 +21,9 @@ NEW_EPOCH = (
     "batches, and runs whatever you do between two epochs."
 )
 LONGER_EPOCHS = (
-    "Go through the data several times in each epoch, as `RandomSampler(dataset, num_samples=10 * len(dataset))` does. "
-    "`persistent_workers=True` helps too, if you never change the dataset between epochs or read the loader inside its "
-    "own loop."
+    "Add `persistent_workers=True`, if you never change the dataset between epochs and never read the loader inside "
+    "its own loop. Or go through the data several times in each epoch, as "
+    "`RandomSampler(dataset, num_samples=10 * len(dataset))` does."
 )
 OWN_PACE = 1.1  # ranks whose steps differ by this factor do not wait for each other
 

@@ -55,9 +55,9 @@ class Found:
     attention_stays: str | None = None  # why some of that can't be fused
     # Likewise, those by which its batches are copied to the GPU without a wait.
     uploads: list[tuple[str, tuple[int, int, int, int], str]] = field(default_factory=list)
-    may_keep_workers: bool = False  # whether a loader's may live on from one epoch to the next
     workers: int = 0  # of its loaders, the most
-    most_workers: int = 0  # those that it has cores for
+    most_workers: int = 0  # those that it has cores for, and that are worth starting in each epoch
+    fetch_s: float = 0.0  # what it takes the unchanged program to make one step's batches
     loader_share: float = 0.0  # of the timed steps, for which those workers were busy
     core_share: float = 0.0  # of its cores' time in those steps, what the process itself used
     observer_share: float | None = 0.0  # of them, what went on logging its files; None where nothing did that

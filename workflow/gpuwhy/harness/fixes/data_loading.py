@@ -10,7 +10,8 @@ from gpuwhy.harness.fixes.fix import Fix
 from gpuwhy.harness.fixes.pageable_copy import NonBlocking
 from gpuwhy.harness.steps import dataset_state, places, samples
 from gpuwhy.harness.steps.fetching import Fetching
-from gpuwhy.harness.steps.program import Rejected
+from gpuwhy.harness.steps.program import WORKER_START_S, Rejected
+from gpuwhy.harness.steps.repetitions import batches_of
 
 
 class Workers(NonBlocking):
@@ -23,30 +24,35 @@ class Workers(NonBlocking):
         return self.program.most_workers
 
     def _keywords(self, given: dict[str, Any]) -> dict[str, Any]:
-        dataset, pinned = given.get("dataset"), super()._keywords(given)
-        if given.get("num_workers", 0) >= self.count or self._is_on_gpu(dataset):
-            return pinned
-        may_keep = self.program.known.may_keep_workers and not given.get("persistent_workers")
-        may_keep = may_keep and not dataset_state.may_change(Fetching(dataset, given.get("collate_fn")))
-        kept = {"persistent_workers": True} if may_keep else {}
-        return {"num_workers": self.count, **pinned, **kept}
+        """Never `persistent_workers`. No short run shows that a program leaves its dataset alone between epochs."""
+        has_enough = given.get("num_workers", 0) >= self.count or self._is_on_gpu(given.get("dataset"))
+        keys = next(
+            (given[name] for name in ("batch_sampler", "sampler", "dataset") if given.get(name) is not None), ()
+        )
+        pass_s = self.program.known.fetch_s * batches_of(keys) / (given.get("batch_size") or 1)
+        is_brief = 0 < pass_s < self.count * WORKER_START_S  # as a small validation set is
+        return ({} if has_enough or is_brief else {"num_workers": self.count}) | super()._keywords(given)
 
     def _of_trainer(self, arguments: Any) -> dict[str, Any]:
-        kept = {"dataloader_persistent_workers": True} if self.program.known.may_keep_workers else {}
-        wanted = {"dataloader_num_workers": self.count, **kept}
+        wanted = {"dataloader_num_workers": self.count}
         return (wanted if arguments.dataloader_num_workers < self.count else {}) | super()._of_trainer(arguments)
 
     def obstacle(self) -> str | None:
         loaders = self.program.loaders
         if changed := [each for each in loaders if each.num_workers < self.count and not self._is_on_gpu(each.dataset)]:
-            return next(filter(None, (self._harm(each) for each in changed if not each.num_workers)), None)
+            latest = {type(each.dataset): each for each in changed if not each.num_workers}
+            return next(filter(None, map(self._harm, latest.values())), None)
         if any(self._is_on_gpu(each.dataset) for each in loaders):
             return "the dataset is on the GPU, which a worker can't use"
-        return "the DataLoader has a worker for each spare core" if loaders else "the program reads no DataLoader"
+        return (
+            "more workers would lack a core, or take too long to start"
+            if loaders
+            else "the program reads no DataLoader"
+        )
 
     def _harm(self, loader: Any) -> str | None:
         """What workers would do to a program that has none."""
-        program, fetching = self.program, Fetching(loader.dataset, loader.collate_fn)
+        program, fetching = self.program, Fetching(loader)
         method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
         if method != "fork" and not (loader.multiprocessing_context or places.mentions("__main__")):
             return 'each worker would run the whole script again. Put its work under `if __name__ == "__main__":`'
@@ -55,7 +61,14 @@ class Workers(NonBlocking):
                 f"workers would lose what fetching a sample adds to `{lost[0]}`, since each has its own copy of that. "
                 f"It is read at {program.edits.in_words(lost[1])}. Return it with the sample instead"
             )
-        if program.optimizers and (cache := dataset_state.filled_cache(fetching)):
+        if site := dataset_state.changed_in_pass(fetching):
+            return (
+                f"workers would not see what {program.edits.in_words(site)} changes during an epoch, since each has "
+                "its own copy of the dataset. Keep that in a tensor with `share_memory_()`"
+            )
+        fetched, is_stream = program.loading.fetched[id(loader.dataset)], samples.is_stream(self.torch, loader)
+        length = program.reads_again and fetched and not is_stream and batches_of(loader.dataset)
+        if length and (cache := dataset_state.filled_cache(fetching, fetched, length)):
             return (
                 f"the dataset keeps its samples in `{cache}`, so later epochs are quicker than the one that was timed. "
                 "Workers would each have to fill a copy of that. Fill it before you make the DataLoader"
@@ -68,8 +81,9 @@ class Workers(NonBlocking):
     def before_reading(self, loader: Any, iterate: Callable[[Any], Any]) -> None:
         if not (self.program.is_gate and self.is_made and loader.num_workers == self.count):
             return
-        harm = None if self.program.known.workers else self._harm(loader)
-        if fault := harm or samples.fault(self.torch, loader, iterate):
+        is_new = not self.program.known.workers
+        harm, restarts = is_new and self._harm(loader), is_new and self.program.reads_again
+        if fault := harm or samples.fault(self.torch, loader, iterate, restarts):
             raise Rejected(fault)
 
 

@@ -1,110 +1,143 @@
 """Each of a DataLoader's workers has its own copy of the dataset. Find what the program would lose by that.
 
-What a worker adds to its copy never reaches the program. What the program changes never reaches a worker that lives on.
+It goes by the user's source, since a few steps may never reach the line that matters.
 """
 
 from __future__ import annotations
 
 import ast
-from collections import Counter
-from collections.abc import Iterator, Sized
+import linecache
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from gpuwhy.harness.steps import places, variables, writes
+from gpuwhy.harness.steps import places, variables
 from gpuwhy.harness.steps.fetching import Fetching
 from gpuwhy.harness.steps.places import Site
-from gpuwhy.harness.steps.writes import Place
+from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS
 
-LEAST_CACHED = 24  # samples; a few steps fetch more, and a dataset seldom keeps so many open files
-_MAKING = ("__init__", "__post_init__")
-_TIDYING = ("close", "__del__", "__getstate__")
+MOSTLY_KEPT = 0.7  # of the samples that were fetched; some may have come twice
+_COLLECTING = ("append", "appendleft", "add", "extend", "insert", "update", "setdefault")
+_UNIMPORTANT = ("__init__", "__post_init__", "__len__", "__del__", "__getstate__", "close")
+
+
+def is_read_again() -> bool:
+    """Whether the loader whose pass begins now may have further passes. A trainer's has."""
+    sites = [places.site_of(frame) for frame in places.frames()]
+    loops = sum(len(_loops_around(site)) for site in sites)
+    is_kept = bool(sites) and "iter(" in linecache.getline(*sites[-1])
+    return loops != (0 if is_kept else 1) or bool(places.mentions("StopIteration"))
 
 
 def lost_record(fetching: Fetching) -> tuple[str, Site] | None:
     """Something that fetching a sample adds to, and where other code reads that."""
-    added = {writes.name_of(node): (node, place) for node, place in _additions(fetching)}
-    for place in writes.everywhere() if added else ():
-        node, writer = added.get(name := writes.name_of(place.node), (None, None))
-        if not (name and writer) or writes.is_stored(place.node) or _is_shared(fetching.held.get(name, [])):
-            continue
-        is_own = isinstance(place.node, ast.Attribute) and writes.name_of(place.node.value) == "self"
-        is_same = place.owner is writer.owner if is_own else isinstance(place.node, (ast.Attribute, type(node)))
-        if is_same and not (place.is_in(fetching.functions) or place.is_named(*_MAKING, *_TIDYING, "__len__")):
-            return name, place.site
+    own = fetching.functions
+    for name, (target, writer) in _additions(fetching, own).items():
+        for file in (each for each in places.own_files() if name.encode() in Path(each).read_bytes()):
+            for node, owner in _reads(places.tree_of(file), name, own):
+                is_of_self = isinstance(node, ast.Attribute) and _name(node.value) == "self"
+                if (owner and writer in owner.body) if is_of_self else isinstance(node, (ast.Attribute, type(target))):
+                    return name, Site(file, node.lineno)
     return None
 
 
-def filled_cache(fetching: Fetching) -> str | None:
-    """The name of something in which it has kept many samples so far."""
-    names = {writes.name_of(node) for node, place in _additions(fetching) if not _is_appended(place)}
+def filled_cache(fetching: Fetching, fetched: int, length: int) -> str | None:
+    """The name of something that has an item for each sample that was `fetched` so far, or for each that there is."""
+    names = _additions(fetching, fetching.functions)
     for name, values in fetching.held.items():
         counts = [each.cache_info().currsize for each in values if hasattr(type(each), "cache_info")]
-        counts += [len(each) for each in values if name in names and isinstance(each, Sized) and not _is_shared([each])]
-        if max(counts, default=0) >= LEAST_CACHED:
+        counts += [_length(each) for each in values if name in names]
+        if any(MOSTLY_KEPT * min(fetched, length) <= count <= fetched or count >= length for count in counts):
             return name
     return None
 
 
-def may_change(fetching: Fetching) -> bool:
-    """Whether any other code of the user's may change what a worker reads. In doubt, it may."""
-    frames, held = places.frames(), {name for name, values in fetching.held.items() if values}
-    outside = {name for frame in frames for name in places.names_for(frame, fetching.holds)}
-    running = {places.start_of(frame.f_code) for frame in frames}
-
-    def is_theirs(node: ast.Name, place: Place) -> bool:
-        """A function that is not running has its own variables."""
-        return place.is_in(running) or not any(node.id in writes.own_variables(each) for each in place.functions)
-
-    def is_held(node: ast.Name | ast.Attribute, place: Place) -> bool:
-        if isinstance(node, ast.Attribute):
-            return node.attr in held | outside
-        return node.id in outside | (held & fetching.variables) and is_theirs(node, place)
-
-    bindings: Counter[tuple[str, str]] = Counter()
-    for place in (each for each in writes.everywhere() if not each.is_in(fetching.functions)):
-        node, is_stored = place.node, writes.is_stored(place.node)
-        if isinstance(node, ast.Name) and is_stored and node.id in fetching.variables and is_theirs(node, place):
-            is_again = place.is_in_loop or any(node.id in variables.declared(each) for each in place.functions)
-            bindings[place.site.file, node.id] += 1 + is_again
-        is_set = isinstance(node, ast.Attribute) and is_stored and node.attr in fetching.attributes
-        if not place.is_named(*_MAKING) and (is_set or any(is_held(each, place) for each in writes.touched(place))):
-            return True
-    return any(count > 1 for count in bindings.values())
+def changed_in_pass(fetching: Fetching) -> Site | None:
+    """A line of the loop that is running, which changes something that fetching reads."""
+    for frame in reversed(places.frames()):
+        for loop in _loops_around(site := places.site_of(frame))[-1:]:
+            known = {**frame.f_globals, **frame.f_locals}
+            for node in ast.walk(loop):
+                for target in _changed_by(node, known, fetching.named):
+                    if fetching.holds(value := _value(target, known)) and not _is_shared(value):
+                        return Site(site.file, target.lineno)
+            return None
+    return None
 
 
-def is_read_once(names: set[tuple[Site, str]]) -> bool:
-    """Whether each of a loader's variables, as some line sees it, is looped over or passed on in only one place.
-
-    Workers that live on have one position, so a second pass in the middle of an epoch would end the epoch.
-    """
-    for at, name in names:
-        named = [
-            each for each in writes.everywhere() if each.site.file == at.file and writes.name_of(each.node) == name
-        ]
-        scope = next((each.functions[-1:] for each in writes.everywhere() if each.site == at), [])
-        is_local = any(name in writes.own_variables(each) for each in scope)
-        if sum(_hands_on(each) for each in named if not is_local or scope[0] in each.functions) > 1:
-            return False
-    return True
+def _loops_around(site: Site) -> list[ast.stmt]:
+    """Within its function."""
+    around = variables.around(places.tree_of(site.file), site.line)
+    inner = max((at + 1 for at, each in enumerate(around) if isinstance(each, FUNCTIONS)), default=0)
+    return [each for each in around[inner:] if isinstance(each, LOOPS)]
 
 
-def _hands_on(place: Place) -> bool:
-    parent = place.around[-1]
-    is_measured = isinstance(parent, ast.Call) and writes.name_of(parent.func) == "len"
-    return not (writes.is_stored(place.node) or is_measured or isinstance(parent, (ast.Attribute, ast.Subscript)))
+def _changed_by(node: ast.AST, known: dict[str, Any], attributes: set[str]) -> Iterator[ast.expr]:
+    """By a store of an item or of one of the `attributes`, or by a method whose result is not used."""
+    if isinstance(node, (ast.Attribute, ast.Subscript)) and isinstance(node.ctx, ast.Store):
+        yield from [node.value] * (isinstance(node, ast.Subscript) or node.attr in attributes)
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and isinstance(node.value.func, ast.Attribute):
+        method = node.value.func
+        is_own = _name(method.value) != "self" and places.is_own_class(type(_value(method.value, known)))
+        if is_own or method.attr in _COLLECTING:
+            yield method.value
 
 
-def _additions(fetching: Fetching) -> Iterator[tuple[ast.AST, Place]]:
-    own = (place for place in writes.everywhere() if place.is_in(fetching.functions))
-    return ((node, place) for place in own if (node := writes.added_to(place)))
+def _value(node: ast.AST, known: dict[str, Any]) -> Any:
+    """Of a variable or its attribute. None of the user's code runs."""
+    if isinstance(node, ast.Attribute):
+        return places.attributes(_value(node.value, known)).get(node.attr)
+    return known.get(node.id) if isinstance(node, ast.Name) else None
 
 
-def _is_appended(place: Place) -> bool:
-    """A list that only grows is a log, or a stream's buffer."""
-    return isinstance(place.node, ast.Call) and writes.name_of(place.node.func) not in ("setdefault", "update")
+def _additions(fetching: Fetching, functions: list[ast.AST]) -> dict[str, tuple[ast.expr, ast.AST]]:
+    """By name: what they count up or collect in, other than a variable of their own, and the function that does so."""
+    found = {}
+    for function in functions:
+        own = set(variables.bound(function)) - variables.declared(function) - {"self", "cls"}
+        for target in filter(None, map(_added_to, ast.walk(function))):
+            root, values = target, fetching.held.get(name := _name(target), [None])
+            while isinstance(root, (ast.Attribute, ast.Subscript)):
+                root = root.value
+            if isinstance(root, ast.Name) and root.id not in own and not all(map(_is_shared, values)):
+                found[name] = target, function
+    return found
 
 
-def _is_shared(values: list[Any]) -> bool:
+def _added_to(node: ast.AST) -> ast.expr | None:
+    target: ast.expr | None = None
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _COLLECTING:
+        target = node.func.value
+    elif isinstance(node, ast.AugAssign):
+        target = node.target
+    elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+        target = node
+    while isinstance(target, ast.Subscript):
+        target = target.value
+    return target
+
+
+def _reads(node: ast.AST, name: str, skipped: list[ast.AST], owner: Any = None) -> Iterator[tuple[Any, Any]]:
+    """Each use of a name, other than as a function, with the class that it is in."""
+    if isinstance(node, FUNCTIONS) and (node in skipped or node.name in _UNIMPORTANT):
+        return
+    if _name(node) == name and isinstance(getattr(node, "ctx", None), ast.Load):
+        yield node, owner
+    for inner in ast.iter_child_nodes(node):
+        if not (isinstance(node, ast.Call) and inner is node.func and _name(inner) == name):
+            yield from _reads(inner, name, skipped, node if isinstance(node, ast.ClassDef) else owner)
+
+
+def _name(node: ast.AST) -> str:
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def _length(value: Any) -> int:
+    is_array = hasattr(type(value), "ndim") and value.ndim
+    return len(value) if is_array or isinstance(value, (list, dict)) else 0
+
+
+def _is_shared(value: Any) -> bool:
     """With the workers, as a tensor in shared memory and the objects of `multiprocessing` are."""
-    in_memory = (each.is_shared() for each in values if hasattr(type(each), "is_shared"))
-    return any(in_memory) or any(type(each).__module__.startswith("multiprocessing") for each in values)
+    in_memory = hasattr(type(value), "is_shared") and value.is_shared()
+    return bool(in_memory or type(value).__module__.startswith("multiprocessing"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import time
+from collections import Counter
 from functools import wraps
 from typing import Any
 
@@ -13,6 +14,7 @@ MOST = 256  # workers
 class Loading:
     def __init__(self) -> None:
         self._spent_s = memoryview(mmap.mmap(-1, 8 * MOST)).cast("d")  # by worker; only forked ones share it
+        self.fetched: Counter[int] = Counter()  # by a dataset's id: its samples that this process has fetched itself
 
     @property
     def spent_s(self) -> float:
@@ -25,8 +27,9 @@ class Loading:
 
     def _timed(self, usual: Any, worker_info: Any) -> Any:
         @wraps(usual)
-        def fetch(*args: Any, **kwargs: Any) -> Any:
-            start, batch = time.perf_counter(), usual(*args, **kwargs)
+        def fetch(fetcher: Any, keys: Any) -> Any:
+            start, batch = time.perf_counter(), usual(fetcher, keys)
+            self.fetched[id(fetcher.dataset)] += len(keys) if isinstance(keys, list) else 1
             if worker := worker_info():
                 self._spent_s[worker.id % MOST] += time.perf_counter() - start
             return batch

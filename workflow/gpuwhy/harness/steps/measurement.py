@@ -184,6 +184,8 @@ class Measurement:
             "peak_bytes": self._peak_bytes(),
             "has_pytorch": bool(program.torch),
         }
+        fetching = self._found["loader_share"] * program.workers or self._found["paused"].get("data_loading", 0)
+        program.fetch_s = fetching * step_ns / 1e9 / self._cycle
         if self._place:
             self._found |= {"world_size": self._place.world_size, "first_step": first_step}
         return repetitions
@@ -273,7 +275,7 @@ class Measurement:
         workers = max(program.workers // self._cycle, 1)
         numbered = {self._earlier + 1 + first + number: every_ns[number] for number in timed}
         steps_ns, epoch_ns = without_epoch_starts(numbered, epochs := self._epochs(), workers)
-        if program.optimizers and not any(start in numbered for each in epochs for start in each.starts):
+        if not any(start in numbered for each in epochs for start in each.starts):
             epoch_ns = program.restart_ns * self._cycle
         usual = means(steps_ns, int(os.environ[protocol.REPETITIONS]), workers)
         self._found["rare_ns"] = max(steps_ns) * (statistics.fmean(steps_ns) > UNEVEN * statistics.median(usual))

@@ -7,7 +7,7 @@ import linecache
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType, FunctionType
@@ -122,11 +122,12 @@ def name_of(module: Any, frame: FrameType) -> str | None:
     return min(names, key=lambda name: (len(re.findall(r"[.\[]", name)), len(name)), default=None)
 
 
-def names_for(frame: FrameType, is_wanted: Callable[[Any], bool]) -> set[str]:
-    """The variables and attributes by which a frame reaches such objects. An item goes by its list's name."""
-    own = {**frame.f_globals, **frame.f_locals}.items()
-    found = (name for variable, value in own for name, held in _holdings(variable, value) if is_wanted(held))
-    return {name.partition("[")[0].rpartition(".")[2] for name in found}
+def attributes(value: Any) -> Mapping[str, Any]:
+    """An object's own. No `__getattr__` is asked."""
+    try:
+        return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
+    except AttributeError:
+        return {}
 
 
 def is_module(value: Any) -> bool:
@@ -141,4 +142,4 @@ def _holdings(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif kind is dict and len(value) <= _MOST_ITEMS:
         yield from ((f"{name}[{key!r}]", item) for key, item in value.items() if isinstance(key, (str, int)))
     elif not is_module(value) and not issubclass(kind, (type, type(sys))):
-        yield from ((f"{name}.{key}", item) for key, item in list(getattr(value, "__dict__", {}).items()))
+        yield from ((f"{name}.{key}", item) for key, item in list(attributes(value).items()))

@@ -9,17 +9,16 @@ import weakref
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial, wraps
+from functools import wraps
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuwhy.harness.attention.watch import Watch
-from gpuwhy.harness.steps import dataset_state, places
+from gpuwhy.harness.steps import dataset_state
 from gpuwhy.harness.steps.asides import Asides
 from gpuwhy.harness.steps.backward import Backward
 from gpuwhy.harness.steps.cycle import Opening
 from gpuwhy.harness.steps.edits import LIBRARIES, Edits
-from gpuwhy.harness.steps.fetching import Fetching
 from gpuwhy.harness.steps.launching import Launching
 from gpuwhy.harness.steps.loading import Loading
 from gpuwhy.harness.steps.model import Model
@@ -33,7 +32,8 @@ if TYPE_CHECKING:
 
 MOST_MODELS = 12  # a program that calls more modules by itself has no model to compile or to wrap
 MOST_WORKERS = 16
-LONG_EPOCH = 2000  # batches; beside so many, it costs little to start the workers again
+WORKER_START_S = 0.05  # to fork a process that uses CUDA
+MOST_LOADERS = 4  # a program that reads more of them makes new ones as it goes
 SPARE_CORES = 2  # for the loop itself, and for the thread that pins
 COMPILERS_START_S = 30.0  # at most
 PASTED = "gpuwhy_pasted"
@@ -58,7 +58,8 @@ class Known(NamedTuple):
     attention_stays: str | None = None  # or why there are none
     uploads: Sequence[Any] = ()  # the changes by which the copies of its batches do not wait
     workers: int = 0
-    may_keep_workers: bool = False  # whether a loader's may live on from one epoch to the next
+    most_workers: int = 0
+    fetch_s: float = 0.0
     is_checked: bool = False  # whether its models have passed the check, with the very fixes that they have now
 
 
@@ -75,7 +76,8 @@ class Program:
         self.opening, self.loading, self.attention = Opening(), Loading(), Watch(self.edits)
         self.seeks_cycle = is_gate and not known.step  # only the first process does, so that all have the same step
         self.passes_with_workers: list[Any] = []  # the loader of each that has begun
-        self._loader_names: set[tuple[places.Site, str]] = set()  # the user's variables for them, each with a line
+        self.reads_again = False  # whether the latest of the loaders may have several passes
+        self.fetch_s = 0.0  # what it takes to make one step's batches, once the steps have been timed
         self.restart_ns = 0.0  # each batch's share of the time that it took to start the workers of the latest pass
         self.calls_in_turn = 1.0  # of each model, on average
         self.replays = 0  # of any CUDA graph
@@ -107,15 +109,9 @@ class Program:
             attention_stays=self.attention.reason,
             uploads=self.uploads.changes,
             workers=self.workers,
-            may_keep_workers=self._may_keep_workers,
+            most_workers=self.most_workers,
+            fetch_s=self.fetch_s,
         )
-
-    @property
-    def _may_keep_workers(self) -> bool:
-        """Only where the epochs are short, since PyTorch 2.11 may then wait 5 s for each as the program ends."""
-        is_needed = self.optimizers and any(0 < batches_of(each) <= LONG_EPOCH for each in self.loaders)
-        changing = (dataset_state.may_change(Fetching(each.dataset, each.collate_fn)) for each in self.loaders)
-        return bool(is_needed) and dataset_state.is_read_once(self._loader_names) and not any(changing)
 
     @property
     def watches_uploads(self) -> bool:
@@ -156,7 +152,10 @@ class Program:
 
     @property
     def most_workers(self) -> int:
-        return min(max(int(self.cores) - SPARE_CORES, 2), MOST_WORKERS)
+        """Each shortens an epoch's fetching, but takes time to start. So with short epochs, fewer are quicker."""
+        epoch_s = self.fetch_s * max(map(batches_of, self.loaders), default=0)
+        paying = round((epoch_s / WORKER_START_S) ** 0.5) if epoch_s else MOST_WORKERS
+        return self.known.most_workers or min(max(min(int(self.cores) - SPARE_CORES, paying), 2), MOST_WORKERS)
 
     @property
     def workers(self) -> int:
@@ -251,9 +250,7 @@ class Program:
         def iterate(loader: Any) -> Any:
             if not any(loader is each for each in self.loaders):
                 self.loaders.append(loader)
-                for frame in places.frames() if self.is_gate and not self.applied else ():
-                    names = places.names_for(frame, partial(_leads_to, loader))
-                    self._loader_names |= {(places.site_of(frame), name) for name in names}
+                self.reads_again = len(self.loaders) > MOST_LOADERS or dataset_state.is_read_again()
                 try:
                     for fix in self.applied:
                         fix.before_reading(loader, usual)
@@ -261,14 +258,8 @@ class Program:
                     self.reject(str(reason))
             self.passes_with_workers += [loader] * (loader.num_workers > 0)
             start_ns, batches = time.perf_counter_ns(), usual(loader)
-            restarts = loader.num_workers and not loader.persistent_workers and (count := batches_of(loader))
-            self.restart_ns = (time.perf_counter_ns() - start_ns) / count if restarts else 0.0
+            count = self.reads_again and loader.num_workers and not loader.persistent_workers and batches_of(loader)
+            self.restart_ns = (time.perf_counter_ns() - start_ns) / count if count else 0.0
             return batches
 
         loader_class.__iter__ = iterate
-
-
-def _leads_to(loader: Any, value: Any) -> bool:
-    """It, or a wrapper that is looped over in its place."""
-    is_wrapper = hasattr(type(value), "__iter__") and not issubclass(type(value), type)
-    return value is loader or (is_wrapper and any(each is loader for each in getattr(value, "__dict__", {}).values()))

@@ -31,9 +31,23 @@ class Reading(NamedTuple):
     shared: str | None  # a file that the workers read, and that was open before they began
 
 
-def fault(torch: Any, loader: Any, iterate: Callable[[Any], Any]) -> str | None:
-    is_stream = isinstance(loader.dataset, torch.utils.data.IterableDataset)
+def is_stream(torch: Any, loader: Any) -> bool:
+    return isinstance(loader.dataset, torch.utils.data.IterableDataset)
+
+
+def fault(torch: Any, loader: Any, iterate: Callable[[Any], Any], restarts: bool) -> str | None:
+    """Where it `restarts`, each epoch's workers begin with the dataset as it was at first."""
     name = type(loader.dataset).__name__
+    found = _of_one_pass(torch, loader, iterate, name, is_stream(torch, loader))
+    if not found and restarts and (_goes_on if is_stream(torch, loader) else _repeats_noise)(torch, loader, iterate):
+        return (
+            f"workers would give the same samples in each epoch, since {name} keeps a place or a generator that they "
+            "would set back. Draw from PyTorch's generator instead"
+        )
+    return found
+
+
+def _of_one_pass(torch: Any, loader: Any, iterate: Any, name: str, is_stream: bool) -> str | None:
     with connections.watching(loader.worker_init_fn) as (start, has_sent):
         vars(watched := copy.copy(loader))["worker_init_fn"] = start
         first = _read(torch, watched, iterate, False, 1, is_short=True)
@@ -82,6 +96,13 @@ def _repeats_noise(torch: Any, loader: Any, iterate: Any) -> bool:
     return samples[:REFETCHED] == samples[REFETCHED:] and len(set(samples)) > 1
 
 
+def _goes_on(torch: Any, loader: Any, iterate: Any) -> bool:
+    """Whether a stream's second pass differs from its first, by anything that it keeps itself."""
+    read = partial(_read, torch, loader, iterate, True, 1, reseeds=True, is_short=True)
+    first = read().samples
+    return read(earlier_passes=1).samples != first and read().samples == first
+
+
 def _lacks(together: Reading, alone: Reading, read: Callable[..., Reading]) -> bool:
     """It can be told only where the samples hold nothing random, which a reading with another seed shows."""
     if Counter(together.samples) == Counter(alone.samples):
@@ -105,15 +126,19 @@ def _read(
     seed: int = 0,
     reseeds: bool = False,
     is_short: bool = False,
+    earlier_passes: int = 0,
 ) -> Reading:
-    own, reads_on = copy.copy(loader), isinstance(loader.dataset, torch.utils.data.IterableDataset) and not is_short
+    own, reads_on = copy.copy(loader), is_stream(torch, loader) and not is_short
     start = partial(_seed_alike, seed, loader.worker_init_fn) if draws_alike else loader.worker_init_fn
     digests = partial(_digests, loader.batch_sampler is not None, reseeds)
     changed = {"num_workers": workers, "worker_init_fn": start, "collate_fn": digests, "pin_memory": False}
-    vars(own).update(changed, persistent_workers=False, _iterator=None)
+    vars(own).update(changed, persistent_workers=bool(earlier_passes), _iterator=None)
     drawn = loader.generator and loader.generator.get_state()
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
+        for _ in range(earlier_passes):  # whole if there is time, since it may count its passes as each ends
+            end = time.monotonic() + READ_S
+            any(time.monotonic() > end for _ in iterate(own))
         samples, deadline, is_whole, positions, shared = [], None, True, Positions(), None
         for number, batch in enumerate(iterate(own), 1):
             samples += batch

@@ -15,9 +15,7 @@ from typing import Any
 
 from gpuwhy.harness.steps import variables
 from gpuwhy.harness.steps.rewriting import Change
-from gpuwhy.harness.steps.variables import FUNCTIONS, bound, holds
-
-_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS, bound, holds
 
 
 class Source:
@@ -38,7 +36,7 @@ class Source:
         """After the one that names PyTorch `torch`, or else the last before any loop or definition."""
         body = self._tree.body
         is_import = [isinstance(each, (ast.Import, ast.ImportFrom)) for each in body]
-        early = takewhile(lambda at: not isinstance(body[at], (*_LOOPS, *FUNCTIONS, ast.ClassDef)), range(len(body)))
+        early = takewhile(lambda at: not isinstance(body[at], (*LOOPS, *FUNCTIONS, ast.ClassDef)), range(len(body)))
         if (last := self._imports_torch_at()) is None:
             last = max((at for at in early if is_import[at]), default=None)
         if last is None:
@@ -64,7 +62,7 @@ class Source:
         if recurs and not (scope and _sets(around[scope - 1], variable)):
             return False
         for statement in around[scope:]:
-            if (isinstance(statement, _LOOPS) or statement is around[-1]) and not _sets(statement, variable):
+            if (isinstance(statement, LOOPS) or statement is around[-1]) and not _sets(statement, variable):
                 indent = self._lines[statement.lineno - 1][: statement.col_offset].decode()
                 if indent.strip() or re.match(r"elif\b", self._of(statement)):
                     return False
@@ -86,7 +84,7 @@ class Source:
         return False
 
     def is_in_loop(self, line: int) -> bool:
-        return any(isinstance(each, _LOOPS) for each in self._around(line))
+        return any(isinstance(each, LOOPS) for each in self._around(line))
 
     def set_keywords(
         self, line: int, called: str, wanted: Mapping[str, Any], given: Container[str], seen: int = 1

@@ -179,7 +179,7 @@ def _parts(torch: Any, held: Any, depth: int = MOST_DEPTH) -> Iterator[Any]:
         inner = held.values() if isinstance(held, Mapping) else held
     else:
         yield held
-        inner = () if torch.is_tensor(held) else getattr(held, "__dict__", {}).values()
+        inner = () if torch.is_tensor(held) else places.attributes(held).values()
     yield from (each for part in (inner if depth else ()) for each in _parts(torch, part, depth - 1))
 
 

@@ -12,6 +12,7 @@ import symtable
 from collections.abc import Iterator
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _COMPREHENSIONS = ("genexpr", "listcomp", "setcomp", "dictcomp")
 _NO_GRADIENT = re.compile(r".*\.(item|tolist|numpy|detach|argmax|size)|float|int|bool|len")
 _CHOICES = ("If", "IfExp", "BoolOp", "While", "Match")  # by name, since Python 3.9 has no `match`
