@@ -93,6 +93,8 @@ GOING_ON = {
 }
 ONE, SLOW_FORK = {"apply": ["one_worker"]}, "import os; os.register_at_fork(before=lambda: time.sleep(0.5))"
 MANY_CORES = "import os; os.sched_getaffinity = lambda _: range(64)\n"
+SPLITS = "[DataLoader(each, 4) for each in (range(8), Data())][1]"
+UNREAD = "validation = DataLoader(range(9999), collate_fn=note)\ndef report():\n    return SEEN"
 PROGRAMS = {
     **{name: (program(**parts), {}) for name, parts in (CACHES | RECORDS | CHANGES | HARMLESS).items()},
     **{name: (reading(dataset), ONE) for name, dataset in GOING_ON.items()},
@@ -106,6 +108,12 @@ PROGRAMS = {
         program(before="DataLoader(Subset(examples, range(8)), batch_size=4)"),
         {"apply": ["workers"], "known": {"most_workers": 3, "fetch_s": 0.01}},
     ),
+    "one line, brief": (
+        "torch.cuda.is_available = lambda: True\n"  # so that both are to be pinned
+        + reading(GOING_ON["a generator, by index"].replace(", generator=self.draws", ""), SPLITS),
+        {"apply": ["workers"], "known": {"most_workers": 3, "fetch_s": 0.01}},
+    ),
+    "never read": (program(before=UNREAD), {"apply": ["workers"]}),
     "slow to start": (program(keywords="num_workers=1", before=SLOW_FORK), {"mode": "timing"}),
 }
 
@@ -168,3 +176,11 @@ def test_short_epochs_get_fewer_workers_than_there_are_cores(ran):
 def test_a_loader_that_is_through_before_its_workers_would_start_gets_none(ran):
     (added,) = (line for line in ran("many cores, brief").changed if line[0] == "+")
     assert "range(1000)" in added and "num_workers=3" in added
+
+
+def test_a_line_that_makes_it_and_the_training_loader_gets_them(ran):
+    assert "DataLoader(each, 4, pin_memory=True, num_workers=3)" in ran("one line, brief").changed[-1]
+
+
+def test_a_loader_that_the_trial_never_reads_is_checked_too(ran):
+    assert "adds to `SEEN`" in ran("never read").fault

@@ -284,7 +284,7 @@ def test_a_program_that_ends_too_soon_says_how_many_steps_it_has(ran):
 
 
 def test_the_exception_that_ends_a_program_is_kept(ran):
-    assert (ran("crash").folder / protocol.CRASH).read_text() == "raised AssertionError: planted"
+    assert (ran("crash").folder / protocol.CRASH).read_text() == "raised AssertionError: planted and wrapped."
 
 
 def test_the_patch_makes_each_fix(ran):

@@ -283,7 +283,7 @@ PROGRAMS = {
     "named with its module": (INHERITED, {"step": "train.Base.turn"}),
     "short": (training(steps=15), {}),
     "short, again": (training(steps=15), {"available": 11}),
-    "crash": (training(then="assert i < 6, 'planted'"), {}),
+    "crash": (training(then="assert i < 6, 'planted and\\n  wrapped.\\nA hint'"), {}),
     "fixes": (SCHEDULER, {"apply": ["bf16", "fused_optimizer", "no_gc_collect", "no_debug_checks"]}),
     "unchecked": (training(then="torch.distributions.Normal(0, -1)"), {"apply": ["no_distribution_checks"]}),
     "no effect": (training(), {"apply": ["channels_last"]}),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+import sys
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -15,23 +16,32 @@ from gpuwhy.harness.steps.repetitions import batches_of
 
 
 class Workers(NonBlocking):
+    """They never live on between epochs. No short run shows that a program leaves its dataset alone meanwhile."""
+
     name, words, cause = "workers", "loader workers and pinning", "data_loading"
     fallback: ClassVar[str | None] = "one_worker"
-    replaces, no_effect = ("non_blocking",), Fix.no_effect
+    replaces, no_effect, harmless = ("non_blocking",), Fix.no_effect, ("num_workers",)
 
     @property
     def count(self) -> int:
         return self.program.most_workers
 
+    def prepare(self) -> None:
+        super().prepare()
+        self._kinds: set[type] = set()  # of the datasets that have been given their first workers
+
     def _keywords(self, given: dict[str, Any]) -> dict[str, Any]:
-        """Never `persistent_workers`. No short run shows that a program leaves its dataset alone between epochs."""
-        has_enough = given.get("num_workers", 0) >= self.count or self._is_on_gpu(given.get("dataset"))
-        keys = next(
-            (given[name] for name in ("batch_sampler", "sampler", "dataset") if given.get(name) is not None), ()
-        )
+        dataset, pinned, had = given.get("dataset"), super()._keywords(given), given.get("num_workers", 0)
+        if had >= self.count or self._is_on_gpu(dataset):
+            return pinned
+        if self.program.is_gate and not had and type(dataset) not in self._kinds:  # a trial never reads some loaders
+            self._kinds.add(type(dataset))
+            if reason := self._lost(Fetching(dataset, given.get("collate_fn"))):
+                self.program.reject(reason)
+        keys = next((given[name] for name in ("batch_sampler", "sampler") if given.get(name) is not None), dataset)
         pass_s = self.program.known.fetch_s * batches_of(keys) / (given.get("batch_size") or 1)
-        is_brief = 0 < pass_s < self.count * WORKER_START_S  # as a small validation set is
-        return ({} if has_enough or is_brief else {"num_workers": self.count}) | super()._keywords(given)
+        is_brief = 0 < pass_s < self.count * WORKER_START_S  # as a small validation set's is
+        return pinned if is_brief else {"num_workers": self.count, **pinned}
 
     def _of_trainer(self, arguments: Any) -> dict[str, Any]:
         wanted = {"dataloader_num_workers": self.count}
@@ -44,36 +54,41 @@ class Workers(NonBlocking):
             return next(filter(None, map(self._harm, latest.values())), None)
         if any(self._is_on_gpu(each.dataset) for each in loaders):
             return "the dataset is on the GPU, which a worker can't use"
-        return (
-            "more workers would lack a core, or take too long to start"
-            if loaders
-            else "the program reads no DataLoader"
-        )
+        if loaders:
+            return "more workers would lack a core, or take too long to start"
+        return "the program reads no DataLoader"
 
     def _harm(self, loader: Any) -> str | None:
         """What workers would do to a program that has none."""
-        program, fetching = self.program, Fetching(loader)
+        program, fetching = self.program, Fetching(loader.dataset, loader.collate_fn)
         method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
         if method != "fork" and not (loader.multiprocessing_context or places.mentions("__main__")):
             return 'each worker would run the whole script again. Put its work under `if __name__ == "__main__":`'
-        if lost := dataset_state.lost_record(fetching):
-            return (
-                f"workers would lose what fetching a sample adds to `{lost[0]}`, since each has its own copy of that. "
-                f"It is read at {program.edits.in_words(lost[1])}. Return it with the sample instead"
-            )
         if site := dataset_state.changed_in_pass(fetching):
             return (
                 f"workers would not see what {program.edits.in_words(site)} changes during an epoch, since each has "
                 "its own copy of the dataset. Keep that in a tensor with `share_memory_()`"
             )
-        fetched, is_stream = program.loading.fetched[id(loader.dataset)], samples.is_stream(self.torch, loader)
-        length = program.reads_again and fetched and not is_stream and batches_of(loader.dataset)
-        if length and (cache := dataset_state.filled_cache(fetching, fetched, length)):
-            return (
-                f"the dataset keeps its samples in `{cache}`, so later epochs are quicker than the one that was timed. "
-                "Workers would each have to fill a copy of that. Fill it before you make the DataLoader"
-            )
-        return None
+        return self._lost(fetching) or self._cached(loader, fetching)
+
+    def _lost(self, fetching: Fetching) -> str | None:
+        if not (lost := dataset_state.lost_record(fetching)):
+            return None
+        return (
+            f"workers would lose what fetching a sample adds to `{lost[0]}`, since each has its own copy of that. "
+            f"It is read at {self.program.edits.in_words(lost[1])}. Return it with the sample instead"
+        )
+
+    def _cached(self, loader: Any, fetching: Fetching) -> str | None:
+        program, fetched = self.program, self.program.loading.fetched[id(loader.dataset)]
+        if not (program.reads_again and fetched) or samples.is_stream(self.torch, loader):
+            return None
+        if not (cache := dataset_state.filled_cache(fetching, fetched, batches_of(loader.dataset) or sys.maxsize)):
+            return None
+        return (
+            f"the dataset keeps its samples in `{cache}`, so later epochs are quicker than the one that was timed. "
+            "Workers would fill their own copies of that again in each epoch. Fill it before you make the DataLoader"
+        )
 
     def took_effect(self) -> bool:
         return self.is_made and self.program.workers == self.count

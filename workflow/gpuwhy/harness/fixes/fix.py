@@ -132,6 +132,8 @@ class Fix:
 class Keywords(Fix):
     """It passes more keywords where the program makes some object."""
 
+    harmless: ClassVar[tuple[str, ...]] = ()  # those that suit an object even if it has no need of them
+
     def __init__(self, program: Program, is_applied: bool, seconds: float) -> None:
         super().__init__(program, is_applied, seconds)
         # By site and function: for each call there, the keywords that it gained, and the arguments that it had.
@@ -177,7 +179,9 @@ class Keywords(Fix):
         """One line may make several objects, as a loader for each split. It is given only what suits them all."""
         for (site, called), calls in self._calls.items():
             if changed := [wanted for wanted, _ in calls if wanted]:
-                common = {name: value for name, value in changed[0].items() if all(name in each for each in changed)}
+                every = {name: value for wanted in changed for name, value in wanted.items()}
+                suiting = set(every).intersection(*changed).union(self.harmless)
+                common = {name: value for name, value in every.items() if name in suiting}
                 given = {name: is_placed for _, names in calls for name, is_placed in names.items()}
                 self.program.edits.set_keywords(site, called, common or changed[0], given, len(changed))
 

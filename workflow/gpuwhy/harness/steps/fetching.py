@@ -21,13 +21,13 @@ _CONSTANTS = (str, bytes, int, float, complex, range, type(None))
 
 
 class Fetching:
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, dataset: Any, collate: Any) -> None:
         self.held: dict[str, list[Any]] = {}  # by the name of an attribute or a variable: what may be changed in place
         self._starts: set[places.Site] = set()  # each function's first line, with its decorators
         self.named = set(_ENTRIES)  # each attribute and global that those functions mention
         self._members: dict[tuple[object, str], Any] = {}  # by owner and name, until some function names them
         seen: dict[int, Any] = {}
-        waiting = deque([("dataset", loader.dataset), ("collate_fn", loader.collate_fn)])
+        waiting = deque([("dataset", dataset), ("collate_fn", collate)])
         while waiting and len(seen) < MOST_OBJECTS:
             name, value = waiting.popleft()
             if not issubclass(type(value), _CONSTANTS):

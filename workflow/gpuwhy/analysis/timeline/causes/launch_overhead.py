@@ -92,8 +92,7 @@ def _of_pytorch(graph: Graph, costs: Costs, ends_run: Flags) -> Iterator[Predict
         fix=f"Capture the step in a CUDA graph, which needs fixed shapes.{in_step}{_of_waits(model, launches)}",
         options=(
             Option(
-                "Have `torch.compile` make the model's graph. It fuses kernels too, but takes time to compile."
-                + in_model,
+                "Have `torch.compile` make CUDA graphs. It fuses kernels too, but takes time to compile." + in_model,
                 unfused_pointwise.compile_code(model, 'mode="reduce-overhead"'),
                 saved_ns(unfused_pointwise.find(model)),
                 apply="cuda_graphs",
