@@ -114,6 +114,10 @@ PROGRAMS = {
         {"apply": ["workers"], "known": {"most_workers": 3, "fetch_s": 0.01}},
     ),
     "never read": (program(before=UNREAD), {"apply": ["workers"]}),
+    "slow to validate": (
+        program(before=SLOW_FORK, each_step="i or list(DataLoader(range(2), num_workers=1))"),
+        {"mode": "timing"},
+    ),
     "slow to start": (program(keywords="num_workers=1", before=SLOW_FORK), {"mode": "timing"}),
 }
 
@@ -165,6 +169,7 @@ def test_workers_that_would_run_the_script_again_are_not_tried(ran):
 
 def test_starting_the_workers_counts_even_where_no_epoch_ended_meanwhile(ran):
     assert 0.5e9 / 250 <= ran("slow to start").epoch_ns < ran("slow to start").step_ns
+    assert ran("slow to validate").epoch_ns == 0
 
 
 def test_short_epochs_get_fewer_workers_than_there_are_cores(ran):

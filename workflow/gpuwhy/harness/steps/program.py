@@ -78,7 +78,7 @@ class Program:
         self.passes_with_workers: list[Any] = []  # the loader of each that has begun
         self.reads_again = False  # whether the latest of the loaders may have several passes
         self.fetch_s = 0.0  # what it takes to make one step's batches, once the steps have been timed
-        self.restart_ns = 0.0  # each batch's share of the time that it took to start the workers of the latest pass
+        self._starts_ns: dict[int, int] = {}  # by a loader's id: what it took to start its workers, if each pass does
         self.calls_in_turn = 1.0  # of each model, on average
         self.replays = 0  # of any CUDA graph
         self.began_s = 0.0  # at the first call of a model
@@ -156,6 +156,15 @@ class Program:
         epoch_s = self.fetch_s * max(map(batches_of, self.loaders), default=0)
         paying = round((epoch_s / WORKER_START_S) ** 0.5) if epoch_s else MOST_WORKERS
         return self.known.most_workers or min(max(min(int(self.cores) - SPARE_CORES, paying), 2), MOST_WORKERS)
+
+    @property
+    def restart_ns(self) -> float:
+        """Each batch's share of starting the workers. The loader with the most batches is taken to feed the steps."""
+        counts = {id(loader): batches_of(loader) for loader in self.loaders}
+        if not (counts and all(counts.values())):
+            return 0.0
+        longest = max(counts, key=counts.__getitem__)
+        return self._starts_ns.get(longest, 0) / counts[longest]
 
     @property
     def workers(self) -> int:
@@ -258,8 +267,8 @@ class Program:
                     self.reject(str(reason))
             self.passes_with_workers += [loader] * (loader.num_workers > 0)
             start_ns, batches = time.perf_counter_ns(), usual(loader)
-            count = self.reads_again and loader.num_workers and not loader.persistent_workers and batches_of(loader)
-            self.restart_ns = (time.perf_counter_ns() - start_ns) / count if count else 0.0
+            if self.reads_again and loader.num_workers and not loader.persistent_workers:
+                self._starts_ns[id(loader)] = time.perf_counter_ns() - start_ns
             return batches
 
         loader_class.__iter__ = iterate

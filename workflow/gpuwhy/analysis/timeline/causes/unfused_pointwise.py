@@ -103,9 +103,8 @@ def with_loss(model: Model) -> Found | None:
 
 def _changes_alone(model: Model, loss: Flags) -> bool:
     """As with a list of boxes for each image. The model would then be compiled again and again, with its loss."""
-    return changing_shapes.is_in(model, loss) and not changing_shapes.is_in(
-        model, ~loss & times.order_of(model).is_any("PV")
-    )
+    of_model = ~loss & times.order_of(model).is_any("PV")
+    return changing_shapes.is_in(model, loss) and not changing_shapes.is_in(model, of_model)
 
 
 def _between_passes(model: Model, of_model: Flags) -> Flags:
@@ -137,10 +136,8 @@ def with_loss_option(model: Model, found: Predicted, saved_ns: Callable[[Found],
         return found
     alone = found.options[-1] if found.options else found
     graphs = alone.apply == "cuda_graphs"
-    text, code = (
-        f"{LOSS_FIX[:-1]}{', with CUDA graphs' * graphs}.{note}",
-        LOSS_CODE.format('(mode="reduce-overhead")' * graphs),
-    )
+    text = f"{LOSS_FIX[:-1]}{', with CUDA graphs' * graphs}.{note}"
+    code = LOSS_CODE.format('(mode="reduce-overhead")' * graphs)
     option = Option(text, code, saved_ns(both), apply=f"{alone.apply}+compile_loss")
     if option.saved_ns > alone.saved_ns + CLEARLY_MORE * (model.window.spans.total - alone.saved_ns):
         return replace(found, options=(*found.options, option))
@@ -186,10 +183,8 @@ def _of_loss(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     # The backward pass still begins with a tensor of ones, and is still handed over to autograd's thread.
     turns = order.new_thread & chosen
     host = np.where(turns | np.roll(turns, -1), old.host, np.where(chosen & is_graphed, 0, new.host))
-    summary, site = (
-        f"The model is compiled, but its loss is not: {times.amount(model, chosen)}.",
-        times.site(model, chosen),
-    )
+    summary = f"The model is compiled, but its loss is not: {times.amount(model, chosen)}."
+    site = times.site(model, chosen)
     if _changes_alone(model, chosen):
         yield Predicted(times.saved_ns(graph, costs, new), summary, site, DYNAMIC_CODE, DYNAMIC_FIX)
         return
