@@ -92,7 +92,7 @@ class Plan:
         for each in job.derived:
             own = {"explain": (self.study.rules, self.run.rule_checksums), "attribute": job.subjects[0].captured}
             own["tables"] = job.subjects[0].ranks
-            own["diagnose"] = self.study.combinations(job.subjects[0])
+            own["diagnose"] = self.study.combinations(job.subjects[0]) if each.stage == "diagnose" else None
             self._add(replace(each, fingerprint=keys.digest(versions.of_stage(each.stage), own.get(each.stage))))
         return added
 

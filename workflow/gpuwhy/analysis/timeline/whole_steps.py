@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline import steps, window
+from gpuwhy.analysis.timeline.kernels.times import once
 from gpuwhy.analysis.timeline.model.costs import Model
 from gpuwhy.analysis.timeline.result import WholeSteps
 from gpuwhy.formats.traces.trace import Flags, Ints, Work
@@ -26,6 +27,7 @@ class Whole:
     stretch: Spans  # the part of the window that the steps take
 
 
+@once
 def find(model: Model) -> Whole | None:
     """None where there are no steps, or they launch little of the window's work."""
     events, works, spans = model.events, model.events.works, model.window.spans

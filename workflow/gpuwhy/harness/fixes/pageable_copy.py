@@ -64,7 +64,7 @@ class NonBlocking(Keywords):
 
     def _is_on_gpu(self, dataset: Any) -> bool:
         """Its batches can't be pinned, and a forked worker can't use CUDA."""
-        own = (value for each in _datasets(dataset) for value in getattr(each, "__dict__", {}).values())
+        own = (value for each in _datasets(dataset) for value in places.attributes(each).values())
         held = (each for value in own for each in (value[:MOST_LOOKED_AT] if type(value) in (list, tuple) else [value]))
         return any(self.torch.is_tensor(each) and each.is_cuda for each in held)
 
@@ -89,7 +89,7 @@ class NonBlocking(Keywords):
 def _datasets(dataset: Any) -> Iterator[Any]:
     """It, and those that it wraps."""
     yield dataset
-    own = getattr(dataset, "__dict__", {})
+    own = places.attributes(dataset)
     for inner in (own.get("dataset"), *(own["datasets"] if isinstance(own.get("datasets"), list) else ())):
         yield from _datasets(inner) if inner is not None else ()
 

@@ -17,7 +17,7 @@ from gpuwhy.harness.steps.places import Site
 from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS
 
 MOSTLY_KEPT = 0.7  # of the samples that were fetched; some may have come twice
-_COLLECTING = ("append", "appendleft", "add", "extend", "insert", "update", "setdefault")
+_COLLECTING = (*variables.COLLECTING, "appendleft", "setdefault")
 _UNIMPORTANT = ("__init__", "__post_init__", "__len__", "__del__", "__getstate__", "close")
 
 
@@ -31,10 +31,9 @@ def is_read_again() -> bool:
 
 def lost_record(fetching: Fetching) -> tuple[str, Site] | None:
     """Something that fetching a sample adds to, and where other code reads that."""
-    own = fetching.functions
-    for name, (target, writer) in _additions(fetching, own).items():
+    for name, (target, writer) in _additions(fetching).items():
         for file in (each for each in places.own_files() if name.encode() in Path(each).read_bytes()):
-            for node, owner in _reads(places.tree_of(file), name, own):
+            for node, owner in _reads(places.tree_of(file), name, fetching.functions):
                 is_of_self = isinstance(node, ast.Attribute) and _name(node.value) == "self"
                 if (owner and writer in owner.body) if is_of_self else isinstance(node, (ast.Attribute, type(target))):
                     return name, Site(file, node.lineno)
@@ -43,7 +42,7 @@ def lost_record(fetching: Fetching) -> tuple[str, Site] | None:
 
 def filled_cache(fetching: Fetching, fetched: int, length: int) -> str | None:
     """The name of something that has an item for each sample that was `fetched` so far, or for each that there is."""
-    names = _additions(fetching, fetching.functions)
+    names = _additions(fetching)
     for name, values in fetching.held.items():
         counts = [each.cache_info().currsize for each in values if hasattr(type(each), "cache_info")]
         counts += [_length(each) for each in values if name in names]
@@ -68,8 +67,7 @@ def changed_in_pass(fetching: Fetching) -> Site | None:
 def _loops_around(site: Site) -> list[ast.stmt]:
     """Within its function."""
     around = variables.around(places.tree_of(site.file), site.line)
-    inner = max((at + 1 for at, each in enumerate(around) if isinstance(each, FUNCTIONS)), default=0)
-    return [each for each in around[inner:] if isinstance(each, LOOPS)]
+    return [each for each in around[variables.function_depth(around) :] if isinstance(each, LOOPS)]
 
 
 def _changed_by(node: ast.AST, known: dict[str, Any], attributes: set[str]) -> Iterator[ast.expr]:
@@ -90,10 +88,10 @@ def _value(node: ast.AST, known: dict[str, Any]) -> Any:
     return known.get(node.id) if isinstance(node, ast.Name) else None
 
 
-def _additions(fetching: Fetching, functions: list[ast.AST]) -> dict[str, tuple[ast.expr, ast.AST]]:
-    """By name: what they count up or collect in, other than a variable of their own, and the function that does so."""
+def _additions(fetching: Fetching) -> dict[str, tuple[ast.expr, ast.AST]]:
+    """By name: what fetching counts up or collects in, other than a local variable, and the function that does so."""
     found = {}
-    for function in functions:
+    for function in fetching.functions:
         own = set(variables.bound(function)) - variables.declared(function) - {"self", "cls"}
         for target in filter(None, map(_added_to, ast.walk(function))):
             root, values = target, fetching.held.get(name := _name(target), [None])

@@ -6,7 +6,7 @@ import ast
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -39,7 +39,7 @@ class Fetching:
                     [(key[1], self._members.pop(key)) for key in list(self._members) if key[1] in self.named]
                 )
 
-    @property
+    @cached_property
     def functions(self) -> list[ast.AST]:
         trees = {file: places.tree_of(file) for file, _ in self._starts}
         found = ((file, node) for file, tree in trees.items() for node in ast.walk(tree) if isinstance(node, FUNCTIONS))
@@ -73,9 +73,8 @@ class Fetching:
             owners = list(filter(places.is_own_class, (value if issubclass(kind, type) else kind).__mro__))
             self._members |= {(owner, key): each for owner in owners for key, each in vars(owner).items()}
             own = {} if issubclass(kind, type) else dict(places.attributes(value))
-            if owners and not (
-                hasattr(kind, "__getitem__") or hasattr(kind, "__iter__")
-            ):  # it may be the whole trainer
+            is_dataset = hasattr(kind, "__getitem__") or hasattr(kind, "__iter__")
+            if owners and not is_dataset:  # it may be the whole trainer, so only what is named counts
                 self._members |= {(id(value), key): each for key, each in own.items()}
             else:
                 yield from own.items()

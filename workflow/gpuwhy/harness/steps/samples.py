@@ -38,13 +38,15 @@ def is_stream(torch: Any, loader: Any) -> bool:
 def fault(torch: Any, loader: Any, iterate: Callable[[Any], Any], restarts: bool) -> str | None:
     """Where it `restarts`, each epoch's workers begin with the dataset as it was at first."""
     name = type(loader.dataset).__name__
-    found = _of_one_pass(torch, loader, iterate, name, is_stream(torch, loader))
-    if not found and restarts and (_goes_on if is_stream(torch, loader) else _repeats_noise)(torch, loader, iterate):
+    if found := _of_one_pass(torch, loader, iterate, name, streams := is_stream(torch, loader)):
+        return found
+    is_told = not streams and loader.num_workers > 1  # its noise was compared for one pass already
+    if restarts and not is_told and (_goes_on if streams else _repeats_noise)(torch, loader, iterate):
         return (
-            f"workers would give the same samples in each epoch, since {name} keeps a place or a generator that they "
-            "would set back. Draw from PyTorch's generator instead"
+            f"workers would give the same samples in each epoch, since {name} keeps its own position or random "
+            "generator, and new workers always begin from its first state. Draw from PyTorch's generator instead"
         )
-    return found
+    return None
 
 
 def _of_one_pass(torch: Any, loader: Any, iterate: Any, name: str, is_stream: bool) -> str | None:

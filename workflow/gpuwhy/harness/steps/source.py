@@ -58,7 +58,7 @@ class Source:
         In a function that `recurs`, the lines would run again and again, unless it makes a new model each time.
         """
         variable, around = re.split(r"\W", name)[0], self._around(line)
-        scope = max((i + 1 for i, each in enumerate(around) if isinstance(each, FUNCTIONS)), default=0)
+        scope = variables.function_depth(around)
         if recurs and not (scope and _sets(around[scope - 1], variable)):
             return False
         for statement in around[scope:]:

@@ -16,7 +16,7 @@ LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _COMPREHENSIONS = ("genexpr", "listcomp", "setcomp", "dictcomp")
 _NO_GRADIENT = re.compile(r".*\.(item|tolist|numpy|detach|argmax|size)|float|int|bool|len")
 _CHOICES = ("If", "IfExp", "BoolOp", "While", "Match")  # by name, since Python 3.9 has no `match`
-_COLLECTING = ("append", "extend", "insert", "add", "update")
+COLLECTING = ("append", "extend", "insert", "add", "update")
 
 
 def read(statement: ast.stmt) -> list[str]:
@@ -45,6 +45,11 @@ def bound(code: ast.AST) -> Iterator[str]:
             yield node.asname or node.name.partition(".")[0]
         elif isinstance(node, (*FUNCTIONS, ast.ClassDef)) and node is not code:
             yield node.name
+
+
+def function_depth(around: list[ast.stmt]) -> int:
+    """How many of the statements around a line lead up to its own function, with that. 0 outside any."""
+    return max((at + 1 for at, each in enumerate(around) if isinstance(each, FUNCTIONS)), default=0)
 
 
 def shared(text: str) -> set[str]:
@@ -98,7 +103,7 @@ def trained_on(scope: ast.AST, statements: list[ast.stmt], inputs: list[str]) ->
     while found != before:
         before = set(found)
         for node, names in flows:
-            is_collected = isinstance(node, ast.Expr) and not set(_called(node)).isdisjoint(_COLLECTING)
+            is_collected = isinstance(node, ast.Expr) and not set(_called(node)).isdisjoint(COLLECTING)
             if found & (names - results if is_collected else set(assigned(node))):
                 found |= names
     return found

@@ -33,7 +33,8 @@ def design(standings: Standings, left_s: float) -> Proof:
     proof = Proof([BASELINE, *chosen], chosen)
     left_s -= ENDING_S
     each_s = [costs.process_s(standings.seen[name]) for name in proof.timed]
-    if len(standings.seen) == 2 and LEAST_BLOCKS * sum(each_s) > left_s + OVERRUN_S:  # so no luck has chosen it
+    # Where only one variant was tried, its gain is not the luckiest of several. So its one process can stand.
+    if len(standings.seen) == 2 and LEAST_BLOCKS * sum(each_s) > left_s + OVERRUN_S:
         return replace(proof, timed=[])
     # The second total keeps its one process, where timing it too would cost the first a block that it needs.
     if min(left_s // sum(each_s), USUAL_BLOCKS) < min(max(left_s // sum(each_s[:2]), LEAST_BLOCKS), USUAL_BLOCKS):
