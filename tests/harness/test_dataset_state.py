@@ -66,7 +66,26 @@ CHANGES = {
     "an attribute": {"fetch": "i += self.step", "each_step": "loader.dataset.dataset.step = i"},
     "by a method": {"each_step": "examples.memory.push(i)"},
 }
+IN_FUNCTIONS = {
+    "in a function": {"before": "def mine(data):\n    data.bad.append(1)", "each_step": "i == 200 and mine(examples)"},
+    "in a method": {
+        "before": "class Miner:\n    def mine(self, data=None):\n        data.bad.append(1)\nminer = Miner()",
+        "each_step": "i == 200 and (found := miner.mine(data=examples))",
+    },
+}
+HOOK = "examples.table, LEVEL = __import__('numpy').zeros(9), 0\nhooks = [lambda i: exec({!r}, globals())]"
+BY_HOOKS = {
+    name: {"fetch": read, "before": HOOK.format(change), "each_step": "hooks[0](i)"}
+    for name, read, change in [
+        ("step", "self.step", "examples.step += 1"),
+        ("slots", "self.slots[i]", "examples.slots[900 + i] = 1.5"),
+        ("total", "self.total", "examples.total.add_(1)"),
+        ("table", "self.table", "examples.table[5] += 1"),
+        ("LEVEL", "LEVEL", "LEVEL += 1"),
+    ]
+}
 HARMLESS = {
+    "a global with an attribute's name": {"fetch": "self.batch = i", "each_step": "batch[0] = 0"},
     "plain": {},
     "changed between epochs": {"late": "examples.step = epoch"},
     "opened on first use": {"fetch": "self.handle = self.handle or 1", "late": "print(examples.handle)"},
@@ -97,6 +116,9 @@ SPLITS = "[DataLoader(each, 4) for each in (range(8), Data())][1]"
 UNREAD = "validation = DataLoader(range(9999), collate_fn=note)\ndef report():\n    return SEEN"
 PROGRAMS = {
     **{name: (program(**parts), {}) for name, parts in (CACHES | RECORDS | CHANGES | HARMLESS).items()},
+    **{name: (program(**parts), {}) for name, parts in IN_FUNCTIONS.items()},
+    **{f"a hook, {name}": (program(**parts), {}) for name, parts in BY_HOOKS.items()},
+    "a hook, with workers": (program(), {"apply": ["workers"], "known": {"changed_in_pass": "step"}}),
     **{name: (reading(dataset), ONE) for name, dataset in GOING_ON.items()},
     "a generator, in one pass": (reading(GOING_ON["a generator"]).replace("for epoch in range(99)", "if 1"), ONE),
     "shuffled anew": (reading(stream("self.at = 0", "torch.randperm(400)")), ONE),
@@ -146,6 +168,19 @@ def test_nor_does_one_that_records_what_the_program_reads_later(ran, name):
 def test_nor_one_that_the_loop_changes(ran, name):
     lines = ran(name).folder.joinpath("project/train.py").read_text().splitlines()
     assert f"workers would not see what train.py:{len(lines) - 1} changes" in ran(name).obstacles["workers"]
+
+
+@pytest.mark.parametrize("name", IN_FUNCTIONS)
+def test_nor_one_that_a_function_changes_in_a_later_step(ran, name):
+    lines = ran(name).folder.joinpath("project/train.py").read_text().splitlines()
+    line = 1 + next(at for at, each in enumerate(lines) if "data.bad.append" in each)
+    assert f"workers would not see what train.py:{line} changes" in ran(name).obstacles["workers"]
+
+
+@pytest.mark.parametrize("name", BY_HOOKS)
+def test_nor_one_that_is_seen_to_change_between_two_batches(ran, name):
+    assert f"workers would not see that `{name}` changes" in ran(f"a hook, {name}").obstacles["workers"]
+    assert "`step` changes" in ran("a hook, with workers").fault
 
 
 def test_such_workers_are_rejected_where_a_study_asks_for_them(ran):

@@ -58,6 +58,7 @@ class Found:
     workers: int = 0  # of its loaders, the most
     most_workers: int = 0  # those that it has cores for, and that are worth starting in each epoch
     fetch_s: float = 0.0  # what it takes the unchanged program to make one step's batches
+    changed_in_pass: str | None = None  # something that its dataset reads, and that it changed between two batches
     loader_share: float = 0.0  # of the timed steps, for which those workers were busy
     core_share: float = 0.0  # of its cores' time in those steps, what the process itself used
     observer_share: float | None = 0.0  # of them, what went on logging its files; None where nothing did that

@@ -64,10 +64,12 @@ class Workers(NonBlocking):
         method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
         if method != "fork" and not (loader.multiprocessing_context or places.mentions("__main__")):
             return 'each worker would run the whole script again. Put its work under `if __name__ == "__main__":`'
-        if site := dataset_state.changed_in_pass(fetching):
+        site, name = dataset_state.changed_in_pass(fetching), program.loading.changed or program.known.changed_in_pass
+        if site or name:
+            what = f"what {program.edits.in_words(site)} changes" if site else f"that `{name}` changes"
             return (
-                f"workers would not see what {program.edits.in_words(site)} changes during an epoch, since each has "
-                "its own copy of the dataset. Keep that in a tensor with `share_memory_()`"
+                f"workers would not see {what} during an epoch, since each has its own copy of the dataset. "
+                "Keep that in a tensor with `share_memory_()`"
             )
         return self._lost(fetching) or self._cached(loader, fetching)
 

@@ -1,21 +1,27 @@
 """Each of a DataLoader's workers has its own copy of the dataset. Find what the program would lose by that.
 
-It goes by the user's source, since a few steps may never reach the line that matters.
+Most of it goes by the user's source, since a few steps may never reach the line that matters.
 """
 
 from __future__ import annotations
 
 import ast
+import inspect
 import linecache
+import sys
+from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from gpuwhy.harness.steps import places, variables
-from gpuwhy.harness.steps.fetching import Fetching
+from gpuwhy.harness.steps.fetching import MOST_ITEMS, Fetching
 from gpuwhy.harness.steps.places import Site
 from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS
 
+MOST_COMPARED = 100_000  # of the items of a list or an array
 MOSTLY_KEPT = 0.7  # of the samples that were fetched; some may have come twice
 _COLLECTING = (*variables.COLLECTING, "appendleft", "setdefault")
 _UNIMPORTANT = ("__init__", "__post_init__", "__len__", "__del__", "__getstate__", "close")
@@ -52,16 +58,58 @@ def filled_cache(fetching: Fetching, fetched: int, length: int) -> str | None:
 
 
 def changed_in_pass(fetching: Fetching) -> Site | None:
-    """A line of the loop that is running, which changes something that fetching reads."""
+    """A line of the running loop, or of a function that it calls, which changes something that fetching reads."""
     for frame in reversed(places.frames()):
         for loop in _loops_around(site := places.site_of(frame))[-1:]:
-            known = {**frame.f_globals, **frame.f_locals}
-            for node in ast.walk(loop):
-                for target in _changed_by(node, known, fetching.named):
-                    if fetching.holds(value := _value(target, known)) and not _is_shared(value):
-                        return Site(site.file, target.lineno)
-            return None
+            return next(_changes(fetching, site.file, loop, {**frame.f_globals, **frame.f_locals}, set()), None)
     return None
+
+
+def _changes(fetching: Fetching, file: str, code: ast.AST, known: dict[str, Any], seen: set[ast.AST]) -> Iterator[Site]:
+    for node in ast.walk(code):
+        for target in _changed_by(node, known, fetching.named):
+            if fetching.holds(value := _value(target, known)) and not _is_shared(value):
+                yield Site(file, target.lineno)
+        if isinstance(node, ast.Call) and (called := _called(node, known)):
+            function, given = called
+            where, body = places.definition(function.__code__)
+            if body and body not in seen and body not in fetching.functions:
+                seen.add(body)
+                local = dict.fromkeys(set(variables.bound(body)) - variables.declared(body))
+                yield from _changes(fetching, where, body, {**function.__globals__, **local, **given}, seen)
+
+
+def _called(call: ast.Call, known: dict[str, Any]) -> tuple[FunctionType, dict[str, Any]] | None:
+    """A function of the user's, and its arguments."""
+    function, values = _value(call.func, known), [_value(each, known) for each in call.args]
+    if function is None and isinstance(call.func, ast.Attribute):
+        owner = _value(call.func.value, known)
+        function, values = inspect.getattr_static(type(owner), call.func.attr, None), [owner, *values]
+    if type(function) is not FunctionType or not places.is_users(function.__code__.co_filename):
+        return None
+    named = {each.arg: _value(each.value, known) for each in call.keywords if each.arg}
+    return function, dict(zip(function.__code__.co_varnames[: function.__code__.co_argcount], values)) | named
+
+
+def fingerprints(fetching: Fetching) -> dict[tuple[int, str], object]:
+    """Of each thing that fetching reads. One differs if that has been changed, by whatever code."""
+    return {key: _fingerprint(value) for key, value in fetching.read()}
+
+
+def _fingerprint(value: Any, depth: int = 2) -> object:
+    kind = type(value)
+    if kind in (bool, int, float, str):
+        return repr(value)
+    if issubclass(kind, sys.modules["torch"].Tensor):
+        return id(value), None if _is_shared(value) or value.is_inference() else value._version
+    if kind.__name__ == "ndarray" and kind.__module__ == "numpy":
+        return id(value), hash(value.flat[:: value.size // MOST_COMPARED + 1].tobytes())
+    if kind in (list, tuple, dict, deque, set) and depth:
+        items = list(islice(value.values() if kind is dict else value, MOST_COMPARED if depth > 1 else MOST_ITEMS))
+        return len(value), [
+            _fingerprint(each, depth - 1) if at < MOST_ITEMS else id(each) for at, each in enumerate(items)
+        ]
+    return id(value)
 
 
 def _loops_around(site: Site) -> list[ast.stmt]:

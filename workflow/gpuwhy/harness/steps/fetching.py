@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import ast
+import dis
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from gpuwhy.harness.steps import places
-from gpuwhy.harness.steps.variables import FUNCTIONS
 
 MOST_ITEMS = 16  # of a list or a dict; the others are taken to be like those
 MOST_OBJECTS = 5000
@@ -23,8 +23,10 @@ _CONSTANTS = (str, bytes, int, float, complex, range, type(None))
 class Fetching:
     def __init__(self, dataset: Any, collate: Any) -> None:
         self.held: dict[str, list[Any]] = {}  # by the name of an attribute or a variable: what may be changed in place
-        self._starts: set[places.Site] = set()  # each function's first line, with its decorators
-        self.named = set(_ENTRIES)  # each attribute and global that those functions mention
+        self.functions: list[ast.AST] = []
+        self._globals: list[tuple[Mapping[str, Any], str]] = []  # those that they read
+        self._attributes: list[Mapping[str, Any]] = []  # of each object
+        self.named = {*_ENTRIES, "tensors"}  # what its functions mention, and what a TensorDataset reads
         self._members: dict[tuple[object, str], Any] = {}  # by owner and name, until some function names them
         seen: dict[int, Any] = {}
         waiting = deque([("dataset", dataset), ("collate_fn", collate)])
@@ -39,15 +41,10 @@ class Fetching:
                     [(key[1], self._members.pop(key)) for key in list(self._members) if key[1] in self.named]
                 )
 
-    @cached_property
-    def functions(self) -> list[ast.AST]:
-        trees = {file: places.tree_of(file) for file, _ in self._starts}
-        found = ((file, node) for file, tree in trees.items() for node in ast.walk(tree) if isinstance(node, FUNCTIONS))
-        return [
-            node
-            for file, node in found
-            if (file, min(each.lineno for each in (node, *node.decorator_list))) in self._starts
-        ]
+    def read(self) -> Iterator[tuple[tuple[int, str], Any]]:
+        """Each global and attribute that it reads, as it is now. The key has its owner and its name."""
+        named = ((own, name) for own in self._attributes for name in self.named & own.keys())
+        return (((id(own), name), own.get(name)) for own, name in (*self._globals, *named))
 
     def holds(self, value: Any) -> bool:
         return any(value is each for values in self.held.values() for each in values)
@@ -72,20 +69,24 @@ class Fetching:
         else:
             owners = list(filter(places.is_own_class, (value if issubclass(kind, type) else kind).__mro__))
             self._members |= {(owner, key): each for owner in owners for key, each in vars(owner).items()}
-            own = {} if issubclass(kind, type) else dict(places.attributes(value))
+            own = {} if issubclass(kind, type) else places.attributes(value)
+            self._attributes.append(own)
             is_dataset = hasattr(kind, "__getitem__") or hasattr(kind, "__iter__")
             if owners and not is_dataset:  # it may be the whole trainer, so only what is named counts
                 self._members |= {(id(value), key): each for key, each in own.items()}
             else:
-                yield from own.items()
+                yield from list(own.items())
 
     def _of_function(self, function: Any) -> Iterator[tuple[str, Any]]:
         yield function.__name__, vars(function).get("__wrapped__")
         if not places.is_users((code := function.__code__).co_filename):
             return
-        self._starts.add(places.start_of(code))
-        self.named |= (names := {name for each in _codes(code) for name in each.co_names})
-        yield from ((name, function.__globals__.get(name)) for name in sorted(names))
+        self.functions += filter(None, [places.definition(code)[1]])
+        self.named |= {name for each in _codes(code) for name in each.co_names}
+        steps = (step for each in _codes(code) for step in dis.get_instructions(each))
+        for name in sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")}):
+            self._globals.append((function.__globals__, name))
+            yield name, function.__globals__.get(name)
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
             with suppress(ValueError):  # it has no value yet
                 yield name, cell.cell_contents

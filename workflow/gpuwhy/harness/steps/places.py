@@ -13,6 +13,8 @@ from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
+from gpuwhy.harness.steps.variables import FUNCTIONS
+
 _LIBRARIES = tuple(
     f"{folder}{os.sep}" for folder in (Path(os.__file__).parent, Path(__file__).parents[2], Path(sys.prefix, "bin"))
 )
@@ -68,8 +70,13 @@ def site_of(frame: FrameType) -> Site:
     return Site(_absolute(frame.f_code.co_filename), frame.f_lineno)
 
 
-def start_of(code: CodeType) -> Site:
-    return Site(_absolute(code.co_filename), code.co_firstlineno)
+@cache
+def definition(code: CodeType) -> tuple[str, Any]:
+    """The file of one of the user's functions, and its syntax. A lambda has none."""
+    file = _absolute(code.co_filename)
+    defined = (each for each in ast.walk(tree_of(file)) if isinstance(each, FUNCTIONS))
+    own = (each for each in defined if code.co_firstlineno == (*each.decorator_list, each)[0].lineno)
+    return file, next(own, None)
 
 
 def _absolute(file: str) -> str:

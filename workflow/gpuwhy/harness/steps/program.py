@@ -60,6 +60,7 @@ class Known(NamedTuple):
     workers: int = 0
     most_workers: int = 0
     fetch_s: float = 0.0
+    changed_in_pass: str | None = None
     is_checked: bool = False  # whether its models have passed the check, with the very fixes that they have now
 
 
@@ -111,6 +112,7 @@ class Program:
             workers=self.workers,
             most_workers=self.most_workers,
             fetch_s=self.fetch_s,
+            changed_in_pass=self.loading.changed,
         )
 
     @property
@@ -188,7 +190,7 @@ class Program:
         if self.is_gate:
             self.backward.attach(torch)
             self.pauses.attach(torch)
-            self.loading.attach(torch)
+            self.loading.attach(torch, watches=not self.applied)
         for fix in self.fixes:
             if fix.is_applied:
                 fix.prepare()
