@@ -21,6 +21,7 @@ from gpuwhy.evidence.scrub import Scrubber
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.formats.traces import any_trace
 from gpuwhy.harness import protocol
+from gpuwhy.harness.fixes.full_precision import Tf32
 from gpuwhy.toolchain import process
 from support import step_programs
 
@@ -34,6 +35,9 @@ PROGRAMS = step_programs.PROGRAMS
         ("accumulation", "a step of SGD"),
         ("inference", "a call of Sequential"),
         ("no module", "a backward pass"),
+        ("compiled function", "a call of the compiled function predict"),
+        ("compiled layer", "a call of Net"),
+        ("compiled helper", "a call of Sequential"),
         ("validation first", "a step of SGD"),
         ("only validation, again", "a call of Sequential"),
         ("named", "a call of Runner.turn"),
@@ -44,6 +48,16 @@ def test_a_step_is_one_turn_of_the_main_loop(ran, name, step):
     found = ran(name)
     assert (found.step, found.fault) == (step, None)
     assert found.step_ns
+
+
+def test_marking_a_compiled_function_cuts_no_graph(ran):
+    assert ran("compiled function").compilations == 1
+
+
+def test_tf32_is_not_tried_where_no_model_can_be_checked():
+    torch = SimpleNamespace(cuda=SimpleNamespace(get_device_capability=lambda: (9, 0)))
+    without, usual = (Tf32(SimpleNamespace(on_gpu=True, models=each, torch=torch), False, 0) for each in ([], [0]))
+    assert ("can't be checked" in without.obstacle(), usual.obstacle()) == (True, None)
 
 
 def test_a_step_holds_all_the_batches_that_it_accumulates(ran):

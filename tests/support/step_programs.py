@@ -163,6 +163,19 @@ open("site-packages/transformers/training_args.py", "w").write(
 from transformers.training_args import TrainingArguments
 assert not TrainingArguments().logging_nan_inf_filter
 """
+COMPILED_FUNCTION = """\
+model = net()
+model(x)
+@torch.compile(backend="eager", fullgraph=True)
+def largest(y):
+    return y.amax()
+@torch.compile(backend="eager", fullgraph=True)
+@torch.no_grad()
+def predict(x):
+    return largest(model(x))
+while True:
+    {}
+"""
 BUSY = "def busy():\n    for _ in range(1_500_000): pass\n"
 BF16, WORKERS = {"apply": ["bf16"]}, {"apply": ["workers"]}
 PROGRAMS = {
@@ -205,6 +218,13 @@ PROGRAMS = {
     "loss, elsewhere": (WITH_LOSS, {"folder": "/usr/lib"}),
     "compilers start": (STARTING_COMPILERS + training(then="start.done() or time.sleep(0.02)"), {"mode": "timing"}),
     "varying shapes": (training().replace("learn(model, x)", "learn(model, x[: 1 + i % 16])"), {}),
+    "compiled function": (COMPILED_FUNCTION.format("predict(x)"), {}),
+    "compiled helper": (COMPILED_FUNCTION.format("[largest(row) for row in model(x).detach()]"), {}),
+    "compiled layer": (
+        module("[largest(x) for _ in range(60)]")
+        + COMPILED_FUNCTION.format("model(x)").replace("net()\nmodel(x)", "Net()"),
+        {},
+    ),
     "no module": (NO_MODULE, {}),
     "reads back": (training(then="x.sum().item()\n    x.max()"), {}),
     # Its steps are first taken to be the model's calls, since its optimizer is hidden.

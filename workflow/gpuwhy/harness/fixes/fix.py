@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from gpuwhy.harness.steps.program import Program
 
 NO_GPU = "the program does not use a GPU"
-NO_MODEL = "the program calls no module that has parameters"
+NO_MODEL = "the program calls no module that has parameters, outside any function that it compiles"
 
 
 class Hook(NamedTuple):

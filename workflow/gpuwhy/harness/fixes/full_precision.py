@@ -33,6 +33,8 @@ class Tf32(Fix):
     def obstacle(self) -> str | None:
         if not self.program.on_gpu:
             return NO_GPU
+        if not self.program.models:
+            return f"its effect on the numbers can't be checked, since {NO_MODEL}"
         return "this GPU has no TF32" if self.torch.cuda.get_device_capability()[0] < AMPERE else None
 
     def took_effect(self) -> bool:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from gpuwhy.harness.imports import after_import
@@ -15,7 +16,7 @@ from gpuwhy.harness.steps.measurement import Measurement
 from gpuwhy.harness.steps.program import Program
 
 # What may mark a step. One of a lower rank is taken as soon as it recurs, in the place of any of a higher.
-NAMED, UPDATE, TOKEN, CALL, BACKWARD = range(5)
+NAMED, UPDATE, TOKEN, CALL, BACKWARD, COMPILED = range(6)
 IN_STEP = 4  # marks that are this many, and all as frequent, are the whole loop
 OUT_OF_STEP = 12  # otherwise the commonest must be this many, so that one which is five times as rare is seen twice
 SLOW_S = 2.0  # but with long steps, three will do
@@ -23,6 +24,7 @@ PATIENCE_S = 20.0  # for an optimizer's first step, as while the program validat
 SILENT_FOR = 8  # replays of a CUDA graph with no other mark: the optimizer's steps were only the graph's warm-up
 _MAKES_OPTIMIZER = r"\boptim\.[A-Z]\w*\(|\b(AdamW?|SGD|\w*Trainer)\("
 _OF_OPTIMIZER, _OF_GRAPH = "a step of ", "a replay of a CUDA graph"
+_OF_COMPILED = "a call of the compiled function "
 
 
 class Mark(NamedTuple):
@@ -57,6 +59,8 @@ class Finder:
         torch.autograd.backward = self._watched_backward = self._marking(self._usual_backward, lambda *_: backward)
         self._watch_optimizers(torch.optim.Optimizer)
         self._watch_replays(torch.cuda.CUDAGraph)
+        if (self._program.known.step or _OF_COMPILED).startswith(_OF_COMPILED):
+            self._watch_compiled(torch)
         after_import("transformers.generation.utils", self._watch_generation)
 
     def _see(self, mark: Mark) -> None:
@@ -79,7 +83,8 @@ class Finder:
         now = time.monotonic()
         self._first = self._first or now
         self._counts[mark] += 1
-        if mark.rank > min(each.rank for each in self._counts):
+        # A model may be called once before the loop, to check what it gives.
+        if any(each.rank < mark.rank and (count > 1 or each.rank < CALL) for each, count in self._counts.items()):
             return
         counts = {each: count for each, count in self._counts.items() if each.rank == mark.rank}
         most = max(counts.values())
@@ -107,9 +112,9 @@ class Finder:
         self._chosen, self._counts = mark, Counter()
         now, before = self._calls_at.get(mark, (0, 0))
         program.calls_in_turn = max((now - before) / max(len(program.models), 1), 1.0)
-        if self._usual_call and mark.rank != BACKWARD:  # it costs every module's call a little
+        if self._usual_call and mark.rank < BACKWARD:  # it costs every module's call a little
             program.torch.nn.Module.__call__, self._usual_call = self._usual_call, None
-        if mark.rank != BACKWARD and program.torch and program.torch.autograd.backward is self._watched_backward:
+        if mark.rank < BACKWARD and program.torch and program.torch.autograd.backward is self._watched_backward:
             program.torch.autograd.backward = self._usual_backward
         for module in (model.called for model in program.models if mark == _mark_of(model.called)):
             # A hook would be traced where the program compiles the module, and be saved with it.
@@ -147,6 +152,11 @@ class Finder:
             return result
 
         return watched
+
+    @property
+    def _is_outside_models(self) -> bool:
+        """Only for as long as their calls are watched."""
+        return self._program.torch.nn.Module.__call__ is self._watched_call
 
     def _enter(self, module: Any, method: str, call: Any, args: Any, kwargs: Any) -> Any:
         with self._unwatched():
@@ -193,6 +203,26 @@ class Finder:
 
         graph.replay = replay
 
+    def _watch_compiled(self, torch: Any) -> None:
+        """No call of a module can be seen inside compiled code."""
+        usual = torch.compile
+
+        @wraps(usual)
+        def compile(model: Any = None, **options: Any) -> Any:
+            compiled = usual(model, **options)
+            if not (isinstance(model, (FunctionType, MethodType)) and places.is_own_function(model)):
+                return compiled
+            mark = Mark(COMPILED, f"{_OF_COMPILED}{model.__name__}", id(compiled))
+            marking = self._marking(compiled, lambda *_: mark if self._is_outside_models else None)
+
+            @wraps(compiled)
+            def call(*args: Any, **kwargs: Any) -> Any:  # a mark would cut the graph of any compiled caller
+                return (compiled if torch.compiler.is_compiling() else marking)(*args, **kwargs)
+
+            return call
+
+        torch.compile = compile
+
     def _watch_generation(self, library: Any) -> None:
         """Hugging Face asks whether to stop once for each token, outside whatever it compiles."""
         criteria, usual = library.StoppingCriteriaList, library.GenerationMixin.generate
@@ -200,7 +230,7 @@ class Finder:
 
         @wraps(usual)
         def generate(model: Any, *args: Any, **kwargs: Any) -> Any:
-            if self._usual_call and self._program.torch.nn.Module.__call__ is self._watched_call:
+            if self._is_outside_models:
                 return self._enter(model, "generate", usual, args, kwargs)
             return usual(model, *args, **kwargs)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import linecache
 import os
 import re
@@ -105,6 +106,12 @@ def own_files() -> list[str]:
 @cache
 def own_sources() -> list[bytes]:
     return [Path(file).read_bytes() for file in own_files()]
+
+
+def is_own_function(function: Any) -> bool:
+    """Under any decorators."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return bool(code and is_users(code.co_filename))
 
 
 def is_own_class(kind: type) -> bool:
