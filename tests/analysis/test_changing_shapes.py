@@ -49,3 +49,9 @@ def test_a_cuda_graph_is_advised_with_padding_where_its_part_needs_that(tmp_path
 def test_a_loss_whose_shapes_alone_change_is_not_compiled_with_the_model(tmp_path):
     assert loop().diagnosed(tmp_path).saving_of("cuda_graphs+compile_loss")
     assert loop(boxes=lambda number: 2 + number).diagnosed(tmp_path).saving_of("cuda_graphs+compile_loss") is None
+
+
+def test_only_a_loss_that_would_be_compiled_counts_among_the_models_kernels(tmp_path):
+    of_model, of_loss = 2 * 2 * 20, 2 * 31
+    assert loop().diagnosed(tmp_path).kernels_of_model() == of_model + of_loss
+    assert loop(boxes=lambda number: 2 + number).diagnosed(tmp_path).kernels_of_model() == of_model

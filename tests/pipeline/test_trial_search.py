@@ -59,6 +59,10 @@ def test_a_model_that_a_step_calls_many_times_is_compiled_only_once(found):
     assert search(first).costs.compile_s(first, "compile") == pytest.approx(COMPILE_S + 25 * FOR_EACH_KERNEL_S)
 
 
+def test_kernels_beside_the_model_take_no_time_to_compile():
+    assert next_names(seen(UNCHANGED, 100, 0.3, beside=3000, cuda_graphs=0.3), left_s=120) == ["cuda_graphs"]
+
+
 def test_winners_are_put_together_and_a_loser_is_left_out():
     first = seen(UNCHANGED, 100, tf32=0.4, workers=0.2, sdpa=0.1)
     alone = [seen(UNCHANGED.adding(name), ms) for name, ms in (("tf32", 60), ("workers", 80), ("sdpa", 104))]

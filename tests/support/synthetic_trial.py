@@ -15,7 +15,7 @@ MS, START_S, PLENTY_S = 1_000_000, 10, 1000
 UNCHANGED = Variant()
 
 
-def seen(variant, step_ms, busy=0.95, found=(), **predicted):
+def seen(variant, step_ms, busy=0.95, found=(), beside=0, **predicted):
     """With no `step_ms`, its gate failed."""
     step_ns = (step_ms or 0) * MS
     findings = [
@@ -26,7 +26,8 @@ def seen(variant, step_ms, busy=0.95, found=(), **predicted):
         gpus=(),
         critical_path={},
         window_ns=step_ns,
-        kernel_count=250,
+        kernel_count=250 + beside,
+        kernels_beside_model=beside,
         findings=findings,
         step=Step(1, step_ns, step_ns, "step"),
         whole_steps=WholeSteps(1, busy * step_ns),

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline import causes, loader_pace, periods, step_time, whole_steps, window
+from gpuwhy.analysis.timeline.causes import unfused_pointwise
 from gpuwhy.analysis.timeline.details import groups, limits, stalls
 from gpuwhy.analysis.timeline.details.operator_times import MOST_LISTED, OperatorTimes
 from gpuwhy.analysis.timeline.model.costs import Model
@@ -133,6 +134,7 @@ def examine_mended(
         saving_base_ns=base_ns,
         gpu_busy_ns=busy_ns,
         kernel_count=kernel_count,
+        kernels_beside_model=unfused_pointwise.kernels_beside(model) if model.pytorch and has_work else 0,
         next_scope=scope,
         next_scope_reason=reason,
         findings=findings,

@@ -250,6 +250,7 @@ class Diagnosis:
     saving_base_ns: int = 0  # each saving's denominator: the window, less what the profiler added to it
     gpu_busy_ns: int = 0
     kernel_count: int = 0
+    kernels_beside_model: int = 0  # of those, in PyTorch: the ones that compiling the model and its loss would leave
     next_scope: str = "none"
     next_scope_reason: str = "There is no GPU work in the part of the trace that was diagnosed."
     findings: list[Finding] = field(default_factory=list)
@@ -281,6 +282,10 @@ class Diagnosis:
         count = self.step.count if self.step else max(self.instances, 1)
         idle = 1 - self.gpu_busy_ns / max(self.window_ns, 1)
         return math.ceil(count) if math.ceil(count) - count <= min(2 * idle, 0.5) or count < 1 else count
+
+    def kernels_of_model(self) -> float:
+        """In one step."""
+        return max(self.kernel_count - self.kernels_beside_model, 0) / self.steps_of_work()
 
     def finding(self, cause: str) -> Finding | None:
         """Its largest, however little that saves, with the saving of a fix at all of its sites."""

@@ -46,7 +46,7 @@ class Costs:
         if adding is None or not (fix := fixes.load()[adding]).compiles:
             return trial.compile_ns(seen.found, self._unchanged.found) / 1e9
         diagnosis = self._unchanged.facts.diagnosis
-        kernels = diagnosis.kernel_count / diagnosis.steps_of_work() if diagnosis else 0
+        kernels = diagnosis.kernels_of_model() if diagnosis else 0
         kernels /= self._unchanged.found.cycle * self._unchanged.found.calls_in_turn  # only one call is compiled
         once_s = COMPILE_S + FOR_EACH_KERNEL_S * kernels * (OF_BLOCKS if fix.predicted_as else 1)
         return once_s * self._for_shapes

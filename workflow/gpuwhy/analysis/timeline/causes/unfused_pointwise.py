@@ -101,6 +101,13 @@ def with_loss(model: Model) -> Found | None:
     return _chains(model, eager | loss) if loss.any() and not _changes_alone(model, loss) else None
 
 
+def kernels_beside(model: Model) -> int:
+    """Those that are not compiled yet, and that no compiling of the model would take in, even with its loss."""
+    order = times.order_of(model)
+    taken_in = (with_loss(model) or find(model)).eager | _in_compiled_code(model) | order.in_graph
+    return int((~taken_in & ~order.is_any("hC")).sum())
+
+
 def _changes_alone(model: Model, loss: Flags) -> bool:
     """As with a list of boxes for each image. The model would then be compiled again and again, with its loss."""
     of_model = ~loss & times.order_of(model).is_any("PV")
