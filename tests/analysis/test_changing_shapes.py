@@ -55,3 +55,9 @@ def test_only_a_loss_that_would_be_compiled_counts_among_the_models_kernels(tmp_
     of_model, of_loss = 2 * 2 * 20, 2 * 31
     assert loop().diagnosed(tmp_path).kernels_of_model() == of_model + of_loss
     assert loop(boxes=lambda number: 2 + number).diagnosed(tmp_path).kernels_of_model() == of_model
+
+
+def test_its_own_functions_are_to_be_compiled_instead(tmp_path):
+    assert loop().diagnosed(tmp_path).saving_of("compile_functions") is None
+    # Its forward pass makes 31 of a step's 142 launches, and keeps some of their time.
+    assert 0.05 < loop(boxes=lambda number: 2 + number).diagnosed(tmp_path).saving_of("compile_functions") < 31 / 142

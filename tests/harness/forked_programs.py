@@ -61,7 +61,7 @@ def main():
     with torch.profiler.profile():
         fixes.load()
     gc.freeze()
-    measurement.WARM_S = measurement.SCREENED_S = measurement.TIMED_S = 0
+    measurement.WARM_S = measurement.SETTLED_S = measurement.SCREENED_S = measurement.TIMED_S = 0
     cycle.LEAST_PAUSE_S, measurement.LOOKS_EACH_S = 0.15, 0  # a busy machine's stalls are shorter
     team.PATIENCE_S = 2
     samples.READ_S = 0.2

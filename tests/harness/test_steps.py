@@ -143,6 +143,22 @@ def test_a_loss_that_compiling_changes_is_rejected(ran):
     assert "the outputs of Sequential with its loss change by 10" in ran("loss, spoilt").fault
 
 
+def test_only_a_function_that_just_turns_tensors_into_tensors_is_to_be_compiled(ran):
+    assert ran("own functions").own_functions == [["train.py", "plain"]]
+    assert "compile_functions" not in ran("own functions").obstacles
+    assert "found no function" in ran("saves").obstacles["compile_functions"]
+
+
+def test_it_is_compiled_once_for_any_shape(ran):
+    found = ran("own functions, compiled")
+    assert (found.fault, found.compilations, found.changed) == (None, 1, ["+@torch.compile(dynamic=True)"])
+    assert found.differences.keys() == {"outputs", "gradients"}
+
+
+def test_it_is_rejected_if_compiling_changes_its_labels_for_one_shape(ran):
+    assert "the outputs of plain() change" in ran("own functions, spoilt").fault
+
+
 def test_a_result_beside_the_loss_need_not_be_a_tensor(ran):
     assert (ran("loss, in parts").fault, ran("loss, in parts").compilations) == (None, 1)
 

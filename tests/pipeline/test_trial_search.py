@@ -91,6 +91,11 @@ def test_the_loss_is_compiled_in_the_same_round_where_that_should_pay():
     assert next_names(before_compiling(0.6, obstacles={"compile_loss": "planted"})) == ["cuda_graphs"]
 
 
+def test_own_functions_are_compiled_with_the_model_where_they_gain_only_beside_it():
+    both = {"cuda_graphs": 0.5, "compile_functions": 0.01, "compile_functions+cuda_graphs": 0.6}
+    assert next_names(seen(UNCHANGED, 100, **both)) == ["cuda_graphs+compile_functions"]
+
+
 def test_where_the_two_fail_together_the_model_is_compiled_alone_and_the_loss_is_blamed():
     evidence = before_compiling(0.6), seen(UNCHANGED.adding("cuda_graphs", "compile_loss"), None)
     assert next_names(*evidence) == ["cuda_graphs"]
@@ -165,7 +170,7 @@ def test_a_control_delays_the_other_side_by_enough_to_be_felt(fix, busy, workers
 def test_short_of_time_the_main_total_is_timed_and_the_second_is_not():
     exact = UNCHANGED.adding("workers")
     found = standings(seen(UNCHANGED, 100), seen(exact, 80), seen(exact.adding("tf32"), 40))
-    short, ample = proof.design(found, 80), proof.design(found, 130)
+    short, ample = proof.design(found, 86), proof.design(found, 139)
     assert (short.timed, short.blocks) == (["baseline", "workers+tf32"], 3)
     assert (ample.timed, ample.blocks) == (["baseline", "workers+tf32", "workers"], 3)
     assert short.recommended == ample.recommended == ["workers+tf32", "workers"]

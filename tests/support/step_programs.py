@@ -176,6 +176,44 @@ def predict(x):
 while True:
     {}
 """
+# Each function is called for each of six rows, and has at least 15 operators. Its backend may spoil some shapes.
+OWN_FUNCTIONS = """\
+def backend(graph, inputs):
+    return lambda *args: [each + (each.shape == {spoilt}) for each in graph(*args)]
+usual = torch.compile
+torch.compile = lambda *given, **options: usual(*given, **options | dict(backend=backend))
+chain = lambda y, turns=5: chain((y * 0.5).tanh() + 1, turns - 1) if turns else y
+def plain(y, scale=1.0):
+    return chain(y).sum() * scale, (y > 0).long()
+def short(y):
+    return y.sum()
+def masked(y):
+    return chain(y[y > 0]).sum()
+def reads(y):
+    return chain(y).sum() * y.sum().item()
+def draws(y):
+    return chain(y * torch.rand(())).sum()
+def writes(y, total=torch.zeros(())):
+    total += 1
+    return chain(y).sum()
+def forked(y):
+    return chain(y).sum(), y.mean()
+def with_model(y):
+    return chain(model(x[: len(y)])).sum()
+def with_weight(y):
+    return chain(y * model[0].bias[0]).sum()
+def augmented(y):
+    return chain(y).sum()
+class Data(Dataset):
+    def __getitem__(self, i):
+        return augmented(x[i])
+""" + training().replace(
+    "learn(model, x)",
+    "rows = [model(x)[:n] for n in range(2, 8)]\n"
+    "    others = short, masked, reads, draws, writes, with_model, with_weight, augmented\n"
+    "    sum(plain(y)[0] + forked(y)[0] + sum(each(y) for each in others) for y in rows).backward()",
+)
+PLAIN_COMPILED = {"apply": ["compile_functions"], "known": {"own_functions": [["train.py", "plain"]]}}
 BUSY = "def busy():\n    for _ in range(1_500_000): pass\n"
 BF16, WORKERS = {"apply": ["bf16"]}, {"apply": ["workers"]}
 PROGRAMS = {
@@ -225,6 +263,9 @@ PROGRAMS = {
         + COMPILED_FUNCTION.format("model(x)").replace("net()\nmodel(x)", "Net()"),
         {},
     ),
+    "own functions": (OWN_FUNCTIONS.format(spoilt=None), {}),
+    "own functions, compiled": (OWN_FUNCTIONS.format(spoilt=None), PLAIN_COMPILED),
+    "own functions, spoilt": (OWN_FUNCTIONS.format(spoilt=(5, 1)), PLAIN_COMPILED),
     "no module": (NO_MODULE, {}),
     "reads back": (training(then="x.sum().item()\n    x.max()"), {}),
     # Its steps are first taken to be the model's calls, since its optimizer is hidden.

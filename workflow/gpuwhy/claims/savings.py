@@ -48,6 +48,11 @@ def of_fixes(diagnosis: Diagnosis | None, names: Sequence[str]) -> float | None:
     return diagnosis.saving_of("+".join(made)) if diagnosis and len(made) == len(names) else None
 
 
+def pairs() -> list[tuple[str, str]]:
+    """Of fixes that a trial may make in one round."""
+    return [(other, name) for name, fix in fixes.load().items() for other in fix.goes_with]
+
+
 def as_predicted(names: Sequence[str]) -> list[str]:
     """As a diagnosis calls them. A control has no such name."""
     return [fix.predicted_as or name for name, fix in fixes.load().items() if name in names]

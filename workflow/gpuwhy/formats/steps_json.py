@@ -55,6 +55,7 @@ class Found:
     attention_stays: str | None = None  # why some of that can't be fused
     # Likewise, those by which its batches are copied to the GPU without a wait.
     uploads: list[tuple[str, tuple[int, int, int, int], str]] = field(default_factory=list)
+    own_functions: list[tuple[str, str]] = field(default_factory=list)  # by file and name: those worth compiling
     workers: int = 0  # of its loaders, the most
     most_workers: int = 0  # those that it has cores for, and that are worth starting in each epoch
     fetch_s: float = 0.0  # what it takes the unchanged program to make one step's batches

@@ -36,7 +36,8 @@ def run(task: Task) -> None:
         diagnosis, drawn = _of_job(facts, ranks, loader_pace.of(facts.found, task.study.device == "cuda"))
     elif trace := tables.read(task.source("tables")):
         result = examined(facts, trace)
-        diagnosis = result.with_savings_of(map(savings.as_predicted, task.study.combinations(task.subject)))
+        wanted = [*task.study.combinations(task.subject), *savings.pairs() * task.subject.traces_steps]
+        diagnosis = result.with_savings_of(map(savings.as_predicted, wanted))
         drawn = view.of(result, MOST_BARS)
         if split := phases.split(result):
             task.attempt.write_json(PHASES, split)

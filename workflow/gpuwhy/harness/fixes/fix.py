@@ -56,6 +56,7 @@ class Fix:
     order: ClassVar[int] = 50  # one that wraps a model's forward() wraps what the earlier ones left
     replaces: ClassVar[tuple[str, ...]] = ()  # those that are of no use beside it
     may_fail_with: ClassVar[tuple[str, ...]] = ()  # where it fails beside these, it is tried once more without them
+    goes_with: ClassVar[tuple[str, ...]] = ()  # it may gain only beside one of these, so each pair is predicted too
     changes_outputs: ClassVar[bool] = False  # if only by rounding; the model is then checked against its old self
     lowers_precision: ClassVar[bool] = False
     compiles: ClassVar[bool] = False
@@ -70,6 +71,11 @@ class Fix:
     def __init__(self, program: Program, is_applied: bool, seconds: float) -> None:
         self.program, self.is_applied, self.seconds = program, is_applied, seconds
         self.is_made = False
+
+    @classmethod
+    def changes_models(cls) -> bool:
+        """Whether a model that has been compiled must be compiled again."""
+        return cls.changes_outputs
 
     @property
     def torch(self) -> Any:
@@ -121,7 +127,7 @@ class Fix:
         return None
 
     def beside_models(self) -> list[Model]:
-        """What it has changed around the models, to be checked as they are. They then run only as a part of it."""
+        """What it has changed around the models, to be checked as they are."""
         return []
 
     def undone(self) -> AbstractContextManager[object]:

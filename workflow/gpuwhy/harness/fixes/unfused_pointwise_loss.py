@@ -128,6 +128,8 @@ class CompileLoss(Fix):
             return NO_MODEL
         if program.place or any(each.called is not each.module for each in program.models):
             return "the model runs on several ranks or GPUs"
+        if any(fix.name == "compile_functions" for fix in program.applied):
+            return "the loss's own functions are compiled instead"
         if backward.last_model is not None:
             return "one model's output is used in two backward passes, as in a GAN"
         if not (program.optimizers and backward.forward_site):

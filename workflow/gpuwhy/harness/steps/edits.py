@@ -92,6 +92,10 @@ class Edits:
         if not self._source(site).replace(site.line, last, statement, ["", *function, ""]):
             self.say(f"Replace {self.in_words(site)} to {last} by the last of these lines:", *function, statement)
 
+    def decorate(self, site: Site, decorator: str) -> None:
+        if not self._source(site).decorate(site.line, decorator):
+            self.say(f"Above the function at {self.in_words(site)}, add:", f"@{decorator}")
+
     def make(self, change: Change) -> None:
         site = Site(str(Path(self._folder, change.file)), change.span[0])
         if not self._source(site).make(change):

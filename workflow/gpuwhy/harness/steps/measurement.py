@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwhy.harness import protocol
-from gpuwhy.harness.steps import cycle, numbers, stamps, tracing, uploads
+from gpuwhy.harness.steps import cycle, numbers, own_functions, stamps, tracing, uploads
 from gpuwhy.harness.steps.own_code import OwnCode
 from gpuwhy.harness.steps.program import Program
 from gpuwhy.harness.steps.repetitions import Epochs, batches_of, means, without_epoch_starts
@@ -28,6 +28,7 @@ from gpuwhy.harness.steps.tracing import TRACED_STEPS
 from gpuwhy.harness.steps.usage import Usage
 
 WARM_S, SCREENED_S, TIMED_S = 0.3, 1.5, 2.5  # the least of each; the host's pace drifts by a tenth within a second
+SETTLED_S = 1.5  # the warm-up for a figure that is reported: on an H200, steps took up to 7% longer until then
 LONG_S = 6.0  # with long steps, the warm-up and the timing each settle for fewer after this
 FIRST_CALL_S = 30.0
 LEAST_IN_REPETITION = 4  # steps
@@ -144,7 +145,7 @@ class Measurement:
         fault = None
         if program.is_gate and program.torch:
             program.backward.is_watched = False
-            yield from self._time_launching()
+            yield from self._watch_eager_steps()
             passes = len(program.passes_with_workers)
             yield from self._trace()
             # A new epoch waits for the workers' first batches. In so few steps, they would seem to set the pace.
@@ -213,13 +214,15 @@ class Measurement:
         waits_s = statistics.fmean(step.waits_s for step in kept.values())
         return cycle.judge({number: step.other_s for number, step in kept.items()}, rollout_s, waits_s)
 
-    def _time_launching(self) -> Iterator[None]:
-        """Where there are steps to spare. A compiler would trace the clock."""
+    def _watch_eager_steps(self) -> Iterator[None]:
+        """Where there are steps to spare. A compiler would trace whatever watches them."""
         program, torch = self._program, self._program.torch
         is_short = self._found["step_ns"] / 1e9 <= tracing.LONG_STEP_S and self._cycle == 1
         if is_short and self._available is None and not (self._place or program.compilations):
             modules = [each.called for each in program.models]
             yield from program.launching.untraced(modules, lambda: program.on_gpu and torch.cuda.synchronize())
+            if modules and program.optimizers and not (program.applied or program.replays):
+                program.own_functions = yield from own_functions.find(program)
 
     @property
     def _most_traced(self) -> int:
@@ -238,7 +241,7 @@ class Measurement:
     def _warming(self, latest: int | None) -> Callable[[], bool]:
         """Asked after each step, it says whether the warm-up is over."""
         program, stamps, least = self._program, self._stamps, int(os.environ[protocol.WARMUPS])
-        since, compiled = len(stamps) - 1, program.compilations
+        since, compiled, least_s = len(stamps) - 1, program.compilations, WARM_S if program.is_gate else SETTLED_S
 
         def is_warm() -> bool:
             nonlocal since, compiled
@@ -248,7 +251,7 @@ class Measurement:
             if is_new or compiled != program.compilations:
                 since, compiled = len(stamps) - 1, program.compilations
             steps, seconds = len(stamps) - 1 - since, stamps[-1].host_s - stamps[since].host_s
-            is_enough = steps * self._cycle >= least + program.prefetched and seconds >= WARM_S
+            is_enough = steps * self._cycle >= least + program.prefetched and seconds >= least_s
             return is_enough or (steps >= 2 and seconds >= LONG_S)
 
         return is_warm

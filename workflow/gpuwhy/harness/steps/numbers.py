@@ -41,7 +41,8 @@ def check(program: Program) -> tuple[dict[str, float], str | None]:
     if any(model.is_random for model in (*models, *wholes)) and program.compilations:
         torch.compiler.reset()
         sys.modules["torch._inductor.config"].fallback_random = True  # type: ignore[attr-defined]
-    with torch.compiler.set_stance("force_eager") if wholes else nullcontext():
+    are_parts = any(whole.has(type(model.module)) for whole in wholes for model in models)  # and compiled only as such
+    with torch.compiler.set_stance("force_eager") if are_parts else nullcontext():
         fixed = [_probe(torch, model, model.module) for model in models]
     fixed += [_probe(torch, whole, whole.module) for whole in wholes]
     found: dict[str, float] = {}

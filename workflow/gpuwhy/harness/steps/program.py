@@ -57,6 +57,7 @@ class Known(NamedTuple):
     own_attention: Sequence[Any] = ()  # the changes that fuse it
     attention_stays: str | None = None  # or why there are none
     uploads: Sequence[Any] = ()  # the changes by which the copies of its batches do not wait
+    own_functions: Sequence[Any] = ()  # the files and names of those that are worth compiling
     workers: int = 0
     most_workers: int = 0
     fetch_s: float = 0.0
@@ -80,6 +81,7 @@ class Program:
         self.reads_again = False  # whether the latest of the loaders may have several passes
         self.fetch_s = 0.0  # what it takes to make one step's batches, once the steps have been timed
         self._starts_ns: dict[int, int] = {}  # by a loader's id: what it took to start its workers, if each pass does
+        self.own_functions: list[tuple[str, str]] = []
         self.calls_in_turn = 1.0  # of each model, on average
         self.replays = 0  # of any CUDA graph
         self.began_s = 0.0  # at the first call of a model
@@ -109,6 +111,7 @@ class Program:
             own_attention=self.attention.changes,
             attention_stays=self.attention.reason,
             uploads=self.uploads.changes,
+            own_functions=self.own_functions,
             workers=self.workers,
             most_workers=self.most_workers,
             fetch_s=self.fetch_s,

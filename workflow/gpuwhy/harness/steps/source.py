@@ -144,6 +144,12 @@ class Source:
             self._change(self._starts[first - 1], self._starts[last], self._indent(first) + statement + self._newline)
         return is_placed
 
+    def decorate(self, line: int, decorator: str) -> bool:
+        """A function at the top level, which begins on that line."""
+        if is_there := any(isinstance(each, FUNCTIONS) and each.lineno == line for each in self._tree.body):
+            self._add(line, "", [f"@{decorator}"])
+        return is_there
+
     def make(self, change: Change) -> bool:
         node = change.node_in(self._tree)
         if isinstance(node, ast.stmt):

@@ -16,7 +16,7 @@ _STAYING = (ast.IfExp, ast.BoolOp, ast.Lambda, ast.NamedExpr, ast.Yield, ast.Yie
 # These wait for the GPU, which would cut the compiled graph in two.
 _METHODS, _BUILTINS = ("item", "tolist", "cpu", "numpy", "backward"), ("float", "int", "bool")
 # A compiled graph has no tensor inside it to hook, and can't be gone through twice.
-_ASKS_AUTOGRAD = re.compile(r"\b(retain_grad|register_hook|retain_graph|create_graph|autograd\.grad|import grad)\b")
+ASKS_AUTOGRAD = re.compile(r"\b(retain_grad|register_hook|retain_graph|create_graph|autograd\.grad|import grad)\b")
 _READS_ANY_VARIABLE = re.compile(r"(?<![\w.])((locals|globals|eval|exec)\(|vars\(\))")
 
 
@@ -36,7 +36,7 @@ def find(text: str, line: int) -> Stretch | None:
     scope = next((each for each in reversed(around) if isinstance(each, (*variables.FUNCTIONS, ast.ClassDef))), tree)
     if not around or isinstance(scope, ast.ClassDef):
         return None
-    if _ASKS_AUTOGRAD.search(ast.unparse(tree)) or _READS_ANY_VARIABLE.search(ast.unparse(scope)):
+    if ASKS_AUTOGRAD.search(ast.unparse(tree)) or _READS_ANY_VARIABLE.search(ast.unparse(scope)):
         return None
     block = next(each for each in variables.all_blocks(tree) if around[-1] in each)
     statements = _statements(block[block.index(around[-1]) :], lines, variables.shared(text), variables.declared(tree))

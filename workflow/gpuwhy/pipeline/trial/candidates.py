@@ -80,7 +80,9 @@ class Candidates:
         if not any(known[name].compiles for name in self._best.variant.apply):
             return carried
         # One that changes the model would have it compiled again, and the compiler may have done its work.
-        return [n for n in carried if not known[n].changes_outputs or (self._best.predicted(n) or 0) >= LEAST_PREDICTED]
+        return [
+            n for n in carried if not known[n].changes_models() or (self._best.predicted(n) or 0) >= LEAST_PREDICTED
+        ]
 
     def _in_order(self, names: list[str]) -> list[str]:
         """Of fixes that compile. CUDA graphs take more memory, so they must be much better, or needed by the host."""

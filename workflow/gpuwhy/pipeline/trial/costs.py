@@ -14,7 +14,7 @@ LEAST_BLOCKS, USUAL_BLOCKS = 2, 3
 ROUND_S = 7.0  # Snakemake's start, and the diagnosis of the last trace
 GATE_S = 3.0  # a gate's job, its trace and its check
 CYCLE_TRACING = 15  # what it takes to trace a cycle, to export that and to clean it, in cycles
-TIMED_S = 1.2  # a timed process goes on for longer than a gate's does
+TIMED_S = 2.2  # a timed process goes on for longer than a gate's does
 UNWATCHED = 0.75  # of the first process's time, in which each file that it used was logged
 ENDING_S = 10.0  # the claims, the report and the manifest
 OVERRUN_S = 15.0  # a round may take this much of the time that was set aside for the proof
@@ -58,7 +58,7 @@ class Costs:
 
     def further_gate_s(self, base: Seen, names: Sequence[str]) -> float:
         """Of quick fixes. Unless they change the model, what `base` has compiled still serves."""
-        if any(fixes.load()[name].changes_outputs for name in names):
+        if any(fixes.load()[name].changes_models() for name in names):
             return self.gate_s(base)
         return self._usual_s + _checking_s(base) + FROM_CACHE * self.compile_s(base)
 

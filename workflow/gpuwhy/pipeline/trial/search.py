@@ -45,7 +45,7 @@ class Search:
         known, best, costs, candidates = fixes.load(), self._best, self.costs, self._candidates
         compiling = self._to_compile(left_s)
         # One that changes the model can't wait for compiling, which would then have to be done again.
-        quick = [n for n in candidates.quick if known[n].changes_outputs or not self._waits_for(compiling, n)]
+        quick = [n for n in candidates.quick if known[n].changes_models() or not self._waits_for(compiling, n)]
         carried = [name for name in candidates.carried if name not in quick]
         # What compiling leaves often calls for further fixes, and so for compiling again.
         spare_s = left_s - (2 * costs.with_proof_s(best, compiling[0]) if compiling else 0)
@@ -86,7 +86,7 @@ class Search:
     def _together(self, carried: Sequence[str], quick: Sequence[str], left_s: float) -> list[Variant]:
         """The fullest choice that is new, and that there is time for."""
         costs, every = self.costs, [*carried, *quick]
-        beside_model = [name for name in every if not fixes.load()[name].changes_outputs]
+        beside_model = [name for name in every if not fixes.load()[name].changes_models()]
         choices = (names for names in (every, carried, quick[:1], beside_model) if names)
         choices = (names for names in choices if left_s >= costs.round_s([costs.further_gate_s(self._best, names)]))
         return self._new(self._candidates.adding(*names) for names in choices)[:1]

@@ -38,6 +38,7 @@ APART = re.compile("(?<=[cr])c|(?<=n)n|r(?=c)")
 PADDING_TIMES = 1.6  # the compiler copies a product's matrices to pad them
 # In a letter for each position: a compiled forward pass, eager forward and backward work, and a compiled backward pass.
 EAGER_LOSS = re.compile("(?<=F)f+b+(?=B)")
+OF_FUNCTIONS = 0.45  # of their time, what is left once a loss's own functions are compiled
 CLEARLY_MORE = 0.03  # of the time that is left
 LOSS_FIX = "Compile one function that calls the model and works out the loss."
 LOSS_CODE = """@torch.compile{}
@@ -77,7 +78,7 @@ def out_of_reach(model: Model) -> Flags:
 def find(model: Model) -> Found:
     order = times.order_of(model)
     eager = ~_in_compiled_code(model) & ~unfused_optimizer.find(model).own & ~order.in_graph
-    eager &= ~model.events.work_of(out_of_reach(model))[order.work] & ~_of_eager_loss(model)
+    eager &= ~model.events.work_of(out_of_reach(model))[order.work] & ~_loss_of_compiled_model(model)
     # With no operators, what stands beside a compiled kernel is taken for what the compiler chose to leave.
     eager &= ~order.is_any("hC") & ("C" not in order.letters or bool(model.operators))
     return _chains(model, eager)
@@ -89,16 +90,27 @@ def _in_compiled_code(model: Model) -> Flags:
 
 
 @times.once
-def _of_eager_loss(model: Model) -> Flags:
+def _loss_of_compiled_model(model: Model) -> Flags:
     return _between_passes(model, _in_compiled_code(model))
 
 
 @times.once
 def with_loss(model: Model) -> Found | None:
     """What compiling would take in, if the loss were compiled with the model. None where that is of no use."""
-    eager = find(model).eager
-    loss = _between_passes(model, eager) & ~_in_compiled_code(model) & ~times.order_of(model).in_graph
-    return _chains(model, eager | loss) if loss.any() and not _changes_alone(model, loss) else None
+    loss = _loss_of_eager_model(model)
+    return _chains(model, find(model).eager | loss) if loss.any() and not _changes_alone(model, loss) else None
+
+
+@times.once
+def _loss_of_eager_model(model: Model) -> Flags:
+    between = _between_passes(model, find(model).eager)
+    return np.asarray(between & ~_in_compiled_code(model) & ~times.order_of(model).in_graph)
+
+
+@times.once
+def _changing_loss(model: Model) -> Flags:
+    loss = _loss_of_eager_model(model) | _loss_of_compiled_model(model)
+    return loss if loss.any() and _changes_alone(model, loss) else np.zeros_like(loss)
 
 
 def kernels_beside(model: Model) -> int:
@@ -182,7 +194,10 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
 
 def _of_loss(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     model = graph.model
-    if not ((found := _chains(model, _of_eager_loss(model))).group >= 0).any():
+    if (changing := _changing_loss(model)).any():
+        yield from _of_functions(graph, costs, changing)
+        return
+    if not ((found := _chains(model, _loss_of_compiled_model(model))).group >= 0).any():
         return
     order, old, chosen = times.order_of(model), Times.of(model, costs), found.eager
     new = old.merged(found.group, _fused_ns(model, found.group, old.gpu), old.host[chosen].mean() * found.kernels)
@@ -192,13 +207,21 @@ def _of_loss(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     host = np.where(turns | np.roll(turns, -1), old.host, np.where(chosen & is_graphed, 0, new.host))
     summary = f"The model is compiled, but its loss is not: {times.amount(model, chosen)}."
     site = times.site(model, chosen)
-    if _changes_alone(model, chosen):
-        yield Predicted(times.saved_ns(graph, costs, new), summary, site, DYNAMIC_CODE, DYNAMIC_FIX)
-        return
     code = LOSS_CODE.format("  # with the same options as the model")
     yield Predicted(
         times.saved_ns(graph, costs, Times(new.gpu, host)), summary, site, code, LOSS_FIX, apply="compile_loss"
     )
+
+
+def _of_functions(graph: Graph, costs: Costs, loss: Flags) -> Iterator[Predicted]:
+    """Each function is called as often as before. Most of their work, such as matching boxes, has no gradient."""
+    model = graph.model
+    order, old = times.order_of(model), Times.of(model, costs)
+    if (chosen := loss & order.is_any(FUSIBLE) & ~(order.of_operators(model.operators.is_backward) > 0)).any():
+        new = Times(*(np.where(chosen, OF_FUNCTIONS * each, each) for each in (old.gpu, old.host)))
+        summary = f"The loss is worked out in small operators: {times.amount(model, chosen)}."
+        saved_ns, site = times.saved_ns(graph, costs, new), times.site(model, chosen)
+        yield Predicted(saved_ns, summary, site, DYNAMIC_CODE, DYNAMIC_FIX, apply="compile_functions")
 
 
 def _of_model(graph: Graph, costs: Costs) -> Iterator[Predicted]:
@@ -265,7 +288,9 @@ CAUSE = Cause(
     fix="Compile the model, which makes one kernel of each chain of them. The first step then takes much longer.",
     predict=predict,
     claim=fewer_kernels("Each operator of a chain reads and writes its tensors in memory, and is launched by itself."),
-    changes=times.kernels_at(lambda model: (find(model).group >= 0) | _of_eager_loss(model)),
+    changes=times.kernels_at(
+        lambda model: (find(model).group >= 0) | _loss_of_compiled_model(model) | _changing_loss(model)
+    ),
     includes={"compile": ALSO_DONE},
     doubt=0.2,
 )
