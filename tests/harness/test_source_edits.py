@@ -96,6 +96,36 @@ def test_no_lines_go_where_they_would_run_for_each_step(edited):
     assert not edited(text, lambda source: source.add_before_loop(2, "model", ["new()"], True))
 
 
+@pytest.mark.parametrize(
+    ("setting", "after"),
+    [
+        (
+            "if model is None:\n        model = copy(other)  # once",
+            "        model = copy(other)  # once\n        new()\n",
+        ),
+        ("if a:\n        model = A()\n    else:\n        model = B()", "B()\n    new()\n"),
+        ("with quiet():\n        model = A()", "A()\n    new()\n"),
+        ("if a:\n        model = A()\n    elif b:\n        model = B()", None),
+        ("if model is None: model = copy(other)", None),
+        ("model = model or copy(other)", None),
+        ("model = model.to(device)", None),
+        ("model = models[i % 2]", None),
+    ],
+)
+@pytest.mark.parametrize("start", ["for i in steps:", "def step():"])
+def test_the_lines_run_once_for_each_model_that_is_made(edited, start, setting, after):
+    text = f"{start}\n    {setting}\n    model(x)\n"
+    new = edited(text, lambda source: source.add_before_loop(text.count("\n"), "model", ["new()"], "def" in start))
+    assert new.endswith(f"{after}    model(x)\n") if after else not new
+
+
+def test_a_sweep_over_models_gets_the_lines_for_each_unless_it_is_in_the_loop(edited):
+    sweep = "for model in models:\n    model(x)\n"
+    assert edited(sweep, lambda source: source.add_before_loop(2, "model", ["new()"], False)).count("    new()") == 1
+    text = "while True:\n    for model in models:\n        model(x)\n"
+    assert not edited(text, lambda source: source.add_before_loop(3, "model", ["new()"], False))
+
+
 def test_no_lines_go_where_they_might_never_run(edited):
     text = "class A:\n    def __init__(self):\n        return\n"
     assert not edited(text, lambda source: source.add_to_constructor(1, ["new()"]))

@@ -214,6 +214,10 @@ class Data(Dataset):
     "    sum(plain(y)[0] + forked(y)[0] + sum(each(y) for each in others) for y in rows).backward()",
 )
 PLAIN_COMPILED = {"apply": ["compile_functions"], "known": {"own_functions": [["train.py", "plain"]]}}
+TWO_PHASES = (
+    module("self.a(x)") + "first, second = net(), Net()\nfor _ in range(12):\n    first(x)\nwhile True:\n    {}\n"
+)
+PER_SAMPLE = training().replace("learn(model, x)", "torch.func.vmap(torch.func.grad(lambda y: model(y).sum()))(x)")
 BUSY = "def busy():\n    for _ in range(1_500_000): pass\n"
 BF16, WORKERS = {"apply": ["bf16"]}, {"apply": ["workers"]}
 PROGRAMS = {
@@ -266,6 +270,11 @@ PROGRAMS = {
     "own functions": (OWN_FUNCTIONS.format(spoilt=None), {}),
     "own functions, compiled": (OWN_FUNCTIONS.format(spoilt=None), PLAIN_COMPILED),
     "own functions, spoilt": (OWN_FUNCTIONS.format(spoilt=(5, 1)), PLAIN_COMPILED),
+    "two phases": (TWO_PHASES.format("second(x)"), {}),
+    "two phases, again": (TWO_PHASES.format("second(x)").replace("12", "99"), {"known": {"step": "a call of Net"}}),
+    "a pause": (TWO_PHASES.format("first(x); second(x)").replace("while", "time.sleep(1.2)\nwhile"), {}),
+    "per sample": (PER_SAMPLE, {}),
+    "only a criterion": (NO_MODULE.replace("(x @ w).sum()", "nn.MSELoss()(x @ w, x[:, 0])"), {}),
     "no module": (NO_MODULE, {}),
     "reads back": (training(then="x.sum().item()\n    x.max()"), {}),
     # Its steps are first taken to be the model's calls, since its optimizer is hidden.

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import sys
+import threading
 import time
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +24,7 @@ IN_STEP = 4  # marks that are this many, and all as frequent, are the whole loop
 OUT_OF_STEP = 12  # otherwise the commonest must be this many, so that one which is five times as rare is seen twice
 SLOW_S = 2.0  # but with long steps, three will do
 PATIENCE_S = 20.0  # for an optimizer's first step, as while the program validates before it trains
+SILENT_S, SILENT_STEPS = 0.5, 3  # a model that is not called for so long may have done its part
 SILENT_FOR = 8  # replays of a CUDA graph with no other mark: the optimizer's steps were only the graph's warm-up
 _MAKES_OPTIMIZER = r"\boptim\.[A-Z]\w*\(|\b(AdamW?|SGD|\w*Trainer)\("
 _OF_OPTIMIZER, _OF_GRAPH = "a step of ", "a replay of a CUDA graph"
@@ -42,10 +46,12 @@ class Finder:
         self._ever: Counter[Mark] = Counter()  # ranks may choose a mark at different steps, and must number them alike
         self._calls = 0  # of the models
         self._calls_at: dict[Mark, tuple[int, int]] = {}  # as a mark was last seen, and the time before
+        self._seconds: dict[Mark, tuple[float, float]] = {}  # when a mark was last seen, and since the time before
         self._since = self._first = 0.0
         self._replays = 0
         self._is_named = False
         self._usual_call: Any = None  # Module.__call__, for as long as the outermost calls are watched
+        self._is_silent = False  # whether the chosen mark has stopped, as when a first phase of the program is over
 
     def name_step(self, name: str) -> Callable[[], None]:
         self._is_named, self._program.seeks_cycle = True, False
@@ -53,8 +59,9 @@ class Finder:
 
     def attach(self) -> None:
         torch = self._program.torch
-        self._usual_call, self._program.unwatched = torch.nn.Module.__call__, self._unwatched
-        torch.nn.Module.__call__ = self._watched_call = self._watching(self._usual_call)
+        self._own_call, self._program.unwatched = torch.nn.Module.__call__, self._unwatched
+        self._watched_call = self._watching(self._own_call)
+        self._watch_calls(True)
         self._usual_backward, backward = torch.autograd.backward, Mark(BACKWARD, "a backward pass")
         torch.autograd.backward = self._watched_backward = self._marking(self._usual_backward, lambda *_: backward)
         self._watch_optimizers(torch.optim.Optimizer)
@@ -69,15 +76,24 @@ class Finder:
         self._ever[mark] += 1
         self._calls += mark.rank == CALL
         self._calls_at[mark] = self._calls, self._calls_at.get(mark, (0,))[0]
+        self._seconds[mark] = (now := time.monotonic()), now - self._seconds.get(mark, (now,))[0]
         if mark.rank == UPDATE:
             self._program.opening.update()
         elif mark.rank == TOKEN or (mark.rank == CALL and not self._program.loaders):  # with a loader, it validates
             self._program.opening.call()
         if mark == self._chosen:
             self._replays = 0
+            if self._is_silent:
+                self._settle(mark)
             self._measurement.step()
-        elif (self._chosen is None or mark.rank < self._chosen.rank) and (mark.rank == NAMED or not self._is_named):
+        elif (self._chosen is None or self._is_silent or mark.rank < self._chosen.rank) and self._may_be_step(mark):
             self._count(mark)
+
+    def _may_be_step(self, mark: Mark) -> bool:
+        known = self._program.known.step
+        if self._is_named:
+            return mark.rank == NAMED
+        return mark.rank < CALL or not known or known == mark.words
 
     def _count(self, mark: Mark) -> None:
         now = time.monotonic()
@@ -109,11 +125,10 @@ class Finder:
 
     def _choose(self, mark: Mark) -> None:
         program = self._program
-        self._chosen, self._counts = mark, Counter()
+        self._chosen = mark
+        self._settle(mark)
         now, before = self._calls_at.get(mark, (0, 0))
         program.calls_in_turn = max((now - before) / max(len(program.models), 1), 1.0)
-        if self._usual_call and mark.rank < BACKWARD:  # it costs every module's call a little
-            program.torch.nn.Module.__call__, self._usual_call = self._usual_call, None
         if mark.rank < BACKWARD and program.torch and program.torch.autograd.backward is self._watched_backward:
             program.torch.autograd.backward = self._usual_backward
         for module in (model.called for model in program.models if mark == _mark_of(model.called)):
@@ -121,6 +136,28 @@ class Finder:
             usual = module._compiled_call_impl or module._call_impl
             vars(module)["_compiled_call_impl"] = self._marking(usual, lambda *_: mark)
         self._measurement.begin(mark.words, "graph" if mark.words == _OF_GRAPH else str(mark.rank), self._ever[mark])
+        if mark.rank == CALL and not program.place:
+            threading.Thread(target=self._await_silence, args=[mark, threading.get_ident()], daemon=True).start()
+
+    def _settle(self, mark: Mark) -> None:
+        self._counts, self._is_silent = Counter(), False
+        if self._usual_call and mark.rank < BACKWARD:
+            self._watch_calls(False)
+
+    def _watch_calls(self, is_wanted: bool) -> None:
+        """That costs every module's call a little."""
+        self._usual_call = self._own_call if is_wanted else None
+        self._program.torch.nn.Module.__call__ = self._watched_call if is_wanted else self._own_call
+
+    def _await_silence(self, mark: Mark, thread: int) -> None:
+        """A program may build an index with one model, and then spend its time in another."""
+        while self._chosen == mark:
+            count = self._ever[mark]
+            time.sleep(max(SILENT_S, SILENT_STEPS * self._seconds[mark][1]))
+            is_over = self._chosen == mark and count == self._ever[mark] and not self._measurement.is_busy
+            if is_over and not (self._is_silent or _is_compiling(thread)):
+                self._is_silent = True
+                self._watch_calls(True)
 
     def _marking(self, function: Any, mark_of: Callable[..., Mark | None]) -> Any:
         """The function, with a mark after each call."""
@@ -142,13 +179,19 @@ class Finder:
         return marking
 
     def _watching(self, usual: Any) -> Any:
-        program = self._program
+        finder, program, torch = self, self._program, self._program.torch
 
-        def watched(module: Any, *args: Any, **kwargs: Any) -> Any:
-            if program.torch.compiler.is_compiling() or not program.is_model(module):
-                return usual(module, *args, **kwargs)
-            result = self._enter(module, "forward", usual, args, kwargs)
-            self._see(_mark_of(module))
+        def watched(self: Any, *args: Any, **kwargs: Any) -> Any:  # the profiler takes this `self` for the module
+            # Under vmap or torch.func.grad, neither its arguments nor its weights are its own.
+            if (
+                torch.compiler.is_compiling()
+                or torch._C._are_functorch_transforms_active()
+                or not program.is_model(self)
+            ):
+                return usual(self, *args, **kwargs)
+            result = finder._enter(self, "forward", usual, args, kwargs)
+            if (mark := _mark_of(self)) != finder._chosen:  # which marks itself
+                finder._see(mark)
             return result
 
         return watched
@@ -235,6 +278,12 @@ class Finder:
             return usual(model, *args, **kwargs)
 
         library.GenerationMixin.generate = generate
+
+
+def _is_compiling(thread: int) -> bool:
+    """A change to Module meanwhile would have it compile again."""
+    frames = traceback.walk_stack(sys._current_frames().get(thread))
+    return any(frame.f_code.co_filename.endswith("convert_frame.py") for frame, _ in frames)
 
 
 def _mark_of(module: Any) -> Mark:

@@ -17,6 +17,8 @@ from gpuwhy.harness.steps import variables
 from gpuwhy.harness.steps.rewriting import Change
 from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS, bound, holds
 
+_ASSIGNMENTS = (ast.Assign, ast.AnnAssign)
+
 
 class Source:
     def __init__(self, file: str) -> None:
@@ -55,12 +57,20 @@ class Source:
     def add_before_loop(self, line: int, name: str, lines: list[str], recurs: bool) -> bool:
         """Before the outermost loop around a line that does not itself set the variable with which `name` begins.
 
-        In a function that `recurs`, the lines would run again and again, unless it makes a new model each time.
+        The lines must run once for each model. So a loop that sets it, or a function that `recurs`, must make a new one
+        each time. Where it does so only now and then, they follow that statement.
         """
         variable, around = re.split(r"\W", name)[0], self._around(line)
         scope = variables.function_depth(around)
-        if recurs and not (scope and _sets(around[scope - 1], variable)):
+        if recurs and not scope:
             return False
+        again = [each for each in around[scope:] if isinstance(each, LOOPS) and _sets(each, variable)]
+        for statement in (*around[scope - 1 : scope] * recurs, *again):
+            is_sweep = isinstance(statement, ast.For) and variable in bound(statement.target)
+            if is_sweep and not recurs and statement is again[0]:
+                continue
+            if not _makes_first(around[around.index(statement) :], variable):
+                return self._add_after_making(statement, variable, lines)
         for statement in around[scope:]:
             if (isinstance(statement, LOOPS) or statement is around[-1]) and not _sets(statement, variable):
                 indent = self._lines[statement.lineno - 1][: statement.col_offset].decode()
@@ -72,6 +82,17 @@ class Source:
                 self._add(first, indent, lines)
                 return True
         return False
+
+    def _add_after_making(self, code: ast.stmt, variable: str, lines: list[str]) -> bool:
+        making = [each for each in ast.walk(code) if isinstance(each, _ASSIGNMENTS) and _makes(each, variable)]
+        if len(making) != 1 or list(bound(code)).count(variable) != 1:
+            return False
+        (statement,), last = making, making[0].end_lineno or 0
+        indent = self._lines[statement.lineno - 1][: statement.col_offset].decode()
+        is_alone = not indent.strip() and self._lines[last - 1][statement.end_col_offset :].strip()[:1] in (b"", b"#")
+        if is_alone:
+            self._add(last + 1, indent, lines)
+        return is_alone
 
     def add_to_constructor(self, line: int, lines: list[str]) -> bool:
         """At the end of `__init__`, in the class that holds a line."""
@@ -276,6 +297,26 @@ def _returns(node: ast.AST) -> bool:
     """Whether it has a `return` of its own, outside the functions that it defines."""
     inner = (each for each in ast.iter_child_nodes(node) if not isinstance(each, FUNCTIONS))
     return isinstance(node, ast.Return) or any(map(_returns, inner))
+
+
+def _makes_first(around: list[ast.stmt], variable: str) -> bool:
+    """Whether the first of these nested statements makes a new value each time, before it comes to the last."""
+    blocks = ((block, inner) for outer, inner in zip(around, around[1:]) for block in variables.blocks(outer))
+    return any(
+        _makes(each, variable) for block, inner in blocks if inner in block for each in block[: block.index(inner)]
+    )
+
+
+def _makes(statement: ast.stmt, variable: str) -> bool:
+    """Whichever way it goes. `model = model.to(device)` makes nothing, and nor does `model = models[0]`."""
+    if isinstance(statement, ast.If):
+        ends = statement.body, statement.orelse
+        return all(any(_makes(each, variable) or isinstance(each, ast.Raise) for each in end) for end in ends)
+    if isinstance(statement, (ast.With, ast.Try)):
+        return any(_makes(each, variable) for each in statement.body)
+    if not (isinstance(statement, _ASSIGNMENTS) and isinstance(statement.value, ast.Call)):
+        return False
+    return _sets(statement, variable) and all(getattr(each, "id", "") != variable for each in ast.walk(statement.value))
 
 
 def _sets(statement: ast.stmt, variable: str) -> bool:

@@ -162,7 +162,7 @@ class Trial:
     def _why_untimed(self) -> str:
         if self._has_waited:
             return "Some of that was spent waiting for another study. Try again once it has ended, or raise --budget."
-        slow, step = "If the program takes longer to start, raise --budget.", self._program.step
+        slow, step = "If the program takes longer to start or to compile, raise --budget.", self._program.step
         if step != "auto":
             return f"{slow} Otherwise it calls no Python function named {step} again and again; check --step."
         return f"{slow} Otherwise its steps were not found. {NAME_THE_STEP}."
