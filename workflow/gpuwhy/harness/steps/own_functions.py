@@ -123,15 +123,13 @@ def _is_worth_it(torch: Any, kind: str, calls: _Calls) -> bool:
 
 def _operators(torch: Any, kind: str, calls: _Calls) -> int:
     """It calls the function again, on copies of its arguments. That ends before any operator which is unfit."""
-    from torch.utils._python_dispatch import TorchDispatchMode
-
     trees, count = torch.utils._pytree, 0
     copies = trees.tree_map_only(
         torch.Tensor, lambda each: each.detach().clone().requires_grad_(each.requires_grad), calls.arguments
     )
     own = set[int]()  # the memory that it has made itself
 
-    class Counting(TorchDispatchMode):  # type: ignore[misc]
+    class Counting(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[misc]
         def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             nonlocal count
             inputs = list(tensors_in(torch, (args, kwargs)))
