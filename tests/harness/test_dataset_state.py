@@ -73,6 +73,65 @@ IN_FUNCTIONS = {
         "each_step": "i == 200 and (found := miner.mine(data=examples))",
     },
 }
+# Each changes something only after the steps that are run.
+LATE = "if i > 5000: {}  # here"
+RARELY = {
+    name: {"fetch": read, "before": before, "each_step": LATE.format(change)}
+    for name, read, before, change in [
+        ("by another name", "self.step", "pass", "own = loader.dataset; own.dataset.step = 1"),
+        ("in a dict", "self.step", "splits = {'train': examples}", "splits['train'].step = 1"),
+        ("a global", "LEVEL", "LEVEL = 0", "LEVEL += 1"),
+        ("of its class", "self.level", "Data.level = 0", "Data.level = 1"),
+        ("a library's option", "pass", "pass", "loader.dataset.indices = range(9)"),
+    ]
+}
+# It has the shape of Lightning's and of Hugging Face's, which are not installed here.
+TRAINER = """\
+class Holder:
+    def __init__(self, **own):
+        vars(self).update(own)
+class Hooks(Holder):
+    trainer = property(lambda self: self._trainer)
+    def {hook}(self, trainer=None, module=None, **given):
+        global LEVEL
+        if LEVEL: {change}  # here
+class Trainer:
+    train_dataloader = property(lambda self: loader)
+    def fit(self):
+        for epoch in range(99):
+            batches = iter(loader)
+            exec({early!r}, globals())
+            for batch in batches:
+                learn(model, batch); {update}
+trainer, LEVEL = Trainer(), 0
+hooks = Hooks(_trainer=trainer, data=examples)
+vars(trainer).update({{"callbacks": [], "datamodule": Holder(examples=examples), {parts}}})
+trainer.fit()
+"""
+
+
+def trained(hook, change="self.data.step = 1", parts="'callbacks': [hooks]", early=""):
+    start = program(fetch="self.step, LEVEL").partition("for epoch in")[0]
+    return start + TRAINER.format(hook=hook, change=change, parts=parts, early=early, update=UPDATE)
+
+
+OF_TRAINER = "'callback_handler': Holder(callbacks=[hooks]), 'args': Holder(eval_strategy={!r})"
+OF_MODULE = "'strategy': Holder(_lightning_module=hooks)"
+IN_TRAINERS = {
+    "a callback's own": trained("on_train_batch_end"),
+    "the trainer's loader": trained("on_train_batch_start", "trainer.train_dataloader.dataset.dataset.step = 1"),
+    "a module's step": trained("training_step", "self.trainer.datamodule.examples.bad.append(1)", OF_MODULE),
+    "a global, in a hook": trained("on_log", "LEVEL = 2", OF_TRAINER.format("no")),
+    "a given loader": trained("on_step_end", "given['loader'].dataset.indices = []", OF_TRAINER.format("no")),
+    "evaluating by steps": trained("on_evaluate", parts=OF_TRAINER.format("steps")),
+    "validating by batches": trained("on_validation_end", parts="'callbacks': [hooks], 'val_check_interval': 1"),
+}
+BETWEEN_EPOCHS = {
+    "at an epoch's start": trained("on_train_epoch_start", early="examples.step = 0"),
+    "evaluating by epochs": trained("on_evaluate", parts=OF_TRAINER.format("epoch")),
+    "validating by epochs": trained("validation_step", parts=f"{OF_MODULE}, 'val_check_interval': 1.0"),
+    "a hook's own state": trained("on_train_batch_end", "self.step = 1"),
+}
 HOOK = "examples.table, LEVEL = __import__('numpy').zeros(9), 0\nhooks = [lambda i: exec({!r}, globals())]"
 BY_HOOKS = {
     name: {"fetch": read, "before": HOOK.format(change), "each_step": "hooks[0](i)"}
@@ -93,6 +152,20 @@ HARMLESS = {
     "a small cache": {"decorator": "@functools.lru_cache(32)"},
     "a local list": {"fetch": "bad = []; bad.append(i)", "late": "print(examples.bad)"},
     "shared counts": {"fetch": "self.counts[i] += 1", "each_step": "examples.counts[0] = 1"},
+    "a shared value": {
+        "fetch": "self.handle.value",
+        "before": "examples.handle = __import__('multiprocessing').Value('i')",
+        "each_step": "examples.handle.value = i",
+    },
+    "options that it holds": {
+        "before": "examples.options = options = __import__('argparse').Namespace(rate=1)",
+        "each_step": "options.rate = i",
+    },
+    "another loader's dataset": {
+        "fetch": "self.step",
+        "before": "loaders = {'other': DataLoader(Data())}",
+        "each_step": "loaders['other'].dataset.step = i",
+    },
     "names of methods": {"fetch": "self.step += operator.add(1, 1); self.total += 1", "late": "print(operator)"},
     "an option that fetching never reads": {"each_step": "examples.memory.turn = i"},
     "a trainer's own collate": {
@@ -116,7 +189,9 @@ SPLITS = "[DataLoader(each, 4) for each in (range(8), Data())][1]"
 UNREAD = "validation = DataLoader(range(9999), collate_fn=note)\ndef report():\n    return SEEN"
 PROGRAMS = {
     **{name: (program(**parts), {}) for name, parts in (CACHES | RECORDS | CHANGES | HARMLESS).items()},
-    **{name: (program(**parts), {}) for name, parts in IN_FUNCTIONS.items()},
+    **{name: (program(**parts), {}) for name, parts in (IN_FUNCTIONS | RARELY).items()},
+    **{name: (text, {}) for name, text in (IN_TRAINERS | BETWEEN_EPOCHS).items()},
+    "before the first batch": (trained("on_train_epoch_start", early="examples.step = 1"), {}),
     **{f"a hook, {name}": (program(**parts), {}) for name, parts in BY_HOOKS.items()},
     "a hook, with workers": (program(), {"apply": ["workers"], "known": {"changed_in_pass": "step"}}),
     **{name: (reading(dataset), ONE) for name, dataset in GOING_ON.items()},
@@ -144,7 +219,7 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("name", HARMLESS)
+@pytest.mark.parametrize("name", HARMLESS | BETWEEN_EPOCHS)
 def test_workers_are_tried_where_nothing_would_be_lost(ran, name):
     assert ran(name).step_ns and "workers" not in ran(name).obstacles
 
@@ -175,6 +250,17 @@ def test_nor_one_that_a_function_changes_in_a_later_step(ran, name):
     lines = ran(name).folder.joinpath("project/train.py").read_text().splitlines()
     line = 1 + next(at for at, each in enumerate(lines) if "data.bad.append" in each)
     assert f"workers would not see what train.py:{line} changes" in ran(name).obstacles["workers"]
+
+
+@pytest.mark.parametrize("name", RARELY | IN_TRAINERS)
+def test_nor_one_that_the_loop_or_a_trainers_hook_would_change_after_the_trial(ran, name):
+    lines = ran(name).folder.joinpath("project/train.py").read_text().splitlines()
+    line = 1 + next(at for at, each in enumerate(lines) if each.endswith("# here"))
+    assert f"workers would not see what train.py:{line} changes" in ran(name).obstacles["workers"]
+
+
+def test_nor_one_that_changes_once_its_workers_would_have_started(ran):
+    assert "workers would not see that `step` changes" in ran("before the first batch").obstacles["workers"]
 
 
 @pytest.mark.parametrize("name", BY_HOOKS)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from gpuwhy.harness.fixes.fix import Fix
 from gpuwhy.harness.fixes.pageable_copy import NonBlocking
-from gpuwhy.harness.steps import dataset_state, places, samples
+from gpuwhy.harness.steps import dataset_changes, dataset_state, places, samples
 from gpuwhy.harness.steps.fetching import Fetching
 from gpuwhy.harness.steps.program import WORKER_START_S, Rejected
 from gpuwhy.harness.steps.repetitions import batches_of
@@ -64,7 +64,7 @@ class Workers(NonBlocking):
         method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
         if method != "fork" and not (loader.multiprocessing_context or places.mentions("__main__")):
             return 'each worker would run the whole script again. Put its work under `if __name__ == "__main__":`'
-        site, name = dataset_state.changed_in_pass(fetching), program.loading.changed or program.known.changed_in_pass
+        site, name = dataset_changes.first(fetching), program.loading.changed or program.known.changed_in_pass
         if site or name:
             what = f"what {program.edits.in_words(site)} changes" if site else f"that `{name}` changes"
             return (

@@ -6,14 +6,12 @@ Most of it goes by the user's source, since a few steps may never reach the line
 from __future__ import annotations
 
 import ast
-import inspect
 import linecache
 import sys
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 
 from gpuwhy.harness.steps import places, variables
@@ -23,14 +21,14 @@ from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS
 
 MOST_COMPARED = 100_000  # of the items of a list or an array
 MOSTLY_KEPT = 0.7  # of the samples that were fetched; some may have come twice
-_COLLECTING = (*variables.COLLECTING, "appendleft", "setdefault")
+COLLECTING = (*variables.COLLECTING, "appendleft", "setdefault")
 _UNIMPORTANT = ("__init__", "__post_init__", "__len__", "__del__", "__getstate__", "close")
 
 
 def is_read_again() -> bool:
     """Whether the loader whose pass begins now may have further passes. A trainer's has."""
     sites = [places.site_of(frame) for frame in places.frames()]
-    loops = sum(len(_loops_around(site)) for site in sites)
+    loops = sum(len(loops_around(site)) for site in sites)
     is_kept = bool(sites) and "iter(" in linecache.getline(*sites[-1])
     return loops != (0 if is_kept else 1) or bool(places.mentions("StopIteration"))
 
@@ -57,40 +55,6 @@ def filled_cache(fetching: Fetching, fetched: int, length: int) -> str | None:
     return None
 
 
-def changed_in_pass(fetching: Fetching) -> Site | None:
-    """A line of the running loop, or of a function that it calls, which changes something that fetching reads."""
-    for frame in reversed(places.frames()):
-        for loop in _loops_around(site := places.site_of(frame))[-1:]:
-            return next(_changes(fetching, site.file, loop, {**frame.f_globals, **frame.f_locals}, set()), None)
-    return None
-
-
-def _changes(fetching: Fetching, file: str, code: ast.AST, known: dict[str, Any], seen: set[ast.AST]) -> Iterator[Site]:
-    for node in ast.walk(code):
-        for target in _changed_by(node, known, fetching.named):
-            if fetching.holds(value := _value(target, known)) and not _is_shared(value):
-                yield Site(file, target.lineno)
-        if isinstance(node, ast.Call) and (called := _called(node, known)):
-            function, given = called
-            where, body = places.definition(function.__code__)
-            if body and body not in seen and body not in fetching.functions:
-                seen.add(body)
-                local = dict.fromkeys(set(variables.bound(body)) - variables.declared(body))
-                yield from _changes(fetching, where, body, {**function.__globals__, **local, **given}, seen)
-
-
-def _called(call: ast.Call, known: dict[str, Any]) -> tuple[FunctionType, dict[str, Any]] | None:
-    """A function of the user's, and its arguments."""
-    function, values = _value(call.func, known), [_value(each, known) for each in call.args]
-    if function is None and isinstance(call.func, ast.Attribute):
-        owner = _value(call.func.value, known)
-        function, values = inspect.getattr_static(type(owner), call.func.attr, None), [owner, *values]
-    if type(function) is not FunctionType or not places.is_users(function.__code__.co_filename):
-        return None
-    named = {each.arg: _value(each.value, known) for each in call.keywords if each.arg}
-    return function, dict(zip(function.__code__.co_varnames[: function.__code__.co_argcount], values)) | named
-
-
 def fingerprints(fetching: Fetching) -> dict[tuple[int, str], object]:
     """Of each thing that fetching reads. One differs if that has been changed, by whatever code."""
     return {key: _fingerprint(value) for key, value in fetching.read()}
@@ -101,7 +65,7 @@ def _fingerprint(value: Any, depth: int = 2) -> object:
     if kind in (bool, int, float, str):
         return repr(value)
     if issubclass(kind, sys.modules["torch"].Tensor):
-        return id(value), None if _is_shared(value) or value.is_inference() else value._version
+        return id(value), None if is_shared(value) or value.is_inference() else value._version
     if kind.__name__ == "ndarray" and kind.__module__ == "numpy":
         return id(value), hash(value.flat[:: value.size // MOST_COMPARED + 1].tobytes())
     if kind in (list, tuple, dict, deque, set) and depth:
@@ -112,28 +76,10 @@ def _fingerprint(value: Any, depth: int = 2) -> object:
     return id(value)
 
 
-def _loops_around(site: Site) -> list[ast.stmt]:
+def loops_around(site: Site) -> list[ast.stmt]:
     """Within its function."""
     around = variables.around(places.tree_of(site.file), site.line)
     return [each for each in around[variables.function_depth(around) :] if isinstance(each, LOOPS)]
-
-
-def _changed_by(node: ast.AST, known: dict[str, Any], attributes: set[str]) -> Iterator[ast.expr]:
-    """By a store of an item or of one of the `attributes`, or by a method whose result is not used."""
-    if isinstance(node, (ast.Attribute, ast.Subscript)) and isinstance(node.ctx, ast.Store):
-        yield from [node.value] * (isinstance(node, ast.Subscript) or node.attr in attributes)
-    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and isinstance(node.value.func, ast.Attribute):
-        method = node.value.func
-        is_own = _name(method.value) != "self" and places.is_own_class(type(_value(method.value, known)))
-        if is_own or method.attr in _COLLECTING:
-            yield method.value
-
-
-def _value(node: ast.AST, known: dict[str, Any]) -> Any:
-    """Of a variable or its attribute. None of the user's code runs."""
-    if isinstance(node, ast.Attribute):
-        return places.attributes(_value(node.value, known)).get(node.attr)
-    return known.get(node.id) if isinstance(node, ast.Name) else None
 
 
 def _additions(fetching: Fetching) -> dict[str, tuple[ast.expr, ast.AST]]:
@@ -145,14 +91,14 @@ def _additions(fetching: Fetching) -> dict[str, tuple[ast.expr, ast.AST]]:
             root, values = target, fetching.held.get(name := _name(target), [None])
             while isinstance(root, (ast.Attribute, ast.Subscript)):
                 root = root.value
-            if isinstance(root, ast.Name) and root.id not in own and not all(map(_is_shared, values)):
+            if isinstance(root, ast.Name) and root.id not in own and not all(map(is_shared, values)):
                 found[name] = target, function
     return found
 
 
 def _added_to(node: ast.AST) -> ast.expr | None:
     target: ast.expr | None = None
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _COLLECTING:
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in COLLECTING:
         target = node.func.value
     elif isinstance(node, ast.AugAssign):
         target = node.target
@@ -183,7 +129,7 @@ def _length(value: Any) -> int:
     return len(value) if is_array or isinstance(value, (list, dict)) else 0
 
 
-def _is_shared(value: Any) -> bool:
+def is_shared(value: Any) -> bool:
     """With the workers, as a tensor in shared memory and the objects of `multiprocessing` are."""
     in_memory = hasattr(type(value), "is_shared") and value.is_shared()
     return bool(in_memory or type(value).__module__.startswith("multiprocessing"))

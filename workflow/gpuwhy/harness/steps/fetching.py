@@ -22,12 +22,14 @@ _CONSTANTS = (str, bytes, int, float, complex, range, type(None))
 
 class Fetching:
     def __init__(self, dataset: Any, collate: Any) -> None:
+        self.dataset = dataset
         self.held: dict[str, list[Any]] = {}  # by the name of an attribute or a variable: what may be changed in place
         self.functions: list[ast.AST] = []
         self._globals: list[tuple[Mapping[str, Any], str]] = []  # those that they read
         self._attributes: list[Mapping[str, Any]] = []  # of each object
         self.named = {*_ENTRIES, "tensors"}  # what its functions mention, and what a TensorDataset reads
         self._members: dict[tuple[object, str], Any] = {}  # by owner and name, until some function names them
+        self._namespaces: list[Any] = []  # the user's classes and modules that it reaches
         seen: dict[int, Any] = {}
         waiting = deque([("dataset", dataset), ("collate_fn", collate)])
         while waiting and len(seen) < MOST_OBJECTS:
@@ -49,6 +51,17 @@ class Fetching:
     def holds(self, value: Any) -> bool:
         return any(value is each for values in self.held.values() for each in values)
 
+    def reads(self, owner: Any, attribute: str) -> bool:
+        """A library's dataset, transform or collator is taken to read each that it has."""
+        is_held, kind = self.holds(owner), type(owner)
+        if attribute in self.named:
+            return is_held or any(owner is each for each in self._namespaces)
+        runs = any(hasattr(kind, name) for name in ("__getitem__", "__iter__")) or callable(owner)
+        return is_held and runs and not places.is_own_class(kind) and attribute in places.attributes(owner)
+
+    def reads_global(self, names: Mapping[str, Any], name: str) -> bool:
+        return any(names is own and name == each for own, each in self._globals)
+
     def _inside(self, name: str, value: Any) -> Iterator[tuple[str, Any]]:
         kind = type(value)
         if kind is FunctionType:
@@ -65,9 +78,11 @@ class Fetching:
             yield from ((name, each) for each in value[:MOST_ITEMS])
         elif kind is ModuleType:
             own = vars(value) if places.is_users(str(vars(value).get("__file__"))) else {}
+            self._namespaces += [value] * bool(own)
             self._members |= {(value, key): each for key, each in own.items()}
         else:
             owners = list(filter(places.is_own_class, (value if issubclass(kind, type) else kind).__mro__))
+            self._namespaces += owners
             self._members |= {(owner, key): each for owner in owners for key, each in vars(owner).items()}
             own = {} if issubclass(kind, type) else places.attributes(value)
             self._attributes.append(own)
@@ -87,9 +102,14 @@ class Fetching:
         for name in sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")}):
             self._globals.append((function.__globals__, name))
             yield name, function.__globals__.get(name)
-        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
-            with suppress(ValueError):  # it has no value yet
-                yield name, cell.cell_contents
+        yield from enclosed(function)
+
+
+def enclosed(function: Any) -> Iterator[tuple[str, Any]]:
+    """The variables that it takes from the functions around it."""
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        with suppress(ValueError):  # it has no value yet
+            yield name, cell.cell_contents
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:

@@ -29,18 +29,29 @@ class Loading:
     def attach(self, torch: Any, watches: bool) -> None:
         fetchers = torch.utils.data._utils.fetch
         for kind in (fetchers._MapDatasetFetcher, fetchers._IterableDatasetFetcher):
-            timed = self._timed(kind.fetch, worker_info := torch.utils.data.get_worker_info)
-            kind.fetch = self._watched(timed, worker_info) if watches else timed
+            kind.fetch = self._timed(kind.fetch, worker_info := torch.utils.data.get_worker_info)
+            if watches:
+                kind.__init__, kind.fetch = self._beginning(kind.__init__, worker_info), self._watched(kind.fetch)
 
-    def _watched(self, usual: Any, worker_info: Any) -> Any:
+    def _beginning(self, usual: Any, worker_info: Any) -> Any:
+        """Workers would be given their copies here. Lightning calls its first epoch's hooks only afterwards."""
+
+        @wraps(usual)
+        def init(fetcher: Any, *args: Any, **kwargs: Any) -> None:
+            usual(fetcher, *args, **kwargs)
+            if len(self._passes) < WATCHED_PASSES and not worker_info():
+                fetching = Fetching(fetcher.dataset, fetcher.collate_fn)
+                self._passes[fetcher] = fetching, WATCHED_BATCHES, dataset_state.fingerprints(fetching)
+
+        return init
+
+    def _watched(self, usual: Any) -> Any:
         @wraps(usual)
         def fetch(fetcher: Any, keys: Any) -> Any:
-            if fetcher not in self._passes and len(self._passes) < WATCHED_PASSES and not worker_info():
-                self._passes[fetcher] = Fetching(fetcher.dataset, fetcher.collate_fn), WATCHED_BATCHES, {}
             fetching, left, before = self._passes.get(fetcher, (None, 0, {}))
             if not (fetching and left):
                 return usual(fetcher, keys)
-            now = dataset_state.fingerprints(fetching) if before else {}
+            now = dataset_state.fingerprints(fetching)
             self.changed = self.changed or next((key[1] for key in before if now.get(key) != before[key]), None)
             batch = usual(fetcher, keys)
             self._passes[fetcher] = fetching, left - 1, dataset_state.fingerprints(fetching)
