@@ -84,6 +84,10 @@ FOUND = {
     # The rest stop if the harness disturbs them.
     "vmap": (loop("torch.vmap(lambda row: row.to(torch.double).sum())(x)"), []),
     "compiled meanwhile": (loop('"to" in vars(torch.Tensor) and cast(x)', before=COMPILED), []),
+    "compiled, by its class": (
+        loop('"to" in vars(torch.Tensor) and cast(x)', before=COMPILED.replace("t.to(", "torch.Tensor.to(t, ")),
+        [],
+    ),
     "a subclass": (loop("assert x.as_subclass(Own).to(device) == 'to'", before=SUBCLASS), []),
     "a model that is copied": (loop("assert not copy.deepcopy(model)._forward_hooks"), []),
     "a helper that copies other things too": (loop('move(batch["a"], device); move(x, device)', before=MOVE), []),
