@@ -55,7 +55,7 @@ def _hooks() -> Iterator[tuple[Any, Sequence[Any]]]:
         callbacks = places.attributes(own.get("callback_handler", trainer)).get("callbacks")
         if not isinstance(callbacks, list):
             continue
-        module = _attribute(own.get("strategy"), "lightning_module")
+        module = places.attributes(own.get("strategy")).get("_lightning_module")
         by_steps = places.attributes(own.get("args")).get("eval_strategy") == "steps"
         validates_in_pass = by_steps or repr(own.get("val_check_interval", 1.0)) != "1.0"  # 1 is after each batch
         owners = [[trainer], [module], [own.get("datamodule")], *([each, trainer, module] for each in callbacks)]
@@ -133,5 +133,5 @@ class _Reader:
 
 def _attribute(owner: Any, name: str) -> Any:
     """A property is taken to give the private attribute of its name."""
-    own = places.attributes(owner)
-    return own.get(name, own.get(f"_{name}"))
+    is_property = isinstance(inspect.getattr_static(type(owner), name, None), property)
+    return places.attributes(owner).get(f"_{name}" if is_property else name)

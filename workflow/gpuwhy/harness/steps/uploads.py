@@ -26,7 +26,7 @@ LEAST_STEPS = 2  # so that all that follows one copy is seen, up to the next
 MOST_ITEMS = 64  # of a list or a dict that is searched for a batch's tensor
 MOST_DEPTH = 4  # of the lists, mappings and objects that hold a batch's tensors
 # Another stream may read a batch before it has arrived, the program may refill memory that it has pinned itself, and an
-# object of its own may not take the keyword. The compiler can't trace a watched method that is called through its class.
+# object of its own may not take the keyword. The compiler can't trace a watched method called through its class.
 _UNSAFE = re.compile(
     rb"\bStream\(|\.pin_memory\(|\b(empty|zeros|ones|full|tensor)\w*\(.*pin_memory"
     rb"|def (to|cuda)\((?![^)]*(non_blocking|\*\*))|\bTensor\.(to|cuda)\("
