@@ -11,6 +11,7 @@ import pytest
 from gpuwhy.cli.main import main
 from gpuwhy.mcp.root import Root
 from gpuwhy.mcp.tools import try_fixes
+from gpuwhy.pipeline.trial import rounds
 from support import warm
 from support.manual import TUTORIAL, blocks, is_quoted_from
 
@@ -141,3 +142,27 @@ def test_bad_input_is_refused_before_anything_is_written(words, said, tmp_path, 
     assert main(["try", *words]) == 2
     assert said in capsys.readouterr().err
     assert os.listdir() == ["train.py"]  # noqa: PTH208
+
+
+def test_a_loop_with_no_steps_is_told_of_the_option_before_its_budget_is_spent(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(rounds, "DOUBT_S", 0)
+    Path("loop.sh").write_text("sleep 600")
+    usual = rounds.Trial._say
+
+    def say(trial, text):  # as a user would, it stops the trial on reading the hint
+        usual(trial, text)
+        if text.startswith("This is taking long."):
+            trial._running.abandon()
+
+    monkeypatch.setattr(rounds.Trial, "_say", say)
+    main(["try", "--budget", "60", "--step", "update", "--", "sh", "loop.sh"])
+    said = " ".join(capsys.readouterr().err.replace("gpuwhy:", "").split())
+    assert said.count("This is taking long.") == said.count("no Python function named update") == 1
+
+
+def test_a_budget_that_ends_before_anything_has_run_says_so(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("loop.sh").write_text("sleep 600")
+    assert main(["try", "--budget", "0.01", "--", "sh", "loop.sh"]) == 2
+    assert "no steps were timed within the budget of 0.01 s" in capsys.readouterr().err

@@ -37,6 +37,7 @@ STUDY, JOURNAL, LOCK = "study.yaml", ".trial.json", ".trial.lock"
 CORES = "4"  # for the diagnoses. A measurement runs alone, whatever this is.
 SCREENING = ("diagnose", "stats")
 WIDTH = 108
+DOUBT_S = 75.0  # by then, most programs have been timed once
 
 
 @dataclass
@@ -81,6 +82,7 @@ class Trial:
             raise GpuwhyError(f"{self.results} holds the results of another study; choose another --name")
         self._running: running.Run | None = None
         self._stopped_by, self._is_error, self._has_waited = 0, False, False
+        self._may_lack_steps = False
 
     def finish(self, on_line: Callable[[str], None]) -> running.Ran:
         self._on_line = on_line
@@ -139,8 +141,11 @@ class Trial:
         self._say("Finding its steps, and tracing a few.")
         # A failure is otherwise kept, and its cause may have been outside the program, such as a GPU that was full.
         again = "gate" if kept.get("failed") else None
+        self._may_lack_steps = True
         self._run(study_file.text(self._program, [Variant()]), SCREENING, self._budget_s, again)
-        if (first := seeing.read(self.results, [Variant()]).get(BASELINE)) is None:
+        self._may_lack_steps = False
+        has_begun = (self.results / RUN).exists()
+        if not (has_begun and (first := seeing.read(self.results, [Variant()]).get(BASELINE))):
             raise GpuwhyError(f"no steps were timed within the budget of {self._budget_s:g} s. {self._why_untimed()}")
         (gate,) = first.facts.of_stage("gate")
         if first.facts.failed:
@@ -162,10 +167,12 @@ class Trial:
     def _why_untimed(self) -> str:
         if self._has_waited:
             return "Some of that was spent waiting for another study. Try again once it has ended, or raise --budget."
-        slow, step = "If the program takes longer to start or to compile, raise --budget.", self._program.step
-        if step != "auto":
-            return f"{slow} Otherwise it calls no Python function named {step} again and again; check --step."
-        return f"{slow} Otherwise its steps were not found. {NAME_THE_STEP}."
+        return f"If the program takes longer to start or to compile, raise --budget. {self._if_no_steps()}"
+
+    def _if_no_steps(self) -> str:
+        if (step := self._program.step) != "auto":
+            return f"Otherwise it calls no Python function named {step} again and again; check --step."
+        return f"Otherwise its steps were not found. {NAME_THE_STEP}."
 
     def _screen(self, journal: Journal, seen: dict[str, Seen]) -> dict[str, Seen]:
         """A variant that would take the time that the proof needs is given up."""
@@ -223,6 +230,11 @@ class Trial:
         goes_on = messages.is_progress(line) and not messages.is_last_progress(line)  # a round's end is not the trial's
         if self._is_error or waits or goes_on or line.startswith(user_files.MOVED):
             self._on_line(line)
+        if self._may_lack_steps and goes_on and not self._has_waited and time.monotonic() - self._began > DOUBT_S:
+            self._may_lack_steps = False
+            self._say(
+                f"This is taking long. If the program is still starting or compiling, wait. {self._if_no_steps()}"
+            )
 
     def _say(self, text: str) -> None:
         for number, line in enumerate(textwrap.wrap(text, WIDTH)):
