@@ -82,8 +82,37 @@ RARELY = {
         ("in a dict", "self.step", "splits = {'train': examples}", "splits['train'].step = 1"),
         ("a global", "LEVEL", "LEVEL = 0", "LEVEL += 1"),
         ("of its class", "self.level", "Data.level = 0", "Data.level = 1"),
+        ("by setattr", "self.step", "pass", "setattr(examples, 'step', 1)"),
+        (
+            "an option of its library's base class",
+            "pass",
+            "class Part(Subset):\n    def name(self): ...\nloader = DataLoader(Part(examples, range(999)), 4)",
+            "loader.dataset.indices = range(9)",
+        ),
         ("a library's option", "pass", "pass", "loader.dataset.indices = range(9)"),
     ]
+}
+RARELY["by a function's second call"] = {
+    "fetch": "self.step",
+    "before": "def raise_level(data):\n    data.step += 1  # here",
+    "each_step": "if i > 5000: raise_level(model); raise_level(examples)",
+}
+IN_MAIN = f"""\
+def main():
+    model, scale = net(), 1
+    {OPTIMIZER}\
+    def later():
+        nonlocal scale
+        {{inner}}
+    loader = DataLoader([x[0]] * 4000, 4, collate_fn=lambda rows: torch.stack(rows) * scale)
+    for i, batch in enumerate(loader):
+        learn(model, batch); {UPDATE}
+        if i > 5000: {{outer}}
+main()
+"""
+ENCLOSED = {
+    "a variable of its function": IN_MAIN.format(inner="pass", outer="scale = 2  # here"),
+    "a nonlocal": IN_MAIN.format(inner="scale = 2  # here", outer="later()"),
 }
 # It has the shape of Lightning's and of Hugging Face's, which are not installed here.
 TRAINER = """\
@@ -190,7 +219,8 @@ UNREAD = "validation = DataLoader(range(9999), collate_fn=note)\ndef report():\n
 PROGRAMS = {
     **{name: (program(**parts), {}) for name, parts in (CACHES | RECORDS | CHANGES | HARMLESS).items()},
     **{name: (program(**parts), {}) for name, parts in (IN_FUNCTIONS | RARELY).items()},
-    **{name: (text, {}) for name, text in (IN_TRAINERS | BETWEEN_EPOCHS).items()},
+    **{name: (text, {}) for name, text in (ENCLOSED | IN_TRAINERS | BETWEEN_EPOCHS).items()},
+    "another variable": (IN_MAIN.format(inner="pass", outer="batch = 2"), {}),
     "before the first batch": (trained("on_train_epoch_start", early="examples.step = 1"), {}),
     **{f"a hook, {name}": (program(**parts), {}) for name, parts in BY_HOOKS.items()},
     "a hook, with workers": (program(), {"apply": ["workers"], "known": {"changed_in_pass": "step"}}),
@@ -219,7 +249,7 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("name", HARMLESS | BETWEEN_EPOCHS)
+@pytest.mark.parametrize("name", [*HARMLESS, *BETWEEN_EPOCHS, "another variable"])
 def test_workers_are_tried_where_nothing_would_be_lost(ran, name):
     assert ran(name).step_ns and "workers" not in ran(name).obstacles
 
@@ -252,7 +282,7 @@ def test_nor_one_that_a_function_changes_in_a_later_step(ran, name):
     assert f"workers would not see what train.py:{line} changes" in ran(name).obstacles["workers"]
 
 
-@pytest.mark.parametrize("name", RARELY | IN_TRAINERS)
+@pytest.mark.parametrize("name", RARELY | ENCLOSED | IN_TRAINERS)
 def test_nor_one_that_the_loop_or_a_trainers_hook_would_change_after_the_trial(ran, name):
     lines = ran(name).folder.joinpath("project/train.py").read_text().splitlines()
     line = 1 + next(at for at, each in enumerate(lines) if each.endswith("# here"))

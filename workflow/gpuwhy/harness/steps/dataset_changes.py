@@ -29,20 +29,21 @@ class _Scope(NamedTuple):
     file: str
     globals: Mapping[str, Any]
     locals: dict[str, Any]  # None for a value that is not known
+    cells: set[tuple[str, str]]  # as in `Fetching.enclosed`: those that it may share with other functions
 
 
 def first(fetching: Fetching) -> Site | None:
     """A line of the running loop, of a trainer's hook, or of a function that those call."""
-    reader = _Reader(fetching)
-    of_hooks = (site for hook, values in _hooks() for site in reader.of_function(hook, values, {}))
-    return next(chain(_of_loop(reader), of_hooks), None)
+    of_hooks = (site for hook, values in _hooks() for site in _Reader(fetching).of_function(hook, values, {}))
+    return next(chain(_of_loop(_Reader(fetching)), of_hooks), None)
 
 
 def _of_loop(reader: _Reader) -> Iterator[Site]:
     for frame in reversed(places.frames()):
         if loops := loops_around(site := places.site_of(frame)):
-            own = dict.fromkeys(frame.f_code.co_varnames) | dict(frame.f_locals)
-            scope = _Scope(site.file, frame.f_globals, {} if frame.f_locals is frame.f_globals else own)
+            own = dict.fromkeys(frame.f_code.co_varnames + frame.f_code.co_cellvars) | dict(frame.f_locals)
+            cells = {(frame.f_code.co_filename, name) for name in frame.f_code.co_cellvars + frame.f_code.co_freevars}
+            scope = _Scope(site.file, frame.f_globals, {} if frame.f_locals is frame.f_globals else own, cells)
             return reader.of_code(loops[-1], scope)
     return iter(())
 
@@ -67,18 +68,20 @@ def _hooks() -> Iterator[tuple[Any, Sequence[Any]]]:
 
 class _Reader:
     def __init__(self, fetching: Fetching) -> None:
-        self._fetching, self._seen = fetching, set(fetching.functions)
+        self._fetching, self._seen = fetching, set[object]()
 
     def of_function(self, function: Any, values: Sequence[Any], named: dict[str, Any]) -> Iterator[Site]:
         if type(function) is not FunctionType or not places.is_own_function(function):
             return
         code = (function := inspect.unwrap(function)).__code__
         file, body = places.definition(code)
-        if body and body not in self._seen:
-            self._seen.add(body)
+        call = body, tuple(map(self._fetching.holds, (*values, *named.values())))
+        if body and body not in self._fetching.functions and call not in self._seen:
+            self._seen.add(call)
             own = dict.fromkeys(set(variables.bound(body)) - variables.declared(body)) | dict(enclosed(function))
             own |= dict(zip(code.co_varnames[: code.co_argcount], values)) | named
-            yield from self.of_code(body, _Scope(file, function.__globals__, own))
+            cells = {(code.co_filename, name) for name in code.co_freevars}
+            yield from self.of_code(body, _Scope(file, function.__globals__, own, cells))
 
     def of_code(self, code: ast.AST, scope: _Scope) -> Iterator[Site]:
         nodes = (each for each in ast.walk(code) if isinstance(each, (ast.stmt, ast.expr)))
@@ -99,22 +102,30 @@ class _Reader:
         return self.of_function(function, values, named)
 
     def _is_change(self, node: ast.AST, scope: _Scope) -> bool:
-        """A store to a global, an attribute or an item, or a call of a method whose result is not used."""
+        """A store to a variable, an attribute or an item, or a call of a method whose result is not used."""
         if isinstance(node, (ast.Assign, ast.AugAssign)):
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            names = (each.id for each in targets if isinstance(each, ast.Name) and each.id not in scope.locals)
-            return any(self._fetching.reads_global(scope.globals, name) for name in names)
+            return any(self._is_read(each.id, scope) for each in targets if isinstance(each, ast.Name))
         if isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
             owner = self._value(node.value, scope)
             if isinstance(node, ast.Attribute):
                 return self._fetching.reads(owner, node.attr) and not is_shared(owner)
             return self._is_copied(owner)
         call = node.value if isinstance(node, ast.Expr) else None
+        if isinstance(call, ast.Call) and ast.unparse(call.func) == "setattr" and len(call.args) == 3:
+            owner, name = self._value(call.args[0], scope), call.args[1]
+            is_read = not isinstance(name, ast.Constant) or self._fetching.reads(owner, str(name.value))
+            return is_read and self._is_copied(owner)
         if isinstance(call, ast.Call) and isinstance(method := call.func, ast.Attribute):
             owner, is_self = self._value(method.value, scope), ast.unparse(method.value) == "self"
             is_own = not is_self and places.is_own_class(type(owner))
             return (is_own or method.attr in COLLECTING) and self._is_copied(owner)
         return False
+
+    def _is_read(self, variable: str, scope: _Scope) -> bool:
+        if variable in scope.locals:
+            return any(name == variable for _, name in scope.cells & self._fetching.enclosed)
+        return self._fetching.reads_global(scope.globals, variable)
 
     def _is_copied(self, value: Any) -> bool:
         return self._fetching.holds(value) and not is_shared(value)
@@ -125,9 +136,10 @@ class _Reader:
             owner = self._value(node.value, scope)
             return self._fetching.dataset if owner is None and node.attr == "dataset" else _attribute(owner, node.attr)
         if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
-            items = self._value(node.value, scope)
-            items = dict(enumerate(items[:64])) if type(items) in (list, tuple) else items
-            return dict.get(items, node.slice.value) if issubclass(type(items), dict) else None
+            items, key = self._value(node.value, scope), node.slice.value
+            if type(items) in (list, tuple) and isinstance(key, int) and key < len(items):
+                return items[key]
+            return dict.get(items, key) if issubclass(type(items), dict) else None
         return scope.locals.get(node.id, scope.globals.get(node.id)) if isinstance(node, ast.Name) else None
 
 

@@ -17,6 +17,7 @@ from gpuwhy.harness.steps import places
 MOST_ITEMS = 16  # of a list or a dict; the others are taken to be like those
 MOST_OBJECTS = 5000
 _ENTRIES = ("__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward")
+_BARE = ("Dataset", "IterableDataset", "Iterable", "Iterator", "Module")  # base classes that read nothing
 _CONSTANTS = (str, bytes, int, float, complex, range, type(None))
 
 
@@ -26,6 +27,7 @@ class Fetching:
         self.held: dict[str, list[Any]] = {}  # by the name of an attribute or a variable: what may be changed in place
         self.functions: list[ast.AST] = []
         self._globals: list[tuple[Mapping[str, Any], str]] = []  # those that they read
+        self.enclosed: set[tuple[str, str]] = set()  # the file and name of each that they take from a function
         self._attributes: list[Mapping[str, Any]] = []  # of each object
         self.named = {*_ENTRIES, "tensors"}  # what its functions mention, and what a TensorDataset reads
         self._members: dict[tuple[object, str], Any] = {}  # by owner and name, until some function names them
@@ -53,11 +55,10 @@ class Fetching:
 
     def reads(self, owner: Any, attribute: str) -> bool:
         """A library's dataset, transform or collator is taken to read each that it has."""
-        is_held, kind = self.holds(owner), type(owner)
+        is_held = self.holds(owner)
         if attribute in self.named:
             return is_held or any(owner is each for each in self._namespaces)
-        runs = any(hasattr(kind, name) for name in ("__getitem__", "__iter__")) or callable(owner)
-        return is_held and runs and not places.is_own_class(kind) and attribute in places.attributes(owner)
+        return is_held and attribute in places.attributes(owner) and _runs_library_code(type(owner))
 
     def reads_global(self, names: Mapping[str, Any], name: str) -> bool:
         return any(names is own and name == each for own, each in self._globals)
@@ -102,7 +103,15 @@ class Fetching:
         for name in sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")}):
             self._globals.append((function.__globals__, name))
             yield name, function.__globals__.get(name)
+        self.enclosed |= {(code.co_filename, name) for name in code.co_freevars}
         yield from enclosed(function)
+
+
+def _runs_library_code(kind: type) -> bool:
+    """As it is indexed, read or called."""
+    bare = _BARE if places.is_own_class(kind) else ()
+    bases = (each for each in kind.__mro__ if each.__name__ not in bare and not places.is_own_class(each))
+    return any(name in vars(each) for each in bases for name in ("__getitem__", "__iter__", "__call__"))
 
 
 def enclosed(function: Any) -> Iterator[tuple[str, Any]]:
