@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import sys
+import traceback
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType
@@ -50,7 +51,7 @@ def find(program: Program) -> Generator[None, None, list[tuple[str, str]]]:
             if not calls.callers:
                 calls.arguments = dict(frame.f_locals)
                 calls.mode = torch.is_grad_enabled(), torch.is_autocast_enabled(kind)
-            callers = list(_callers(frame))
+            callers = [each for each, _ in traceback.walk_stack(frame)][1:]
             calls.callers.append({each.f_code for each in callers})
             of_modules = (each for each in callers if each.f_code is torch.nn.Module._call_impl.__code__)
             calls.is_in_model |= any(id(each.f_locals["self"]) in models for each in of_modules)
@@ -65,11 +66,6 @@ def find(program: Program) -> Generator[None, None, list[tuple[str, str]]]:
 
 def _file(program: Program, code: CodeType) -> str:
     return program.edits.name_inside(places.Site(places.definition(code)[0], 0)) or ""
-
-
-def _callers(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame and (frame := frame.f_back):
-        yield frame
 
 
 def _candidates(program: Program) -> Iterator[FunctionType]:
