@@ -100,6 +100,13 @@ def test_where_the_gpu_hides_the_host_its_measured_pace_is_used(measured, expect
     assert (found.saving_of("bf16") > usual.saving_of("bf16") + 0.1) == (measured < 1)
 
 
+def test_traced_batches_that_are_larger_than_the_timed_ones_say_nothing_of_the_host():
+    """The step's time and the scale are made up."""
+    found = examined("lightning", step_ns=22e6, host_scale=0.45).diagnosis
+    assert found.gpu_busy_ns > found.tracing_correction.untraced_ns
+    assert found.tracing_correction.host_scale == pytest.approx(0.45, abs=0.02)
+
+
 def test_only_a_batchs_copy_has_the_fix_for_it():
     """With workers that keep up."""
     diagnosis = diagnosed("photos", 8.53)

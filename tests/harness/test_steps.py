@@ -134,6 +134,12 @@ def test_a_distribution_is_not_checked_once_its_checks_are_off(ran):
     assert ran("unchecked").changed[-1] == "+torch.distributions.Distribution.set_default_validate_args(False)"
 
 
+def test_autograds_threads_are_turned_off_unless_the_program_turns_them_on(ran):
+    assert ran("one thread").fault is None
+    assert ran("one thread").changed[-1].startswith("+torch.autograd.set_multithreading_enabled(False)")
+    assert ran("threads again").fault.startswith("one_thread had no effect")
+
+
 def test_the_loss_is_compiled_in_one_graph_with_the_model_and_its_autocast(ran):
     assert (ran("loss").fault, ran("loss").compilations) == (None, 1)
     assert 0 < ran("loss").differences["gradients"] < 0.05

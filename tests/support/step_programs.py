@@ -356,6 +356,8 @@ PROGRAMS = {
     "crash": (training(then="assert i < 6, 'planted and\\n  wrapped.\\nA hint'"), {}),
     "fixes": (SCHEDULER, {"apply": ["bf16", "fused_optimizer", "no_gc_collect", "no_debug_checks"]}),
     "unchecked": (training(then="torch.distributions.Normal(0, -1)"), {"apply": ["no_distribution_checks"]}),
+    "one thread": (training(then="assert not torch._C._is_multithreading_enabled()"), {"apply": ["one_thread"]}),
+    "threads again": (training(then="torch.autograd.set_multithreading_enabled(True)"), {"apply": ["one_thread"]}),
     "no effect": (training(), {"apply": ["channels_last"]}),
     "has bf16": (
         training(then="pass").replace("for ", "model.forward = torch.autocast('cpu')(model.forward)\nfor "),

@@ -42,5 +42,5 @@ def of(found: Found, on_gpu: bool) -> Pace:
     if not on_gpu:
         with_more = max(with_more, WORKER_SLOWDOWN * found.core_share)
     beside = found.epoch_ns / (found.step_ns - found.epoch_ns) if found.step_ns else 0
-    timed = Timed(None if found.workers else waits, found.host_scale)
+    timed = Timed(None if found.workers else waits, found.host_scale, found.busy_scale)
     return Pace(max(1 - with_more, LEAST_SPARE), max(1 - found.loader_share, LEAST_SPARE), beside, timed)

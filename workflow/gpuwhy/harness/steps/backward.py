@@ -25,14 +25,14 @@ class Backward:
         # The number of a model whose own pass comes only after another model's, as a GAN's generator's does.
         self.last_model: int | None = None
         self._passed_over: list[Model] = []
-        self._passes = 0
+        self.passes = 0
         self.forward_site: places.Site | None = None  # the line from which the first pass's loss was worked out
         self.is_direct = False  # whether that line itself calls the model
         self._callers: list[tuple[FrameType, places.Site]] = []
 
     def note_forward(self) -> None:
         """At a call of a model."""
-        if not (self._passes or self._callers) and self._torch.is_grad_enabled():
+        if not (self.passes or self._callers) and self._torch.is_grad_enabled():
             self._callers = [(frame, places.site_of(frame)) for frame in places.callers()]
 
     def attach(self, torch: Any) -> None:
@@ -57,15 +57,15 @@ class Backward:
             running = places.frames()
             self.forward_site = next((site for frame, site in self._callers if frame in running), self._callers[-1][1])
             self.is_direct, self._callers = self.forward_site == self._callers[0][1], []
-        if self._passes < LOOKED_AT:
+        if self.passes < LOOKED_AT:
             self.accumulates |= any(map(_has_gradient, self._models))
         is_loss = torch.is_tensor(loss) and loss.numel() == 1 and len(self.losses) < MOST_LOSSES
         if is_loss and not (loss.is_cuda and torch.cuda.is_current_stream_capturing()):
             self.losses.append(loss.detach().clone())  # a CUDA graph writes over its outputs
 
     def _after(self) -> None:
-        self._passes += 1
-        if self._passes <= LOOKED_AT and self.last_model is None:
+        self.passes += 1
+        if self.passes <= LOOKED_AT and self.last_model is None:
             self.last_model = next(
                 (self._models.index(each) for each in self._passed_over if _has_gradient(each)), None
             )

@@ -19,6 +19,7 @@ from typing import Any
 
 from gpuwhy.harness import protocol
 from gpuwhy.harness.steps import cycle, numbers, own_functions, stamps, tracing, uploads
+from gpuwhy.harness.steps.core_pace import CorePace
 from gpuwhy.harness.steps.own_code import OwnCode
 from gpuwhy.harness.steps.program import Program
 from gpuwhy.harness.steps.repetitions import Epochs, batches_of, means, without_epoch_starts
@@ -52,6 +53,7 @@ class Measurement:
         self._team = Alone()
         self._place: Place | None = None
         self._own_code: OwnCode | None = None
+        self._core: CorePace | None = None  # while the steps are timed
         self._is_judged = False
         self._earlier = 0  # the steps before the first stamp
         self._turns = self._earlier_turns = 0  # of the loop: so far, and before it was known what marks one
@@ -99,6 +101,8 @@ class Measurement:
     def step(self) -> None:
         """The end of a turn."""
         self._turns += 1
+        if self._core:
+            self._core.sample()
         if self._turns % self._cycle == 0:
             with self._on_device():
                 self._step()
@@ -142,7 +146,7 @@ class Measurement:
             yield
             repetitions = yield from self._time()
         self._found["own_site"] = self._own_code and self._own_code.stop()
-        fault = None
+        fault, core, self._core = None, self._core, None
         if program.is_gate and program.torch:
             program.backward.is_watched = False
             yield from self._watch_eager_steps()
@@ -152,6 +156,7 @@ class Measurement:
             is_spoilt = passes != len(program.passes_with_workers) and self._cycle == 1
             if is_spoilt and self._available is None and not self._place:
                 yield from self._trace()
+            self._found["busy_scale"] = core and core.busy_scale()
             fault = self._judge()
         else:
             yield from team.meet()
@@ -166,7 +171,7 @@ class Measurement:
             compiled = yield from team.agree(is_warm, lambda: program.compilations)
             self._first = first = len(self._stamps) - 1
             replays, warm_s = program.replays, time.monotonic() - program.began_s
-            usage = Usage()
+            usage, self._core = Usage(), CorePace() if self._hands_over else None
             if compiled == (yield from team.agree(self._timing(first, last), lambda: program.compilations)):
                 break
             if last is not None and (yield from team.agree(lambda: True, lambda: len(self._stamps) >= last)):
@@ -190,6 +195,13 @@ class Measurement:
         if self._place:
             self._found |= {"world_size": self._place.world_size, "first_step": first_step}
         return repetitions
+
+    @property
+    def _hands_over(self) -> bool:
+        """Whether this is the gate of one process, whose backward passes run on another thread."""
+        program = self._program
+        trains = program.is_gate and program.on_gpu and program.backward.passes and not self._place
+        return bool(trains and program.torch.autograd.is_multithreading_enabled())
 
     def _find_cycle(self) -> Generator[None, None, int]:
         """It waits for a long turn to recur, for as long as that would matter."""

@@ -44,7 +44,8 @@ def find(model: Model) -> Found:
         during = (launched >= steps.start[row]) & (launched < steps.end[row]) & (process == steps.process[row])
         inside = np.flatnonzero(during)
         # A closure, as Lightning passes, puts the whole forward and backward pass inside the step.
-        inside = inside[inside > inside[thread[inside] != steps.thread[row]].max(initial=-1)]
+        is_backward = order.is_backward[inside] | (thread[inside] != steps.thread[row])
+        inside = inside[inside > inside[is_backward].max(initial=-1)]
         if len(inside) and not own[inside].any():
             own[inside] = True
             runs = list(UPDATE.finditer(order.letters, inside[0], inside[-1] + 1))

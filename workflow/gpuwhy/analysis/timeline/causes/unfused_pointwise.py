@@ -129,7 +129,7 @@ def _changes_alone(model: Model, loss: Flags) -> bool:
 def _between_passes(model: Model, of_model: Flags) -> Flags:
     """The positions between a model's forward and backward pass."""
     order = times.order_of(model)
-    kinds = 2 * of_model + (order.of_operators(model.operators.is_backward) > 0)
+    kinds = 2 * of_model + order.is_backward
     found = np.zeros(len(order), bool)
     for match in EAGER_LOSS.finditer(np.frombuffer(b"fbFB", np.uint8)[kinds].tobytes().decode()):
         found[slice(*match.span())] = "r" in order.letters[slice(*match.span())]  # or the model has returned its loss
@@ -139,7 +139,7 @@ def _between_passes(model: Model, of_model: Flags) -> Flags:
 def _chains(model: Model, eager: Flags) -> Found:
     order = times.order_of(model)
     fusible = order.is_any(FUSIBLE) & eager
-    opens = fusible & (~np.r_[False, fusible[:-1]] | order.new_thread)
+    opens = fusible & (~np.r_[False, fusible[:-1]] | order.new_pass)
     group = np.where(fusible, np.cumsum(opens) - 1, UNKNOWN)
     apart = [match.start() for match in APART.finditer(order.letters)]
     return Found(eager, group, 1 + np.bincount(group[apart] + 1, minlength=opens.sum() + 1)[1:])
@@ -202,8 +202,8 @@ def _of_loss(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     order, old, chosen = times.order_of(model), Times.of(model, costs), found.eager
     new = old.merged(found.group, _fused_ns(model, found.group, old.gpu), old.host[chosen].mean() * found.kernels)
     is_graphed = order.in_graph[np.argmax(chosen) - 1]
-    # The backward pass still begins with a tensor of ones, and is still handed over to autograd's thread.
-    turns = order.new_thread & chosen
+    # The backward pass still begins with a tensor of ones, and autograd still has to start.
+    turns = order.new_pass & chosen
     host = np.where(turns | np.roll(turns, -1), old.host, np.where(chosen & is_graphed, 0, new.host))
     summary = f"The model is compiled, but its loss is not: {times.amount(model, chosen)}."
     site = times.site(model, chosen)
@@ -217,7 +217,7 @@ def _of_functions(graph: Graph, costs: Costs, loss: Flags) -> Iterator[Predicted
     """Each function is called as often as before. Most of their work, such as matching boxes, has no gradient."""
     model = graph.model
     order, old = times.order_of(model), Times.of(model, costs)
-    if (chosen := loss & order.is_any(FUSIBLE) & ~(order.of_operators(model.operators.is_backward) > 0)).any():
+    if (chosen := loss & order.is_any(FUSIBLE) & ~order.is_backward).any():
         new = Times(*(np.where(chosen, OF_FUNCTIONS * each, each) for each in (old.gpu, old.host)))
         summary = f"The loss is worked out in small operators: {times.amount(model, chosen)}."
         saved_ns, site = times.saved_ns(graph, costs, new), times.site(model, chosen)
@@ -259,7 +259,7 @@ def _fused_ns(model: Model, group: Ints, gpu: Floats) -> Floats:
     if not model.peaks or not model.operators.has_shapes:
         return by_kernels
     in_half = gpu[order.is_any("PV") & order.named(products.HALF)].sum() > gpu[order.is_any("PV")].sum() / 2
-    passes = np.where(most(order.of_operators(model.operators.is_backward)), BACKWARD_PASSES, FORWARD_PASSES)
+    passes = np.where(most(order.is_backward), BACKWARD_PASSES, FORWARD_PASSES)
     passes += STATISTICS_PASSES * most(order.is_any("b") & order.named("statistics|backward|tr_|bn_bw"))
     moved = most(order.each(_elements)) * (2 if in_half else 4) * passes
     by_shapes = LEAST_KERNEL_NS + moved / (OF_BANDWIDTH * model.peaks.bytes_s) * 1e9

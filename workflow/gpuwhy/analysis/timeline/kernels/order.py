@@ -71,7 +71,11 @@ class KernelOrder:
         self.launch, self.operator = Moments(*(each[self.work] for each in launches)), operators.of_work[self.work]
         self._codes = letter[self.work]
         self.letters = self._codes.tobytes().decode()
-        self.new_thread = changes(self.launch.thread) | changes(self.launch.process)
+        self.is_backward = self.of_operators(operators.is_backward) > 0
+        # A trace with no operators shows a backward pass only by its thread, where it has one of its own.
+        self.new_pass = (
+            changes(self.is_backward.astype(int)) | changes(self.launch.thread) | changes(self.launch.process)
+        )
         self.in_graph = operators.events.in_graph[self.work]
 
     def __len__(self) -> int:

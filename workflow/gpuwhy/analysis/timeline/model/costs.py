@@ -77,8 +77,10 @@ class Costs:
 
 
 class Model:
-    def __init__(self, mended: Mended, window: Window, events: Events) -> None:
+    def __init__(self, mended: Mended, window: Window, events: Events, busy_scale: float | None = None) -> None:
+        """`busy_scale` is what the host's work would take on a core that is never idle, over what it takes."""
         self.mended, self.trace, self.window, self.events = mended, mended.trace, window, events
+        self.busy_scale = busy_scale
         trace, calls, works, spans = mended.trace, events.calls, events.works, window.spans
         self.operators = Operators(trace, events, window.origin)
         self.lanes = dependencies.lanes(trace, events)
@@ -129,7 +131,7 @@ class Model:
         self.inflation = tracing.inflation(trace, window.origin, events, own, usual_ns) if self.pytorch else None
         if self.inflation:
             untraced = 1 / (1 + self.inflation.of_gap)
-            host_work, self.usual_gap_ns = dispatch.host_work(trace, window.origin, events, variable_gap, untraced)
+            host_work, self.usual_gap_ns = dispatch.host_work(self.operators, variable_gap, untraced)
         else:
             self.usual_gap_ns = usual = _usual_gap(variable_gap, events.launches)
             is_long = variable_gap > max(LEAST_HOST_WORK_NS, HOST_WORK_FACTOR * usual)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuwhy.analysis.enclosing import NVTX
+from gpuwhy.analysis.pytorch.operators import Operators
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline.model.columns import Ranges
 from gpuwhy.analysis.timeline.model.events import Events
@@ -22,7 +23,7 @@ from gpuwhy.formats.traces.trace import UNKNOWN, Ints, Style, Trace, column
 USUAL_FACTOR = 20
 LEAST_LIMIT_NS = 100_000
 MOST_USUAL_NS = 60_000  # where most launches are further apart than this, the time between them is not dispatch
-# Autograd walks its whole graph before its thread starts, and an optimizer walks its parameters before it launches.
+# Autograd walks its whole graph before it starts, and an optimizer walks its parameters before it launches.
 LONGEST_WALK_NS = 2_000_000
 
 _KERNELS = re.compile(r"at::native::|^triton_(poi|red|per|tem)_")
@@ -46,18 +47,19 @@ def of_threads(events: Events, ranges: Ranges) -> Iterator[tuple[Ranges, Ints]]:
             yield own, np.flatnonzero((calls.process == process) & ((calls.thread == thread) | (giver == thread)))
 
 
-def host_work(trace: Trace, origin: int, events: Events, gap: Ints, untraced: NDArray[np.float64]) -> tuple[Ints, int]:
+def host_work(operators: Operators, gap: Ints, untraced: NDArray[np.float64]) -> tuple[Ints, int]:
     """The part of each gap that is the program's own work, and the usual time from one launch to the next.
 
     `untraced` is the share of each gap that is left with no profiler, so that the answer is the same with stacks.
     """
-    calls = events.calls
-    bare = np.maximum(gap - _in_framework(trace, origin, events), 0)
+    events, calls = operators.events, operators.events.calls
+    bare = np.maximum(gap - _in_framework(operators.trace, operators.origin, events), 0)
     between, traced = (np.diff(np.cumsum(each)[events.launches]) for each in (gap * untraced, gap))
     short = between <= MOST_USUAL_NS
     usual, usual_traced = (typical(each[short], 0) * (4 * short.sum() >= len(short)) for each in (between, traced))
 
-    walks = pick(calls.thread, events.before_call, calls.thread) != calls.thread
+    turn = 2 * calls.thread + operators.calls(operators.is_backward)
+    walks = pick(turn, events.before_call, turn) != turn
     walks |= events.calls_of(events.works.named(_OPTIMIZER_KERNELS.search))
     limit = np.where(walks, LONGEST_WALK_NS, max(LEAST_LIMIT_NS, USUAL_FACTOR * usual))
     return np.where(bare * untraced > limit, np.maximum(bare - usual_traced, 0), 0), int(usual_traced)

@@ -38,6 +38,7 @@ class Timed(NamedTuple):
 
     fetch_share: float | None = None  # of that time, for a DataLoader with no workers
     host_scale: float | None = None  # what launching takes, over what it took in the trace
+    busy_scale: float | None = None  # what Python takes on a core that is never idle, over what it took in the steps
 
 
 UNTIMED = Timed()
@@ -112,8 +113,9 @@ class Baseline:
         # Where the GPU takes most of the time, a small error in that would pass for a large one in the host's.
         least = LIKELY_STRENGTHS[0] * (gpu_ns >= MOSTLY_BUSY * self.window_ns)
         most = MOST_HIDDEN_STRENGTH if is_hidden else MOST_STRENGTH
-        if is_hidden and start > 1:  # the host's pace was measured, so whatever the replay lacks is the GPU's
-            least = start
+        # The host's pace was measured, so any difference is the GPU's, as where the traced batches were larger.
+        if is_hidden and start > 1:
+            least = most = start
         end = (max(most, start) if self.window_ns > untraced_ns else least) / start
         self._fit(untraced_ns, lambda _, __, scale: self._at(start * scale), end, end < 1)
         if not is_hidden:  # this takes what the profiler's events can't explain, such as a timing on a faster host

@@ -1,0 +1,46 @@
+"""The loop and its backward pass take turns on two cores, and the machine slows each core since it is often idle."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gpuwhy.analysis.timeline.cause import Cause, Predicted, less_idle
+from gpuwhy.analysis.timeline.kernels import times
+from gpuwhy.analysis.timeline.model.costs import Costs
+from gpuwhy.analysis.timeline.replay.graph import Graph
+
+MOST_SCALE = 0.9  # a machine's pace drifts by more than the rest
+
+
+def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
+    """No trace shows a core's clock, so this needs the harness."""
+    model, scale = graph.model, graph.model.busy_scale
+    if scale is None or scale > MOST_SCALE:
+        return
+    order = times.order_of(model)
+    handed_over = order.is_backward & ~np.isin(order.launch.thread, order.launch.thread[~order.is_backward])
+    # With several cards, their threads launch side by side.
+    if len(np.unique(model.events.works.device[order.work[handed_over]])) != 1:
+        return
+    old = times.Times.of(model, costs)
+    gaps = {name: (getattr(costs, name) * scale).astype(np.int64) for name in ("dispatch", "host_work")}
+    fixed = replace(times.with_times(model, costs, times.Times(old.gpu, old.host * scale)), **gaps)
+    yield Predicted(
+        times.saved_with(graph, costs, fixed),
+        "PyTorch runs the backward pass on a second thread, and the loop's thread sleeps meanwhile. This machine "
+        f"slows a core that often sleeps: between steps, Python takes {1 / scale:.1f} times as long as on a busy core.",
+        code="torch.autograd.set_multithreading_enabled(False)  # once, at the start",
+        apply="one_thread",
+    )
+
+
+CAUSE = Cause(
+    label="Idle core",
+    colour="#c9b458",
+    scope="host",
+    fix="Run the backward pass on the loop's own thread, which keeps one core busy.",
+    predict=predict,
+    claim=less_idle("The GPU idles while two slowed cores take turns to launch its work."),
+    doubt=0.25,
+)

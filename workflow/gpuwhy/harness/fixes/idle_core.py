@@ -1,0 +1,26 @@
+"""Run the backward pass on the thread that calls it."""
+
+from __future__ import annotations
+
+from gpuwhy.harness.fixes.fix import NO_GPU, Fix
+
+
+class OneThread(Fix):
+    name, words, cause = "one_thread", "backward() on the loop's thread", "idle_core"
+    no_effect = "the program turns autograd's threads on again"
+    line = "torch.autograd.set_multithreading_enabled(False)  # backward() runs on the thread that calls it"
+
+    def prepare(self) -> None:
+        exec(self.line, {"torch": self.torch})
+
+    def took_effect(self) -> bool:
+        return not self.torch.autograd.is_multithreading_enabled()
+
+    def obstacle(self) -> str | None:
+        return None if self.program.on_gpu else NO_GPU
+
+    def note_edits(self) -> None:
+        self.program.edits.after_imports([self.line])
+
+
+FIXES = (OneThread,)
