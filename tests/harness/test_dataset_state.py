@@ -75,6 +75,13 @@ IN_FUNCTIONS = {
 }
 # Each changes something only after the steps that are run.
 LATE = "if i > 5000: {}  # here"
+GROWER = """\
+class Grower:
+    def __init__(self, data):
+        self.data = data
+    def grow(self):
+        self.data.step = 1  # here
+"""
 RARELY = {
     name: {"fetch": read, "before": before, "each_step": LATE.format(change)}
     for name, read, before, change in [
@@ -90,6 +97,42 @@ RARELY = {
             "loader.dataset.indices = range(9)",
         ),
         ("a library's option", "pass", "pass", "loader.dataset.indices = range(9)"),
+        ("inside an expression", "pass", "pass", "i % 2 and examples.bad.append(1)"),
+        ("a tensor, in place", "pass", "pass", "examples.total.add_(1)"),
+        ("by a library's function", "pass", "import random", "random.shuffle(examples.slots)"),
+        (
+            "by a library's object",
+            "pass",
+            "plan = __import__('unittest.mock').mock.Mock(data=loader.dataset)",
+            "plan.go()",
+        ),
+        ("any of several", "self.step", "parts = [Data(), examples]", "parts[i % 2].step = 1"),
+    ]
+}
+# No line of the loop names what changes the dataset.
+RARELY |= {
+    name: {"fetch": "self.step", "before": before, "each_step": f"if i > 5000: {call}"}
+    for name, before, call in [
+        ("a kept lambda", "later = {1: lambda: examples.bad.append(1)}  # here", "later.get(i)()"),
+        ("a lambda's default", "later = [lambda data=examples: setattr(data, 'step', 1)]  # here", "later.pop()()"),
+        ("a lambda that shuffles", "later = {lambda: __import__('random').shuffle(examples.slots)}  # here", "pass"),
+        ("a kept function", "def grow():\n    examples.step = 1  # here\nlater = {grow}", "later.pop()()"),
+        ("a partial", "def grow(data):\n    data.step = 1  # here\nlater = {functools.partial(grow, examples)}", "0"),
+        ("a function that is handed on later", "def grow():\n    examples.step = 1  # here", "iter(grow, 1)"),
+        ("a kept method", f"{GROWER}later = {{Grower(examples).grow}}", "later.pop()()"),
+        ("any callback", f"{GROWER}callbacks = {{Grower(examples)}}", "[each.grow() for each in callbacks]"),
+        ("an object that is called", f"{GROWER}    __call__ = grow\ngrower = Grower(examples)", "grower()"),
+        (
+            "each of several",
+            "def grow(parts):\n    for each in parts:\n        each.step = 1  # here\nparts = [Data(), examples]",
+            "grow(parts)",
+        ),
+        (
+            "another thread",
+            "def refresh(data):\n    time.sleep(999)\n    data.step = 1  # here\n"
+            "__import__('threading').Thread(target=refresh, args=[examples], daemon=True).start()",
+            "pass",
+        ),
     ]
 }
 RARELY["by a function's second call"] = {
@@ -161,6 +204,15 @@ BETWEEN_EPOCHS = {
     "validating by epochs": trained("validation_step", parts=f"{OF_MODULE}, 'val_check_interval': 1.0"),
     "a hook's own state": trained("on_train_batch_end", "self.step = 1"),
 }
+IN_THREAD = f"""\
+def train():
+    for batch in loader:
+        learn(model, batch); {UPDATE}
+def main():
+    examples.step = 1
+    (thread := __import__('threading').Thread(target=train)).start(); thread.join()
+main()
+"""
 HOOK = "examples.table, LEVEL = __import__('numpy').zeros(9), 0\nhooks = [lambda i: exec({!r}, globals())]"
 BY_HOOKS = {
     name: {"fetch": read, "before": HOOK.format(change), "each_step": "hooks[0](i)"}
@@ -202,6 +254,27 @@ HARMLESS = {
         "keywords": "collate_fn=runner.collate",
         "before": "runner.losses = losses",
     },
+    "only shown or saved": {"each_step": "if i > 5000: print(examples.bad); torch.save(examples.slots, 'slots.pt')"},
+    "its sampler": {"keywords": "shuffle=True", "each_step": "if i > 5000: loader.sampler.set_epoch(i)"},
+    "weights with an attribute's name": {
+        "fetch": "self.data = x",
+        "each_step": "for weight in model.parameters(): weight.data.mul_(1); weight.data = weight.data",
+    },
+    "a method that is called between epochs": {
+        "fetch": "self.step",
+        "before": f"{GROWER}grower = Grower(examples)",
+        "late": "grower.grow()",
+    },
+    "a decorated function that is called between epochs": {
+        "fetch": "self.step",
+        "before": "@torch.no_grad()\ndef grow():\n    examples.step = 1",
+        "late": "grow()",
+    },
+    "a base class's method": {
+        "before": "class Meter(dict):\n    def reset(self):\n        super().__init__()\nmeter = Meter()",
+        "each_step": "meter.reset()",
+    },
+    "a kept lambda that only reads": {"before": "later = [lambda: len(examples.bad), lambda: print(examples.slots)]"},
     "has workers": {"keywords": "num_workers=1", **RECORDS["bad"]},
 }
 OWN_DRAWS = "torch.randint(999, (400,), generator=self.draws)"
@@ -221,6 +294,8 @@ PROGRAMS = {
     **{name: (program(**parts), {}) for name, parts in (IN_FUNCTIONS | RARELY).items()},
     **{name: (text, {}) for name, text in (ENCLOSED | IN_TRAINERS | BETWEEN_EPOCHS).items()},
     "another variable": (IN_MAIN.format(inner="pass", outer="batch = 2"), {}),
+    "a function that is only defined": (IN_MAIN.format(inner="scale = 2", outer="pass"), {}),
+    "another thread's past": (program(fetch="self.step").partition("for epoch in")[0] + IN_THREAD, {}),
     "before the first batch": (trained("on_train_epoch_start", early="examples.step = 1"), {}),
     **{f"a hook, {name}": (program(**parts), {}) for name, parts in BY_HOOKS.items()},
     "a hook, with workers": (program(), {"apply": ["workers"], "known": {"changed_in_pass": "step"}}),
@@ -249,7 +324,9 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("name", [*HARMLESS, *BETWEEN_EPOCHS, "another variable"])
+@pytest.mark.parametrize(
+    "name", [*HARMLESS, *BETWEEN_EPOCHS, "another variable", "a function that is only defined", "another thread's past"]
+)
 def test_workers_are_tried_where_nothing_would_be_lost(ran, name):
     assert ran(name).step_ns and "workers" not in ran(name).obstacles
 
