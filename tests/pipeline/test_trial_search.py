@@ -48,6 +48,25 @@ def test_a_small_saving_waits_until_after_a_large_one_that_compiles():
     assert next_names(seen(UNCHANGED, 100, 0.3, fused_optimizer=0.04, cuda_graphs=0.5)) == ["cuda_graphs"]
 
 
+def test_one_thread_is_added_with_compiling_if_there_is_time_for_that():
+    first = seen(UNCHANGED, 100, 0.3, one_thread=0.3, cuda_graphs=0.5)
+    assert next_names(first) == ["one_thread+cuda_graphs"]
+    assert next_names(first, left_s=72) == ["one_thread"]
+
+
+def test_it_is_still_made_where_compiling_fails():
+    evidence = [seen(UNCHANGED, 100, 0.3, one_thread=0.3, cuda_graphs=0.5)]
+    evidence.append(seen(UNCHANGED.adding("one_thread", "cuda_graphs"), None))
+    assert next_names(*evidence) == ["one_thread"]
+
+
+def test_a_fix_that_had_no_effect_takes_no_other_with_it():
+    evidence = [seen(UNCHANGED, 100, 0.3, one_thread=0.3, cuda_graphs=0.5)]
+    idle = {"fault": "one_thread had no effect: planted"}
+    evidence.append(seen(UNCHANGED.adding("one_thread", "cuda_graphs"), None, found=idle))
+    assert next_names(*evidence) == ["cuda_graphs"]
+
+
 def test_it_does_not_wait_for_one_that_there_is_no_time_to_compile():
     first = seen(UNCHANGED, 100, 0.3, fused_optimizer=0.04, cuda_graphs=0.5)
     assert next_names(first, left_s=72) == ["fused_optimizer"]

@@ -41,4 +41,5 @@ MEASURING = "measuring"
 # In a job, each rank writes its JSON, its findings and its trace to RANKS/<its number>/. One that crashes says so.
 RANKS, RANK_CRASHED = "ranks", "rank-crashed"
 STEP_RANGE, DELAY_RANGE = "ProfilerStep", "gpuwhy-delay"
+NO_EFFECT = "had no effect"  # in a fault, after the name of a fix
 DELAYED_BATCHES = "delayed batches"  # a counter

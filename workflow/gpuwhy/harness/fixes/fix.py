@@ -60,6 +60,7 @@ class Fix:
     changes_outputs: ClassVar[bool] = False  # if only by rounding; the model is then checked against its old self
     lowers_precision: ClassVar[bool] = False
     compiles: ClassVar[bool] = False
+    rides_along: ClassVar[bool] = False  # it can't spoil another fix, so it takes no round of its own before compiling
     fallback: ClassVar[str | None] = None  # the one to try where this one is rejected
     predicted_as: ClassVar[str | None] = None  # where no finding names it: the fix that saves about as much
     new_call: ClassVar[str | None] = None  # a CUDA call that it brings in, for its claim to predict

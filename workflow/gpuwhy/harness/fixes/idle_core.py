@@ -7,6 +7,7 @@ from gpuwhy.harness.fixes.fix import NO_GPU, Fix
 
 class OneThread(Fix):
     name, words, cause = "one_thread", "backward() on the loop's thread", "idle_core"
+    rides_along = True
     no_effect = "the program turns autograd's threads on again"
     line = "torch.autograd.set_multithreading_enabled(False)  # backward() runs on the thread that calls it"
 

@@ -328,7 +328,7 @@ class Measurement:
             if fix.took_effect():
                 fix.note_edits()
                 continue
-            idle = f"{fix.name} had no effect: {fix.obstacle() or fix.no_effect}"
+            idle = f"{fix.name} {protocol.NO_EFFECT}: {fix.obstacle() or fix.no_effect}"
             if not self._place:
                 return idle
             self._found.setdefault("idle", {})[fix.name] = idle  # it may have had one on another rank

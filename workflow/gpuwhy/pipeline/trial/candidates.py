@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from gpuwhy.harness import fixes
+from gpuwhy.harness import fixes, protocol
 from gpuwhy.pipeline.trial.seen import Variant
 from gpuwhy.pipeline.trial.standings import MUCH_BETTER, Standings
 
@@ -43,10 +43,12 @@ class Candidates:
         return [name]
 
     def _to_blame(self) -> set[str]:
-        """Of several that were added at once, one is blamed once all the others have passed."""
+        """Of several that were added at once, one is blamed if it was idle, or once all the others have passed."""
         blamed = set[str]()
         for each in self._standings.failed:
             added = self._standings.added(each)
+            idle = [name for name in added if f"{name} {protocol.NO_EFFECT}" in (each.found.fault or "")]
+            added = idle or [name for name in added if not self._known[name].rides_along] or added
             suspects = added if len(added) == 1 else [name for name in added if name not in self._passed]
             if len(suspects) == 1 and not _clashing(each.variant):
                 blamed.update(suspects)

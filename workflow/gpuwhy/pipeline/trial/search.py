@@ -46,6 +46,8 @@ class Search:
         compiling = self._to_compile(left_s)
         # One that changes the model can't wait for compiling, which would then have to be done again.
         quick = [n for n in candidates.quick if known[n].changes_models() or not self._waits_for(compiling, n)]
+        riders = [name for name in candidates.quick if compiling and known[name].rides_along]
+        quick = [name for name in quick if name not in riders]
         carried = [name for name in candidates.carried if name not in quick]
         # What compiling leaves often calls for further fixes, and so for compiling again.
         spare_s = left_s - (2 * costs.with_proof_s(best, compiling[0]) if compiling else 0)
@@ -63,7 +65,8 @@ class Search:
         if (is_last and (best.variant.apply or not together)) or (are_small and spare_s < round_s):
             every = (*carried, *candidates.quick, *candidates.with_partner(compiling[0]))
             return self._new([candidates.adding(*every)]) or together
-        return together or self._new(candidates.adding(*candidates.with_partner(name)) for name in compiling)[:1]
+        compiled = (candidates.adding(*riders, *candidates.with_partner(name)) for name in compiling)
+        return together or self._new(compiled)[:1]
 
     def _to_compile(self, left_s: float) -> list[str]:
         return [name for name in self._candidates.compiling if self.costs.with_proof_s(self._best, name) <= left_s]
