@@ -11,7 +11,7 @@ import time
 EACH_S = 0.05  # a sample takes about a 500th of this
 SPINNING_S = 0.5  # a core has been seen to need half of this to speed up
 LEAST_SAMPLES = 3
-_ROUNDS = 2000
+_ROUNDS = 1000
 
 
 class CorePace:
@@ -23,6 +23,7 @@ class CorePace:
 
     def sample(self) -> None:
         if time.perf_counter() >= self._due_s:
+            _yardstick_s()  # the step has pushed it out of the caches
             self._in_steps_s.append(_yardstick_s())
             self._due_s = time.perf_counter() + EACH_S
 
