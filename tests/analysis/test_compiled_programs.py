@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from gpuwhy.analysis.timeline.start_up import examine_steps
-from gpuwhy.claims import savings
+from gpuwhy.claims import savings, trial
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.formats.traces import any_trace
 from gpuwhy.report.timeline import answer_section, diagnosis_text
@@ -105,6 +105,12 @@ def test_traced_batches_that_are_larger_than_the_timed_ones_say_nothing_of_the_h
     found = examined("lightning", step_ns=22e6, host_scale=0.45).diagnosis
     assert found.gpu_busy_ns > found.tracing_correction.untraced_ns
     assert found.tracing_correction.host_scale == pytest.approx(0.45, abs=0.02)
+
+
+def test_nor_do_they_make_the_gpu_seem_busy_all_the_time():
+    as_timed, smaller = (examined("words-eager", step_ns=ns, host_scale=0.45).diagnosis for ns in (21.15e6, 16e6))
+    assert smaller.gpu_busy_ns > smaller.tracing_correction.untraced_ns
+    assert trial.busy_share(as_timed) <= trial.busy_share(smaller) < 0.95
 
 
 def test_only_a_batchs_copy_has_the_fix_for_it():

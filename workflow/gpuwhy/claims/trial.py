@@ -93,7 +93,11 @@ def busy_share(diagnosis: Diagnosis | None) -> float | None:
             return None
         busy_ns -= fmean(each.waiting_ns or 0 for each in diagnosis.ranks)
         busy_ns = max(busy_ns, fmean(each.compute_ns for each in diagnosis.ranks))
-    return min(busy_ns / max(diagnosis.step.untraced_ns, 1), 1)
+    # Where the GPU's work would not fit in a timed step, the traced batches were larger. So they need their own step.
+    step_ns, fit = max(diagnosis.step.untraced_ns, 1.0), diagnosis.tracing_correction
+    if busy_ns > step_ns and fit:
+        step_ns *= max(fit.window_ns / max(fit.untraced_ns, 1), 1)
+    return min(busy_ns / step_ns, 1)
 
 
 def compile_ns(found: Found, unchanged: Found) -> int:
