@@ -6,7 +6,7 @@ import statistics
 import pytest
 from gpuwhy.collect import ranks
 from gpuwhy.harness import protocol
-from support.step_programs import JOBS, JOIN
+from support.job_programs import JOBS, JOIN
 
 PROGRAMS = {name: (JOIN + text, {"ranks": 2, **told}) for name, (text, told) in JOBS.items()}
 
