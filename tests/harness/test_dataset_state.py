@@ -5,6 +5,7 @@ from support.step_programs import OPTIMIZER, UPDATE, reading
 
 DATA = """\
 import functools, operator
+from threading import Thread, Timer
 SEEN = []
 class Lazy:
     __slots__ = ()
@@ -109,28 +110,35 @@ RARELY = {
         ("any of several", "self.step", "parts = [Data(), examples]", "parts[i % 2].step = 1"),
     ]
 }
+GROW = "def grow(data=examples, *_):\n    data.step = 1  # here\n"
+EVENTS = "def fire(event, *given):\n    for each in {}:\n        {}(examples)\n"
 # No line of the loop names what changes the dataset.
 RARELY |= {
     name: {"fetch": "self.step", "before": before, "each_step": f"if i > 5000: {call}"}
     for name, before, call in [
         ("a kept lambda", "later = {1: lambda: examples.bad.append(1)}  # here", "later.get(i)()"),
         ("a lambda's default", "later = [lambda data=examples: setattr(data, 'step', 1)]  # here", "later.pop()()"),
-        ("a lambda that shuffles", "later = {lambda: __import__('random').shuffle(examples.slots)}  # here", "pass"),
-        ("a kept function", "def grow():\n    examples.step = 1  # here\nlater = {grow}", "later.pop()()"),
-        ("a partial", "def grow(data):\n    data.step = 1  # here\nlater = {functools.partial(grow, examples)}", "0"),
-        ("a function that is handed on later", "def grow():\n    examples.step = 1  # here", "iter(grow, 1)"),
-        ("a kept method", f"{GROWER}later = {{Grower(examples).grow}}", "later.pop()()"),
-        ("any callback", f"{GROWER}callbacks = {{Grower(examples)}}", "[each.grow() for each in callbacks]"),
-        ("an object that is called", f"{GROWER}    __call__ = grow\ngrower = Grower(examples)", "grower()"),
-        (
-            "each of several",
-            "def grow(parts):\n    for each in parts:\n        each.step = 1  # here\nparts = [Data(), examples]",
-            "grow(parts)",
-        ),
+        ("a lambda that shuffles", "import random; mix = lambda: random.shuffle(examples.slots)  # here", "mix()"),
+        ("a kept function", GROW + "later = {grow}", "later.pop()()"),
+        ("a partial", GROW + "later = functools.partial(grow, examples)", "later()"),
+        ("a decorated function", "@torch.no_grad()\n" + GROW, "grow()"),
+        ("a function that is handed on", GROW.replace("=examples", ""), "Timer(9, grow, [examples]).start()"),
+        ("a kept method", GROWER + "later = {Grower(examples).grow}", "later.pop()()"),
+        ("any callback", GROWER + "callbacks = {Grower(examples)}", "[each.grow() for each in callbacks]"),
+        ("an object that is called", GROWER + "    __call__ = grow\ngrower = Grower(examples)", "grower()"),
+        ("an object that is made", GROWER, "Grower(examples).grow()"),
+        ("a base class", GROWER + "class Own(Grower):\n    grow = lambda self: super().grow()", "Own(examples).grow()"),
+        ("an event's callbacks", GROW + "on = {'step': [grow]}\n" + EVENTS.format("on[event]", "each"), "fire('step')"),
+        ("an event's methods", GROWER + EVENTS.format("[Grower(examples)]", "getattr(each, event)"), "fire('grow')"),
+        ("a name in parts", GROWER + EVENTS.format("[Grower(examples)]", "getattr(each, f'gr{event}')"), "fire('ow')"),
+        ("a function's result", "def training():\n    return examples", "training().step = 1  # here"),
+        ("its variables", "pass", "vars(examples).update(step=1)  # here"),
+        ("each of several", "parts = {1: Data(), 2: examples}", "[v.bad.clear() for k, v in parts.items()]  # here"),
+        ("a timer", GROW + "timer = Timer(999, grow, [examples]); timer.daemon = True; timer.start()", "pass"),
+        ("a signal", GROW + "import signal; signal.signal(signal.SIGUSR1, lambda *_: grow())", "pass"),
         (
             "another thread",
-            "def refresh(data):\n    time.sleep(999)\n    data.step = 1  # here\n"
-            "__import__('threading').Thread(target=refresh, args=[examples], daemon=True).start()",
+            GROW.replace("\n", "\n    time.sleep(999)\n", 1) + "Thread(target=grow, daemon=True).start()",
             "pass",
         ),
     ]
@@ -210,7 +218,7 @@ def train():
         learn(model, batch); {UPDATE}
 def main():
     examples.step = 1
-    (thread := __import__('threading').Thread(target=train)).start(); thread.join()
+    (thread := Thread(target=train)).start(); thread.join()
 main()
 """
 HOOK = "examples.table, LEVEL = __import__('numpy').zeros(9), 0\nhooks = [lambda i: exec({!r}, globals())]"
@@ -274,7 +282,34 @@ HARMLESS = {
         "before": "class Meter(dict):\n    def reset(self):\n        super().__init__()\nmeter = Meter()",
         "each_step": "meter.reset()",
     },
-    "a kept lambda that only reads": {"before": "later = [lambda: len(examples.bad), lambda: print(examples.slots)]"},
+    "another object's method of that name": {
+        "fetch": "self.step",
+        "method": "def train(self):\n        self.step = 1",
+        "each_step": "for each in [net(), *model.children()]: each.train()",
+    },
+    "another event's callbacks": {
+        "fetch": "self.step",
+        "before": GROW
+        + "on = {'epoch': [grow], 'step': [lambda data: 0]}\n"
+        + EVENTS.format("on.get(event, [])", "each"),
+        "each_step": "fire('step')",
+        "late": "fire('epoch')",
+    },
+    "seeding its workers": {"fetch": "self.step", "before": GROW + "loader.worker_init_fn = grow"},
+    "closed at the end": {"fetch": "self.step", "before": GROW + "import atexit; atexit.register(grow)"},
+    "a tree of calls": {
+        "before": "class Node:\n    def tell(self, by):\n        for each in nodes: each.tell(self)\n"
+        "nodes = [Node() for _ in range(40)]",
+        "each_step": "if i > 5000: nodes[0].tell(None)",
+    },
+    "a template": {
+        "before": "open('a.j2', 'w').write('{% %}'); exec(compile('def render(): ...', 'a.j2', 'exec'))",
+        "each_step": "render()",
+    },
+    "a kept lambda that only reads": {
+        "before": "later = [lambda: len(examples.bad), lambda: print(examples.slots)]",
+        "each_step": "i > 5000 and later[i]()",
+    },
     "has workers": {"keywords": "num_workers=1", **RECORDS["bad"]},
 }
 OWN_DRAWS = "torch.randint(999, (400,), generator=self.draws)"

@@ -137,7 +137,8 @@ def test_a_distribution_is_not_checked_once_its_checks_are_off(ran):
 def test_autograds_threads_are_turned_off_unless_the_program_turns_them_on(ran):
     assert ran("one thread").fault is None
     assert ran("one thread").changed[-1].startswith("+torch.autograd.set_multithreading_enabled(False)")
-    assert ran("threads again").fault.startswith("one_thread had no effect")
+    for name in ("threads again", "in a thread"):
+        assert ran(name).fault.startswith("one_thread had no effect")
 
 
 def test_the_loss_is_compiled_in_one_graph_with_the_model_and_its_autocast(ran):

@@ -60,6 +60,12 @@ def test_it_is_still_made_where_compiling_fails():
     assert next_names(*evidence) == ["one_thread"]
 
 
+@pytest.mark.parametrize(("together_ms", "then"), [(130, ["one_thread"]), (90, ["one_thread"]), (60, [])])
+def test_it_is_tried_alone_where_compiling_seems_to_have_cost_time(together_ms, then):
+    first = seen(UNCHANGED, 100, 0.3, one_thread=0.25, compile=0.2)
+    assert next_names(first, seen(UNCHANGED.adding("one_thread", "compile"), together_ms, 0.3)) == then
+
+
 def test_a_fix_that_had_no_effect_takes_no_other_with_it():
     evidence = [seen(UNCHANGED, 100, 0.3, one_thread=0.3, cuda_graphs=0.5)]
     idle = {"fault": "one_thread had no effect: planted"}

@@ -1,6 +1,6 @@
 """Small PyTorch programs for the harness to run in. Each plants what is expected of it."""
 
-from textwrap import dedent
+from textwrap import dedent, indent
 
 HEAD = """\
 import copy, gc, itertools, time, torch
@@ -218,6 +218,8 @@ TWO_PHASES = (
     module("self.a(x)") + "first, second = net(), Net()\nfor _ in range(12):\n    first(x)\nwhile True:\n    {}\n"
 )
 PER_SAMPLE = training().replace("learn(model, x)", "torch.func.vmap(torch.func.grad(lambda y: model(y).sum()))(x)")
+IN_THREAD = "def run():\n" + indent("torch.autograd.set_multithreading_enabled(False)\n" + training(), "    ")
+IN_THREAD += "\n(thread := __import__('threading').Thread(target=run)).start(); thread.join()\n"
 BUSY = "def busy():\n    for _ in range(1_500_000): pass\n"
 BF16, WORKERS = {"apply": ["bf16"]}, {"apply": ["workers"]}
 PROGRAMS = {
@@ -357,6 +359,7 @@ PROGRAMS = {
     "fixes": (SCHEDULER, {"apply": ["bf16", "fused_optimizer", "no_gc_collect", "no_debug_checks"]}),
     "unchecked": (training(then="torch.distributions.Normal(0, -1)"), {"apply": ["no_distribution_checks"]}),
     "one thread": (training(then="assert not torch._C._is_multithreading_enabled()"), {"apply": ["one_thread"]}),
+    "in a thread": (IN_THREAD, {"apply": ["one_thread"]}),
     "threads again": (training(then="torch.autograd.set_multithreading_enabled(True)"), {"apply": ["one_thread"]}),
     "no effect": (training(), {"apply": ["channels_last"]}),
     "has bf16": (

@@ -35,7 +35,8 @@ class Watch:
 
         def look(scores: Any) -> None:
             for frame in places.frames()[-1:]:
-                looks[site := places.site_of(frame)] += 1
+                site = places.site_of(frame)
+                looks[site] += 1
                 if looks[site] <= most:
                     self._seen.setdefault(site, set()).add(self._changes_in(torch, frame, scores))
 

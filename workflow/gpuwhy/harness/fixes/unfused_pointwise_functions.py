@@ -48,8 +48,8 @@ class CompileFunctions(Fix):
 
         @wraps(compiled)
         def call(*args: Any, **kwargs: Any) -> Any:
-            torch = self.torch
-            if not torch.compiler.is_compiling() and left[mode := torch.is_grad_enabled()] > 0:
+            torch, mode = self.torch, self.torch.is_grad_enabled()
+            if not torch.compiler.is_compiling() and left[mode] > 0:
                 shapes = tuple(each.shape for each in tensors_in(torch, (args, kwargs)))
                 if (key := (compiled, mode, shapes)) not in self._checked:
                     self._checked[key] = _as_model(torch, compiled, args, kwargs)

@@ -6,6 +6,7 @@ Many machines lower the clock of a core that sleeps for part of each step, as th
 from __future__ import annotations
 
 import statistics
+import threading
 import time
 
 EACH_S = 0.05  # a sample takes about a 500th of this
@@ -35,6 +36,11 @@ class CorePace:
         while time.perf_counter() < end_s:
             busy_s.append(_yardstick_s())
         return statistics.median(busy_s[len(busy_s) // 2 :]) / statistics.median(self._in_steps_s)
+
+
+def is_main_thread() -> bool:
+    """Each thread has its own setting for autograd's threads, and a line after the imports makes only that one's."""
+    return threading.current_thread() is threading.main_thread()
 
 
 def _yardstick_s() -> float:

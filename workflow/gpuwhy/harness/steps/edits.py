@@ -5,9 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 from gpuwhy.harness.steps import places
@@ -42,7 +41,7 @@ class Edits:
     def after_imports(self, lines: list[str]) -> None:
         """In the outermost of the user's files that is running."""
         for frame in places.frames()[:1]:
-            if self._source(places.site_of(frame)).add_after_imports(_with_imports(lines, frame)):
+            if self._source(places.site_of(frame)).add_after_imports(_with_imports(lines, frame.f_globals)):
                 return
         self.say("At the start of the program, add:", *lines)
 
@@ -56,14 +55,16 @@ class Edits:
             source = self._source(site := places.site_of(frame))
             recurs |= frame is not frames[0] and frame.f_back not in frames  # a trainer's loop is in its library
             if name := places.name_of(module, frame):
-                named = _with_imports([line.replace("{model}", name) for line in lines], frame)
+                named = _with_imports(
+                    [line.replace("{model}", name) for line in lines], frame.f_globals | dict(frame.f_locals)
+                )
                 # A module's own method, such as training_step, is called for each batch.
                 if name.partition(".")[0] == "self" and places.is_module(frame.f_locals.get("self")):
                     is_placed = source.add_to_constructor(site.line, named)
                 else:
                     is_placed = source.add_before_loop(site.line, name, named, recurs)
                 if is_placed:
-                    if function and not source.add_after_imports(_with_imports(["", *function, ""], frame)):
+                    if function and not source.add_after_imports(_with_imports(["", *function, ""], frame.f_globals)):
                         self.say(f"At the top of {os.path.relpath(site.file, self._folder)}, add:", *function)
                     return
             recurs = recurs or source.is_in_loop(site.line)
@@ -130,6 +131,6 @@ class Edits:
         return self._sources[file]
 
 
-def _with_imports(lines: list[str], frame: FrameType) -> list[str]:
+def _with_imports(lines: list[str], names: Container[str]) -> list[str]:
     used = (name for name in LIBRARIES if any(re.search(rf"\b{name}\.", line) for line in lines))
-    return [*(f"import {name}" for name in used if name not in {**frame.f_globals, **frame.f_locals}), *lines]
+    return [*(f"import {name}" for name in used if name not in names), *lines]

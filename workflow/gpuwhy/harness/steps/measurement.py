@@ -19,7 +19,7 @@ from typing import Any
 
 from gpuwhy.harness import protocol
 from gpuwhy.harness.steps import cycle, numbers, own_functions, stamps, tracing, uploads
-from gpuwhy.harness.steps.core_pace import CorePace
+from gpuwhy.harness.steps.core_pace import CorePace, is_main_thread
 from gpuwhy.harness.steps.own_code import OwnCode
 from gpuwhy.harness.steps.program import Program
 from gpuwhy.harness.steps.repetitions import Epochs, batches_of, means, without_epoch_starts
@@ -201,7 +201,7 @@ class Measurement:
         """Whether this is the gate of one process, whose backward passes run on another thread."""
         program = self._program
         trains = program.is_gate and program.on_gpu and program.backward.passes and not self._place
-        return bool(trains and program.torch.autograd.is_multithreading_enabled())
+        return bool(trains and is_main_thread() and program.torch.autograd.is_multithreading_enabled())
 
     def _find_cycle(self) -> Generator[None, None, int]:
         """It waits for a long turn to recur, for as long as that would matter."""

@@ -30,7 +30,15 @@ class Site(NamedTuple):
 @cache
 def is_users(file: str) -> bool:
     is_installed = "site-packages" in file or "dist-packages" in file or file.startswith(_LIBRARIES)
-    return not is_installed and Path(file).is_file() and not _was_installed(Path(file).absolute())
+    return not is_installed and Path(file).is_file() and not _was_installed(Path(file).absolute()) and _is_python(file)
+
+
+def _is_python(file: str) -> bool:
+    """A script may have any name, but a template's code is named after the template too."""
+    try:
+        return file.endswith(".py") or bool(tree_of(file))
+    except (SyntaxError, ValueError):
+        return False
 
 
 def _was_installed(file: Path) -> bool:
@@ -78,6 +86,16 @@ def definition(code: CodeType) -> tuple[str, Any]:
     defined = (each for each in ast.walk(tree_of(file)) if isinstance(each, FUNCTIONS))
     own = (each for each in defined if code.co_firstlineno == (*each.decorator_list, each)[0].lineno)
     return file, next(own, None)
+
+
+@cache
+def bodies(code: CodeType) -> list[Any]:
+    """The syntax of any function, if it is the user's. A lambda can't be told from the others on its line."""
+    if not is_users(code.co_filename):
+        return []
+    file, body = definition(code)
+    lambdas = (each for each in ast.walk(tree_of(file)) if isinstance(each, ast.Lambda) and code.co_name == "<lambda>")
+    return [body] if body else [each for each in lambdas if each.lineno == code.co_firstlineno]
 
 
 def _absolute(file: str) -> str:

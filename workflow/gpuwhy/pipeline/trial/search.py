@@ -1,6 +1,7 @@
 """Fill a trial's next round, in the time that is left. Each fix is added to the best variant so far."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 
 from gpuwhy.harness import fixes
 from gpuwhy.pipeline.trial.candidates import Candidates
@@ -25,6 +26,7 @@ class Search:
         has_compiled = any(fixes.load()[name].compiles for apply in self._had for name in apply)
         ahead = Search(self._seen, self._given_up, looks_ahead=True)
         found = (self if has_compiled or not ahead._to_compile(spare_s) else ahead)._next_round(spare_s)
+        found = found or self._riders_alone(spare_s)
         # One try, with no time to measure it again, is still worth more than none.
         return found or self._together([], self._candidates.quick, left_s - ENDING_S) * (len(self._had) == 1)
 
@@ -47,6 +49,7 @@ class Search:
         # One that changes the model can't wait for compiling, which would then have to be done again.
         quick = [n for n in candidates.quick if known[n].changes_models() or not self._waits_for(compiling, n)]
         riders = [name for name in candidates.quick if compiling and known[name].rides_along]
+        riders = [name for name in riders if not any(name in apply for apply in self._had)]  # each has one ride
         quick = [name for name in quick if name not in riders]
         carried = [name for name in candidates.carried if name not in quick]
         # What compiling leaves often calls for further fixes, and so for compiling again.
@@ -67,6 +70,16 @@ class Search:
             return self._new([candidates.adding(*every)]) or together
         compiled = (candidates.adding(*riders, *candidates.with_partner(name)) for name in compiling)
         return together or self._new(compiled)[:1]
+
+    def _riders_alone(self, left_s: float) -> list[Variant]:
+        """Where they should save more than was measured with compiling, they may have hidden a loss by that."""
+        standings = self.standings
+        for base, each in pairwise(standings.path):
+            riders = [name for name in standings.added(each) if fixes.load()[name].rides_along]
+            has_time = left_s >= self.costs.round_s([self.costs.gate_s(base)])
+            if riders and has_time and (base.predicted(*riders) or 0) > standings.gain(each):
+                return self._new([base.variant.adding(*riders)])
+        return []
 
     def _to_compile(self, left_s: float) -> list[str]:
         return [name for name in self._candidates.compiling if self.costs.with_proof_s(self._best, name) <= left_s]
