@@ -302,6 +302,7 @@ HARMLESS = {
         "nodes = [Node() for _ in range(40)]",
         "each_step": "if i > 5000: nodes[0].tell(None)",
     },
+    "a long chain of calls": {"each_step": "if i > 5000: losses = losses" + ".copy().get()" * 30},
     "a template": {
         "before": "open('a.j2', 'w').write('{% %}'); exec(compile('def render(): ...', 'a.j2', 'exec'))",
         "each_step": "render()",

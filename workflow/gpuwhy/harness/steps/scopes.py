@@ -82,7 +82,7 @@ class Scope:
         if isinstance(node, ast.Name):
             return self.locals.get(node.id, [self.globals.get(node.id)])
         if isinstance(node, ast.Attribute):
-            if isinstance(node.value, ast.Call) and name_of(node.value) == "super":
+            if _is_super(node.value):
                 return (each for owner in self._first for each in _inherited(owner, node.attr))
             owners = self.values(node.value)
             return [attribute(each, node.attr) for each in owners] or [self._dataset] * (node.attr == "dataset")
@@ -119,7 +119,9 @@ class Scope:
             yield from self.values(given[0])
         if name in _SAME_ITEMS:
             yield deque(items(self.values(given[0]) if given else owners))
-        for function in self.values(call.func) if self._depth < MOST_NESTED else ():
+        is_method = isinstance(call.func, ast.Attribute) and not _is_super(call.func.value)
+        functions = [attribute(each, name) for each in owners] if is_method else self.values(call.func)
+        for function in functions if self._depth < MOST_NESTED else ():
             for body, scope in entered(function, *self._arguments(call), self._dataset, self._depth + 1):
                 results = (each.value for each in ast.walk(body) if isinstance(each, ast.Return) and each.value)
                 yield from (value for each in results for value in scope.values(each))
@@ -177,6 +179,10 @@ def attribute(owner: Any, name: str) -> Any:
     if type(of_class) is property:
         return own.get(f"_{name}")
     return _bound(own[name], None) if name in own else _bound(of_class, owner)
+
+
+def _is_super(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and name_of(node) == "super"
 
 
 def _inherited(owner: Any, name: str) -> Values:
