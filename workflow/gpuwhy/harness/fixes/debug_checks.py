@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from gpuwhy.harness.fixes.fix import Fix
+from gpuwhy.harness.fixes.fix import Fix, Setting
 from gpuwhy.harness.steps import places
 
 if TYPE_CHECKING:
@@ -66,19 +66,13 @@ class NoDebugChecks(Fix):
             self.program.edits.remove(site, rf"[\w.]*environ.*{BLOCKING}.*", f"Unset {BLOCKING} wherever you set it")
 
 
-class NoDistributionChecks(Fix):
+class NoDistributionChecks(Setting):
     name, words, cause = "no_distribution_checks", "no checks in torch.distributions", "debug_checks"
     no_effect = "the program turns the checks on again"
     line = "torch.distributions.Distribution.set_default_validate_args(False)"
 
-    def prepare(self) -> None:
-        exec(self.line, {"torch": self.torch})
-
     def took_effect(self) -> bool:
         return not self.torch.distributions.Distribution._validate_args
-
-    def note_edits(self) -> None:
-        self.program.edits.after_imports([self.line])
 
 
 FIXES = (NoDebugChecks, NoDistributionChecks)

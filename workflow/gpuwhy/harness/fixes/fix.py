@@ -136,6 +136,18 @@ class Fix:
         return nullcontext()
 
 
+class Setting(Fix):
+    """It is one line, just after the imports."""
+
+    line: ClassVar[str]
+
+    def prepare(self) -> None:
+        exec(self.line, {"torch": self.torch})
+
+    def note_edits(self) -> None:
+        self.program.edits.after_imports([self.line])
+
+
 class Keywords(Fix):
     """It passes more keywords where the program makes some object."""
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from gpuwhy.harness.fixes.fix import NO_GPU, NO_MODEL, Fix, Hook, wrapping
+from gpuwhy.harness.fixes.fix import NO_GPU, NO_MODEL, Fix, Hook, Setting, wrapping
 from gpuwhy.harness.fixes.unfused_attention import without_cudnn
 
 if TYPE_CHECKING:
@@ -21,14 +21,11 @@ _ALL_AS_FLOAT = Hook(
 )
 
 
-class Tf32(Fix):
+class Tf32(Setting):
     name, words, cause = "tf32", "TF32 for matrix products", "full_precision"
     changes_outputs = lowers_precision = True
     no_effect = "the program turns TF32 off again"
     line = 'torch.set_float32_matmul_precision("high")'
-
-    def prepare(self) -> None:
-        exec(self.line, {"torch": self.torch})
 
     def obstacle(self) -> str | None:
         if not self.program.on_gpu:
@@ -39,9 +36,6 @@ class Tf32(Fix):
 
     def took_effect(self) -> bool:
         return not self.obstacle() and bool(self.torch.backends.cuda.matmul.allow_tf32)
-
-    def note_edits(self) -> None:
-        self.program.edits.after_imports([self.line])
 
     @contextmanager
     def undone(self) -> Iterator[None]:

@@ -17,7 +17,8 @@ from gpuwhy.harness.steps import in_pass, places
 from gpuwhy.harness.steps.dataset_state import COLLECTING, is_shared
 from gpuwhy.harness.steps.fetching import Fetching
 from gpuwhy.harness.steps.places import Site
-from gpuwhy.harness.steps.scopes import Scope, name_of
+from gpuwhy.harness.steps.scopes import Scope
+from gpuwhy.harness.steps.variables import last_name
 
 MOST_READINGS = 32  # of one function, each with other arguments
 # A library's methods that change their object, and its functions that only read what they are given.
@@ -63,12 +64,12 @@ class _Reader:
             return self._acts_on_dataset(node.value, scope)
         if not isinstance(node, ast.Call):
             return False
-        if name_of(node) == "setattr" and len(node.args) == 3:
+        if last_name(node.func) == "setattr" and len(node.args) == 3:
             owners, name = filter(self._is_copied, scope.values(node.args[0])), node.args[1]
             return any(not isinstance(name, ast.Constant) or self._reads(each, str(name.value)) for each in owners)
         if isinstance(node.func, ast.Attribute) and _CHANGING.fullmatch(node.func.attr):
             return any(map(self._is_copied, scope.values(node.func.value)))
-        return name_of(node) == "shuffle" and self._acts_on_dataset(node, scope)  # as in a lambda
+        return last_name(node.func) == "shuffle" and self._acts_on_dataset(node, scope)  # as in a lambda
 
     def _acts_on_dataset(self, call: ast.Call, scope: Scope) -> bool:
         """Its result is not used. A library's source is not read, so that may change whatever it is given."""
@@ -76,7 +77,7 @@ class _Reader:
         owners = scope.values(method.value) if method else []
         if method and (own := [each for each in owners if places.is_own_class(type(each))]):
             return ast.unparse(method.value) != "self" and any(map(self._is_copied, own))
-        if _READING.fullmatch(name_of(call)) or name_of(call) == "setattr" or scope.is_own(call):
+        if _READING.fullmatch(last_name(call.func)) or last_name(call.func) == "setattr" or scope.is_own(call):
             return False
         readers = ModuleType, sys.modules["torch"].utils.data.Sampler
         kept = (

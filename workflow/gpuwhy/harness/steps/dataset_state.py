@@ -17,7 +17,7 @@ from typing import Any
 from gpuwhy.harness.steps import places, variables
 from gpuwhy.harness.steps.fetching import MOST_ITEMS, Fetching
 from gpuwhy.harness.steps.places import Site
-from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS
+from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS, last_name
 
 MOST_COMPARED = 100_000  # of the items of a list or an array
 MOSTLY_KEPT = 0.7  # of the samples that were fetched; some may have come twice
@@ -38,7 +38,7 @@ def lost_record(fetching: Fetching) -> tuple[str, Site] | None:
     for name, (target, writer) in _additions(fetching).items():
         for file in (each for each in places.own_files() if name.encode() in Path(each).read_bytes()):
             for node, owner in _reads(places.tree_of(file), name, fetching.functions):
-                is_of_self = isinstance(node, ast.Attribute) and _name(node.value) == "self"
+                is_of_self = isinstance(node, ast.Attribute) and last_name(node.value) == "self"
                 if (owner and writer in owner.body) if is_of_self else isinstance(node, (ast.Attribute, type(target))):
                     return name, Site(file, node.lineno)
     return None
@@ -88,7 +88,7 @@ def _additions(fetching: Fetching) -> dict[str, tuple[ast.expr, ast.AST]]:
     for function in fetching.functions:
         own = set(variables.bound(function)) - variables.declared(function) - {"self", "cls"}
         for target in filter(None, map(_added_to, ast.walk(function))):
-            root, values = target, fetching.held.get(name := _name(target), [None])
+            root, values = target, fetching.held.get(name := last_name(target), [None])
             while isinstance(root, (ast.Attribute, ast.Subscript)):
                 root = root.value
             if isinstance(root, ast.Name) and root.id not in own and not all(map(is_shared, values)):
@@ -113,15 +113,11 @@ def _reads(node: ast.AST, name: str, skipped: list[ast.AST], owner: Any = None) 
     """Each use of a name, other than as a function, with the class that it is in."""
     if isinstance(node, FUNCTIONS) and (node in skipped or node.name in _UNIMPORTANT):
         return
-    if _name(node) == name and isinstance(getattr(node, "ctx", None), ast.Load):
+    if last_name(node) == name and isinstance(getattr(node, "ctx", None), ast.Load):
         yield node, owner
     for inner in ast.iter_child_nodes(node):
-        if not (isinstance(node, ast.Call) and inner is node.func and _name(inner) == name):
+        if not (isinstance(node, ast.Call) and inner is node.func and last_name(inner) == name):
             yield from _reads(inner, name, skipped, node if isinstance(node, ast.ClassDef) else owner)
-
-
-def _name(node: ast.AST) -> str:
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
 
 
 def _length(value: Any) -> int:

@@ -13,6 +13,7 @@ from typing import Any
 
 from gpuwhy.harness.steps import places
 from gpuwhy.harness.steps.fetching import enclosed
+from gpuwhy.harness.steps.variables import last_name
 
 Values = list[Any]  # each that it may be; empty where that is not known
 MOST_VALUES = 32
@@ -42,14 +43,14 @@ class Scope:
     def called(self, call: ast.Call) -> Iterator[tuple[ast.AST, Scope]]:
         """The user's functions that it may run. A library is taken to call one that it is given, with the rest."""
         values, named = self._arguments(call)
-        for each in self.values(call.func):
-            yield from entered(each, values, named, self._dataset, self._depth)
-        if not self.is_own(call):
+        functions = self.values(call.func)
+        yield from (own := [body for each in functions for body in entered(each, values, named, self._dataset)])
+        if not own:
             given = [*values, *named.values()]
-            for at, functions in enumerate(given):
+            for at, passed in enumerate(given):
                 rest = [[*some, *items(some)] for some in given[at + 1 :]]
-                for each in (each for each in functions if type(each) in (FunctionType, MethodType, partial)):
-                    yield from entered(each, rest, {}, self._dataset, self._depth)
+                for each in (each for each in passed if type(each) in (FunctionType, MethodType, partial)):
+                    yield from entered(each, rest, {}, self._dataset)
 
     def is_own(self, call: ast.Call) -> bool:
         return any(next(entered(each, [], {}, self._dataset), None) for each in self.values(call.func))
@@ -65,10 +66,10 @@ class Scope:
     def _loop(self, target: ast.expr, over: ast.expr) -> None:
         if not (isinstance(target, ast.Tuple) and isinstance(over, ast.Call)):
             self._assign(target, items(self.values(over)))
-        elif name_of(over) == "items" and isinstance(over.func, ast.Attribute):
+        elif last_name(over.func) == "items" and isinstance(over.func, ast.Attribute):
             self._loop(target.elts[-1], over.func.value)
-        elif name_of(over) in ("enumerate", "zip"):
-            for part, each in zip(target.elts[name_of(over) == "enumerate" :], over.args):
+        elif last_name(over.func) in ("enumerate", "zip"):
+            for part, each in zip(target.elts[last_name(over.func) == "enumerate" :], over.args):
                 self._loop(part, each)
 
     def _assign(self, target: ast.expr, values: Values) -> None:
@@ -107,7 +108,7 @@ class Scope:
         return [each for each in self.values(node) if type(each) is str] if isinstance(node, ast.Name) else []
 
     def _results(self, call: ast.Call) -> Iterator[Any]:
-        name, given = name_of(call), call.args
+        name, given = last_name(call.func), call.args
         owners = self.values(call.func.value) if isinstance(call.func, ast.Attribute) else []
         if name == "getattr" and len(given) > 1:
             yield from (
@@ -182,7 +183,7 @@ def attribute(owner: Any, name: str) -> Any:
 
 
 def _is_super(node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and name_of(node) == "super"
+    return isinstance(node, ast.Call) and last_name(node.func) == "super"
 
 
 def _inherited(owner: Any, name: str) -> Values:
@@ -207,8 +208,3 @@ def items(containers: Values, keys: Sequence[Any] = ()) -> Values:
         elif kind in _SEQUENCES:
             found += islice(each, MOST_VALUES)
     return found[:MOST_VALUES]
-
-
-def name_of(call: ast.Call) -> str:
-    """Of its function or method."""
-    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))

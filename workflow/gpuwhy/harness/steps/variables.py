@@ -47,6 +47,11 @@ def bound(code: ast.AST) -> Iterator[str]:
             yield node.name
 
 
+def last_name(node: ast.AST) -> str:
+    """Of a variable, or of an attribute."""
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
 def function_depth(around: list[ast.stmt]) -> int:
     """How many of the statements around a line lead up to its own function, with that. 0 outside any."""
     return max((at + 1 for at, each in enumerate(around) if isinstance(each, FUNCTIONS)), default=0)

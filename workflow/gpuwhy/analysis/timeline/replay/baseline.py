@@ -110,12 +110,12 @@ class Baseline:
         gpu_ns = self._graph.busiest_stream_ns(self.costs)
         # A trace with no operators, as from nsys, has too few events to tell its own cost by. It needs the timing.
         is_hidden = bool(model.operators) and gpu_ns >= HIDES_HOST * untraced_ns
+        # The host's pace was measured, so any difference is the GPU's, as where the traced batches were larger.
+        if is_hidden and start > 1:
+            return self._host_scale(self.costs)
         # Where the GPU takes most of the time, a small error in that would pass for a large one in the host's.
         least = LIKELY_STRENGTHS[0] * (gpu_ns >= MOSTLY_BUSY * self.window_ns)
         most = MOST_HIDDEN_STRENGTH if is_hidden else MOST_STRENGTH
-        # The host's pace was measured, so any difference is the GPU's, as where the traced batches were larger.
-        if is_hidden and start > 1:
-            least = most = start
         end = (max(most, start) if self.window_ns > untraced_ns else least) / start
         self._fit(untraced_ns, lambda _, __, scale: self._at(start * scale), end, end < 1)
         if not is_hidden:  # this takes what the profiler's events can't explain, such as a timing on a faster host
