@@ -29,18 +29,19 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     yield Predicted(
         times.saved_with(graph, costs, fixed),
         "PyTorch runs the backward pass on a second thread, and the loop's thread sleeps meanwhile. This machine "
-        f"slows a core that often sleeps: between steps, Python takes {1 / scale:.1f} times as long as on a busy core.",
+        "slows a CPU core that often sleeps: between steps, the same Python code takes "
+        f"{1 / scale:.1f} times as long as on a busy core.",
         code="torch.autograd.set_multithreading_enabled(False)  # once, at the start",
         apply="one_thread",
     )
 
 
 CAUSE = Cause(
-    label="Idle core",
+    label="Idle CPU core",
     colour="#c9b458",
     scope="host",
-    fix="Run the backward pass on the loop's own thread, which keeps one core busy.",
+    fix="Run the backward pass on the loop's own thread, which keeps one CPU core busy.",
     predict=predict,
-    claim=less_idle("The GPU idles while two slowed cores take turns to launch its work."),
+    claim=less_idle("The GPU idles while two slowed CPU cores take turns to launch its work."),
     doubt=0.25,
 )
