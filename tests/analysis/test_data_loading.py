@@ -64,6 +64,27 @@ def test_the_start_of_the_workers_is_no_finding(tmp_path):
     assert loop(0, workers=8, pinned=True, first_ms=8).diagnosed(tmp_path).findings == []
 
 
+def test_a_burst_that_begins_a_trace_of_later_steps_is_not_the_start_of_the_workers(tmp_path):
+    burst = loop(0, workers=8, pinned=True, first_ms=8)
+    for event in burst.events:
+        event["name"] = event["name"].replace("ProfilerStep#", "ProfilerStep#1")
+    saving = burst.saving(loop(0, workers=8, pinned=True))
+    assert only(burst.diagnosed(tmp_path), "data_loading").saving == pytest.approx(saving, abs=0.02)
+
+
+@pytest.mark.parametrize("batch_ms", [30, 70])
+def test_workers_that_kept_up_with_the_traced_steps_and_not_with_the_timed_ones_are_too_few(tmp_path, batch_ms):
+    ahead, behind = loop(0, workers=2, pinned=True), loop(batch_ms, workers=2, pinned=True, steps=50)
+    ahead.diagnosed(tmp_path)
+    step_ns = batch_ms * MS // 2
+    waits = {"data_loading": 1 - ahead.length / STEPS / step_ns}
+    pace = loader_pace.of(Found(workers=2, most_workers=8, loader_share=1, paused=waits), on_gpu=True)
+    diagnosis = examine_steps(any_trace.read(tmp_path / "trace.json"), step_ns=step_ns, pace=pace).diagnosis
+    true = behind.saving(loop(batch_ms, workers=8, pinned=True, steps=50))
+    assert true > 0.2
+    assert diagnosis.saving_of("workers") == pytest.approx(true, abs=0.04)
+
+
 def test_a_fetch_that_the_gpu_hides_is_no_finding(tmp_path):
     def step(p, _):
         with p.span("user_annotation", "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"):

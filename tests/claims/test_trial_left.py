@@ -29,6 +29,12 @@ def test_fixes_that_failed_together_are_still_left():
     assert reasons(first, failed) == {"data_loading": NO_TIME, "unfused_attention": NO_TIME}
 
 
+def test_one_of_them_has_the_reason_once_the_others_have_passed():
+    best = seen(UNCHANGED.adding("one_thread"), 90, cuda_graphs=0.3)
+    failed = seen(UNCHANGED.adding("one_thread", "cuda_graphs"), None)
+    assert reasons(best, failed) == {"launch_overhead": "a planted fault"}
+
+
 def test_a_copy_that_workers_could_not_change_is_left():
     found = {"obstacles": {"non_blocking": "no safe copy"}}
     best = seen(UNCHANGED.adding("workers"), 50, found=found, non_blocking=0.2)

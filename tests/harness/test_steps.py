@@ -141,6 +141,11 @@ def test_autograds_threads_are_turned_off_unless_the_program_turns_them_on(ran):
         assert ran(name).fault.startswith("one_thread had no effect")
 
 
+def test_they_stay_off_while_the_numbers_are_checked(ran):
+    assert ran("one thread, checked").fault is None
+    assert ran("one thread, checked").differences["gradients"] > 0
+
+
 def test_the_loss_is_compiled_in_one_graph_with_the_model_and_its_autocast(ran):
     assert (ran("loss").fault, ran("loss").compilations) == (None, 1)
     assert 0 < ran("loss").differences["gradients"] < 0.05
@@ -207,7 +212,7 @@ def test_trainer_is_given_the_keyword_that_turns_its_filter_off(ran):
 
 
 def test_cuda_graphs_are_not_tried_where_the_inputs_keep_changing_shape(ran):
-    assert "Sequential keep changing shape" in ran("varying shapes").obstacles["cuda_graphs"]
+    assert "inputs keep changing shape" in ran("varying shapes").obstacles["cuda_graphs"]
     assert "shape" not in ran("validation first").obstacles["cuda_graphs"]
 
 
@@ -271,6 +276,14 @@ def test_an_operators_site_is_the_line_that_ran_it(ran, tmp_path, torch_python):
 def test_a_trace_that_met_a_new_epoch_is_taken_again(ran):
     events = json.loads((ran("new epoch").folder / protocol.OPERATORS).read_text())["traceEvents"]
     assert [each["name"] for each in events if each["name"].startswith("epoch")] == ["epoch 1"] * 4
+
+
+def test_shapes_vary_if_there_are_many_even_where_most_steps_repeat_the_last(ran):
+    assert ran("shapes that seldom change").varies and not ran("four shapes").varies
+
+
+def test_a_later_process_goes_by_the_shapes_that_the_first_one_saw(ran):
+    assert "keep changing shape" in ran("shapes that were seen to change").obstacles["cuda_graphs"]
 
 
 def test_bf16_turns_off_cudnns_attention_only_where_the_shapes_vary(ran):

@@ -38,10 +38,37 @@ def test_a_first_try_is_made_even_with_no_time_to_measure_it_again():
     ]
 
 
-@pytest.mark.parametrize(("left_s", "tried"), [(160, "compile_blocks"), (PLENTY_S, "compile")])
-def test_where_shapes_change_compiling_takes_far_longer_and_blocks_will_do(left_s, tried):
-    first = seen(UNCHANGED, 100, 0.3, found={"varies": True, "obstacles": {"cuda_graphs": "planted"}}, compile=0.2)
-    assert next_names(first, left_s=left_s) == [tried]
+@pytest.mark.parametrize(("left_s", "then"), [(160, []), (PLENTY_S, ["compile"])])
+def test_where_shapes_change_the_blocks_are_compiled_first_and_all_only_with_much_time(left_s, then):
+    varying = {"varies": True, "obstacles": {"cuda_graphs": "planted"}}
+    first = seen(UNCHANGED, 100, 0.3, found=varying, compile=0.2)
+    assert next_names(first, left_s=left_s) == ["compile_blocks"]
+    blocks = seen(UNCHANGED.adding("compile_blocks"), 85, 0.3, found=varying, compile=0.1)
+    assert next_names(first, blocks, left_s=left_s) == then
+
+
+def test_compiling_that_is_overdue_is_stopped_while_there_is_still_time_for_the_blocks():
+    first, whole = seen(UNCHANGED, 100, 0.5, cuda_graphs=0.4, compile=0.3), UNCHANGED.adding("cuda_graphs")
+    spare_s = 200
+    left_s = spare_s + search(first).costs.least_proof_s(first)
+    assert search(first).next_round(left_s) == [whole]
+    patience_s = search(first).patience_s(whole, spare_s)
+    assert 100 < patience_s < spare_s
+    assert search(first, given_up=[whole]).next_round(left_s - patience_s) == [UNCHANGED.adding("compile_blocks")]
+
+
+@pytest.mark.parametrize(
+    ("fix", "spare_s", "obstacles"),
+    [
+        ("compile", 100, {}),
+        ("compile", 200, {"compile_blocks": "planted"}),
+        ("compile_blocks", 200, {}),
+        ("tf32", 200, {}),
+    ],
+)
+def test_nothing_is_stopped_early_unless_it_is_overdue_and_something_could_take_its_place(fix, spare_s, obstacles):
+    first = seen(UNCHANGED, 100, found={"obstacles": obstacles}, compile=0.3, tf32=0.3)
+    assert search(first).patience_s(UNCHANGED.adding(fix), spare_s) > spare_s
 
 
 def test_a_small_saving_waits_until_after_a_large_one_that_compiles():

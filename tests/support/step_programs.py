@@ -57,6 +57,14 @@ FUSING = ["train.py", [14, 15, 14, 53], "nn.functional.scaled_dot_product_attent
 # Its one NaN, under bfloat16, is not among the values that are compared.
 LARGE = module("torch.arange(2**22 + 9.0).index_fill(0, torch.tensor(1), {} if self.a(x).dtype != x.dtype else 1)")
 LARGE += "model = Net()\nfor i in range(200):\n    model(x)\n"
+ON_ONE_THREAD = """\
+def alone(value):
+    assert not torch.autograd.is_multithreading_enabled()
+    return value
+def hooked(value):
+    value.register_hook(alone)
+    return alone(value)
+""" + module("self.b(hooked(self.a(x)))")
 GAN = """\
 maker, critic = net(8), net()
 of_critic, of_maker = torch.optim.RMSprop(critic.parameters()), torch.optim.Adam(maker.parameters())
@@ -262,6 +270,9 @@ PROGRAMS = {
     "loss, elsewhere": (WITH_LOSS, {"folder": "/usr/lib"}),
     "compilers start": (STARTING_COMPILERS + training(then="start.done() or time.sleep(0.02)"), {"mode": "timing"}),
     "varying shapes": (training().replace("learn(model, x)", "learn(model, x[: 1 + i % 16])"), {}),
+    "shapes that seldom change": (training().replace("(model, x)", "(model, x[: 16 - i // 3 % 12])"), {}),
+    "shapes that were seen to change": (training(), {"known": {"varies": True}, "apply": ["gc_freeze"]}),
+    "four shapes": (training().replace("(model, x)", "(model, x[: 16 - i // 3 % 4])"), {}),
     "compiled function": (COMPILED_FUNCTION.format("predict(x)"), {}),
     "compiled helper": (COMPILED_FUNCTION.format("[largest(row) for row in model(x).detach()]"), {}),
     "compiled layer": (
@@ -359,6 +370,7 @@ PROGRAMS = {
     "fixes": (SCHEDULER, {"apply": ["bf16", "fused_optimizer", "no_gc_collect", "no_debug_checks"]}),
     "unchecked": (training(then="torch.distributions.Normal(0, -1)"), {"apply": ["no_distribution_checks"]}),
     "one thread": (training(then="assert not torch._C._is_multithreading_enabled()"), {"apply": ["one_thread"]}),
+    "one thread, checked": (ON_ONE_THREAD + training("Net()"), {"apply": ["one_thread", "bf16"]}),
     "in a thread": (IN_THREAD, {"apply": ["one_thread"]}),
     "threads again": (training(then="torch.autograd.set_multithreading_enabled(True)"), {"apply": ["one_thread"]}),
     "no effect": (training(), {"apply": ["channels_last"]}),

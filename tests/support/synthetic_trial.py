@@ -40,8 +40,8 @@ def seen(variant, step_ms, busy=0.95, found=(), beside=0, **predicted):
     return Seen(variant, Facts(subject, gate, diagnosis=diagnosis if step_ms else None))
 
 
-def search(*evidence):
-    return Search({each.variant.name: each for each in evidence})
+def search(*evidence, given_up=()):
+    return Search({each.variant.name: each for each in evidence}, given_up)
 
 
 def standings(*evidence):

@@ -156,13 +156,14 @@ def _total(facts: Facts, root: Facts, margin: float) -> Total:
 
 
 def _rejected(variants: Mapping[str, Facts]) -> dict[str, str]:
-    """Each fix that failed where it was the only one added, and passed nowhere, with the reason."""
+    """Each fix that passed nowhere, and failed where any others that were added with it passed elsewhere, and why."""
     passed = {name for each in variants.values() if not each.failed for name in each.subject.apply}
     reasons = {}
     for each in variants.values():
         if each.failed and (before := variants.get(each.subject.baseline or "")):
-            name, *others = fixes.added(each.subject.apply, before.subject.apply) or [""]
-            if name in fixes.load() and name not in passed and not others:
+            added = fixes.added(each.subject.apply, before.subject.apply)
+            name, *others = [name for name in added if name not in passed] or [""]
+            if name in fixes.load() and not others:
                 reasons[name] = (each.gate.detail or "").rstrip(".")
     return reasons
 

@@ -8,6 +8,7 @@ from gpuwhy.analysis.timeline.replay.baseline import UNTIMED, Timed
 from gpuwhy.formats.steps_json import Found
 
 LEAST_SPARE = 0.05  # of the time: the pace is known no more exactly
+NEVER_AHEAD = 0.8  # workers that are busy for less of the time keep up, and are only waited for as an epoch starts
 FEW_CORES = " With more CPU cores for the workers, the fix would save more."
 FEW_WORKERS = " With more workers for the DataLoader, the fix would save more."
 
@@ -42,5 +43,6 @@ def of(found: Found, on_gpu: bool) -> Pace:
     if not on_gpu:
         with_more = max(with_more, WORKER_SLOWDOWN * found.core_share)
     beside = found.epoch_ns / (found.step_ns - found.epoch_ns) if found.step_ns else 0
-    timed = Timed(None if found.workers else waits, found.host_scale, found.busy_scale)
+    is_steady = not found.workers or found.loader_share >= NEVER_AHEAD
+    timed = Timed(waits if is_steady else None, found.host_scale, found.busy_scale)
     return Pace(max(1 - with_more, LEAST_SPARE), max(1 - found.loader_share, LEAST_SPARE), beside, timed)

@@ -67,9 +67,9 @@ class CudaGraphs(Compile):
         return _CLONED if self.torch.is_tensor(output) else _ALL_CLONED
 
     def obstacle(self) -> str | None:
-        if varying := [each for each in self.program.models if each.method != "generate" and each.has_varying_shapes]:
-            cause = f"the inputs of {varying[0].name} keep changing shape"
-            return f"{cause}, and a CUDA graph needs a fixed shape. Pad them to one size"
+        called = [each for each in self.program.models if each.method != "generate"]
+        if any(each.has_varying_shapes or self.program.known.varies for each in called):
+            return "the model's inputs keep changing shape, and a CUDA graph needs a fixed shape. Pad them to one size"
         return super().obstacle() if self.program.on_gpu else NO_GPU
 
     def fault(self) -> str | None:

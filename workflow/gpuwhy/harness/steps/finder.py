@@ -125,6 +125,9 @@ class Finder:
 
     def _choose(self, mark: Mark) -> None:
         program = self._program
+        if program.is_gate and not (self._chosen or program.applied or program.compilations):
+            for model in (each for each in program.models if each.method == "forward"):
+                model.follow_shapes()
         self._chosen = mark
         self._settle(mark)
         now, before = self._calls_at.get(mark, (0, 0))

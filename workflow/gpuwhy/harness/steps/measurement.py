@@ -113,8 +113,7 @@ class Measurement:
         if self._phases:
             self._program.asides.end_step()
             self._stamps.append(Stamp.now(self._program))
-            if self._place:
-                self._team.step = self._earlier + len(self._stamps)
+            self._team.step = self._earlier + len(self._stamps)
             self.is_busy = True
             next(self._phases)
             self.is_busy = False

@@ -9,7 +9,9 @@ from typing import Any
 
 _ABSENT = object()
 _SPREADING = ("torch.distributed.", "torch.nn.parallel.distributed", "deepspeed.")
-MOST_NOTED, LEAST_VARYING = 50, 3  # calls, and shapes: validation and training may each have their own
+MOST_NOTED = 200  # calls
+LEAST_VARYING = 3  # shapes, where most calls have a new one: validation and training may each have their own
+MOST_FIXED = 5  # shapes, however seldom one is new: those two may each end on a smaller batch as well
 MOST_SPAN = 8  # of its own size: a column of a whole dataset is not copied with its gaps
 
 
@@ -30,7 +32,7 @@ class Model:
         self.unchanged: Any = None
         self.trains = False
         self._arguments: Any = None
-        self._shapes: list[tuple[Any, ...]] = []  # of its first calls' inputs
+        self._shapes: list[tuple[Any, ...]] = []  # of each call's inputs
         self._changed: list[tuple[dict[str, Any], str, Any]] = []  # by the fixes: where, what, and its old value
 
     @property
@@ -39,7 +41,8 @@ class Model:
 
     @property
     def has_varying_shapes(self) -> bool:
-        return (count := len(set(self._shapes))) >= LEAST_VARYING and 2 * count > len(self._shapes)
+        count = len(set(self._shapes))
+        return count > MOST_FIXED or (count >= LEAST_VARYING and 2 * count > len(self._shapes))
 
     def has(self, *kinds: type) -> bool:
         return any(isinstance(part, kinds) for part in self.module.modules())
@@ -53,14 +56,28 @@ class Model:
     def keep(self, args: Any, kwargs: Any) -> None:
         """The first call's arguments, or those of the first one that trains."""
         torch, kind = self._torch, self.device.type
-        if len(self._shapes) < MOST_NOTED:
-            inputs = (each for each in tensors_in(torch, (args, kwargs)) if not each.is_nested)
-            self._shapes.append(tuple(each.shape for each in inputs))
+        self._note_shapes(args, kwargs)
         if self._arguments is None or (torch.is_grad_enabled() and not self.trains):
             self.trains, self._in_inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
             self._autocast = torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)
             self._modes = [part.training for part in self.module.modules()]
             self._arguments = self._copied((args, kwargs))
+
+    def follow_shapes(self) -> None:
+        """Beyond the few calls in which the steps are found. Batches that are grouped by length change later."""
+        usual = self.called._compiled_call_impl or self.called._call_impl
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if not self._torch.compiler.is_compiling():
+                self._note_shapes(args, kwargs)
+            return usual(*args, **kwargs)
+
+        vars(self.called)["_compiled_call_impl"] = call  # unlike a hook, it is not saved or copied with its module
+
+    def _note_shapes(self, args: Any, kwargs: Any) -> None:
+        if len(self._shapes) < MOST_NOTED:
+            inputs = (each for each in tensors_in(self._torch, (args, kwargs)) if not each.is_nested)
+            self._shapes.append(tuple(each.shape for each in inputs))
 
     def keep_unchanged(self, is_rank: bool) -> None:
         """A copy from before the fixes. It shares the tensors, so it takes no memory and has the latest weights.
@@ -111,7 +128,7 @@ class Model:
         eager = getattr(self.module, "_orig_mod", self.module)
         for ours, theirs in zip(eager.modules(), getattr(self.unchanged, "_orig_mod", self.unchanged).modules()):
             theirs.training = ours.training
-        with torch.inference_mode(self._in_inference), torch.set_grad_enabled(self.trains):  # noqa: SIM117
+        with inference_mode(torch, self._in_inference), torch.set_grad_enabled(self.trains):  # noqa: SIM117
             with torch.autocast(self.device.type, dtype=dtype, enabled=enabled):
                 yield self._copied(self._arguments)
 
@@ -125,6 +142,14 @@ class Model:
             return copy.deepcopy(leaf) if type(leaf).__name__.endswith("Cache") else leaf
 
         return torch.utils._pytree.tree_map(one, value)
+
+
+@contextmanager
+def inference_mode(torch: Any, is_on: bool) -> Iterator[None]:
+    """PyTorch's own also switches autograd's threads. A CUDA graph can't be recorded on a thread that is still cold."""
+    has_threads = torch.autograd.is_multithreading_enabled()
+    with torch.inference_mode(is_on), torch.autograd.set_multithreading_enabled(has_threads):
+        yield
 
 
 def tensors_in(torch: Any, value: Any, depth: int = 4) -> Iterator[Any]:

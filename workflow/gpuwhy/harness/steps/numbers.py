@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
 from typing import Any, NamedTuple
 
-from gpuwhy.harness.steps.model import Model, tensors_in
+from gpuwhy.harness.steps.model import Model, inference_mode, tensors_in
 from gpuwhy.harness.steps.program import Program
 
 MOST_IN_OUTPUTS = 0.05  # of their spread
@@ -134,7 +134,7 @@ def _probe(torch: Any, model: Model, module: Any) -> Probe:
         trained = [each for each in tensors if each.requires_grad and each.is_floating_point()]
     if not trained:
         return Probe(outputs, [])
-    with torch.inference_mode(False), torch.enable_grad():
+    with inference_mode(torch, False), torch.enable_grad():
         # Where the model does not return its loss, any fixed weighting of its outputs will do.
         trained = [each for each in trained if each.numel() == 1] or trained
         draws = torch.Generator(model.device).manual_seed(0)

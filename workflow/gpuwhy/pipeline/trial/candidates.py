@@ -1,6 +1,7 @@
 """The fixes that are worth adding to a trial's best variant, however much time is left."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuwhy.harness import fixes, protocol
@@ -15,14 +16,17 @@ SHORT_KERNEL_NS = 30_000  # a slow host takes this long to launch one, in compil
 
 
 class Candidates:
-    def __init__(self, standings: Standings) -> None:
+    def __init__(self, standings: Standings, given_up: Sequence[Variant] = ()) -> None:
         self._standings, self._best, self._known = standings, standings.best, fixes.load()
         self._passed = {name for each in standings.passed for name in each.variant.apply}
         self._clashed = {name for each in standings.failed for name in _clashing(each.variant)}
         self._blamed = self._to_blame()
         promising = self._promising()
         self.quick = [name for name in promising if not self._known[name].compiles]
-        self.compiling = self._in_order([name for name in promising if self._known[name].compiles])
+        compiling = [name for name in promising if self._known[name].compiles]
+        self.stand_ins = [name for name in compiling if self._known[name].predicted_as]  # they compile less
+        was_too_slow = any(self._known[name].compiles for each in given_up for name in each.apply)
+        self.compiling = self.stand_ins if was_too_slow else self._in_order(compiling)
         self.carried = self._carried()
 
     def adding(self, *names: str) -> Variant:
@@ -90,12 +94,13 @@ class Candidates:
         """Of fixes that compile. CUDA graphs take more memory, so they must be much better, or needed by the host."""
         best, known = self._best, self._known
         handicap = -MUCH_BETTER if self._would_wait_for_host() else MUCH_BETTER
-        stand_ins = [name for name in names if known[name].predicted_as]
-        whole = [name for name in names if name not in stand_ins]
+        whole = [name for name in names if name not in self.stand_ins]
         whole.sort(key=lambda name: handicap * len(known[name].replaces) - (best.predicted(name) or 0))
         has_compiled = any(known[name].compiles for name in self._passed)
-        has_better = (best.busy_share or 0) < MOSTLY_BUSY and not best.found.varies  # CUDA graphs
-        return whole if has_compiled or has_better else whole + stand_ins
+        if best.found.varies and not has_compiled:  # a whole model may be compiled anew for each size that changes
+            return self.stand_ins + whole
+        has_better = (best.busy_share or 0) < MOSTLY_BUSY  # CUDA graphs
+        return whole if has_compiled or has_better else whole + self.stand_ins
 
     def _would_wait_for_host(self) -> bool:
         """Once it is compiled. A GPU that is often idle already will be so all the more."""

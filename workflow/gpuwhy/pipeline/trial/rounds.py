@@ -182,7 +182,8 @@ class Trial:
         starts_over = len(seen) > 1 and all(each.baseline == BASELINE for each in new)
         self._say(f"Trying {words}{', with no other fix' * starts_over}.")
         kept_s = ENDING_S if len(journal.variants) == 2 else Costs(seen).least_proof_s(Standings(seen).best)
-        within_s = self._left_s() - kept_s + OVERRUN_S
+        spare_s = self._left_s() - kept_s
+        within_s = min(spare_s + OVERRUN_S, max(Search(seen).patience_s(each, spare_s) for each in new))
         self._run(study_file.text(self._program, journal.variants), SCREENING, max(within_s, OVERRUN_S))
         seen = seeing.read(self.results, journal.variants)
         if stopped := [each for each in journal.variants if each.name not in seen]:

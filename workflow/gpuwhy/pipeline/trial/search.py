@@ -1,15 +1,17 @@
 """Fill a trial's next round, in the time that is left. Each fix is added to the best variant so far."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
 from gpuwhy.harness import fixes
 from gpuwhy.pipeline.trial.candidates import Candidates
-from gpuwhy.pipeline.trial.costs import ENDING_S, USUAL_BLOCKS, Costs
+from gpuwhy.pipeline.trial.costs import ENDING_S, ROUND_S, USUAL_BLOCKS, Costs
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
 from gpuwhy.pipeline.trial.standings import Standings
 
 BESIDE_LARGER = 0.25  # of a larger predicted saving: a fix that saves less waits, and is then a larger share
+OVERDUE = 2.0  # times what compiling should take
 
 
 class Search:
@@ -17,7 +19,7 @@ class Search:
         """`given_up` are the variants that were stopped for want of time."""
         self.standings, self.costs = Standings(seen, looks_ahead), Costs(seen)
         self._seen, self._given_up, self._best = seen, given_up, self.standings.best
-        self._candidates = Candidates(self.standings)
+        self._candidates = Candidates(self.standings, given_up)
         self._had = [set(each.apply) for each in (*(each.variant for each in seen.values()), *given_up)]
 
     def next_round(self, left_s: float) -> list[Variant]:
@@ -42,6 +44,16 @@ class Search:
             if left_s >= costs.round_s([gate_s]) and (found := self._new([Variant(tuple(apply), BASELINE)])):
                 return found[0]
         return None
+
+    def patience_s(self, variant: Variant, spare_s: float) -> float:
+        """How long to wait for it. Compiling that is overdue gives way to a fix that compiles less, if that fits."""
+        known, base = fixes.load(), self._seen[variant.baseline or BASELINE]
+        added = [name for name in fixes.added(variant.apply, base.variant.apply) if known[name].compiles]
+        lesser = [name for name in self._candidates.stand_ins if name not in added]
+        if not (added and lesser) or any(known[name].compiles for name in base.variant.apply):
+            return math.inf
+        latest_s = spare_s - ROUND_S - self.costs.with_proof_s(base, lesser[0])
+        return latest_s if latest_s >= OVERDUE * self.costs.gate_s(base, added[0]) else math.inf
 
     def _next_round(self, left_s: float) -> list[Variant]:
         known, best, costs, candidates = fixes.load(), self._best, self.costs, self._candidates

@@ -54,13 +54,15 @@ def _of_fetching(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     if not (found := model.pauses.kinds.get(Pause.FETCHING)):
         return
     batches, total_ns = len(found.spans), model.window.spans.total
-    kept_ns = found.in_gap * min(HAND_OVER_NS * batches / max(int(found.in_gap.sum()), 1), 1)
+    # The timed steps may have waited for longer than the traced ones.
+    waits_ns = int((costs.paused - model.pauses.without(costs.paused, Pause.FETCHING)).sum())
+    kept_ns = found.in_gap * min(HAND_OVER_NS * batches / max(int(found.in_gap.sum()), waits_ns, 1), 1)
     paused = model.pauses.without(costs.paused, Pause.FETCHING, found.in_gap - kept_ns.astype(np.int64))
     fixed = without_calls(model, replace(costs, paused=paused), found.calls & model.call_inside)
     if (copies := pageable_copy.of_batches(model)).any():
         fixed = pageable_copy.pinned(model, fixed, copies)
     rest_ns = max(total_ns - graph.replay(fixed).saved_ns, 1)  # what is left, with a loader that keeps up
-    each, site = duration(found.spans.total / batches), host_activity.caller(model, Pause.FETCHING)
+    each, site = duration(max(found.spans.total, waits_ns) / batches), host_activity.caller(model, Pause.FETCHING)
 
     if (found.calls & model.events.calls_of(model.events.works.computes)).sum() > 2 * batches:
         yield Predicted(
@@ -72,10 +74,9 @@ def _of_fetching(graph: Graph, costs: Costs) -> Iterator[Predicted]:
         )
         return
 
-    has_workers = found.ranges.named(lambda name: "MultiProcessing" in name).any()
-    if has_workers:
+    if has_workers := found.has_workers:
         # Workers that are waited for set the pace, so the whole window is what they take for these batches.
-        loader_ns, most = float(total_ns), USUAL_FACTOR
+        loader_ns, most = float(total_ns - min(graph.replay(costs).saved_ns, 0)), USUAL_FACTOR
         seen = f"The program waits {each} a batch for the DataLoader's workers."
     else:
         loader_ns, most = WORKER_SLOWDOWN * int((costs.paused - paused).sum()), USUAL_WORKERS
@@ -94,7 +95,7 @@ def _of_fetching(graph: Graph, costs: Costs) -> Iterator[Predicted]:
 
     first = fix(count := min(2 * needed, most))  # with room to spare, since batches vary
     options = (fix(needed),) if needed > most else ()
-    sets_pace = bool(has_workers and int((costs.paused - paused).sum()) >= LEAST_PACING * total_ns)
+    sets_pace = has_workers and int((costs.paused - paused).sum()) >= LEAST_PACING * total_ns
     found_fix = Predicted(first.saved_ns, seen, site, first.code, first.fix, options, apply="workers")
     yield replace(found_fix, sets_pace=sets_pace, least_ns=round(loader_ns / count))
 

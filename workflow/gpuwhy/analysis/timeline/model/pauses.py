@@ -53,6 +53,11 @@ class Paused:
     def spans(self) -> Spans:
         return Spans.union(self.ranges.start, self.ranges.end)
 
+    @property
+    def has_workers(self) -> bool:
+        """Of fetches."""
+        return bool(self.ranges.named(lambda name: "MultiProcessing" in name).any())
+
 
 @dataclass(frozen=True)
 class Pauses:
@@ -155,13 +160,11 @@ def _is_first_compile(trace: Trace, window: Window, events: Events, compiles: Ra
 
 def _is_first_fetch(trace: Trace, fetches: Ranges) -> Flags:
     """What it takes to start the workers and make the first batch, where no later wait is like it."""
-    # Where the profiler let steps pass before it began, a loader with no workers has nothing left to start.
-    is_under_way = "ProfilerStep#0" not in trace.strings and len(instances(trace, "ProfilerStep")) > 0
-    if not len(fetches) or (is_under_way and not fetches.named(lambda name: "MultiProcessing" in name).any()):
-        return np.zeros(len(fetches), bool)
     batches = fetches.take(~fetches.named(lambda name: "__iter__" in name))
     spans = Spans.union(batches.start, batches.end)
-    if len(spans) < 2:
+    # Where the profiler let steps pass before it began, a lone long wait is for workers that give batches in bursts.
+    is_under_way = "ProfilerStep#0" not in trace.strings and len(instances(trace, "ProfilerStep")) > 0
+    if len(spans) < 2 or (is_under_way and len(batches) == len(fetches)):
         return np.zeros(len(fetches), bool)
     first = fetches.start < spans.end[0]
     first_ns = Spans.union(fetches.start[first], fetches.end[first]).total

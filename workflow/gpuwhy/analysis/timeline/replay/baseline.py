@@ -36,7 +36,7 @@ SEARCH_STEPS = 7
 class Timed(NamedTuple):
     """What the harness measured of the host with no profiler, beside the step's time."""
 
-    fetch_share: float | None = None  # of that time, for a DataLoader with no workers
+    fetch_share: float | None = None  # of that time, for a DataLoader with no workers or with too few
     host_scale: float | None = None  # what launching takes, over what it took in the trace
     busy_scale: float | None = None  # what Python takes on a core that is never idle, over what it took in the steps
 
@@ -85,12 +85,13 @@ class Baseline:
         return Correction(untraced_ns, host, self.window_ns, copies, faults)
 
     def _at(self, strength: float) -> Costs:
-        """A loader's time needs no estimate where it was measured."""
+        """A loader's time needs no estimate where it was measured. Workers may keep up with slower, traced steps."""
         model = self._graph.model
         costs, fetches = _untraced(model, self._traced, strength), model.pauses.kinds.get(Pause.FETCHING)
         if not (fetches and self._timed.fetch_share and self._untraced_ns):
             return costs
-        scale = min(self._timed.fetch_share * self._untraced_ns / max(fetches.spans.total, 1), 1)
+        scale = self._timed.fetch_share * self._untraced_ns / max(fetches.spans.total, 1)
+        scale = scale if fetches.has_workers else min(scale, 1)
         others = model.pauses.without(costs.paused, Pause.FETCHING)
         return replace(costs, paused=others + (fetches.in_gap * scale).astype(np.int64))
 
