@@ -78,7 +78,7 @@ def test_workers_that_kept_up_with_the_traced_steps_and_not_with_the_timed_ones_
     ahead.diagnosed(tmp_path)
     step_ns = batch_ms * MS // 2
     waits = {"data_loading": 1 - ahead.length / STEPS / step_ns}
-    pace = loader_pace.of(Found(workers=2, most_workers=8, loader_share=1, paused=waits), on_gpu=True)
+    pace = loader_pace.of(Found(step_ns=step_ns, workers=2, most_workers=8, loader_share=1, paused=waits), on_gpu=True)
     diagnosis = examine_steps(any_trace.read(tmp_path / "trace.json"), step_ns=step_ns, pace=pace).diagnosis
     true = behind.saving(loop(batch_ms, workers=8, pinned=True, steps=50))
     assert true > 0.2

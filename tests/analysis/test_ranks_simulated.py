@@ -6,7 +6,9 @@ from dataclasses import replace
 import gpuwhy
 import pytest
 from gpuwhy.analysis.ranks.diagnosis import examine_tables
+from gpuwhy.analysis.timeline import loader_pace
 from gpuwhy.analysis.timeline.loader_pace import Pace
+from gpuwhy.formats.steps_json import Found, Rank
 from gpuwhy.formats.traces import any_trace, parquet
 from support.simulated_job import MB, MS, US, Fault, Job
 
@@ -152,11 +154,28 @@ def test_a_loader_that_is_slow_on_every_rank_makes_no_straggler(diagnosed):
     assert saving(answer, "data_loading") == pytest.approx(job.saving(faults=()), abs=POINTS)
 
 
-def test_workers_save_no_more_than_each_rank_has_cores_for(tmp_path):
-    SLOW_LOADER.run.write(tmp_path)
+def tables_of(job, tmp_path, loader="SingleProcess"):
+    job.run.write(tmp_path)
     folders = [tmp_path / f"tables-{number}" for number in range(4)]
-    for folder, file in zip(folders, sorted(tmp_path.glob("*.json*")), strict=True):
+    for folder, file in zip(folders, sorted(tmp_path.glob("*.json")), strict=True):
+        file.write_text(file.read_text().replace("SingleProcess", loader))
         parquet.write(any_trace.read(file), folder)
+    return folders
+
+
+@pytest.mark.parametrize("waits_ms", [(0, 30, 0, 0), (80, 80, 80, 80)])
+def test_workers_that_kept_up_only_with_the_traced_steps_are_too_few(tmp_path, waits_ms):
+    behind = having(DATA, *(Fault("loader", ms * MS, rank) for rank, ms in enumerate(waits_ms)))
+    step_ns = round(behind.run.step_ns)
+    ranks = [Rank(rank, 0, 20, step_ns, 0, {"data_loading": ms * MS / step_ns}, []) for rank, ms in enumerate(waits_ms)]
+    pace = loader_pace.of(Found(step_ns=step_ns, workers=1, most_workers=8, loader_share=1, ranks=ranks), on_gpu=True)
+    diagnosis = examine_tables(tables_of(DATA, tmp_path, "MultiProcessing"), step_ns=step_ns, pace=pace).diagnosis
+    # The prediction counts on four times as many workers, each as quick as the one that sets the pace now.
+    assert diagnosis.saving_of("workers") == pytest.approx(min(behind.saving(faults=()), 0.75), abs=POINTS)
+
+
+def test_workers_save_no_more_than_each_rank_has_cores_for(tmp_path):
+    folders = tables_of(SLOW_LOADER, tmp_path)
     assert examine_tables(folders).diagnosis.saving_of("workers") > 0.2
     finding = examine_tables(folders, pace=Pace(of_workers=0.1)).diagnosis.finding("data_loading")
     assert (finding.saving, "more CPU cores" in finding.summary) == (pytest.approx(0.1), True)

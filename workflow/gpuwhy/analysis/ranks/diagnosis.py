@@ -57,7 +57,8 @@ def _examine(
     pace: Pace = UNKNOWN,
 ) -> ExaminedJob:
     def read(strength: float, tries: bool) -> tuple[Job, Roster]:
-        found = roster.of(paths, sources, reading.read_all(sources, Settings(range_name, strength, tries)), skipped)
+        settings = Settings(range_name, strength, tries, pace.of_ranks)
+        found = roster.of(paths, sources, reading.read_all(sources, settings), skipped)
         matched = matching.match(found.ranks, one_clock)
         roster.check_collectives(found.ranks, matched)
         return Job(found.ranks, matched), found
@@ -72,7 +73,8 @@ def _examine(
 
 def _strength(job: Job, step_ns: int) -> float:
     """The multiple of the profiler's estimated cost with which the replay comes nearest to the timing."""
-    if not LEAST_OF_TRACED <= step_ns * job.steps / job.traced_ns <= MOST_OF_TRACED:
+    longest_ns = max(job.traced_ns, job.time_ns)  # the replay has any waits for a loader that were timed
+    if not LEAST_OF_TRACED * job.traced_ns <= step_ns * job.steps <= MOST_OF_TRACED * longest_ns:
         raise GpuwhyError(
             f"the step time, {duration(step_ns)}, is far from a traced step's {duration(job.traced_ns / job.steps)}. "
             "Check its unit, and that it leaves out the warm-up. --range names another step."

@@ -16,7 +16,7 @@ from gpuwhy.analysis.timeline.model.costs import Costs, Model
 from gpuwhy.analysis.timeline.model.events import gather
 from gpuwhy.analysis.timeline.model.pauses import Pause
 from gpuwhy.analysis.timeline.repair.mending import mend
-from gpuwhy.analysis.timeline.replay.baseline import Baseline
+from gpuwhy.analysis.timeline.replay.baseline import UNTIMED, Baseline, Timed
 from gpuwhy.analysis.timeline.replay.graph import Graph, Saved
 from gpuwhy.formats.traces.ordering import last_at_or_before, pick
 from gpuwhy.formats.traces.schemas import DIMENSIONS
@@ -32,6 +32,7 @@ class Settings:
     range_name: str | None = None
     strength: float = 1.0
     tries_strengths: bool = False
+    timed: tuple[tuple[int | None, Timed], ...] = ()  # by rank
 
 
 class _RankGraph(Graph):
@@ -53,7 +54,8 @@ def summarise(trace: Trace, file: str, process: int, rank: int | None, settings:
     # What a collective takes is known only once all ranks are. Until then, a rank's graph holds its own time alone.
     model.costs = replace(model.costs, duration=np.where(is_shared, 0, model.costs.duration))
     graph = _RankGraph(model, keeps_costs=True)
-    costs = Baseline(graph, None, settings.strength).costs
+    timed = dict(settings.timed).get(rank, UNTIMED)
+    costs = Baseline(graph, None, settings.strength, timed).costs
     weight = graph.in_order(costs)
 
     call_step = np.searchsorted(bounds, calls.end, "left") - 1
@@ -64,7 +66,7 @@ def summarise(trace: Trace, file: str, process: int, rank: int | None, settings:
     without = _without_each_kind(model, costs, is_shared, on_gpu)
     count, step_ends = len(bounds) - 1, _step_ends(graph, bounds)
     leads_to = _leading_to(model, rows)
-    others = [Baseline(graph, None, each).costs for each in STRENGTHS * settings.tries_strengths]
+    others = [Baseline(graph, None, each, timed).costs for each in STRENGTHS * settings.tries_strengths]
 
     def by_step(step: Ints, values: Ints | Floats | Flags) -> Floats:
         return np.bincount(step + 1, values, count + 2)[1:-1].astype(float)

@@ -92,7 +92,7 @@ def examine_mended(
         unchanged = graph.replay(model.costs)
         all_untraced_ns = None if untraced_ns is None else round(untraced_ns * chosen.repeats)
         if step_ns is not None:
-            all_untraced_ns = step_time.of_window(graph, step_ns, pace.timed.fetch_share or 0)
+            all_untraced_ns = step_time.of_window(graph, step_ns, pace.timed.fetch_ns)
         replays = pool.submit(Savings, graph, all_untraced_ns, pace)
         path = critical_path(graph, unchanged)
         of_path = pool.submit(lambda: (path.totals(), one_offs_on(graph, path), stalls.find(graph, path)))

@@ -20,6 +20,7 @@ class Pace(NamedTuple):
     of_others: float = 1.0  # the workers that there are must still make each batch
     beside: float = 0.0  # the waits at the starts of epochs, which no fix shortens, over the rest of the time
     timed: Timed = UNTIMED
+    of_ranks: tuple[tuple[int, Timed], ...] = ()  # where their workers can't keep up
 
     def limit(self, found: Predicted, whole_ns: int, already_ns: int = 0) -> Predicted:
         """A step can't be quicker than the workers make its batch. `already_ns` is saved with no fix at all."""
@@ -43,6 +44,9 @@ def of(found: Found, on_gpu: bool) -> Pace:
     if not on_gpu:
         with_more = max(with_more, WORKER_SLOWDOWN * found.core_share)
     beside = found.epoch_ns / (found.step_ns - found.epoch_ns) if found.step_ns else 0
-    is_steady = not found.workers or found.loader_share >= NEVER_AHEAD
-    timed = Timed(waits if is_steady else None, found.host_scale, found.busy_scale)
-    return Pace(max(1 - with_more, LEAST_SPARE), max(1 - found.loader_share, LEAST_SPARE), beside, timed)
+    step_ns, are_behind = (found.step_ns or 0) - found.epoch_ns, found.loader_share >= NEVER_AHEAD
+    timed = Timed(waits * step_ns * (are_behind or not found.workers), found.host_scale, found.busy_scale)
+    of_ranks = tuple(
+        (each.rank, Timed(each.paused.get("data_loading", 0) * step_ns)) for each in found.ranks if are_behind
+    )
+    return Pace(max(1 - with_more, LEAST_SPARE), max(1 - found.loader_share, LEAST_SPARE), beside, timed, of_ranks)

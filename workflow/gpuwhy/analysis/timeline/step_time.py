@@ -12,16 +12,16 @@ MOST_OF_TRACED = 1.5
 LEAST_OF_GPU_WORK = 0.75
 
 
-def of_window(graph: Graph, step_ns: int, fetch_share: float = 0.0) -> int:
+def of_window(graph: Graph, step_ns: int, fetch_ns: float = 0.0) -> int:
     """What the window takes with no profiler, by the user's word for one step.
 
-    `fetch_share` of that is known to go in waits for a loader, which the traced steps may have been spared.
+    `fetch_ns` of that step is known to go in waits for a loader, which the traced steps may have been spared.
     """
     model = graph.model
     steps, said = model.steps, f"the step time, {duration(step_ns)},"
     which = "No steps are marked, so the whole trace counts as one. Mark them, and give --range."
     which = f"A step is {_in_words(steps.marked_by)}; --range names another." if steps.marked_by else which
-    if (1 - fetch_share) * step_ns > MOST_OF_TRACED * (traced_ns := model.window.spans.total / steps.count):
+    if step_ns - fetch_ns > MOST_OF_TRACED * (traced_ns := model.window.spans.total / steps.count):
         raise GpuwhyError(
             f"{said} is far longer than a traced step's {duration(traced_ns)}, and tracing only adds time. "
             f"Check its unit, and that it leaves out the warm-up. {which}"

@@ -36,7 +36,7 @@ SEARCH_STEPS = 7
 class Timed(NamedTuple):
     """What the harness measured of the host with no profiler, beside the step's time."""
 
-    fetch_share: float | None = None  # of that time, for a DataLoader with no workers or with too few
+    fetch_ns: float = 0.0  # in each step, for a DataLoader with no workers or with too few
     host_scale: float | None = None  # what launching takes, over what it took in the trace
     busy_scale: float | None = None  # what Python takes on a core that is never idle, over what it took in the steps
 
@@ -88,12 +88,15 @@ class Baseline:
         """A loader's time needs no estimate where it was measured. Workers may keep up with slower, traced steps."""
         model = self._graph.model
         costs, fetches = _untraced(model, self._traced, strength), model.pauses.kinds.get(Pause.FETCHING)
-        if not (fetches and self._timed.fetch_share and self._untraced_ns):
+        if not (fetches and self._timed.fetch_ns):
             return costs
-        scale = self._timed.fetch_share * self._untraced_ns / max(fetches.spans.total, 1)
-        scale = scale if fetches.has_workers else min(scale, 1)
-        others = model.pauses.without(costs.paused, Pause.FETCHING)
-        return replace(costs, paused=others + (fetches.in_gap * scale).astype(np.int64))
+        timed_ns, traced_ns = self._timed.fetch_ns * model.steps.count, max(fetches.spans.total, 1)
+        in_gap = fetches.in_gap * min(timed_ns / traced_ns, 1.0)
+        # Any other pause in the same gap would be credited with a share of what is added.
+        is_wait = model.call_inside & (fetches.in_gap > 0) & (fetches.in_gap == model.pauses.total)
+        if fetches.has_workers and is_wait.any():
+            in_gap += is_wait * max(timed_ns - traced_ns, 0) / is_wait.sum()
+        return replace(costs, paused=model.pauses.without(costs.paused, Pause.FETCHING) + in_gap.astype(np.int64))
 
     def _measured_strength(self) -> float | None:
         """No less than the usual, since a model that waits for the GPU takes as long with no profiler."""
