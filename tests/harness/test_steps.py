@@ -342,13 +342,27 @@ def test_the_exception_that_ends_a_program_is_kept(ran):
     assert (ran("crash").folder / protocol.CRASH).read_text() == "raised AssertionError: planted and wrapped."
 
 
+def test_dropout_is_noticed_where_the_first_call_validates(ran):
+    assert ran("dropout, validated first").is_random and not ran("validation first").is_random
+
+
+@pytest.mark.parametrize("name", ["bf16", "float32", "a loss"])
+def test_what_a_model_returns_only_when_it_validates_keeps_its_types(ran, name):
+    assert ran(f"{name} in training").fault is None and ran(f"{name} in training").step_ns
+
+
+AS_FLOAT32 = (
+    "torch.utils._pytree.tree_map_only(torch.Tensor, lambda t: t.float() if t.dtype == torch.bfloat16 else t, output)"
+)
+
+
 def test_the_patch_makes_each_fix(ran):
     assert ran("fixes").fault is None
     assert ran("fixes").changed == [
         "+",
         "+",
         "+def as_float32(module, inputs, output):",
-        "+    return output.float()",
+        f"+    return {AS_FLOAT32}",
         "+",
         "-optimizer = torch.optim.AdamW(model.parameters())",
         "+optimizer = torch.optim.AdamW(model.parameters(), fused=True)",
@@ -363,7 +377,7 @@ def test_lines_that_have_no_place_in_the_source_keep_their_indentation(ran):
     assert ran("nameless").by_hand[-1].splitlines() == [
         "Once the Sequential that train.py:11 calls is made, with `model` as its name, add:",
         "def as_float32(module, inputs, output):",
-        "    return output.float()",
+        f"    return {AS_FLOAT32}",
         "model.register_forward_hook(as_float32)",
     ]
 

@@ -65,6 +65,9 @@ def hooked(value):
     value.register_hook(alone)
     return alone(value)
 """ + module("self.b(hooked(self.a(x)))")
+EVALUATED = training(
+    "Net()", then="assert i != 10 or [t.dtype for t in model.eval()(x)] == [torch.float32, torch.int64]; model.train()"
+)
 GAN = """\
 maker, critic = net(8), net()
 of_critic, of_maker = torch.optim.RMSprop(critic.parameters()), torch.optim.Adam(maker.parameters())
@@ -386,6 +389,15 @@ PROGRAMS = {
         BF16,
     ),
     "dropout": (training("nn.Sequential(nn.Dropout(), net())"), BF16),
+    "dropout, validated first": (
+        "model = nn.Sequential(nn.Dropout(), net()).eval()\nwith torch.no_grad():\n    model(x)\n"
+        + training("model.train()"),
+        {},
+    ),
+    **{
+        f"{name} in training": (module(f"{trains} if self.training else (self.a(x), x.argmax())") + EVALUATED, BF16)
+        for name, trains in {"bf16": "self.a(x)", "float32": "self.a(x).float()", "a loss": "self.a(x).mean()"}.items()
+    },
     # bfloat16 keeps 8 bits, so 1000 + y is rounded to a multiple of 4.
     "cancellation": (module("self.b(self.a(x) + 1000 - 1000)") + training("Net()"), BF16),
     "classes": (module("self.a(x).gt(9).long()") + "model = Net()\nfor i in range(200):\n    model(x)\n", BF16),

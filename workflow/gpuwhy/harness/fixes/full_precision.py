@@ -13,12 +13,13 @@ if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
 
 AMPERE = 8  # the first generation with TF32 and bfloat16
-_AS_FLOAT = Hook("as_float32", "return output.float()")
-_ALL_AS_FLOAT = Hook(
-    "all_as_float32",
+# A model may return other things when it validates, which a short run does not reach.
+_TO_FLOAT = (
     "return torch.utils._pytree.tree_map_only(torch.Tensor, lambda t: t.float() if t.dtype == torch.bfloat16 else t, "
-    "output)",
+    "output)"
 )
+_AS_FLOAT = Hook("as_float32", _TO_FLOAT)
+_IN_EVAL = Hook("as_float32_in_eval", f"if module.training:\n    return output\n{_TO_FLOAT}")
 
 
 class Tf32(Setting):
@@ -55,11 +56,10 @@ class Bf16(Fix):
     def output_hook(self, model: Model, output: Any) -> Hook | None:
         """A loss that is worked out beyond the model needs float32. One that the model returns has it already."""
         torch = self.torch
-        tensors = list(filter(torch.is_tensor, torch.utils._pytree.tree_leaves(output)))
-        has_loss = any(each.ndim == 0 and each.requires_grad for each in tensors)
-        if has_loss or not self._suits(model) or all(each.dtype != torch.bfloat16 for each in tensors):
+        if model.method == "generate" or not self._suits(model):
             return None
-        return _AS_FLOAT if torch.is_tensor(output) else _ALL_AS_FLOAT
+        tensors = filter(torch.is_tensor, torch.utils._pytree.tree_leaves(output))
+        return _IN_EVAL if any(each.ndim == 0 and each.requires_grad for each in tensors) else _AS_FLOAT
 
     def obstacle(self) -> str | None:
         if self.program.on_gpu and self.torch.cuda.get_device_capability()[0] < AMPERE:

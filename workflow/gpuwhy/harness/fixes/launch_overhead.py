@@ -11,8 +11,7 @@ from gpuwhy.harness.fixes.unfused_pointwise_loss import CompileLoss
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
 
-_CLONED = Hook("cloned", "return output.clone()")
-_ALL_CLONED = Hook("all_cloned", "return torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, output)")
+_CLONED = Hook("cloned", "return torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, output)")
 # The next replay would write over gradients that are still to be added to. They are copied all at once before it,
 # or, where it may be another model's, each as it is made, which costs the host more.
 _KEEP_GRADIENTS = Hook(
@@ -62,9 +61,7 @@ class CudaGraphs(Compile):
 
     def output_hook(self, model: Model, output: Any) -> Hook | None:
         """A replay writes over the last one's outputs, which the program may have kept for the end of its epoch."""
-        if model.method == "generate" or not self.suits(model):
-            return None
-        return _CLONED if self.torch.is_tensor(output) else _ALL_CLONED
+        return _CLONED if model.method != "generate" and self.suits(model) else None
 
     def obstacle(self) -> str | None:
         called = [each for each in self.program.models if each.method != "generate"]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 import tokenize
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from gpuwhy.harness.fixes.fix import NO_MODEL, Fix, overwritten, wrapping
@@ -99,10 +99,8 @@ class CompileLoss(Fix):
                 return results
             if program.is_gate:
                 whole.keep(args, {})
-            drawn = self._has_run or whole.random_state()
-            with program.unwatched():
+            with program.unwatched(), nullcontext() if self._has_run else whole.noting_draws():
                 results = compiled(*args)
-            whole.is_random |= not self._has_run and drawn != whole.random_state()
             self._has_run = True
             self._is_forked |= (
                 program.is_gate and sum(each.requires_grad for each in tensors_in(self.torch, results)) > 1

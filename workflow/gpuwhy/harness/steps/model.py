@@ -47,7 +47,14 @@ class Model:
     def has(self, *kinds: type) -> bool:
         return any(isinstance(part, kinds) for part in self.module.modules())
 
-    def random_state(self) -> bytes:
+    @contextmanager
+    def noting_draws(self) -> Iterator[None]:
+        """In any call, since the first may validate, with dropout off."""
+        before = self._random_state()
+        yield
+        self.is_random |= before != self._random_state()
+
+    def _random_state(self) -> bytes:
         torch, on_gpu = self._torch, self.device.type == "cuda"
         if on_gpu and torch.cuda.is_current_stream_capturing():
             return b""

@@ -212,9 +212,11 @@ class Program:
         model = next((each for each in self.models if each.called is module), None)
         if model is None and len(self.models) < MOST_MODELS:
             return self._first_call(module, method, usual, args, kwargs)
-        if model and self.is_gate:
-            model.keep(args, kwargs)
-        return usual(module, *args, **kwargs)
+        if not (model and self.is_gate):
+            return usual(module, *args, **kwargs)
+        model.keep(args, kwargs)
+        with model.noting_draws():
+            return usual(module, *args, **kwargs)
 
     def _first_call(self, module: Any, method: str, usual: Any, args: Any, kwargs: Any) -> Any:
         self.models.append(model := Model(self.torch, module, method))
@@ -228,13 +230,11 @@ class Program:
                 self._run(fix, model, fix.lines(model), fix.helper)
                 if hook := fix.input_hook(model):
                     self._add_hook(fix, model, hook, "register_forward_pre_hook", "module, inputs")
-        drawn = model.random_state()
         self.in_first_call = True
         is_watched = self.is_gate and not (self.applied or model.is_compiled)
-        with self.attention.watching(self.torch, module) if is_watched else nullcontext():
+        with self.attention.watching(self.torch, module) if is_watched else nullcontext(), model.noting_draws():
             output = usual(module, *args, **kwargs)
         self.in_first_call = False
-        model.is_random = drawn != model.random_state()
         for fix in self.applied:
             if hook := fix.output_hook(model, output):
                 self._add_hook(fix, model, hook, "register_forward_hook", "module, inputs, output")
