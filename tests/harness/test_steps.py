@@ -346,6 +346,11 @@ def test_dropout_is_noticed_where_the_first_call_validates(ran):
     assert ran("dropout, validated first").is_random and not ran("validation first").is_random
 
 
+def test_a_penalty_that_a_model_returns_is_not_taken_for_its_loss(ran):
+    names = "returns logits and loss", "returns only its loss", "returns a penalty", "saves"
+    assert [ran(name).with_loss for name in names] == [[0], [0], [], []]
+
+
 @pytest.mark.parametrize("name", ["bf16", "float32", "a loss"])
 def test_what_a_model_returns_only_when_it_validates_keeps_its_types(ran, name):
     assert ran(f"{name} in training").fault is None and ran(f"{name} in training").step_ns

@@ -395,8 +395,22 @@ PROGRAMS = {
         {},
     ),
     **{
-        f"{name} in training": (module(f"{trains} if self.training else (self.a(x), x.argmax())") + EVALUATED, BF16)
+        f"{name} in training": (
+            module(f"{trains} if self.training else (self.a(x), x.argmax())") + EVALUATED,
+            BF16 | {"known": {"with_loss": [0] * (name == "a loss")}},
+        )
         for name, trains in {"bf16": "self.a(x)", "float32": "self.a(x).float()", "a loss": "self.a(x).mean()"}.items()
+    },
+    **{
+        f"returns {name}": (
+            module(outputs) + training("Net()").replace("learn(model, x)", "model(x)[-1].backward()"),
+            {},
+        )
+        for name, outputs in {
+            "logits and loss": "(y := self.b(self.a(x))), y.square().mean()",
+            "only its loss": "[self.a(x).square().mean()]",
+            "a penalty": "self.b(y := self.a(x)), y.square().mean()",
+        }.items()
     },
     # bfloat16 keeps 8 bits, so 1000 + y is rounded to a multiple of 4.
     "cancellation": (module("self.b(self.a(x) + 1000 - 1000)") + training("Net()"), BF16),

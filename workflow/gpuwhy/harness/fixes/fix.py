@@ -96,8 +96,8 @@ class Fix:
         """What is to be done to `module` before each call."""
         return None
 
-    def output_hook(self, model: Model, output: Any) -> Hook | None:
-        """Given the first call's output: what is to be returned in the place of each `output`."""
+    def output_hook(self, model: Model) -> Hook | None:
+        """What is to be returned in the place of each `output`, whose form may differ from call to call."""
         return None
 
     def before_reading(self, loader: Any, iterate: Callable[[Any], Any]) -> None:

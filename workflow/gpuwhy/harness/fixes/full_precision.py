@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gpuwhy.harness.fixes.fix import NO_GPU, NO_MODEL, Fix, Hook, Setting, wrapping
 from gpuwhy.harness.fixes.unfused_attention import without_cudnn
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
 
 AMPERE = 8  # the first generation with TF32 and bfloat16
-# A model may return other things when it validates, which a short run does not reach.
 _TO_FLOAT = (
     "return torch.utils._pytree.tree_map_only(torch.Tensor, lambda t: t.float() if t.dtype == torch.bfloat16 else t, "
     "output)"
@@ -53,13 +52,11 @@ class Bf16(Fix):
         autocast = f'torch.autocast("{model.device.type}", dtype=torch.bfloat16)'
         return [wrapping(model, autocast + "({})"), *without_cudnn(self.program, model)] * self._suits(model)
 
-    def output_hook(self, model: Model, output: Any) -> Hook | None:
+    def output_hook(self, model: Model) -> Hook | None:
         """A loss that is worked out beyond the model needs float32. One that the model returns has it already."""
-        torch = self.torch
         if model.method == "generate" or not self._suits(model):
             return None
-        tensors = filter(torch.is_tensor, torch.utils._pytree.tree_leaves(output))
-        return _IN_EVAL if any(each.ndim == 0 and each.requires_grad for each in tensors) else _AS_FLOAT
+        return _IN_EVAL if self.program.models.index(model) in self.program.known.with_loss else _AS_FLOAT
 
     def obstacle(self) -> str | None:
         if self.program.on_gpu and self.torch.cuda.get_device_capability()[0] < AMPERE:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gpuwhy.harness.fixes.fix import NO_GPU, Hook, overwritten
 from gpuwhy.harness.fixes.unfused_pointwise import Compile
@@ -59,7 +59,7 @@ class CudaGraphs(Compile):
         """A hook of the model's would be inside the graph that holds its loss."""
         return self.program.known.models == 1 and not any(isinstance(fix, CompileLoss) for fix in self.program.applied)
 
-    def output_hook(self, model: Model, output: Any) -> Hook | None:
+    def output_hook(self, model: Model) -> Hook | None:
         """A replay writes over the last one's outputs, which the program may have kept for the end of its epoch."""
         return _CLONED if model.method != "generate" and self.suits(model) else None
 

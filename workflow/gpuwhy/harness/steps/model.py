@@ -29,6 +29,7 @@ class Model:
             self.module.forward, "_torchdynamo_orig_callable"
         )
         self.is_random = False  # whether a call draws random numbers
+        self.returns_loss = False
         self.unchanged: Any = None
         self.trains = False
         self._arguments: Any = None
@@ -46,6 +47,12 @@ class Model:
 
     def has(self, *kinds: type) -> bool:
         return any(isinstance(part, kinds) for part in self.module.modules())
+
+    def observed(self, usual: Any, args: Any, kwargs: Any) -> Any:
+        with self.noting_draws():
+            output = usual(self.called, *args, **kwargs)
+        self.returns_loss = self.returns_loss or _holds_loss(self._torch, output)
+        return output
 
     @contextmanager
     def noting_draws(self) -> Iterator[None]:
@@ -166,6 +173,19 @@ def tensors_in(torch: Any, value: Any, depth: int = 4) -> Iterator[Any]:
         inner = value.values() if isinstance(value, Mapping) else value
         for each in inner if isinstance(value, (Mapping, list, tuple)) else getattr(value, "__dict__", {}).values():
             yield from tensors_in(torch, each, depth - 1)
+
+
+def _holds_loss(torch: Any, output: Any) -> bool:
+    """A scalar that comes from the largest output, as a loss does from logits. A penalty on the side does not."""
+    trained = sorted((each for each in tensors_in(torch, output) if each.grad_fn), key=torch.numel)
+    waiting, seen = [each.grad_fn for each in trained if each.ndim == 0], set()
+    while waiting:
+        if (node := waiting.pop()) is trained[-1].grad_fn:
+            return True
+        if node not in seen:
+            seen.add(node)
+            waiting += [each for each, _ in node.next_functions if each]
+    return False
 
 
 def _with_strides(torch: Any, tensor: Any) -> Any:

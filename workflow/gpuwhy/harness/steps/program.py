@@ -50,6 +50,7 @@ class Known(NamedTuple):
     models: int = 0
     accumulates: bool = False
     last_model: int | None = None
+    with_loss: Sequence[int] = ()
     varies: bool = False
     cycle: int = 1
     forward_site: str | None = None
@@ -105,6 +106,7 @@ class Program:
             models=len(self.models),
             accumulates=self.backward.accumulates,
             last_model=self.backward.last_model,
+            with_loss=[number for number, model in enumerate(self.models) if model.returns_loss],
             varies=any(model.has_varying_shapes for model in self.models),
             forward_site=self.edits.in_words(site) if site and self.edits.name_inside(site) else None,
             has_graphs=self.replays > 0,
@@ -215,8 +217,7 @@ class Program:
         if not (model and self.is_gate):
             return usual(module, *args, **kwargs)
         model.keep(args, kwargs)
-        with model.noting_draws():
-            return usual(module, *args, **kwargs)
+        return model.observed(usual, args, kwargs)
 
     def _first_call(self, module: Any, method: str, usual: Any, args: Any, kwargs: Any) -> Any:
         self.models.append(model := Model(self.torch, module, method))
@@ -230,15 +231,14 @@ class Program:
                 self._run(fix, model, fix.lines(model), fix.helper)
                 if hook := fix.input_hook(model):
                     self._add_hook(fix, model, hook, "register_forward_pre_hook", "module, inputs")
+        for fix in self.applied:
+            if hook := fix.output_hook(model):
+                self._add_hook(fix, model, hook, "register_forward_hook", "module, inputs, output")
         self.in_first_call = True
         is_watched = self.is_gate and not (self.applied or model.is_compiled)
-        with self.attention.watching(self.torch, module) if is_watched else nullcontext(), model.noting_draws():
-            output = usual(module, *args, **kwargs)
+        with self.attention.watching(self.torch, module) if is_watched else nullcontext():
+            output = model.observed(usual, args, kwargs)
         self.in_first_call = False
-        for fix in self.applied:
-            if hook := fix.output_hook(model, output):
-                self._add_hook(fix, model, hook, "register_forward_hook", "module, inputs, output")
-                output = getattr(self.pasted, hook.name)(module, args, output)
         return output
 
     def _add_hook(self, fix: Fix, model: Model, hook: Hook, register: str, parameters: str) -> None:
