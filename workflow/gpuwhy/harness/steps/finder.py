@@ -125,6 +125,7 @@ class Finder:
 
     def _choose(self, mark: Mark) -> None:
         program = self._program
+        # Code that has been compiled may call a model, and would be compiled again.
         if program.is_gate and not (self._chosen or program.applied or program.compilations):
             for model in (each for each in program.models if each.method == "forward"):
                 model.follow_shapes()

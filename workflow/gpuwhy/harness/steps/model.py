@@ -160,7 +160,7 @@ class Model:
 
 @contextmanager
 def inference_mode(torch: Any, is_on: bool) -> Iterator[None]:
-    """PyTorch's own also switches autograd's threads. A CUDA graph can't be recorded on a thread that is still cold."""
+    """PyTorch's own also switches autograd's threads on, and one that is new to cuBLAS can't record a CUDA graph."""
     has_threads = torch.autograd.is_multithreading_enabled()
     with torch.inference_mode(is_on), torch.autograd.set_multithreading_enabled(has_threads):
         yield
