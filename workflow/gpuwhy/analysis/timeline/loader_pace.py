@@ -43,8 +43,8 @@ def of(found: Found, on_gpu: bool) -> Pace:
     with_more = work / workers if workers else 0
     if not on_gpu:
         with_more = max(with_more, WORKER_SLOWDOWN * found.core_share)
-    beside = found.epoch_ns / (found.step_ns - found.epoch_ns) if found.step_ns else 0
     step_ns, are_behind = (found.step_ns or 0) - found.epoch_ns, found.loader_share >= NEVER_AHEAD
+    beside = found.epoch_ns / step_ns if found.step_ns else 0
     timed = Timed(waits * step_ns * (are_behind or not found.workers), found.host_scale, found.busy_scale)
     of_ranks = tuple(
         (each.rank, Timed(each.paused.get("data_loading", 0) * step_ns)) for each in found.ranks if are_behind

@@ -14,7 +14,7 @@ from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from gpuwhy.harness.imports import after_import
-from gpuwhy.harness.steps import places
+from gpuwhy.harness.steps import module_calls, places
 from gpuwhy.harness.steps.measurement import Measurement
 from gpuwhy.harness.steps.program import Program
 
@@ -137,8 +137,7 @@ class Finder:
             program.torch.autograd.backward = self._usual_backward
         for module in (model.called for model in program.models if mark == _mark_of(model.called)):
             # A hook would be traced where the program compiles the module, and be saved with it.
-            usual = module._compiled_call_impl or module._call_impl
-            vars(module)["_compiled_call_impl"] = self._marking(usual, lambda *_: mark)
+            module_calls.wrap(module, lambda usual: self._marking(usual, lambda *_: mark))
         self._measurement.begin(mark.words, "graph" if mark.words == _OF_GRAPH else str(mark.rank), self._ever[mark])
         if mark.rank == CALL and not program.place:
             threading.Thread(target=self._await_silence, args=[mark, threading.get_ident()], daemon=True).start()

@@ -11,8 +11,9 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import partial
 from typing import Any
 
+from gpuwhy.harness.steps import module_calls
+
 IDLE_STEPS = 3
-_CALL = "_compiled_call_impl"  # unlike a hook, it is not saved or copied with its module, and turns off no fast path
 
 
 class Launching:
@@ -49,9 +50,7 @@ class Launching:
 
     def _usual_s(self, steps: Iterable[object]) -> Generator[None, None, float]:
         """A step may end inside a model's call."""
-        own = [vars(each).get(_CALL) for each in self._modules]
-        for module, call in zip(self._modules, own):
-            vars(module)[_CALL] = partial(self.timed, call or module._call_impl)
+        undoings = [module_calls.wrap(each, lambda usual: partial(self.timed, usual)) for each in self._modules]
         each_s, self.is_timed = [], True
         for _ in steps:
             self._seconds, self._since_s = 0.0, time.perf_counter()
@@ -59,6 +58,6 @@ class Launching:
             self._count()
             each_s.append(self._seconds)
         self.is_timed = False
-        for module, call in zip(self._modules, own):
-            vars(module)[_CALL] = call
+        for undo in undoings:
+            undo()
         return statistics.median(each_s)

@@ -5,7 +5,10 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
+
+from gpuwhy.harness.steps import module_calls
 
 _ABSENT = object()
 _SPREADING = ("torch.distributed.", "torch.nn.parallel.distributed", "deepspeed.")
@@ -79,14 +82,13 @@ class Model:
 
     def follow_shapes(self) -> None:
         """Beyond the few calls in which the steps are found. Batches that are grouped by length change later."""
-        usual = self.called._compiled_call_impl or self.called._call_impl
 
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def call(usual: Any, /, *args: Any, **kwargs: Any) -> Any:
             if not self._torch.compiler.is_compiling():
                 self._note_shapes(args, kwargs)
             return usual(*args, **kwargs)
 
-        vars(self.called)["_compiled_call_impl"] = call  # unlike a hook, it is not saved or copied with its module
+        module_calls.wrap(self.called, lambda usual: partial(call, usual))
 
     def _note_shapes(self, args: Any, kwargs: Any) -> None:
         if len(self._shapes) < MOST_NOTED:

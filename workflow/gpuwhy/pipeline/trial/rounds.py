@@ -27,7 +27,6 @@ from gpuwhy.pipeline.trial.costs import ENDING_S, OVERRUN_S, USUAL_BLOCKS, USUAL
 from gpuwhy.pipeline.trial.proof import Proof
 from gpuwhy.pipeline.trial.search import Search
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
-from gpuwhy.pipeline.trial.standings import Standings
 from gpuwhy.report import trial_text, wording
 from gpuwhy.study import starter
 from gpuwhy.toolchain import fence, gpu, locks
@@ -181,9 +180,10 @@ class Trial:
         words = "; ".join(" + ".join(fixes.load()[name].words for name in names) for names in added)
         starts_over = len(seen) > 1 and all(each.baseline == BASELINE for each in new)
         self._say(f"Trying {words}{', with no other fix' * starts_over}.")
-        kept_s = ENDING_S if len(journal.variants) == 2 else Costs(seen).least_proof_s(Standings(seen).best)
+        search = Search(seen)
+        kept_s = ENDING_S if len(journal.variants) == 2 else search.costs.least_proof_s(search.standings.best)
         spare_s = self._left_s() - kept_s
-        within_s = min(spare_s + OVERRUN_S, max(Search(seen).patience_s(each, spare_s) for each in new))
+        within_s = min(spare_s + OVERRUN_S, max(search.patience_s(each, spare_s) for each in new))
         self._run(study_file.text(self._program, journal.variants), SCREENING, max(within_s, OVERRUN_S))
         seen = seeing.read(self.results, journal.variants)
         if stopped := [each for each in journal.variants if each.name not in seen]:
