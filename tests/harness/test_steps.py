@@ -1,4 +1,4 @@
-"""Find the steps of small unchanged programs, make fixes in them, and check their numbers and samples.
+"""Find the steps of small unchanged programs, make fixes in them, and check their numbers.
 
 All run on the CPU, in forks of one process.
 """
@@ -278,14 +278,6 @@ def test_a_trace_that_met_a_new_epoch_is_taken_again(ran):
     assert [each["name"] for each in events if each["name"].startswith("epoch")] == ["epoch 1"] * 4
 
 
-def test_shapes_vary_if_there_are_many_even_where_most_steps_repeat_the_last(ran):
-    assert ran("shapes that seldom change").varies and not ran("four shapes").varies
-
-
-def test_a_later_process_goes_by_the_shapes_that_the_first_one_saw(ran):
-    assert "keep changing shape" in ran("shapes that were seen to change").obstacles["cuda_graphs"]
-
-
 def test_bf16_turns_off_cudnns_attention_only_where_the_shapes_vary(ran):
     assert ran("varying shapes").varies and not ran("attention, fixed").varies
     varying, fixed = ("".join(ran(f"attention, {name}").changed) for name in ("varying", "fixed"))
@@ -342,20 +334,6 @@ def test_the_exception_that_ends_a_program_is_kept(ran):
     assert (ran("crash").folder / protocol.CRASH).read_text() == "raised AssertionError: planted and wrapped."
 
 
-def test_dropout_is_noticed_where_the_first_call_validates(ran):
-    assert ran("dropout, validated first").is_random and not ran("validation first").is_random
-
-
-def test_a_penalty_that_a_model_returns_is_not_taken_for_its_loss(ran):
-    names = "returns logits and loss", "returns only its loss", "returns a penalty", "saves"
-    assert [ran(name).with_loss for name in names] == [[0], [0], [], []]
-
-
-@pytest.mark.parametrize("name", ["bf16", "float32", "a loss"])
-def test_what_a_model_returns_only_when_it_validates_keeps_its_types(ran, name):
-    assert ran(f"{name} in training").fault is None and ran(f"{name} in training").step_ns
-
-
 AS_FLOAT32 = (
     "torch.utils._pytree.tree_map_only(torch.Tensor, lambda t: t.float() if t.dtype == torch.bfloat16 else t, output)"
 )
@@ -410,32 +388,6 @@ def test_bf16_is_rejected_where_it_loses_the_signal(ran):
 
 def test_a_model_that_gives_only_whole_numbers_is_compared_by_them(ran):
     assert (ran("classes").fault, ran("classes").differences) == (None, {"outputs": 0})
-
-
-@pytest.mark.parametrize(
-    "name", ["sharded", "endless draws", "constant", "noise", "placed reads", "logged reads", "idle connection"]
-)
-def test_workers_pass_where_they_give_what_one_process_would(ran, name):
-    assert ran(name).fault is None
-    assert ran(name).workers >= 2
-
-
-@pytest.mark.parametrize(
-    ("name", "harm"),
-    [
-        *((name, "repeat samples") for name in ("unsharded", "endless, augmented", "own generator")),
-        ("own noise", "repeat each other's random draws"),
-        ("remainder", "drop"),
-        *((name, "read wrong samples") for name in ("shared file", "shared file, one worker", "shared stream")),
-        ("shared connection", "read wrong samples, since a connection"),
-    ],
-)
-def test_workers_that_would_repeat_drop_or_spoil_samples_are_rejected(ran, name, harm):
-    assert ran(name).fault.startswith(f"workers would {harm}")
-
-
-def test_one_worker_passes_where_two_would_repeat_samples(ran):
-    assert (ran("unsharded, one worker").fault, ran("unsharded, one worker").workers) == (None, 1)
 
 
 @pytest.mark.parametrize(

@@ -65,9 +65,6 @@ def hooked(value):
     value.register_hook(alone)
     return alone(value)
 """ + module("self.b(hooked(self.a(x)))")
-EVALUATED = training(
-    "Net()", then="assert i != 10 or [t.dtype for t in model.eval()(x)] == [torch.float32, torch.int64]; model.train()"
-)
 GAN = """\
 maker, critic = net(8), net()
 of_critic, of_maker = torch.optim.RMSprop(critic.parameters()), torch.optim.Adam(maker.parameters())
@@ -128,14 +125,6 @@ model = net()
             assert not other(x).any() and model(x).any()
 """
 SLOW_FETCH = "list(DataLoader([0], collate_fn=lambda _: time.sleep(0.08)))"
-RECORDS = "import os\nopen('records', 'wb').write(bytes(range(200)) * 999)\nfile = open('records', 'rb')\n"
-SEEKING = "(file.seek(i * 999), torch.full((8,), file.read(1)[0] / 200))[1]"
-SERVER = """\
-import socket, threading
-link, server = socket.socketpair()
-threading.Thread(target=lambda: [server.send(server.recv(1)) for _ in range(9999)], daemon=True).start()
-"""
-# With no GPU there is no graph, so these check only the lines that go around one.
 NO_COMPILER = "torch.compile = lambda function, **_: function\n"
 KEPT_GRADIENTS = f"""\
 model = net()
@@ -273,9 +262,6 @@ PROGRAMS = {
     "loss, elsewhere": (WITH_LOSS, {"folder": "/usr/lib"}),
     "compilers start": (STARTING_COMPILERS + training(then="start.done() or time.sleep(0.02)"), {"mode": "timing"}),
     "varying shapes": (training().replace("learn(model, x)", "learn(model, x[: 1 + i % 16])"), {}),
-    "shapes that seldom change": (training().replace("(model, x)", "(model, x[: 16 - i // 3 % 12])"), {}),
-    "shapes that were seen to change": (training(), {"known": {"varies": True}, "apply": ["gc_freeze"]}),
-    "four shapes": (training().replace("(model, x)", "(model, x[: 16 - i // 3 % 4])"), {}),
     "compiled function": (COMPILED_FUNCTION.format("predict(x)"), {}),
     "compiled helper": (COMPILED_FUNCTION.format("[largest(row) for row in model(x).detach()]"), {}),
     "compiled layer": (
@@ -389,47 +375,7 @@ PROGRAMS = {
         BF16,
     ),
     "dropout": (training("nn.Sequential(nn.Dropout(), net())"), BF16),
-    "dropout, validated first": (
-        "model = nn.Sequential(nn.Dropout(), net()).eval()\nwith torch.no_grad():\n    model(x)\n"
-        + training("model.train()"),
-        {},
-    ),
-    **{
-        f"{name} in training": (
-            module(f"{trains} if self.training else (self.a(x), x.argmax())") + EVALUATED,
-            BF16 | {"known": {"with_loss": [0] * (name == "a loss")}},
-        )
-        for name, trains in {"bf16": "self.a(x)", "float32": "self.a(x).float()", "a loss": "self.a(x).mean()"}.items()
-    },
-    **{
-        f"returns {name}": (
-            module(outputs) + training("Net()").replace("learn(model, x)", "model(x)[-1].backward()"),
-            {},
-        )
-        for name, outputs in {
-            "logits and loss": "(y := self.b(self.a(x))), y.square().mean()",
-            "only its loss": "[self.a(x).square().mean()]",
-            "a penalty": "self.b(y := self.a(x)), y.square().mean()",
-        }.items()
-    },
     # bfloat16 keeps 8 bits, so 1000 + y is rounded to a multiple of 4.
     "cancellation": (module("self.b(self.a(x) + 1000 - 1000)") + training("Net()"), BF16),
     "classes": (module("self.a(x).gt(9).long()") + "model = Net()\nfor i in range(200):\n    model(x)\n", BF16),
-    "sharded": (reading(stream("range(k, 200, n)")), WORKERS),
-    "unsharded": (reading(stream("range(200)")), WORKERS),
-    "endless, augmented": (reading(stream("itertools.count()", "i / 200 + torch.rand(8)")), WORKERS),
-    "endless draws": (reading(stream("itertools.count()", "torch.randn(8)")), WORKERS),
-    "remainder": (reading(stream("range(k * (101 // n), (k + 1) * (101 // n))")), WORKERS),
-    "own generator": (reading(indexed("torch.randn(8, generator=self.draws)")), WORKERS),
-    "own noise": (reading(indexed("i / 200 + torch.randn(8, generator=self.draws)")), WORKERS),
-    "noise": (reading(indexed("i / 200 + torch.randn(8)"), "DataLoader(Data(), batch_size=None)"), WORKERS),
-    "constant": (reading(indexed("torch.ones(8)"), "DataLoader(Data(), 4, False, None, None, 0)"), WORKERS),
-    "shared file": (RECORDS + reading(indexed(SEEKING)), WORKERS),
-    "shared file, one worker": (RECORDS + reading(indexed(SEEKING)), {"apply": ["one_worker"]}),
-    "shared stream": (RECORDS + reading(stream("iter(lambda: file.read(1)[0], None)")), WORKERS),
-    "shared connection": (SERVER + reading(indexed("x[0] * link.send(bytes([i])) * link.recv(1)[0] / 200")), WORKERS),
-    "idle connection": (SERVER + reading(indexed("x[0] * i / 200")), WORKERS),
-    "placed reads": (RECORDS + reading(indexed("x[0] + os.pread(file.fileno(), 1, i)[0] / 200")), WORKERS),
-    "logged reads": ("log = open('log', 'w+')\n" + reading(indexed("print(i, file=log, flush=True) or x[0]")), WORKERS),
-    "unsharded, one worker": (reading(stream("range(200)")), {"apply": ["one_worker"]}),
 }

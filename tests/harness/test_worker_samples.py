@@ -1,0 +1,58 @@
+"""Loader workers must give the samples that one process would. The programs run on the CPU."""
+
+import pytest
+from support.step_programs import WORKERS, indexed, reading, stream
+
+RECORDS = "import os\nopen('records', 'wb').write(bytes(range(200)) * 999)\nfile = open('records', 'rb')\n"
+SEEKING = "(file.seek(i * 999), torch.full((8,), file.read(1)[0] / 200))[1]"
+SERVER = """\
+import socket, threading
+link, server = socket.socketpair()
+threading.Thread(target=lambda: [server.send(server.recv(1)) for _ in range(9999)], daemon=True).start()
+"""
+# With no GPU there is no graph, so these check only the lines that go around one.
+PROGRAMS = {
+    "sharded": (reading(stream("range(k, 200, n)")), WORKERS),
+    "unsharded": (reading(stream("range(200)")), WORKERS),
+    "endless, augmented": (reading(stream("itertools.count()", "i / 200 + torch.rand(8)")), WORKERS),
+    "endless draws": (reading(stream("itertools.count()", "torch.randn(8)")), WORKERS),
+    "remainder": (reading(stream("range(k * (101 // n), (k + 1) * (101 // n))")), WORKERS),
+    "own generator": (reading(indexed("torch.randn(8, generator=self.draws)")), WORKERS),
+    "own noise": (reading(indexed("i / 200 + torch.randn(8, generator=self.draws)")), WORKERS),
+    "noise": (reading(indexed("i / 200 + torch.randn(8)"), "DataLoader(Data(), batch_size=None)"), WORKERS),
+    "constant": (reading(indexed("torch.ones(8)"), "DataLoader(Data(), 4, False, None, None, 0)"), WORKERS),
+    "shared file": (RECORDS + reading(indexed(SEEKING)), WORKERS),
+    "shared file, one worker": (RECORDS + reading(indexed(SEEKING)), {"apply": ["one_worker"]}),
+    "shared stream": (RECORDS + reading(stream("iter(lambda: file.read(1)[0], None)")), WORKERS),
+    "shared connection": (SERVER + reading(indexed("x[0] * link.send(bytes([i])) * link.recv(1)[0] / 200")), WORKERS),
+    "idle connection": (SERVER + reading(indexed("x[0] * i / 200")), WORKERS),
+    "placed reads": (RECORDS + reading(indexed("x[0] + os.pread(file.fileno(), 1, i)[0] / 200")), WORKERS),
+    "logged reads": ("log = open('log', 'w+')\n" + reading(indexed("print(i, file=log, flush=True) or x[0]")), WORKERS),
+    "unsharded, one worker": (reading(stream("range(200)")), {"apply": ["one_worker"]}),
+}
+
+
+@pytest.mark.parametrize(
+    "name", ["sharded", "endless draws", "constant", "noise", "placed reads", "logged reads", "idle connection"]
+)
+def test_workers_pass_where_they_give_what_one_process_would(ran, name):
+    assert ran(name).fault is None
+    assert ran(name).workers >= 2
+
+
+@pytest.mark.parametrize(
+    ("name", "harm"),
+    [
+        *((name, "repeat samples") for name in ("unsharded", "endless, augmented", "own generator")),
+        ("own noise", "repeat each other's random draws"),
+        ("remainder", "drop"),
+        *((name, "read wrong samples") for name in ("shared file", "shared file, one worker", "shared stream")),
+        ("shared connection", "read wrong samples, since a connection"),
+    ],
+)
+def test_workers_that_would_repeat_drop_or_spoil_samples_are_rejected(ran, name, harm):
+    assert ran(name).fault.startswith(f"workers would {harm}")
+
+
+def test_one_worker_passes_where_two_would_repeat_samples(ran):
+    assert (ran("unsharded, one worker").fault, ran("unsharded, one worker").workers) == (None, 1)
