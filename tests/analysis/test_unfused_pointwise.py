@@ -72,3 +72,18 @@ def test_compiling_the_model_fuses_only_what_the_compiler_reaches(tmp_path, kind
         p.read()
 
     assert (saving(Loop(step).diagnosed(tmp_path), "unfused_pointwise") > 0.02) == is_fused
+
+
+@pytest.mark.parametrize(("is_backward", "is_fused"), [(False, True), (True, False)])
+def test_the_sum_that_makes_a_gradient_costs_the_host_as_much_when_compiled(tmp_path, is_backward, is_fused):
+    def step(p, _):
+        for _ in range(50):
+            with p.span("cpu_op", "autograd::engine::evaluate_function: AddmmBackward0" if is_backward else "layer"):
+                p.run("mm", k.TF32_PRODUCT, US)
+                p.run("sum", "void at::native::reduce_kernel<128, 4>()", US)
+                p.run("add", k.ADD, US)
+                p.run("mul", k.SCALE, US)
+        p.read()
+
+    found = saving(Loop(step).diagnosed(tmp_path, stacks=False), "unfused_pointwise")
+    assert found == pytest.approx(0.5 * is_fused, abs=0.05)

@@ -35,6 +35,7 @@ OF_LONGEST = 0.85  # with no shapes: its time, as a share of its longest kernel'
 LEAST_KERNEL_NS = 1_500
 # These stay kernels of their own: the casts of parameters and their gradients, and the sums that make those gradients.
 APART = re.compile("(?<=[cr])c|(?<=n)n|r(?=c)")
+BIAS_SUM, OF_BIAS_SUM = re.compile("(?<=P)r(?!c)"), 2  # with no cast, it is still two: partial sums, and their total
 PADDING_TIMES = 1.6  # the compiler copies a product's matrices to pad them
 # In a letter for each position: a compiled forward pass, eager forward and backward work, and a compiled backward pass.
 EAGER_LOSS = re.compile("(?<=F)f+b+(?=B)")
@@ -142,6 +143,8 @@ def _chains(model: Model, eager: Flags) -> Found:
     opens = fusible & (~np.r_[False, fusible[:-1]] | order.new_pass)
     group = np.where(fusible, np.cumsum(opens) - 1, UNKNOWN)
     apart = [match.start() for match in APART.finditer(order.letters)]
+    sums = (match.start() for match in BIAS_SUM.finditer(order.letters))
+    apart += OF_BIAS_SUM * [at for at in sums if order.is_backward[at]]
     return Found(eager, group, 1 + np.bincount(group[apart] + 1, minlength=opens.sum() + 1)[1:])
 
 
