@@ -35,6 +35,12 @@ def test_one_of_them_has_the_reason_once_the_others_have_passed():
     assert reasons(best, failed) == {"launch_overhead": "a planted fault"}
 
 
+def test_a_fix_that_only_rode_along_does_not_share_the_blame():
+    first = seen(UNCHANGED, 100, cuda_graphs=0.3)
+    failed = seen(UNCHANGED.adding("one_thread", "cuda_graphs"), None)
+    assert reasons(first, failed) == {"launch_overhead": "a planted fault"}
+
+
 def test_a_copy_that_workers_could_not_change_is_left():
     found = {"obstacles": {"non_blocking": "no safe copy"}}
     best = seen(UNCHANGED.adding("workers"), 50, found=found, non_blocking=0.2)

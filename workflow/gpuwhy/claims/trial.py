@@ -1,6 +1,6 @@
 """Sum up a study of an unchanged program: each fix that was tried, the totals, and what is left."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from statistics import fmean
 
 from gpuwhy.analysis.ranks.result import JobDiagnosis
@@ -155,15 +155,23 @@ def _total(facts: Facts, root: Facts, margin: float) -> Total:
     )
 
 
+def to_blame(added: Sequence[str], fault: str | None, passed: Collection[str]) -> str | None:
+    """Of several fixes that were added at once, one is blamed if it was idle, or once all the others have passed."""
+    known = fixes.load()
+    idle = [name for name in added if f"{name} {protocol.NO_EFFECT}" in (fault or "")]
+    added = idle or [name for name in added if not (name in known and known[name].rides_along)] or added
+    suspects = added if len(added) == 1 else [name for name in added if name not in passed]
+    return suspects[0] if len(suspects) == 1 and suspects[0] in known else None
+
+
 def _rejected(variants: Mapping[str, Facts]) -> dict[str, str]:
-    """Each fix that passed nowhere, and failed where any others that were added with it passed elsewhere, and why."""
+    """Each fix that is to blame for a failure and passed nowhere, and why."""
     passed = {name for each in variants.values() if not each.failed for name in each.subject.apply}
     reasons = {}
     for each in variants.values():
         if each.failed and (before := variants.get(each.subject.baseline or "")):
-            added = fixes.added(each.subject.apply, before.subject.apply)
-            name, *others = [name for name in added if name not in passed] or [""]
-            if name in fixes.load() and not others:
+            name = to_blame(fixes.added(each.subject.apply, before.subject.apply), each.found.fault, passed)
+            if name and name not in passed:
                 reasons[name] = (each.gate.detail or "").rstrip(".")
     return reasons
 

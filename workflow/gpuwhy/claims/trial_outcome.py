@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-NO_TIME = "there was no time left to try it"
+NO_TIME = "it did not fit in the time that was left"
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuwhy.harness import fixes, protocol
+from gpuwhy.claims import trial
+from gpuwhy.harness import fixes
 from gpuwhy.pipeline.trial.seen import Variant
 from gpuwhy.pipeline.trial.standings import MUCH_BETTER, Standings
 
@@ -47,16 +48,10 @@ class Candidates:
         return [name]
 
     def _to_blame(self) -> set[str]:
-        """Of several that were added at once, one is blamed if it was idle, or once all the others have passed."""
-        blamed = set[str]()
-        for each in self._standings.failed:
-            added = self._standings.added(each)
-            idle = [name for name in added if f"{name} {protocol.NO_EFFECT}" in (each.found.fault or "")]
-            added = idle or [name for name in added if not self._known[name].rides_along] or added
-            suspects = added if len(added) == 1 else [name for name in added if name not in self._passed]
-            if len(suspects) == 1 and not _clashing(each.variant):
-                blamed.update(suspects)
-        return blamed
+        """Where two fixes may have clashed, neither is."""
+        failed = (each for each in self._standings.failed if not _clashing(each.variant))
+        blamed = (trial.to_blame(self._standings.added(each), each.found.fault, self._passed) for each in failed)
+        return set(filter(None, blamed))
 
     def _is_open(self, name: str) -> bool:
         closed = (*self._best.found.obstacles, *self._best.variant.apply, *self._blamed)
