@@ -35,6 +35,23 @@ PROGRAMS = {
             "a penalty": "self.b(y := self.a(x)), y.square().mean()",
         }.items()
     },
+    **{
+        name: (
+            module("(y := self.b(self.a(x))), y.square().mean()")
+            + training("Net()").replace("learn(model, x)", f"logits, loss = model(x); ({total}).backward()"),
+            {},
+        )
+        for name, total in {
+            "a further loss": "loss + logits.softmax(-1).square().mean()",
+            "a scaled loss": "loss / 4 + logits.detach().mean()",
+        }.items()
+    },
+    "a later model holds the first": (
+        module("self.b(x)")
+        + "outer = Net()\nfor _ in range(5):\n    outer.a[0](x)\ntime.sleep(1)\n"
+        + "for _ in range(200):\n    outer(x)\n",
+        {},
+    ),
 }
 
 
@@ -58,3 +75,12 @@ def test_a_penalty_that_a_model_returns_is_not_taken_for_its_loss(ran):
 @pytest.mark.parametrize("name", ["bf16", "float32", "a loss"])
 def test_what_a_model_returns_only_when_it_validates_keeps_its_types(ran, name):
     assert ran(f"{name} in training").fault is None and ran(f"{name} in training").step_ns
+
+
+def test_outputs_go_back_to_float32_where_the_program_adds_a_loss_to_the_models_own(ran):
+    assert (ran("a further loss").with_loss, ran("a scaled loss").with_loss) == ([], [0])
+
+
+def test_a_model_is_not_taken_for_compiled_because_its_part_is_watched(ran):
+    found = ran("a later model holds the first")
+    assert found.step == "a call of Net" and "compile" not in found.obstacles

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from gpuwhy.harness.steps import module_calls
+from gpuwhy.harness.steps.own_loss import OwnLoss
 
 _ABSENT = object()
 _SPREADING = ("torch.distributed.", "torch.nn.parallel.distributed", "deepspeed.")
@@ -27,12 +28,9 @@ class Model:
         self.device = next(called.parameters()).device
         is_inside = self.device.type in ("cuda", "cpu") and torch.is_autocast_enabled(self.device.type)
         self.in_autocast = is_inside or hasattr(self.module.forward, "__script_unsupported")  # autocast's decorator
-        parts = list(self.module.modules())
-        self.is_compiled = any(hasattr(part, "_orig_mod") or part._compiled_call_impl for part in parts) or hasattr(
-            self.module.forward, "_torchdynamo_orig_callable"
-        )
+        self.is_compiled = _is_compiled(self.module)
         self.is_random = False  # whether a call draws random numbers
-        self.returns_loss = False
+        self.own_loss = OwnLoss()
         self.unchanged: Any = None
         self.trains = False
         self._arguments: Any = None
@@ -54,7 +52,7 @@ class Model:
     def observed(self, usual: Any, args: Any, kwargs: Any) -> Any:
         with self.noting_draws():
             output = usual(self.called, *args, **kwargs)
-        self.returns_loss = self.returns_loss or _holds_loss(self._torch, output)
+        self.own_loss.note_outputs(list(tensors_in(self._torch, output)))
         return output
 
     @contextmanager
@@ -177,17 +175,11 @@ def tensors_in(torch: Any, value: Any, depth: int = 4) -> Iterator[Any]:
             yield from tensors_in(torch, each, depth - 1)
 
 
-def _holds_loss(torch: Any, output: Any) -> bool:
-    """A scalar that comes from the largest output, as a loss does from logits. A penalty on the side does not."""
-    trained = sorted((each for each in tensors_in(torch, output) if each.grad_fn), key=torch.numel)
-    waiting, seen = [each.grad_fn for each in trained if each.ndim == 0], set()
-    while waiting:
-        if (node := waiting.pop()) is trained[-1].grad_fn:
-            return True
-        if node not in seen:
-            seen.add(node)
-            waiting += [each for each, _ in node.next_functions if each]
-    return False
+def _is_compiled(module: Any) -> bool:
+    parts = list(module.modules())
+    calls = module.forward, *(part._compiled_call_impl for part in parts)  # gpuwhy's own wrappers stand there too
+    is_wrapped = any(hasattr(part, "_orig_mod") for part in parts)
+    return is_wrapped or any(hasattr(call, "_torchdynamo_orig_callable") for call in calls)
 
 
 def _with_strides(torch: Any, tensor: Any) -> Any:

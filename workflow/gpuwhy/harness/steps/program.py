@@ -106,7 +106,7 @@ class Program:
             models=len(self.models),
             accumulates=self.backward.accumulates,
             last_model=self.backward.last_model,
-            with_loss=[number for number, model in enumerate(self.models) if model.returns_loss],
+            with_loss=[number for number, model in enumerate(self.models) if model.own_loss.is_whole],
             varies=any(model.has_varying_shapes for model in self.models),
             forward_site=self.edits.in_words(site) if site and self.edits.name_inside(site) else None,
             has_graphs=self.replays > 0,
