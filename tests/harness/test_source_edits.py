@@ -87,8 +87,9 @@ def test_functions_at_the_top_are_two_lines_apart_and_none_is_there_twice(tmp_pa
     source = Source(str(path))
     for name in "fgf":
         assert source.add_after_imports(["", f"def {name}(): ...", ""])
+    assert source.add_after_imports(["new()"])
     added = [line[1:] for line in source.diff("train.py").decode().splitlines()[3:] if line[0] == "+"]
-    assert added == ["", "", "def f(): ...", "", "", "def g(): ...", ""]
+    assert added == ["", "", "def f(): ...", "", "", "def g(): ...", "", "", "new()"]
 
 
 def test_no_lines_go_where_they_would_run_for_each_step(edited):

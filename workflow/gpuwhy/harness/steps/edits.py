@@ -133,4 +133,5 @@ class Edits:
 
 def _with_imports(lines: list[str], names: Container[str]) -> list[str]:
     used = (name for name in LIBRARIES if any(re.search(rf"\b{name}\.", line) for line in lines))
-    return [*(f"import {name}" for name in used if name not in names), *lines]
+    imports = [f"import {name}" for name in used if name not in names]
+    return [*imports, *[""] * bool(imports and not lines[0]), *lines]

@@ -49,7 +49,7 @@ class Source:
         if any(each.lineno == end for each in body[last + 1 :]):  # after a semicolon; it may be what the lines are for
             return False
         if lines not in self._at_top:
-            is_parted = bool(self._at_top) and not self._at_top[-1][-1]
+            is_parted = bool(self._at_top) and not (self._at_top[-1][-1] or lines[0])  # by two blank lines
             self._add(end + 1, "", lines if is_parted else ["", *lines])
             self._at_top.append(lines)
         return True
