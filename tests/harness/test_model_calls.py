@@ -7,8 +7,21 @@ from support.step_programs import BF16, module, training
 EVALUATED = training(
     "Net()", then="assert i != 10 or [t.dtype for t in model.eval()(x)] == [torch.float32, torch.int64]; model.train()"
 )
+
+
+def checking(call, *outputs):
+    are_float32 = f"assert {{each.dtype for each in [{', '.join(outputs)}]}} == {{torch.float32}}"
+    return training("Net()").replace("learn(model, x)", f"{call}; {are_float32}; {outputs[0]}.sum().backward()")
+
+
+IN_HOLDERS = (
+    "import dataclasses\nclass Fields(dict): ...\n"
+    + "Out = dataclasses.make_dataclass('Out', ['logits', 'more'], frozen=True)\n"
+    + module("[Out(y := self.a(x), Fields(policy=torch.distributions.Normal(y, 1.0)))]")
+    + checking("(out,) = model(x)", "out.logits", "out.more['policy'].sample()")
+)
 PROGRAMS = {
-    **{name: step_programs.PROGRAMS[name] for name in ("validation first", "saves")},
+    "validation first": step_programs.PROGRAMS["validation first"],
     "shapes that seldom change": (training().replace("(model, x)", "(model, x[: 16 - i // 3 % 12])"), {}),
     "shapes that were seen to change": (training(), {"known": {"varies": True}, "apply": ["gc_freeze"]}),
     "four shapes": (training().replace("(model, x)", "(model, x[: 16 - i // 3 % 4])"), {}),
@@ -20,32 +33,22 @@ PROGRAMS = {
     **{
         f"{name} in training": (
             module(f"{trains} if self.training else (self.a(x), x.argmax())") + EVALUATED,
-            BF16 | {"known": {"with_loss": [0] * (name == "a loss")}},
+            BF16,
         )
         for name, trains in {"bf16": "self.a(x)", "float32": "self.a(x).float()", "a loss": "self.a(x).mean()"}.items()
     },
-    **{
-        f"returns {name}": (
-            module(outputs) + training("Net()").replace("learn(model, x)", "model(x)[-1].backward()"),
-            {},
-        )
-        for name, outputs in {
-            "logits and loss": "(y := self.b(self.a(x))), y.square().mean()",
-            "only its loss": "[self.a(x).square().mean()]",
-            "a penalty": "self.b(y := self.a(x)), y.square().mean()",
-        }.items()
-    },
-    **{
-        name: (
-            module("(y := self.b(self.a(x))), y.square().mean()")
-            + training("Net()").replace("learn(model, x)", f"logits, loss = model(x); ({total}).backward()"),
-            {},
-        )
-        for name, total in {
-            "a further loss": "loss + logits.softmax(-1).square().mean()",
-            "a scaled loss": "loss / 4 + logits.detach().mean()",
-        }.items()
-    },
+    "logits beside its loss": (
+        module("(y := self.a(x)), y.square().mean()") + checking("logits, loss = model(x)", "logits"),
+        BF16,
+    ),
+    "holders, watched": (IN_HOLDERS, {}),
+    "holders": (IN_HOLDERS, BF16 | {"known": {"holders": ["Fields", "Normal", "Out"]}}),
+    "a changed input": (
+        "import types\n"
+        + module("setattr(x, 'value', self.b(x.value)) or x.value")
+        + training("Net()").replace("(model, x)", "(model, types.SimpleNamespace(value=x))"),
+        BF16,
+    ),
     "a later model holds the first": (
         module("self.b(x)")
         + "outer = Net()\nfor _ in range(5):\n    outer.a[0](x)\ntime.sleep(1)\n"
@@ -67,18 +70,22 @@ def test_dropout_is_noticed_where_the_first_call_validates(ran):
     assert ran("dropout, validated first").is_random and not ran("validation first").is_random
 
 
-def test_a_penalty_that_a_model_returns_is_not_taken_for_its_loss(ran):
-    names = "returns logits and loss", "returns only its loss", "returns a penalty", "saves"
-    assert [ran(name).with_loss for name in names] == [[0], [0], [], []]
-
-
 @pytest.mark.parametrize("name", ["bf16", "float32", "a loss"])
 def test_what_a_model_returns_only_when_it_validates_keeps_its_types(ran, name):
     assert ran(f"{name} in training").fault is None and ran(f"{name} in training").step_ns
 
 
-def test_outputs_go_back_to_float32_where_the_program_adds_a_loss_to_the_models_own(ran):
-    assert (ran("a further loss").with_loss, ran("a scaled loss").with_loss) == ([], [0])
+def test_the_classes_in_which_a_model_returns_tensors_are_noted(ran):
+    assert ran("holders, watched").holders == ["Fields", "Normal", "Out"] and not ran("four shapes").holders
+
+
+@pytest.mark.parametrize("name", ["logits beside its loss", "holders"])
+def test_each_output_goes_back_to_float32(ran, name):
+    assert ran(name).fault is None and ran(name).differences["outputs"] > 0
+
+
+def test_the_check_has_the_input_as_it_was_before_the_model_set_a_field_of_it(ran):
+    assert ran("a changed input").fault is None and ran("a changed input").differences["outputs"] > 0
 
 
 def test_a_model_is_not_taken_for_compiled_because_its_part_is_watched(ran):

@@ -334,35 +334,43 @@ def test_the_exception_that_ends_a_program_is_kept(ran):
     assert (ran("crash").folder / protocol.CRASH).read_text() == "raised AssertionError: planted and wrapped."
 
 
-AS_FLOAT32 = (
-    "torch.utils._pytree.tree_map_only(torch.Tensor, lambda t: t.float() if t.dtype == torch.bfloat16 else t, output)"
-)
+HELPERS = """\
+import functools
+
+
+def each_output(change, forward):
+    @functools.wraps(forward, updated=())
+    def call(*args, **kwargs):
+        return torch.utils._pytree.tree_map_only(torch.Tensor, change, forward(*args, **kwargs))
+
+    return call
+
+
+def as_float32(tensor):
+    return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+""".splitlines()
+IN_BF16 = [
+    'model.forward = torch.autocast("cpu", dtype=torch.bfloat16)(model.forward.__func__).__get__(model)',
+    "model.forward = each_output(as_float32, model.forward.__func__).__get__(model)",
+]
 
 
 def test_the_patch_makes_each_fix(ran):
     assert ran("fixes").fault is None
     assert ran("fixes").changed == [
-        "+",
-        "+",
-        "+def as_float32(module, inputs, output):",
-        f"+    return {AS_FLOAT32}",
-        "+",
+        *(f"+{line}" for line in ("", *HELPERS, "")),
         "-optimizer = torch.optim.AdamW(model.parameters())",
         "+optimizer = torch.optim.AdamW(model.parameters(), fused=True)",
         "-torch.autograd.set_detect_anomaly(True)",
-        '+model.forward = torch.autocast("cpu", dtype=torch.bfloat16)(model.forward.__func__).__get__(model)',
-        "+model.register_forward_hook(as_float32)",
+        *(f"+{line}" for line in IN_BF16),
         "-    gc.collect()",
     ]
 
 
 def test_lines_that_have_no_place_in_the_source_keep_their_indentation(ran):
-    assert ran("nameless").by_hand[-1].splitlines() == [
-        "Once the Sequential that train.py:11 calls is made, with `model` as its name, add:",
-        "def as_float32(module, inputs, output):",
-        f"    return {AS_FLOAT32}",
-        "model.register_forward_hook(as_float32)",
-    ]
+    sentence, *lines = ran("nameless").by_hand[-1].splitlines()
+    assert sentence == "Once the Sequential that train.py:11 calls is made, with `model` as its name, add:"
+    assert [line for line in lines if line] == [line for line in (*HELPERS, *IN_BF16) if line]
 
 
 def test_a_fix_that_changes_nothing_is_refused_with_the_reason(ran):

@@ -12,6 +12,10 @@ threading.Thread(target=lambda: [server.send(server.recv(1)) for _ in range(9999
 """
 # With no GPU there is no graph, so these check only the lines that go around one.
 PROGRAMS = {
+    "a brief loader": (
+        "model = net()\nfor _ in range(99):\n    for batch in DataLoader(x, 4):\n        model(batch)\n",
+        {"apply": ["workers"], "known": {"most_workers": 2, "fetch_s": 1e-4}},
+    ),
     "sharded": (reading(stream("range(k, 200, n)")), WORKERS),
     "unsharded": (reading(stream("range(200)")), WORKERS),
     "endless, augmented": (reading(stream("itertools.count()", "i / 200 + torch.rand(8)")), WORKERS),
@@ -56,3 +60,7 @@ def test_workers_that_would_repeat_drop_or_spoil_samples_are_rejected(ran, name,
 
 def test_one_worker_passes_where_two_would_repeat_samples(ran):
     assert (ran("unsharded, one worker").fault, ran("unsharded, one worker").workers) == (None, 1)
+
+
+def test_workers_that_no_loader_is_worth_are_refused_with_that_reason(ran):
+    assert "takes less time than the workers would to start" in ran("a brief loader").fault

@@ -120,6 +120,7 @@ model = net()
     learn(model, x); {UPDATE}
     if i == 5:
         torch.save(model, "whole.pt")
+        assert b"as_float32" not in open("whole.pt", "rb").read()  # another script could not load that
         for other in copy.deepcopy(model), torch.load("whole.pt", weights_only=False):
             nn.utils.vector_to_parameters(torch.zeros(161), other.parameters())
             assert not other(x).any() and model(x).any()

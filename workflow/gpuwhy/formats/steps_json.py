@@ -48,7 +48,7 @@ class Found:
     calls_in_turn: float = 1.0  # of each of those, on average
     accumulates: bool = False  # whether a backward pass adds to gradients that are there
     last_model: int | None = None  # the number of one whose own backward pass comes only after another model's
-    with_loss: list[int] = field(default_factory=list)  # the numbers of those that return all of their loss
+    holders: list[str] = field(default_factory=list)  # the classes, such as dataclasses, in which they return tensors
     varies: bool = False  # whether a model's inputs keep changing shape
     forward_site: str | None = None  # the file and line from which its loss is worked out
     has_graphs: bool = False  # whether it replays CUDA graphs with no fix

@@ -21,6 +21,7 @@ class Workers(NonBlocking):
     name, words, cause = "workers", "loader workers and pinning", "data_loading"
     fallback: ClassVar[str | None] = "one_worker"
     replaces, no_effect, harmless = ("non_blocking",), Fix.no_effect, ("num_workers",)
+    _has_brief = False  # a loader
 
     @property
     def count(self) -> int:
@@ -41,6 +42,7 @@ class Workers(NonBlocking):
         keys = next((given[name] for name in ("batch_sampler", "sampler") if given.get(name) is not None), dataset)
         pass_s = self.program.known.fetch_s * batches_of(keys) / (given.get("batch_size") or 1)
         is_brief = 0 < pass_s < self.count * WORKER_START_S  # as a small validation set's is
+        self._has_brief |= is_brief
         return pinned if is_brief else {"num_workers": self.count, **pinned}
 
     def _of_trainer(self, arguments: Any) -> dict[str, Any]:
@@ -50,6 +52,8 @@ class Workers(NonBlocking):
     def obstacle(self) -> str | None:
         loaders = self.program.loaders
         if changed := [each for each in loaders if each.num_workers < self.count and not self._is_on_gpu(each.dataset)]:
+            if self._has_brief and not self.program.workers:
+                return "a pass over its data takes less time than the workers would to start"
             latest = {type(each.dataset): each for each in changed if not each.num_workers}
             return next(filter(None, map(self._harm, latest.values())), None)
         if any(self._is_on_gpu(each.dataset) for each in loaders):

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from gpuwhy.harness.imports import after_import
 from gpuwhy.harness.steps import places
@@ -19,18 +19,6 @@ if TYPE_CHECKING:
 
 NO_GPU = "the program does not use a GPU"
 NO_MODEL = "the program calls no module that has parameters, outside any function that it compiles"
-
-
-class Hook(NamedTuple):
-    name: str  # one for each body
-    body: str
-
-
-def wrapping(model: Model | None, wrapper: str, name: str = "{model}") -> str:
-    """A line that wraps forward(), which `wrapper` calls {}. It stays a method, so that a copy runs its own weights."""
-    if model and not hasattr(model.module.forward, "__func__"):
-        return f"{name}.forward = {wrapper.replace('{}', f'{name}.forward')}"
-    return f"{name}.forward = {wrapper.replace('{}', f'{name}.forward.__func__')}.__get__({name})"
 
 
 def overwritten(torch: Any) -> str | None:
@@ -64,7 +52,6 @@ class Fix:
     fallback: ClassVar[str | None] = None  # the one to try where this one is rejected
     predicted_as: ClassVar[str | None] = None  # where no finding names it: the fix that saves about as much
     new_call: ClassVar[str | None] = None  # a CUDA call that it brings in, for its claim to predict
-    helper: ClassVar[tuple[str, ...]] = ()  # a function that its `lines` use
     acts_each_step: ClassVar[bool] = False
     suspicion: ClassVar[str] = ""  # where `is_suspected`: what the program was seen to do, and what to do about it
     no_effect: ClassVar[str] = "the program has nothing that it changes"
@@ -92,13 +79,9 @@ class Fix:
         """To run before a model's first call, with {model} for its name. The user is given these same lines."""
         return []
 
-    def input_hook(self, model: Model) -> Hook | None:
-        """What is to be done to `module` before each call."""
-        return None
-
-    def output_hook(self, model: Model) -> Hook | None:
-        """What is to be returned in the place of each `output`, whose form may differ from call to call."""
-        return None
+    def helpers(self) -> list[str]:
+        """Functions that its `lines` may call. The user is given those that they do."""
+        return []
 
     def before_reading(self, loader: Any, iterate: Callable[[Any], Any]) -> None:
         """It may raise Rejected."""

@@ -6,19 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from gpuwhy.harness.fixes.fix import NO_GPU, NO_MODEL, Fix, Hook, Setting, wrapping
+from gpuwhy.harness.fixes.fix import NO_GPU, NO_MODEL, Fix, Setting
 from gpuwhy.harness.fixes.unfused_attention import without_cudnn
+from gpuwhy.harness.fixes.wrappers import each_output, wrapping
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
 
 AMPERE = 8  # the first generation with TF32 and bfloat16
-_TO_FLOAT = (
-    "return torch.utils._pytree.tree_map_only(torch.Tensor, lambda t: t.float() if t.dtype == torch.bfloat16 else t, "
-    "output)"
-)
-_AS_FLOAT = Hook("as_float32", _TO_FLOAT)
-_IN_EVAL = Hook("as_float32_in_eval", f"if module.training:\n    return output\n{_TO_FLOAT}")
+_AS_FLOAT = """\
+def as_float32(tensor):
+    return tensor.float() if tensor.dtype == torch.bfloat16 else tensor"""
 
 
 class Tf32(Setting):
@@ -49,14 +47,13 @@ class Bf16(Fix):
     changes_outputs = lowers_precision = True
 
     def lines(self, model: Model) -> list[str]:
-        autocast = f'torch.autocast("{model.device.type}", dtype=torch.bfloat16)'
-        return [wrapping(model, autocast + "({})"), *without_cudnn(self.program, model)] * self._suits(model)
+        """Whatever the program does with the outputs, such as a further loss or `.numpy()`, it does in float32."""
+        lines = [wrapping(model, f'torch.autocast("{model.device.type}", dtype=torch.bfloat16)({{}})')]
+        lines += [wrapping(model, "each_output(as_float32, {})")] * (model.method != "generate")
+        return [*lines, *without_cudnn(self.program, model)] * self._suits(model)
 
-    def output_hook(self, model: Model) -> Hook | None:
-        """A loss that is worked out beyond the model needs float32. One that the model returns has it already."""
-        if model.method == "generate" or not self._suits(model):
-            return None
-        return _IN_EVAL if self.program.models.index(model) in self.program.known.with_loss else _AS_FLOAT
+    def helpers(self) -> list[str]:
+        return [each_output(self.program.known.holders), _AS_FLOAT]
 
     def obstacle(self) -> str | None:
         if self.program.on_gpu and self.torch.cuda.get_device_capability()[0] < AMPERE:

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpuwhy.harness.fixes.fix import NO_GPU, Hook, overwritten
+from gpuwhy.harness.fixes.fix import NO_GPU, overwritten
 from gpuwhy.harness.fixes.unfused_pointwise import Compile
 from gpuwhy.harness.fixes.unfused_pointwise_loss import CompileLoss
+from gpuwhy.harness.fixes.wrappers import each_output, is_method, wrapping
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
 
-_CLONED = Hook("cloned", "return torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, output)")
 # The next replay would write over gradients that are still to be added to. They are copied all at once before it,
 # or, where it may be another model's, each as it is made, which costs the host more.
-_KEEP_GRADIENTS = Hook(
-    "keep_gradients",
-    """\
-with torch.inference_mode(False):  # the CUDA graph's next replay would write over the gradients
-    if weights := [weight for weight in module.parameters() if weight.grad is not None]:
-        for weight, copy in zip(weights, torch._foreach_mul([weight.grad for weight in weights], 1)):
-            weight.grad = copy""",
-)
+_KEEPING_GRADIENTS = """\
+def keeping_gradients(forward):  # the CUDA graph's next replay would write over them
+    @functools.wraps(forward, updated=())
+    def call(module, /, *args, **kwargs):
+        with torch.inference_mode(False):
+            if weights := [weight for weight in module.parameters() if weight.grad is not None]:
+                for weight, copy in zip(weights, torch._foreach_mul([weight.grad for weight in weights], 1)):
+                    weight.grad = copy
+        return forward(module, *args, **kwargs)
+
+    return call"""
 _CLONE_GRADIENTS = [
     "for weight in {model}.parameters():",
     "    if weight.requires_grad:",
@@ -43,25 +46,21 @@ class CudaGraphs(Compile):
         if model.method == "generate":  # A cache that grows has new shapes for each token. generate() does the rest.
             return ['{model}.generation_config.cache_implementation = "static"'] * self.suits(model)
         known, number = self.program.known, self.program.models.index(model)
-        lines = super().lines(model) + _CLONE_GRADIENTS * (
-            known.accumulates and not self._copies_at_once and self.suits(model)
-        )
+        if lines := super().lines(model):
+            # A replay writes over the last one's outputs, which the program may have kept for the end of its epoch.
+            lines += [wrapping(model, "each_output(torch.clone, {})"), *self._for_gradients(model) * known.accumulates]
         if known.last_model is not None:
             lines += [_NEXT_STEP] * (number == 0) + [_AFTER_BACKWARD] * (number == known.last_model)
         return lines
 
-    def input_hook(self, model: Model) -> Hook | None:
-        is_needed = self.program.known.accumulates and self._copies_at_once and self.suits(model)
-        return _KEEP_GRADIENTS if is_needed else None
+    def _for_gradients(self, model: Model) -> list[str]:
+        """A wrapper of the model's would be inside the graph that holds its loss."""
+        with_loss = any(isinstance(fix, CompileLoss) for fix in self.program.applied)
+        at_once = self.program.known.models == 1 and is_method(model) and not with_loss
+        return [wrapping(model, "keeping_gradients({})")] if at_once else _CLONE_GRADIENTS
 
-    @property
-    def _copies_at_once(self) -> bool:
-        """A hook of the model's would be inside the graph that holds its loss."""
-        return self.program.known.models == 1 and not any(isinstance(fix, CompileLoss) for fix in self.program.applied)
-
-    def output_hook(self, model: Model) -> Hook | None:
-        """A replay writes over the last one's outputs, which the program may have kept for the end of its epoch."""
-        return _CLONED if model.method != "generate" and self.suits(model) else None
+    def helpers(self) -> list[str]:
+        return [each_output(self.program.known.holders), _KEEPING_GRADIENTS]
 
     def obstacle(self) -> str | None:
         called = [each for each in self.program.models if each.method != "generate"]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING, ClassVar
 
-from gpuwhy.harness.fixes.fix import NO_MODEL, Fix, wrapping
+from gpuwhy.harness.fixes.fix import NO_MODEL, Fix
+from gpuwhy.harness.fixes.wrappers import wrapping
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model

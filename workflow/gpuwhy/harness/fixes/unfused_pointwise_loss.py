@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from gpuwhy.harness.fixes.fix import NO_MODEL, Fix, overwritten, wrapping
+from gpuwhy.harness.fixes.fix import NO_MODEL, Fix, overwritten
+from gpuwhy.harness.fixes.wrappers import wrapping
 from gpuwhy.harness.steps import rewriting, stretch
 from gpuwhy.harness.steps.model import Model, tensors_in
 from gpuwhy.harness.steps.places import Site
@@ -30,15 +31,14 @@ _DETACHING = [
     "    return torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, value)",
 ]
 # A compiled method, called from compiled code, cuts the graph in PyTorch 2.11. In 2.13 it loses any autocast around it.
-_NESTABLE = (
-    "def nestable(forward):  # so that other compiled code can call it",
-    "    return functools.wraps(forward, updated=())(lambda *args, **kwargs: forward(*args, **kwargs))",
-)
+_NESTABLE = """\
+def nestable(forward):  # so that other compiled code can call it
+    return functools.wraps(forward, updated=())(lambda *args, **kwargs: forward(*args, **kwargs))"""
 
 
 class CompileLoss(Fix):
     name, words, cause = "compile_loss", "torch.compile of the loss too", "unfused_pointwise"
-    order, replaces, helper = 75, ("compile_blocks",), _NESTABLE
+    order, replaces = 75, ("compile_blocks",)
     changes_outputs = compiles = True
     no_effect = "the lines that work out the loss did not run in the compiled function"
 
@@ -64,6 +64,9 @@ class CompileLoss(Fix):
     def lines(self, model: Model) -> list[str]:
         is_compiled_method = hasattr(getattr(model.module.forward, "__func__", None), "_torchdynamo_inline")
         return [wrapping(model, "nestable({})")] * is_compiled_method
+
+    def helpers(self) -> list[str]:
+        return [_NESTABLE]
 
     def _parts(self) -> tuple[list[str], list[str], str]:
         """Any helpers, the function with its decorator, and the statement that calls them."""

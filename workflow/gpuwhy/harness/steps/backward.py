@@ -59,8 +59,6 @@ class Backward:
             self.is_direct, self._callers = self.forward_site == self._callers[0][1], []
         if self.passes < LOOKED_AT:
             self.accumulates |= any(map(_has_gradient, self._models))
-            for model in self._models if torch.is_tensor(loss) else ():
-                model.own_loss.note_backward(loss)
         is_loss = torch.is_tensor(loss) and loss.numel() == 1 and len(self.losses) < MOST_LOSSES
         if is_loss and not (loss.is_cuda and torch.cuda.is_current_stream_capturing()):
             self.losses.append(loss.detach().clone())  # a CUDA graph writes over its outputs

@@ -7,9 +7,11 @@ import os
 import re
 from collections.abc import Container, Mapping
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from gpuwhy.harness.steps import places
+from gpuwhy.harness.steps.births import Births
 from gpuwhy.harness.steps.places import Site
 from gpuwhy.harness.steps.rewriting import Change
 from gpuwhy.harness.steps.source import Source
@@ -19,7 +21,7 @@ LIBRARIES = ("functools", "gc", "torch")  # those that a fix's lines may use
 
 class Edits:
     def __init__(self, folder: str) -> None:
-        self._folder = folder
+        self._folder, self.births = folder, Births()
         self._sources: dict[str, Source] = {}
         self.by_hand: list[str] = []  # what has no exact place in the source: a sentence, and under it any code
 
@@ -45,32 +47,49 @@ class Edits:
                 return
         self.say("At the start of the program, add:", *lines)
 
-    def before_loop(self, module: Any, lines: list[str], function: list[str]) -> None:
+    def before_loop(self, module: Any, lines: list[str], functions: list[list[str]]) -> None:
         """Before the loop that is calling a module now. The lines have {model} in the place of its name.
 
-        They may use a `function`. It goes at the top of their file, where pickle can find it by its name.
+        The `functions` that they use go at the top of their file.
         """
         recurs = False  # whether a loop calls the frame's function
-        for frame in (frames := places.frames()):
-            source = self._source(site := places.site_of(frame))
+        made = None  # the line that makes the module, where that is during the call of a trainer, for example
+        for depth, frame in enumerate(frames := places.frames(), 1):
             recurs |= frame is not frames[0] and frame.f_back not in frames  # a trainer's loop is in its library
-            if name := places.name_of(module, frame):
-                named = _with_imports(
-                    [line.replace("{model}", name) for line in lines], frame.f_globals | dict(frame.f_locals)
-                )
-                # A module's own method, such as training_step, is called for each batch.
-                if name.partition(".")[0] == "self" and places.is_module(frame.f_locals.get("self")):
-                    is_placed = source.add_to_constructor(site.line, named)
-                else:
-                    is_placed = source.add_before_loop(site.line, name, named, recurs)
-                if is_placed:
-                    if function and not source.add_after_imports(_with_imports(["", *function, ""], frame.f_globals)):
-                        self.say(f"At the top of {os.path.relpath(site.file, self._folder)}, add:", *function)
-                    return
-            recurs = recurs or source.is_in_loop(site.line)
-        named = [line.replace("{model}", "model") for line in [*function, *lines]]
+            made = (inside := self.births.inside(module, frames[:depth])) or made
+            name = None if inside else places.name_of(module, frame)
+            if name and (placed := self._place(module, frame, name, lines, recurs)):
+                site, names = placed
+                for function in functions:
+                    self._define(function, site, names)
+                return
+            recurs = recurs or self._source(site := places.site_of(frame)).is_in_loop(site.line)
+        named = [line.replace("{model}", "model") for line in lines]
         which = f"the {type(module).__name__} that {self.in_words(places.site())} calls"
-        self.say(f"Once {which} is made, with `model` as its name, add:", *named)
+        whole = _with_imports([*(line for function in functions for line in function), *named], ["torch"])
+        where = f" at {self.in_words(made)}" * bool(made)
+        self.say(f"Once {which} is made{where}, with `model` as its name, add:", *whole)
+
+    def _define(self, function: list[str], site: Site, names: Container[str]) -> None:
+        imports = _imports(function, names)
+        if not all(map(self._source(site).add_after_imports, filter(None, [imports, ["", *function, ""]]))):
+            self.say(f"At the top of {os.path.relpath(site.file, self._folder)}, add:", *imports, *function)
+
+    def _place(
+        self, module: Any, frame: FrameType, name: str, lines: list[str], recurs: bool
+    ) -> tuple[Site, Container[str]] | None:
+        """Gives a line of the file in which they went, and that file's globals."""
+        site, owner, names = places.site_of(frame), frame.f_locals.get("self"), frame.f_globals
+        named = [line.replace("{model}", name) for line in lines]
+        if not (name.partition(".")[0] == "self" and places.is_module(owner)):
+            named = _with_imports(named, names | dict(frame.f_locals))
+            is_placed = self._source(site).add_before_loop(site.line, name, named, recurs)
+        elif late := self.births.late(owner, module):
+            site, names = late.stack[-1], late.names
+            is_placed = self._source(site).add_after_setting(site.line, name, _with_imports(named, names))
+        else:  # a module's own method, such as training_step, is called for each batch
+            is_placed = self._source(site).add_to_constructor(site.line, _with_imports(named, names))
+        return (site, names) if is_placed else None
 
     def set_keywords(
         self, site: Site | None, called: str, wanted: Mapping[str, Any], given: Mapping[str, bool], seen: int
@@ -131,7 +150,10 @@ class Edits:
         return self._sources[file]
 
 
-def _with_imports(lines: list[str], names: Container[str]) -> list[str]:
+def _imports(lines: list[str], names: Container[str]) -> list[str]:
     used = (name for name in LIBRARIES if any(re.search(rf"\b{name}\.", line) for line in lines))
-    imports = [f"import {name}" for name in used if name not in names]
-    return [*imports, *[""] * bool(imports and not lines[0]), *lines]
+    return [f"import {name}" for name in used if name not in names]
+
+
+def _with_imports(lines: list[str], names: Container[str]) -> list[str]:
+    return [*_imports(lines, names), *lines]

@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from gpuwhy.harness.steps import module_calls
-from gpuwhy.harness.steps.own_loss import OwnLoss
+from gpuwhy.harness.steps import module_calls, places
 
 _ABSENT = object()
 _SPREADING = ("torch.distributed.", "torch.nn.parallel.distributed", "deepspeed.")
@@ -30,7 +29,7 @@ class Model:
         self.in_autocast = is_inside or hasattr(self.module.forward, "__script_unsupported")  # autocast's decorator
         self.is_compiled = _is_compiled(self.module)
         self.is_random = False  # whether a call draws random numbers
-        self.own_loss = OwnLoss()
+        self.holders: set[str] = set()  # the classes in which it returns tensors, other than PyTorch's containers
         self.unchanged: Any = None
         self.trains = False
         self._arguments: Any = None
@@ -52,7 +51,7 @@ class Model:
     def observed(self, usual: Any, args: Any, kwargs: Any) -> Any:
         with self.noting_draws():
             output = usual(self.called, *args, **kwargs)
-        self.own_loss.note_outputs(list(tensors_in(self._torch, output)))
+        self.holders.update(type(each).__name__ for each in _holders_in(self._torch, output))
         return output
 
     @contextmanager
@@ -147,13 +146,13 @@ class Model:
                 yield self._copied(self._arguments)
 
     def _copied(self, value: Any) -> Any:
-        """A call may change its arguments, as it does a cache of keys and values."""
+        """A call may change its arguments, as it does a cache of keys and values, or a field of a dataclass."""
         torch = self._torch
 
         def one(leaf: Any) -> Any:
             if torch.is_tensor(leaf):
                 return _with_strides(torch, leaf.detach()).requires_grad_(leaf.requires_grad)
-            return copy.deepcopy(leaf) if type(leaf).__name__.endswith("Cache") else leaf
+            return copy.deepcopy(leaf) if _is_cache(leaf) else copy.copy(leaf) if _is_holder(torch, leaf) else leaf
 
         return torch.utils._pytree.tree_map(one, value)
 
@@ -173,6 +172,21 @@ def tensors_in(torch: Any, value: Any, depth: int = 4) -> Iterator[Any]:
         inner = value.values() if isinstance(value, Mapping) else value
         for each in inner if isinstance(value, (Mapping, list, tuple)) else getattr(value, "__dict__", {}).values():
             yield from tensors_in(torch, each, depth - 1)
+
+
+def _is_cache(value: Any) -> bool:
+    return type(value).__name__.endswith("Cache")
+
+
+def _is_holder(torch: Any, leaf: Any) -> bool:
+    return not (torch.is_tensor(leaf) or _is_cache(leaf)) and next(tensors_in(torch, leaf), None) is not None
+
+
+def _holders_in(torch: Any, value: Any, depth: int = 3) -> Iterator[Any]:
+    for leaf in torch.utils._pytree.tree_leaves(value) if depth else ():
+        if _is_holder(torch, leaf) and (fields := dict(leaf if isinstance(leaf, dict) else places.attributes(leaf))):
+            yield leaf
+            yield from _holders_in(torch, fields, depth - 1)
 
 
 def _is_compiled(module: Any) -> bool:

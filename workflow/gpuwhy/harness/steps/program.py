@@ -28,7 +28,7 @@ from gpuwhy.harness.steps.team import Place
 from gpuwhy.harness.steps.uploads import Uploads
 
 if TYPE_CHECKING:
-    from gpuwhy.harness.fixes.fix import Fix, Hook
+    from gpuwhy.harness.fixes.fix import Fix
 
 MOST_MODELS = 12  # a program that calls more modules by itself has no model to compile or to wrap
 MOST_WORKERS = 16
@@ -50,7 +50,7 @@ class Known(NamedTuple):
     models: int = 0
     accumulates: bool = False
     last_model: int | None = None
-    with_loss: Sequence[int] = ()
+    holders: Sequence[str] = ()
     varies: bool = False
     cycle: int = 1
     forward_site: str | None = None
@@ -106,7 +106,7 @@ class Program:
             models=len(self.models),
             accumulates=self.backward.accumulates,
             last_model=self.backward.last_model,
-            with_loss=[number for number, model in enumerate(self.models) if model.own_loss.is_whole],
+            holders=sorted({name for model in self.models for name in model.holders}),
             varies=any(model.has_varying_shapes for model in self.models),
             forward_site=self.edits.in_words(site) if site and self.edits.name_inside(site) else None,
             has_graphs=self.replays > 0,
@@ -193,6 +193,7 @@ class Program:
         self._watch_loaders(torch.utils.data.DataLoader)
         self.asides.attach(torch)
         if self.is_gate:
+            self.edits.births.attach(torch)
             self.backward.attach(torch)
             self.pauses.attach(torch)
             self.loading.attach(torch, watches=not self.applied)
@@ -228,12 +229,7 @@ class Program:
                 model.keep_unchanged(bool(self.place))
         with model.being_fixed():
             for fix in self.applied:
-                self._run(fix, model, fix.lines(model), fix.helper)
-                if hook := fix.input_hook(model):
-                    self._add_hook(fix, model, hook, "register_forward_pre_hook", "module, inputs")
-        for fix in self.applied:
-            if hook := fix.output_hook(model):
-                self._add_hook(fix, model, hook, "register_forward_hook", "module, inputs, output")
+                self._run(fix, model)
         self.in_first_call = True
         is_watched = self.is_gate and not (self.applied or model.is_compiled)
         with self.attention.watching(self.torch, module) if is_watched else nullcontext():
@@ -241,21 +237,17 @@ class Program:
         self.in_first_call = False
         return output
 
-    def _add_hook(self, fix: Fix, model: Model, hook: Hook, register: str, parameters: str) -> None:
-        function = [f"def {hook.name}({parameters}):", *(f"    {line}" for line in hook.body.splitlines())]
-        self._run(fix, model, [f"{{model}}.{register}({hook.name})"], function)
-
-    def _run(self, fix: Fix, model: Model, lines: list[str], function: Sequence[str] = ()) -> None:
+    def _run(self, fix: Fix, model: Model) -> None:
         """The lines that the user is given are the very ones that are measured."""
-        if lines:
+        if text := "\n".join(lines := fix.lines(model)):
+            helpers = [each for each in fix.helpers() if each.removeprefix("def ").partition("(")[0] in text]
             with self.torch.inference_mode(False):  # a model may be validated before it is trained
                 (names := vars(self.pasted)).update({name: sys.modules[name] for name in LIBRARIES})
-                if function and function[0] not in self._defined:  # pickle wants a name to mean one object
-                    self._defined.add(function[0])
-                    exec("\n".join(function), names)
-                exec("\n".join(lines).replace("{model}", "model"), {**names, "model": model.module})
+                exec("\n".join(set(helpers) - self._defined), names)
+                self._defined.update(helpers)
+                exec(text.replace("{model}", "model"), {**names, "model": model.module})
             fix.is_made = True
-            self.edits.before_loop(model.module, lines, list(function))
+            self.edits.before_loop(model.module, lines, [each.splitlines() for each in helpers])
 
     def _watch_loaders(self, loader_class: Any) -> None:
         usual = loader_class.__iter__

@@ -85,9 +85,19 @@ class Source:
 
     def _add_after_making(self, code: ast.stmt, variable: str, lines: list[str]) -> bool:
         making = [each for each in ast.walk(code) if isinstance(each, _ASSIGNMENTS) and _makes(each, variable)]
-        if len(making) != 1 or list(bound(code)).count(variable) != 1:
-            return False
-        (statement,), last = making, making[0].end_lineno or 0
+        return len(making) == 1 and list(bound(code)).count(variable) == 1 and self._add_after(making[0], lines)
+
+    def add_after_setting(self, line: int, name: str, lines: list[str]) -> bool:
+        """After the statement at a line, if that sets `name`, something that holds it, or a part of it."""
+        for statement in (each for each in self._around(line)[-1:] if isinstance(each, _ASSIGNMENTS)):
+            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+            pairs = (sorted([self._of(each), name], key=len) for each in targets)
+            if any(re.match(rf"{re.escape(short)}($|[.\[])", long) for short, long in pairs):
+                return self._add_after(statement, lines)
+        return False
+
+    def _add_after(self, statement: ast.stmt, lines: list[str]) -> bool:
+        last = statement.end_lineno or 0
         indent = self._lines[statement.lineno - 1][: statement.col_offset].decode()
         is_alone = not indent.strip() and self._lines[last - 1][statement.end_col_offset :].strip()[:1] in (b"", b"#")
         if is_alone:

@@ -1,0 +1,56 @@
+"""A patch's lines come after the statement that makes their model, even if a trainer calls that."""
+
+import pytest
+from support.step_programs import BF16, module, training
+
+# A library's loop, which has no source of the user's.
+LOOP = training("m").replace("learn(model, x)", "m.training_step().backward()")
+FIT = f"m = Net()\nexec({'m.setup()' + chr(10) + LOOP!r})\n"
+
+
+def in_setup(statement, call):
+    methods = f"    def setup(self):\n        {statement}\n    def training_step(self):\n        return {call}.sum()\n"
+    return module("self.late(x)") + methods + FIT, BF16
+
+
+RUNNER = "class Runner:\n    def run(self):\n        self.model = net()\n        for i in range(200):\n"
+PROGRAMS = {
+    "a part": in_setup("self.late = net()", "self.late(x)"),
+    "a copy": in_setup("self.late = copy.deepcopy(self.a)", "self.late(x)"),
+    "a part of a part": in_setup("self.late = nn.ModuleList([net()])", "self.late[0](x)"),
+    "its own layers": in_setup("self.late = net()", "self(x)"),
+    "an early part": in_setup("self.late = net()", "self.a(x)"),
+    "no assignment": in_setup("self.add_module('late', net())", "self.late(x)"),
+    "made anew": (
+        "def make():\n    return net()\nm = make()\n" + f"exec({training('m = make()')!r})\n",
+        BF16,
+    ),
+    "by a library": (f"m = net()\nexec({training('m = nn.Sequential(nn.Linear(8, 1))')!r})\n", BF16),
+    "in a method": (RUNNER + "            self.model(x)\nrunner = Runner()\nrunner.run()\n", BF16),
+}
+
+
+def before_the_lines(found):
+    lines = (found.folder / "changes.patch").read_text().splitlines()
+    first = next(at for at, line in enumerate(lines) if ".forward = torch.autocast" in line)
+    return lines[first - 1].strip(), lines[first].strip("+ ").partition(".forward")[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "statement", "model"),
+    [
+        ("a part", "self.late = net()", "self.late"),
+        ("a copy", "self.late = copy.deepcopy(self.a)", "self.late"),
+        ("a part of a part", "self.late = nn.ModuleList([net()])", "self.late[0]"),
+        ("its own layers", "self.late = net()", "self"),
+        ("an early part", "m = Net()", "m.a"),
+        ("in a method", "self.model = net()", "self.model"),
+    ],
+)
+def test_the_lines_follow_the_statement_that_makes_their_model(ran, name, statement, model):
+    assert before_the_lines(ran(name)) == (statement, model) and not ran(name).by_hand
+
+
+@pytest.mark.parametrize(("name", "line"), [("no assignment", 16), ("made anew", 10), ("by a library", 10)])
+def test_otherwise_the_user_is_told_where_it_is_made(ran, name, line):
+    assert not ran(name).changed and f" is made at train.py:{line}, with `model`" in ran(name).by_hand[0]

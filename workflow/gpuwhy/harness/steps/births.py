@@ -1,0 +1,67 @@
+"""Where each module was made, so that no line of a patch names one that is not there yet."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+import weakref
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any, NamedTuple
+
+from gpuwhy.harness.steps import places
+from gpuwhy.harness.steps.places import Site
+
+
+class Birth(NamedTuple):
+    stack: list[Site]  # the user's lines, from the outermost in
+    names: dict[str, Any]  # the globals of the innermost
+    is_late: bool  # whether it was added to another module after that one's constructor, as in Lightning's setup()
+
+
+class Births:
+    """A module is first seen when it is given a part, or becomes one."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, Birth] = {}  # by id, since a module may have an `==` of its own, as a metric does
+        self._added: dict[int, Birth] = {}
+
+    def attach(self, torch: Any) -> None:
+        def note(whole: Any, _: str, part: Any) -> None:
+            if part is not None and not torch.compiler.is_compiling() and (frames := places.frames()):
+                birth = Birth(list(map(places.site_of, frames)), frames[-1].f_globals, not _is_in_constructor())
+                for known, module in ((self._seen, whole), (self._seen, part), (self._added, part)):
+                    if known.setdefault(id(module), birth) is birth:
+                        weakref.finalize(module, known.pop, id(module), None)
+
+        torch.nn.modules.module.register_module_module_registration_hook(note)
+
+    def inside(self, module: Any, frames: Sequence[FrameType]) -> Site | None:
+        """The line that made it or one of its layers, if the last of these frames is still calling that line's code."""
+        running = list(map(places.site_of, frames))
+        for part in filter(_has_weights, module.modules()):
+            stack = birth.stack if (birth := self._seen.get(id(part))) else []
+            # A library may replace a layer, as for SyncBatchNorm. The model's lines can come before that.
+            if stack[: len(running)] == running and (part is module or stack != running):
+                return stack[: len(running) + 1][-1]
+        return None
+
+    def late(self, owner: Any, module: Any) -> Birth | None:
+        """The last part that its owner gained late, of those that hold the module or are layers of it."""
+        parts = (part for part in list(owner.modules())[1:] if _has_weights(part))
+        related = {id(part) for part in parts if _holds(part, module) or _holds(module, part)}
+        births = [birth for part, birth in list(self._added.items()) if part in related and birth.is_late]
+        return births[-1] if births else None
+
+
+def _has_weights(module: Any) -> bool:
+    return next(module.parameters(), None) is not None
+
+
+def _holds(whole: Any, part: Any) -> bool:
+    return any(each is part for each in whole.modules())
+
+
+def _is_in_constructor() -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "__init__")
+    return any(places.is_module(frame.f_locals.get("self")) for frame in frames)
