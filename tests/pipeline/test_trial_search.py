@@ -47,6 +47,11 @@ def test_where_shapes_change_the_blocks_are_compiled_first_and_all_only_with_muc
     assert next_names(first, blocks, left_s=left_s) == then
 
 
+def test_shapes_that_change_do_not_slow_the_compiling_of_blocks():
+    varying = {"varies": True, "obstacles": {"cuda_graphs": "planted"}}
+    assert next_names(seen(UNCHANGED, 100, 0.3, found=varying, compile=0.2), left_s=110) == ["compile_blocks"]
+
+
 def test_compiling_that_is_overdue_is_stopped_while_there_is_still_time_for_the_blocks():
     first, whole = seen(UNCHANGED, 100, 0.5, cuda_graphs=0.4, compile=0.3), UNCHANGED.adding("cuda_graphs")
     spare_s = 200
@@ -91,6 +96,11 @@ def test_it_is_still_made_where_compiling_fails():
 def test_it_is_tried_alone_where_compiling_seems_to_have_cost_time(together_ms, then):
     first = seen(UNCHANGED, 100, 0.3, one_thread=0.25, compile=0.2)
     assert next_names(first, seen(UNCHANGED.adding("one_thread", "compile"), together_ms, 0.3)) == then
+
+
+def test_it_is_not_tried_again_where_nothing_was_compiled_with_it():
+    first = seen(UNCHANGED, 100, 0.3, one_thread=0.25, fused_optimizer=0.1)
+    assert next_names(first, seen(UNCHANGED.adding("one_thread", "fused_optimizer"), 90, 0.3)) == []
 
 
 def test_a_fix_that_had_no_effect_takes_no_other_with_it():

@@ -20,7 +20,7 @@ ENDING_S = 10.0  # the claims, the report and the manifest
 OVERRUN_S = 15.0  # a round may take this much of the time that was set aside for the proof
 # For a training step's forward and backward pass, with 16 cores.
 COMPILE_S, FOR_EACH_KERNEL_S, OF_BLOCKS = 10.0, 0.03, 0.4
-VARYING = 3.5  # where the shapes change: once for the first of them, and then, far more slowly, for any
+VARYING = 3.5  # for a whole model whose shapes change: once for the first of them, and then, far more slowly, for any
 AGAIN = 0.6  # of the first compiling
 FROM_CACHE = 0.3  # what is left of the compiling, once its results are kept
 
@@ -48,12 +48,15 @@ class Costs:
         diagnosis = self._unchanged.facts.diagnosis
         kernels = diagnosis.kernels_of_model() if diagnosis else 0
         kernels /= self._unchanged.found.cycle * self._unchanged.found.calls_in_turn  # only one call is compiled
-        once_s = COMPILE_S + FOR_EACH_KERNEL_S * kernels * (OF_BLOCKS if fix.predicted_as else 1)
-        return once_s * self._for_shapes
+        if fix.predicted_as:  # for three models whose shapes change, this took 0.7 to 1.2 times as long
+            return COMPILE_S + FOR_EACH_KERNEL_S * kernels * OF_BLOCKS
+        return (COMPILE_S + FOR_EACH_KERNEL_S * kernels) * self._for_shapes
 
     def gate_s(self, like: Seen, adding: str | None = None) -> float:
         """A model with dropout is compiled a second time, for the check with none, and with one shape."""
-        compiling_s = self.compile_s(like, adding) * (1 + AGAIN * like.found.is_random / self._for_shapes)
+        in_blocks = any(fixes.load()[name].predicted_as for name in ([adding] if adding else like.variant.apply))
+        again = AGAIN * like.found.is_random / (1 if in_blocks else self._for_shapes)
+        compiling_s = self.compile_s(like, adding) * (1 + again)
         return self._usual_s + compiling_s + _checking_s(like)
 
     def further_gate_s(self, base: Seen, names: Sequence[str]) -> float:

@@ -87,7 +87,8 @@ class Search:
         """Where they should save more than was measured with compiling, they may have hidden a loss by that."""
         standings = self.standings
         for base, each in pairwise(standings.path):
-            riders = [name for name in standings.added(each) if fixes.load()[name].rides_along]
+            added = [fixes.load()[name] for name in standings.added(each)]
+            riders = [fix.name for fix in added if fix.rides_along and any(other.compiles for other in added)]
             has_time = left_s >= self.costs.round_s([self.costs.gate_s(base)])
             if riders and has_time and (base.predicted(*riders) or 0) > standings.gain(each):
                 return self._new([base.variant.adding(*riders)])
