@@ -35,7 +35,7 @@ class Found:
     peak_bytes: int = 0
     paused: dict[str, float] = field(default_factory=dict)  # by cause: its share of the timed steps
     host_scale: float | None = None  # what launching the models' work takes with no profiler, over that with one
-    busy_scale: float | None = None  # what Python takes on a core that is never idle, over what it took in the steps
+    busy_scale: float | None = None  # what Python takes with autograd's threads off, over what it took with them
     own_site: str | None = None  # with no GPU: the user's slowest line, outside the models and the datasets
     has_lines: bool = False  # whether a site in the user's code is a statement, and not only its function
     losses: list[str] = field(default_factory=list)  # from the first backward pass on

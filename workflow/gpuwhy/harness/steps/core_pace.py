@@ -1,6 +1,6 @@
-"""How much faster the loop's core runs when it is never idle.
+"""How much faster the loop's core runs when it makes the backward pass itself.
 
-Many machines lower the clock of a core that sleeps for part of each step, as the loop's does during a backward pass.
+Some machines lower the clock of a core that sleeps for part of each step, as the loop's does during a backward pass.
 """
 
 from __future__ import annotations
@@ -8,34 +8,43 @@ from __future__ import annotations
 import statistics
 import threading
 import time
+from collections.abc import Generator
+from typing import Any
 
 EACH_S = 0.05  # a sample takes about a 500th of this
-SPINNING_S = 0.5  # a core has been seen to need half of this to speed up
+SETTLING_S, ALONE_S = 0.3, 0.8  # a core has been seen to need 0.25 s to speed up
 LEAST_SAMPLES = 3
 _ROUNDS = 1000
 
 
 class CorePace:
-    """It times the same bit of Python, first between the program's steps and then with nothing in between."""
+    """It times the same bit of Python between the program's steps: first as they are, and then on one thread.
+
+    A core that only spins is no guide. It may be far quicker than in any step, whatever thread that is on.
+    """
 
     def __init__(self) -> None:
-        self._in_steps_s: list[float] = []
+        self._samples_s: list[float] = []
         self._due_s = 0.0
 
     def sample(self) -> None:
         if time.perf_counter() >= self._due_s:
             _yardstick_s()  # the step has pushed it out of the caches
-            self._in_steps_s.append(_yardstick_s())
+            self._samples_s.append(_yardstick_s())
             self._due_s = time.perf_counter() + EACH_S
 
-    def busy_scale(self) -> float | None:
-        """The time on a busy core, over that between the steps."""
-        if len(self._in_steps_s) < LEAST_SAMPLES:
+    def busy_scale(self, torch: Any) -> Generator[None, None, float | None]:
+        """The time on one thread, over that with two. It yields for each further step that it needs."""
+        usual_s, self._samples_s = self._samples_s, []
+        if len(usual_s) < LEAST_SAMPLES:
             return None
-        busy_s, end_s = [], time.perf_counter() + SPINNING_S
-        while time.perf_counter() < end_s:
-            busy_s.append(_yardstick_s())
-        return statistics.median(busy_s[len(busy_s) // 2 :]) / statistics.median(self._in_steps_s)
+        self._due_s = time.perf_counter() + SETTLING_S
+        end_s = self._due_s + ALONE_S
+        with torch.autograd.set_multithreading_enabled(False):
+            while time.perf_counter() < end_s or len(self._samples_s) < LEAST_SAMPLES:
+                yield
+                self.sample()
+        return statistics.median(self._samples_s) / statistics.median(usual_s)
 
 
 def is_main_thread() -> bool:

@@ -37,6 +37,7 @@ LEAST_STEPS = 3
 UNEVEN = 1.4  # a mean step that is this many times the usual one holds a cost that is more than noise
 MOST_RESTARTS = 8  # PyTorch gives up on a function that it has compiled this often
 AGREEMENTS = 3  # between ranks; each takes a step
+LONGEST_PACED_S = 1.0  # a step; the pace of its core takes a few more of them to time
 LOOKS_EACH_S = 0.25  # for a cycle; each look waits for the GPU
 
 
@@ -148,6 +149,9 @@ class Measurement:
         fault, core, self._core = None, self._core, None
         if program.is_gate and program.torch:
             program.backward.is_watched = False
+            has_steps = self._available is None and self._found["step_ns"] / 1e9 <= LONGEST_PACED_S
+            if core and has_steps and not program.replays:  # a CUDA graph may be tied to its thread
+                self._found["busy_scale"] = yield from core.busy_scale(program.torch)
             yield from self._watch_eager_steps()
             passes = len(program.passes_with_workers)
             yield from self._trace()
@@ -155,7 +159,6 @@ class Measurement:
             is_spoilt = passes != len(program.passes_with_workers) and self._cycle == 1
             if is_spoilt and self._available is None and not self._place:
                 yield from self._trace()
-            self._found["busy_scale"] = core and core.busy_scale()
             fault = self._judge()
         else:
             yield from team.meet()

@@ -30,7 +30,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
         times.saved_with(graph, costs, fixed),
         "PyTorch runs the backward pass on a second thread, and the loop's thread sleeps meanwhile. This machine "
         "slows a CPU core that often sleeps: between steps, the same Python code takes "
-        f"{1 / scale:.1f} times as long as on a busy core.",
+        f"{1 / scale:.1f} times as long as with one thread.",
         code="torch.autograd.set_multithreading_enabled(False)  # once, at the start",
         apply="one_thread",
     )

@@ -38,7 +38,7 @@ class Timed(NamedTuple):
 
     fetch_ns: float = 0.0  # in each step, for a DataLoader with no workers or with too few
     host_scale: float | None = None  # what launching takes, over what it took in the trace
-    busy_scale: float | None = None  # what Python takes on a core that is never idle, over what it took in the steps
+    busy_scale: float | None = None  # what Python takes with autograd's threads off, over what it took with them
 
 
 UNTIMED = Timed()
