@@ -20,7 +20,16 @@ PROGRAMS = {
     "a part of a part": in_setup("self.late = nn.ModuleList([net()])", "self.late[0](x)"),
     "its own layers": in_setup("self.late = net()", "self(x)"),
     "an early part": in_setup("self.late = net()", "self.a(x)"),
-    "no assignment": in_setup("self.add_module('late', net())", "self.late(x)"),
+    "by a call": in_setup("self.add_module('late', net())", "self.late(x)"),
+    "in a loop": in_setup("for name in 'cd':\n            setattr(self, name, net())", "self.c(x)"),
+    "returned": in_setup("return self.add_module('late', net())", "self.late(x)"),
+    "changed before": (
+        "def make():\n    made = net()\n    made[2] = nn.Linear(16, 1)\n    return made\n"
+        + "class Net(nn.Module):\n    def __init__(self, a):\n        super().__init__()\n        self.a = a\n"
+        + "    def training_step(self):\n        return self.a(x).sum()\n"
+        + f"exec({'m = Net(make())' + chr(10) + LOOP!r})\n",
+        BF16,
+    ),
     "made anew": (
         "def make():\n    return net()\nm = make()\n" + f"exec({training('m = make()')!r})\n",
         BF16,
@@ -43,6 +52,9 @@ def before_the_lines(found):
         ("a copy", "self.late = copy.deepcopy(self.a)", "self.late"),
         ("a part of a part", "self.late = nn.ModuleList([net()])", "self.late[0]"),
         ("its own layers", "self.late = net()", "self"),
+        ("by a call", "self.add_module('late', net())", "self.late"),
+        ("in a loop", "setattr(self, name, net())", "self.c"),
+        ("changed before", "self.a = a", "self.a"),
         ("an early part", "m = Net()", "m.a"),
         ("in a method", "self.model = net()", "self.model"),
     ],
@@ -51,6 +63,10 @@ def test_the_lines_follow_the_statement_that_makes_their_model(ran, name, statem
     assert before_the_lines(ran(name)) == (statement, model) and not ran(name).by_hand
 
 
-@pytest.mark.parametrize(("name", "line"), [("no assignment", 16), ("made anew", 10), ("by a library", 10)])
+@pytest.mark.parametrize(("name", "line"), [("returned", 16), ("made anew", 10), ("by a library", 10)])
 def test_otherwise_the_user_is_told_where_it_is_made(ran, name, line):
     assert not ran(name).changed and f" is made at train.py:{line}, with `model`" in ran(name).by_hand[0]
+
+
+def test_they_come_after_the_loop_that_makes_it(ran):
+    assert any(line.startswith("+        self.c.forward = ") for line in ran("in a loop").changed)

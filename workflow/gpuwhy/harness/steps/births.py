@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 import traceback
 import weakref
@@ -14,9 +15,10 @@ from gpuwhy.harness.steps.places import Site
 
 
 class Birth(NamedTuple):
+    number: int  # in the order of time
     stack: list[Site]  # the user's lines, from the outermost in
-    names: dict[str, Any]  # the globals of the innermost
-    is_late: bool  # whether it was added to another module after that one's constructor, as in Lightning's setup()
+    methods: dict[int, tuple[Site, dict[str, Any]]]  # by the id of a `self` there: its innermost line, and the globals
+    is_late: bool  # whether no module's constructor was running, as in Lightning's setup()
 
 
 class Births:
@@ -25,11 +27,14 @@ class Births:
     def __init__(self) -> None:
         self._seen: dict[int, Birth] = {}  # by id, since a module may have an `==` of its own, as a metric does
         self._added: dict[int, Birth] = {}
+        self._numbers = itertools.count()
 
     def attach(self, torch: Any) -> None:
         def note(whole: Any, _: str, part: Any) -> None:
             if part is not None and not torch.compiler.is_compiling() and (frames := places.frames()):
-                birth = Birth(list(map(places.site_of, frames)), frames[-1].f_globals, not _is_in_constructor())
+                stack = list(map(places.site_of, frames))
+                methods = {_id_of_self(frame): (site, frame.f_globals) for frame, site in zip(frames, stack)}
+                birth = Birth(next(self._numbers), stack, methods, not _is_in_constructor())
                 for known, module in ((self._seen, whole), (self._seen, part), (self._added, part)):
                     if known.setdefault(id(module), birth) is birth:
                         weakref.finalize(module, known.pop, id(module), None)
@@ -49,9 +54,14 @@ class Births:
     def late(self, owner: Any, module: Any) -> Birth | None:
         """The last part that its owner gained late, of those that hold the module or are layers of it."""
         parts = (part for part in list(owner.modules())[1:] if _has_weights(part))
-        related = {id(part) for part in parts if _holds(part, module) or _holds(module, part)}
-        births = [birth for part, birth in list(self._added.items()) if part in related and birth.is_late]
-        return births[-1] if births else None
+        births = (self._added.get(id(part)) for part in parts if _holds(part, module) or _holds(module, part))
+        first = own.number if (own := self._seen.get(id(owner))) else 0
+        late = (birth for birth in births if birth and birth.is_late and birth.number >= first)
+        return max(late, key=lambda birth: birth.number, default=None)
+
+
+def _id_of_self(frame: FrameType) -> int:
+    return id(frame.f_locals.get("self") if "self" in frame.f_code.co_varnames else None)
 
 
 def _has_weights(module: Any) -> bool:

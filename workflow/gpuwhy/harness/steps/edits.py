@@ -85,8 +85,10 @@ class Edits:
             named = _with_imports(named, names | dict(frame.f_locals))
             is_placed = self._source(site).add_before_loop(site.line, name, named, recurs)
         elif late := self.births.late(owner, module):
-            site, names = late.stack[-1], late.names
-            is_placed = self._source(site).add_after_setting(site.line, name, _with_imports(named, names))
+            site, names = late.methods.get(id(owner), (site, names))
+            is_placed = id(owner) in late.methods and self._source(site).add_after(
+                site.line, _with_imports(named, names)
+            )
         else:  # a module's own method, such as training_step, is called for each batch
             is_placed = self._source(site).add_to_constructor(site.line, _with_imports(named, names))
         return (site, names) if is_placed else None

@@ -87,14 +87,12 @@ class Source:
         making = [each for each in ast.walk(code) if isinstance(each, _ASSIGNMENTS) and _makes(each, variable)]
         return len(making) == 1 and list(bound(code)).count(variable) == 1 and self._add_after(making[0], lines)
 
-    def add_after_setting(self, line: int, name: str, lines: list[str]) -> bool:
-        """After the statement at a line, if that sets `name`, something that holds it, or a part of it."""
-        for statement in (each for each in self._around(line)[-1:] if isinstance(each, _ASSIGNMENTS)):
-            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-            pairs = (sorted([self._of(each), name], key=len) for each in targets)
-            if any(re.match(rf"{re.escape(short)}($|[.\[])", long) for short, long in pairs):
-                return self._add_after(statement, lines)
-        return False
+    def add_after(self, line: int, lines: list[str]) -> bool:
+        """After the statement at a line, or after the outermost loop around that in its function."""
+        around = self._around(line)
+        loops = (each for each in around[variables.function_depth(around) :] if isinstance(each, LOOPS))
+        statement = next(loops, around[-1] if around else None)
+        return statement is not None and not _returns(statement) and self._add_after(statement, lines)
 
     def _add_after(self, statement: ast.stmt, lines: list[str]) -> bool:
         last = statement.end_lineno or 0
