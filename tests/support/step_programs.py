@@ -380,3 +380,18 @@ PROGRAMS = {
     "cancellation": (module("self.b(self.a(x) + 1000 - 1000)") + training("Net()"), BF16),
     "classes": (module("self.a(x).gt(9).long()") + "model = Net()\nfor i in range(200):\n    model(x)\n", BF16),
 }
+
+# Those with no fix, whose runs show whether one could be made.
+BEFORE_FIXES = (
+    "has bf16",
+    "loss, elsewhere",
+    "loss, in a function",
+    "own attention",
+    "own functions",
+    "varying shapes",
+)
+OF_FIXES = {name for name, (_, told) in PROGRAMS.items() if told.get("apply") or name in BEFORE_FIXES}
+
+
+def named(names):
+    return {name: each for name, each in PROGRAMS.items() if name in names}
