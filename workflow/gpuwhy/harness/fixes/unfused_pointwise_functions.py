@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from gpuwhy.harness.fixes.fix import Fix
 from gpuwhy.harness.steps import places, rewriting
-from gpuwhy.harness.steps.model import Model, tensors_in
+from gpuwhy.harness.steps.model import Model
 from gpuwhy.harness.steps.program import PASTED
+from gpuwhy.harness.steps.tensors import tensors_in
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.program import Program

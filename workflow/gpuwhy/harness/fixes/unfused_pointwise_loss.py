@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING, Any
 from gpuwhy.harness.fixes.fix import NO_MODEL, Fix, overwritten
 from gpuwhy.harness.fixes.wrappers import wrapping
 from gpuwhy.harness.steps import rewriting, stretch
-from gpuwhy.harness.steps.model import Model, tensors_in
+from gpuwhy.harness.steps.model import Model
 from gpuwhy.harness.steps.places import Site
 from gpuwhy.harness.steps.program import PASTED
 from gpuwhy.harness.steps.rewriting import Change
+from gpuwhy.harness.steps.tensors import tensors_in
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.program import Program

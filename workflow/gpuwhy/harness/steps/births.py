@@ -44,7 +44,7 @@ class Births:
     def inside(self, module: Any, frames: Sequence[FrameType]) -> Site | None:
         """The line that made it or one of its layers, if the last of these frames is still calling that line's code."""
         running = list(map(places.site_of, frames))
-        for part in filter(_has_weights, module.modules()):
+        for part in filter(places.has_weights, module.modules()):
             stack = birth.stack if (birth := self._seen.get(id(part))) else []
             # A library may replace a layer, as for SyncBatchNorm. The model's lines can come before that.
             if stack[: len(running)] == running and (part is module or stack != running):
@@ -53,7 +53,7 @@ class Births:
 
     def late(self, owner: Any, module: Any) -> Birth | None:
         """The last part that its owner gained late, of those that hold the module or are layers of it."""
-        parts = (part for part in list(owner.modules())[1:] if _has_weights(part))
+        parts = (part for part in list(owner.modules())[1:] if places.has_weights(part))
         births = (self._added.get(id(part)) for part in parts if _holds(part, module) or _holds(module, part))
         first = own.number if (own := self._seen.get(id(owner))) else 0
         late = (birth for birth in births if birth and birth.is_late and birth.number >= first)
@@ -62,10 +62,6 @@ class Births:
 
 def _id_of_self(frame: FrameType) -> int:
     return id(frame.f_locals.get("self") if "self" in frame.f_code.co_varnames else None)
-
-
-def _has_weights(module: Any) -> bool:
-    return next(module.parameters(), None) is not None
 
 
 def _holds(whole: Any, part: Any) -> bool:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from gpuwhy.harness.steps import module_calls, places
+from gpuwhy.harness.steps import module_calls
+from gpuwhy.harness.steps.tensors import copied, holders_in, tensors_in
 
 _ABSENT = object()
 _SPREADING = ("torch.distributed.", "torch.nn.parallel.distributed", "deepspeed.")
 MOST_NOTED = 200  # calls
 LEAST_VARYING = 3  # shapes, where most calls have a new one: validation and training may each have their own
 MOST_FIXED = 5  # shapes, however seldom one is new: those two may each end on a smaller batch as well
-MOST_SPAN = 8  # of its own size: a column of a whole dataset is not copied with its gaps
 
 
 class Model:
@@ -51,7 +51,7 @@ class Model:
     def observed(self, usual: Any, args: Any, kwargs: Any) -> Any:
         with self.noting_draws():
             output = usual(self.called, *args, **kwargs)
-        self.holders.update(type(each).__name__ for each in _holders_in(self._torch, output))
+        self.holders.update(type(each).__name__ for each in holders_in(self._torch, output))
         return output
 
     @contextmanager
@@ -75,7 +75,7 @@ class Model:
             self.trains, self._in_inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
             self._autocast = torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)
             self._modes = [part.training for part in self.module.modules()]
-            self._arguments = self._copied((args, kwargs))
+            self._arguments = copied(torch, (args, kwargs))
 
     def follow_shapes(self) -> None:
         """Beyond the few calls in which the steps are found. Batches that are grouped by length change later."""
@@ -143,18 +143,7 @@ class Model:
             theirs.training = ours.training
         with inference_mode(torch, self._in_inference), torch.set_grad_enabled(self.trains):  # noqa: SIM117
             with torch.autocast(self.device.type, dtype=dtype, enabled=enabled):
-                yield self._copied(self._arguments)
-
-    def _copied(self, value: Any) -> Any:
-        """A call may change its arguments, as it does a cache of keys and values, or a field of a dataclass."""
-        torch = self._torch
-
-        def one(leaf: Any) -> Any:
-            if torch.is_tensor(leaf):
-                return _with_strides(torch, leaf.detach()).requires_grad_(leaf.requires_grad)
-            return copy.deepcopy(leaf) if _is_cache(leaf) else copy.copy(leaf) if _is_holder(torch, leaf) else leaf
-
-        return torch.utils._pytree.tree_map(one, value)
+                yield copied(torch, self._arguments)
 
 
 @contextmanager
@@ -165,41 +154,8 @@ def inference_mode(torch: Any, is_on: bool) -> Iterator[None]:
         yield
 
 
-def tensors_in(torch: Any, value: Any, depth: int = 4) -> Iterator[Any]:
-    if torch.is_tensor(value):
-        yield from [value] * (value.numel() > 0)
-    elif depth and not isinstance(value, torch.nn.Module):
-        inner = value.values() if isinstance(value, Mapping) else value
-        for each in inner if isinstance(value, (Mapping, list, tuple)) else getattr(value, "__dict__", {}).values():
-            yield from tensors_in(torch, each, depth - 1)
-
-
-def _is_cache(value: Any) -> bool:
-    return type(value).__name__.endswith("Cache")
-
-
-def _is_holder(torch: Any, leaf: Any) -> bool:
-    return not (torch.is_tensor(leaf) or _is_cache(leaf)) and next(tensors_in(torch, leaf), None) is not None
-
-
-def _holders_in(torch: Any, value: Any, depth: int = 3) -> Iterator[Any]:
-    for leaf in torch.utils._pytree.tree_leaves(value) if depth else ():
-        if _is_holder(torch, leaf) and (fields := dict(leaf if isinstance(leaf, dict) else places.attributes(leaf))):
-            yield leaf
-            yield from _holders_in(torch, fields, depth - 1)
-
-
 def _is_compiled(module: Any) -> bool:
     parts = list(module.modules())
     calls = module.forward, *(part._compiled_call_impl for part in parts)  # gpuwhy's own wrappers stand there too
     is_wrapped = any(hasattr(part, "_orig_mod") for part in parts)
     return is_wrapped or any(hasattr(call, "_torchdynamo_orig_callable") for call in calls)
-
-
-def _with_strides(torch: Any, tensor: Any) -> Any:
-    """A copy. A plain one of a slice has other strides, for which the model would be compiled again."""
-    if type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_nested and tensor.numel():
-        span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
-        if span <= MOST_SPAN * tensor.numel():
-            return tensor.as_strided((span,), (1,)).clone().as_strided(tensor.shape, tensor.stride()).detach()
-    return tensor.clone()

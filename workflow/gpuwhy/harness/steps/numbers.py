@@ -13,8 +13,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
 from typing import Any, NamedTuple
 
-from gpuwhy.harness.steps.model import Model, inference_mode, tensors_in
+from gpuwhy.harness.steps.model import Model, inference_mode
 from gpuwhy.harness.steps.program import Program
+from gpuwhy.harness.steps.tensors import tensors_in
 
 MOST_IN_OUTPUTS = 0.05  # of their spread
 LEAST_SPREAD = 0.1  # of their size: an untrained model's outputs are often all but equal

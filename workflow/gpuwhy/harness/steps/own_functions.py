@@ -11,7 +11,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from gpuwhy.harness.steps import places, stretch
-from gpuwhy.harness.steps.model import tensors_in
+from gpuwhy.harness.steps.tensors import tensors_in
 from gpuwhy.harness.steps.variables import FUNCTIONS
 
 if TYPE_CHECKING:

@@ -166,6 +166,10 @@ def is_module(value: Any) -> bool:
     return issubclass(type(value), sys.modules["torch"].nn.Module)  # isinstance would wake a lazy proxy
 
 
+def has_weights(module: Any) -> bool:
+    return next(module.parameters(), None) is not None
+
+
 def _holdings(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     yield name, value
     kind = type(value)

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuwhy.harness.attention.watch import Watch
-from gpuwhy.harness.steps import dataset_state
+from gpuwhy.harness.steps import dataset_state, places
 from gpuwhy.harness.steps.asides import Asides
 from gpuwhy.harness.steps.backward import Backward
 from gpuwhy.harness.steps.cycle import Opening
@@ -192,8 +192,9 @@ class Program:
         self.torch = torch
         self._watch_loaders(torch.utils.data.DataLoader)
         self.asides.attach(torch)
-        if self.is_gate:
+        if self.is_gate and self.applied:  # no other process writes a patch
             self.edits.births.attach(torch)
+        if self.is_gate:
             self.backward.attach(torch)
             self.pauses.attach(torch)
             self.loading.attach(torch, watches=not self.applied)
@@ -205,7 +206,7 @@ class Program:
 
     def is_model(self, module: Any) -> bool:
         """A loss or an image's transform has no parameters, and a checkpointed layer is called again from outside."""
-        return module not in self._inner and next(module.parameters(), None) is not None
+        return module not in self._inner and places.has_weights(module)
 
     def call(self, module: Any, method: str, usual: Any, args: Any, kwargs: Any) -> Any:
         """One of the program's own calls of a module. The first one makes the fixes."""
