@@ -29,7 +29,6 @@ class Costs:
     def __init__(self, seen: Mapping[str, Seen]) -> None:
         self._unchanged = unchanged = seen[BASELINE]
         self._unwatched = 1.0 if unchanged.found.observer_share is None else UNWATCHED
-        self._for_shapes = VARYING if unchanged.found.varies else 1.0
         others = (each for each in seen.values() if each.step_ns and each is not unchanged)
         # Until its steps are timed, with no fix that compiles.
         self._usual_s = min(
@@ -48,14 +47,17 @@ class Costs:
         diagnosis = self._unchanged.facts.diagnosis
         kernels = diagnosis.kernels_of_model() if diagnosis else 0
         kernels /= self._unchanged.found.cycle * self._unchanged.found.calls_in_turn  # only one call is compiled
-        if fix.predicted_as:  # for three models whose shapes change, this took 0.7 to 1.2 times as long
-            return COMPILE_S + FOR_EACH_KERNEL_S * kernels * OF_BLOCKS
-        return (COMPILE_S + FOR_EACH_KERNEL_S * kernels) * self._for_shapes
+        once_s = COMPILE_S + FOR_EACH_KERNEL_S * kernels * (OF_BLOCKS if fix.predicted_as else 1)
+        return once_s * self._for_shapes([adding])
+
+    def _for_shapes(self, names: Sequence[str]) -> float:
+        """Blocks take no longer where shapes change: 0.7 to 1.2 times their usual estimate, in three such models."""
+        in_blocks = any(fixes.load()[name].predicted_as for name in names)
+        return VARYING if self._unchanged.found.varies and not in_blocks else 1.0
 
     def gate_s(self, like: Seen, adding: str | None = None) -> float:
         """A model with dropout is compiled a second time, for the check with none, and with one shape."""
-        in_blocks = any(fixes.load()[name].predicted_as for name in ([adding] if adding else like.variant.apply))
-        again = AGAIN * like.found.is_random / (1 if in_blocks else self._for_shapes)
+        again = AGAIN * like.found.is_random / self._for_shapes([adding] if adding else like.variant.apply)
         compiling_s = self.compile_s(like, adding) * (1 + again)
         return self._usual_s + compiling_s + _checking_s(like)
 

@@ -78,7 +78,7 @@ class Costs:
 
 class Model:
     def __init__(self, mended: Mended, window: Window, events: Events, busy_scale: float | None = None) -> None:
-        """`busy_scale` is what the host's work would take on a core that is never idle, over what it takes."""
+        """`busy_scale` is what the host's work would take with autograd's threads off, over what it takes."""
         self.mended, self.trace, self.window, self.events = mended, mended.trace, window, events
         self.busy_scale = busy_scale
         trace, calls, works, spans = mended.trace, events.calls, events.works, window.spans
