@@ -45,7 +45,7 @@ def ran(request, torch_python, tmp_path_factory, temporary):
         folder = folders[name]
         job = ranks.joined(folder / "report.json")
         assert job or (folder / protocol.FOUND).exists(), (folder / "log").read_text()
-        assert (folder / protocol.CRASH).exists() == (name == "crash"), (folder / "log").read_text()
+        assert (folder / protocol.CRASH).exists() == name.startswith("crash"), (folder / "log").read_text()
         patch = (folder / protocol.PATCH).read_text() if (folder / protocol.PATCH).exists() else ""
         changed = [line for line in patch.splitlines()[2:] if line[0] in "+-"]
         found = job or Found(**json.loads((folder / protocol.FOUND).read_text()))

@@ -20,6 +20,14 @@ IN_HOLDERS = (
     + module("[Out(y := self.a(x), Fields(policy=torch.distributions.Normal(y, 1.0)))]")
     + checking("(out,) = model(x)", "out.logits", "out.more['policy'].sample()")
 )
+BESIDE_LOSS = (
+    "import dataclasses\n@dataclasses.dataclass\nclass Out:\n    logits: object\n"
+    + step_programs.TRACING_COMPILER.format(spoilt=1)
+    + module("Out(self.a(x))")
+    + training("Net()").replace(
+        "learn(model, x)", "out = model(x)\n    loss = out.logits.mean()\n    loss.backward(); out.logits.sum()"
+    )
+)
 PROGRAMS = {
     "validation first": step_programs.PROGRAMS["validation first"],
     "shapes that seldom change": (training().replace("(model, x)", "(model, x[: 16 - i // 3 % 12])"), {}),
@@ -43,6 +51,10 @@ PROGRAMS = {
     ),
     "holders, watched": (IN_HOLDERS, {}),
     "holders": (IN_HOLDERS, BF16 | {"known": {"holders": ["Fields", "Normal", "Out"]}}),
+    "a holder beside the loss": (
+        BESIDE_LOSS,
+        step_programs.LOSS_AT | {"known": {"forward_site": "train.py:27", "holders": ["Out"], "has_graphs": True}},
+    ),
     "a changed input": (
         "import types\n"
         + module("setattr(x, 'value', self.b(x.value)) or x.value")
@@ -82,6 +94,13 @@ def test_the_classes_in_which_a_model_returns_tensors_are_noted(ran):
 @pytest.mark.parametrize("name", ["logits beside its loss", "holders"])
 def test_each_output_goes_back_to_float32(ran, name):
     assert ran(name).fault is None and ran(name).differences["outputs"] > 0
+
+
+def test_a_holder_that_is_returned_beside_a_compiled_loss_is_detached_and_copied(ran):
+    found = ran("a holder beside the loss")
+    assert (found.fault, found.compilations) == (None, 1)
+    changes = [line.partition("return ")[2] for line in found.changed if "is_tensor(value)" in line]
+    assert {each.partition("(")[0] for each in changes} == {"change", "torch.detach", "torch.clone"}
 
 
 def test_the_check_has_the_input_as_it_was_before_the_model_set_a_field_of_it(ran):

@@ -172,8 +172,10 @@ def test_a_program_that_ends_too_soon_says_how_many_steps_it_has(ran):
     assert (ran("only validation").step, ran("only validation").ended_after) == ("a call of Sequential", 60)
 
 
-def test_the_exception_that_ends_a_program_is_kept(ran):
-    assert (ran("crash").folder / protocol.CRASH).read_text() == "raised AssertionError: planted and wrapped."
+def test_the_exception_that_ends_a_program_is_kept_with_the_users_innermost_line(ran):
+    said, in_worker = ((ran(name).folder / protocol.CRASH).read_text() for name in ("crash", "crash in a worker"))
+    assert said == "raised AssertionError: planted and wrapped. (at train.py:14)"
+    assert in_worker.startswith("raised IndexError: index 16 ") and in_worker.endswith(" (at train.py:14)")
 
 
 def test_a_crash_is_reported_even_where_a_pipe_hides_it(tmp_path):

@@ -100,7 +100,8 @@ def test_a_ranks_crash_is_named_and_stops_the_others_though_their_launcher_goes_
     (project := InProcess(tmp_path)).write("job.py", LAUNCHER)
     project.measure(f"device: cpu\nsteps: auto\ncommand: {sys.executable} job.py 1\nvariants: {{a: }}\n", "gate")
     (gate,) = project.evidence("gate/*/*/gate.json")
-    assert (gate["detail"], running_in(tmp_path)) == ("the program raised ValueError: planted (rank 1)", [])
+    assert gate["detail"] == "the program raised ValueError: planted (rank 1, at job.py:7)"
+    assert not running_in(tmp_path)
 
 
 @pytest.mark.parametrize(

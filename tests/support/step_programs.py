@@ -150,7 +150,7 @@ def backend(graph, inputs):
     assert "autocast" in graph.code
     return lambda *args: [{spoilt} * each for each in graph(*args)]
 usual = torch.compile
-torch.compile = lambda function: usual(function, backend=backend)
+torch.compile = lambda function=None, **_: usual(function, backend=backend)
 """
 WITH_LOSS = training().replace("learn(model, x)", "y = model(x)\n    loss = y.square().mean()\n    loss.backward()")
 LOSS_AT = {"known": {"forward_site": "train.py:17"}, "apply": ["bf16", "compile", "compile_loss"]}
@@ -357,6 +357,7 @@ PROGRAMS = {
     "short": (training(steps=15), {}),
     "short, again": (training(steps=15), {"available": 11}),
     "crash": (training(then="assert i < 6, 'planted and\\n  wrapped.\\nA hint'"), {}),
+    "crash in a worker": (reading(indexed("x[i]"), "DataLoader(Data(), batch_size=4, num_workers=1)"), {}),
     "fixes": (SCHEDULER, {"apply": ["bf16", "fused_optimizer", "no_gc_collect", "no_debug_checks"]}),
     "unchecked": (training(then="torch.distributions.Normal(0, -1)"), {"apply": ["no_distribution_checks"]}),
     "one thread": (training(then="assert not torch._C._is_multithreading_enabled()"), {"apply": ["one_thread"]}),

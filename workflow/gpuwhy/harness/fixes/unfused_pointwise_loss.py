@@ -12,7 +12,7 @@ from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from gpuwhy.harness.fixes.fix import NO_MODEL, Fix, overwritten
-from gpuwhy.harness.fixes.wrappers import wrapping
+from gpuwhy.harness.fixes.wrappers import each_tensor, wrapping
 from gpuwhy.harness.steps import rewriting, stretch
 from gpuwhy.harness.steps.model import Model
 from gpuwhy.harness.steps.places import Site
@@ -23,14 +23,7 @@ from gpuwhy.harness.steps.tensors import tensors_in
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.program import Program
 
-_COPIED = [
-    "def copied_results(results):  # the CUDA graph's next replay would write over them",
-    "    return torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, results)",
-]
-_DETACHING = [
-    f"def {stretch.DETACHED}(value):",
-    "    return torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, value)",
-]
+_COPIED = "def copied_results(results):  # the CUDA graph's next replay would write over them"
 # A compiled method, called from compiled code, cuts the graph in PyTorch 2.11. In 2.13 it loses any autocast around it.
 _NESTABLE = """\
 def nestable(forward):  # so that other compiled code can call it
@@ -72,10 +65,12 @@ class CompileLoss(Fix):
     def _parts(self) -> tuple[list[str], list[str], str]:
         """Any helpers, the function with its decorator, and the statement that calls them."""
         found, program = self._stretch, self.program
-        helpers = [*_DETACHING, "", ""] * (stretch.DETACHED in found.function[-1])
+        helpers = [f"def {stretch.DETACHED}(results):", *each_tensor("torch.detach", program.known.holders), "", ""]
+        helpers *= stretch.DETACHED in found.function[-1]
         if program.known.has_graphs or any(fix.name == "cuda_graphs" for fix in program.applied):
             function = ['@torch.compile(mode="reduce-overhead")', *found.function]
-            return [*helpers, *_COPIED, "", ""], function, f"{found.start} copied_results({found.call})"
+            helpers += [_COPIED, *each_tensor("torch.clone", program.known.holders), "", ""]
+            return helpers, function, f"{found.start} copied_results({found.call})"
         return helpers, ["@torch.compile", *found.function], f"{found.start} {found.call}"
 
     def _rewrite(self, tree: ast.Module) -> None:

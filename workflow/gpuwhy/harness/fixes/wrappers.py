@@ -14,14 +14,14 @@ _IN_HOLDERS = """\
         if type(value).__name__ in {holders}:
             fields = value if isinstance(value, dict) else vars(value)
             fields.update({tree}.tree_map(changed, dict(fields)))
-        return change(value) if torch.is_tensor(value) else value
+        return {change}(value) if torch.is_tensor(value) else value
 
 """
 _EACH_OUTPUT = """\
 def each_output(change, forward):
 {inner}    @functools.wraps(forward, updated=())
     def call(*args, **kwargs):
-        return {tree}.{mapping}, forward(*args, **kwargs))
+        return {mapping}, forward(*args, **kwargs))
 
     return call"""
 
@@ -39,6 +39,18 @@ def is_method(model: Model) -> bool:
 
 def each_output(holders: Sequence[str]) -> str:
     """The function of that name. `holders` are the classes, such as dataclasses, that PyTorch does not look into."""
-    inner = _IN_HOLDERS.format(holders=list(holders), tree=_TREE) if holders else ""
-    mapping = "tree_map(changed" if holders else "tree_map_only(torch.Tensor, change"
-    return _EACH_OUTPUT.format(inner=inner, tree=_TREE, mapping=mapping)
+    inner, mapping = _mapping("change", holders)
+    return _EACH_OUTPUT.format(inner=inner, mapping=mapping)
+
+
+def each_tensor(change: str, holders: Sequence[str]) -> list[str]:
+    """The body of a function that returns its `results`, with `change` applied to each tensor in them."""
+    inner, mapping = _mapping(change, holders)
+    return f"{inner}    return {mapping}, results)".splitlines()
+
+
+def _mapping(change: str, holders: Sequence[str]) -> tuple[str, str]:
+    """Any function that it needs, and a call up to its last argument."""
+    if not holders:
+        return "", f"{_TREE}.tree_map_only(torch.Tensor, {change}"
+    return _IN_HOLDERS.format(holders=list(holders), tree=_TREE, change=change), f"{_TREE}.tree_map(changed"

@@ -9,13 +9,15 @@ import random
 import re
 import signal
 import sys
+import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from gpuwhy.harness import fixes, held, protocol
 from gpuwhy.harness.imports import after_import
-from gpuwhy.harness.steps import named
+from gpuwhy.harness.steps import named, places
+from gpuwhy.harness.steps.edits import Edits
 from gpuwhy.harness.steps.finder import Finder
 from gpuwhy.harness.steps.measurement import Measurement
 from gpuwhy.harness.steps.program import Known, Program
@@ -58,9 +60,10 @@ def _note_crashes(folder: Path, program: Program) -> None:
         inner = re.findall(r"^[\w.]+(?:Error|Exception): .*", str(error), re.MULTILINE)  # as from a loader's worker
         first = re.sub(r"(?<=[a-z,])\n *(?=[a-z])", " ", str(error).strip()).partition("\n")[0]  # it may be wrapped
         rank = _rank(program)
+        where = ", ".join([*[f"rank {rank}"] * (rank is not None), *_own_lines(error, program.edits)[-1:]])
         with suppress(FileExistsError), path.open("x", encoding="utf-8") as file:  # a launcher fails after its ranks
             said = (inner[-1] if inner else f"{kind.__name__}: {first}")[:400]
-            file.write(f"raised {said}" + f" (rank {rank})" * (rank is not None))
+            file.write(f"raised {said}" + f" ({where})" * bool(where))
         if ending := _silent_ending(error, folder):
             path.write_text(ending, encoding="utf-8")
         usual(kind, error, trace)
@@ -71,6 +74,13 @@ def _note_crashes(folder: Path, program: Program) -> None:
             (folder / f"{protocol.RANK_CRASHED}-{rank}").touch()
 
     sys.excepthook = hook
+
+
+def _own_lines(error: BaseException, edits: Edits) -> list[str]:
+    """From the outermost in. A loader's worker and the compiler give the innermost ones in their error's text."""
+    text = "".join(traceback.format_exception(type(error), error, error.__traceback__, chain=False))
+    sites = (places.Site(file, int(line)) for file, line in re.findall(r'File "([^"]+)", line (\d+)', text))
+    return [f"at {edits.in_words(site)}" for site in sites if places.is_users(site.file) and edits.name_inside(site)]
 
 
 def _rank(program: Program) -> int | None:
