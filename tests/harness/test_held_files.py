@@ -279,6 +279,17 @@ def test_safetensors_is_given_the_shadows_path(run, user):
     """)
 
 
+def test_arrow_reads_back_what_python_wrote_as_hugging_faces_datasets_does(run):
+    run("""
+        import pyarrow
+        Path("../disk/cache.arrow").write_bytes(b"new")
+        assert pyarrow.memory_map("../disk/cache.arrow").read() == b"new"
+        assert pyarrow.input_stream(Path("c/cache.arrow")).read() == b"new"
+        pyarrow.memory_map("../disk/a", mode="r+").write(b"new")
+        assert Path("../disk/a").read_text() == "new disk/a"
+    """)
+
+
 def test_caches_leave_out_any_that_holds_the_users_folder(tmp_path):
     home = tmp_path / "home"
     env = {"HOME": str(home), "HF_HOME": "hf", "TORCH_HOME": "~", "TRITON_CACHE_DIR": "..", "CUDA_CACHE_PATH": ""}

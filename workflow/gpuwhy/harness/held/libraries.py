@@ -33,6 +33,10 @@ def _map(path: Any, shared: bool = False, *_: Any, **__: Any) -> Any:
     return _update(path) if shared else _read(path)
 
 
+def _open(path: Any, mode: str = "r", *_: Any, **__: Any) -> Any:
+    return _map(path, shared=mode not in ("r", "rb"))
+
+
 def _load_library(path: Any, *_: Any, **__: Any) -> Any:
     return _read(path) if "/" in os.fsdecode(path) else path
 
@@ -91,6 +95,7 @@ _CALLS: dict[str, list[tuple[str, int, str, Callable[..., Any]]]] = {
         ("UntypedStorage.from_file", 0, "filename", _map),  # torch.load(mmap=True)
         ("from_file", 0, "filename", _map),
     ],
+    "pyarrow": [("memory_map", 0, "path", _open), ("input_stream", 0, "source", _read)],  # Hugging Face's datasets
     "safetensors": [("serialize_file", 1, "filename", _write), ("safe_open", 0, "filename", _read)],
     "tokenizers": [("Tokenizer.save", 1, "path", _write), ("Tokenizer.from_file", 0, "path", _read)],
 }
