@@ -10,7 +10,34 @@ import socket, threading
 link, server = socket.socketpair()
 threading.Thread(target=lambda: [server.send(server.recv(1)) for _ in range(9999)], daemon=True).start()
 """
-# With no GPU there is no graph, so these check only the lines that go around one.
+# Stand-ins for a stream of Hugging Face's, which splits itself among the workers.
+HUB = """\
+import sys, types
+sys.modules["datasets.iterable_dataset"] = types.ModuleType("datasets.iterable_dataset")
+class SkipExamplesIterable: ...
+class Stream(IterableDataset):
+    def __init__(self, steps=()):
+        self._ex_iterable = steps
+    def state_dict(self): ...
+    def skip(self, count):
+        return self
+    def __iter__(self):
+        k, n = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
+        return (torch.full((8,), i / 200) for i in range(k, 200, n))
+class Packed(IterableDataset):
+    def __init__(self):
+        self.rows = Stream()
+    def __iter__(self):
+        return iter(self.rows.skip(10))
+whole, cut = Stream(), Stream([SkipExamplesIterable()])
+"""
+UNSHARDED = stream("range(200)").replace("Data(", "Later(") + indexed("x[0] * i / 200")
+IN_TRAINER = """\
+class Trainer:
+    def train(self):
+        self.accelerator, self.eval_dataset = None, {"held out": Later()}
+        exec(LOOP)
+"""
 PROGRAMS = {
     "a brief loader": (
         "model = net()\nfor _ in range(99):\n    for batch in DataLoader(x, 4):\n        model(batch)\n",
@@ -32,12 +59,28 @@ PROGRAMS = {
     "idle connection": (SERVER + reading(indexed("x[0] * i / 200")), WORKERS),
     "placed reads": (RECORDS + reading(indexed("x[0] + os.pread(file.fileno(), 1, i)[0] / 200")), WORKERS),
     "logged reads": ("log = open('log', 'w+')\n" + reading(indexed("print(i, file=log, flush=True) or x[0]")), WORKERS),
+    "whole stream": (reading(HUB, "DataLoader(whole, 4)"), WORKERS),
+    "cut stream": (reading(HUB, "DataLoader(cut, 4)"), WORKERS),
+    "cut stream, one worker": (reading(HUB, "DataLoader(cut, 4)"), {"apply": ["one_worker"]}),
+    "cut as it is read": (reading(HUB, "DataLoader(Packed(), 4)"), WORKERS),
+    "cut for validation": (reading(HUB + "later = DataLoader(cut, 4)\n", "DataLoader(whole, 4)"), WORKERS),
+    "saved position": (reading(HUB, "DataLoader(whole, 4)") + "whole.state_dict()\n", {"apply": ["one_worker"]}),
+    "unsharded validation": (reading(UNSHARDED + "later = DataLoader(Later(), 4)\n"), WORKERS),
+    "sharded validation": (
+        reading(UNSHARDED.replace("range(200)", "range(k, 200, n)") + "later = DataLoader(Later(), 4)\n"),
+        WORKERS,
+    ),
+    "unsharded evaluation": (f"{UNSHARDED}{IN_TRAINER}LOOP = {reading('')!r}\nTrainer().train()\n", WORKERS),
     "unsharded, one worker": (reading(stream("range(200)")), {"apply": ["one_worker"]}),
 }
 
 
 @pytest.mark.parametrize(
-    "name", ["sharded", "endless draws", "constant", "noise", "placed reads", "logged reads", "idle connection"]
+    "name",
+    [
+        *("sharded", "endless draws", "constant", "noise", "placed reads", "logged reads", "idle connection"),
+        *("whole stream", "sharded validation"),
+    ],
 )
 def test_workers_pass_where_they_give_what_one_process_would(ran, name):
     assert ran(name).fault is None
@@ -48,6 +91,8 @@ def test_workers_pass_where_they_give_what_one_process_would(ran, name):
     ("name", "harm"),
     [
         *((name, "repeat samples") for name in ("unsharded", "endless, augmented", "own generator")),
+        *((name, "repeat samples") for name in ("unsharded validation", "unsharded evaluation")),
+        *((name, "give other samples") for name in ("cut stream", "cut as it is read", "cut for validation")),
         ("own noise", "repeat each other's random draws"),
         ("remainder", "drop"),
         *((name, "read wrong samples") for name in ("shared file", "shared file, one worker", "shared stream")),
@@ -58,8 +103,13 @@ def test_workers_that_would_repeat_drop_or_spoil_samples_are_rejected(ran, name,
     assert ran(name).fault.startswith(f"workers would {harm}")
 
 
-def test_one_worker_passes_where_two_would_repeat_samples(ran):
-    assert (ran("unsharded, one worker").fault, ran("unsharded, one worker").workers) == (None, 1)
+@pytest.mark.parametrize("name", ["unsharded, one worker", "cut stream, one worker"])
+def test_one_worker_passes_where_two_would_give_other_samples(ran, name):
+    assert (ran(name).fault, ran(name).workers) == (None, 1)
+
+
+def test_no_worker_is_added_where_the_streams_position_is_saved(ran):
+    assert ran("saved position").fault.startswith("train.py:35 would save the start of the stream")
 
 
 def test_workers_that_no_loader_is_worth_are_refused_with_that_reason(ran):

@@ -36,6 +36,11 @@ def test_a_change_of_pace_by_over_a_fifth_is_told_of(first_ms, is_said):
     assert ("pace changed" in trial_text.opening(trial(0.5, first_step_ns=first_ms * MS))) == is_said
 
 
+def test_figures_from_before_training_are_said_to_be_so():
+    assert "No optimizer took a step in the first 120 s" in trial_text.opening(trial(0.5, waited_s=120.0))
+    assert "optimizer" not in trial_text.opening(trial(0.5))
+
+
 def test_no_line_is_said_to_be_added_where_lines_are_only_removed():
     total = replace(trial(0.5).totals[0], changes="--- a.py\n+++ a.py\n@@ -1,2 +1 @@\n step()\n-gc.collect()\n")
     assert trial_text.edits(total) == "remove the lines marked −"

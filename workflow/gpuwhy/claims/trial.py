@@ -61,6 +61,7 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
         rare_ns=found.rare_ns,
         cycle=found.cycle,
         first_step_ns=found.step_ns,
+        waited_s=found.waited_s,
     )
 
 

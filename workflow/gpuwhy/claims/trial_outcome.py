@@ -80,3 +80,4 @@ class Trial:
     rare_ns: float = 0.0  # a pause that took much of the time, but is in no cycle that could be timed
     cycle: int = 1  # the loop's turns in a step, each of which ends with `step`
     first_step_ns: float = 0.0  # in the first process, before `step_ns` was timed
+    waited_s: float = 0.0  # in vain for a step of its optimizer, so that `step` is of what it does before training

@@ -28,9 +28,10 @@ class Found:
     epoch_ns: float = 0.0  # the part of that which is the wait for the workers as each epoch starts
     aside_ns: float = 0.0  # the longest that was left out, since it also saved or evaluated
     rare_ns: float = 0.0  # a pause that took much of the time, but is in no cycle that could be timed
+    waited_s: float = 0.0  # in vain for an optimizer's step, before another mark was taken
     warm_up_ns: int = 0  # what the steps before them took, beyond their usual time
     spared_ns: int = 0  # what they would have taken more, without the baseline's compiled code
-    timed_s: float = 0.0  # from the program's start until they were timed
+    timed_s: float = 0.0  # from the program's start until they were timed, less `waited_s`
     compilations: int = 0
     peak_bytes: int = 0
     paused: dict[str, float] = field(default_factory=dict)  # by cause: its share of the timed steps

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import multiprocessing
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 from gpuwhy.harness.fixes.fix import Fix
-from gpuwhy.harness.fixes.pageable_copy import NonBlocking
+from gpuwhy.harness.fixes.pageable_copy import NonBlocking, datasets_in
 from gpuwhy.harness.steps import dataset_changes, dataset_state, places, samples
 from gpuwhy.harness.steps.fetching import Fetching
 from gpuwhy.harness.steps.program import WORKER_START_S, Rejected
@@ -78,6 +79,11 @@ class Workers(NonBlocking):
         return self._lost(fetching) or self._cached(loader, fetching)
 
     def _lost(self, fetching: Fetching) -> str | None:
+        if site := dataset_state.saved_position(fetching):
+            return (
+                f"{self.program.edits.in_words(site)} would save the start of the stream as its position, since only "
+                "the workers' copies of it move on. Use torchdata's StatefulDataLoader"
+            )
         if not (lost := dataset_state.lost_record(fetching)):
             return None
         return (
@@ -106,6 +112,30 @@ class Workers(NonBlocking):
         harm, restarts = is_new and self._harm(loader), is_new and self.program.reads_again
         if fault := harm or samples.fault(self.torch, loader, iterate, restarts):
             raise Rejected(fault)
+
+    def fault(self) -> str | None:
+        """Of the loaders that a few steps do not reach, such as one for validation."""
+        loader_class = self.torch.utils.data.DataLoader
+        evaluated = [loader_class(each, num_workers=self.count) for each in _for_evaluation()]
+        read = set(map(self._kind, self.program.loaders))
+        for kind, loader in {self._kind(each): each for each in (*self.made, *evaluated)}.items():
+            try:
+                if kind not in read:
+                    self.before_reading(loader, loader_class.__iter__.__wrapped__)
+            except Rejected as reason:
+                return str(reason)
+        return None
+
+    def _kind(self, loader: Any) -> tuple[object, ...]:
+        """Workers are taken to do the same to all loaders of one kind."""
+        return (*map(type, datasets_in(loader.dataset)), loader.num_workers, samples.is_cut(self.torch, loader))
+
+
+def _for_evaluation() -> list[Any]:
+    """The datasets of a running Trainer, which makes their loaders only when it comes to them."""
+    running = (places.attributes(frame.f_locals.get("self")) for frame, _ in traceback.walk_stack(sys._getframe()))
+    given = next((own["eval_dataset"] for own in running if "eval_dataset" in own and "accelerator" in own), None)
+    return list(given.values()) if isinstance(given, dict) else [given] * (given is not None)
 
 
 class OneWorker(Workers):

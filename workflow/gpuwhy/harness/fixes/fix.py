@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import gc
 import inspect
+import linecache
+import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -140,6 +142,7 @@ class Keywords(Fix):
         super().__init__(program, is_applied, seconds)
         # By site and function: for each call there, the keywords that it gained, and the arguments that it had.
         self._calls: dict[tuple[places.Site | None, str], list[tuple[Mapping[str, Any], dict[str, bool]]]] = {}
+        self.made: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def passing(self, kind: Any, choose: Callable[[dict[str, Any]], Mapping[str, Any]]) -> None:
         """`choose` gives the keywords, from all the arguments of one call by their names."""
@@ -154,6 +157,7 @@ class Keywords(Fix):
             others = {name: value for name, value in wanted.items() if name not in placed}
             args = (*(wanted.get(name, value) for name, value in placed.items()), *args[len(placed) :])
             usual(made, *args, **{**kwargs, **others})
+            self.made.add(made)
 
         kind.__init__ = init
 
@@ -164,9 +168,12 @@ class Keywords(Fix):
             usual = library.TrainingArguments.__post_init__
 
             def post_init(arguments: Any) -> None:
-                if wanted := choose(arguments):
+                name, site = type(arguments).__name__, places.site()
+                # A trainer may make more of them for itself, as to list the options that are not the defaults.
+                is_further = site and name not in linecache.getline(*site) and any(name in key for key in self._calls)
+                if not is_further and (wanted := choose(arguments)):
                     vars(arguments).update(wanted)
-                    self._note(r"\w*TrainingArguments", wanted, {})
+                    self._note(name, wanted, {})
                 usual(arguments)
 
             library.TrainingArguments.__post_init__ = post_init

@@ -50,7 +50,7 @@ class NonBlocking(Keywords):
 
     def _keywords(self, given: dict[str, Any]) -> dict[str, Any]:
         dataset = given.get("dataset")
-        methods = (getattr(each, name, None) for each in _datasets(dataset) for name in ("__getitem__", "__iter__"))
+        methods = (getattr(each, name, None) for each in datasets_in(dataset) for name in ("__getitem__", "__iter__"))
         may_move = any(map(_names_gpu, (given.get("collate_fn"), *methods)))  # a validation loader is never tried
         can_pin = self.torch.cuda.is_available() and not (may_move or self._is_on_gpu(dataset))
         return {"pin_memory": True} if can_pin and not given.get("pin_memory") else {}
@@ -64,7 +64,7 @@ class NonBlocking(Keywords):
 
     def _is_on_gpu(self, dataset: Any) -> bool:
         """Its batches can't be pinned, and a forked worker can't use CUDA."""
-        own = (value for each in _datasets(dataset) for value in places.attributes(each).values())
+        own = (value for each in datasets_in(dataset) for value in places.attributes(each).values())
         held = (each for value in own for each in (value[:MOST_LOOKED_AT] if type(value) in (list, tuple) else [value]))
         return any(self.torch.is_tensor(each) and each.is_cuda for each in held)
 
@@ -86,12 +86,12 @@ class NonBlocking(Keywords):
             self.program.edits.make(change)
 
 
-def _datasets(dataset: Any) -> Iterator[Any]:
+def datasets_in(dataset: Any) -> Iterator[Any]:
     """It, and those that it wraps."""
     yield dataset
     own = places.attributes(dataset)
     for inner in (own.get("dataset"), *(own["datasets"] if isinstance(own.get("datasets"), list) else ())):
-        yield from _datasets(inner) if inner is not None else ()
+        yield from datasets_in(inner) if inner is not None else ()
 
 
 def _names_gpu(function: Any) -> bool:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _NO_CUDNN = "torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention is slow to prepare for each new shape"
 _SWITCH = "fuses_attention"
-_UNKNOWN = "the attention is neither one that Hugging Face or timm can switch, nor in a form that gpuwhy can rewrite"
+_UNKNOWN = "gpuwhy found no unfused attention that Hugging Face or timm can switch, or that it can rewrite itself"
 
 
 class Sdpa(Fix):

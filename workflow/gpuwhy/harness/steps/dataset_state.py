@@ -44,6 +44,16 @@ def lost_record(fetching: Fetching) -> tuple[str, Site] | None:
     return None
 
 
+def saved_position(fetching: Fetching) -> Site | None:
+    """Where the program asks a stream how far it has been read, as for a checkpoint."""
+    stream = sys.modules["torch"].utils.data.IterableDataset
+    named = (each for frame in places.frames() for each in {**frame.f_globals, **frame.f_locals}.items())
+    held = ((name, each) for name, values in fetching.held.items() for each in values)
+    streams = ((name, each) for name, each in (*held, *named) if issubclass(type(each), stream))
+    names = {name for name, each in streams if hasattr(type(each), "state_dict") and fetching.holds(each)}
+    return next(iter(places.mentions(rf"\b({'|'.join(names)})\.state_dict\(")), None) if names else None
+
+
 def filled_cache(fetching: Fetching, fetched: int, length: int) -> str | None:
     """The name of something that has an item for each sample that was `fetched` so far, or for each that there is."""
     names = _additions(fetching)

@@ -96,13 +96,13 @@ class Edits:
     def set_keywords(
         self, site: Site | None, called: str, wanted: Mapping[str, Any], given: Mapping[str, bool], seen: int
     ) -> None:
-        """`called` is a pattern for the function's name. `given` says of each argument whether it came by position."""
+        """`called` is the function's name. `given` says of each argument whether it came by position."""
         can_edit = site and not any(map(given.get, wanted))
         if not (site and can_edit and self._source(site).set_keywords(site.line, called, wanted, given, seen)):
             keywords = ", ".join(f"{name}={value!r}" for name, value in wanted.items())
-            what, old = called.removeprefix(r"\w*"), " and ".join(name for name in wanted if name in given)
-            instead = f" It is given {old} already, so change that where it is set." * bool(old)
-            self.say(f"Pass {keywords} to the {what} that {self.in_words(site)} makes.{instead}")
+            old = " and ".join(name for name in wanted if name in given)
+            instead = f" Your code or a library gives it {old} already, so look for that option." * bool(old)
+            self.say(f"Pass {keywords} to the {called} that {self.in_words(site)} makes.{instead}")
 
     def remove(self, site: Site | None, pattern: str, advice: str) -> None:
         """The statement at a site, if its text matches. Otherwise the user gets the `advice`."""

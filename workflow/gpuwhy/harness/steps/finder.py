@@ -24,9 +24,11 @@ IN_STEP = 4  # marks that are this many, and all as frequent, are the whole loop
 OUT_OF_STEP = 12  # otherwise the commonest must be this many, so that one which is five times as rare is seen twice
 SLOW_S = 2.0  # but with long steps, three will do
 PATIENCE_S = 20.0  # for an optimizer's first step, as while the program validates before it trains
+LONG_PATIENCE_S = 120.0  # where the source shows that training is still to come
 SILENT_S, SILENT_STEPS = 0.5, 3  # a model that is not called for so long may have done its part
 SILENT_FOR = 8  # replays of a CUDA graph with no other mark: the optimizer's steps were only the graph's warm-up
 _MAKES_OPTIMIZER = r"\boptim\.[A-Z]\w*\(|\b(AdamW?|SGD|\w*Trainer)\("
+_TRAINS = r"\.(train|fit|backward)\(|(?<!def )\btrain\w*\("
 _OF_OPTIMIZER, _OF_GRAPH = "a step of ", "a replay of a CUDA graph"
 _OF_COMPILED = "a call of the compiled function "
 
@@ -40,7 +42,7 @@ class Mark(NamedTuple):
 class Finder:
     def __init__(self, program: Program, measurement: Measurement) -> None:
         self._program, self._measurement = program, measurement
-        self._makes_optimizer: bool | None = None
+        self._patience_s: float | None = None  # by the source, for an optimizer's first step
         self._chosen: Mark | None = None
         self._counts: Counter[Mark] = Counter()
         self._ever: Counter[Mark] = Counter()  # ranks may choose a mark at different steps, and must number them alike
@@ -119,9 +121,13 @@ class Finder:
         """A program may validate before it trains, and even before it makes its optimizer."""
         if known := self._program.known.step:
             return known.startswith((_OF_OPTIMIZER, _OF_GRAPH))
-        if self._makes_optimizer is None:
-            self._makes_optimizer = bool(places.mentions(_MAKES_OPTIMIZER))
-        return bool(self._program.optimizers or self._makes_optimizer) and now - self._first < PATIENCE_S
+        program = self._program
+        if self._patience_s is None:
+            is_ready = program.optimizers or places.mentions(r"Trainer\(")
+            will_train = is_ready and any(map(places.is_ahead, places.mentions(_TRAINS)))
+            self._patience_s = LONG_PATIENCE_S if will_train else PATIENCE_S * bool(places.mentions(_MAKES_OPTIMIZER))
+        program.waited_s = max(self._patience_s, PATIENCE_S * bool(program.optimizers))
+        return now - self._first < program.waited_s
 
     def _choose(self, mark: Mark) -> None:
         program = self._program
@@ -130,6 +136,7 @@ class Finder:
             for model in (each for each in program.models if each.method == "forward"):
                 model.follow_shapes()
         self._chosen = mark
+        program.waited_s *= mark.rank > UPDATE
         self._settle(mark)
         now, before = self._calls_at.get(mark, (0, 0))
         program.calls_in_turn = max((now - before) / max(len(program.models), 1), 1.0)

@@ -187,7 +187,7 @@ class Measurement:
             "cycle": self._cycle,
             "step_ns": step_ns,
             "warm_up_ns": max(round(warm_s * 1e9 - first_step * step_ns), 0),
-            "timed_s": time.time() - self._started,
+            "timed_s": time.time() - self._started - program.waited_s,
             "compilations": program.compilations,
             "peak_bytes": self._peak_bytes(),
             "has_pytorch": bool(program.torch),
@@ -323,6 +323,7 @@ class Measurement:
             "is_random": any(model.is_random for model in program.models),
             **{name: value for name, value in shown._asdict().items() if name not in ("step", "cycle")},
             "calls_in_turn": program.calls_in_turn,
+            "waited_s": program.waited_s,
             "workers": program.workers,
             "most_workers": program.most_workers,
         }

@@ -29,6 +29,7 @@ class Model:
         self.in_autocast = is_inside or hasattr(self.module.forward, "__script_unsupported")  # autocast's decorator
         self.is_compiled = _is_compiled(self.module)
         self.is_random = False  # whether a call draws random numbers
+        self.needs_training_mode = False  # for the check; only its layers, such as dropout, are then put in eval mode
         self.holders: set[str] = set()  # the classes in which it returns tensors, other than PyTorch's containers
         self.unchanged: Any = None
         self.trains = False

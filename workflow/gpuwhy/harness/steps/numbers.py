@@ -39,6 +39,8 @@ def check(program: Program) -> tuple[dict[str, float], str | None]:
     if program.known.is_checked:
         return {}, next(iter(faults), None)
     wholes = [whole for fix in program.applied for whole in fix.beside_models()]
+    for model in (*models, *wholes):
+        model.needs_training_mode = _needs_training_mode(torch, model)
     if any(model.is_random for model in (*models, *wholes)) and program.compilations:
         torch.compiler.reset()
         sys.modules["torch._inductor.config"].fallback_random = True  # type: ignore[attr-defined]
@@ -70,7 +72,10 @@ def _differences(torch: Any, model: Model, new: Probe, is_rank: bool) -> Iterato
     if not old.outputs or [each.shape for each in old.outputs] != [each.shape for each in new.outputs]:
         yield "outputs", math.inf, MOST_IN_OUTPUTS
         return
-    pairs = zip(new.outputs, old.outputs)
+    pairs = list(zip(new.outputs, old.outputs))
+    # A detector samples other boxes after any rounding. That moves its smallest loss far, and their total little.
+    if model.needs_training_mode and all(each.numel() == 1 for each in old.outputs):
+        pairs = [tuple(torch.cat([each.reshape(1) for each in probe.outputs]) for probe in (new, old))]
     yield "outputs", max(_of_output(torch, *pair) for pair in pairs), MOST_IN_OUTPUTS
     if old.gradients:
         difference, allowed = _of_gradients(new, old), MOST_IN_GRADIENTS
@@ -121,7 +126,7 @@ def _share(part: float, whole: float) -> float:
 def _probe(torch: Any, model: Model, module: Any) -> Probe:
     with model.as_kept() as (args, kwargs):
         if model.is_random:
-            _hold_still(torch, module)
+            _hold_still(torch, module, model.needs_training_mode)
         torch.manual_seed(0)
         if "torch._dynamo" in sys.modules:
             torch.compiler.cudagraph_mark_step_begin()
@@ -156,13 +161,31 @@ def _sample(torch: Any, output: Any) -> Any:
     return torch.cat([output.reshape(-1)[::stride], torch.stack([output.min(), output.max()])])
 
 
-def _hold_still(torch: Any, module: Any) -> None:
+def _hold_still(torch: Any, module: Any, only_layers: bool) -> None:
     """A fused kernel draws other random numbers, so dropout is turned off. Batch norm goes on as it was."""
     for part in module.modules():
+        is_layer = next(part.children(), None) is None or isinstance(part, torch.nn.MultiheadAttention)
         if isinstance(part, torch.nn.RNNBase):
             part.dropout = 0.0
-        elif not isinstance(part, torch.nn.modules.batchnorm._NormBase):
+        elif (is_layer or not only_layers) and not isinstance(part, torch.nn.modules.batchnorm._NormBase):
             part.training = False
+
+
+def _needs_training_mode(torch: Any, model: Model) -> bool:
+    """Whether some of what it trains on would be missing in eval mode, where a detector gives boxes and no loss."""
+    if not (model.is_random and model.trains) or model.unchanged is model.module:
+        return False
+
+    def shapes(only_layers: bool) -> set[Any]:
+        with model.as_kept() as (args, kwargs):
+            _hold_still(torch, model.unchanged, only_layers)
+            return {each.shape for each in tensors_in(torch, model.unchanged(*args, **kwargs)) if each.requires_grad}
+
+    try:
+        in_eval = shapes(False)
+    except Exception:  # the user's code may expect the losses
+        return True
+    return not shapes(True) <= in_eval
 
 
 def _generated(module: Any, args: Any, kwargs: Any) -> Probe:

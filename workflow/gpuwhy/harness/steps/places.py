@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import dis
 import inspect
 import linecache
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType, FunctionType
@@ -107,11 +108,17 @@ def site() -> Site | None:
     return next(map(site_of, reversed(frames())), None)
 
 
-def mentions(pattern: str) -> list[Site]:
-    """The lines that match, in the user's files that are running. They tell of what a few steps would not reach."""
-    files = dict.fromkeys(site_of(frame).file for frame in frames())
+def mentions(pattern: str, files: Iterable[str] = ()) -> list[Site]:
+    """The lines that match, by default in the user's running files. They tell of what a few steps would not reach."""
+    files = files or dict.fromkeys(site_of(frame).file for frame in frames())
     lines = ((Site(file, number), text) for file in files for number, text in enumerate(linecache.getlines(file), 1))
     return [site for site, text in lines if re.search(pattern, text.partition("#")[0])]
+
+
+def is_ahead(site: Site) -> bool:
+    """Whether a running function of the user's has yet to come to that line."""
+    running = (frame for frame in frames() if site_of(frame).file == site.file and frame.f_lineno < site.line)
+    return any(site.line <= (line or 0) for frame in running for _, line in dis.findlinestarts(frame.f_code))
 
 
 def own_files() -> list[str]:

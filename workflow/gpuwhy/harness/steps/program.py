@@ -86,6 +86,7 @@ class Program:
         self.calls_in_turn = 1.0  # of each model, on average
         self.replays = 0  # of any CUDA graph
         self.began_s = 0.0  # at the first call of a model
+        self.waited_s = 0.0  # for an optimizer's step that never came
         # A first generate() holds many steps. Each has a new length, for which cuDNN may have to choose a kernel.
         self.in_first_call = False
         self.reject: Any = None  # ends the measurement, with a reason
@@ -205,8 +206,11 @@ class Program:
                 fix.watch()
 
     def is_model(self, module: Any) -> bool:
-        """A loss or an image's transform has no parameters, and a checkpointed layer is called again from outside."""
-        return module not in self._inner and places.has_weights(module)
+        """A loss or an image's transform has no parameters, and a checkpointed layer is called again from outside.
+
+        Lightning Fabric's wrapper would hand a new forward() to the model inside it, so that is taken instead.
+        """
+        return module not in self._inner and type(module).__name__ != "_FabricModule" and places.has_weights(module)
 
     def call(self, module: Any, method: str, usual: Any, args: Any, kwargs: Any) -> Any:
         """One of the program's own calls of a module. The first one makes the fixes."""

@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gpuwhy.harness.steps import connections
+from gpuwhy.harness.steps.fetching import Fetching
 from gpuwhy.harness.steps.open_files import Positions
 
 READ_S = 1.0  # for each reading, once it has its first batches
@@ -33,6 +34,16 @@ class Reading(NamedTuple):
 
 def is_stream(torch: Any, loader: Any) -> bool:
     return isinstance(loader.dataset, torch.utils.data.IterableDataset)
+
+
+def is_cut(torch: Any, loader: Any) -> bool:
+    """By Hugging Face's `take` or `skip`. Workers give as many samples then, so a short reading shows nothing."""
+    if not (is_stream(torch, loader) and "datasets.iterable_dataset" in sys.modules):
+        return False
+    fetching = Fetching(loader.dataset, None)
+    kinds = {type(each).__name__ for values in fetching.held.values() for each in values}
+    cuts_later = "_ex_iterable" in fetching.held and fetching.named & {"skip", "take"}
+    return bool(cuts_later or kinds & {"SkipExamplesIterable", "TakeExamplesIterable"})
 
 
 def fault(torch: Any, loader: Any, iterate: Callable[[Any], Any], restarts: bool) -> str | None:
@@ -61,6 +72,11 @@ def _of_one_pass(torch: Any, loader: Any, iterate: Any, name: str, is_stream: bo
         )
     if loader.num_workers == 1:  # it reads the dataset just as the program would
         return None
+    if is_cut(torch, loader):
+        return (
+            "workers would give other samples, since each takes or skips a share of its own files where a stream of "
+            "Hugging Face's has `take()` or `skip()`. Split the data by its files instead"
+        )
     # Augmentation would hide that two workers of a stream read the same records, so there all draw alike.
     read = partial(_read, torch, loader, iterate, is_stream and not _only_draws(torch, loader, iterate))
     alone = read(1) if is_stream else first

@@ -166,7 +166,7 @@ class Trial:
     def _why_untimed(self) -> str:
         if self._has_waited:
             return "Some of that was spent waiting for another study. Try again once it has ended, or raise --budget."
-        return f"If the program takes longer to start or to compile, raise --budget. {self._if_no_steps()}"
+        return f"If the program takes longer to compile or to reach its loop, raise --budget. {self._if_no_steps()}"
 
     def _if_no_steps(self) -> str:
         if (step := self._program.step) != "auto":
