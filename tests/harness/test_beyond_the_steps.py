@@ -1,9 +1,11 @@
 """What a program does before and after its timed steps, and what a library puts around them. All run on the CPU."""
 
 import pytest
-from support.step_programs import BF16, OPTIMIZER, TRAINER, module, training
+from support.step_programs import BF16, OPTIMIZER, TRAINER, WORKERS, indexed, module, reading, training
 
-IMAGES = "x = torch.randn(4, 3, 8, 8)\n" + training("nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh())")
+IMAGES = "import sys; sys.modules['safetensors'] = sys; x = torch.randn(4, 3, 8, 8)\n" + training(
+    "nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh())"
+)
 CHANNELS_LAST = {"apply": ["channels_last"]}
 # As Lightning Fabric's does, it hands what is set on it to the model, and calls that under its own autocast.
 FABRIC = """\
@@ -28,7 +30,41 @@ OWN_ARGUMENTS = TRAINER.replace("assert not TrainingArguments().logging_nan_inf_
     "import dataclasses\nSFTConfig = dataclasses.make_dataclass('SFTConfig', [], bases=(TrainingArguments,))\n"
     "trainer = eval('lambda arguments: type(arguments)()')\narguments = SFTConfig()\ntrainer(arguments)\n"
 )
+# It is the real compiler, with no code generated.
+COMPILER = "usual = torch.compile\ntorch.compile = lambda function: usual(function, backend='aot_eager')\n"
+COMPILE = {"apply": ["compile"]}
+LATER = {
+    "unfrozen": "if i == 2: model.requires_grad_(); learn(model, x); assert model[0].bias.grad.any()",
+    "hooked": "if i == 2: got = []; model[0].register_forward_hook(lambda *_: got.append(1)); model(x); assert got",
+    "retained": "if i == 2: (y := model(x).sum()).backward(retain_graph=True); y.backward()",
+    "traced": "assert i != 2 or torch.jit.trace(model, x).forward(x).equal(type(model).forward(model, x))",
+}
+FROZEN = "nn.Sequential(nn.Linear(8, 16).requires_grad_(False), nn.LayerNorm(16), nn.Linear(16, 1))"
+IN_TRAINER = f"""\
+class Trainer:
+    def train(self, model):
+        self.accelerator, self.eval_dataset, self.model = None, None, model
+        exec({IMAGES!r}, globals())
+Trainer().train(net())
+"""
+HELPER = (
+    "class Test(IterableDataset):\n    def __iter__(self):\n        return iter(x)\n"
+    + indexed("x[0] * i / 200")
+    + "make = lambda data: DataLoader(data, 4)\n"
+)
+ATTENTION = training("net()").replace("\n", "; model.fused_attn = False\n", 1)  # as timm's has
 PROGRAMS = {
+    **{name: (COMPILER + training(FROZEN, then=then), COMPILE) for name, then in LATER.items()},
+    "traced under autocast": (training(then=LATER["traced"]), BF16),
+    "traced first": (COMPILER + "model = net()\ntorch.jit.trace(model, x)\n" + training("model"), COMPILE),
+    "script": ("x = torch.randn(4, 3, 8, 8)\n" + training("torch.jit.script(nn.Conv2d(3, 4, 3))"), CHANNELS_LAST),
+    "script, compiled": (training("torch.jit.script(net())"), COMPILE),
+    "penalty": (COMPILER + training() + "torch.autograd.grad(y, x, create_graph=True)\n", COMPILE),
+    "attention's weights": (ATTENTION + "model(x, output_attentions=True)\n", {"apply": ["sdpa"]}),
+    "a stream for the helper": (reading(HELPER, "make(Data())"), WORKERS),
+    "a stream, and no helper": (reading(HELPER), WORKERS),
+    "in a trainer": (IN_TRAINER, CHANNELS_LAST),
+    "a row": (IMAGES + "model[0].weight.view(1, -1, 1, 1)\n", CHANNELS_LAST),
     "safetensors": (IMAGES + "save_file(model.state_dict(), 'last')\n", CHANNELS_LAST),
     "flat": (IMAGES + "model[0].weight.data.view(-1)\n", CHANNELS_LAST),
     "contiguous": (IMAGES + "last = {k: v.contiguous() for k, v in last}\nsave_file(last, 'last')\n", CHANNELS_LAST),
@@ -45,7 +81,46 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", ["safetensors", "flat"])
 def test_weights_keep_their_layout_where_a_later_line_needs_that(ran, name):
     assert "train.py:16 would raise an error for channels-last weights" in ran(name).fault
-    assert ran("contiguous").fault is None
+    assert ran("contiguous").fault is ran("a row").fault is None
+
+
+def test_and_where_trainer_would_save_them_as_they_are(ran):
+    assert "Trainer can't save channels-last weights" in ran("in a trainer").fault
+
+
+@pytest.mark.parametrize("name", LATER)
+def test_a_compiled_model_follows_what_is_done_to_it_later(ran, name):
+    assert ran(name).fault is None and ran(name).compilations  # each program asserts the rest
+    # PyTorch 2.11 needs this for "unfrozen", and 2.13 does not.
+    assert any("skip_tensor_guards_with_matching_dict_tags = False" in line for line in ran(name).changed)
+
+
+def test_the_calls_of_a_tracer_are_not_the_programs_own(ran):
+    assert ran("traced first").fault is None
+    assert [line for line in ran("traced first").changed if "torch.compile(" in line] == [
+        "+model.forward = torch.compile(model.forward.__func__).__get__(model)"
+    ]
+
+
+def test_torchscript_is_checked_on_its_latest_weights_and_is_not_compiled_again(ran):
+    assert ran("script").fault is None and ran("script").differences["outputs"] < 1e-4
+    assert ran("script, compiled").fault == "compile had no effect: the program compiles its model itself"
+
+
+def test_a_model_is_exported_without_its_autocast(ran):
+    assert ran("traced under autocast").fault is None and ran("traced under autocast").differences["outputs"] > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "asked"), [("penalty", "a second derivative"), ("attention's weights", "the attention's")]
+)
+def test_a_fix_is_not_made_where_a_later_line_asks_for_what_it_takes_away(ran, name, asked):
+    assert f" asks for {asked}" in ran(name).fault and not ran(name).changed
+
+
+def test_a_helper_gets_no_workers_if_it_may_later_be_given_a_stream_that_they_would_repeat(ran):
+    assert "is later given a Test" in ran("a stream for the helper").fault
+    assert ran("a stream, and no helper").fault is None
 
 
 def test_the_model_inside_fabrics_wrapper_gets_the_fixes(ran):

@@ -17,6 +17,7 @@ class Other(Chain):
 
 
 def test_a_second_model_with_the_same_forward_is_compiled_for_its_own_shapes():
-    models = [SimpleNamespace(module=kind(), is_compiled=False) for kind in (Chain, Other, Chain)]
-    fix = Compile(SimpleNamespace(models=models), True, 0.0)
+    models = [SimpleNamespace(module=kind(), is_compiled=False, is_script=False) for kind in (Chain, Other, Chain)]
+    library = SimpleNamespace(config=None)
+    fix = Compile(SimpleNamespace(models=models, torch=SimpleNamespace(_dynamo=library, _functorch=library)), True, 0.0)
     assert ["dynamic=False" in fix.lines(model)[0] for model in models] == [False, False, True]

@@ -41,6 +41,12 @@ def test_figures_from_before_training_are_said_to_be_so():
     assert "optimizer" not in trial_text.opening(trial(0.5))
 
 
+def test_a_fused_optimizer_comes_with_a_word_on_older_checkpoints():
+    usual = trial(0.5)
+    fused = replace(usual, totals=[replace(usual.totals[0], fixes=["fused_optimizer"])])
+    assert ["checkpoint" in " ".join(trial_text.cautions(each)) for each in (usual, fused)] == [False, True]
+
+
 def test_no_line_is_said_to_be_added_where_lines_are_only_removed():
     total = replace(trial(0.5).totals[0], changes="--- a.py\n+++ a.py\n@@ -1,2 +1 @@\n step()\n-gc.collect()\n")
     assert trial_text.edits(total) == "remove the lines marked −"

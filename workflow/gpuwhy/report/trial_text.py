@@ -204,6 +204,12 @@ def patch_command(total: Total, results: Path) -> str | None:
     return total.patch and f"patch -p0{f' -d {up}' * bool(up)} < {shlex.quote(str(results / total.patch))}"
 
 
+def cautions(trial: Trial) -> list[str]:
+    made = {name for total in trial.totals for name in total.fixes}
+    own = [fix.caution for name, fix in fixes.load().items() if name in made and fix.caution]
+    return own + [SHORT_RUN] * (trial.trains and bool(made))
+
+
 def left_title(trial: Trial) -> str:
     return "Left for you to change" + " (each saving is of the step with those fixes made)" * bool(trial.totals)
 
@@ -231,7 +237,7 @@ def terminal(outcome: Outcome, trial: Trial, results: Path) -> str:
     lines += [wrapped(f"{what}: {gain}", hanging=2) for what, gain in totals(trial)]
     for total in trial.totals:
         lines += _how_to_get(total, results, is_first=total is trial.totals[0])
-    lines += [wrapped(SHORT_RUN, hanging=0)] * (trial.trains and bool(trial.totals))
+    lines += [wrapped(sentence, hanging=0) for sentence in cautions(trial)]
     lines += ["", "Why the fixes work, each tested against another explanation:"] * bool(outcome.claims)
     lines += [wrapped(f"  {claim}") for claim in claims(outcome)]
     lines += ["", f"{left_title(trial)}:"] * bool(trial.left)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import multiprocessing
 import sys
-import traceback
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -23,6 +23,7 @@ class Workers(NonBlocking):
     fallback: ClassVar[str | None] = "one_worker"
     replaces, no_effect, harmless = ("non_blocking",), Fix.no_effect, ("num_workers",)
     _has_brief = False  # a loader
+    _for_any: places.Site | None = None  # a line that makes a loader for whatever dataset its function is given
 
     @property
     def count(self) -> int:
@@ -40,6 +41,9 @@ class Workers(NonBlocking):
             self._kinds.add(type(dataset))
             if reason := self._lost(Fetching(dataset, given.get("collate_fn"))):
                 self.program.reject(reason)
+        for frame in places.frames()[-1:] * self.program.is_gate:
+            if any(frame.f_locals.get(name) is dataset for name in inspect.getargs(frame.f_code).args):
+                self._for_any = places.site_of(frame)
         keys = next((given[name] for name in ("batch_sampler", "sampler") if given.get(name) is not None), dataset)
         pass_s = self.program.known.fetch_s * batches_of(keys) / (given.get("batch_size") or 1)
         is_brief = 0 < pass_s < self.count * WORKER_START_S  # as a small validation set's is
@@ -116,7 +120,9 @@ class Workers(NonBlocking):
     def fault(self) -> str | None:
         """Of the loaders that a few steps do not reach, such as one for validation."""
         loader_class = self.torch.utils.data.DataLoader
-        evaluated = [loader_class(each, num_workers=self.count) for each in _for_evaluation()]
+        given = places.running_trainer().get("eval_dataset")  # it makes their loaders only when it comes to them
+        datasets = given.values() if isinstance(given, dict) else [given] * (given is not None)
+        evaluated = [loader_class(each, num_workers=self.count) for each in datasets]
         read = set(map(self._kind, self.program.loaders))
         for kind, loader in {self._kind(each): each for each in (*self.made, *evaluated)}.items():
             try:
@@ -124,18 +130,23 @@ class Workers(NonBlocking):
                     self.before_reading(loader, loader_class.__iter__.__wrapped__)
             except Rejected as reason:
                 return str(reason)
-        return None
+        return self._of_later_stream() if self.count > 1 else None
+
+    def _of_later_stream(self) -> str | None:
+        """A function that makes a loader for any dataset may be given a stream once training is over."""
+        seen = {type(each) for loader in self.made for each in datasets_in(loader.dataset)}
+        streams = (each for each in self.torch.utils.data.IterableDataset.__subclasses__() if each not in seen)
+        stream = next(filter(places.is_own_class, streams), None)
+        if not (stream and self._for_any) or places.anywhere(r"get_worker_info\("):
+            return None
+        return (
+            f"workers would repeat samples, if {self.program.edits.in_words(self._for_any)} is later given a "
+            f"{stream.__name__}. Split that by `get_worker_info()`"
+        )
 
     def _kind(self, loader: Any) -> tuple[object, ...]:
         """Workers are taken to do the same to all loaders of one kind."""
         return (*map(type, datasets_in(loader.dataset)), loader.num_workers, samples.is_cut(self.torch, loader))
-
-
-def _for_evaluation() -> list[Any]:
-    """The datasets of a running Trainer, which makes their loaders only when it comes to them."""
-    running = (places.attributes(frame.f_locals.get("self")) for frame, _ in traceback.walk_stack(sys._getframe()))
-    given = next((own["eval_dataset"] for own in running if "eval_dataset" in own and "accelerator" in own), None)
-    return list(given.values()) if isinstance(given, dict) else [given] * (given is not None)
 
 
 class OneWorker(Workers):

@@ -56,6 +56,8 @@ class Fix:
     new_call: ClassVar[str | None] = None  # a CUDA call that it brings in, for its claim to predict
     acts_each_step: ClassVar[bool] = False
     suspicion: ClassVar[str] = ""  # where `is_suspected`: what the program was seen to do, and what to do about it
+    breaks: ClassVar[Mapping[str, str]] = {}  # by a pattern: what would go wrong at such a line, which may run late
+    caution: ClassVar[str] = ""  # said beside a patch that has it
     no_effect: ClassVar[str] = "the program has nothing that it changes"
 
     def __init__(self, program: Program, is_applied: bool, seconds: float) -> None:
@@ -97,6 +99,11 @@ class Fix:
     def obstacle(self) -> str | None:
         """Why it can't be made in the program as that has run."""
         return None
+
+    def later_harm(self) -> str | None:
+        """What it would do to code that the trial's few steps may not reach. It is then not made."""
+        sites = ((site, harm) for pattern, harm in self.breaks.items() for site in places.anywhere(pattern))
+        return next((f"{self.program.edits.in_words(site)} {harm}" for site, harm in sites), None)
 
     def is_suspected(self) -> bool:
         """Whether it is worth a try, even if a few traced steps do not show its cause."""

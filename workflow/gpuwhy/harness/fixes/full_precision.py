@@ -67,7 +67,7 @@ class Bf16(Fix):
         )
 
     def _suits(self, model: Model) -> bool:
-        return model.runs_in_float32 and not isinstance(model.module, self.torch.jit.ScriptModule)
+        return model.runs_in_float32 and not model.is_script
 
 
 FIXES = (Tf32, Bf16)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -13,11 +14,8 @@ from gpuwhy.harness.steps import places
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
 
-# The first three write safetensors as they are, and the others take a flat view.
-_NEEDS_PLAIN = (
-    r"\b(save_file|safetensors\.torch\.save|save_for_hf|parameters_to_vector|(weight|grad)(\.data)?\.view)\(|"
-    r"\bsave_file as\b"
-)
+_SAVES = r"\b(save_file|safetensors\.torch\.save|save_for_hf)\(|\bsave_file as\b"  # as they are, in safetensors
+_FLATTENS = r"\b(parameters_to_vector|prune\.\w+structured)\(|\.(weight|grad)(\.data)?\.view\(([^,]*,\s*)?-1\)"
 NEAR = 4  # lines, within which the weights may have been made contiguous
 
 
@@ -26,17 +24,20 @@ class ChannelsLast(Fix):
     order, changes_outputs = 10, True
 
     def lines(self, model: Model) -> list[str]:
-        layout = not _needs_plain_layout() and self._layout(model)
-        return [f"{{model}}.to(memory_format=torch.{layout})"] if layout else []
+        return [f"{{model}}.to(memory_format=torch.{layout})"] if (layout := self._layout(model)) else []
 
     def obstacle(self) -> str | None:
-        if not any(map(self._layout, self.program.models)):
-            return "no model has only 2-D or only 3-D convolutions"
-        if site := _needs_plain_layout():
-            return (
-                f"{self.program.edits.in_words(site)} would raise an error for channels-last weights. Call "
-                "`.contiguous()` on each of them there"
-            )
+        found = any(map(self._layout, self.program.models))
+        return None if found else "no model has only 2-D or only 3-D convolutions"
+
+    def later_harm(self) -> str | None:
+        if (model := places.running_trainer().get("model")) is not None and not hasattr(model, "save_pretrained"):
+            return "Trainer can't save channels-last weights, unless the model is one of Hugging Face's"
+        saving = places.anywhere(_SAVES) if "safetensors" in sys.modules else []
+        for site in (*saving, *places.anywhere(_FLATTENS)):
+            if "contiguous" not in "".join(linecache.getlines(site.file)[max(site.line - NEAR, 0) : site.line + NEAR]):
+                where = self.program.edits.in_words(site)
+                return f"{where} would raise an error for channels-last weights. Make them `.contiguous()` there"
         return None
 
     def _layout(self, model: Model) -> str | None:
@@ -49,13 +50,6 @@ class ChannelsLast(Fix):
             for model in self.program.models:
                 model.module.to(memory_format=self.torch.contiguous_format)
         yield
-
-
-def _needs_plain_layout() -> places.Site | None:
-    """Such a line often saves the trained model, so no trial reaches it."""
-    sites = places.mentions(_NEEDS_PLAIN, places.own_files())
-    near = ((site, linecache.getlines(site.file)[max(site.line - NEAR, 0) : site.line + NEAR]) for site in sites)
-    return next((site for site, lines in near if "contiguous" not in "".join(lines)), None)
 
 
 FIXES = (ChannelsLast,)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from gpuwhy.harness.fixes.fix import Fix
+from gpuwhy.harness.fixes.unfused_pointwise import SECOND_DERIVATIVE
 from gpuwhy.harness.steps import rewriting
 from gpuwhy.harness.steps.program import PASTED
 from gpuwhy.harness.steps.rewriting import Change
@@ -26,6 +27,10 @@ _UNKNOWN = "gpuwhy found no unfused attention that Hugging Face or timm can swit
 class Sdpa(Fix):
     name, words, cause = "sdpa", "fused attention (SDPA)", "unfused_attention"
     order, changes_outputs = 20, True
+    breaks: ClassVar[Mapping[str, str]] = {
+        r"output_attentions\W+True": "asks for the attention's weights, which a fused kernel does not give",
+        **SECOND_DERIVATIVE,
+    }
 
     def __init__(self, program: Program, is_applied: bool, seconds: float) -> None:
         super().__init__(program, is_applied, seconds)

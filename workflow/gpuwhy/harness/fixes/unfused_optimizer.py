@@ -15,6 +15,10 @@ _CHECKED_STEPS, _CHECKED_SIZE = 3, 4096
 
 class FusedOptimizer(Keywords):
     name, words, cause = "fused_optimizer", "a fused optimizer", "unfused_optimizer"
+    caution = (
+        "A checkpoint from before this change turns the fused optimizer off again, which raises an error under "
+        "GradScaler. So make the change at the start of a run."
+    )
 
     def prepare(self) -> None:
         for name in (*FUSED, *FOREACH):

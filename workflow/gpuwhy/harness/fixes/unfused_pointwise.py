@@ -3,15 +3,32 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from gpuwhy.harness.fixes.fix import NO_MODEL, Fix
 from gpuwhy.harness.fixes.wrappers import wrapping
+from gpuwhy.harness.steps import places
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
 
 LEAST_REPEATS = 3
+SECOND_DERIVATIVE = {r"create_graph\s*=\s*True": "asks for a second derivative, for which PyTorch would raise an error"}
+# To save about 0.1 ms a call, compiled code takes the weights and the hooks to stay as they are. In PyTorch 2.11, a
+# layer that is unfrozen later then never trains, with no error.
+_TRUSTING = {
+    "skip_tensor_guards_with_matching_dict_tags": "notice unfrozen layers",
+    "skip_nnmodule_hook_guards": "notice new hooks",
+}
+
+
+def settings(torch: Any) -> list[str]:
+    """The lines by which compiled code follows what the program does later, unless they have been run."""
+    wrong = (name for name in _TRUSTING if getattr(torch._dynamo.config, name, False))
+    lines = [f"torch._dynamo.config.{name} = False  # {_TRUSTING[name]}" for name in wrong]
+    if getattr(torch._functorch.config, "donated_buffer", False) and places.anywhere(r"retain_graph\s*=\s*True"):
+        lines.append("torch._functorch.config.donated_buffer = False  # allow retain_graph=True")
+    return lines
 
 
 class Compile(Fix):
@@ -20,25 +37,30 @@ class Compile(Fix):
     replaces: ClassVar[tuple[str, ...]] = ("compile_blocks",)
     may_fail_with = ("channels_last",)  # the compiler chooses layouts itself, and can be misled by 1x1 images
     order, changes_outputs, compiles = 70, True, True
+    breaks = SECOND_DERIVATIVE
     no_effect = "the compiler made no graph"
     fallback: ClassVar[str | None] = "compile_blocks"
     options = ""
 
     def lines(self, model: Model) -> list[str]:
         """PyTorch takes two models with one `forward`, as Sequentials have, for one whose shapes vary. That is slow."""
-        alike = [each for each in self.program.models if type(each.module).forward is type(model.module).forward]
+        if not self.suits(model):
+            return []
+        suiting = filter(self.suits, self.program.models)
+        alike = [each for each in suiting if type(each.module).forward is type(model.module).forward]
         options = self.options + ", dynamic=False" * (alike[0] is not model)
-        return [wrapping(model, f"torch.compile({{}}{options})")] * self.suits(model)
+        return [*settings(self.torch), wrapping(model, f"torch.compile({{}}{options})")]
 
     def suits(self, model: Model) -> bool:
         """A lone layer has nothing to fuse."""
-        return not model.is_compiled and next(model.module.children(), None) is not None
+        return not (model.is_compiled or model.is_script) and next(model.module.children(), None) is not None
 
     def obstacle(self) -> str | None:
         models = self.program.models
         if any(map(self.suits, models)):
             return None
-        return "the program compiles its model itself" if any(each.is_compiled for each in models) else NO_MODEL
+        is_compiled = any(each.is_compiled or each.is_script for each in models)
+        return "the program compiles its model itself" if is_compiled else NO_MODEL
 
     def took_effect(self) -> bool:
         return self.is_made and self.program.compilations > 0
@@ -52,6 +74,7 @@ class CompileBlocks(Compile):
         if not (block := self._block(model)):
             return []
         return [
+            *settings(self.torch),
             "for part in {model}.modules():",
             f'    if type(part).__name__ == "{block}":',
             f"        {wrapping(None, 'torch.compile({})', 'part')}",

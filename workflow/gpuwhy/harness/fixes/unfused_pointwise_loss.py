@@ -12,6 +12,7 @@ from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from gpuwhy.harness.fixes.fix import NO_MODEL, Fix, overwritten
+from gpuwhy.harness.fixes.unfused_pointwise import SECOND_DERIVATIVE, settings
 from gpuwhy.harness.fixes.wrappers import each_tensor, wrapping
 from gpuwhy.harness.steps import rewriting, stretch
 from gpuwhy.harness.steps.model import Model
@@ -34,6 +35,7 @@ class CompileLoss(Fix):
     name, words, cause = "compile_loss", "torch.compile of the loss too", "unfused_pointwise"
     order, replaces = 75, ("compile_blocks",)
     changes_outputs = compiles = True
+    breaks = SECOND_DERIVATIVE
     no_effect = "the lines that work out the loss did not run in the compiled function"
 
     def __init__(self, program: Program, is_applied: bool, seconds: float) -> None:
@@ -57,7 +59,7 @@ class CompileLoss(Fix):
 
     def lines(self, model: Model) -> list[str]:
         is_compiled_method = hasattr(getattr(model.module.forward, "__func__", None), "_torchdynamo_inline")
-        return [wrapping(model, "nestable({})")] * is_compiled_method
+        return [*settings(self.torch), *[wrapping(model, "nestable({})")] * is_compiled_method]
 
     def helpers(self) -> list[str]:
         return [_NESTABLE]

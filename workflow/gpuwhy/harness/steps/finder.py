@@ -66,6 +66,7 @@ class Finder:
         self._watch_calls(True)
         self._usual_backward, backward = torch.autograd.backward, Mark(BACKWARD, "a backward pass")
         torch.autograd.backward = self._watched_backward = self._marking(self._usual_backward, lambda *_: backward)
+        torch.jit.trace = self._unwatched()(torch.jit.trace)  # as for TensorBoard; its check calls each layer by itself
         self._watch_optimizers(torch.optim.Optimizer)
         self._watch_replays(torch.cuda.CUDAGraph)
         if (self._program.known.step or _OF_COMPILED).startswith(_OF_COMPILED):

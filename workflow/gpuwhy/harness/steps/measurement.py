@@ -318,7 +318,7 @@ class Measurement:
         others = [fix for fix in program.fixes if not fix.is_applied and fix.cause]
         self._found |= {
             "losses": [repr(float(loss)) for loss in program.backward.losses],  # JSON has no NaN
-            "obstacles": {fix.name: reason for fix in others if (reason := fix.obstacle())},
+            "obstacles": {fix.name: reason for fix in others if (reason := fix.obstacle() or fix.later_harm())},
             "suspected": [fix.name for fix in others if fix.is_suspected()],
             "is_random": any(model.is_random for model in program.models),
             **{name: value for name, value in shown._asdict().items() if name not in ("step", "cycle")},
@@ -331,7 +331,7 @@ class Measurement:
             if fix.took_effect():
                 fix.note_edits()
                 continue
-            idle = f"{fix.name} {protocol.NO_EFFECT}: {fix.obstacle() or fix.no_effect}"
+            idle = f"{fix.name} {protocol.NO_EFFECT}: {fix.obstacle() or fix.later_harm() or fix.no_effect}"
             if not self._place:
                 return idle
             self._found.setdefault("idle", {})[fix.name] = idle  # it may have had one on another rank

@@ -28,6 +28,7 @@ class Model:
         is_inside = self.device.type in ("cuda", "cpu") and torch.is_autocast_enabled(self.device.type)
         self.in_autocast = is_inside or hasattr(self.module.forward, "__script_unsupported")  # autocast's decorator
         self.is_compiled = _is_compiled(self.module)
+        self.is_script = isinstance(self.module, torch.jit.ScriptModule)
         self.is_random = False  # whether a call draws random numbers
         self.needs_training_mode = False  # for the check; only its layers, such as dropout, are then put in eval mode
         self.holders: set[str] = set()  # the classes in which it returns tensors, other than PyTorch's containers
@@ -96,15 +97,14 @@ class Model:
     def keep_unchanged(self, is_rank: bool) -> None:
         """A copy from before the fixes. It shares the tensors, so it takes no memory and has the latest weights.
 
-        A model that holds a process group can't be copied, as with FSDP. There the fixes are taken out again instead.
+        A model that holds a process group can't be copied, as with FSDP, and a copy of TorchScript would share nothing.
+        There the fixes are taken out again instead.
         """
         eager = getattr(self.module, "_orig_mod", self.module)
         held = (each for part in eager.modules() for each in (part, *vars(part).values()))
-        if is_rank and any(
-            kind.__module__.startswith(_SPREADING) or kind.__name__ == "ProcessGroup"
-            for each in held
-            for kind in type(each).__mro__
-        ):
+        kinds = (kind for each in held for kind in type(each).__mro__)
+        spreading = (kind.__module__.startswith(_SPREADING) or kind.__name__ == "ProcessGroup" for kind in kinds)
+        if self.is_script or (is_rank and any(spreading)):
             self.unchanged = self.module
             return
         own = (value for part in eager.modules() for value in vars(part).values() if self._torch.is_tensor(value))

@@ -9,6 +9,7 @@ import linecache
 import os
 import re
 import sys
+import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
@@ -76,6 +77,12 @@ def callers() -> list[FrameType]:
     return found
 
 
+def running_trainer() -> Mapping[str, Any]:
+    """The attributes of Hugging Face's Trainer, if one is running."""
+    running = (attributes(frame.f_locals.get("self")) for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next((own for own in running if "eval_dataset" in own and "accelerator" in own), {})
+
+
 def site_of(frame: FrameType) -> Site:
     return Site(_absolute(frame.f_code.co_filename), frame.f_lineno)
 
@@ -108,9 +115,17 @@ def site() -> Site | None:
     return next(map(site_of, reversed(frames())), None)
 
 
-def mentions(pattern: str, files: Iterable[str] = ()) -> list[Site]:
-    """The lines that match, by default in the user's running files. They tell of what a few steps would not reach."""
-    files = files or dict.fromkeys(site_of(frame).file for frame in frames())
+def mentions(pattern: str) -> list[Site]:
+    """The lines that match, in the user's files that are running. They tell of what a few steps would not reach."""
+    return _matching(pattern, dict.fromkeys(site_of(frame).file for frame in frames()))
+
+
+def anywhere(pattern: str) -> list[Site]:
+    """Likewise, in any of the user's that has been loaded."""
+    return _matching(pattern, own_files())
+
+
+def _matching(pattern: str, files: Iterable[str]) -> list[Site]:
     lines = ((Site(file, number), text) for file in files for number, text in enumerate(linecache.getlines(file), 1))
     return [site for site, text in lines if re.search(pattern, text.partition("#")[0])]
 

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuwhy.harness.attention.watch import Watch
-from gpuwhy.harness.steps import dataset_state, places
+from gpuwhy.harness.steps import dataset_state, exports, places
 from gpuwhy.harness.steps.asides import Asides
 from gpuwhy.harness.steps.backward import Backward
 from gpuwhy.harness.steps.cycle import Opening
@@ -233,8 +233,7 @@ class Program:
             if not self.known.is_checked and any(fix.changes_outputs for fix in self.applied):
                 model.keep_unchanged(bool(self.place))
         with model.being_fixed():
-            for fix in self.applied:
-                self._run(fix, model)
+            self._fix(model)
         self.in_first_call = True
         is_watched = self.is_gate and not (self.applied or model.is_compiled)
         with self.attention.watching(self.torch, module) if is_watched else nullcontext():
@@ -242,17 +241,25 @@ class Program:
         self.in_first_call = False
         return output
 
-    def _run(self, fix: Fix, model: Model) -> None:
+    def _fix(self, model: Model) -> None:
+        made: list[str] = []
+        for fix in self.applied:
+            if (lines := fix.lines(model)) and not fix.later_harm():
+                self._run(lines, fix.helpers(), model)
+                made, fix.is_made = made + lines, True
+        if made and (lines := exports.lines(made)):
+            self._run(lines, [exports.HELPER], model)
+
+    def _run(self, lines: list[str], helpers: list[str], model: Model) -> None:
         """The lines that the user is given are the very ones that are measured."""
-        if text := "\n".join(lines := fix.lines(model)):
-            helpers = [each for each in fix.helpers() if each.removeprefix("def ").partition("(")[0] in text]
-            with self.torch.inference_mode(False):  # a model may be validated before it is trained
-                (names := vars(self.pasted)).update({name: sys.modules[name] for name in LIBRARIES})
-                exec("\n".join(set(helpers) - self._defined), names)
-                self._defined.update(helpers)
-                exec(text.replace("{model}", "model"), {**names, "model": model.module})
-            fix.is_made = True
-            self.edits.before_loop(model.module, lines, [each.splitlines() for each in helpers])
+        text = "\n".join(lines)
+        helpers = [each for each in helpers if each.removeprefix("def ").partition("(")[0] in text]
+        with self.torch.inference_mode(False):  # a model may be validated before it is trained
+            (names := vars(self.pasted)).update({name: sys.modules[name] for name in LIBRARIES})
+            exec("\n".join(set(helpers) - self._defined), names)
+            self._defined.update(helpers)
+            exec(text.replace("{model}", "model"), {**names, "model": model.module})
+        self.edits.before_loop(model.module, lines, [each.splitlines() for each in helpers])
 
     def _watch_loaders(self, loader_class: Any) -> None:
         usual = loader_class.__iter__

@@ -30,7 +30,7 @@ def section(trial: Trial, bar: Iterable[Block]) -> Iterator[Block]:
             yield from lines
         else:
             yield Folded(f"The lines for {total.words}" if total.lowers_precision else KEEPING, lines)
-    yield from [Paragraph(text.SHORT_RUN, "note")] * (trial.trains and bool(trial.totals))
+    yield from (Paragraph(sentence, "note") for sentence in text.cautions(trial))
     if rows := [[fix, before, *rest] for before, some in text.tables(trial) for fix, *rest in some]:
         yield Heading(2, "The fixes that were tried", is_open=True)
         yield Table([text.HEADERS[0], "Added to", *text.HEADERS[1:]], rows)
