@@ -85,6 +85,20 @@ def test_workers_that_kept_up_with_the_traced_steps_and_not_with_the_timed_ones_
     assert diagnosis.saving_of("workers") == pytest.approx(true, abs=0.04)
 
 
+@pytest.mark.parametrize("loader_share", [0.85, 1])
+@pytest.mark.parametrize("times", [1.5, 4])
+def test_nothing_else_then_saves_anything_though_the_trace_is_quicker_than_the_step(tmp_path, loader_share, times):
+    ahead = loop(0, workers=2)
+    assert ahead.diagnosed(tmp_path).finding("pageable_copy").saving > 0.05
+    step_ns = round(times * ahead.length / STEPS)
+    waits = {"data_loading": 1 - 1 / times}
+    found = Found(step_ns=step_ns, workers=2, most_workers=2, loader_share=loader_share, paused=waits)
+    trace = any_trace.read(tmp_path / "trace.json")
+    diagnosis = examine_steps(trace, step_ns=step_ns, pace=loader_pace.of(found, on_gpu=True)).diagnosis
+    others = [each for each in (*diagnosis.findings, *diagnosis.negligible) if each.cause != "data_loading"]
+    assert diagnosis.saving_of("workers") > 0.2 and not any(each.saving or each.all_sites_ns for each in others)
+
+
 def test_a_fetch_that_the_gpu_hides_is_no_finding(tmp_path):
     def step(p, _):
         with p.span("user_annotation", "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"):

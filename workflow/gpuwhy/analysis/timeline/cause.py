@@ -39,7 +39,7 @@ class Predicted:
 
     def at_most(self, most_ns: int, why: str = "") -> "Predicted":
         options = tuple(replace(each, saved_ns=min(each.saved_ns, most_ns)) for each in self.options)
-        saved_ns, all_sites_ns = (min(each, most_ns) for each in (self.saved_ns, self.all_sites_ns))
+        saved_ns, all_sites_ns = min(self.saved_ns, most_ns), self.all_sites_ns and min(self.all_sites_ns, most_ns)
         return replace(self, saved_ns=saved_ns, all_sites_ns=all_sites_ns, options=options, summary=self.summary + why)
 
 

@@ -41,7 +41,8 @@ class Savings:
         """The largest first, however small. `kept_ns` is the one-off costs that stay in the denominator."""
         predicted, kept_ns = self._predicted, kept_ns + self._beside_ns
         if any(each.sets_pace for _, each in predicted):
-            predicted = [(name, each if each.sets_pace else each.at_most(0)) for name, each in predicted]
+            none_ns = self.baseline.already_ns  # below 0 where the timed steps waited for longer than the traced ones
+            predicted = [(name, each if each.sets_pace else each.at_most(none_ns)) for name, each in predicted]
         found = [(self._finding(name, each, kept_ns), each) for name, each in predicted]
         found.sort(key=lambda pair: -pair[0].saving)
         return [
