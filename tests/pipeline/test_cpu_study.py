@@ -7,6 +7,8 @@ import jsonschema
 import pytest
 from gpuwhy import bundled, files
 from gpuwhy.cli.main import main
+from gpuwhy.errors import GpuwhyError
+from gpuwhy.pipeline import running
 from support.project import PUBLISHING, SMALLEST, WORK, InProcess, Project
 
 
@@ -164,3 +166,9 @@ def test_bad_input_exits_2_from_snakemake_too(project):
 def test_a_cuda_study_with_no_gpu_and_no_recording_says_so(project):
     project.edit("study.yaml", "device: cpu", "device: cuda")
     assert "a GPU is needed" in project.run(status=2).stderr
+
+
+def test_a_job_that_crashes_is_told_of_in_its_own_last_words_and_not_in_snakemakes(tmp_path):
+    lines = ["Traceback (most recent call last):", "ValueError: planted", "RuleException:", *["Shutting down"] * 20]
+    with pytest.raises(GpuwhyError, match=r"ValueError: planted$"):
+        running._failure(1, "", lines, tmp_path)

@@ -33,6 +33,7 @@ _SNAKEMAKE = (
 )
 _USAGE = 2  # as argparse exits
 _LOG_LINES_SHOWN = 12
+_JOB_FAILED = "RuleException:"
 _STATUSES = {messages.ERROR: BAD_INPUT, messages.UNDECIDED: NO_VERDICT, messages.FAILED: FAILED}
 
 
@@ -162,7 +163,8 @@ def _failure(status: int, output: str, lines: Sequence[str], state: Path) -> Ran
     others = [line for line in lines if line.strip() and not line.startswith(messages.SAYS)]
     if status == _USAGE and others and not own:
         raise GpuwhyError(f"{others[-1]}; see `gpuwhy run --help` and `snakemake --help`")
-    last = "\n".join(others[-_LOG_LINES_SHOWN:])
+    end = others.index(_JOB_FAILED) if _JOB_FAILED in others else len(others)  # what the job said comes before that
+    last = "\n".join(others[:end][-_LOG_LINES_SHOWN:])
     where = f", and its whole log is in {log}" if (log := _keep_log(state, lines)) else ""
     raise GpuwhyError(f"Snakemake stopped{where}. Its last lines:\n{last}")
 
