@@ -20,14 +20,12 @@ from gpuwhy.collect.operators import TRACE, is_users_file
 from gpuwhy.evidence.scrub import Scrubber
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import fixes, protocol
+from gpuwhy.harness.steps.usage import MOST_OBSERVING
 from gpuwhy.study.model import Subject, Timing
 from gpuwhy.toolchain import keeper
 
 REPETITIONS = 5
 _OUTSIDE = re.compile(r'^((?:---|\+\+\+) "?(?:\.\./)+)(.*)', re.MULTILINE)
-# Logging a file's name takes far longer than reading a small file. So a program that opens one for each sample is
-# started again, with nobody looking.
-MOST_OBSERVING = 0.02
 # A fix may change the random draws, so the loss may be this much higher over the later steps: whichever is the most.
 OF_LOSS, OF_SPREAD, OF_FIRST_LOSS = 0.1, 2.0, 0.001
 LEAST_LOSSES = 6

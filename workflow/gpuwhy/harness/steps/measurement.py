@@ -26,7 +26,7 @@ from gpuwhy.harness.steps.repetitions import Epochs, batches_of, means, without_
 from gpuwhy.harness.steps.stamps import Stamp
 from gpuwhy.harness.steps.team import Alone, Place, Team
 from gpuwhy.harness.steps.tracing import TRACED_STEPS
-from gpuwhy.harness.steps.usage import Usage
+from gpuwhy.harness.steps.usage import MOST_OBSERVING, Usage
 
 WARM_S, SCREENED_S, TIMED_S = 0.3, 1.5, 2.5  # the least of each; the host's pace drifts by a tenth within a second
 SETTLED_S = 1.5  # the warm-up for a figure that is reported: on an H200, steps took up to 7% longer until then
@@ -140,6 +140,9 @@ class Measurement:
     def _measure(self) -> Iterator[None]:
         program, team = self._program, self._team
         repetitions = yield from self._time()
+        is_slowed = (self._found["observer_share"] or 0) > MOST_OBSERVING
+        if is_slowed and program.is_gate and not (program.applied or self._place):
+            self._finish(repetitions, None)  # the next start traces it
         if program.seeks_cycle and (turns := (yield from self._find_cycle())) > 1:
             self._count_in(turns)
             self._watch_own_code()

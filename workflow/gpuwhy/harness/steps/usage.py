@@ -6,6 +6,10 @@ import os
 import time
 from pathlib import Path
 
+# Logging a file's name takes far longer than reading a small file. So a program that opens one for each sample is
+# started again, with nobody looking.
+MOST_OBSERVING = 0.02
+
 
 class Usage:
     def __init__(self) -> None:
