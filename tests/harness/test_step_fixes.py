@@ -11,6 +11,7 @@ from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import protocol
 from gpuwhy.harness.fixes.full_precision import Tf32
 from support import step_programs
+from support.project import InProcess
 
 PROGRAMS = step_programs.named({"accumulation", "gan", "saves", "validation first", *step_programs.OF_FIXES})
 
@@ -101,6 +102,18 @@ def test_the_path_to_a_loss_outside_the_folder_is_not_kept(ran):
     assert ran("loss, elsewhere").forward_site is None
     assert "outside this folder" in ran("loss, elsewhere").obstacles["compile_loss"]
     assert "../" not in (ran("loss, elsewhere").folder / protocol.FOUND).read_text()
+
+
+def test_the_users_name_leaves_the_reason_why_a_fix_is_not_made(tmp_path, monkeypatch, torch_python):
+    monkeypatch.setattr(getpass, "getuser", lambda: "someuser")
+    (outside := tmp_path / "someuser").mkdir()
+    (outside / "penalty.py").write_text("options = dict(create_graph=True)\n")
+    importing = "import sys; sys.path.append('../someuser'); import penalty\n"
+    project = InProcess(tmp_path / "project")
+    project.write("train.py", importing + step_programs.HEAD + step_programs.training(steps=10**9))
+    project.measure(f"device: cpu\nsteps: auto\ncommand: {torch_python} train.py\nvariants: {{a: }}\n", "gate")
+    (gate,) = project.evidence("gate/*/*/gate.json")
+    assert gate["steps"]["obstacles"]["compile"].startswith("../<user>/penalty.py:1 asks for a second derivative")
 
 
 def test_the_users_name_leaves_the_path_of_a_changed_file_and_stays_in_its_code(monkeypatch):

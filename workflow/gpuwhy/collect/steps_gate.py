@@ -61,6 +61,7 @@ def gate(context: Context, built: Built, unchanged: Gated | None = None, baselin
     if any(attempt.scrubber.secrets.text(code) != code for *_, code in (*found.own_attention, *found.uploads)):
         found = replace(found, own_attention=[], uploads=[])  # later processes run that code, so it can't be cleaned
     by_hand = list(map(attempt.scrubber.text, found.by_hand))
+    obstacles = {name: attempt.scrubber.text(reason) for name, reason in found.obstacles.items()}  # they name files
     attempt.write_json(
         "gate.json",
         {
@@ -68,7 +69,7 @@ def gate(context: Context, built: Built, unchanged: Gated | None = None, baselin
             "detail": fault and attempt.scrubber.text(fault),
             "reference": "unchanged",
             "harness": run.report is not None,
-            "steps": asdict(replace(found, fault=None, by_hand=by_hand)),
+            "steps": asdict(replace(found, fault=None, by_hand=by_hand, obstacles=obstacles)),
             **cached,
         },
     )
