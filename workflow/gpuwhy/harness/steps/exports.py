@@ -22,4 +22,5 @@ def unless_exported(forward):
 
 def lines(of_fixes: list[str]) -> list[str]:
     """To follow those of the fixes."""
-    return _LINES * any(".forward = " in line for line in of_fixes) if places.anywhere(_EXPORTS) else []
+    is_wrapped = any(".forward = " in line for line in of_fixes)
+    return _LINES if is_wrapped and places.anywhere(_EXPORTS) else []

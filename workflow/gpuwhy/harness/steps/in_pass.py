@@ -38,8 +38,7 @@ def code(dataset: Any) -> Iterator[tuple[ast.AST, Scope]]:
 
 def _hooks() -> Iterator[tuple[Any, Sequence[Any]]]:
     """Of each running trainer, with their first arguments. Lightning gives a callback the trainer and the module."""
-    running = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe()))
-    for trainer in {id(each): each for each in running}.values():
+    for trainer in places.running_objects():
         own = places.attributes(trainer)
         callbacks = places.attributes(own.get("callback_handler", trainer)).get("callbacks")
         if not isinstance(callbacks, list):

@@ -77,9 +77,15 @@ def callers() -> list[FrameType]:
     return found
 
 
+def running_objects() -> list[Any]:
+    """Each whose method is running, a library's too, from the innermost out."""
+    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return list({id(each): each for each in owners}.values())
+
+
 def running_trainer() -> Mapping[str, Any]:
     """The attributes of Hugging Face's Trainer, if one is running."""
-    running = (attributes(frame.f_locals.get("self")) for frame, _ in traceback.walk_stack(sys._getframe()))
+    running = map(attributes, running_objects())
     return next((own for own in running if "eval_dataset" in own and "accelerator" in own), {})
 
 

@@ -247,7 +247,7 @@ class Program:
             if (lines := fix.lines(model)) and not fix.later_harm():
                 self._run(lines, fix.helpers(), model)
                 made, fix.is_made = made + lines, True
-        if made and (lines := exports.lines(made)):
+        if lines := exports.lines(made):
             self._run(lines, [exports.HELPER], model)
 
     def _run(self, lines: list[str], helpers: list[str], model: Model) -> None:

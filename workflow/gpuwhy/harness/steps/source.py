@@ -123,7 +123,7 @@ class Source:
         `given` names the keywords that they were seen to pass.
         """
         calls = [node for node in ast.walk(self._tree) if isinstance(node, ast.Call) and holds(node, line)]
-        calls = [node for node in calls if re.fullmatch(rf"(.*\.)?({called})", self._of(node.func))]
+        calls = [node for node in calls if variables.last_name(node.func) == called]
         if not 0 < len(calls := [node for node in calls if node.lineno == line] or calls) <= seen:
             return False
         for call in calls:
