@@ -65,6 +65,11 @@ PROGRAMS = {
     "cut as it is read": (reading(HUB, "DataLoader(Packed(), 4)"), WORKERS),
     "cut for validation": (reading(HUB + "later = DataLoader(cut, 4)\n", "DataLoader(whole, 4)"), WORKERS),
     "saved position": (reading(HUB, "DataLoader(whole, 4)") + "whole.state_dict()\n", {"apply": ["one_worker"]}),
+    "saved in another file": (
+        "open('saving.py', 'w').write('save = lambda dataset: dataset.' 'state_dict()'); import saving\n"
+        + reading(HUB, "DataLoader(whole, 4)"),
+        {"apply": ["one_worker"]},
+    ),
     "unsharded validation": (reading(UNSHARDED + "later = DataLoader(Later(), 4)\n"), WORKERS),
     "sharded validation": (
         reading(UNSHARDED.replace("range(200)", "range(k, 200, n)") + "later = DataLoader(Later(), 4)\n"),
@@ -110,6 +115,7 @@ def test_one_worker_passes_where_two_would_give_other_samples(ran, name):
 
 def test_no_worker_is_added_where_the_streams_position_is_saved(ran):
     assert ran("saved position").fault.startswith("train.py:35 would save the start of the stream")
+    assert ran("saved in another file").fault.startswith("saving.py:1 would save the start of the stream")
 
 
 def test_workers_that_no_loader_is_worth_are_refused_with_that_reason(ran):

@@ -51,7 +51,7 @@ def saved_position(fetching: Fetching) -> Site | None:
     held = ((name, each) for name, values in fetching.held.items() for each in values)
     streams = ((name, each) for name, each in (*held, *named) if issubclass(type(each), stream))
     names = {name for name, each in streams if hasattr(type(each), "state_dict") and fetching.holds(each)}
-    return next(iter(places.mentions(rf"\b({'|'.join(names)})\.state_dict\(")), None) if names else None
+    return next(iter(places.anywhere(rf"\b({'|'.join(names)})\.state_dict\(")), None) if names else None
 
 
 def filled_cache(fetching: Fetching, fetched: int, length: int) -> str | None:
