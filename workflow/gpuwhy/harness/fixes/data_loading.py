@@ -140,8 +140,8 @@ class Workers(NonBlocking):
         if not (stream and self._for_any) or places.anywhere(r"get_worker_info\("):
             return None
         return (
-            f"workers would repeat samples, if {self.program.edits.in_words(self._for_any)} is later given a "
-            f"{stream.__name__}. Split that by `get_worker_info()`"
+            f"workers would repeat samples, if the DataLoader at {self.program.edits.in_words(self._for_any)} is later "
+            f"given a {stream.__name__}. Use `get_worker_info()` in that class to give each worker its own part"
         )
 
     def _kind(self, loader: Any) -> tuple[object, ...]:

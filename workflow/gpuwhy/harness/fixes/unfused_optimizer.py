@@ -16,8 +16,8 @@ _CHECKED_STEPS, _CHECKED_SIZE = 3, 4096
 class FusedOptimizer(Keywords):
     name, words, cause = "fused_optimizer", "a fused optimizer", "unfused_optimizer"
     caution = (
-        "A checkpoint from before this change turns the fused optimizer off again, which raises an error under "
-        "GradScaler. So make the change at the start of a run."
+        "Make these changes before a new training run. Resuming from an older checkpoint turns the fused optimizer off "
+        "again, and raises an error if you use GradScaler."
     )
 
     def prepare(self) -> None:

@@ -74,8 +74,8 @@ def _of_one_pass(torch: Any, loader: Any, iterate: Any, name: str, is_stream: bo
         return None
     if is_cut(torch, loader):
         return (
-            "workers would give other samples, since each takes or skips a share of its own files where a stream of "
-            "Hugging Face's has `take()` or `skip()`. Split the data by its files instead"
+            "workers would give other samples, since each would apply this streamed dataset's `take()` or `skip()` to "
+            "its own files. Keep the training and validation rows in separate files instead"
         )
     # Augmentation would hide that two workers of a stream read the same records, so there all draw alike.
     read = partial(_read, torch, loader, iterate, is_stream and not _only_draws(torch, loader, iterate))
