@@ -29,6 +29,16 @@ def test_fp32_products_are_told_tf32_first_and_autocast_second(tmp_path, shapes)
     assert "dtype=torch.bfloat16" in second.code and second.saving > found.saving
 
 
+@pytest.mark.parametrize(
+    ("length", "head", "ns", "tf32_saves"), [(50, 32, 61, 0.0), (101, 24, 199, 0.13), (512, 64, 6224, 0.63)]
+)
+def test_small_products_gain_little(tmp_path, length, head, ns, tf32_saves):
+    """The times are those of an H200, for one head's six products."""
+    count = 6 * 3 * MS // ns
+    diagnosis = loop(each=3 * MS, shapes=[[count, length, length], [count, length, head]]).diagnosed(tmp_path)
+    assert (diagnosis.saving_of("tf32") or 0) == pytest.approx(tf32_saves, abs=0.15)
+
+
 def test_the_saving_stops_where_the_host_becomes_the_limit(tmp_path):
     slow, fixed = loop(host=4 * MS), loop(each=750 * US, host=4 * MS)
     assert slow.saving(fixed) < 0.35

@@ -8,12 +8,13 @@ from support.training_loop import Loop
 QUERY, SCORES = [64, 2048, 64], [64, 2048, 2048]
 
 
-def separate(p, product="bmm"):
-    p.run(product, k.BF16_PRODUCT, 200 * US, [QUERY, [64, 64, 2048]], k.BF16)
+def separate(p, product="bmm", head=64):
+    query = [*QUERY[:2], head]
+    p.run(product, k.BF16_PRODUCT, 200 * US, [query, [64, head, 2048]], k.BF16)
     p.run("mul", k.SCALE, 360 * US, [SCORES], k.BF16)
     p.run("add", k.ADD, 750 * US, [SCORES, SCORES[1:]], k.BF16)
     p.run("_softmax", k.SOFTMAX, 770 * US, [SCORES], k.BF16)
-    p.run(product, k.BF16_PRODUCT, 200 * US, [SCORES, QUERY], k.BF16)
+    p.run(product, k.BF16_PRODUCT, 200 * US, [SCORES, query], k.BF16)
 
 
 def fused(p):
@@ -37,6 +38,11 @@ def test_product_mask_softmax_and_product_become_one_kernel(tmp_path):
     assert found.site == "model.py:9 (forward)"
     assert "64×2048×2048 scores" in found.summary and "15 kernels" in found.summary
     assert "scaled_dot_product_attention(" in found.code
+
+
+def test_a_small_head_makes_the_fused_kernel_no_quicker(tmp_path):
+    found = loop(lambda p: separate(p, head=16)).diagnosed(tmp_path).finding("unfused_attention")
+    assert found.saving == pytest.approx(loop(separate).saving(loop(fused)), abs=0.02)
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,9 @@ def _products_ns(order: KernelOrder, peaks: Peaks, arithmetic: str, spent: Float
     aligned = order.each(lambda op: width * np.gcd.reduce([products.ALIGNED_BYTES // width, *row_lengths(op)]))
     flops = np.where(order.flops > 0, order.flops, spent * products.FP32_OF_PEAK * peaks.flops["fp32"] / 1e9)
     share = products.misaligned_share(peaks, aligned)
-    return np.minimum(products.time_ns(order, peaks, arithmetic, flops, order.bytes / 4, share), spent)
+    elements = np.maximum(order.bytes / 4, order.each(products.tiled_elements) * order.share)
+    elements /= np.where((aligned > 0) & (aligned < products.ALIGNED_BYTES), products.MISALIGNED_OF_BANDWIDTH, 1)
+    return np.minimum(products.time_ns(order, peaks, arithmetic, flops, elements, share), spent)
 
 
 def _autocast(model: Model, peaks: Peaks, old: Times, fp32: Flags, without_tensor_cores: Flags) -> Times:

@@ -33,6 +33,7 @@ class Fused:
 
 
 HALF, FP32 = Fused("fp16", 0.35, 0.2, 128, 0.5), Fused("fp32", 0.5, 0.38, 64, 1.1)
+LEAST_HEAD = 64  # a smaller head takes the fused kernels as long, on an H200
 HOST_LAUNCHES = 3.0  # SDPA takes the host as long as this many usual launches
 
 CODE = """out = torch.nn.functional.scaled_dot_product_attention(
@@ -88,7 +89,8 @@ def _by_shapes(model: Model, fused: Fused, flops: float, scores: Shape, forward:
     """None for the one query of a decoding step too, for which memory is the limit."""
     if not (flops and model.peaks and fused.peak in model.peaks.flops and min(scores[-2:], default=1) > 1):
         return None
-    padded = flops * prod(ceil(length / fused.tile) * fused.tile / length for length in scores[-2:])
+    padded = max(flops, (4 if forward else 8) * LEAST_HEAD * prod(scores))  # two products, or four
+    padded *= prod(ceil(length / fused.tile) * fused.tile / length for length in scores[-2:])
     rate = (fused.forward if forward else fused.backward) * model.peaks.flops[fused.peak]
     return products.LEAST_NS + padded / rate * 1e9
 

@@ -3,9 +3,13 @@
 The shares of a card's peaks are those of cuBLAS on an H100, in the development pairs of benchmarks/pytorch_pairs.
 """
 
+from math import ceil
+
 import numpy as np
 
 from gpuwhy.analysis.cards import Peaks
+from gpuwhy.analysis.pytorch.arithmetic import product_sizes
+from gpuwhy.analysis.pytorch.operator import Operator
 from gpuwhy.analysis.timeline.kernels.order import KernelOrder
 from gpuwhy.formats.traces.trace import Flags, Floats
 
@@ -24,6 +28,8 @@ NEW_INSTRUCTIONS = ("H1", "H2", "H8", "GH", "B", "GB")
 TF32_BACKWARD_OF_PEAK = 0.42
 # By the bytes to which rows are aligned. Older cards have no faster instructions to lose, and keep twice the share.
 MISALIGNED_OF_PEAK = {2: 0.12, 4: 0.25, 8: 0.33}
+# Memory is the limit for a batch of small matrices, as in attention. These two were fitted to 120 such on an H200.
+TILE, MISALIGNED_OF_BANDWIDTH = 64, 0.6
 
 
 def is_fp32(order: KernelOrder) -> Flags:
@@ -43,6 +49,13 @@ def in_float32(order: KernelOrder) -> Flags:
 def misaligned_share(peaks: Peaks, aligned_bytes: Floats) -> Floats:
     share = np.select([aligned_bytes == size for size in MISALIGNED_OF_PEAK], list(MISALIGNED_OF_PEAK.values()), 1.0)
     return np.asarray(np.minimum(share * (1 if peaks.model.startswith(NEW_INSTRUCTIONS) else 2), OF_ARITHMETIC))
+
+
+def tiled_elements(op: Operator) -> float:
+    """Of a product's three matrices, each rounded up to whole tiles. 0 for a vector, or with no shapes."""
+    batch, *sizes = product_sizes(op) or (0, 1, 1, 1)
+    m, n, k = (ceil(size / TILE) * TILE for size in sizes)
+    return batch * (m * k + k * n + m * n) * (min(sizes) > 1)
 
 
 def time_ns(
