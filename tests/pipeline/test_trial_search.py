@@ -347,3 +347,41 @@ def test_the_usual_budget_has_time_to_compile_however_slowly_the_program_starts(
 def test_long_steps_are_no_slow_start():
     slow = seen(UNCHANGED, 1500, found={"warm_up_ns": 16e9, "steps": 4})
     assert search(slow).costs.usual_budget_s() < 300
+
+
+HELD_BACK = {"found": {"loader_share": 1.0, "workers": 4}, "workers": 0.01, "tf32": 0.05, "bf16": 0.05}
+
+
+def test_workers_that_are_never_ahead_are_mended_first_even_if_that_alone_gains_nothing():
+    first = seen(UNCHANGED, 100, plan=("bf16", "workers"), **HELD_BACK)
+    assert next_names(first) == ["workers"]
+    assert next_names(first, seen(UNCHANGED.adding("workers"), 102, bf16=0.4)) == ["workers+bf16"]
+
+
+@pytest.mark.parametrize("step_ms", [None, 120])
+def test_the_other_fixes_are_tried_without_workers_that_fail_or_slow_the_step(step_ms):
+    first = seen(UNCHANGED, 100, plan=("bf16", "workers"), **HELD_BACK)
+    assert next_names(first, seen(UNCHANGED.adding("workers"), step_ms)) == ["tf32", "bf16"]
+
+
+def test_workers_do_not_come_first_where_no_other_fix_needs_them():
+    assert next_names(seen(UNCHANGED, 100, **HELD_BACK)) == ["tf32", "bf16"]
+
+
+@pytest.mark.parametrize(("left_s", "tried"), [(PLENTY_S, "bf16"), (130, "bf16+cuda_graphs")])
+def test_a_fix_of_the_model_that_only_compiling_would_bring_out_is_made_before_it(left_s, tried):
+    hidden = {"bf16": 0.0, "fused_optimizer": 0.0, "cuda_graphs": 0.4}
+    assert next_names(seen(UNCHANGED, 100, 0.4, **hidden), left_s=left_s) == ["cuda_graphs"]
+    assert next_names(seen(UNCHANGED, 100, 0.4, plan=hidden, **hidden), left_s=left_s) == [tried]
+
+
+def test_it_is_not_made_where_the_fix_that_would_bring_it_out_cannot_be():
+    barred, hidden = {"obstacles": {"cuda_graphs": "planted"}}, {"bf16": 0.0, "cuda_graphs": 0.4}
+    assert next_names(seen(UNCHANGED, 100, 0.4, barred, plan=hidden, compile=0.2, **hidden)) == ["compile"]
+    assert next_names(seen(UNCHANGED, 100, 0.4, plan=hidden, **hidden), left_s=72) == []
+
+
+@pytest.mark.parametrize(("in_float32", "exact"), [(0.0, ("workers",)), (0.1, ("workers", "sdpa"))])
+def test_the_second_total_leaves_out_a_fix_of_the_model_that_gains_only_in_half_precision(in_float32, exact):
+    evidence = seen(UNCHANGED, 100, sdpa=in_float32), seen(UNCHANGED.adding("bf16", "workers", "sdpa"), 30)
+    assert search(*evidence).same_precision(PLENTY_S).apply == exact

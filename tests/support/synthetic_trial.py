@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from gpuwhy.analysis.timeline.result import Diagnosis, Finding, Step, WholeSteps
+from gpuwhy.analysis.timeline.result import Diagnosis, Finding, NextFix, Step, WholeSteps
 from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.stage_files import GateRun
 from gpuwhy.formats.steps_json import Found
@@ -15,7 +15,7 @@ MS, START_S, PLENTY_S = 1_000_000, 10, 1000
 UNCHANGED = Variant()
 
 
-def seen(variant, step_ms, busy=0.95, found=(), beside=0, **predicted):
+def seen(variant, step_ms, busy=0.95, found=(), beside=0, plan=(), **predicted):
     """With no `step_ms`, its gate failed."""
     step_ns = (step_ms or 0) * MS
     findings = [
@@ -29,6 +29,7 @@ def seen(variant, step_ms, busy=0.95, found=(), beside=0, **predicted):
         kernel_count=250 + beside,
         kernels_beside_model=beside,
         findings=findings,
+        plan=[NextFix(fixes.load()[name].cause, "", None, None, name, 0.5) for name in plan],
         step=Step(1, step_ns, step_ns, "step"),
         whole_steps=WholeSteps(1, busy * step_ns),
     )

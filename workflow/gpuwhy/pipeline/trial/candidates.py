@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gpuwhy.analysis.timeline.together import LOADER
 from gpuwhy.claims import trial
 from gpuwhy.harness import fixes
 from gpuwhy.pipeline.trial.seen import Variant
@@ -29,6 +30,7 @@ class Candidates:
         was_too_slow = any(self._known[name].compiles for each in given_up for name in each.apply)
         self.compiling = self.stand_ins if was_too_slow else self._in_order(compiling)
         self.carried = self._carried()
+        self.first = [LOADER] * (self._best.needs_workers and self._is_open(LOADER))
 
     def adding(self, *names: str) -> Variant:
         """To the best, less any fix beside which one of them has failed."""
@@ -46,6 +48,13 @@ class Candidates:
             if is_new and self._is_open(other) and (best.predicted(name, other) or 0) >= least:
                 return [name, other]
         return [name]
+
+    def before(self, compiling: Sequence[str]) -> list[str]:
+        """The quick fixes, and those of the model that gain only once it is compiled, and can't be added then."""
+        planned = self._best.planned if self._best.planned.intersection(compiling) else ()
+        new = (name for name in self._known if name in planned and name not in (*self.quick, *self._passed))
+        of_model = (name for name in new if self._known[name].changes_models() and not self._known[name].compiles)
+        return [*self.quick, *filter(self._is_open, of_model)]
 
     def _to_blame(self) -> set[str]:
         """Where two fixes may have clashed, neither is."""

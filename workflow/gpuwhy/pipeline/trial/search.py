@@ -8,7 +8,7 @@ from gpuwhy.harness import fixes
 from gpuwhy.pipeline.trial.candidates import Candidates
 from gpuwhy.pipeline.trial.costs import ENDING_S, ROUND_S, USUAL_BLOCKS, Costs
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
-from gpuwhy.pipeline.trial.standings import Standings
+from gpuwhy.pipeline.trial.standings import LEAST_GAIN, Standings
 
 BESIDE_LARGER = 0.25  # of a larger predicted saving: a fix that saves less waits, and is then a larger share
 OVERDUE = 2.0  # times what compiling should take
@@ -35,7 +35,7 @@ class Search:
     def same_precision(self, left_s: float) -> Variant | None:
         """The best variant without its fixes that lower the precision, if that is still to be tried."""
         known, costs = fixes.load(), self.costs
-        exact = [name for name in self._best.variant.apply if not known[name].lowers_precision]
+        exact = [name for name in self._best.variant.apply if not (known[name].lowers_precision or self._is_idle(name))]
         left_s -= costs.least_proof_s(self._best, USUAL_BLOCKS)  # more of the main figure is worth more
         for apply in (exact, [name for name in exact if not known[name].compiles]):
             gate_s = costs.gate_s(self._best if apply is exact else self._seen[BASELINE])
@@ -55,12 +55,22 @@ class Search:
         latest_s = spare_s - ROUND_S - self.costs.with_proof_s(base, lesser[0])
         return latest_s if latest_s >= OVERDUE * self.costs.gate_s(base, added[0]) else math.inf
 
+    def _is_idle(self, name: str) -> bool:
+        """At full precision, where fused attention or another layout may well be slower."""
+        fix, unchanged = fixes.load()[name], self._seen[BASELINE]
+        saving = unchanged.predicted(name)
+        is_small = saving is not None and saving < LEAST_GAIN and name not in unchanged.planned
+        return is_small and fix.changes_models() and not fix.compiles
+
     def _next_round(self, left_s: float) -> list[Variant]:
         known, best, costs, candidates = fixes.load(), self._best, self.costs, self._candidates
+        if first := self._together([], candidates.first, left_s):
+            return first
         compiling = self._to_compile(left_s)
         # One that changes the model can't wait for compiling, which would then have to be done again.
-        quick = [n for n in candidates.quick if known[n].changes_models() or not self._waits_for(compiling, n)]
-        riders = [name for name in candidates.quick if compiling and known[name].rides_along]
+        promising = candidates.before(compiling)
+        quick = [n for n in promising if known[n].changes_models() or not self._waits_for(compiling, n)]
+        riders = [name for name in promising if compiling and known[name].rides_along]
         riders = [name for name in riders if not any(name in apply for apply in self._had)]  # each has one ride
         quick = [name for name in quick if name not in riders]
         carried = [name for name in candidates.carried if name not in quick]
@@ -78,7 +88,7 @@ class Search:
         # Nor is a round for small savings worth the time that compiling again would need.
         are_small = quick and not carried and all(self._waits_for(compiling, name) for name in quick)
         if (is_last and (best.variant.apply or not together)) or (are_small and spare_s < round_s):
-            every = (*carried, *candidates.quick, *candidates.with_partner(compiling[0]))
+            every = (*carried, *promising, *candidates.with_partner(compiling[0]))
             return self._new([candidates.adding(*every)]) or together
         compiled = (candidates.adding(*riders, *candidates.with_partner(name)) for name in compiling)
         return together or self._new(compiled)[:1]
@@ -99,7 +109,8 @@ class Search:
 
     def _waits_for(self, others: Sequence[str], name: str) -> bool:
         largest = max((self._best.predicted(other) or 0 for other in others), default=0)
-        return name not in self._best.found.suspected and (self._best.predicted(name) or 1) < BESIDE_LARGER * largest
+        saving = self._best.predicted(name)
+        return name not in self._best.found.suspected and saving is not None and saving < BESIDE_LARGER * largest
 
     def _alone(self, names: Sequence[str], spare_s: float) -> list[Variant]:
         """Each shows its own gain, and can't spoil another's. A further round then puts them together."""

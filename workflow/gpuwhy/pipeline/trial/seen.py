@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwhy import files
+from gpuwhy.analysis.timeline.loader_pace import NEVER_AHEAD
+from gpuwhy.analysis.timeline.together import LOADER
 from gpuwhy.claims import facts as gathering
 from gpuwhy.claims import savings, trial
 from gpuwhy.claims.facts import Facts
@@ -53,6 +55,17 @@ class Seen:
 
     def predicted(self, *names: str) -> float | None:
         return savings.of_fixes(self.facts.diagnosis, names)
+
+    @property
+    def planned(self) -> set[str]:
+        """The fixes that are worth making together. One of them may gain nothing until the others have been made."""
+        plan = self.facts.diagnosis.plan if self.facts.diagnosis else ()
+        return {name for each in plan if each.apply for name in each.apply.split("+")}
+
+    @property
+    def needs_workers(self) -> bool:
+        """Those that it has are never ahead, so they would hide what the other fixes save."""
+        return self.found.loader_share >= NEVER_AHEAD and LOADER in self.planned
 
 
 def read(results: Path, variants: Sequence[Variant]) -> dict[str, Seen]:

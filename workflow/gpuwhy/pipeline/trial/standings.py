@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from gpuwhy.analysis.timeline.together import LOADER
 from gpuwhy.claims import trial
 from gpuwhy.harness import fixes
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen
@@ -24,8 +25,10 @@ class Standings:
         for each in self.passed:
             if each.variant.baseline:
                 self._likely_ns[each.variant.name] = self._weighed_ns(each, seen[each.variant.baseline])
+        outdone = {each.variant.baseline for each in self.passed if self._clears_the_way(each)}
+        contenders = (each for each in self.passed if each.variant.name not in outdone)
         # A fix that spares the GPU may gain nothing until compiling has spared the host.
-        self.best = min((each for each in self.passed if looks_ahead or self.has_won(each)), key=self._rank)
+        self.best = min((each for each in contenders if looks_ahead or self.has_won(each)), key=self._rank)
         self.path = [self.best]  # from the unchanged program on
         while before := self.path[0].variant.baseline:
             self.path.insert(0, seen[before])
@@ -49,7 +52,14 @@ class Standings:
         return [self.best, quickest] if quickest.step_ns <= (1 - MUCH_BETTER) * base.step_ns else [self.best]
 
     def has_won(self, seen: Seen) -> bool:
-        return not seen.facts.failed and (not seen.variant.baseline or self.gain(seen) >= LEAST_GAIN)
+        if seen.facts.failed:
+            return False
+        return not seen.variant.baseline or self.gain(seen) >= LEAST_GAIN or self._clears_the_way(seen)
+
+    def _clears_the_way(self, seen: Seen) -> bool:
+        """More workers need not gain anything by themselves, where the rest of the step is just as slow."""
+        base = self.seen[seen.variant.baseline or BASELINE]
+        return base.needs_workers and LOADER in self.added(seen) and self.gain(seen) > -HOST_DRIFT
 
     def _weighed_ns(self, seen: Seen, base: Seen) -> float:
         predicted = base.predicted(*self.added(seen))
