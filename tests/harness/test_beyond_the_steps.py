@@ -52,6 +52,12 @@ HELPER = (
     + indexed("x[0] * i / 200")
     + "make = lambda data: DataLoader(data, 4)\n"
 )
+RECORDING = """\
+class Later(Dataset):
+    def __getitem__(self, i):
+        self.ids.append(i)
+submit = lambda data: data.ids
+"""
 ATTENTION = training("net()").replace("\n", "; model.fused_attn = False\n", 1)  # as timm's has
 PROGRAMS = {
     **{name: (COMPILER + training(FROZEN, then=then), COMPILE) for name, then in LATER.items()},
@@ -63,6 +69,8 @@ PROGRAMS = {
     "attention's weights": (ATTENTION + "model(x, output_attentions=True)\n", {"apply": ["sdpa"]}),
     "a stream for the helper": (reading(HELPER, "make(Data())"), WORKERS),
     "a stream, and no helper": (reading(HELPER), WORKERS),
+    "a record for the helper": (reading(HELPER + RECORDING, "make(Data())"), {"apply": ["one_worker"]}),
+    "sparse later": (training() + "nn.Embedding(9, 8, sparse=True)\n", {}),
     "in a trainer": (IN_TRAINER, CHANNELS_LAST),
     "a row": (IMAGES + "model[0].weight.view(1, -1, 1, 1)\n", CHANNELS_LAST),
     "safetensors": (IMAGES + "save_file(model.state_dict(), 'last')\n", CHANNELS_LAST),
@@ -142,3 +150,14 @@ def test_training_is_awaited_for_longer_where_the_source_shows_that_it_is_to_com
 def test_a_subclass_of_trainers_arguments_is_edited_and_a_trainers_own_copy_is_not(ran):
     assert ran("own arguments").changed[-1] == "+arguments = SFTConfig(logging_nan_inf_filter=False)"
     assert not ran("own arguments").by_hand
+
+
+def test_no_worker_is_added_to_a_helper_that_may_later_be_given_a_dataset_that_keeps_a_record(ran):
+    assert (
+        "later given a Later, workers would lose what fetching a sample adds to `ids`"
+        in ran("a record for the helper").fault
+    )
+
+
+def test_no_optimizer_is_fused_where_a_later_layer_is_sparse(ran):
+    assert ran("sparse later").obstacles["fused_optimizer"].startswith("train.py:15 makes sparse gradients")

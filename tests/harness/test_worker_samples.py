@@ -38,7 +38,22 @@ class Trainer:
         self.accelerator, self.eval_dataset = None, {"held out": Later()}
         exec(LOOP)
 """
+# Each stream is too long to read to its end.
+DRAWS = "class Data(IterableDataset):\n    def __iter__(self):\n        {}\n"
+COUNTED = {
+    "in a range": "for _ in range(10**7):\n            yield torch.randn(8)",
+    "handed on": "return (torch.randn(8) for _ in range(10**7))",
+    "by a break": "for i in itertools.count():\n            if i >= 10**7: break\n            yield torch.randn(8)",
+    "by its library": "while True:\n            yield torch.randn(8)\n"
+    "    def __init__(self):\n        self.pipeline, self.nsamples = [], 10**7",
+}
+UNCOUNTED = {
+    "shared out": "for _ in range(10**7 // get_worker_info().num_workers):\n            yield torch.randn(8)",
+    "in chunks": "while True:\n            for i in range(9):\n                if i > 3: break\n"
+    "                yield torch.randn(8)",
+}
 PROGRAMS = {
+    **{name: (reading(DRAWS.format(body)), WORKERS) for name, body in (COUNTED | UNCOUNTED).items()},
     "a brief loader": (
         "model = net()\nfor _ in range(99):\n    for batch in DataLoader(x, 4):\n        model(batch)\n",
         {"apply": ["workers"], "known": {"most_workers": 2, "fetch_s": 1e-4}},
@@ -84,7 +99,7 @@ PROGRAMS = {
     "name",
     [
         *("sharded", "endless draws", "constant", "noise", "placed reads", "logged reads", "idle connection"),
-        *("whole stream", "sharded validation"),
+        *("whole stream", "sharded validation", *UNCOUNTED),
     ],
 )
 def test_workers_pass_where_they_give_what_one_process_would(ran, name):
@@ -100,6 +115,7 @@ def test_workers_pass_where_they_give_what_one_process_would(ran, name):
         *((name, "give other samples") for name in ("cut stream", "cut as it is read", "cut for validation")),
         ("own noise", "repeat each other's random draws"),
         ("remainder", "drop"),
+        *((name, "make each epoch several times as long") for name in COUNTED),
         *((name, "read wrong samples") for name in ("shared file", "shared file, one worker", "shared stream")),
         ("shared connection", "read wrong samples, since a connection"),
     ],

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from gpuwhy.harness.fixes.fix import Fix
 from gpuwhy.harness.fixes.pageable_copy import NonBlocking, datasets_in
-from gpuwhy.harness.steps import dataset_changes, dataset_state, places, samples
+from gpuwhy.harness.steps import dataset_changes, dataset_state, places, samples, stream_ends
 from gpuwhy.harness.steps.fetching import Fetching
 from gpuwhy.harness.steps.program import WORKER_START_S, Rejected
 from gpuwhy.harness.steps.repetitions import batches_of
@@ -130,23 +130,27 @@ class Workers(NonBlocking):
                     self.before_reading(loader, loader_class.__iter__.__wrapped__)
             except Rejected as reason:
                 return str(reason)
-        return self._of_later_stream() if self.count > 1 else None
+        return self._of_later_datasets() if self._for_any else None
 
-    def _of_later_stream(self) -> str | None:
-        """A function that makes a loader for any dataset may be given a stream once training is over."""
-        seen = {type(each) for loader in self.made for each in datasets_in(loader.dataset)}
-        streams = (each for each in self.torch.utils.data.IterableDataset.__subclasses__() if each not in seen)
-        stream = next(filter(places.is_own_class, streams), None)
-        if not (stream and self._for_any) or places.anywhere(r"get_worker_info\("):
-            return None
-        return (
-            f"workers would repeat samples, if the DataLoader at {self.program.edits.in_words(self._for_any)} is later "
-            f"given a {stream.__name__}. Use `get_worker_info()` in that class to give each worker its own part"
-        )
+    def _of_later_datasets(self) -> str | None:
+        """A function that makes a loader for any dataset may be given one of another class once training is over."""
+        data, where = self.torch.utils.data, self.program.edits.in_words(self._for_any)
+        seen = {kind for loader in self.made for each in datasets_in(loader.dataset) for kind in type(each).__mro__}
+        for kind in (each for each in _subclasses(data.Dataset) if each not in seen and places.is_own_class(each)):
+            later = f"the DataLoader at {where} is later given a {kind.__name__}"
+            if lost := self._lost(Fetching(kind, None)):
+                return f"if {later}, {lost}"
+            if self.count > 1 and issubclass(kind, data.IterableDataset) and not places.anywhere(r"get_worker_info\("):
+                return (
+                    f"workers would repeat samples, if {later}. "
+                    "Use `get_worker_info()` in that class to give each worker its own part"
+                )
+        return None
 
     def _kind(self, loader: Any) -> tuple[object, ...]:
         """Workers are taken to do the same to all loaders of one kind."""
-        return (*map(type, datasets_in(loader.dataset)), loader.num_workers, samples.is_cut(self.torch, loader))
+        is_cut = samples.is_stream(self.torch, loader) and stream_ends.is_cut(loader)
+        return (*map(type, datasets_in(loader.dataset)), loader.num_workers, is_cut)
 
 
 class OneWorker(Workers):
@@ -157,6 +161,10 @@ class OneWorker(Workers):
     @property
     def count(self) -> int:
         return 1
+
+
+def _subclasses(kind: Any) -> list[type]:
+    return [each for direct in kind.__subclasses__() for each in (direct, *_subclasses(direct))]
 
 
 FIXES = (Workers, OneWorker)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from gpuwhy.harness.fixes.fix import Keywords
+from gpuwhy.harness.steps import places
 
 FUSED = ("Adam", "AdamW", "SGD")
 FOREACH = ("Adadelta", "Adagrad", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop")
@@ -31,6 +32,13 @@ class FusedOptimizer(Keywords):
             return f"PyTorch has no fused kernel for {' or '.join(sorted(names))}" if names else "there is no optimizer"
         is_fused = not self.is_applied and len(self._fused()) == len(self.program.optimizers)
         return "the optimizer is fused already" if is_fused else None
+
+    def later_harm(self) -> str | None:
+        """Where a layer is sparse already, the steps show whether its optimizer is one of those that are fused."""
+        layers = (part for model in self.program.models for part in model.module.modules())
+        if any(vars(each).get("sparse") for each in layers) or not (sites := places.anywhere(r"\bsparse=True")):
+            return None
+        return f"{self.program.edits.in_words(sites[0])} makes sparse gradients, which a fused optimizer refuses"
 
     def took_effect(self) -> bool:
         return self.is_made and any(self._fused())

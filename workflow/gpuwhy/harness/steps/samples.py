@@ -16,8 +16,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpuwhy.harness.steps import connections
-from gpuwhy.harness.steps.fetching import Fetching
+from gpuwhy.harness.steps import connections, stream_ends
 from gpuwhy.harness.steps.open_files import Positions
 
 READ_S = 1.0  # for each reading, once it has its first batches
@@ -34,16 +33,6 @@ class Reading(NamedTuple):
 
 def is_stream(torch: Any, loader: Any) -> bool:
     return isinstance(loader.dataset, torch.utils.data.IterableDataset)
-
-
-def is_cut(torch: Any, loader: Any) -> bool:
-    """By Hugging Face's `take` or `skip`. Workers give as many samples then, so a short reading shows nothing."""
-    if not (is_stream(torch, loader) and "datasets.iterable_dataset" in sys.modules):
-        return False
-    fetching = Fetching(loader.dataset, None)
-    kinds = {type(each).__name__ for values in fetching.held.values() for each in values}
-    cuts_later = "_ex_iterable" in fetching.held and fetching.named & {"skip", "take"}
-    return bool(cuts_later or kinds & {"SkipExamplesIterable", "TakeExamplesIterable"})
 
 
 def fault(torch: Any, loader: Any, iterate: Callable[[Any], Any], restarts: bool) -> str | None:
@@ -72,7 +61,7 @@ def _of_one_pass(torch: Any, loader: Any, iterate: Any, name: str, is_stream: bo
         )
     if loader.num_workers == 1:  # it reads the dataset just as the program would
         return None
-    if is_cut(torch, loader):
+    if is_stream and stream_ends.is_cut(loader):
         return (
             "workers would give other samples, since each would apply this streamed dataset's `take()` or `skip()` to "
             "its own files. Keep the training and validation rows in separate files instead"
@@ -88,6 +77,11 @@ def _of_one_pass(torch: Any, loader: Any, iterate: Any, name: str, is_stream: bo
     if has_more or repeats > own_repeats + 3 * own_repeats**0.5:
         remedy = "Split it by `get_worker_info()`" if is_stream else "Give it no state, and no generator of its own"
         return f"workers would repeat samples, since each reads its own copy of {name}. {remedy}"
+    if is_stream and not alone.is_whole and stream_ends.is_counted(loader):
+        return (
+            f"workers would make each epoch several times as long, since each would give as many samples as {name} "
+            "gives now. Divide that number by the number of workers"
+        )
     if together.is_whole and (lost := len(alone.samples) - len(together.samples)) > 0:
         return f"workers would drop {lost:,} or more of the samples of {name}"
     if alone.is_whole and together.is_whole and _lacks(together, alone, read):
