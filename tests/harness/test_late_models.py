@@ -6,6 +6,7 @@ from support.step_programs import BF16, module, training
 # A library's loop, which has no source of the user's.
 LOOP = training("m").replace("learn(model, x)", "m.training_step().backward()")
 FIT = f"m = Net()\nexec({'m.setup()' + chr(10) + LOOP!r})\n"
+IN_LIBRARY = f"exec({training('m = MAKE').replace('learn(model, x)', 'm(x).sum().backward()')!r})\n"
 
 
 def in_setup(statement, call):
@@ -31,10 +32,10 @@ PROGRAMS = {
         BF16,
     ),
     "made anew": (
-        "def make():\n    return net()\nm = make()\n" + f"exec({training('m = make()')!r})\n",
+        "def make():\n    return net()\nm = make()\n" + IN_LIBRARY.replace("MAKE", "make()"),
         BF16,
     ),
-    "by a library": (f"m = net()\nexec({training('m = nn.Sequential(nn.Linear(8, 1))')!r})\n", BF16),
+    "by a library": ("m = net()\n" + IN_LIBRARY.replace("MAKE", "nn.Sequential(nn.Linear(8, 1))"), BF16),
     "in a method": (RUNNER + "            self.model(x)\nrunner = Runner()\nrunner.run()\n", BF16),
 }
 

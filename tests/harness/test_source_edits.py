@@ -7,8 +7,9 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
-from gpuwhy.harness.steps import places
+from gpuwhy.harness.steps import places, variables
 from gpuwhy.harness.steps.edits import Edits
+from gpuwhy.harness.steps.naming import Naming
 from gpuwhy.harness.steps.source import Source
 from gpuwhy.report import trial_text
 
@@ -27,6 +28,11 @@ def edited(tmp_path):
         return path.read_bytes().decode()
 
     return editing
+
+
+def before_loop(source, text, line, new):
+    statement = Naming("model", variables.around(tree := ast.parse(text), line), [tree]).statement()
+    return statement and source.add_before(statement, [new])
 
 
 @pytest.mark.parametrize(
@@ -79,7 +85,7 @@ def test_a_call_that_is_edited_twice_has_each_keyword_once(edited):
     ],
 )
 def test_lines_go_before_the_outermost_loop_that_keeps_its_model(edited, text, line, expected):
-    assert edited(text, lambda source: source.add_before_loop(line, "model", ["new()"], False)) == expected
+    assert edited(text, lambda source: before_loop(source, text, line, "new()")) == expected
 
 
 def test_functions_at_the_top_are_two_lines_apart_and_none_is_there_twice(tmp_path):
@@ -90,41 +96,6 @@ def test_functions_at_the_top_are_two_lines_apart_and_none_is_there_twice(tmp_pa
     assert source.add_after_imports(["new()"])
     added = [line[1:] for line in source.diff("train.py").decode().splitlines()[3:] if line[0] == "+"]
     assert added == ["", "", "def f(): ...", "", "", "def g(): ...", "", "", "new()"]
-
-
-def test_no_lines_go_where_they_would_run_for_each_step(edited):
-    text = "def step(model):\n    model(x)\n"
-    assert not edited(text, lambda source: source.add_before_loop(2, "model", ["new()"], True))
-
-
-@pytest.mark.parametrize(
-    ("setting", "after"),
-    [
-        (
-            "if model is None:\n        model = copy(other)  # once",
-            "        model = copy(other)  # once\n        new()\n",
-        ),
-        ("if a:\n        model = A()\n    else:\n        model = B()", "B()\n    new()\n"),
-        ("with quiet():\n        model = A()", "A()\n    new()\n"),
-        ("if a:\n        model = A()\n    elif b:\n        model = B()", None),
-        ("if model is None: model = copy(other)", None),
-        ("model = model or copy(other)", None),
-        ("model = model.to(device)", None),
-        ("model = models[i % 2]", None),
-    ],
-)
-@pytest.mark.parametrize("start", ["for i in steps:", "def step():"])
-def test_the_lines_run_once_for_each_model_that_is_made(edited, start, setting, after):
-    text = f"{start}\n    {setting}\n    model(x)\n"
-    new = edited(text, lambda source: source.add_before_loop(text.count("\n"), "model", ["new()"], "def" in start))
-    assert new.endswith(f"{after}    model(x)\n") if after else not new
-
-
-def test_a_sweep_over_models_gets_the_lines_for_each_unless_it_is_in_the_loop(edited):
-    sweep = "for model in models:\n    model(x)\n"
-    assert edited(sweep, lambda source: source.add_before_loop(2, "model", ["new()"], False)).count("    new()") == 1
-    text = "while True:\n    for model in models:\n        model(x)\n"
-    assert not edited(text, lambda source: source.add_before_loop(3, "model", ["new()"], False))
 
 
 def test_no_lines_go_where_they_might_never_run(edited):
@@ -180,7 +151,7 @@ def test_whatever_the_layout_the_patch_applies_and_makes_just_the_edits(edited):
             return all(
                 (
                     source.add_after_imports(["first()"]),
-                    source.add_before_loop(line("model("), "model", ["second()"], False),
+                    before_loop(source, text, line("model("), "second()"),
                     source.add_to_constructor(line("class"), ["third()"]),
                     source.set_keywords(line("Loader("), "Loader", {"workers": 2, "pin": True}, ()),
                     source.remove(line("gc.collect"), r"gc.collect\(\s*\)"),

@@ -88,7 +88,7 @@ def _fingerprint(value: Any, depth: int = 2) -> object:
 
 def loops_around(site: Site) -> list[ast.stmt]:
     """Within its function."""
-    around = variables.around(places.tree_of(site.file), site.line)
+    around = places.around(site)
     return [each for each in around[variables.function_depth(around) :] if isinstance(each, LOOPS)]
 
 

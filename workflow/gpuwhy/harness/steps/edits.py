@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import os
 import re
@@ -12,9 +13,11 @@ from typing import Any
 
 from gpuwhy.harness.steps import places
 from gpuwhy.harness.steps.births import Births
+from gpuwhy.harness.steps.naming import Naming, is_in_choice, on_condition
 from gpuwhy.harness.steps.places import Site
 from gpuwhy.harness.steps.rewriting import Change
 from gpuwhy.harness.steps.source import Source
+from gpuwhy.harness.steps.variables import LOOPS
 
 LIBRARIES = ("functools", "gc", "torch")  # those that a fix's lines may use
 
@@ -57,13 +60,14 @@ class Edits:
         for depth, frame in enumerate(frames := places.frames(), 1):
             recurs |= frame is not frames[0] and frame.f_back not in frames  # a trainer's loop is in its library
             made = (inside := self.births.inside(module, frames[:depth])) or made
-            name = None if inside else places.name_of(module, frame)
-            if name and (placed := self._place(module, frame, name, lines, recurs)):
+            has_statements = frame.f_code.co_name not in ("<lambda>", "<genexpr>", "<listcomp>", "<dictcomp>")
+            name = places.name_of(module, frame) if has_statements and not inside else None
+            if name and (placed := self._place(module, frames[depth - 1 :], name, lines, recurs)):
                 site, names = placed
                 for function in functions:
                     self._define(function, site, names)
                 return
-            recurs = recurs or self._source(site := places.site_of(frame)).is_in_loop(site.line)
+            recurs |= any(isinstance(each, LOOPS) for each in places.around(places.site_of(frame)))
         named = [line.replace("{model}", "model") for line in lines]
         which = f"the {type(module).__name__} that {self.in_words(places.site())} calls"
         whole = _with_imports([*(line for function in functions for line in function), *named], ["torch"])
@@ -76,21 +80,30 @@ class Edits:
             self.say(f"At the top of {os.path.relpath(site.file, self._folder)}, add:", *imports, *function)
 
     def _place(
-        self, module: Any, frame: FrameType, name: str, lines: list[str], recurs: bool
+        self, module: Any, frames: list[FrameType], name: str, lines: list[str], recurs: bool
     ) -> tuple[Site, Container[str]] | None:
-        """Gives a line of the file in which they went, and that file's globals."""
+        """It has that name in the first of the frames. Gives a line of the file in which they went, and its globals."""
+        frame, trees = frames[0], list(map(places.tree_of, places.own_files()))
         site, owner, names = places.site_of(frame), frame.f_locals.get("self"), frame.f_globals
-        named = [line.replace("{model}", name) for line in lines]
-        if not (name.partition(".")[0] == "self" and places.is_module(owner)):
-            named = _with_imports(named, names | dict(frame.f_locals))
-            is_placed = self._source(site).add_before_loop(site.line, name, named, recurs)
+        is_own = name.partition(".")[0] == "self" and places.is_module(owner)
+        naming = Naming(name, [] if is_own else places.around(site), trees)
+        is_sometimes_called = any(is_in_choice(places.around(places.site_of(each))) for each in frames)
+        conditions = naming.conditions(is_sometimes_called, frame.f_locals)
+        named = [line.replace("{model}", naming.text) for line in lines]
+        if not is_own:
+            if not (statement := naming.statement()):
+                return None
+            named = naming.once(statement, named, conditions, type(module).__name__, recurs)
+            is_placed = self._source(site).add_before(statement, _with_imports(named, names | dict(frame.f_locals)))
         elif late := self.births.late(owner, module):
             site, names = late.methods.get(id(owner), (site, names))
             is_placed = id(owner) in late.methods and self._source(site).add_after(
                 site.line, _with_imports(named, names)
             )
         else:  # a module's own method, such as training_step, is called for each batch
-            is_placed = self._source(site).add_to_constructor(site.line, _with_imports(named, names))
+            site, names = _constructor(type(owner)) or (site, names)
+            named = _with_imports(on_condition(named, conditions), names)
+            is_placed = self._source(site).add_to_constructor(site.line, named)
         return (site, names) if is_placed else None
 
     def set_keywords(
@@ -101,7 +114,7 @@ class Edits:
         if not (site and can_edit and self._source(site).set_keywords(site.line, called, wanted, given, seen)):
             keywords = ", ".join(f"{name}={value!r}" for name, value in wanted.items())
             old = " and ".join(name for name in wanted if name in given)
-            instead = f" Your code or a library gives it {old} already, so look for that option." * bool(old)
+            instead = f" If your code or a library has an option for {old}, use that." * bool(old)
             self.say(f"Pass {keywords} to the {called} that {self.in_words(site)} makes.{instead}")
 
     def remove(self, site: Site | None, pattern: str, advice: str) -> None:
@@ -150,6 +163,13 @@ class Edits:
         if (file := os.path.realpath(site.file)) not in self._sources:  # patch follows no link
             self._sources[file] = Source(file)
         return self._sources[file]
+
+
+def _constructor(kind: type) -> tuple[Site, dict[str, Any]] | None:
+    """The user's that ends last, and its globals. A base class's may end before the model has been made."""
+    own = (inspect.unwrap(vars(each)["__init__"]) for each in kind.__mro__ if "__init__" in vars(each))
+    found = next(filter(places.is_own_function, own), None)
+    return found and (Site(found.__code__.co_filename, found.__code__.co_firstlineno), found.__globals__)
 
 
 def _imports(lines: list[str], names: Container[str]) -> list[str]:

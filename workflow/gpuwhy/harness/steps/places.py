@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import dis
 import inspect
+import keyword
 import linecache
 import os
 import re
@@ -16,6 +17,7 @@ from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
+from gpuwhy.harness.steps import variables
 from gpuwhy.harness.steps.variables import FUNCTIONS
 
 _LIBRARIES = tuple(
@@ -169,16 +171,21 @@ def tree_of(file: str) -> ast.Module:
     return ast.parse(Path(file).read_bytes())
 
 
+def around(site: Site) -> list[ast.stmt]:
+    return variables.around(tree_of(site.file), site.line)
+
+
 def name_of(module: Any, frame: FrameType) -> str | None:
     """The shortest expression for a module in a frame, such as `model`, `system.encoder` or `nets["critic"]`."""
     names = []
     for variable, value in {**frame.f_globals, **frame.f_locals}.items():
         for expression, held in _holdings(variable, value) if variable.isidentifier() else ():
             if is_module(held):
-                paths = (path for path, part in held.named_modules() if part is module)
+                paths = (path for path, part in held.named_modules() if part is module and _is_plain(path))
                 names += [expression + re.sub(r"\.(\d+)\b", r"[\1]", f".{path}" if path else "") for path in paths]
-    # A method's own object comes first: a global's name for it may be shorter, but fits only one instance.
-    names = [name for name in names if name.partition(".")[0] == "self"] or names
+    # A function's own variables come first, and `self` most of all. A global may be shorter, but fits only one call.
+    for preferred in (frame.f_locals, ["self"]):
+        names = [name for name in names if re.split(r"\W", name)[0] in preferred] or names
     return min(names, key=lambda name: (len(re.findall(r"[.\[]", name)), len(name)), default=None)
 
 
@@ -206,4 +213,11 @@ def _holdings(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif kind is dict and len(value) <= _MOST_ITEMS:
         yield from ((f"{name}[{key!r}]", item) for key, item in value.items() if isinstance(key, (str, int)))
     elif not is_module(value) and not issubclass(kind, (type, type(sys))):
-        yield from ((f"{name}.{key}", item) for key, item in list(attributes(value).items()))
+        own = list(attributes(value).items())
+        yield from ((f"{name}.{key}", item) for key, item in own if _is_plain(key) and not str(key).isdigit())
+
+
+def _is_plain(path: object) -> bool:
+    """Whether it can be written after a dot. A ModuleDict's keys may be any text."""
+    parts = filter(None, str(path).split("."))
+    return all(each.isdigit() or (each.isidentifier() and not keyword.iskeyword(each)) for each in parts)

@@ -17,8 +17,6 @@ from gpuwhy.harness.steps import variables
 from gpuwhy.harness.steps.rewriting import Change
 from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS, bound, holds
 
-_ASSIGNMENTS = (ast.Assign, ast.AnnAssign)
-
 
 class Source:
     def __init__(self, file: str) -> None:
@@ -54,47 +52,25 @@ class Source:
             self._at_top.append(lines)
         return True
 
-    def add_before_loop(self, line: int, name: str, lines: list[str], recurs: bool) -> bool:
-        """Before the outermost loop around a line that does not itself set the variable with which `name` begins.
-
-        The lines must run once for each model. So a loop that sets it, or a function that `recurs`, must make a new one
-        each time. Where it does so only now and then, they follow that statement.
-        """
-        variable, around = re.split(r"\W", name)[0], self._around(line)
-        scope = variables.function_depth(around)
-        if recurs and not scope:
+    def add_before(self, statement: ast.stmt, lines: list[str]) -> bool:
+        if not self._tree.body:
             return False
-        again = [each for each in around[scope:] if isinstance(each, LOOPS) and _sets(each, variable)]
-        for statement in (*around[scope - 1 : scope] * recurs, *again):
-            is_sweep = isinstance(statement, ast.For) and variable in bound(statement.target)
-            if is_sweep and not recurs and statement is again[0]:
-                continue
-            if not _makes_first(around[around.index(statement) :], variable):
-                return self._add_after_making(statement, variable, lines)
-        for statement in around[scope:]:
-            if (isinstance(statement, LOOPS) or statement is around[-1]) and not _sets(statement, variable):
-                indent = self._lines[statement.lineno - 1][: statement.col_offset].decode()
-                if indent.strip() or re.match(r"elif\b", self._of(statement)):
-                    return False
-                first, earlier = statement.lineno, self._last_end_before(statement.lineno)
-                while first > earlier + 1 and self._lines[first - 2].startswith(f"{indent}#".encode()):
-                    first -= 1  # its comment stays with it
-                self._add(first, indent, lines)
-                return True
-        return False
-
-    def _add_after_making(self, code: ast.stmt, variable: str, lines: list[str]) -> bool:
-        making = [each for each in ast.walk(code) if isinstance(each, _ASSIGNMENTS) and _makes(each, variable)]
-        return len(making) == 1 and list(bound(code)).count(variable) == 1 and self._add_after(making[0], lines)
+        indent = self._lines[statement.lineno - 1][: statement.col_offset].decode()
+        if indent.strip() or re.match(r"elif\b", self._of(statement)):
+            return False
+        first, earlier = statement.lineno, self._last_end_before(statement.lineno)
+        while first > earlier + 1 and self._lines[first - 2].startswith(f"{indent}#".encode()):
+            first -= 1  # its comment stays with it
+        self._add(first, indent, lines)
+        return True
 
     def add_after(self, line: int, lines: list[str]) -> bool:
         """After the statement at a line, or after the outermost loop around that in its function."""
         around = self._around(line)
         loops = (each for each in around[variables.function_depth(around) :] if isinstance(each, LOOPS))
         statement = next(loops, around[-1] if around else None)
-        return statement is not None and not _returns(statement) and self._add_after(statement, lines)
-
-    def _add_after(self, statement: ast.stmt, lines: list[str]) -> bool:
+        if statement is None or _returns(statement):
+            return False
         last = statement.end_lineno or 0
         indent = self._lines[statement.lineno - 1][: statement.col_offset].decode()
         is_alone = not indent.strip() and self._lines[last - 1][statement.end_col_offset :].strip()[:1] in (b"", b"#")
@@ -111,9 +87,6 @@ class Source:
                     self._add((method.end_lineno or 0) + 1, indent, lines)
                     return True
         return False
-
-    def is_in_loop(self, line: int) -> bool:
-        return any(isinstance(each, LOOPS) for each in self._around(line))
 
     def set_keywords(
         self, line: int, called: str, wanted: Mapping[str, Any], given: Container[str], seen: int = 1
@@ -305,28 +278,3 @@ def _returns(node: ast.AST) -> bool:
     """Whether it has a `return` of its own, outside the functions that it defines."""
     inner = (each for each in ast.iter_child_nodes(node) if not isinstance(each, FUNCTIONS))
     return isinstance(node, ast.Return) or any(map(_returns, inner))
-
-
-def _makes_first(around: list[ast.stmt], variable: str) -> bool:
-    """Whether the first of these nested statements makes a new value each time, before it comes to the last."""
-    blocks = ((block, inner) for outer, inner in zip(around, around[1:]) for block in variables.blocks(outer))
-    return any(
-        _makes(each, variable) for block, inner in blocks if inner in block for each in block[: block.index(inner)]
-    )
-
-
-def _makes(statement: ast.stmt, variable: str) -> bool:
-    """Whichever way it goes. `model = model.to(device)` makes nothing, and nor does `model = models[0]`."""
-    if isinstance(statement, ast.If):
-        ends = statement.body, statement.orelse
-        return all(any(_makes(each, variable) or isinstance(each, ast.Raise) for each in end) for end in ends)
-    if isinstance(statement, (ast.With, ast.Try)):
-        return any(_makes(each, variable) for each in statement.body)
-    if not (isinstance(statement, _ASSIGNMENTS) and isinstance(statement.value, ast.Call)):
-        return False
-    return _sets(statement, variable) and all(getattr(each, "id", "") != variable for each in ast.walk(statement.value))
-
-
-def _sets(statement: ast.stmt, variable: str) -> bool:
-    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
-    return any(node.id == variable for node in names)

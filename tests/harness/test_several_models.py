@@ -1,0 +1,114 @@
+"""A patch reaches each model that takes the first one's place, and each only once. The patched programs are run."""
+
+import json
+import subprocess
+
+import pytest
+from support.step_programs import BF16
+
+# At its end, a program has `used`: how many wrappers each model's calls went through.
+START = """\
+import inspect, os
+used, STEPS = {}, int(os.environ.get("STEPS", 200))
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(8, 8)
+    def forward(self, x):
+        used[self] = sum(frame.function == "decorate_autocast" for frame in inspect.stack(0))
+        return self.layer(x)
+def fit(model):
+    for _ in range(STEPS):
+        learn(model, x)
+"""
+RUNNER = """\
+class Runner:
+    def __init__(self):
+        self.reset()
+    def reset(self):
+        self.model = Net()
+    def again(self):
+        self.reset()
+    def fit(self):
+        fit(self.model)
+    def run(self):
+        for fold in range(3):
+            self.model = Net()
+            self.fit()
+runner = Runner()
+"""
+BASE = """\
+class Base(nn.Module):
+    def __init__(self):
+        super().__init__()
+    def fit(self):
+        fit(self.net)
+class Task(Base):
+    def __init__(self):
+        super().__init__()
+        self.net = Net()
+"""
+FOLDS = "for fold in range(3):\n"
+TAUGHT = "model = Net()\n{}\nfor _ in range(STEPS):\n    learn(model, x)\n    if {}:\n        teacher(x)\n"
+THREE = {
+    "made in the loop": f"{FOLDS}    model = Net()\n    fit(model)\n",
+    "made in the call": f"{FOLDS}    fit(Net())\n",
+    "reset before": f"{RUNNER}{FOLDS}    runner.reset()\n    runner.fit()\n",
+    "reset after": f"{RUNNER}{FOLDS}    runner.fit()\n    runner.again()\n",
+    "in an attribute": f"{RUNNER}runner.run()\n",
+    "from a list": f"models = [Net(), Net(), Net()]\n{FOLDS}    fit(models[fold])\n",
+    "put in a dict": f"models = {{}}\n{FOLDS}    models[fold] = Net()\n    fit(models[fold])\n",
+    "picked further in": f"models = [Net(), Net(), Net()]\ndef run(i):\n    fit(models[i])\n{FOLDS}    run(fold)\n",
+    "by a getter": "get = dict(enumerate([Net(), Net(), Net()])).get\nfor i in range(3 * STEPS):\n"
+    "    model = get(i % 3)\n    learn(model, x)\n",
+    "each in turn": "nets = [Net(), Net(), Net()]\nfor _ in range(STEPS):\n    for m in nets:\n        learn(m, x)\n",
+}
+ONE = {
+    "by a subclass": f"{BASE}Task().fit()\n",
+    "moved in the loop": "model = Net()\nfor _ in range(STEPS):\n    model = model.to('cpu')\n    learn(model, x)\n",
+    "with a teacher of None": TAUGHT.format("teacher = Net() if STEPS > 9 else None", "teacher is not None"),
+    "with no teacher": TAUGHT.format("if STEPS > 9:\n    teacher = Net()", "STEPS > 9"),
+}
+PROGRAMS = {name: (START + text, BF16) for name, text in (THREE | ONE).items()}
+# A library's code makes the model, and validates it before it trains.
+VALIDATED = """\
+def call(model):
+    return model(torch.randn(2, 3, 8, 8)).sum()
+exec('''
+model = nn.Sequential(nn.Conv2d(3, 4, 3))
+with torch.inference_mode():
+    call(model)
+for _ in range(STEPS):
+    call(model).backward()
+used[model] = int(not model[0].weight.is_contiguous() and not model[0].weight.is_inference())
+''', globals(), {})
+"""
+PROGRAMS["validated first"] = START + VALIDATED, {"apply": ["channels_last"]}
+RUN_ALL = """\
+import json, runpy, sys
+def wrappers(path):
+    try:
+        return list(runpy.run_path(path)["used"].values())
+    except Exception as error:
+        return repr(error)
+print(json.dumps(list(map(wrappers, sys.argv[1:]))))
+"""
+
+
+@pytest.fixture(scope="module")
+def wrappers(ran, torch_python):
+    """By program, once it is patched and takes only a few steps."""
+    folders = [ran(name).folder / "project" for name in PROGRAMS]
+    for folder in folders:
+        subprocess.run(["patch", "-p0", "--quiet", "-i", "../changes.patch"], cwd=folder, check=False)
+    command = [torch_python, "-c", RUN_ALL, *(folder / "train.py" for folder in folders)]
+    return dict(zip(PROGRAMS, json.loads(subprocess.check_output(command, env={"STEPS": "3"})), strict=True))
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_each_model_gets_the_lines_once(ran, wrappers, name):
+    assert (wrappers[name], ran(name).by_hand) == ([1] * (3 if name in THREE else 1), [])
+
+
+def test_a_function_that_may_be_given_any_model_changes_only_the_kind_that_was_checked(ran):
+    assert any('if type(model).__name__ == "Net" and' in line for line in ran("made in the call").changed)

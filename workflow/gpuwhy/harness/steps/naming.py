@@ -1,0 +1,134 @@
+"""Where a model's lines go in the user's source, and on what condition they run.
+
+The expression that names the model now may later name another one, or none if the program is given other options.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+import sys
+from collections.abc import Container, Sequence
+from typing import Any
+
+from gpuwhy.harness.steps import variables
+from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS, last_name
+
+MARK = "has_speed_fixes"
+_MAY_BE_NONE = r"\b{0} = (.* else )?None\b|\b{0} is (not )?None\b|\bif (not )?([\w.]+\.)?{0}:"
+
+
+class Naming:
+    def __init__(self, text: str, around: list[ast.stmt], trees: list[ast.Module]) -> None:
+        """`around` holds the line that is using the model, and `trees` are all of the user's files."""
+        self._around, self._trees = around, trees
+        self._parts = _parts(whole := ast.parse(text, mode="eval").body)
+        for part in (each for each in self._parts if isinstance(each, ast.Subscript)):
+            part.slice = _index_in(around[-1:], part) or part.slice
+        self.text = ast.unparse(whole)
+        self._variables = {each.id for each in ast.walk(whole) if isinstance(each, ast.Name)}
+        self._changers = self._functions_that_change_it()
+
+    def statement(self) -> ast.stmt | None:
+        """The outermost loop in which it stays the same model, or else the statement that uses it."""
+        own = self._around[variables.function_depth(self._around) :]
+        places = (each for each in own if isinstance(each, LOOPS) or each is own[-1])
+        return next((each for each in places if not self._is_changed_by(each)), None)
+
+    def once(self, statement: ast.stmt, lines: list[str], conditions: list[str], kind: str, recurs: bool) -> list[str]:
+        """For lines before that statement, which must not wrap one model again and again.
+
+        A function that `recurs` may be given any model, so there they are only for the `kind` that was checked.
+        """
+        depth = variables.function_depth(self._around)
+        outer = self._around[depth : self._around.index(statement)]
+        if not (recurs or any(isinstance(each, LOOPS) for each in outer)):
+            return on_condition(lines, conditions)
+        if sys.modules["torch"].is_inference_mode_enabled():  # weights that are changed in it can never be trained
+            lines = ["with torch.inference_mode(False):", *(f"    {line}" for line in lines)]
+        is_given = recurs and not any(map(self._is_changed_by, self._around[depth - 1 : depth]))
+        tests = [f'type({self.text}).__name__ == "{kind}"'] * is_given + [f'not hasattr({self.text}, "{MARK}")']
+        return on_condition([f"{self.text}.{MARK} = True", *lines], [*conditions, *tests])
+
+    def conditions(self, is_sometimes_called: bool, local: Container[str]) -> list[str]:
+        """That it is there at all, as a teacher is only in some runs."""
+        found, text = [], "\n".join(map(ast.unparse, self._trees))
+        for part in (each for each in self._parts if last_name(each) not in ("", "self")):
+            name = last_name(part)
+            if is_sometimes_called and self._is_sometimes_set(part):
+                scope = "locals()" if name in local else "globals()"
+                owner = ast.unparse(part.value) if isinstance(part, ast.Attribute) else None
+                found.append(f'hasattr({owner}, "{name}")' if owner else f'"{name}" in {scope}')
+            found += [f"{ast.unparse(part)} is not None"] * bool(re.search(_MAY_BE_NONE.format(name), text))
+        return found
+
+    def _is_sometimes_set(self, part: ast.expr) -> bool:
+        """Only under an `if` that does not hold its use as well."""
+        nodes = [node for tree in self._trees for node in ast.walk(tree)]
+        stores = {node for node in nodes if type(node) is type(part) and last_name(node) == last_name(part)}
+        stores = set(filter(_is_store, stores))
+        choices = (node for node in nodes if isinstance(node, ast.If) and node not in self._around)
+        return bool(stores) and stores <= {node for choice in choices for node in ast.walk(choice)}
+
+    def _is_changed_by(self, code: ast.AST) -> bool:
+        assigned = {node.id for node in ast.walk(code) if isinstance(node, ast.Name) and _is_store(node)}
+        return bool(assigned & self._variables) or self._replaces_part(code, self._changers)
+
+    def _functions_that_change_it(self) -> set[str]:
+        """By name. A constructor sets only the attributes of a new object."""
+        nodes = (node for tree in self._trees * (len(self._parts) > 1) for node in ast.walk(tree))
+        functions = [node for node in nodes if isinstance(node, FUNCTIONS) and node.name != "__init__"]
+        found: set[str] = set()
+        while new := {each.name for each in functions if each.name not in found and self._replaces_part(each, found)}:
+            found |= new
+        return found
+
+    def _replaces_part(self, code: ast.AST, changers: set[str]) -> bool:
+        """Or picks an item by a variable, where the name has a fixed one."""
+        attributes = {each.attr for each in self._parts if isinstance(each, ast.Attribute)}
+        items = {last_name(each.value): each for each in self._parts if isinstance(each, ast.Subscript)}
+        for node in ast.walk(code):
+            own = items.get(last_name(node.value)) if isinstance(node, ast.Subscript) else None
+            if own and (_is_store(node) or (_is_fixed(own) and not _is_fixed(node))):
+                return True
+            if isinstance(node, ast.Attribute) and node.attr in attributes and _is_store(node):
+                return True
+            if isinstance(node, ast.Call) and last_name(node.func) in changers:
+                return True
+        return False
+
+
+def on_condition(lines: list[str], conditions: Sequence[str]) -> list[str]:
+    return [f"if {' and '.join(conditions)}:", *(f"    {line}" for line in lines)] if conditions else lines
+
+
+def is_in_choice(around: list[ast.stmt]) -> bool:
+    """Whether a line runs only on some condition, other than that its file is the program."""
+    choices = [each for each in around[variables.function_depth(around) :] if isinstance(each, ast.If)]
+    in_line = any(isinstance(node, ast.IfExp) for each in around[-1:] for node in ast.walk(each))
+    return in_line or any("__name__" not in ast.unparse(each.test) for each in choices)
+
+
+def _parts(whole: ast.expr) -> list[ast.expr]:
+    """`a`, `a.b` and `a.b[0]`, for the last of these."""
+    return [*_parts(whole.value), whole] if isinstance(whole, (ast.Attribute, ast.Subscript)) else [whole]
+
+
+def _index_in(statements: list[ast.stmt], item: ast.Subscript) -> ast.expr | None:
+    """`fold`, for `models[0]`, where they pick only `models[fold]`. Working it out again must change nothing."""
+    nodes = (node for each in statements for node in ast.walk(each) if isinstance(node, ast.Subscript))
+    picked = {
+        ast.unparse(node.slice): node.slice for node in nodes if ast.unparse(node.value) == ast.unparse(item.value)
+    }
+    if len(picked) != 1:
+        return None
+    (index,) = picked.values()
+    return None if any(isinstance(node, (ast.Call, ast.Slice)) for node in ast.walk(index)) else index
+
+
+def _is_fixed(item: Any) -> bool:
+    return isinstance(item.slice, ast.Constant)
+
+
+def _is_store(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
