@@ -65,6 +65,9 @@ THREE = {
 }
 ONE = {
     "by a subclass": f"{BASE}Task().fit()\n",
+    "in a decorated main": "@torch.enable_grad()\ndef main():\n    model = Net()\n    fit(model)\nmain()\n",
+    "in a library's step": "get = iter(itertools.repeat(Net())).__next__\ndef step():\n    model = get()\n"
+    "    learn(model, x)\nexec('for _ in range(STEPS): step()')\n",
     "moved in the loop": "model = Net()\nfor _ in range(STEPS):\n    model = model.to('cpu')\n    learn(model, x)\n",
     "with a teacher of None": TAUGHT.format("teacher = Net() if STEPS > 9 else None", "teacher is not None"),
     "with no teacher": TAUGHT.format("if STEPS > 9:\n    teacher = Net()", "STEPS > 9"),
@@ -112,3 +115,7 @@ def test_each_model_gets_the_lines_once(ran, wrappers, name):
 
 def test_a_function_that_may_be_given_any_model_changes_only_the_kind_that_was_checked(ran):
     assert any('if type(model).__name__ == "Net" and' in line for line in ran("made in the call").changed)
+
+
+def test_one_model_needs_no_condition(ran):
+    assert not any(line.strip("+ ").startswith("if ") for line in ran("in a decorated main").changed)

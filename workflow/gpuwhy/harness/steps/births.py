@@ -51,6 +51,11 @@ class Births:
                 return stack[: len(running) + 1][-1]
         return None
 
+    def during(self, module: Any, frame: FrameType) -> bool:
+        """Whether an earlier line of the frame's function made it."""
+        (file, line), stack = places.site_of(frame), birth.stack if (birth := self._seen.get(id(module))) else []
+        return any(site.file == file and frame.f_code.co_firstlineno < site.line < line for site in stack)
+
     def late(self, owner: Any, module: Any) -> Birth | None:
         """The last part that its owner gained late, of those that hold the module or are layers of it."""
         parts = (part for part in list(owner.modules())[1:] if places.has_weights(part))

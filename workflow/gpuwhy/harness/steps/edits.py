@@ -55,19 +55,21 @@ class Edits:
 
         The `functions` that they use go at the top of their file.
         """
-        recurs = False  # whether a loop calls the frame's function
+        in_loop = by_library = False  # whether the frame's function is called so; a trainer's loop is in its library
         made = None  # the line that makes the module, where that is during the call of a trainer, for example
         for depth, frame in enumerate(frames := places.frames(), 1):
-            recurs |= frame is not frames[0] and frame.f_back not in frames  # a trainer's loop is in its library
+            by_library |= frame is not frames[0] and frame.f_back not in frames
             made = (inside := self.births.inside(module, frames[:depth])) or made
             has_statements = frame.f_code.co_name not in ("<lambda>", "<genexpr>", "<listcomp>", "<dictcomp>")
             name = places.name_of(module, frame) if has_statements and not inside else None
+            is_new = name in frame.f_code.co_varnames and self.births.during(module, frame)  # as in Hydra's main()
+            recurs = in_loop or (by_library and not is_new)
             if name and (placed := self._place(module, frames[depth - 1 :], name, lines, recurs)):
                 site, names = placed
                 for function in functions:
                     self._define(function, site, names)
                 return
-            recurs |= any(isinstance(each, LOOPS) for each in places.around(places.site_of(frame)))
+            in_loop |= any(isinstance(each, LOOPS) for each in places.around(places.site_of(frame)))
         named = [line.replace("{model}", "model") for line in lines]
         which = f"the {type(module).__name__} that {self.in_words(places.site())} calls"
         whole = _with_imports([*(line for function in functions for line in function), *named], ["torch"])
