@@ -71,6 +71,12 @@ PROGRAMS = {
     "a stream, and no helper": (reading(HELPER), WORKERS),
     "a record for the helper": (reading(HELPER + RECORDING, "make(Data())"), {"apply": ["one_worker"]}),
     "sparse later": (training() + "nn.Embedding(9, 8, sparse=True)\n", {}),
+    "new optimizers": (
+        training(then=f"if i % 5 == 4: kept.append(object.__new__(type(optimizer))); {OPTIMIZER}").replace(
+            "for i", "kept = []\nfor i"
+        ),
+        {},
+    ),
     "in a trainer": (IN_TRAINER, CHANNELS_LAST),
     "a row": (IMAGES + "model[0].weight.view(1, -1, 1, 1)\n", CHANNELS_LAST),
     "safetensors": (IMAGES + "save_file(model.state_dict(), 'last')\n", CHANNELS_LAST),
@@ -161,3 +167,7 @@ def test_no_worker_is_added_to_a_helper_that_may_later_be_given_a_dataset_that_k
 
 def test_no_optimizer_is_fused_where_a_later_layer_is_sparse(ran):
     assert ran("sparse later").obstacles["fused_optimizer"].startswith("train.py:15 makes sparse gradients")
+
+
+def test_the_steps_go_on_where_the_optimizer_is_made_anew_every_few_steps(ran):
+    assert ran("new optimizers").step == "a step of SGD" and ran("new optimizers").step_ns

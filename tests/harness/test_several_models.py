@@ -59,6 +59,8 @@ THREE = {
     "from a list": f"models = [Net(), Net(), Net()]\n{FOLDS}    fit(models[fold])\n",
     "put in a dict": f"models = {{}}\n{FOLDS}    models[fold] = Net()\n    fit(models[fold])\n",
     "picked further in": f"models = [Net(), Net(), Net()]\ndef run(i):\n    fit(models[i])\n{FOLDS}    run(fold)\n",
+    "from a ModuleDict": "heads = nn.ModuleDict({'a': Net(), 'b-c': Net(), 'in': Net()})\nfor task in heads:\n"
+    "    fit(heads[task])\n",
     "by a getter": "get = dict(enumerate([Net(), Net(), Net()])).get\nfor i in range(3 * STEPS):\n"
     "    model = get(i % 3)\n    learn(model, x)\n",
     "each in turn": "nets = [Net(), Net(), Net()]\nfor _ in range(STEPS):\n    for m in nets:\n        learn(m, x)\n",
@@ -70,6 +72,15 @@ ONE = {
     "    learn(model, x)\nexec('for _ in range(STEPS): step()')\n",
     "moved in the loop": "model = Net()\nfor _ in range(STEPS):\n    model = model.to('cpu')\n    learn(model, x)\n",
     "with a teacher of None": TAUGHT.format("teacher = Net() if STEPS > 9 else None", "teacher is not None"),
+    "with None from a builder": TAUGHT.format(
+        "def build():\n    if STEPS < 9:\n        return None\n    return Net()\nteacher = build()", "STEPS > 9"
+    ),
+    "with no key": TAUGHT.format("nets = {'t': Net()} if STEPS > 9 else {}", "STEPS > 9").replace(
+        "teacher", "nets['t']"
+    ),
+    "with a shorter list": "nets = [Net() for _ in range(1 + (STEPS > 9))]\nfor _ in range(STEPS):\n"
+    "    sum(each(x) for each in nets)\n",
+    "with no wrapper": "model = Net()\nif STEPS > 9:\n    model = nn.DataParallel(model)\nfit(model)\n",
     "with no teacher": TAUGHT.format("if STEPS > 9:\n    teacher = Net()", "STEPS > 9"),
 }
 PROGRAMS = {name: (START + text, BF16) for name, text in (THREE | ONE).items()}

@@ -45,7 +45,7 @@ def test_a_job_that_ends_too_soon_says_how_many_steps_it_had(ran):
 def test_the_lines_for_a_ddp_script_name_the_inner_model_and_join_what_each_rank_saw(ran):
     job = ran("ddp")
     assert job.fault is None
-    assert any(line.startswith("+model.module.forward = each_output(as_float32, ") for line in job.changed)
+    assert '+model_without_wrapper = getattr(model, "module", model)' in job.changed
     assert sum(".forward = torch.autocast" in line for line in job.changed) == 1
     assert [line.lstrip("- ") for line in job.changed if line[0] == "-"] == ["gc.collect(0)", "gc.collect(1)"]
 

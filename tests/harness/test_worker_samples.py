@@ -1,5 +1,7 @@
 """Loader workers must give the samples that one process would. The programs run on the CPU."""
 
+from textwrap import indent
+
 import pytest
 from support.step_programs import WORKERS, indexed, reading, stream
 
@@ -38,22 +40,40 @@ class Trainer:
         self.accelerator, self.eval_dataset = None, {"held out": Later()}
         exec(LOOP)
 """
-# Each stream is too long to read to its end.
-DRAWS = "class Data(IterableDataset):\n    def __iter__(self):\n        {}\n"
+# Each stream is too long to read to its end. Of `n` workers, this one is `k`. A > stands for a level of indent.
+SPLIT = "k, n = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)\n"
 COUNTED = {
-    "in a range": "for _ in range(10**7):\n            yield torch.randn(8)",
+    "in a range": "for _ in range(10**7):\n>yield torch.randn(8)",
     "handed on": "return (torch.randn(8) for _ in range(10**7))",
-    "by a break": "for i in itertools.count():\n            if i >= 10**7: break\n            yield torch.randn(8)",
-    "by its library": "while True:\n            yield torch.randn(8)\n"
-    "    def __init__(self):\n        self.pipeline, self.nsamples = [], 10**7",
+    "by a break": "for i in itertools.count():\n>if 10**7 <= i: break\n>yield torch.randn(8)",
+    "by its library": "while True:\n>yield torch.randn(8)",
+    "split, and then capped": f"{SPLIT}given = 0\nfor i in range(k, 10**8, n):\n>yield x[0] * i / 9\n>given += 1\n"
+    ">if 10**7 <= given: return",
+    "split, and then sliced": f"{SPLIT}return itertools.islice((x[0] * i / 9 for i in range(k, 10**8, n)), 10**7)",
+    "each image": "for image in [x] * 99:\n>for _ in range(10**5):\n>>yield torch.randn(8)",
 }
 UNCOUNTED = {
-    "shared out": "for _ in range(10**7 // get_worker_info().num_workers):\n            yield torch.randn(8)",
-    "in chunks": "while True:\n            for i in range(9):\n                if i > 3: break\n"
-    "                yield torch.randn(8)",
+    "shared out": f"{SPLIT}each = 10**7 // n\nfor _ in range(each):\n>yield torch.randn(8)",
+    "picked by its index": f"{SPLIT}for i in range(10**7):\n>if i % n == k: yield x[0] * i / 9",
+    "in chunks": "while True:\n>for i in range(9):\n>>if 3 < i: break\n>>yield torch.randn(8)",
+    "for some epochs": f"{SPLIT}for epoch in range(9):\n>for i in range(k, 10**7, n):\n>>yield x[0] * i / 9",
 }
+SHARDS = (
+    f"{SPLIT}shards = list(range(8))\n{{}}\n{{}}\nfor s in shards:\n>for i in range(10**6):\n>>yield x[0] * s + i / 9"
+)
+SHUFFLING, TAKING = "random.shuffle(shards)", "shards = shards[k::n]"
+UNCOUNTED["split, and then shuffled"] = SHARDS.format(TAKING, SHUFFLING)
+LONG = COUNTED | UNCOUNTED | {"shuffled, and then split": SHARDS.format(SHUFFLING, TAKING)}
+
+
+def long_stream(name):
+    kept = "    def __init__(self):\n        self.pipeline, self.nsamples = [], 10**7\n" * (name == "by its library")
+    body = indent(LONG[name].replace(">", "    "), " " * 8)
+    return f"import random\nclass Data(IterableDataset):\n{kept}    def __iter__(self):\n{body}\n"
+
+
 PROGRAMS = {
-    **{name: (reading(DRAWS.format(body)), WORKERS) for name, body in (COUNTED | UNCOUNTED).items()},
+    **{name: (reading(long_stream(name)), WORKERS) for name in LONG},
     "a brief loader": (
         "model = net()\nfor _ in range(99):\n    for batch in DataLoader(x, 4):\n        model(batch)\n",
         {"apply": ["workers"], "known": {"most_workers": 2, "fetch_s": 1e-4}},
@@ -115,6 +135,7 @@ def test_workers_pass_where_they_give_what_one_process_would(ran, name):
         *((name, "give other samples") for name in ("cut stream", "cut as it is read", "cut for validation")),
         ("own noise", "repeat each other's random draws"),
         ("remainder", "drop"),
+        ("shuffled, and then split", "repeat some samples and drop others"),
         *((name, "make each epoch several times as long") for name in COUNTED),
         *((name, "read wrong samples") for name in ("shared file", "shared file, one worker", "shared stream")),
         ("shared connection", "read wrong samples, since a connection"),

@@ -91,7 +91,7 @@ class Edits:
         naming = Naming(name, [] if is_own else places.around(site), trees)
         is_sometimes_called = any(is_in_choice(places.around(places.site_of(each))) for each in frames)
         conditions = naming.conditions(is_sometimes_called, frame.f_locals)
-        named = [line.replace("{model}", naming.text) for line in lines]
+        named = naming.named(lines)
         if not is_own:
             if not (statement := naming.statement()):
                 return None

@@ -6,8 +6,9 @@ import sys
 import threading
 import time
 import traceback
+import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
 from functools import partial, wraps
 from types import FunctionType, MethodType
@@ -230,6 +231,7 @@ class Finder:
 
     def _watch_optimizers(self, base: Any) -> None:
         usual, marked = base.__init__, set()
+        numbers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
         @wraps(usual)
         def init(optimizer: Any, *args: Any, **kwargs: Any) -> None:
@@ -238,7 +240,7 @@ class Finder:
             # PyTorch's own hooks run inside the profiler's range for the optimizer, which a step must not cut in two.
             if (kind := type(optimizer)) not in marked:
                 marked.add(kind)
-                kind.step = self._marking(kind.step, partial(_of_optimizer, kind))
+                kind.step = self._marking(kind.step, partial(_of_optimizer, numbers, kind))
 
         base.__init__ = init
 
@@ -301,6 +303,10 @@ def _mark_of(module: Any) -> Mark:
     return Mark(CALL, f"a call of {type(getattr(module, '_orig_mod', module)).__name__}", id(module))
 
 
-def _of_optimizer(kind: type, optimizer: Any) -> Mark | None:
-    """None where it is a subclass's step that has called this one."""
-    return Mark(UPDATE, f"{_OF_OPTIMIZER}{kind.__name__}", id(optimizer)) if type(optimizer) is kind else None
+def _of_optimizer(numbers: MutableMapping[Any, int], kind: type, optimizer: Any) -> Mark | None:
+    """None where it is a subclass's step that has called this one. A new one takes the place of one that is gone."""
+    if type(optimizer) is not kind:
+        return None
+    if optimizer not in numbers:
+        numbers[optimizer] = min(set(range(len(numbers) + 1)).difference(numbers.values()))
+    return Mark(UPDATE, f"{_OF_OPTIMIZER}{kind.__name__}", numbers[optimizer])

@@ -14,7 +14,8 @@ from typing import Any
 from gpuwhy.harness.steps import variables
 from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS, last_name
 
-MARK = "has_speed_fixes"
+MARK, _BARE = "has_speed_fixes", "model_without_wrapper"
+_WRAPPED = "module"  # the attribute of DataParallel and the like
 _MAY_BE_NONE = r"\b{0} = (.* else )?None\b|\b{0} is (not )?None\b|\bif (not )?([\w.]+\.)?{0}:"
 
 
@@ -25,9 +26,17 @@ class Naming:
         self._parts = _parts(whole := ast.parse(text, mode="eval").body)
         for part in (each for each in self._parts if isinstance(each, ast.Subscript)):
             part.slice = _index_in(around[-1:], part) or part.slice
-        self.text = ast.unparse(whole)
+        self._text = ast.unparse(whole)
+        if isinstance(whole, ast.Attribute) and whole.attr == _WRAPPED:  # with one GPU, it may have no wrapper
+            self._text = f'getattr({ast.unparse(whole.value)}, "{_WRAPPED}", {ast.unparse(whole.value)})'
         self._variables = {each.id for each in ast.walk(whole) if isinstance(each, ast.Name)}
         self._changers = self._functions_that_change_it()
+
+    def named(self, lines: list[str]) -> list[str]:
+        """They have {model} in the place of its name."""
+        is_long = self._text.startswith("getattr(")
+        named = [line.replace("{model}", _BARE if is_long else self._text) for line in lines]
+        return [f"{_BARE} = {self._text}"] * is_long + named
 
     def statement(self) -> ast.stmt | None:
         """The outermost loop in which it stays the same model, or else the statement that uses it."""
@@ -47,19 +56,25 @@ class Naming:
         if sys.modules["torch"].is_inference_mode_enabled():  # weights that are changed in it can never be trained
             lines = ["with torch.inference_mode(False):", *(f"    {line}" for line in lines)]
         is_given = recurs and not any(map(self._is_changed_by, self._around[depth - 1 : depth]))
-        tests = [f'type({self.text}).__name__ == "{kind}"'] * is_given + [f'not hasattr({self.text}, "{MARK}")']
-        return on_condition([f"{self.text}.{MARK} = True", *lines], [*conditions, *tests])
+        tests = [f'type({self._text}).__name__ == "{kind}"'] * is_given + [f'not hasattr({self._text}, "{MARK}")']
+        return on_condition([f"{self._text}.{MARK} = True", *lines], [*conditions, *tests])
 
     def conditions(self, is_sometimes_called: bool, local: Container[str]) -> list[str]:
         """That it is there at all, as a teacher is only in some runs."""
         found, text = [], "\n".join(map(ast.unparse, self._trees))
-        for part in (each for each in self._parts if last_name(each) not in ("", "self")):
-            name = last_name(part)
-            if is_sometimes_called and self._is_sometimes_set(part):
+        may_be_made_as_none = is_sometimes_called and re.search(r"return (.* else )?None\b", text)
+        for part in (each for each in self._parts if last_name(each) not in ("self", _WRAPPED)):
+            name, owner = last_name(part), ast.unparse(getattr(part, "value", part))
+            if isinstance(part, ast.Subscript) and isinstance(part.slice, ast.Constant):
+                if isinstance(key := part.slice.value, int):
+                    found += [f"len({owner}) > {key}"] * (key > 0 and ast.unparse(part) not in text)
+                else:
+                    found += [f"{key!r} in {owner}"] * is_sometimes_called
+            elif name and is_sometimes_called and self._is_sometimes_set(part):
                 scope = "locals()" if name in local else "globals()"
-                owner = ast.unparse(part.value) if isinstance(part, ast.Attribute) else None
-                found.append(f'hasattr({owner}, "{name}")' if owner else f'"{name}" in {scope}')
-            found += [f"{ast.unparse(part)} is not None"] * bool(re.search(_MAY_BE_NONE.format(name), text))
+                found.append(f'"{name}" in {scope}' if isinstance(part, ast.Name) else f'hasattr({owner}, "{name}")')
+            if name and (may_be_made_as_none or re.search(_MAY_BE_NONE.format(name), text)):
+                found.append(f"{ast.unparse(part)} is not None")
         return found
 
     def _is_sometimes_set(self, part: ast.expr) -> bool:

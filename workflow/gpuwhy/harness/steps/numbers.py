@@ -55,7 +55,7 @@ def check(program: Program) -> tuple[dict[str, float], str | None]:
         for model, new in zip([*models, *wholes], fixed):
             for what, difference, allowed in _differences(torch, model, new, bool(program.place)):
                 if not difference <= allowed:
-                    change = f"by {difference:.0%}, where {allowed:.0%} is allowed"
+                    change = f"by {difference:.1%}, where {allowed:.0%} is allowed"
                     change = change if math.isfinite(difference) else "beyond comparing"
                     faults.append(f"on the same weights and batch, the {what} of {model.name} change {change}")
                 if math.isfinite(difference):

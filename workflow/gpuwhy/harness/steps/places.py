@@ -181,8 +181,7 @@ def name_of(module: Any, frame: FrameType) -> str | None:
     for variable, value in {**frame.f_globals, **frame.f_locals}.items():
         for expression, held in _holdings(variable, value) if variable.isidentifier() else ():
             if is_module(held):
-                paths = (path for path, part in held.named_modules() if part is module and _is_plain(path))
-                names += [expression + re.sub(r"\.(\d+)\b", r"[\1]", f".{path}" if path else "") for path in paths]
+                names += [expression + _way(held, path) for path, part in held.named_modules() if part is module]
     # A function's own variables come first, and `self` most of all. A global may be shorter, but fits only one call.
     for preferred in (frame.f_locals, ["self"]):
         names = [name for name in names if re.split(r"\W", name)[0] in preferred] or names
@@ -213,11 +212,20 @@ def _holdings(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif kind is dict and len(value) <= _MOST_ITEMS:
         yield from ((f"{name}[{key!r}]", item) for key, item in value.items() if isinstance(key, (str, int)))
     elif not is_module(value) and not issubclass(kind, (type, type(sys))):
-        own = list(attributes(value).items())
-        yield from ((f"{name}.{key}", item) for key, item in own if _is_plain(key) and not str(key).isdigit())
+        yield from ((f"{name}.{key}", item) for key, item in list(attributes(value).items()) if _is_attribute(key))
 
 
-def _is_plain(path: object) -> bool:
-    """Whether it can be written after a dot. A ModuleDict's keys may be any text."""
-    parts = filter(None, str(path).split("."))
-    return all(each.isdigit() or (each.isidentifier() and not keyword.iskeyword(each)) for each in parts)
+def _way(whole: Any, path: str) -> str:
+    """To one of a module's parts, as Python writes it."""
+    text, nn = "", sys.modules["torch"].nn
+    for key in filter(None, path.split(".")):
+        if isinstance(whole, nn.ModuleDict) or key.isdigit():
+            text += f"[{key!r}]" if isinstance(whole, nn.ModuleDict) else f"[{key}]"
+        else:
+            text += f".{key}" if _is_attribute(key) else f".get_submodule({key!r})"
+        whole = whole._modules[key]
+    return text
+
+
+def _is_attribute(key: object) -> bool:
+    return isinstance(key, str) and key.isidentifier() and not keyword.iskeyword(key)

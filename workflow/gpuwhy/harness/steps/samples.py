@@ -77,11 +77,8 @@ def _of_one_pass(torch: Any, loader: Any, iterate: Any, name: str, is_stream: bo
     if has_more or repeats > own_repeats + 3 * own_repeats**0.5:
         remedy = "Split it by `get_worker_info()`" if is_stream else "Give it no state, and no generator of its own"
         return f"workers would repeat samples, since each reads its own copy of {name}. {remedy}"
-    if is_stream and not alone.is_whole and stream_ends.is_counted(loader):
-        return (
-            f"workers would make each epoch several times as long, since each would give as many samples as {name} "
-            "gives now. Divide that number by the number of workers"
-        )
+    if is_stream and (in_whole_pass := stream_ends.harm(loader, alone.is_whole)):
+        return in_whole_pass
     if together.is_whole and (lost := len(alone.samples) - len(together.samples)) > 0:
         return f"workers would drop {lost:,} or more of the samples of {name}"
     if alone.is_whole and together.is_whole and _lacks(together, alone, read):
