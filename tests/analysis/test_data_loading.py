@@ -99,6 +99,15 @@ def test_nothing_else_then_saves_anything_though_the_trace_is_quicker_than_the_s
     assert diagnosis.saving_of("workers") > 0.2 and not any(each.saving or each.all_sites_ns for each in others)
 
 
+def test_more_workers_are_credited_with_their_pinning_where_the_old_ones_only_just_keep_up(tmp_path):
+    (ahead := loop(0, workers=2)).diagnosed(tmp_path)
+    found = Found(step_ns=ahead.length // STEPS, workers=2, most_workers=8, loader_share=1)
+    pace, trace = loader_pace.of(found, on_gpu=True), any_trace.read(tmp_path / "trace.json")
+    assert (true := ahead.saving(loop(0, workers=8, pinned=True))) > 0.1
+    diagnosis = examine_steps(trace, step_ns=found.step_ns, pace=pace).diagnosis
+    assert diagnosis.saving_of("workers") == pytest.approx(true, abs=0.04)
+
+
 def test_a_fetch_that_the_gpu_hides_is_no_finding(tmp_path):
     def step(p, _):
         with p.span("user_annotation", "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"):

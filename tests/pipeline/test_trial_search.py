@@ -385,3 +385,10 @@ def test_it_is_not_made_where_the_fix_that_would_bring_it_out_cannot_be():
 def test_the_second_total_leaves_out_a_fix_of_the_model_that_gains_only_in_half_precision(in_float32, exact):
     evidence = seen(UNCHANGED, 100, sdpa=in_float32), seen(UNCHANGED.adding("bf16", "workers", "sdpa"), 30)
     assert search(*evidence).same_precision(PLENTY_S).apply == exact
+
+
+def test_a_third_timing_gives_way_to_a_second_total_only_where_there_would_be_none():
+    evidence = [seen(UNCHANGED, 100), best := seen(UNCHANGED.adding("bf16", "workers", "gc_freeze", "compile"), 30)]
+    left_s = search(*evidence).costs.least_proof_s(best, 3)
+    assert search(*evidence).same_precision(left_s).apply == ("workers", "gc_freeze")
+    assert search(*evidence, seen(UNCHANGED.adding("workers"), 90)).same_precision(left_s) is None

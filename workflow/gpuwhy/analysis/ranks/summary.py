@@ -12,11 +12,11 @@ from gpuwhy.analysis.ranks.rank import Edges, Fixed, Found, Packed, Rank, Spent
 from gpuwhy.analysis.spans import Spans
 from gpuwhy.analysis.timeline import causes, steps
 from gpuwhy.analysis.timeline.details import limits
-from gpuwhy.analysis.timeline.model.costs import Costs, Model
+from gpuwhy.analysis.timeline.model.costs import UNTIMED, Costs, Model, Timed
 from gpuwhy.analysis.timeline.model.events import gather
 from gpuwhy.analysis.timeline.model.pauses import Pause
 from gpuwhy.analysis.timeline.repair.mending import mend
-from gpuwhy.analysis.timeline.replay.baseline import UNTIMED, Baseline, Timed
+from gpuwhy.analysis.timeline.replay.baseline import Baseline
 from gpuwhy.analysis.timeline.replay.graph import Graph, Saved
 from gpuwhy.formats.traces.ordering import last_at_or_before, pick
 from gpuwhy.formats.traces.schemas import DIMENSIONS

@@ -84,7 +84,7 @@ def examine_mended(
     # NumPy lets two threads run, so the second takes whatever needs nothing of the first one's next step.
     with ThreadPoolExecutor(1) as pool:
         pool.submit(loops.compiled, trace.calls.num_rows + 2 * trace.work.num_rows)
-        model = Model(mended, chosen, gathered[0] if gathered else gather(mended, chosen), pace.timed.busy_scale)
+        model = Model(mended, chosen, gathered[0] if gathered else gather(mended, chosen), pace.timed)
         if gathered:
             model.repeating = gathered[1]
         known = pool.submit(groups.Surroundings, model)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gpuwhy.analysis.timeline.cause import Predicted
 from gpuwhy.analysis.timeline.causes.data_loading import USUAL_FACTOR, WORKER_SLOWDOWN
-from gpuwhy.analysis.timeline.replay.baseline import UNTIMED, Timed
+from gpuwhy.analysis.timeline.model.costs import UNTIMED, Timed
 from gpuwhy.formats.steps_json import Found
 
 LEAST_SPARE = 0.05  # of the time: the pace is known no more exactly
@@ -45,7 +45,8 @@ def of(found: Found, on_gpu: bool) -> Pace:
         with_more = max(with_more, WORKER_SLOWDOWN * found.core_share)
     step_ns, are_behind = (found.step_ns or 0) - found.epoch_ns, found.loader_share >= NEVER_AHEAD
     beside = found.epoch_ns / step_ns if found.step_ns else 0
-    timed = Timed(waits * step_ns * (are_behind or not found.workers), found.host_scale, found.busy_scale)
+    fetch_ns = waits * step_ns * (are_behind or not found.workers)
+    timed = Timed(fetch_ns, found.host_scale, found.busy_scale, are_behind and found.workers < found.most_workers)
     of_ranks = tuple(
         (each.rank, Timed(each.paused.get("data_loading", 0) * step_ns)) for each in found.ranks if are_behind
     )

@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
+from gpuwhy.claims.trial import lowers_precision
 from gpuwhy.harness import fixes
 from gpuwhy.pipeline.trial.candidates import Candidates
-from gpuwhy.pipeline.trial.costs import ENDING_S, ROUND_S, USUAL_BLOCKS, Costs
+from gpuwhy.pipeline.trial.costs import ENDING_S, LEAST_BLOCKS, ROUND_S, USUAL_BLOCKS, Costs
 from gpuwhy.pipeline.trial.seen import BASELINE, Seen, Variant
 from gpuwhy.pipeline.trial.standings import LEAST_GAIN, Standings
 
@@ -36,12 +37,16 @@ class Search:
         """The best variant without its fixes that lower the precision, if that is still to be tried."""
         known, costs = fixes.load(), self.costs
         exact = [name for name in self._best.variant.apply if not (known[name].lowers_precision or self._is_idle(name))]
-        left_s -= costs.least_proof_s(self._best, USUAL_BLOCKS)  # more of the main figure is worth more
+        passed = (each.variant.apply for each in self.standings.passed)
+        has_total = any(apply and not lowers_precision(apply) for apply in passed)
         for apply in (exact, [name for name in exact if not known[name].compiles]):
+            # A third timing of the main figure is worth more than a fuller second total, but not than having one.
+            blocks = USUAL_BLOCKS if has_total or apply is exact else LEAST_BLOCKS
             gate_s = costs.gate_s(self._best if apply is exact else self._seen[BASELINE])
             if not apply or any(set(apply) == set(each.variant.apply) for each in self._seen.values()):
                 return None
-            if left_s >= costs.round_s([gate_s]) and (found := self._new([Variant(tuple(apply), BASELINE)])):
+            has_time = left_s >= costs.least_proof_s(self._best, blocks) + costs.round_s([gate_s])
+            if has_time and (found := self._new([Variant(tuple(apply), BASELINE)])):
                 return found[0]
         return None
 

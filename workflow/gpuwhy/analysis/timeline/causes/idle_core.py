@@ -15,7 +15,7 @@ MOST_SCALE = 0.9  # a machine's pace drifts by more than the rest
 
 def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     """No trace shows a core's clock, so this needs the harness."""
-    model, scale = graph.model, graph.model.busy_scale
+    model, scale = graph.model, graph.model.timed.busy_scale
     if scale is None or scale > MOST_SCALE:
         return
     order = times.order_of(model)

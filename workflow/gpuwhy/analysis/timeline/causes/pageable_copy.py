@@ -61,9 +61,9 @@ def after_fetches(model: Model) -> Flags:
 
 
 def of_batches(model: Model) -> Flags:
-    """Those, where fetching takes longer than they do. Its fix pins them."""
+    """Those, where fetching takes longer than they do, or would if they were quick. Its fix pins them."""
     works, copies = model.events.works, after_fetches(model)
-    if not copies.any():
+    if not copies.any() or model.timed.lacks_workers:
         return copies
     fetches = model.pauses.kinds[Pause.FETCHING]
     waits_ns = fetches.in_gap.sum() - READY_BATCH_NS * len(fetches.spans)

@@ -10,6 +10,7 @@ than what was observed. So the unchanged model gives back the trace exactly, and
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -76,11 +77,22 @@ class Costs:
     peer_lag: Ints
 
 
+class Timed(NamedTuple):
+    """What the harness measured of the host with no profiler, beside the step's time."""
+
+    fetch_ns: float = 0.0  # in each step, for a DataLoader with no workers or with too few
+    host_scale: float | None = None  # what launching takes, over what it took in the trace
+    busy_scale: float | None = None  # what Python takes with autograd's threads off, over what it took with them
+    lacks_workers: bool = False  # whether those that it has never get ahead, and there are cores for more
+
+
+UNTIMED = Timed()
+
+
 class Model:
-    def __init__(self, mended: Mended, window: Window, events: Events, busy_scale: float | None = None) -> None:
-        """`busy_scale` is what the host's work would take with autograd's threads off, over what it takes."""
+    def __init__(self, mended: Mended, window: Window, events: Events, timed: Timed = UNTIMED) -> None:
         self.mended, self.trace, self.window, self.events = mended, mended.trace, window, events
-        self.busy_scale = busy_scale
+        self.timed = timed
         trace, calls, works, spans = mended.trace, events.calls, events.works, window.spans
         self.operators = Operators(trace, events, window.origin)
         self.lanes = dependencies.lanes(trace, events)

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from gpuwhy.analysis.timeline.model.call_roles import ALLOCATIONS, Role
-from gpuwhy.analysis.timeline.model.costs import NEVER, USUAL_QUEUE_NS, Costs, Model
+from gpuwhy.analysis.timeline.model.costs import NEVER, UNTIMED, USUAL_QUEUE_NS, Costs, Model, Timed
 from gpuwhy.analysis.timeline.model.pauses import Pause
 from gpuwhy.analysis.timeline.replay.graph import Graph
 from gpuwhy.analysis.timeline.result import Correction
@@ -31,17 +30,6 @@ MOSTLY_BUSY = 0.7
 # Where the GPU's work fills this share of the timed step, the timing says little of the host, whose work it hides.
 HIDES_HOST, MOST_HIDDEN_STRENGTH = 0.8, 3.0
 SEARCH_STEPS = 7
-
-
-class Timed(NamedTuple):
-    """What the harness measured of the host with no profiler, beside the step's time."""
-
-    fetch_ns: float = 0.0  # in each step, for a DataLoader with no workers or with too few
-    host_scale: float | None = None  # what launching takes, over what it took in the trace
-    busy_scale: float | None = None  # what Python takes with autograd's threads off, over what it took with them
-
-
-UNTIMED = Timed()
 
 
 class Baseline:
