@@ -22,7 +22,8 @@ def trial(low, **more):
 
 
 def test_an_interval_that_says_nothing_gives_way_to_each_processs_figure():
-    assert "(between 2.0 and 10, over 2 fresh processes)" in trial_text.totals(trial(0.5))[0][1]
+    assert "(between 4.0 and 10, over 2 fresh processes)" in trial_text.totals(trial(0.75))[0][1]
+    assert "5.0, 2.0 times). So few prove only that it is 2.0 times or more" in trial_text.totals(trial(0.5))[0][1]
     assert "(in 2 fresh processes: 5.0, 2.0 times). So few can't rule out chance" in trial_text.totals(trial(-9))[0][1]
 
 

@@ -17,6 +17,7 @@ FIX_WIDTH = 32  # of the first column; longer words go on to another line
 LEAST_ASIDE = 2  # times a step: an untimed step that is shorter is not worth a mention
 OTHER_PACE = 1.2  # two timings of the unchanged program that differ by this factor are remarked on
 WIDE = 2  # speed-ups that are this many times apart get two significant figures, not three
+TOO_WIDE = 3  # an interval whose ends differ by this factor says less than each process's own figure does
 HEADERS = ("Fix", ">Predicted", ">Measured", "Effect on the numbers", ">Compiling", ">Peak memory", "Result")
 HOW_TO_READ = (
     "Predicted and measured are the share of the step's time that the fix saves. The effect on the numbers is how far "
@@ -155,13 +156,16 @@ def _gain(gain: Gain) -> str:
 
     if gain.ci_low is None or gain.ci_high is None:
         return f"{said(3)}, in one process of each."
-    ratios = [1 / (1 - saving) for saving in ((gain.ci_low, gain.ci_high) if gain.ci_low > 0 else gain.in_each)]
+    least, most = 1 / (1 - gain.ci_low), 1 / (1 - gain.ci_high)
+    is_telling = least > 1 and (most <= TOO_WIDE * least or not gain.in_each)
+    ratios = [least, most] if is_telling else [1 / (1 - saving) for saving in gain.in_each]
     digits = 2 if ratios and max(ratios) > WIDE * min(ratios) else 3
     shown = [_figures(ratio, digits) for ratio in ratios]
     fresh = counted(gain.processes, "fresh process", "fresh processes")
-    if gain.ci_low > 0:
+    if is_telling:
         return f"{said(digits)} (between {' and '.join(shown)}, over {fresh})."
-    return f"{said(digits)} (in {fresh}: {', '.join(shown)} times). So few can't rule out chance; raise --budget."
+    proved = f"prove only that it is {_figures(least, 2)} times or more" if least > 1 else "can't rule out chance"
+    return f"{said(digits)} (in {fresh}: {', '.join(shown)} times). So few {proved}; raise --budget."
 
 
 def _figures(ratio: float, digits: int) -> str:
