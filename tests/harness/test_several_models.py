@@ -61,6 +61,9 @@ THREE = {
     "picked further in": f"models = [Net(), Net(), Net()]\ndef run(i):\n    fit(models[i])\n{FOLDS}    run(fold)\n",
     "from a ModuleDict": "heads = nn.ModuleDict({'a': Net(), 'b-c': Net(), 'in': Net()})\nfor task in heads:\n"
     "    fit(heads[task])\n",
+    "reset in another file": "open('other.py', 'w').write('def renew(it):\\n    it.' 'model = type(it.model)()')\n"
+    "import sys, types; sys.path.insert(0, os.path.dirname(__file__)); from other import renew\n"
+    f"runner = types.SimpleNamespace(model=Net())\n{FOLDS}    fit(runner.model)\n    renew(runner)\n",
     "by a getter": "get = dict(enumerate([Net(), Net(), Net()])).get\nfor i in range(3 * STEPS):\n"
     "    model = get(i % 3)\n    learn(model, x)\n",
     "each in turn": "nets = [Net(), Net(), Net()]\nfor _ in range(STEPS):\n    for m in nets:\n        learn(m, x)\n",
@@ -80,6 +83,7 @@ ONE = {
     ),
     "with a shorter list": "nets = [Net() for _ in range(1 + (STEPS > 9))]\nfor _ in range(STEPS):\n"
     "    sum(each(x) for each in nets)\n",
+    "beside another item": "nets = [Net(), 'name']\ndef run(nets, _):\n    fit(nets[0])\nrun(nets, nets[1])\n",
     "with no wrapper": "model = Net()\nif STEPS > 9:\n    model = nn.DataParallel(model)\nfit(model)\n",
     "with no teacher": TAUGHT.format("if STEPS > 9:\n    teacher = Net()", "STEPS > 9"),
 }

@@ -13,7 +13,7 @@ from typing import Any
 
 from gpuwhy.harness.steps import places
 from gpuwhy.harness.steps.births import Births
-from gpuwhy.harness.steps.naming import Naming, is_in_choice, on_condition
+from gpuwhy.harness.steps.naming import Naming, files_about, is_in_choice, on_condition
 from gpuwhy.harness.steps.places import Site
 from gpuwhy.harness.steps.rewriting import Change
 from gpuwhy.harness.steps.source import Source
@@ -85,10 +85,10 @@ class Edits:
         self, module: Any, frames: list[FrameType], name: str, lines: list[str], recurs: bool
     ) -> tuple[Site, Container[str]] | None:
         """It has that name in the first of the frames. Gives a line of the file in which they went, and its globals."""
-        frame, trees = frames[0], list(map(places.tree_of, places.own_files()))
+        frame = frames[0]
         site, owner, names = places.site_of(frame), frame.f_locals.get("self"), frame.f_globals
         is_own = name.partition(".")[0] == "self" and places.is_module(owner)
-        naming = Naming(name, [] if is_own else places.around(site), trees)
+        naming = Naming(name, [] if is_own else places.around(site), files_about(name))
         is_sometimes_called = any(is_in_choice(places.around(places.site_of(each))) for each in frames)
         conditions = naming.conditions(is_sometimes_called, frame.f_locals)
         named = naming.named(lines)

@@ -11,17 +11,18 @@ import sys
 from collections.abc import Container, Sequence
 from typing import Any
 
-from gpuwhy.harness.steps import variables
+from gpuwhy.harness.steps import places, variables
 from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS, last_name
 
 MARK, _BARE = "has_speed_fixes", "model_without_wrapper"
 _WRAPPED = "module"  # the attribute of DataParallel and the like
 _MAY_BE_NONE = r"\b{0} = (.* else )?None\b|\b{0} is (not )?None\b|\bif (not )?([\w.]+\.)?{0}:"
+_GIVES_NONE = re.compile(rb"return (.* else )?None\b")
 
 
 class Naming:
     def __init__(self, text: str, around: list[ast.stmt], trees: list[ast.Module]) -> None:
-        """`around` holds the line that is using the model, and `trees` are all of the user's files."""
+        """`around` holds the line that is using the model, and `trees` are those of `files_about` it."""
         self._around, self._trees = around, trees
         self._parts = _parts(whole := ast.parse(text, mode="eval").body)
         for part in (each for each in self._parts if isinstance(each, ast.Subscript)):
@@ -62,7 +63,7 @@ class Naming:
     def conditions(self, is_sometimes_called: bool, local: Container[str]) -> list[str]:
         """That it is there at all, as a teacher is only in some runs."""
         found, text = [], "\n".join(map(ast.unparse, self._trees))
-        may_be_made_as_none = is_sometimes_called and re.search(r"return (.* else )?None\b", text)
+        may_be_made_as_none = is_sometimes_called and any(map(_GIVES_NONE.search, places.own_sources()))
         for part in (each for each in self._parts if last_name(each) not in ("self", _WRAPPED)):
             name, owner = last_name(part), ast.unparse(getattr(part, "value", part))
             if isinstance(part, ast.Subscript) and isinstance(part.slice, ast.Constant):
@@ -113,6 +114,13 @@ class Naming:
         return False
 
 
+def files_about(text: str) -> list[ast.Module]:
+    """The user's that are running, or may set a part of a name. To read all of a large project would take seconds."""
+    parts = "|".join(re.findall(r"(?<=\.)\w+", text))
+    setting = places.anywhere(rf"\.({parts})(\[.*\])?(,.*|:.*)? ?=[^=]") if parts else []
+    return list(map(places.tree_of, {site.file for site in (*map(places.site_of, places.frames()), *setting)}))
+
+
 def on_condition(lines: list[str], conditions: Sequence[str]) -> list[str]:
     return [f"if {' and '.join(conditions)}:", *(f"    {line}" for line in lines)] if conditions else lines
 
@@ -138,7 +146,8 @@ def _index_in(statements: list[ast.stmt], item: ast.Subscript) -> ast.expr | Non
     if len(picked) != 1:
         return None
     (index,) = picked.values()
-    return None if any(isinstance(node, (ast.Call, ast.Slice)) for node in ast.walk(index)) else index
+    is_plain = not any(isinstance(node, (ast.Call, ast.Slice)) for node in ast.walk(index))
+    return index if is_plain and not isinstance(index, ast.Constant) else None
 
 
 def _is_fixed(item: Any) -> bool:

@@ -39,7 +39,7 @@ def harm(loader: Any, was_counted: bool) -> str | None:
     fetching, name = Fetching(loader.dataset, loader.worker_init_fn), type(loader.dataset).__name__
     held, functions = [each for values in fetching.held.values() for each in values], fetching.functions
     longer = None if was_counted else _LONGER.format(name)
-    if any("pipeline" in own and own.get("nsamples", 0) > 0 for own in map(places.attributes, held)):
+    if any("pipeline" in own and (own.get("nsamples") or 0) > 0 for own in map(places.attributes, held)):
         return longer  # WebDataset's with_epoch()
     is_own = any(each.name in ("__iter__", "__next__") for each in functions if isinstance(each, FUNCTIONS))
     if not is_own or any(type(each).__name__ == "ShardingFilterIterDataPipe" for each in held):
