@@ -62,7 +62,7 @@ THREE = {
     "from a ModuleDict": "heads = nn.ModuleDict({'a': Net(), 'b-c': Net(), 'in': Net()})\nfor task in heads:\n"
     "    fit(heads[task])\n",
     "reset in another file": "open('other.py', 'w').write('def renew(it):\\n    it.' 'model = type(it.model)()')\n"
-    "import sys, types; sys.path.insert(0, os.path.dirname(__file__)); from other import renew\n"
+    "import types; from other import renew\n"
     f"runner = types.SimpleNamespace(model=Net())\n{FOLDS}    fit(runner.model)\n    renew(runner)\n",
     "by a getter": "get = dict(enumerate([Net(), Net(), Net()])).get\nfor i in range(3 * STEPS):\n"
     "    model = get(i % 3)\n    learn(model, x)\n",
@@ -120,7 +120,8 @@ def wrappers(ran, torch_python):
     for folder in folders:
         subprocess.run(["patch", "-p0", "--quiet", "-i", "../changes.patch"], cwd=folder, check=False)
     command = [torch_python, "-c", RUN_ALL, *(folder / "train.py" for folder in folders)]
-    return dict(zip(PROGRAMS, json.loads(subprocess.check_output(command, env={"STEPS": "3"})), strict=True))
+    said = subprocess.check_output(command, env={"STEPS": "3"}, cwd=folders[0])
+    return dict(zip(PROGRAMS, json.loads(said), strict=True))
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
