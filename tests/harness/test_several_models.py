@@ -73,6 +73,8 @@ ONE = {
     "in a decorated main": "@torch.enable_grad()\ndef main():\n    model = Net()\n    fit(model)\nmain()\n",
     "in a library's step": "get = iter(itertools.repeat(Net())).__next__\ndef step():\n    model = get()\n"
     "    learn(model, x)\nexec('for _ in range(STEPS): step()')\n",
+    "made on first use": "model = None\nfor _ in range(STEPS):\n    if model is None:\n        model = Net()\n"
+    "    learn(model, x)\n",
     "moved in the loop": "model = Net()\nfor _ in range(STEPS):\n    model = model.to('cpu')\n    learn(model, x)\n",
     "with a teacher of None": TAUGHT.format("teacher = Net() if STEPS > 9 else None", "teacher is not None"),
     "with None from a builder": TAUGHT.format(

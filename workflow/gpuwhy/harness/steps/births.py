@@ -53,7 +53,8 @@ class Births:
 
     def during(self, module: Any, frame: FrameType) -> bool:
         """Whether an earlier line of the frame's function made it."""
-        (file, line), stack = places.site_of(frame), birth.stack if (birth := self._seen.get(id(module))) else []
+        file, line = places.site_of(frame)
+        stack = birth.stack if (birth := self._seen.get(id(module))) else []
         return any(site.file == file and frame.f_code.co_firstlineno < site.line < line for site in stack)
 
     def late(self, owner: Any, module: Any) -> Birth | None:

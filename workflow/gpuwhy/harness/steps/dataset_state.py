@@ -88,8 +88,7 @@ def _fingerprint(value: Any, depth: int = 2) -> object:
 
 def loops_around(site: Site) -> list[ast.stmt]:
     """Within its function."""
-    around = places.around(site)
-    return [each for each in around[variables.function_depth(around) :] if isinstance(each, LOOPS)]
+    return [each for each in variables.in_own_function(places.around(site)) if isinstance(each, LOOPS)]
 
 
 def _additions(fetching: Fetching) -> dict[str, tuple[ast.expr, ast.AST]]:

@@ -14,7 +14,7 @@ from typing import Any
 from gpuwhy.harness.steps import places, variables
 from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS, last_name
 
-MARK, _BARE = "has_speed_fixes", "model_without_wrapper"
+_MARK, _BARE = "has_speed_fixes", "model_without_wrapper"
 _WRAPPED = "module"  # the attribute of DataParallel and the like
 _MAY_BE_NONE = r"\b{0} = (.* else )?None\b|\b{0} is (not )?None\b|\bif (not )?([\w.]+\.)?{0}:"
 _GIVES_NONE = re.compile(rb"return (.* else )?None\b")
@@ -41,9 +41,9 @@ class Naming:
 
     def statement(self) -> ast.stmt | None:
         """The outermost loop in which it stays the same model, or else the statement that uses it."""
-        own = self._around[variables.function_depth(self._around) :]
-        places = (each for each in own if isinstance(each, LOOPS) or each is own[-1])
-        return next((each for each in places if not self._is_changed_by(each)), None)
+        own = variables.in_own_function(self._around)
+        choices = (each for each in own if isinstance(each, LOOPS) or each is own[-1])
+        return next((each for each in choices if not self._is_changed_by(each)), None)
 
     def once(self, statement: ast.stmt, lines: list[str], conditions: list[str], kind: str, recurs: bool) -> list[str]:
         """For lines before that statement, which must not wrap one model again and again.
@@ -57,8 +57,8 @@ class Naming:
         if sys.modules["torch"].is_inference_mode_enabled():  # weights that are changed in it can never be trained
             lines = ["with torch.inference_mode(False):", *(f"    {line}" for line in lines)]
         is_given = recurs and not any(map(self._is_changed_by, self._around[depth - 1 : depth]))
-        tests = [f'type({self._text}).__name__ == "{kind}"'] * is_given + [f'not hasattr({self._text}, "{MARK}")']
-        return on_condition([f"{self._text}.{MARK} = True", *lines], [*conditions, *tests])
+        tests = [f'type({self._text}).__name__ == "{kind}"'] * is_given + [f'not hasattr({self._text}, "{_MARK}")']
+        return on_condition([f"{self._text}.{_MARK} = True", *lines], [*conditions, *tests])
 
     def conditions(self, is_sometimes_called: bool, local: Container[str]) -> list[str]:
         """That it is there at all, as a teacher is only in some runs."""
@@ -127,7 +127,7 @@ def on_condition(lines: list[str], conditions: Sequence[str]) -> list[str]:
 
 def is_in_choice(around: list[ast.stmt]) -> bool:
     """Whether a line runs only on some condition, other than that its file is the program."""
-    choices = [each for each in around[variables.function_depth(around) :] if isinstance(each, ast.If)]
+    choices = [each for each in variables.in_own_function(around) if isinstance(each, ast.If)]
     in_line = any(isinstance(node, ast.IfExp) for each in around[-1:] for node in ast.walk(each))
     return in_line or any("__name__" not in ast.unparse(each.test) for each in choices)
 

@@ -219,8 +219,10 @@ def _way(whole: Any, path: str) -> str:
     """To one of a module's parts, as Python writes it."""
     text, nn = "", sys.modules["torch"].nn
     for key in filter(None, path.split(".")):
-        if isinstance(whole, nn.ModuleDict) or key.isdigit():
-            text += f"[{key!r}]" if isinstance(whole, nn.ModuleDict) else f"[{key}]"
+        if isinstance(whole, nn.ModuleDict):
+            text += f"[{key!r}]"
+        elif key.isdigit():
+            text += f"[{key}]"
         else:
             text += f".{key}" if _is_attribute(key) else f".get_submodule({key!r})"
         whole = whole._modules[key]

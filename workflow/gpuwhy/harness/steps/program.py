@@ -259,7 +259,8 @@ class Program:
             exec("\n".join(set(helpers) - self._defined), names)
             self._defined.update(helpers)
             exec(text.replace("{model}", "model"), {**names, "model": model.module})
-        self.edits.before_loop(model.module, lines, [each.splitlines() for each in helpers])
+        if self.is_gate:
+            self.edits.before_loop(model.module, lines, [each.splitlines() for each in helpers])
 
     def _watch_loaders(self, loader_class: Any) -> None:
         usual = loader_class.__iter__

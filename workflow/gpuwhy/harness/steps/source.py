@@ -67,7 +67,7 @@ class Source:
     def add_after(self, line: int, lines: list[str]) -> bool:
         """After the statement at a line, or after the outermost loop around that in its function."""
         around = self._around(line)
-        loops = (each for each in around[variables.function_depth(around) :] if isinstance(each, LOOPS))
+        loops = (each for each in variables.in_own_function(around) if isinstance(each, LOOPS))
         statement = next(loops, around[-1] if around else None)
         if statement is None or _returns(statement):
             return False

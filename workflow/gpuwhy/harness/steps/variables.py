@@ -57,6 +57,11 @@ def function_depth(around: list[ast.stmt]) -> int:
     return max((at + 1 for at, each in enumerate(around) if isinstance(each, FUNCTIONS)), default=0)
 
 
+def in_own_function(around: list[ast.stmt]) -> list[ast.stmt]:
+    """Of the statements around a line, those inside its own function."""
+    return around[function_depth(around) :]
+
+
 def shared(text: str) -> set[str]:
     """The variables that some function takes from around it."""
     functions = (each for each in _tables(text, "exec")[1:] if each.get_name() not in _COMPREHENSIONS)
