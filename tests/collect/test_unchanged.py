@@ -19,6 +19,14 @@ def test_a_wrapper_that_replaces_the_path_is_not_started(tmp_path, line):
         _with_harness(["bash", "-c", line], tmp_path)
 
 
+def test_a_wrapper_is_known_by_its_first_line_too(tmp_path):
+    (tmp_path / "launch").write_text("#!/usr/bin/env bash\nexport PYTHONPATH=src\n")
+    (tmp_path / "notes").write_text("export PYTHONPATH=src\n")
+    with pytest.raises(GpuwhyError, match="launch:2 replaces PYTHONPATH"):
+        _with_harness(["./launch"], tmp_path)
+    assert _with_harness(command := ["python", "notes", "a long prompt " * 99], tmp_path) == command
+
+
 @pytest.mark.parametrize("line", ["PYTHONPATH=src:$PYTHONPATH", 'PYTHONPATH="${PYTHONPATH:-}:."', "# PYTHONPATH=src"])
 def test_one_that_adds_to_it_is(tmp_path, line):
     (tmp_path / "run.sh").write_text(line)

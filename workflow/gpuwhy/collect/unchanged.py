@@ -111,7 +111,7 @@ def _with_harness(argv: Sequence[str], place: Path) -> list[str]:
     """A command that sets PYTHONPATH anew would run with no harness, and so with nothing to hold back its files."""
     words = [re.sub(r"^PYTHONPATH=(?=\S*$)", lambda found: f"{found[0]}{_SITE}{os.pathsep}", word) for word in argv]
     texts = [("the command", word) for word in words if str(_SITE) not in word]
-    for word in (word for word in argv if word.endswith((".sh", ".bash")) and (place / word).is_file()):
+    for word in (word for word in argv if _is_shell_script(place / word)):
         lines = (place / word).read_text(encoding="utf-8", errors="replace").splitlines()
         texts += [(f"{word}:{number}", line) for number, line in enumerate(lines, 1)]
     for where, text in texts:
@@ -121,6 +121,13 @@ def _with_harness(argv: Sequence[str], place: Path) -> list[str]:
                 "Add to it instead, as in PYTHONPATH=src:$PYTHONPATH"
             )
     return words
+
+
+def _is_shell_script(path: Path) -> bool:
+    if not (os.access(path, os.R_OK) and path.is_file()):  # an argument may be too long for a file's name
+        return False
+    with path.open("rb") as file:
+        return path.suffix in (".sh", ".bash") or bool(re.match(rb"#!.*sh\b", file.read(100)))
 
 
 def _too_short(subject: Subject, found: Found) -> str:
