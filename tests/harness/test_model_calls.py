@@ -62,9 +62,14 @@ PROGRAMS = {
         BF16,
     ),
     "a later model holds the first": (
-        module("self.b(x)")
-        + "outer = Net()\nfor _ in range(5):\n    outer.a[0](x)\ntime.sleep(1)\n"
-        + "for _ in range(200):\n    outer(x)\n",
+        module("self.b(x)") + "outer = Net()\nfor _ in range(5):\n    outer.a[0](x)\nwhile True:\n    outer(x)\n",
+        {},
+    ),
+    "a silence inside the later model's call": (
+        "def until_watched():\n    while not (calls or nn.Module.__call__.__name__ == 'watched'): time.sleep(0.01)\n"
+        + module("until_watched() or [layer(x) for layer in self.a][-1]").replace("net(8)", "nn.ModuleList(LAYERS)")
+        + "LAYERS = [net(8) for _ in range(20)]\nfirst, second = net(), Net()\nfor _ in range(5):\n    first(x)\n"
+        + "for calls in itertools.count():\n    second(x)\n",
         {},
     ),
 }
@@ -110,3 +115,8 @@ def test_the_check_has_the_input_as_it_was_before_the_model_set_a_field_of_it(ra
 def test_a_model_is_not_taken_for_compiled_because_its_part_is_watched(ran):
     found = ran("a later model holds the first")
     assert found.step == "a call of Net" and "compile" not in found.obstacles
+
+
+def test_the_layers_of_a_call_that_is_under_way_when_the_first_model_falls_silent_are_no_models(ran):
+    found = ran("a silence inside the later model's call")
+    assert (found.step, found.models) == ("a call of Net", 2)

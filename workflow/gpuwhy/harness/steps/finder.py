@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-import threading
 import time
-import traceback
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, MutableMapping
@@ -15,7 +12,7 @@ from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from gpuwhy.harness.imports import after_import
-from gpuwhy.harness.steps import module_calls, places
+from gpuwhy.harness.steps import module_calls, places, silence
 from gpuwhy.harness.steps.measurement import Measurement
 from gpuwhy.harness.steps.program import Program
 
@@ -26,7 +23,6 @@ OUT_OF_STEP = 12  # otherwise the commonest must be this many, so that one which
 SLOW_S = 2.0  # but with long steps, three will do
 PATIENCE_S = 20.0  # for an optimizer's first step, as while the program validates before it trains
 LONG_PATIENCE_S = 120.0  # where the source shows that training is still to come
-SILENT_S, SILENT_STEPS = 0.5, 3  # a model that is not called for so long may have done its part
 SILENT_FOR = 8  # replays of a CUDA graph with no other mark: the optimizer's steps were only the graph's warm-up
 _MAKES_OPTIMIZER = r"\boptim\.[A-Z]\w*\(|\b(AdamW?|SGD|\w*Trainer)\("
 _TRAINS = r"\.(train|fit|backward)\(|(?<!def )\btrain\w*\("
@@ -55,6 +51,7 @@ class Finder:
         self._is_named = False
         self._usual_call: Any = None  # Module.__call__, for as long as the outermost calls are watched
         self._is_silent = False  # whether the chosen mark has stopped, as when a first phase of the program is over
+        self._may_be_in_call = False
 
     def name_step(self, name: str) -> Callable[[], None]:
         self._is_named, self._program.seeks_cycle = True, False
@@ -149,7 +146,7 @@ class Finder:
             module_calls.wrap(module, lambda usual: self._marking(usual, lambda *_: mark))
         self._measurement.begin(mark.words, "graph" if mark.words == _OF_GRAPH else str(mark.rank), self._ever[mark])
         if mark.rank == CALL and not program.place:
-            threading.Thread(target=self._await_silence, args=[mark, threading.get_ident()], daemon=True).start()
+            silence.watch(lambda: self._seconds[mark] if self._chosen == mark else None, self._fall_silent)
 
     def _settle(self, mark: Mark) -> None:
         self._counts, self._is_silent = Counter(), False
@@ -161,15 +158,17 @@ class Finder:
         self._usual_call = self._own_call if is_wanted else None
         self._program.torch.nn.Module.__call__ = self._watched_call if is_wanted else self._own_call
 
-    def _await_silence(self, mark: Mark, thread: int) -> None:
-        """A program may build an index with one model, and then spend its time in another."""
-        while self._chosen == mark:
-            count = self._ever[mark]
-            time.sleep(max(SILENT_S, SILENT_STEPS * self._seconds[mark][1]))
-            is_over = self._chosen == mark and count == self._ever[mark] and not self._measurement.is_busy
-            if is_over and not (self._is_silent or _is_compiling(thread)):
-                self._is_silent = True
-                self._watch_calls(True)
+    def _fall_silent(self) -> None:
+        """On another thread, so perhaps in the midst of the next model's call."""
+        if not (self._is_silent or self._measurement.is_busy):
+            self._is_silent = self._may_be_in_call = True
+            self._watch_calls(True)
+
+    def _is_in_earlier_call(self) -> bool:
+        """Of a model, which began before calls were watched. Its layers are no models."""
+        if self._may_be_in_call:
+            self._may_be_in_call = any(map(places.has_weights, places.running(self._own_call)))
+        return self._may_be_in_call
 
     def _marking(self, function: Any, mark_of: Callable[..., Mark | None]) -> Any:
         """The function, with a mark after each call."""
@@ -199,6 +198,7 @@ class Finder:
                 torch.compiler.is_compiling()
                 or torch._C._are_functorch_transforms_active()
                 or not program.is_model(self)
+                or finder._is_in_earlier_call()
             ):
                 return usual(self, *args, **kwargs)
             result = finder._enter(self, "forward", usual, args, kwargs)
@@ -291,12 +291,6 @@ class Finder:
             return usual(model, *args, **kwargs)
 
         library.GenerationMixin.generate = generate
-
-
-def _is_compiling(thread: int) -> bool:
-    """A change to Module meanwhile would have it compile again."""
-    frames = traceback.walk_stack(sys._current_frames().get(thread))
-    return any(frame.f_code.co_filename.endswith("convert_frame.py") for frame, _ in frames)
 
 
 def _mark_of(module: Any) -> Mark:

@@ -85,6 +85,12 @@ def running_objects() -> list[Any]:
     return list({id(each): each for each in owners}.values())
 
 
+def running(method: Any) -> list[Any]:
+    """The objects on which a method is running."""
+    stack = traceback.walk_stack(sys._getframe())
+    return [frame.f_locals["self"] for frame, _ in stack if frame.f_code is method.__code__]
+
+
 def running_trainer() -> Mapping[str, Any]:
     """The attributes of Hugging Face's Trainer, if one is running."""
     running = map(attributes, running_objects())
