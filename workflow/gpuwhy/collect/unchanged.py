@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,10 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from gpuwhy import bundled, files
-from gpuwhy.collect import jit, ranks
+from gpuwhy import files
+from gpuwhy.collect import harness_entry, jit, ranks
 from gpuwhy.collect.context import Context
-from gpuwhy.errors import GpuwhyError
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import held, protocol
 from gpuwhy.harness.steps.program import Known
@@ -26,8 +24,6 @@ LEAST_AVAILABLE = 10  # steps: a warm-up, three to time, and those to trace
 LEAST_CYCLES = 6  # likewise, where a step is a whole cycle, and one is traced
 LAUNCHER_S = 3.0  # after a rank's crash, for its launcher to end. Its peers may wait in a collective for minutes.
 NAME_THE_STEP = "Name the function that it calls once in each step, with --step NAME or `steps: NAME`"
-_SITE = bundled.PACKAGE / "harness/steps/site"
-_NEW_PATH = re.compile(r"^(?!.*\$\{?PYTHONPATH)[^#]*\bPYTHONPATH=")
 # The switches that their own documentation gives. MLflow has none, so its runs go to a folder that is thrown away.
 _TRACKERS_OFF = {
     "WANDB_MODE": "disabled",
@@ -68,12 +64,12 @@ def run(
         **_TRACKERS_OFF,
         "MLFLOW_TRACKING_URI": f"sqlite:///{own}/mlflow.db",
         protocol.STEPS: json.dumps({**told, "shadow": str(own / "held"), "passing": passing, "started": time.time()}),
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(_SITE), env.get("PYTHONPATH")])),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(harness_entry.SITE), env.get("PYTHONPATH")])),
         "TMPDIR": str(own),
         "PWD": str(place),
     }
     waits = subject.steps == "auto" and env[protocol.MODE] != "capture"
-    deadline = time.monotonic() + IMPORTS_WITHIN_S
+    deadline, guard = time.monotonic() + IMPORTS_WITHIN_S, harness_entry.Guard()
 
     def lacks_pytorch() -> bool:
         return waits and not (folder / protocol.HAS_PYTORCH).exists()
@@ -86,8 +82,13 @@ def run(
             time.time() - mark.stat().st_mtime > LAUNCHER_S for mark in folder.glob(f"{protocol.RANK_CRASHED}-*")
         )
 
-    fenced = fence.command(_with_harness(argv, place), place, context.scratch, passing)
-    finished = start(fenced, {**env, **changed}, lambda: is_over() or has_lost_rank())
+    def is_enough() -> bool:
+        if env[protocol.MODE] == "gate" and not (folder / protocol.MEASURING).exists():
+            guard.check()
+        return is_over() or has_lost_rank()
+
+    fenced = fence.command(harness_entry.command(argv, place), place, context.scratch, passing)
+    finished = start(fenced, {**env, **changed}, is_enough)
     found = ranks.joined(Path(env[protocol.REPORT])) or msgspec.convert(
         files.read_mapping(folder / protocol.FOUND), Found
     )
@@ -105,29 +106,6 @@ def run(
         again = replace(known, available=steps, step=found.step, cycle=found.cycle)
         return run(context, subject, argv, env, again, start)
     return finished, found, _too_short(subject, found)
-
-
-def _with_harness(argv: Sequence[str], place: Path) -> list[str]:
-    """A command that sets PYTHONPATH anew would run with no harness, and so with nothing to hold back its files."""
-    words = [re.sub(r"^PYTHONPATH=(?=\S*$)", lambda found: f"{found[0]}{_SITE}{os.pathsep}", word) for word in argv]
-    texts = [("the command", word) for word in words if str(_SITE) not in word]
-    for word in (word for word in argv if _is_shell_script(place / word)):
-        lines = (place / word).read_text(encoding="utf-8", errors="replace").splitlines()
-        texts += [(f"{word}:{number}", line) for number, line in enumerate(lines, 1)]
-    for where, text in texts:
-        if _NEW_PATH.search(text):
-            raise GpuwhyError(
-                f"{where} replaces PYTHONPATH, which is how gpuwhy gets into your program. "
-                "Add to it instead, as in PYTHONPATH=src:$PYTHONPATH"
-            )
-    return words
-
-
-def _is_shell_script(path: Path) -> bool:
-    if not (os.access(path, os.R_OK) and path.is_file()):  # an argument may be too long for a file's name
-        return False
-    with path.open("rb") as file:
-        return path.suffix in (".sh", ".bash") or bool(re.match(rb"#!.*sh\b", file.read(100)))
 
 
 def _too_short(subject: Subject, found: Found) -> str:

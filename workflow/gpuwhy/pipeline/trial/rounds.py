@@ -36,7 +36,6 @@ STUDY, JOURNAL, LOCK = "study.yaml", ".trial.json", ".trial.lock"
 CORES = "4"  # for the diagnoses. A measurement runs alone, whatever this is.
 SCREENING = ("diagnose", "stats")
 WIDTH = 108
-UNSEEN_PYTHON = "If it starts Python, do so without -I, -E or -S, and add to PYTHONPATH rather than replace it."
 DOUBT_S = 75.0  # by then, most programs have been timed once
 
 
@@ -200,11 +199,10 @@ class Trial:
             when = f"within {IMPORTS_WITHIN_S:g} s" if first.found.ran_on else "before it ended"
             raise GpuwhyError(
                 f"the program did not import PyTorch {when}, and there is no GPU here whose work could be captured. "
-                f"{UNSEEN_PYTHON} To time another Python program, name its step with --step."
+                "To time another Python program, name its step with --step."
             )
         if captured:
             self._say("The program does not use PyTorch, so no fix can be tried. Capturing a little of its work.")
-            self._say(UNSEEN_PYTHON)
         proof = Proof([BASELINE] * bool(first.step_ns), blocks=USUAL_BLOCKS)
         self._run(study_file.text(self._program, [Variant()], proof, captured=captured), ("all",))
 

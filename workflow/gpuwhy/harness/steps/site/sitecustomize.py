@@ -11,6 +11,7 @@ HERE = Path(__file__).resolve().parent
 
 sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != HERE]
 try:
+    os.open(HERE, os.O_RDONLY)  # it stays open, and so shows from outside that this process has the harness
     package = spec_from_file_location("gpuwhy", HERE.parents[2] / "__init__.py")
     assert package and package.loader
     sys.modules["gpuwhy"] = module_from_spec(package)
