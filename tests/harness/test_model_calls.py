@@ -28,7 +28,22 @@ BESIDE_LOSS = (
         "learn(model, x)", "out = model(x)\n    loss = out.logits.mean()\n    loss.backward(); out.logits.sum()"
     )
 )
+HEADS = """\
+body, get = net(8), {{0: net(), 1: net()}}.get
+optimizer = torch.optim.SGD(body.parameters())
+for i in range(200):
+    z = body(x)
+    head = get({})
+    loss = head(z).square().mean()
+    loss.backward(); optimizer.step(); optimizer.zero_grad()
+"""
 PROGRAMS = {
+    "heads that take turns": (HEADS.format("i % 2"), {}),
+    "one head": (HEADS.format(0), {}),
+    "one head, with its loss": (
+        step_programs.TRACING_COMPILER.format(spoilt=1) + HEADS.format(0),
+        {"apply": ["bf16", "compile_loss"], "known": {"forward_site": "train.py:17"}},
+    ),
     "validation first": step_programs.PROGRAMS["validation first"],
     "shapes that seldom change": (training().replace("(model, x)", "(model, x[: 16 - i // 3 % 12])"), {}),
     "shapes that were seen to change": (training(), {"known": {"varies": True}, "apply": ["gc_freeze"]}),
@@ -120,3 +135,12 @@ def test_a_model_is_not_taken_for_compiled_because_its_part_is_watched(ran):
 def test_the_layers_of_a_call_that_is_under_way_when_the_first_model_falls_silent_are_no_models(ran):
     found = ran("a silence inside the later model's call")
     assert (found.step, found.models) == ("a call of Net", 2)
+
+
+def test_a_loss_is_not_compiled_where_its_first_call_would_not_show_all_its_models(ran):
+    assert "other models in some steps" in ran("heads that take turns").obstacles["compile_loss"]
+    assert "compile_loss" not in ran("one head").obstacles
+
+
+def test_nor_is_it_where_a_models_lines_would_be_moved_away_with_it(ran):
+    assert "its lines pick a model" in ran("one head, with its loss").fault

@@ -116,6 +116,9 @@ class CompileLoss(Fix):
     def fault(self) -> str | None:
         if self._is_forked:
             return "its lines give several results with gradients, and one that goes unused could make the others NaN"
+        site = self._site
+        if self._has_run and site and self.program.edits.adds_lines(site.file, self._stretch.first, self._stretch.last):
+            return "its lines pick a model, which would leave no place for that model's own fixes"
         return overwritten(self.torch) if self.program.known.has_graphs else None
 
     def beside_models(self) -> list[Model]:
@@ -131,6 +134,8 @@ class CompileLoss(Fix):
             return "the loss's own functions are compiled instead"
         if backward.last_model is not None:
             return "one model's output is used in two backward passes, as in a GAN"
+        if backward.models_take_turns:  # one that is first called inside the compiled function would get no fixes
+            return "the loss comes from other models in some steps than in others"
         if not (program.optimizers and backward.forward_site):
             return "the program's own code works out no loss to train on"
         if not (where := program.shown.forward_site):

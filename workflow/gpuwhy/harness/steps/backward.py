@@ -29,11 +29,16 @@ class Backward:
         self.forward_site: places.Site | None = None  # the line from which the first pass's loss was worked out
         self.is_direct = False  # whether that line itself calls the model
         self._callers: list[tuple[FrameType, places.Site]] = []
+        self.models_take_turns = False  # whether passes that begin on one line go through different models
+        self._called: dict[int, places.Site | None] = {}  # by id: the models since the last pass, and from where
+        self._usually_called: dict[places.Site | None, set[int]] = {}
 
-    def note_forward(self) -> None:
+    def note_forward(self, module: Any) -> None:
         """At a call of a model."""
-        if not (self.passes or self._callers) and self._torch.is_grad_enabled():
-            self._callers = [(frame, places.site_of(frame)) for frame in places.callers()]
+        if self._torch.is_grad_enabled() and self.passes < LOOKED_AT:
+            self._called.setdefault(id(module), places.site())
+            if not (self.passes or self._callers):
+                self._callers = [(frame, places.site_of(frame)) for frame in places.callers()]
 
     def attach(self, torch: Any) -> None:
         self._torch, usual = torch, torch.autograd.backward
@@ -57,6 +62,9 @@ class Backward:
             running = places.frames()
             self.forward_site = next((site for frame, site in self._callers if frame in running), self._callers[-1][1])
             self.is_direct, self._callers = self.forward_site == self._callers[0][1], []
+        if self._called:
+            called, first, self._called = set(self._called), next(iter(self._called.values())), {}
+            self.models_take_turns |= self._usually_called.setdefault(first, called) != called
         if self.passes < LOOKED_AT:
             self.accumulates |= any(map(_has_gradient, self._models))
         is_loss = torch.is_tensor(loss) and loss.numel() == 1 and len(self.losses) < MOST_LOSSES

@@ -129,6 +129,9 @@ class Edits:
         if not self._source(site).replace(site.line, last, statement, ["", *function, ""]):
             self.say(f"Replace {self.in_words(site)} to {last} by the last of these lines:", *function, statement)
 
+    def adds_lines(self, file: str, first: int, last: int) -> bool:
+        return self._source(Site(file, first)).adds_lines(first, last)
+
     def decorate(self, site: Site, decorator: str) -> None:
         if not self._source(site).decorate(site.line, decorator):
             self.say(f"Above the function at {self.in_words(site)}, add:", f"@{decorator}")

@@ -216,7 +216,7 @@ class Program:
         """One of the program's own calls of a module. The first one makes the fixes."""
         self.began_s = self.began_s or time.monotonic()
         if self.is_gate:
-            self.backward.note_forward()
+            self.backward.note_forward(module)
         model = next((each for each in self.models if each.called is module), None)
         if model is None and len(self.models) < MOST_MODELS:
             return self._first_call(module, method, usual, args, kwargs)

@@ -146,6 +146,10 @@ class Source:
             self._change(self._starts[first - 1], self._starts[last], self._indent(first) + statement + self._newline)
         return is_placed
 
+    def adds_lines(self, first: int, last: int) -> bool:
+        """Between those two."""
+        return any(first < line <= last for line, _ in self._added)
+
     def decorate(self, line: int, decorator: str) -> bool:
         """A function at the top level, which begins on that line."""
         if is_there := any(isinstance(each, FUNCTIONS) and each.lineno == line for each in self._tree.body):
