@@ -155,7 +155,7 @@ def test_attention_in_the_programs_own_code_is_found_rewritten_and_checked(ran):
 
 def test_a_large_output_is_sampled_and_a_nan_is_still_seen(ran):
     assert (ran("large").fault, ran("large").differences) == (None, {"outputs": 0})
-    assert "beyond comparing" in ran("large, with a NaN").fault
+    assert "which values are finite" in ran("large, with a NaN").fault
 
 
 def test_models_are_not_checked_again_unless_a_further_fix_changes_them(ran):

@@ -42,6 +42,12 @@ def test_figures_from_before_training_are_said_to_be_so():
     assert "optimizer" not in trial_text.opening(trial(0.5))
 
 
+def test_the_loop_is_named_where_a_program_does_not_train():
+    trained = trial(0.5, loop="search.py:8")
+    assert "Only the loop at search.py:8 is timed." in trial_text.opening(replace(trained, trains=False))
+    assert "search.py" not in trial_text.opening(trained)
+
+
 def test_a_fused_optimizer_comes_with_a_word_on_older_checkpoints():
     usual = trial(0.5)
     fused = replace(usual, totals=[replace(usual.totals[0], fixes=["fused_optimizer"])])

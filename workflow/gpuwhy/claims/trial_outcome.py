@@ -81,3 +81,4 @@ class Trial:
     cycle: int = 1  # the loop's turns in a step, each of which ends with `step`
     first_step_ns: float = 0.0  # in the first process, before `step_ns` was timed
     waited_s: float = 0.0  # in vain for a step of its optimizer, so that `step` is of what it does before training
+    loop: str | None = None  # the file and line of the one that was timed, or of the call of a library that has it

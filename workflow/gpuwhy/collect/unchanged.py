@@ -20,8 +20,7 @@ from gpuwhy.study.model import Subject
 from gpuwhy.toolchain import fence, process
 
 IMPORTS_WITHIN_S = 20.0  # a program that has not begun to import PyTorch by then is taken to use none
-LEAST_AVAILABLE = 10  # steps: a warm-up, three to time, and those to trace
-LEAST_CYCLES = 6  # likewise, where a step is a whole cycle, and one is traced
+LEAST_CYCLES = 6  # to measure, where a step is a whole cycle, and one is traced
 LAUNCHER_S = 3.0  # after a rank's crash, for its launcher to end. Its peers may wait in a collective for minutes.
 NAME_THE_STEP = "Name the function that it calls once in each step, with --step NAME or `steps: NAME`"
 # The switches that their own documentation gives. MLflow has none, so its runs go to a folder that is thrown away.
@@ -47,7 +46,7 @@ def run(
     `known` is what an earlier process found.
     """
     folder, available = Path(env[protocol.REPORT]).parent, known.available
-    for name in (protocol.MEASURING, protocol.FOUND):
+    for name in (protocol.MEASURING, protocol.FOUND, protocol.FINISHED):
         (folder / name).unlink(missing_ok=True)
     shutil.rmtree(folder / protocol.RANKS, ignore_errors=True)
     own = folder / f"{available or 0}"  # a socket's path must be short, and multiprocessing makes some in TMPDIR
@@ -92,7 +91,7 @@ def run(
     found = ranks.joined(Path(env[protocol.REPORT])) or msgspec.convert(
         files.read_mapping(folder / protocol.FOUND), Found
     )
-    if (folder / protocol.FINISHED).exists():
+    if (folder / protocol.FINISHED).exists() and found.ended_after is None:
         return finished, replace(found, available=available), found.fault
     crash = folder / protocol.CRASH
     if finished.fault or (crash.exists() and not is_over()):  # a wrapper's pipe hides the exit status
@@ -101,9 +100,10 @@ def run(
         return finished, found, f"the program {said}{hint}"
     if lacks_pytorch() or env[protocol.MODE] == "capture":
         return finished, Found(has_pytorch=False, ran_on=time.monotonic() > deadline), None
-    steps, least = found.ended_after or 0, LEAST_AVAILABLE if found.cycle == 1 else LEAST_CYCLES * found.cycle
+    steps = found.ended_after or 0
+    least = protocol.LEAST_AVAILABLE if found.cycle == 1 else LEAST_CYCLES * found.cycle
     if steps >= least and (available is None or steps < available):
-        again = replace(known, available=steps, step=found.step, cycle=found.cycle)
+        again = replace(known, available=steps, step=found.step, loop=found.loop, cycle=found.cycle)
         return run(context, subject, argv, env, again, start)
     return finished, found, _too_short(subject, found)
 
@@ -116,7 +116,8 @@ def _too_short(subject: Subject, found: Found) -> str:
             f"{count // found.cycle} such cycles, which is too few to time; let it take 10"
         )
     if count:
-        return f"the program ended after {count} of its steps, which is too few to time and to trace; let it take 30"
+        what = f"the program's loop at {found.loop[-1]}" if found.loop else "the program"
+        return f"{what} ended after {count} of its steps, which is too few to time and to trace; let it take 30"
     if subject.steps != "auto":
         return f"the program ended, and never called a Python function named {subject.steps} again and again"
     return f"the program ended, and no optimizer's step, model's call or backward pass recurred in it. {NAME_THE_STEP}"

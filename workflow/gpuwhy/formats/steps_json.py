@@ -22,6 +22,7 @@ class Found:
 
     fault: str | None = None  # of the fixes
     step: str | None = None  # what ends a turn of the loop, in words
+    loop: list[str] | None = None  # the user's lines that lead to that loop, from the outermost in
     cycle: int = 1  # the turns of a step: several where one in so many is long, as after a rollout
     steps: int = 0  # those that were timed
     step_ns: float | None = None

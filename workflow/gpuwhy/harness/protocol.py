@@ -40,6 +40,7 @@ HAS_PYTORCH, CRASH, FINISHED = "has-pytorch", "crash.txt", "finished"
 MEASURING = "measuring"
 # In a job, each rank writes its JSON, its findings and its trace to RANKS/<its number>/. One that crashes says so.
 RANKS, RANK_CRASHED = "ranks", "rank-crashed"
+LEAST_AVAILABLE = 10  # steps of a loop: a warm-up, three to time, and those to trace
 STEP_RANGE, DELAY_RANGE = "ProfilerStep", "gpuwhy-delay"
 NO_EFFECT = "had no effect"  # in a fault, after the name of a fix
 DELAYED_BATCHES = "delayed batches"  # a counter

@@ -46,6 +46,7 @@ def opening(trial: Trial) -> str:
     pace = f"At first it took {duration(trial.first_step_ns)}: the machine's pace changed during the trial."
     quick, slow = sorted((trial.first_step_ns or trial.step_ns, trial.step_ns))
     more = [*[pace] * (slow > OTHER_PACE * quick), *[aside] * (trial.aside_ns > LEAST_ASIDE * trial.step_ns)]
+    more += [f"Only the loop at {printable(trial.loop)} is timed."] if trial.loop and not trial.trains else []
     more += [RARE.format(duration(trial.rare_ns))] * bool(trial.rare_ns)
     more += [UNTRAINED.format(trial.waited_s)] * bool(trial.waited_s)
     return " ".join([f"{step} {step_is(trial.step_ns, trial.step, trial.cycle)}{busy}", *more, *trial.late])

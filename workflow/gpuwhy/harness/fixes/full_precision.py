@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from gpuwhy.harness.fixes.fix import NO_GPU, NO_MODEL, Fix, Setting
 from gpuwhy.harness.fixes.unfused_attention import without_cudnn
-from gpuwhy.harness.fixes.wrappers import each_output, wrapping
+from gpuwhy.harness.fixes.wrappers import each_output, wrapping, wrapping_part
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
@@ -17,6 +17,7 @@ AMPERE = 8  # the first generation with TF32 and bfloat16
 _AS_FLOAT = """\
 def as_float32(tensor):
     return tensor.float() if tensor.dtype == torch.bfloat16 else tensor"""
+_TO_FLOAT = "each_output(as_float32, {})"
 
 
 class Tf32(Setting):
@@ -48,8 +49,9 @@ class Bf16(Fix):
 
     def lines(self, model: Model) -> list[str]:
         """Whatever the program does with the outputs, such as a further loss or `.numpy()`, it does in float32."""
-        lines = [wrapping(model, f'torch.autocast("{model.device.type}", dtype=torch.bfloat16)({{}})')]
-        lines += [wrapping(model, "each_output(as_float32, {})")] * (model.method != "generate")
+        autocast = f'torch.autocast("{model.device.type}", dtype=torch.bfloat16)({{}})'
+        lines = [wrapping(model, autocast)]
+        lines += _for_generating(model, autocast) if model.method == "generate" else [wrapping(model, _TO_FLOAT)]
         return [*lines, *without_cudnn(self.program, model)] * self._suits(model)
 
     def helpers(self) -> list[str]:
@@ -68,6 +70,16 @@ class Bf16(Fix):
 
     def _suits(self, model: Model) -> bool:
         return model.runs_in_float32 and not model.is_script
+
+
+def _for_generating(model: Model, autocast: str) -> list[str]:
+    """generate() calls an encoder by itself. Only the logits go back to float32, since the cache must stay as it is."""
+    module, lines = model.module, []
+    if module.config.is_encoder_decoder:
+        lines += [wrapping_part(model, module.get_encoder(), each) for each in (autocast, _TO_FLOAT)]
+    if any(module.get_output_embeddings() is each for each in module.modules()):
+        lines.append(wrapping_part(model, module.get_output_embeddings(), _TO_FLOAT))
+    return lines
 
 
 FIXES = (Tf32, Bf16)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from gpuwhy.harness.steps import places
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
@@ -28,7 +30,17 @@ def each_output(change, forward):
 
 def wrapping(model: Model | None, wrapper: str, name: str = "{model}") -> str:
     """A line that wraps forward(), which `wrapper` calls {}. It stays a method, so that a copy runs its own weights."""
-    if model and not is_method(model):
+    return _wrapping(name, wrapper, not model or is_method(model))
+
+
+def wrapping_part(model: Model, part: Any, wrapper: str) -> str:
+    """Likewise, of one of the modules in it."""
+    path = next(path for path, each in model.module.named_modules() if each is part)
+    return _wrapping("{model}" + places.way(model.module, path), wrapper, hasattr(part.forward, "__func__"))
+
+
+def _wrapping(name: str, wrapper: str, is_bound: bool) -> str:
+    if not is_bound:
         return f"{name}.forward = {wrapper.replace('{}', f'{name}.forward')}"
     return f"{name}.forward = {wrapper.replace('{}', f'{name}.forward.__func__')}.__get__({name})"
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from gpuwhy.harness.steps import places
 from gpuwhy.harness.steps.births import Births
+from gpuwhy.harness.steps.core_pace import is_main_thread
 from gpuwhy.harness.steps.naming import Naming, files_about, is_in_choice, on_condition
 from gpuwhy.harness.steps.places import Site
 from gpuwhy.harness.steps.rewriting import Change
@@ -58,7 +59,7 @@ class Edits:
         in_loop = by_library = False  # whether the frame's function is called so; a trainer's loop is in its library
         made = None  # the line that makes the module, where that is during the call of a trainer, for example
         for depth, frame in enumerate(frames := places.frames(), 1):
-            by_library |= frame is not frames[0] and frame.f_back not in frames
+            by_library |= frame.f_back not in frames and (frame is not frames[0] or not is_main_thread())
             made = (inside := self.births.inside(module, frames[:depth])) or made
             has_statements = frame.f_code.co_name not in ("<lambda>", "<genexpr>", "<listcomp>", "<dictcomp>")
             name = places.name_of(module, frame) if has_statements and not inside else None

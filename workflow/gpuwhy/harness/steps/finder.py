@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from gpuwhy.harness.imports import after_import
 from gpuwhy.harness.steps import module_calls, places, silence
-from gpuwhy.harness.steps.measurement import Measurement
+from gpuwhy.harness.steps.loops import Loops
+from gpuwhy.harness.steps.measurement import Measurement, Timed
 from gpuwhy.harness.steps.program import Program
 
 # What may mark a step. One of a lower rank is taken as soon as it recurs, in the place of any of a higher.
@@ -41,6 +42,9 @@ class Finder:
         self._program, self._measurement = program, measurement
         self._patience_s: float | None = None  # by the source, for an optimizer's first step
         self._chosen: Mark | None = None
+        self._loops = Loops(program.known.loop)
+        self._self_marking: set[Mark] = set()  # of the models that need no watching for that
+        self._generating = 0  # the calls of generate() that are under way
         self._counts: Counter[Mark] = Counter()
         self._ever: Counter[Mark] = Counter()  # ranks may choose a mark at different steps, and must number them alike
         self._calls = 0  # of the models
@@ -82,6 +86,8 @@ class Finder:
             self._program.opening.update()
         elif mark.rank == TOKEN or (mark.rank == CALL and not self._program.loaders):  # with a loader, it validates
             self._program.opening.call()
+        if not self._is_in_loop(mark):
+            return
         if mark == self._chosen:
             self._replays = 0
             if self._is_silent:
@@ -90,11 +96,28 @@ class Finder:
         elif (self._chosen is None or self._is_silent or mark.rank < self._chosen.rank) and self._may_be_step(mark):
             self._count(mark)
 
+    def _is_in_loop(self, mark: Mark) -> bool:
+        """Where the program has gone on to another, the first process does so too. A job's ranks could not agree."""
+        chosen, known = self._chosen, self._program.known
+        is_minor = (chosen and mark.rank > chosen.rank) or (self._is_named and mark.rank != NAMED)
+        if is_minor or self._program.place:
+            return True
+        is_overtaken = chosen and mark.rank < chosen.rank and not self._may_be_step(mark)
+        if not (self._loops.is_in_another() or is_overtaken):
+            return True
+        if chosen:
+            self._measurement.leave_loop()
+            self._chosen, self._counts, self._first, self._is_silent = None, Counter(), 0.0, False
+            self._watch_anew()
+        return known.loop is None
+
     def _may_be_step(self, mark: Mark) -> bool:
-        known = self._program.known.step
+        known = self._program.known
         if self._is_named:
             return mark.rank == NAMED
-        return mark.rank < CALL or not known or known == mark.words
+        if not known.step or known.step == mark.words:
+            return True
+        return mark.rank < CALL if known.loop is None else mark.rank == UPDATE and _is_update(known.step)
 
     def _count(self, mark: Mark) -> None:
         now = time.monotonic()
@@ -119,7 +142,7 @@ class Finder:
     def _awaits_update(self, now: float) -> bool:
         """A program may validate before it trains, and even before it makes its optimizer."""
         if known := self._program.known.step:
-            return known.startswith((_OF_OPTIMIZER, _OF_GRAPH))
+            return _is_update(known)
         program = self._program
         if self._patience_s is None:
             is_ready = program.optimizers or places.mentions(r"Trainer\(")
@@ -143,8 +166,12 @@ class Finder:
             program.torch.autograd.backward = self._usual_backward
         for module in (model.called for model in program.models if mark == _mark_of(model.called)):
             # A hook would be traced where the program compiles the module, and be saved with it.
-            module_calls.wrap(module, lambda usual: self._marking(usual, lambda *_: mark))
-        self._measurement.begin(mark.words, "graph" if mark.words == _OF_GRAPH else str(mark.rank), self._ever[mark])
+            if mark not in self._self_marking:
+                module_calls.wrap(module, lambda usual: self._marking(usual, lambda *_: mark))
+                self._self_marking.add(mark)
+        kind = "graph" if mark.words == _OF_GRAPH else str(mark.rank)
+        timed = Timed(mark.words, None if program.place else self._loops.latest, mark.rank == UPDATE)
+        self._measurement.begin(timed, kind, self._ever[mark])
         if mark.rank == CALL and not program.place:
             silence.watch(lambda: self._seconds[mark] if self._chosen == mark else None, self._fall_silent)
 
@@ -161,14 +188,22 @@ class Finder:
     def _fall_silent(self) -> None:
         """On another thread, so perhaps in the midst of the next model's call."""
         if not (self._is_silent or self._measurement.is_busy):
-            self._is_silent = self._may_be_in_call = True
+            self._is_silent = True
+            self._watch_anew()
+
+    def _watch_anew(self) -> None:
+        self._may_be_in_call = True
+        if self._program.torch:
             self._watch_calls(True)
 
     def _is_in_earlier_call(self) -> bool:
         """Of a model, which began before calls were watched. Its layers are no models."""
         if self._may_be_in_call:
-            self._may_be_in_call = any(map(places.has_weights, places.running(self._own_call)))
+            self._may_be_in_call = self._is_in_call()
         return self._may_be_in_call
+
+    def _is_in_call(self) -> bool:
+        return bool(self._generating) or any(map(places.has_weights, places.running(self._own_call)))
 
     def _marking(self, function: Any, mark_of: Callable[..., Mark | None]) -> Any:
         """The function, with a mark after each call."""
@@ -202,7 +237,7 @@ class Finder:
             ):
                 return usual(self, *args, **kwargs)
             result = finder._enter(self, "forward", usual, args, kwargs)
-            if (mark := _mark_of(self)) != finder._chosen:  # which marks itself
+            if (mark := _mark_of(self)) not in finder._self_marking:
                 finder._see(mark)
             return result
 
@@ -286,11 +321,21 @@ class Finder:
 
         @wraps(usual)
         def generate(model: Any, *args: Any, **kwargs: Any) -> Any:
-            if self._is_outside_models:
-                return self._enter(model, "generate", usual, args, kwargs)
-            return usual(model, *args, **kwargs)
+            is_wanted = self._is_outside_models or (self._chosen and self._chosen.rank >= TOKEN)
+            is_outermost = is_wanted and not self._is_in_call()
+            self._generating += 1
+            try:
+                if is_outermost:
+                    return self._enter(model, "generate", usual, args, kwargs)
+                return usual(model, *args, **kwargs)
+            finally:
+                self._generating -= 1
 
         library.GenerationMixin.generate = generate
+
+
+def _is_update(words: str) -> bool:
+    return words.startswith((_OF_OPTIMIZER, _OF_GRAPH))
 
 
 def _mark_of(module: Any) -> Mark:

@@ -15,11 +15,12 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 from gpuwhy.harness import protocol
-from gpuwhy.harness.steps import cycle, numbers, own_functions, stamps, tracing, uploads
+from gpuwhy.harness.steps import cycle, numbers, own_functions, stamps, threads, tracing, uploads
 from gpuwhy.harness.steps.core_pace import CorePace, is_main_thread
+from gpuwhy.harness.steps.loops import Loop
 from gpuwhy.harness.steps.own_code import OwnCode
 from gpuwhy.harness.steps.program import Program
 from gpuwhy.harness.steps.repetitions import Epochs, batches_of, means, without_epoch_starts
@@ -41,6 +42,12 @@ LONGEST_PACED_S = 1.0  # a step; the pace of its core takes a few more of them t
 LOOKS_EACH_S = 0.25  # for a cycle; each look waits for the GPU
 
 
+class Timed(NamedTuple):
+    step: str  # what ends one, in words
+    loop: Loop | None
+    trains: bool
+
+
 class Measurement:
     """`available` is how many turns the program takes, where it was seen to end before enough had been timed."""
 
@@ -49,6 +56,8 @@ class Measurement:
         self._phases: Iterator[None] | None = None
         self._stamps: list[Stamp] = []
         self._found: dict[str, Any] = {}
+        self._trains = False
+        self._left: list[tuple[tuple[float, ...], dict[str, Any]]] = []  # the loops that ended too soon
         self._is_ours: bool | None = None
         self._hooks: list[Any] = []
         self._team = Alone()
@@ -68,15 +77,28 @@ class Measurement:
         program.reject = self._reject
         atexit.register(self._ended, os.getpid())
 
-    def begin(self, step: str, kind: str, earlier: int) -> None:
+    def begin(self, timed: Timed, kind: str, earlier: int) -> None:
         """Ranks whose marks are of one `kind` are measured together. `earlier` is how often it has been seen."""
         known = self._program.known
-        self._found, self._turns, self._earlier_turns = {"step": step}, earlier, earlier
-        self._count_in(known.cycle if step == known.step else 1)
+        self._found, self._turns, self._earlier_turns = {"step": timed.step, "loop": timed.loop}, earlier, earlier
+        self._trains, self._threads = timed.trains, threads.Threads()
+        self._count_in(known.cycle if timed.step == known.step else 1)
         self._hooks = [fix.after_step for fix in self._program.applied if fix.acts_each_step]
         self._program.began_s = self._program.began_s or time.monotonic()
         self._phases = self._measure() if self._claim() and self._join(kind) else None
         self._program.wait_for_compilers()
+        self._watch_own_code()
+
+    def leave_loop(self) -> None:
+        """The program has gone on to another. If this one was to be measured, it is started again for that."""
+        if not self._phases:
+            return
+        if self._program.known.loop is not None or "step_ns" in self._found:
+            self._write(self._ending())
+            self._stop(is_last=True)
+        self._left.append((self._worth(), self._ending()))
+        self._phases, self._core, self._found, self._earlier_turns = None, None, {}, self._turns
+        self._count_in(1)
         self._watch_own_code()
 
     def _count_in(self, turns: int) -> None:
@@ -102,6 +124,9 @@ class Measurement:
     def step(self) -> None:
         """The end of a turn."""
         self._turns += 1
+        if self._phases and self._program.is_gate and self._program.torch and not self._threads.can_follow():
+            self.is_busy = True
+            self._reject(threads.SEVERAL)
         if self._core:
             self._core.sample()
         if self._turns % self._cycle == 0:
@@ -251,7 +276,9 @@ class Measurement:
         steps = min(steps, self._most_traced)
         needs_more = self._program.watches_uploads and not self._available and self._cycle == 1
         unrecorded = max(1 + prefetched, uploads.LEAST_STEPS * needs_more)
-        has_lines = yield from tracing.trace(self._program, self._team, self._own, steps, unrecorded)
+        yield from self._threads.await_new(0 if self._available else len(self._stamps))
+        with self._threads.held():
+            has_lines = yield from tracing.trace(self._program, self._team, self._own, steps, unrecorded)
         self._found["has_lines"] = has_lines or bool(self._own_code)
         self._found["host_scale"] = self._program.launching.host_scale
 
@@ -324,7 +351,7 @@ class Measurement:
             "obstacles": {fix.name: reason for fix in others if (reason := fix.obstacle() or fix.later_harm())},
             "suspected": [fix.name for fix in others if fix.is_suspected()],
             "is_random": any(model.is_random for model in program.models),
-            **{name: value for name, value in shown._asdict().items() if name not in ("step", "cycle")},
+            **{name: value for name, value in shown._asdict().items() if name not in ("step", "loop", "cycle")},
             "calls_in_turn": program.calls_in_turn,
             "waited_s": program.waited_s,
             "workers": program.workers,
@@ -355,7 +382,10 @@ class Measurement:
             report = {"protocol": protocol.VERSION, "repetitions": rows}
             (self._own / Path(os.environ[protocol.REPORT]).name).write_text(json.dumps(report), encoding="utf-8")
         self._write({**self._found, "fault": fault})
-        if self._team.leave(self._write_patch) or not repetitions:  # its peers would wait for a rank that is rejected
+        self._stop(self._team.leave(self._write_patch) or not repetitions)  # its peers would wait for a rejected rank
+
+    def _stop(self, is_last: bool) -> NoReturn:
+        if is_last:
             (self._folder / protocol.FINISHED).touch()
         while True:
             signal.pause()
@@ -369,11 +399,20 @@ class Measurement:
 
     def _ended(self, pid: int) -> None:
         if pid == os.getpid() and (self._is_ours or ((self.seen or self.passed_over) and self._claim())):
-            step, count = self.passed_over or (self._found.get("step"), self._turns - self._earlier_turns)
-            has_timed = self._first is not None and len(self._stamps) > self._first + 1
-            is_sought = self._program.seeks_cycle and self._cycle == 1 and has_timed
-            turns = self._judge_cycle().turns if is_sought else self._cycle
-            self._write({"step": step, "ended_after": count, "seen": self.seen, "cycle": turns})
+            self._write(max([(self._worth(), self._ending()), *self._left], key=lambda each: each[0])[1])
+
+    def _ending(self) -> dict[str, Any]:
+        """What the next start must know of a loop that was too short."""
+        step, count = self.passed_over or (self._found.get("step"), self._turns - self._earlier_turns)
+        has_timed = self._first is not None and len(self._stamps) > self._first + 1
+        is_sought = self._program.seeks_cycle and self._cycle == 1 and has_timed
+        turns = self._judge_cycle().turns if is_sought else self._cycle
+        return {"step": step, "loop": self._found.get("loop"), "ended_after": count, "seen": self.seen, "cycle": turns}
+
+    def _worth(self) -> tuple[float, ...]:
+        """Of several loops that are all short, one that trains is taken, or else the longest that can be timed."""
+        seconds = self._stamps[-1].host_s - self._stamps[0].host_s if self._stamps else 0.0
+        return self._trains and bool(self._found), len(self._stamps) >= protocol.LEAST_AVAILABLE, seconds
 
     def _write(self, found: dict[str, Any]) -> None:
         """A rank may be killed at any moment, once another has failed."""

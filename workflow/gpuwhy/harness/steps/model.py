@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from gpuwhy.harness.steps import module_calls
+from gpuwhy.harness.steps import loops, module_calls
+from gpuwhy.harness.steps.model_state import State
 from gpuwhy.harness.steps.tensors import copied, holders_in, tensors_in
 
 _ABSENT = object()
@@ -34,7 +35,9 @@ class Model:
         self.holders: set[str] = set()  # the classes in which it returns tensors, other than PyTorch's containers
         self.unchanged: Any = None
         self.trains = False
+        self._is_followed = self._has_copy = False
         self._arguments: Any = None
+        self._loop: loops.Loop | None = None
         self._shapes: list[tuple[Any, ...]] = []  # of each call's inputs
         self._changed: list[tuple[dict[str, Any], str, Any]] = []  # by the fixes: where, what, and its old value
 
@@ -69,11 +72,13 @@ class Model:
             return b""
         return bytes((torch.cuda.get_rng_state(self.device) if on_gpu else torch.get_rng_state()).tolist())
 
-    def keep(self, args: Any, kwargs: Any) -> None:
-        """The first call's arguments, or those of the first one that trains."""
-        torch, kind = self._torch, self.device.type
+    def keep(self, args: Any, kwargs: Any, has_trained: bool = True) -> None:
+        """The first call in the latest loop, as an earlier one may warm up on zeros. One that trains is preferred."""
+        torch, kind, loop = self._torch, self.device.type, loops.running()
         self._note_shapes(args, kwargs)
-        if self._arguments is None or (torch.is_grad_enabled() and not self.trains):
+        is_later = loop != self._loop and not (self.trains and has_trained and not torch.is_grad_enabled())
+        if is_later or (torch.is_grad_enabled() and not self.trains):
+            self._loop, self._state = loop, State(torch, getattr(self.module, "_orig_mod", self.module))
             self.trains, self._in_inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
             self._autocast = torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)
             self._modes = [part.training for part in self.module.modules()]
@@ -87,7 +92,9 @@ class Model:
                 self._note_shapes(args, kwargs)
             return usual(*args, **kwargs)
 
-        module_calls.wrap(self.called, lambda usual: partial(call, usual))
+        if not self._is_followed:
+            module_calls.wrap(self.called, lambda usual: partial(call, usual))
+        self._is_followed = True
 
     def _note_shapes(self, args: Any, kwargs: Any) -> None:
         if len(self._shapes) < MOST_NOTED:
@@ -110,6 +117,7 @@ class Model:
         own = (value for part in eager.modules() for value in vars(part).values() if self._torch.is_tensor(value))
         shared = {id(tensor): tensor for tensor in (*eager.parameters(), *eager.buffers(), *own)}
         self.unchanged = copy.deepcopy(eager, shared)
+        self._has_copy = True
 
     @contextmanager
     def being_fixed(self) -> Iterator[None]:
@@ -135,13 +143,15 @@ class Model:
 
     @contextmanager
     def as_kept(self) -> Iterator[tuple[Any, Any]]:
-        """The kept call's arguments, in the modes in which it was made."""
+        """The kept call's arguments, with the modes and the state in which it was made."""
         torch, (enabled, dtype) = self._torch, self._autocast
         for part, mode in zip(self.module.modules(), self._modes):
             part.training = mode
         eager = getattr(self.module, "_orig_mod", self.module)
         for ours, theirs in zip(eager.modules(), getattr(self.unchanged, "_orig_mod", self.unchanged).modules()):
             theirs.training = ours.training
+        for module in (eager, self.unchanged) if self._has_copy else ():
+            self._state.restore(module)
         with inference_mode(torch, self._in_inference), torch.set_grad_enabled(self.trains):  # noqa: SIM117
             with torch.autocast(self.device.type, dtype=dtype, enabled=enabled):
                 yield copied(torch, self._arguments)

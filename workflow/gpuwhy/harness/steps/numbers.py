@@ -25,6 +25,7 @@ MOST_IN_GRADIENTS = 0.1  # of their norm
 NUDGE, NUDGES_ALLOWED = 2.0**-8, 3.0
 COMPARED_TOKENS = 4
 MOST_COMPARED = 2**22  # of an output's values; a language model's logits take seconds to copy and to compare
+_BEYOND_COMPARING = "in their shapes, or in which values are finite, and so can't be compared"
 
 
 class Probe(NamedTuple):
@@ -56,7 +57,7 @@ def check(program: Program) -> tuple[dict[str, float], str | None]:
             for what, difference, allowed in _differences(torch, model, new, bool(program.place)):
                 if not difference <= allowed:
                     change = f"by {difference:.1%}, where {allowed:.0%} is allowed"
-                    change = change if math.isfinite(difference) else "beyond comparing"
+                    change = change if math.isfinite(difference) else _BEYOND_COMPARING
                     faults.append(f"on the same weights and batch, the {what} of {model.name} change {change}")
                 if math.isfinite(difference):
                     found[what] = max(found.get(what, 0.0), difference)

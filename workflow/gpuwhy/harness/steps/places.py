@@ -187,7 +187,7 @@ def name_of(module: Any, frame: FrameType) -> str | None:
     for variable, value in {**frame.f_globals, **frame.f_locals}.items():
         for expression, held in _holdings(variable, value) if variable.isidentifier() else ():
             if is_module(held):
-                names += [expression + _way(held, path) for path, part in held.named_modules() if part is module]
+                names += [expression + way(held, path) for path, part in held.named_modules() if part is module]
     # A function's own variables come first, and `self` most of all. A global may be shorter, but fits only one call.
     for preferred in (frame.f_locals, ["self"]):
         names = [name for name in names if re.split(r"\W", name)[0] in preferred] or names
@@ -221,7 +221,7 @@ def _holdings(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"{name}.{key}", item) for key, item in list(attributes(value).items()) if _is_attribute(key))
 
 
-def _way(whole: Any, path: str) -> str:
+def way(whole: Any, path: str) -> str:
     """To one of a module's parts, as Python writes it."""
     text, nn = "", sys.modules["torch"].nn
     for key in filter(None, path.split(".")):

@@ -47,6 +47,7 @@ class Known(NamedTuple):
     """What an earlier process of the program found, which a fix needs before this one can tell."""
 
     step: str | None = None
+    loop: Sequence[str] | None = None
     models: int = 0
     accumulates: bool = False
     last_model: int | None = None
@@ -220,20 +221,20 @@ class Program:
         model = next((each for each in self.models if each.called is module), None)
         if model is None and len(self.models) < MOST_MODELS:
             return self._first_call(module, method, usual, args, kwargs)
-        if not (model and self.is_gate):
+        if not (model and model.method == method and self.is_gate):
             return usual(module, *args, **kwargs)
-        model.keep(args, kwargs)
+        model.keep(args, kwargs, self.backward.passes > 0)
         return model.observed(usual, args, kwargs)
 
     def _first_call(self, module: Any, method: str, usual: Any, args: Any, kwargs: Any) -> Any:
         self.models.append(model := Model(self.torch, module, method))
         self._inner.update(list(module.modules())[1:])
-        if self.is_gate:
-            model.keep(args, kwargs)
-            if not self.known.is_checked and any(fix.changes_outputs for fix in self.applied):
-                model.keep_unchanged(bool(self.place))
+        if self.is_gate and not self.known.is_checked and any(fix.changes_outputs for fix in self.applied):
+            model.keep_unchanged(bool(self.place))
         with model.being_fixed():
             self._fix(model)
+        if self.is_gate:
+            model.keep(args, kwargs)
         self.in_first_call = True
         is_watched = self.is_gate and not (self.applied or model.is_compiled)
         with self.attention.watching(self.torch, module) if is_watched else nullcontext():
