@@ -77,7 +77,7 @@ PROGRAMS = {
         BF16,
     ),
     "a later model holds the first": (
-        module("self.b(x)") + "outer = Net()\nfor _ in range(5):\n    outer.a[0](x)\nwhile True:\n    outer(x)\n",
+        module("self.a(x)") + "outer = Net()\nfor _ in range(5):\n    outer.a[0](x)\nwhile True:\n    outer(x)\n",
         {},
     ),
     "a silence inside the later model's call": (

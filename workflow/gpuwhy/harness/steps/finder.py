@@ -5,8 +5,7 @@ from __future__ import annotations
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator, MutableMapping
-from contextlib import contextmanager
+from collections.abc import Callable, MutableMapping
 from functools import partial, wraps
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from gpuwhy.harness.imports import after_import
 from gpuwhy.harness.steps import module_calls, places, silence
 from gpuwhy.harness.steps.loops import Loops
 from gpuwhy.harness.steps.measurement import Measurement, Timed
+from gpuwhy.harness.steps.outermost import Outermost
 from gpuwhy.harness.steps.program import Program
 
 # What may mark a step. One of a lower rank is taken as soon as it recurs, in the place of any of a higher.
@@ -43,8 +43,7 @@ class Finder:
         self._patience_s: float | None = None  # by the source, for an optimizer's first step
         self._chosen: Mark | None = None
         self._loops = Loops(program.known.loop)
-        self._self_marking: set[Mark] = set()  # of the models that need no watching for that
-        self._generating = 0  # the calls of generate() that are under way
+        self._self_marking: set[Mark] = set()  # of the models that have been chosen
         self._counts: Counter[Mark] = Counter()
         self._ever: Counter[Mark] = Counter()  # ranks may choose a mark at different steps, and must number them alike
         self._calls = 0  # of the models
@@ -53,9 +52,7 @@ class Finder:
         self._since = self._first = 0.0
         self._replays = 0
         self._is_named = False
-        self._usual_call: Any = None  # Module.__call__, for as long as the outermost calls are watched
         self._is_silent = False  # whether the chosen mark has stopped, as when a first phase of the program is over
-        self._may_be_in_call = False
 
     def name_step(self, name: str) -> Callable[[], None]:
         self._is_named, self._program.seeks_cycle = True, False
@@ -63,12 +60,12 @@ class Finder:
 
     def attach(self) -> None:
         torch = self._program.torch
-        self._own_call, self._program.unwatched = torch.nn.Module.__call__, self._unwatched
-        self._watched_call = self._watching(self._own_call)
-        self._watch_calls(True)
+        self._outermost = Outermost(self._program, self._see_call)
+        self._program.unwatched = self._outermost.unwatched
+        self._outermost.start()
         self._usual_backward, backward = torch.autograd.backward, Mark(BACKWARD, "a backward pass")
         torch.autograd.backward = self._watched_backward = self._marking(self._usual_backward, lambda *_: backward)
-        torch.jit.trace = self._unwatched()(torch.jit.trace)  # as for TensorBoard; its check calls each layer by itself
+        torch.jit.trace = self._program.unwatched()(torch.jit.trace)  # its check calls each layer by itself
         self._watch_optimizers(torch.optim.Optimizer)
         self._watch_replays(torch.cuda.CUDAGraph)
         if (self._program.known.step or _OF_COMPILED).startswith(_OF_COMPILED):
@@ -108,8 +105,9 @@ class Finder:
         if chosen:
             self._measurement.leave_loop()
             self._chosen, self._counts, self._first, self._is_silent = None, Counter(), 0.0, False
-            self._watch_anew()
-        return known.loop is None
+            if self._program.torch:
+                self._outermost.start()
+        return not chosen and known.loop is None  # a watched call that has marked itself is seen once more
 
     def _may_be_step(self, mark: Mark) -> bool:
         known = self._program.known
@@ -167,7 +165,7 @@ class Finder:
         for module in (model.called for model in program.models if mark == _mark_of(model.called)):
             # A hook would be traced where the program compiles the module, and be saved with it.
             if mark not in self._self_marking:
-                module_calls.wrap(module, lambda usual: self._marking(usual, lambda *_: mark))
+                module_calls.wrap(module, lambda usual: self._marking(usual, lambda *_: self._if_chosen(mark)))
                 self._self_marking.add(mark)
         kind = "graph" if mark.words == _OF_GRAPH else str(mark.rank)
         timed = Timed(mark.words, None if program.place else self._loops.latest, mark.rank == UPDATE)
@@ -175,35 +173,20 @@ class Finder:
         if mark.rank == CALL and not program.place:
             silence.watch(lambda: self._seconds[mark] if self._chosen == mark else None, self._fall_silent)
 
+    def _if_chosen(self, mark: Mark) -> Mark | None:
+        """In a later loop, its model may be a part of another."""
+        return mark if mark == self._chosen else None
+
     def _settle(self, mark: Mark) -> None:
         self._counts, self._is_silent = Counter(), False
-        if self._usual_call and mark.rank < BACKWARD:
-            self._watch_calls(False)
-
-    def _watch_calls(self, is_wanted: bool) -> None:
-        """That costs every module's call a little."""
-        self._usual_call = self._own_call if is_wanted else None
-        self._program.torch.nn.Module.__call__ = self._watched_call if is_wanted else self._own_call
+        if self._program.torch and mark.rank < BACKWARD:
+            self._outermost.stop()
 
     def _fall_silent(self) -> None:
         """On another thread, so perhaps in the midst of the next model's call."""
         if not (self._is_silent or self._measurement.is_busy):
             self._is_silent = True
-            self._watch_anew()
-
-    def _watch_anew(self) -> None:
-        self._may_be_in_call = True
-        if self._program.torch:
-            self._watch_calls(True)
-
-    def _is_in_earlier_call(self) -> bool:
-        """Of a model, which began before calls were watched. Its layers are no models."""
-        if self._may_be_in_call:
-            self._may_be_in_call = self._is_in_call()
-        return self._may_be_in_call
-
-    def _is_in_call(self) -> bool:
-        return bool(self._generating) or any(map(places.has_weights, places.running(self._own_call)))
+            self._outermost.start()
 
     def _marking(self, function: Any, mark_of: Callable[..., Mark | None]) -> Any:
         """The function, with a mark after each call."""
@@ -224,45 +207,9 @@ class Finder:
 
         return marking
 
-    def _watching(self, usual: Any) -> Any:
-        finder, program, torch = self, self._program, self._program.torch
-
-        def watched(self: Any, *args: Any, **kwargs: Any) -> Any:  # the profiler takes this `self` for the module
-            # Under vmap or torch.func.grad, neither its arguments nor its weights are its own.
-            if (
-                torch.compiler.is_compiling()
-                or torch._C._are_functorch_transforms_active()
-                or not program.is_model(self)
-                or finder._is_in_earlier_call()
-            ):
-                return usual(self, *args, **kwargs)
-            result = finder._enter(self, "forward", usual, args, kwargs)
-            if (mark := _mark_of(self)) not in finder._self_marking:
-                finder._see(mark)
-            return result
-
-        return watched
-
-    @property
-    def _is_outside_models(self) -> bool:
-        """Only for as long as their calls are watched."""
-        return self._program.torch.nn.Module.__call__ is self._watched_call
-
-    def _enter(self, module: Any, method: str, call: Any, args: Any, kwargs: Any) -> Any:
-        with self._unwatched():
-            return self._program.call(module, method, call, args, kwargs)
-
-    @contextmanager
-    def _unwatched(self) -> Iterator[None]:
-        """Inside an outermost call nothing is watched, so a compiler that traces it meets only PyTorch's own code."""
-        module_class = self._program.torch.nn.Module
-        if self._usual_call:
-            module_class.__call__ = self._usual_call
-        try:
-            yield
-        finally:
-            if self._usual_call:
-                module_class.__call__ = self._watched_call
+    def _see_call(self, module: Any) -> None:
+        if (mark := _mark_of(module)) != self._chosen:  # which marks itself
+            self._see(mark)
 
     def _watch_optimizers(self, base: Any) -> None:
         usual, marked = base.__init__, set()
@@ -304,7 +251,7 @@ class Finder:
             if not (isinstance(model, (FunctionType, MethodType)) and places.is_own_function(model)):
                 return compiled
             mark = Mark(COMPILED, f"{_OF_COMPILED}{model.__name__}", id(compiled))
-            marking = self._marking(compiled, lambda *_: mark if self._is_outside_models else None)
+            marking = self._marking(compiled, lambda *_: mark if self._outermost.is_outside_models else None)
 
             @wraps(compiled)
             def call(*args: Any, **kwargs: Any) -> Any:  # a mark would cut the graph of any compiled caller
@@ -318,19 +265,7 @@ class Finder:
         """Hugging Face asks whether to stop once for each token, outside whatever it compiles."""
         criteria, usual = library.StoppingCriteriaList, library.GenerationMixin.generate
         criteria.__call__ = self._marking(criteria.__call__, lambda _: Mark(TOKEN, "one generated token"))
-
-        @wraps(usual)
-        def generate(model: Any, *args: Any, **kwargs: Any) -> Any:
-            is_wanted = self._is_outside_models or (self._chosen and self._chosen.rank >= TOKEN)
-            is_outermost = is_wanted and not self._is_in_call()
-            self._generating += 1
-            try:
-                if is_outermost:
-                    return self._enter(model, "generate", usual, args, kwargs)
-                return usual(model, *args, **kwargs)
-            finally:
-                self._generating -= 1
-
+        generate = self._outermost.generating(usual, lambda: bool(self._chosen and self._chosen.rank >= TOKEN))
         library.GenerationMixin.generate = generate
 
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from gpuwhy.harness import protocol
-from gpuwhy.harness.steps import cycle, numbers, own_functions, stamps, threads, tracing, uploads
+from gpuwhy.harness.steps import cycle, judging, numbers, own_functions, stamps, threads, tracing, uploads
 from gpuwhy.harness.steps.core_pace import CorePace, is_main_thread
 from gpuwhy.harness.steps.loops import Loop
 from gpuwhy.harness.steps.own_code import OwnCode
@@ -344,27 +344,12 @@ class Measurement:
     def _judge(self) -> str | None:
         """What is wrong with the fixes, if anything."""
         program = self._program
-        shown = program.known if program.applied else program.shown  # so that each later process makes the same fixes
-        others = [fix for fix in program.fixes if not fix.is_applied and fix.cause]
-        self._found |= {
-            "losses": [repr(float(loss)) for loss in program.backward.losses],  # JSON has no NaN
-            "obstacles": {fix.name: reason for fix in others if (reason := fix.obstacle() or fix.later_harm())},
-            "suspected": [fix.name for fix in others if fix.is_suspected()],
-            "is_random": any(model.is_random for model in program.models),
-            **{name: value for name, value in shown._asdict().items() if name not in ("step", "loop", "cycle")},
-            "calls_in_turn": program.calls_in_turn,
-            "waited_s": program.waited_s,
-            "workers": program.workers,
-            "most_workers": program.most_workers,
-        }
-        for fix in program.applied:
-            if fix.took_effect():
-                fix.note_edits()
-                continue
-            idle = f"{fix.name} {protocol.NO_EFFECT}: {fix.obstacle() or fix.later_harm() or fix.no_effect}"
-            if not self._place:
-                return idle
-            self._found.setdefault("idle", {})[fix.name] = idle  # it may have had one on another rank
+        self._found |= judging.learnt(program)
+        if (idle := judging.idle_fixes(program)) and not self._place:
+            return next(iter(idle.values()))
+        self._found |= {"idle": idle} if idle else {}  # it may have had an effect on another rank
+        for fix in (each for each in program.applied if each.name not in idle):
+            fix.note_edits()
         self._is_judged = True
         self._found["by_hand"] = program.edits.by_hand
         self._found["differences"], fault = numbers.check(program)

@@ -1,0 +1,92 @@
+"""Watch the calls of modules that the program itself makes, and not those that one module makes of another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any
+
+from gpuwhy.harness.steps import places
+from gpuwhy.harness.steps.program import Program
+
+
+class Outermost:
+    """That costs every module's call a little, so it is stopped while steps are timed."""
+
+    def __init__(self, program: Program, after_call: Callable[[Any], None]) -> None:
+        self._program, self._modules = program, program.torch.nn.Module
+        self._usual = self._modules.__call__
+        self._watched = self._watching(after_call)
+        self._is_wanted = self._may_be_in_call = False
+        self._generating = 0  # the calls of generate() that are under way
+
+    @property
+    def is_outside_models(self) -> bool:
+        """Only for as long as their calls are watched."""
+        return self._modules.__call__ is self._watched
+
+    def start(self) -> None:
+        """That may be in the midst of a model's call, whose layers are no models."""
+        self._is_wanted = self._may_be_in_call = True
+        self._modules.__call__ = self._watched
+
+    def stop(self) -> None:
+        if self._is_wanted:
+            self._is_wanted, self._modules.__call__ = False, self._usual
+
+    @contextmanager
+    def unwatched(self) -> Iterator[None]:
+        """Inside an outermost call nothing is watched, so a compiler that traces it meets only PyTorch's own code."""
+        if self._is_wanted:
+            self._modules.__call__ = self._usual
+        try:
+            yield
+        finally:
+            if self._is_wanted:
+                self._modules.__call__ = self._watched
+
+    def generating(self, usual: Any, is_wanted: Callable[[], bool]) -> Any:
+        """generate() is called seldom, so it can be watched even while other calls are not."""
+
+        @wraps(usual)
+        def generate(model: Any, *args: Any, **kwargs: Any) -> Any:
+            is_outermost = (self.is_outside_models or is_wanted()) and not self._is_in_call()
+            self._generating += 1
+            try:
+                if is_outermost:
+                    return self._enter(model, "generate", usual, args, kwargs)
+                return usual(model, *args, **kwargs)
+            finally:
+                self._generating -= 1
+
+        return generate
+
+    def _watching(self, after_call: Callable[[Any], None]) -> Any:
+        watch, program, torch, usual = self, self._program, self._program.torch, self._usual
+
+        def watched(self: Any, *args: Any, **kwargs: Any) -> Any:  # the profiler takes this `self` for the module
+            # Under vmap or torch.func.grad, neither its arguments nor its weights are its own.
+            if (
+                torch.compiler.is_compiling()
+                or torch._C._are_functorch_transforms_active()
+                or not program.is_model(self)
+                or watch._is_in_earlier_call()
+            ):
+                return usual(self, *args, **kwargs)
+            result = watch._enter(self, "forward", usual, args, kwargs)
+            after_call(self)
+            return result
+
+        return watched
+
+    def _enter(self, module: Any, method: str, call: Any, args: Any, kwargs: Any) -> Any:
+        with self.unwatched():
+            return self._program.call(module, method, call, args, kwargs)
+
+    def _is_in_earlier_call(self) -> bool:
+        self._may_be_in_call = self._may_be_in_call and self._is_in_call()
+        return self._may_be_in_call
+
+    def _is_in_call(self) -> bool:
+        return bool(self._generating) or any(map(self._program.is_model, places.running(self._usual)))
