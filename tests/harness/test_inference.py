@@ -1,7 +1,7 @@
 """Programs that only run a model: with a warm-up, a cache, threads or generate(). They run on the CPU."""
 
 import pytest
-from support.step_programs import BF16, module
+from support.step_programs import BF16, module, training
 
 # bfloat16 keeps 8 bits, so 1000 + y is rounded to a multiple of 4. That leaves a 0 as it is.
 SENSITIVE = (
@@ -26,6 +26,13 @@ STATES = {
     "a buffer": ("self.register_buffer('past', x)", "self.past = self.past + x", "self.past"),
     "a list": ("self.past = []", "self.past.append(x)", "len(self.past)"),
     "a position": ("self.position = 0", "self.position += 1", "self.position"),
+    "a flag": (
+        "self.ready = False",
+        "if not self.ready: self.ready, self.fixed = True, torch.tensor(time.time() % 1)",
+        "self.fixed",
+    ),
+    "a shared dict": ("self.told = self.layer.told = {}", "self.told['x'] = x + 1", "self.layer.told['x']"),
+    "a part in TorchScript": ("self.part = torch.jit.script(nn.SiLU())", "pass", "self.part(x)"),
 }
 THREADS = """\
 from concurrent.futures import ThreadPoolExecutor
@@ -67,6 +74,7 @@ class Writer(nn.Module, GenerationMixin):
 embedder, writer, types_seen = net(), Writer(), set()
 """
 INDEX = "for _ in range(10): embedder(x)\n"
+SAMPLED = GENERATING + "writer.generate(x)\n" + training("writer")
 PROGRAMS = {
     "warmed up on zeros": (SENSITIVE.format("with torch.no_grad(): model(0 * x)"), BF16),
     "warmed up with gradients": (SENSITIVE.format("for _ in range(9): model(0 * x)"), BF16),
@@ -82,6 +90,8 @@ PROGRAMS = {
     ),
     "an index, then answers": (GENERATING + INDEX + "while True: writer.generate(x)\n", {}),
     "an index, then a search and an answer": (GENERATING + INDEX + "while True: embedder(x); writer.generate(x)\n", {}),
+    "a sample, then training": (SAMPLED, {}),
+    "a sample, then training, fixed": (SAMPLED, BF16 | {"known": {"step": "a step of SGD"}}),
     "generating": (
         GENERATING + "while True:\n    logits = writer.generate(x).logits[0]\n"
         "    assert (logits.dtype, types_seen) == (torch.float32, {torch.bfloat16})\n",
@@ -96,7 +106,7 @@ def test_the_numbers_are_checked_on_a_batch_of_the_timed_loop(ran, name):
 
 
 @pytest.mark.parametrize("name", STATES)
-def test_both_calls_of_the_check_begin_with_what_the_model_had_kept_by_then(ran, name):
+def test_both_calls_of_the_check_begin_with_what_the_model_has_kept(ran, name):
     assert ran(name).fault is None and 0 < ran(name).differences["outputs"] < 0.02
 
 
@@ -119,3 +129,8 @@ def test_a_model_that_generates_is_found_after_another_has_marked_steps(ran, nam
 
 def test_bf16_reaches_the_encoder_of_a_model_that_generates_and_leaves_its_logits_in_float32(ran):
     assert ran("generating").fault is None and ran("generating").differences["outputs"] > 0
+
+
+def test_a_model_that_gives_a_sample_before_it_trains_is_checked_as_it_trains(ran):
+    assert (ran("a sample, then training").step, ran("a sample, then training").models) == ("a step of SGD", 1)
+    assert ran("a sample, then training, fixed").differences["gradients"] > 0

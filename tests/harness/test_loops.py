@@ -50,6 +50,10 @@ PROGRAMS = {
         "model = net()\ndef embed(count):\n    for _ in range(count): model(x)\nembed(15)\nembed(9999)\n",
         {},
     ),
+    "short epochs on three lines": (
+        WITH_OPTIMIZER + f"def epoch():\n    for _ in range(12): {TRAINING}\n" + "epoch()\n" * 3,
+        {},
+    ),
     "a library's loop around its own": (IN_LIBRARY, {}),
     "each model warms up": (
         module("self.a(x)")
@@ -85,6 +89,10 @@ def test_of_short_loops_the_longest_is_to_be_timed(ran):
     assert (ran("all are short").step, ran("all are short").loop) == (CALLED, LINES[1])
 
 
+def test_or_all_of_them_if_each_is_too_short_and_they_are_one_code(ran):
+    assert (ran("short epochs on three lines").loop, ran("short epochs on three lines").ended_after) == ([], 32)
+
+
 def test_a_loop_is_known_by_the_calls_that_lead_to_it(ran):
     assert ran("two calls of a function").loop == [f"train.py:{FIRST + 3}", f"train.py:{FIRST + 1}"]
 
@@ -110,3 +118,11 @@ def test_a_timing_that_outlasts_the_gates_loop_is_made_again_inside_it(tmp_path)
     processes = [each for block in project.evidence("timing/*/*/block-*") for each in block["processes"]]
     times_ns = [each["wall_ns"] for process in processes for each in process["repetitions"]]
     assert len(processes) == 2 and min(times_ns) >= 10e6
+
+
+def test_a_warm_up_that_is_timed_but_too_short_to_trace_is_passed_over_in_a_new_start(tmp_path, torch_python):
+    hurried = "import gpuwhy.harness.steps.measurement as own; own.LONG_S, model = 0, net()\n"
+    (project := InProcess(tmp_path)).write("train.py", HEAD + loops((12, SLOW), (999, SLOW), start=hurried))
+    project.measure(f"device: cpu\nsteps: auto\ncommand: [{torch_python}, train.py]\nvariants: {{a: }}", "gate")
+    (gate,) = project.evidence("gate/*/*/gate.json")
+    assert (gate["status"], gate["steps"]["loop"]) == ("passed", LINES[1])

@@ -70,9 +70,10 @@ def _has_pytorch(process: Path) -> bool:
 def _without_harness(process: Path) -> str:
     """The other arguments may hold a secret."""
     python, *words = os.fsdecode((process / "cmdline").read_bytes()).split("\0")
-    script = next((f" {word}" for word in words if word.endswith(".py")), "")
+    script = next((f" {word}" for word in words if word == "-c" or word.endswith(".py")), "")
     stopped = f"{Path(python).name}{script} was stopped, since gpuwhy could not get into it to hold back its files."
     for flag in takewhile(lambda word: word.startswith("-"), words):
         if re.match(r"-\w*[IES]", flag):
             return f"{stopped} Start it without {flag}, which shuts gpuwhy out"
-    return f"{stopped} Whatever starts it, such as a Makefile, replaces or clears PYTHONPATH. {_ADD_TO_IT}"
+    starter = "Whatever starts it, such as a Makefile or a subprocess with its own `env`,"
+    return f"{stopped} {starter} replaces or clears PYTHONPATH. {_ADD_TO_IT}"

@@ -50,6 +50,7 @@ def run(
         (folder / name).unlink(missing_ok=True)
     shutil.rmtree(folder / protocol.RANKS, ignore_errors=True)
     own = folder / f"{available or 0}"  # a socket's path must be short, and multiprocessing makes some in TMPDIR
+    shutil.rmtree(own, ignore_errors=True)  # of an earlier start
     own.mkdir()
     place = context.folder(subject)
     passing = [
@@ -105,6 +106,8 @@ def run(
     if steps >= least and (available is None or steps < available):
         again = replace(known, available=steps, step=found.step, loop=found.loop, cycle=found.cycle)
         return run(context, subject, argv, env, again, start)
+    if found.next_loop is not None and known.loop is None:
+        return run(context, subject, argv, env, replace(known, loop=found.next_loop), start)
     return finished, found, _too_short(subject, found)
 
 

@@ -72,6 +72,7 @@ class Found:
     # Where the program ended by itself too soon: the turns after one was chosen to mark them, and those before.
     ended_after: int | None = None
     seen: int = 0
+    next_loop: list[str] | None = None  # where it was only the loop that ended
     available: int | None = None  # `ended_after`, from an earlier start of the program
     has_pytorch: bool = True
     ran_on: bool = False  # with no PyTorch: whether it was still running when it was stopped

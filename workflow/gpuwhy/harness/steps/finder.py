@@ -103,7 +103,7 @@ class Finder:
         if not (self._loops.is_in_another() or is_overtaken):
             return True
         if chosen:
-            self._measurement.leave_loop()
+            self._measurement.leave_loop(self._loops.latest)
             self._chosen, self._counts, self._first, self._is_silent = None, Counter(), 0.0, False
             if self._program.torch:
                 self._outermost.start()
@@ -265,8 +265,9 @@ class Finder:
         """Hugging Face asks whether to stop once for each token, outside whatever it compiles."""
         criteria, usual = library.StoppingCriteriaList, library.GenerationMixin.generate
         criteria.__call__ = self._marking(criteria.__call__, lambda _: Mark(TOKEN, "one generated token"))
-        generate = self._outermost.generating(usual, lambda: bool(self._chosen and self._chosen.rank >= TOKEN))
-        library.GenerationMixin.generate = generate
+        library.GenerationMixin.generate = self._outermost.generating(
+            usual, lambda: bool(self._chosen and self._chosen.rank >= TOKEN), _is_update(self._program.known.step or "")
+        )
 
 
 def _is_update(words: str) -> bool:

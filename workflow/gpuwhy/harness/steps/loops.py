@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from gpuwhy.harness import protocol
 from gpuwhy.harness.steps import places, variables
 
 Loop = tuple[str, ...]  # the user's lines that lead to it, from the outermost in. A library's loop ends with its call.
@@ -53,6 +55,24 @@ class Loops:
             first = next((at for at, each in enumerate(self._entered) if _holds(each, now)), len(self._entered))
             self._entered[first:] = [_shared([*self._entered[first:], now])]
         return True
+
+
+class Ended(NamedTuple):
+    """A loop that was over before it had been measured."""
+
+    worth: tuple[float, ...]
+    found: dict[str, Any]
+    turns: int  # of the whole program by then
+
+
+def to_time(ended: list[Ended]) -> dict[str, Any]:
+    """In the next start. Those that are too short count as one if they are one code, as in `epoch(); epoch()`."""
+    best, begun = max(ended, key=lambda each: each.worth).found, [each for each in ended if each.found["loop"]]
+    codes = {(each.found["step"], each.found["loop"][-1]) for each in begun}
+    if best["ended_after"] >= protocol.LEAST_AVAILABLE or len(begun) < 2 or len(codes) > 1:
+        return best
+    before = min(each.turns - each.found["ended_after"] for each in begun)
+    return begun[0].found | {"loop": (), "ended_after": max(each.turns for each in begun) - before}
 
 
 def _holds(loop: Loop, other: Loop) -> bool:

@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from gpuwhy.harness import protocol
-from gpuwhy.harness.steps import cycle, judging, numbers, own_functions, stamps, threads, tracing, uploads
+from gpuwhy.harness.steps import cycle, judging, loops, numbers, own_functions, stamps, threads, tracing, uploads
 from gpuwhy.harness.steps.core_pace import CorePace, is_main_thread
-from gpuwhy.harness.steps.loops import Loop
+from gpuwhy.harness.steps.loops import Ended, Loop
 from gpuwhy.harness.steps.own_code import OwnCode
 from gpuwhy.harness.steps.program import Program
 from gpuwhy.harness.steps.repetitions import Epochs, batches_of, means, without_epoch_starts
@@ -57,7 +57,7 @@ class Measurement:
         self._stamps: list[Stamp] = []
         self._found: dict[str, Any] = {}
         self._trains = False
-        self._left: list[tuple[tuple[float, ...], dict[str, Any]]] = []  # the loops that ended too soon
+        self._left: list[Ended] = []  # the loops that ended too soon
         self._is_ours: bool | None = None
         self._hooks: list[Any] = []
         self._team = Alone()
@@ -89,14 +89,14 @@ class Measurement:
         self._program.wait_for_compilers()
         self._watch_own_code()
 
-    def leave_loop(self) -> None:
-        """The program has gone on to another. If this one was to be measured, it is started again for that."""
+    def leave_loop(self, following: Loop) -> None:
+        """The program has gone on to another. A trace may have begun by then, so only a new start can go on."""
         if not self._phases:
             return
         if self._program.known.loop is not None or "step_ns" in self._found:
-            self._write(self._ending())
+            self._write(self._ending() | {"next_loop": following})
             self._stop(is_last=True)
-        self._left.append((self._worth(), self._ending()))
+        self._left.append(Ended(self._worth(), self._ending(), self._turns))
         self._phases, self._core, self._found, self._earlier_turns = None, None, {}, self._turns
         self._count_in(1)
         self._watch_own_code()
@@ -384,7 +384,7 @@ class Measurement:
 
     def _ended(self, pid: int) -> None:
         if pid == os.getpid() and (self._is_ours or ((self.seen or self.passed_over) and self._claim())):
-            self._write(max([(self._worth(), self._ending()), *self._left], key=lambda each: each[0])[1])
+            self._write(loops.to_time([Ended(self._worth(), self._ending(), self._turns), *self._left]))
 
     def _ending(self) -> dict[str, Any]:
         """What the next start must know of a loop that was too short."""

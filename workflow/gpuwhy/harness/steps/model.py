@@ -35,7 +35,8 @@ class Model:
         self.holders: set[str] = set()  # the classes in which it returns tensors, other than PyTorch's containers
         self.unchanged: Any = None
         self.trains = False
-        self._is_followed = self._has_copy = False
+        self.state: State | None = None  # where it has a copy
+        self._is_followed = False
         self._arguments: Any = None
         self._loop: loops.Loop | None = None
         self._shapes: list[tuple[Any, ...]] = []  # of each call's inputs
@@ -78,7 +79,7 @@ class Model:
         self._note_shapes(args, kwargs)
         is_later = loop != self._loop and not (self.trains and has_trained and not torch.is_grad_enabled())
         if is_later or (torch.is_grad_enabled() and not self.trains):
-            self._loop, self._state = loop, State(torch, getattr(self.module, "_orig_mod", self.module))
+            self._loop = loop
             self.trains, self._in_inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
             self._autocast = torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)
             self._modes = [part.training for part in self.module.modules()]
@@ -117,7 +118,6 @@ class Model:
         own = (value for part in eager.modules() for value in vars(part).values() if self._torch.is_tensor(value))
         shared = {id(tensor): tensor for tensor in (*eager.parameters(), *eager.buffers(), *own)}
         self.unchanged = copy.deepcopy(eager, shared)
-        self._has_copy = True
 
     @contextmanager
     def being_fixed(self) -> Iterator[None]:
@@ -128,6 +128,8 @@ class Model:
         yield
         for now, old in before:
             self._changed += [(now, key, old.get(key, _ABSENT)) for key in now if now[key] is not old.get(key, _ABSENT)]
+        if self.unchanged is not None and self.unchanged is not self.module:
+            self.state = State(self._torch, getattr(self.module, "_orig_mod", self.module))
 
     def take_out_fixes(self) -> None:
         for attributes, name, old in self._changed:
@@ -143,15 +145,15 @@ class Model:
 
     @contextmanager
     def as_kept(self) -> Iterator[tuple[Any, Any]]:
-        """The kept call's arguments, with the modes and the state in which it was made."""
+        """The kept call's arguments, in the modes in which it was made."""
         torch, (enabled, dtype) = self._torch, self._autocast
         for part, mode in zip(self.module.modules(), self._modes):
             part.training = mode
         eager = getattr(self.module, "_orig_mod", self.module)
         for ours, theirs in zip(eager.modules(), getattr(self.unchanged, "_orig_mod", self.unchanged).modules()):
             theirs.training = ours.training
-        for module in (eager, self.unchanged) if self._has_copy else ():
-            self._state.restore(module)
+        if self.state:
+            self.state.give(self.unchanged)
         with inference_mode(torch, self._in_inference), torch.set_grad_enabled(self.trains):  # noqa: SIM117
             with torch.autocast(self.device.type, dtype=dtype, enabled=enabled):
                 yield copied(torch, self._arguments)

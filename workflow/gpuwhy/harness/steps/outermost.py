@@ -46,17 +46,23 @@ class Outermost:
             if self._is_wanted:
                 self._modules.__call__ = self._watched
 
-    def generating(self, usual: Any, is_wanted: Callable[[], bool]) -> Any:
-        """generate() is called seldom, so it can be watched even while other calls are not."""
+    def generating(self, usual: Any, is_wanted: Callable[[], bool], trains: bool) -> Any:
+        """generate() is called seldom, so it can be watched even while other calls are not.
+
+        Where the program `trains`, a model that is to be trained gets its fixes only at that.
+        """
 
         @wraps(usual)
         def generate(model: Any, *args: Any, **kwargs: Any) -> Any:
             is_outermost = (self.is_outside_models or is_wanted()) and not self._is_in_call()
             self._generating += 1
             try:
-                if is_outermost:
+                if not is_outermost:
+                    return usual(model, *args, **kwargs)
+                if not (trains and any(weight.requires_grad for weight in model.parameters())):
                     return self._enter(model, "generate", usual, args, kwargs)
-                return usual(model, *args, **kwargs)
+                with self.unwatched():
+                    return usual(model, *args, **kwargs)
             finally:
                 self._generating -= 1
 

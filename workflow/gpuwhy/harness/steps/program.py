@@ -221,6 +221,8 @@ class Program:
         model = next((each for each in self.models if each.called is module), None)
         if model is None and len(self.models) < MOST_MODELS:
             return self._first_call(module, method, usual, args, kwargs)
+        if model and method == "forward" and self.optimizers and self.torch.is_grad_enabled():
+            model.method = method  # it has only given a sample before it trains
         if not (model and model.method == method and self.is_gate):
             return usual(module, *args, **kwargs)
         model.keep(args, kwargs, self.backward.passes > 0)
