@@ -32,6 +32,16 @@ STATES = {
         "self.fixed",
     ),
     "a shared dict": ("self.told = self.layer.told = {}", "self.told['x'] = x + 1", "self.layer.told['x']"),
+    "a hook's dict": (
+        "self.seen = seen = {}; self.layer.register_forward_hook(lambda *call: seen.update(y=call[-1]))",
+        "self.layer(x); return self.seen['y']",
+        "0",
+    ),
+    "a hook's attribute": (
+        "self.layer.register_forward_hook(lambda *call: setattr(self, 'y', call[-1]))",
+        "self.layer(x); return self.y",
+        "0",
+    ),
     "a part in TorchScript": ("self.part = torch.jit.script(nn.SiLU())", "pass", "self.part(x)"),
 }
 THREADS = """\

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -106,13 +107,13 @@ class Model:
         """A copy from before the fixes. It shares the tensors, so it takes no memory and has the latest weights.
 
         A model that holds a process group can't be copied, as with FSDP, and a copy of TorchScript would share nothing.
-        There the fixes are taken out again instead.
+        A copy's hooks may still write into the model itself. There the fixes are taken out again instead.
         """
         eager = getattr(self.module, "_orig_mod", self.module)
         held = (each for part in eager.modules() for each in (part, *vars(part).values()))
         kinds = (kind for each in held for kind in type(each).__mro__)
         spreading = (kind.__module__.startswith(_SPREADING) or kind.__name__ == "ProcessGroup" for kind in kinds)
-        if self.is_script or (is_rank and any(spreading)):
+        if self.is_script or _has_tied_hook(eager) or (is_rank and any(spreading)):
             self.unchanged = self.module
             return
         own = (value for part in eager.modules() for value in vars(part).values() if self._torch.is_tensor(value))
@@ -165,6 +166,19 @@ def inference_mode(torch: Any, is_on: bool) -> Iterator[None]:
     has_threads = torch.autograd.is_multithreading_enabled()
     with torch.inference_mode(is_on), torch.autograd.set_multithreading_enabled(has_threads):
         yield
+
+
+def _has_tied_hook(module: Any) -> bool:
+    """One that names a part of the module, or a list or a dict of a part's. A function is never copied."""
+    parts = list(module.modules())
+    kept = (value for part in parts for value in vars(part).values() if isinstance(value, (list, dict)))
+    own = set(map(id, (*parts, *kept)))
+    hooks = (hook for part in parts for hook in (*part._forward_hooks.values(), *part._forward_pre_hooks.values()))
+    for hook in filter(inspect.isfunction, hooks):
+        names = inspect.getclosurevars(hook)
+        if own.intersection(map(id, (*names.nonlocals.values(), *names.globals.values(), *(hook.__defaults__ or ())))):
+            return True
+    return False
 
 
 def _is_compiled(module: Any) -> bool:
