@@ -24,6 +24,18 @@ STATES = {
     "a tensor": ("self.past = None", "self.past = x if self.past is None else self.past + x", "self.past"),
     "a new attribute": ("pass", "self.past = getattr(self, 'past', 0) + x", "self.past"),
     "a buffer": ("self.register_buffer('past', x)", "self.past = self.past + x", "self.past"),
+    "a cell's state, which autocast makes bfloat16": (
+        "self.memory, self.past = nn.Linear(8, 8), (x, x)",
+        "self.past = self.memory(self.past[0]), self.memory(x)",
+        "self.past[1]",
+    ),
+    "a buffer, in place": ("self.register_buffer('past', x.clone())", "self.past.neg_()", "self.past"),
+    "a list's tensor, in place": ("self.past = [x.clone()]", "self.past[0].add_(x)", "self.past[0]"),
+    "an expanded view": (
+        "self.sign = x[0, 0].clone(); self.past = self.sign.expand(8)",
+        "self.sign.neg_()",
+        "self.past",
+    ),
     "a list": ("self.past = []", "self.past.append(x)", "len(self.past)"),
     "a position": ("self.position = 0", "self.position += 1", "self.position"),
     "a flag": (

@@ -39,8 +39,9 @@ def check(program: Program) -> tuple[dict[str, float], str | None]:
     faults = [fault for fix in program.applied if (fault := fix.fault())]
     if program.known.is_checked:
         return {}, next(iter(faults), None)
-    for state in filter(None, (model.state for model in models)):
-        state.note_changes()
+    for model in models:
+        if model.state:
+            model.state.note_changes(model.runs_in_float32)
     wholes = [whole for fix in program.applied for whole in fix.beside_models()]
     for model in (*models, *wholes):
         model.needs_training_mode = _needs_training_mode(torch, model)
