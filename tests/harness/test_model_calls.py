@@ -37,7 +37,30 @@ for i in range(200):
     loss = head(z).square().mean()
     loss.backward(); optimizer.step(); optimizer.zero_grad()
 """
+UNFIXED = "assert not any('forward' in vars(part) for part in model.modules())\n"
+# What is done with the model before its loop.
+PREPARED = {
+    "weights under weight_norm": (
+        "model = nn.Sequential(*(nn.Linear(8, 8) for _ in range(20)))\n"
+        "for layer in model:\n    nn.init.orthogonal_(nn.utils.parametrizations.weight_norm(layer).weight)\n"
+        "    layer.weight, layer.weight\n"
+    ),
+    "a part, probed in the constructor": (
+        module("self.b(self.a(x))").replace("net(4)", "net(4); self.a(x)") + "model = Net()\n"
+    ),
+    "probed before it is moved to a GPU": (
+        "usual, torch.cuda.device_count = torch.cuda.device_count, lambda: 1\n"
+        "model = net()\nmodel(x); model(x)\ntorch.cuda.device_count = usual\n"
+    ),
+}
+LOOP = "while True:\n    with torch.no_grad(): model(x)\n"
 PROGRAMS = {
+    **{name: (text + LOOP, {}) for name, text in PREPARED.items()},
+    **{f"{name}, fixed": (text + UNFIXED + LOOP, BF16) for name, text in PREPARED.items()},
+    "a loop in a constructor": (
+        "class Job(nn.Module):\n    def __init__(self, model):\n        while True: model(x)\nJob(net())\n",
+        {},
+    ),
     "heads that take turns": (HEADS.format("i % 2"), {}),
     "one head": (HEADS.format(0), {}),
     "one head, with its loss": (
@@ -88,6 +111,18 @@ PROGRAMS = {
         {},
     ),
 }
+
+
+@pytest.mark.parametrize("name", PREPARED)
+def test_the_calls_that_prepare_a_model_make_no_model_and_no_fix(ran, name):
+    assert ran(name).models == 1 and ran(name).step_ns
+    fixed = ran(f"{name}, fixed")
+    assert fixed.fault is None and fixed.differences.keys() == {"outputs"} and fixed.differences["outputs"] > 0
+    assert not fixed.by_hand and sum("autocast" in line for line in fixed.changed) == 1
+
+
+def test_a_model_that_runs_only_while_a_constructor_does_is_still_found(ran):
+    assert (ran("a loop in a constructor").step, ran("a loop in a constructor").models) == ("a call of Sequential", 1)
 
 
 def test_shapes_vary_if_there_are_many_even_where_most_steps_repeat_the_last(ran):

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import sys
-import traceback
 import weakref
 from collections.abc import Sequence
 from types import FrameType
@@ -34,7 +32,7 @@ class Births:
             if part is not None and not torch.compiler.is_compiling() and (frames := places.frames()):
                 stack = list(map(places.site_of, frames))
                 methods = {_id_of_self(frame): (site, frame.f_globals) for frame, site in zip(frames, stack)}
-                birth = Birth(next(self._numbers), stack, methods, not _is_in_constructor())
+                birth = Birth(next(self._numbers), stack, methods, not places.is_in_constructor())
                 for known, module in ((self._seen, whole), (self._seen, part), (self._added, part)):
                     if known.setdefault(id(module), birth) is birth:
                         weakref.finalize(module, known.pop, id(module), None)
@@ -72,8 +70,3 @@ def _id_of_self(frame: FrameType) -> int:
 
 def _holds(whole: Any, part: Any) -> bool:
     return any(each is part for each in whole.modules())
-
-
-def _is_in_constructor() -> bool:
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "__init__")
-    return any(places.is_module(frame.f_locals.get("self")) for frame in frames)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -9,6 +10,8 @@ from typing import Any
 
 from gpuwhy.harness.steps import places
 from gpuwhy.harness.steps.program import Program
+
+MOST_PROBES = 2  # calls of one module; after those it is a model wherever it runs
 
 
 class Outermost:
@@ -20,6 +23,7 @@ class Outermost:
         self._watched = self._watching(after_call)
         self._is_wanted = self._may_be_in_call = False
         self._generating = 0  # the calls of generate() that are under way
+        self._probes: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
     @property
     def is_outside_models(self) -> bool:
@@ -80,6 +84,9 @@ class Outermost:
                 or watch._is_in_earlier_call()
             ):
                 return usual(self, *args, **kwargs)
+            if watch._is_preparation(self):
+                with watch.unwatched():
+                    return usual(self, *args, **kwargs)
             result = watch._enter(self, "forward", usual, args, kwargs)
             after_call(self)
             return result
@@ -89,6 +96,19 @@ class Outermost:
     def _enter(self, module: Any, method: str, call: Any, args: Any, kwargs: Any) -> Any:
         with self.unwatched():
             return self._program.call(module, method, call, args, kwargs)
+
+    def _is_preparation(self, module: Any) -> bool:
+        """Reading a weight under weight_norm is a call. So is a probe for the size of an unfinished model's output."""
+        torch, probes = self._program.torch, self._probes.get(module, 0)
+        if isinstance(module, torch.nn.utils.parametrize.ParametrizationList):
+            return True
+        if probes == MOST_PROBES or any(module is model.called for model in self._program.models):
+            return False
+        # It counts the GPUs, since after is_available() the program's forks could not use CUDA.
+        may_move = not any(weight.is_cuda for weight in module.parameters()) and torch.cuda.device_count()
+        is_probe = bool(may_move) or places.is_in_constructor()
+        self._probes[module] = probes + is_probe
+        return is_probe
 
     def _is_in_earlier_call(self) -> bool:
         self._may_be_in_call = self._may_be_in_call and self._is_in_call()

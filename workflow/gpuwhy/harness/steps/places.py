@@ -91,6 +91,12 @@ def running(method: Any) -> list[Any]:
     return [frame.f_locals["self"] for frame, _ in stack if frame.f_code is method.__code__]
 
 
+def is_in_constructor() -> bool:
+    """A module's, whoever wrote it."""
+    calls = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "__init__")
+    return any(is_module(frame.f_locals.get("self")) for frame in calls)
+
+
 def running_trainer() -> Mapping[str, Any]:
     """The attributes of Hugging Face's Trainer, if one is running."""
     running = map(attributes, running_objects())
