@@ -69,9 +69,11 @@ def test_signals_and_their_dispositions_are_the_program_s_own(run):
 
 
 def test_no_window_opens_or_closes_during_a_capture_and_none_outlives_its_context(run, built):
-    script = f"await-window {'begin-capture sleep 30 end-capture sleep 7 ' * 25} await-window fork destroy"
+    # A window that yields to a capture waits for seconds, so the program waits for each one that is counted.
+    captures = "begin-capture sleep 30 end-capture sleep 7 " * 8
+    script = f"await-window {captures} await-gap " * 3 + "await-window fork destroy"
     assert run(script, "--overhead", "99%", "--window", "0.005", FAKE_CALL_MS="5") == ("", [])
-    assert len(samples.slice_files(run.folder)) > 2
+    assert len(samples.slice_files(run.folder)) >= 4
 
 
 @pytest.mark.parametrize("mode", ["windows", "always", "range"])
