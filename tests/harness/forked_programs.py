@@ -19,7 +19,7 @@ import torch
 import torch._inductor.cudagraph_trees
 import torch.fx.experimental.symbolic_shapes
 from gpuwhy.harness import fixes, protocol
-from gpuwhy.harness.steps import cycle, measurement, samples, start, team
+from gpuwhy.harness.steps import cycle, measurement, samples, start, team, window
 
 HUNG_S = 20
 
@@ -61,7 +61,7 @@ def main():
     with torch.profiler.profile():
         fixes.load()
     gc.freeze()
-    measurement.WARM_S = measurement.SETTLED_S = measurement.SCREENED_S = measurement.TIMED_S = 0
+    window.WARM_S = window.SETTLED_S = window.SCREENED_S = window.TIMED_S = 0
     cycle.LEAST_PAUSE_S, measurement.LOOKS_EACH_S = 0.15, 0  # a busy machine's stalls are shorter
     team.PATIENCE_S = 2
     samples.READ_S = 0.2

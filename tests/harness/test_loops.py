@@ -121,7 +121,7 @@ def test_a_timing_that_outlasts_the_gates_loop_is_made_again_inside_it(tmp_path)
 
 
 def test_a_warm_up_that_is_timed_but_too_short_to_trace_is_passed_over_in_a_new_start(tmp_path, torch_python):
-    hurried = "import gpuwhy.harness.steps.measurement as own; own.LONG_S, model = 0, net()\n"
+    hurried = "import gpuwhy.harness.steps.window as own; own.LONG_S, model = 0, net()\n"
     (project := InProcess(tmp_path)).write("train.py", HEAD + loops((12, SLOW), (999, SLOW), start=hurried))
     project.measure(f"device: cpu\nsteps: auto\ncommand: [{torch_python}, train.py]\nvariants: {{a: }}", "gate")
     (gate,) = project.evidence("gate/*/*/gate.json")

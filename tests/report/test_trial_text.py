@@ -48,6 +48,11 @@ def test_the_loop_is_named_where_a_program_does_not_train():
     assert "search.py" not in trial_text.opening(trained)
 
 
+def test_the_steps_are_named_where_batches_are_sorted():
+    assert "on the same steps, numbers 71 to 162." in trial_text.opening(trial(0.5, same_steps=[71, 162]))
+    assert "sorted" not in trial_text.opening(trial(0.5))
+
+
 def test_a_fused_optimizer_comes_with_a_word_on_older_checkpoints():
     usual = trial(0.5)
     fused = replace(usual, totals=[replace(usual.totals[0], fixes=["fused_optimizer"])])

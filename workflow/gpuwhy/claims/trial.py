@@ -63,6 +63,7 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
         first_step_ns=found.step_ns,
         waited_s=found.waited_s,
         loop=found.loop[-1] if found.loop else None,
+        same_steps=found.same_steps,
     )
 
 

@@ -82,3 +82,4 @@ class Trial:
     first_step_ns: float = 0.0  # in the first process, before `step_ns` was timed
     waited_s: float = 0.0  # in vain for a step of its optimizer, so that `step` is of what it does before training
     loop: str | None = None  # the file and line of the one that was timed, or of the call of a library that has it
+    same_steps: list[int] = field(default_factory=list)  # with sorted batches: the first and the last that were timed

@@ -25,6 +25,8 @@ class Found:
     loop: list[str] | None = None  # the user's lines that lead to that loop, from the outermost in
     cycle: int = 1  # the turns of a step: several where one in so many is long, as after a rollout
     steps: int = 0  # those that were timed
+    # Where its batches are sorted by size: the first and the last of those, which every process is to time.
+    same_steps: list[int] = field(default_factory=list)
     step_ns: float | None = None
     epoch_ns: float = 0.0  # the part of that which is the wait for the workers as each epoch starts
     aside_ns: float = 0.0  # the longest that was left out, since it also saved or evaluated

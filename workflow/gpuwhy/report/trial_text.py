@@ -34,6 +34,10 @@ UNTRAINED = (
     "No optimizer took a step in the first {:g} s, so these figures are not of training. If the program trains later, "
     "skip what comes before that, or give --step the function that makes one training step."
 )
+SORTED = (
+    "The batches seem to be sorted by size, so every variant was timed on the same steps, numbers {} to {}. On batches "
+    "of other sizes, a fix may gain more or less."
+)
 BY_HAND = "The patch leaves out these changes, so make them yourself:"
 SHORT_RUN = "A short run can't prove that training converges as before. Compare a longer one before you rely on it."
 
@@ -47,6 +51,7 @@ def opening(trial: Trial) -> str:
     quick, slow = sorted((trial.first_step_ns or trial.step_ns, trial.step_ns))
     more = [*[pace] * (slow > OTHER_PACE * quick), *[aside] * (trial.aside_ns > LEAST_ASIDE * trial.step_ns)]
     more += [f"Only the loop at {printable(trial.loop)} is timed."] if trial.loop and not trial.trains else []
+    more += [SORTED.format(*trial.same_steps)] if trial.same_steps else []
     more += [RARE.format(duration(trial.rare_ns))] * bool(trial.rare_ns)
     more += [UNTRAINED.format(trial.waited_s)] * bool(trial.waited_s)
     return " ".join([f"{step} {step_is(trial.step_ns, trial.step, trial.cycle)}{busy}", *more, *trial.late])

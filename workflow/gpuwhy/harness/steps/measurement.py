@@ -18,7 +18,18 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from gpuwhy.harness import protocol
-from gpuwhy.harness.steps import cycle, judging, loops, numbers, own_functions, stamps, threads, tracing, uploads
+from gpuwhy.harness.steps import (
+    cycle,
+    judging,
+    loops,
+    numbers,
+    own_functions,
+    sorting,
+    stamps,
+    threads,
+    tracing,
+    uploads,
+)
 from gpuwhy.harness.steps.core_pace import CorePace, is_main_thread
 from gpuwhy.harness.steps.loops import Ended, Loop
 from gpuwhy.harness.steps.own_code import OwnCode
@@ -28,13 +39,8 @@ from gpuwhy.harness.steps.stamps import Stamp
 from gpuwhy.harness.steps.team import Alone, Place, Team
 from gpuwhy.harness.steps.tracing import TRACED_STEPS
 from gpuwhy.harness.steps.usage import MOST_OBSERVING, Usage
+from gpuwhy.harness.steps.window import Window
 
-WARM_S, SCREENED_S, TIMED_S = 0.3, 1.5, 2.5  # the least of each; the host's pace drifts by a tenth within a second
-SETTLED_S = 1.5  # the warm-up for a figure that is reported: on an H200, steps took up to 7% longer until then
-LONG_S = 6.0  # with long steps, the warm-up and the timing each settle for fewer after this
-FIRST_CALL_S = 30.0
-LEAST_IN_REPETITION = 4  # steps
-LEAST_STEPS = 3
 UNEVEN = 1.4  # a mean step that is this many times the usual one holds a cost that is more than noise
 MOST_RESTARTS = 8  # PyTorch gives up on a function that it has compiled this often
 AGREEMENTS = 3  # between ranks; each takes a step
@@ -139,7 +145,7 @@ class Measurement:
         if self._phases:
             self._program.asides.end_step()
             self._stamps.append(Stamp.now(self._program))
-            self._team.step = self._earlier + len(self._stamps)
+            self._team.step = self._step_number
             self.is_busy = True
             next(self._phases)
             self.is_busy = False
@@ -168,7 +174,12 @@ class Measurement:
         is_slowed = (self._found["observer_share"] or 0) > MOST_OBSERVING
         if is_slowed and program.is_gate and not (program.applied or self._place):
             self._finish(repetitions, None)  # the next start traces it
+        if self._is_first_to_see_sorted:
+            if self._available is None:
+                repetitions = yield from self._time(for_all=True)
+            program.same_steps = self._step_number + 1 - self._found["steps"], self._step_number
         if program.seeks_cycle and (turns := (yield from self._find_cycle())) > 1:
+            program.same_steps = ()
             self._count_in(turns)
             self._watch_own_code()
             yield
@@ -192,17 +203,29 @@ class Measurement:
             yield from team.meet()
         self._finish(repetitions, fault)
 
-    def _time(self) -> Generator[None, None, list[float]]:
+    @property
+    def _is_first_to_see_sorted(self) -> bool:
+        program = self._program
+        decides = program.is_gate and self._cycle == 1 and not (program.applied or program.same_steps or self._place)
+        return decides and any(map(sorting.is_sorted, program.models))
+
+    @property
+    def _step_number(self) -> int:
+        """Of the one that has just ended, counted from the program's start."""
+        return self._earlier + len(self._stamps)
+
+    def _time(self, for_all: bool = False) -> Generator[None, None, list[float]]:
         program, team = self._program, self._team
+        window = Window(program, self._stamps, self._cycle, self._earlier, for_all)
         spare = 2 + self._most_traced + AGREEMENTS * bool(self._place) if program.torch else 1
         last = None if self._available is None else self._available // self._cycle - spare
         for _ in range(MOST_RESTARTS + 1):
-            is_warm = self._warming(None if last is None else last // 2)
+            is_warm = window.warming(None if last is None else last // 2)
             compiled = yield from team.agree(is_warm, lambda: program.compilations)
             self._first = first = len(self._stamps) - 1
             replays, warm_s = program.replays, time.monotonic() - program.began_s
             usage, self._core = Usage(), CorePace() if self._hands_over else None
-            if compiled == (yield from team.agree(self._timing(first, last), lambda: program.compilations)):
+            if compiled == (yield from team.agree(window.timing(first, last), lambda: program.compilations)):
                 break
             if last is not None and (yield from team.agree(lambda: True, lambda: len(self._stamps) >= last)):
                 break
@@ -281,36 +304,6 @@ class Measurement:
             has_lines = yield from tracing.trace(self._program, self._team, self._own, steps, unrecorded)
         self._found["has_lines"] = has_lines or bool(self._own_code)
         self._found["host_scale"] = self._program.launching.host_scale
-
-    def _warming(self, latest: int | None) -> Callable[[], bool]:
-        """Asked after each step, it says whether the warm-up is over."""
-        program, stamps, least = self._program, self._stamps, int(os.environ[protocol.WARMUPS])
-        since, compiled, least_s = len(stamps) - 1, program.compilations, WARM_S if program.is_gate else SETTLED_S
-
-        def is_warm() -> bool:
-            nonlocal since, compiled
-            if latest is not None and len(stamps) >= latest:
-                return True
-            is_new = program.in_first_call and time.monotonic() - program.began_s < FIRST_CALL_S
-            if is_new or compiled != program.compilations:
-                since, compiled = len(stamps) - 1, program.compilations
-            steps, seconds = len(stamps) - 1 - since, stamps[-1].host_s - stamps[since].host_s
-            is_enough = steps * self._cycle >= least + program.prefetched and seconds >= least_s
-            return is_enough or (steps >= 2 and seconds >= LONG_S)
-
-        return is_warm
-
-    def _timing(self, first: int, last: int | None) -> Callable[[], bool]:
-        compiled = self._program.compilations
-        return lambda: self._has_enough(first, last) or compiled != self._program.compilations
-
-    def _has_enough(self, first: int, last: int | None) -> bool:
-        steps, seconds = len(self._stamps) - 1 - first, self._stamps[-1].host_s - self._stamps[first].host_s
-        wanted = int(os.environ[protocol.REPETITIONS]) * max(LEAST_IN_REPETITION, self._program.workers)
-        is_last = last is not None and len(self._stamps) >= last
-        # Where shapes vary, a later step may be compiled anew. The gate must meet it, so that the cache has it.
-        least_s = SCREENED_S if self._program.is_gate and not self._program.compilations else TIMED_S
-        return steps >= LEAST_STEPS and (is_last or seconds >= (least_s if steps * self._cycle >= wanted else LONG_S))
 
     def _repetitions(self, first: int) -> list[float]:
         program, steps = self._program, stamps.between(self._stamps[first:])

@@ -37,6 +37,7 @@ class Model:
         self.unchanged: Any = None
         self.trains = False
         self.state: State | None = None  # where it has a copy
+        self.sizes: list[int] = []  # the values in each call's inputs, in the latest loop
         self._is_followed = False
         self._arguments: Any = None
         self._loop: loops.Loop | None = None
@@ -77,14 +78,14 @@ class Model:
     def keep(self, args: Any, kwargs: Any, has_trained: bool = True) -> None:
         """The first call in the latest loop, as an earlier one may warm up on zeros. One that trains is preferred."""
         torch, kind, loop = self._torch, self.device.type, loops.running()
-        self._note_shapes(args, kwargs)
         is_later = loop != self._loop and not (self.trains and has_trained and not torch.is_grad_enabled())
         if is_later or (torch.is_grad_enabled() and not self.trains):
-            self._loop = loop
+            self._loop, self.sizes = loop, []
             self.trains, self._in_inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
             self._autocast = torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)
             self._modes = [part.training for part in self.module.modules()]
             self._arguments = copied(torch, (args, kwargs))
+        self._note_shapes(args, kwargs)
 
     def follow_shapes(self) -> None:
         """Beyond the few calls in which the steps are found. Batches that are grouped by length change later."""
@@ -99,9 +100,10 @@ class Model:
         self._is_followed = True
 
     def _note_shapes(self, args: Any, kwargs: Any) -> None:
-        if len(self._shapes) < MOST_NOTED:
-            inputs = (each for each in tensors_in(self._torch, (args, kwargs)) if not each.is_nested)
+        if len(self.sizes) < MOST_NOTED:
+            inputs = [each for each in tensors_in(self._torch, (args, kwargs)) if not each.is_nested]
             self._shapes.append(tuple(each.shape for each in inputs))
+            self.sizes.append(sum(each.numel() for each in inputs))
 
     def keep_unchanged(self, is_rank: bool) -> None:
         """A copy from before the fixes. It shares the tensors, so it takes no memory and has the latest weights.

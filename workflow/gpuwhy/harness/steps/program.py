@@ -54,6 +54,7 @@ class Known(NamedTuple):
     holders: Sequence[str] = ()
     varies: bool = False
     cycle: int = 1
+    same_steps: Sequence[int] = ()
     forward_site: str | None = None
     has_graphs: bool = False
     own_attention: Sequence[Any] = ()  # the changes that fuse it
@@ -83,6 +84,7 @@ class Program:
         self.reads_again = False  # whether the latest of the loaders may have several passes
         self.fetch_s = 0.0  # what it takes to make one step's batches, once the steps have been timed
         self._starts_ns: dict[int, int] = {}  # by a loader's id: what it took to start its workers, if each pass does
+        self.same_steps = known.same_steps  # where its batches are sorted: the first and the last that are timed
         self.own_functions: list[tuple[str, str]] = []
         self.calls_in_turn = 1.0  # of each model, on average
         self.replays = 0  # of any CUDA graph
@@ -110,6 +112,7 @@ class Program:
             last_model=self.backward.last_model,
             holders=sorted({name for model in self.models for name in model.holders}),
             varies=any(model.has_varying_shapes for model in self.models),
+            same_steps=self.same_steps,
             forward_site=self.edits.in_words(site) if site and self.edits.name_inside(site) else None,
             has_graphs=self.replays > 0,
             own_attention=self.attention.changes,

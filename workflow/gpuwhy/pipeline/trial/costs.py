@@ -38,7 +38,8 @@ class Costs:
 
     def usual_budget_s(self) -> float:
         found = self._unchanged.found
-        start_s = self._unwatched * (found.timed_s - (found.steps + UNTIMED_STEPS) * self._unchanged.step_ns / 1e9)
+        steps = max(found.same_steps, default=found.steps + UNTIMED_STEPS)
+        start_s = self._unwatched * (found.timed_s - steps * self._unchanged.step_ns / 1e9)
         return min(USUAL_BUDGET_S + round(STARTS * max(start_s - USUAL_START_S, 0)), MOST_BUDGET_S)
 
     def compile_s(self, seen: Seen, adding: str | None = None) -> float:

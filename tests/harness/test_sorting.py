@@ -1,0 +1,83 @@
+"""Where batches are sorted by size, every process must time the same ones. The programs run on the CPU."""
+
+import json
+import random
+
+import pytest
+from gpuwhy.harness.steps import sorting
+from support.project import InProcess
+from support.step_programs import HEAD, OPTIMIZER, UPDATE
+
+FALLING, BY_LENGTH = "range(300, 0, -1)", "texts = sorted(['a', 'bc'], key=len)\n"
+INFERS, TRAINS = "with torch.no_grad(): model(torch.ones(size, 8))", f"learn(model, torch.ones(size, 8)); {UPDATE}"
+SLOW_IN_FORTIES = "time.sleep(0.02 * (40 <= size < 50)); model(x)"
+
+
+def over(sizes, body=INFERS, before=""):
+    return f"model = net()\n{OPTIMIZER * (body == TRAINS)}{before}for size in {sizes}:\n    {body}\n"
+
+
+def held(**told):
+    return over("range(1, 61)", SLOW_IN_FORTIES), {"known": {"same_steps": [40, 49]}, **told}
+
+
+SORTED = {
+    "longest first": over(FALLING),
+    "shortest first": over("range(1, 300)"),
+    "a curriculum": over("range(1, 300)", TRAINS),
+    "after a warm-up on one size": over(FALLING, before="for _ in range(15): model(x)\n"),
+    "the longest are cut to one length": over(f"[300] * 150 + [*{FALLING}]", before=BY_LENGTH),
+    "from a loader": over(f"DataLoader({FALLING}, batch_size=None)"),
+}
+UNSORTED = {
+    "one size": over("[16] * 300", before="names = sorted(['b.png', 'a.png'])\n"),
+    "shuffled, and sorted only within a batch": over("[1 + i * 37 % 101 for i in range(300)]", before=BY_LENGTH),
+    "trains on one size": over("[16] * 300", TRAINS, BY_LENGTH),
+}
+PROGRAMS = {name: (text, {}) for name, text in (SORTED | UNSORTED).items()} | {
+    "short": (over("range(30, 0, -1)"), {"available": 26}),
+    "a later gate": held(),
+    "a timing": held(mode="time"),
+    "one that knows the loop's end": held(available=56),
+}
+
+
+@pytest.mark.parametrize("name", [*SORTED, "short"])
+def test_the_first_process_says_which_steps_it_timed(ran, name):
+    first, last = ran(name).same_steps
+    assert last - first + 1 == ran(name).steps
+
+
+def test_they_are_counted_from_the_start_and_leave_room_for_workers(ran):
+    """Five steps pass until the clock starts. Then three warm up and twenty are timed, twice."""
+    assert ran("longest first").same_steps == [32, 51]
+    assert ran("from a loader").same_steps[0] >= 32 + 2 * ran("from a loader").most_workers
+
+
+@pytest.mark.parametrize("name", UNSORTED)
+def test_other_programs_are_timed_by_the_clock(ran, name):
+    assert ran(name).step_ns and ran(name).same_steps == []
+
+
+@pytest.mark.parametrize("name", ["a later gate", "a timing", "one that knows the loop's end"])
+def test_a_later_process_times_those_very_steps(ran, name):
+    repetitions = json.loads((ran(name).folder / "report.json").read_text())["repetitions"]
+    assert ran(name).steps == 10 and min(each["wall_ns"] for each in repetitions) >= 20e6
+
+
+def test_sizes_need_only_be_roughly_in_order():
+    draws = random.Random(0)
+    for _ in range(50):
+        sizes = [round(size * draws.uniform(0.95, 1.05)) for size in range(200, 100, -2)]
+        assert sorting.is_ordered(sizes)
+        assert not sorting.is_ordered(draws.sample(sizes, 30))
+
+
+def test_a_variant_is_held_to_the_first_gates_steps(tmp_path, torch_python):
+    hurried = "import gpuwhy.harness.steps.window as own; own.SCREENED_S = own.TIMED_S = 0\n"
+    body = "model(torch.ones(size, 8)); time.sleep(size / 1e5); gc.collect(0)"
+    (project := InProcess(tmp_path)).write("embed.py", HEAD + over("range(900, 0, -1)", body, hurried))
+    variants = "variants: {a: , b: {apply: [no_gc_collect]}}"
+    project.measure(f"device: cpu\nsteps: auto\ncommand: [{torch_python}, embed.py]\n{variants}", "gate")
+    first, second = (gate["steps"] for gate in project.evidence("gate/*/*/gate.json"))
+    assert first["same_steps"] and (first["same_steps"], first["steps"]) == (second["same_steps"], second["steps"])
