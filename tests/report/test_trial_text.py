@@ -53,6 +53,21 @@ def test_the_steps_are_named_where_batches_are_sorted():
     assert "sorted" not in trial_text.opening(trial(0.5))
 
 
+@pytest.mark.parametrize(
+    ("lowering", "titles"),
+    [
+        ([True, False], ["With all the fixes", "With only those that keep the precision"]),
+        ([False, False], ["With fix 0", "With fix 1"]),
+        ([False, True], ["With fix 0", "With fix 1"]),
+        ([True, True, False], ["With fix 0", "With fix 1", "With fix 2"]),
+    ],
+)
+def test_a_studys_own_totals_go_by_their_fixes(lowering, titles):
+    (total,) = trial(0.5).totals
+    totals = [replace(total, words=f"fix {at}", lowers_precision=each) for at, each in enumerate(lowering)]
+    assert [title for title, _ in trial_text.totals(replace(trial(0.5), totals=totals))] == titles
+
+
 def test_a_fused_optimizer_comes_with_a_word_on_older_checkpoints():
     usual = trial(0.5)
     fused = replace(usual, totals=[replace(usual.totals[0], fixes=["fused_optimizer"])])

@@ -131,7 +131,14 @@ def rejections(trial: Trial) -> list[str]:
     return [f"Rejected {', and '.join(words)}: {fault}." for fault, words in by_fault.items()]
 
 
+def are_named(trial: Trial) -> bool:
+    """Whether each total goes by its fixes, as where a study recommends several variants of its own."""
+    return len(trial.totals) > 1 and [each.lowers_precision for each in trial.totals] != [True, False]
+
+
 def title(total: Total, trial: Trial) -> str:
+    if are_named(trial):
+        return f"With {total.words}"
     if len(trial.totals) == 1 and not total.lowers_precision:
         return "With all the fixes, none of which lowers the precision"
     return "With all the fixes" if total.lowers_precision else "With only those that keep the precision"
@@ -246,7 +253,7 @@ def terminal(outcome: Outcome, trial: Trial, results: Path) -> str:
     lines += ["", wrapped(said, hanging=0)] if (said := verdict(trial)) else [""]
     lines += [wrapped(f"{what}: {gain}", hanging=2) for what, gain in totals(trial)]
     for total in trial.totals:
-        lines += _how_to_get(total, results, is_first=total is trial.totals[0])
+        lines += _how_to_get(total, trial, results)
     lines += [wrapped(sentence, hanging=0) for sentence in cautions(trial)]
     lines += ["", "Why the fixes work, each tested against another explanation:"] * bool(outcome.claims)
     lines += [wrapped(f"  {claim}") for claim in claims(outcome)]
@@ -254,12 +261,14 @@ def terminal(outcome: Outcome, trial: Trial, results: Path) -> str:
     return "\n".join([*lines, *(wrapped(f"  {left(each)}") for each in trial.left)])
 
 
-def _how_to_get(total: Total, results: Path, is_first: bool) -> Iterator[str]:
+def _how_to_get(total: Total, trial: Trial, results: Path) -> Iterator[str]:
     """The changes that have no exact place come last, since the patch does not make them."""
+    is_first, named = total is trial.totals[0], are_named(trial) and f"For {total.words}"
     if is_first:
-        yield from ("", "Make these changes:", *(f"  {line}".rstrip() for line in changes(total).splitlines()))
+        heading = f"{named}, make these changes:" if named else "Make these changes:"
+        yield from ("", heading, *(f"  {line}".rstrip() for line in changes(total).splitlines()))
     if command := patch_command(total, results):
-        yield f"{'Or run' if is_first else 'To keep the precision, run'}: {command}"
+        yield f"Or run: {command}" if is_first else f"{named or 'To keep the precision'}, run: {command}"
         yield from [BY_HAND] * bool(total.by_hand)
     for sentence, code in by_hand(total).items() if is_first or command else ():
         yield from (wrapped(f"  {sentence}"), *(f"      {line}" for line in code))

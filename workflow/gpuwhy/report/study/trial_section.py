@@ -29,7 +29,7 @@ def section(trial: Trial, bar: Iterable[Block]) -> Iterator[Block]:
             yield Paragraph([Strong(f"What helps: {total.words}."), f" To get the gain, {text.edits(total)}:"])
             yield from lines
         else:
-            yield Folded(f"The lines for {total.words}" if total.lowers_precision else KEEPING, lines)
+            yield Folded(f"The lines for {total.words}" if text.are_named(trial) else KEEPING, lines)
     yield from (Paragraph(sentence, "note") for sentence in text.cautions(trial))
     if rows := [[fix, before, *rest] for before, some in text.tables(trial) for fix, *rest in some]:
         yield Heading(2, "The fixes that were tried", is_open=True)
