@@ -110,6 +110,7 @@ PROGRAMS = {
         THREADS + "while True:\n    (thread := Thread(target=predict, args=[9])).start(); thread.join()\n",
         {},
     ),
+    "sorted prompts": (GENERATING + "for _ in sorted(['a'] * 999, key=len): writer.generate(x)\n", {}),
     "an index, then answers": (GENERATING + INDEX + "while True: writer.generate(x)\n", {}),
     "an index, then a search and an answer": (GENERATING + INDEX + "while True: embedder(x); writer.generate(x)\n", {}),
     "a sample, then training": (SAMPLED, {}),
@@ -156,3 +157,8 @@ def test_bf16_reaches_the_encoder_of_a_model_that_generates_and_leaves_its_logit
 def test_a_model_that_gives_a_sample_before_it_trains_is_checked_as_it_trains(ran):
     assert (ran("a sample, then training").step, ran("a sample, then training").models) == ("a step of SGD", 1)
     assert ran("a sample, then training, fixed").differences["gradients"] > 0
+
+
+def test_prompts_that_are_sorted_by_length_hold_each_process_to_the_same_tokens(ran):
+    first, last = ran("sorted prompts").same_steps
+    assert last - first + 1 == ran("sorted prompts").steps and ran("an index, then answers").same_steps == []

@@ -5,11 +5,13 @@ import random
 
 import pytest
 from gpuwhy.harness.steps import sorting
+from support.job_programs import JOIN
 from support.project import InProcess
 from support.step_programs import HEAD, OPTIMIZER, UPDATE
 
 FALLING, BY_LENGTH = "range(300, 0, -1)", "texts = sorted(['a', 'bc'], key=len)\n"
 INFERS, TRAINS = "with torch.no_grad(): model(torch.ones(size, 8))", f"learn(model, torch.ones(size, 8)); {UPDATE}"
+RANKS = {"ranks": 2}
 SLOW_IN_FORTIES = "time.sleep(0.02 * (40 <= size < 50)); model(x)"
 
 
@@ -35,6 +37,8 @@ UNSORTED = {
     "trains on one size": over("[16] * 300", TRAINS, BY_LENGTH),
 }
 PROGRAMS = {name: (text, {}) for name, text in (SORTED | UNSORTED).items()} | {
+    "one rank's": (JOIN + over(f"{FALLING} if rank else [16] * 300", TRAINS).replace("net()", "DDP(net())"), RANKS),
+    "a later job": (JOIN + over(FALLING, "dist.barrier(); model(x)"), RANKS | {"known": {"same_steps": [60, 79]}}),
     "short": (over("range(30, 0, -1)"), {"available": 26}),
     "a later gate": held(),
     "a timing": held(mode="time"),
@@ -42,7 +46,7 @@ PROGRAMS = {name: (text, {}) for name, text in (SORTED | UNSORTED).items()} | {
 }
 
 
-@pytest.mark.parametrize("name", [*SORTED, "short"])
+@pytest.mark.parametrize("name", [*SORTED, "short", "one rank's"])
 def test_the_first_process_says_which_steps_it_timed(ran, name):
     first, last = ran(name).same_steps
     assert last - first + 1 == ran(name).steps
@@ -65,6 +69,12 @@ def test_a_later_process_times_those_very_steps(ran, name):
     assert ran(name).steps == 10 and min(each["wall_ns"] for each in repetitions) >= 20e6
 
 
+def test_and_so_does_each_rank_give_or_take_the_step_that_they_agree_in(ran):
+    first, second = ran("a later job").ranks
+    assert (first.first_step, first.steps) == (second.first_step, second.steps)
+    assert first.first_step in (59, 60) and first.first_step + first.steps in (79, 80)
+
+
 def test_sizes_need_only_be_roughly_in_order():
     draws = random.Random(0)
     for _ in range(50):
@@ -73,11 +83,13 @@ def test_sizes_need_only_be_roughly_in_order():
         assert not sorting.is_ordered(draws.sample(sizes, 30))
 
 
-def test_a_variant_is_held_to_the_first_gates_steps(tmp_path, torch_python):
-    hurried = "import gpuwhy.harness.steps.window as own; own.SCREENED_S = own.TIMED_S = 0\n"
+def test_each_variant_is_held_to_the_first_gates_steps_if_it_has_them(tmp_path, torch_python):
+    hurried = "import sys, gpuwhy.harness.steps.window as own; own.SCREENED_S = own.TIMED_S = 0\n"
     body = "model(torch.ones(size, 8)); time.sleep(size / 1e5); gc.collect(0)"
-    (project := InProcess(tmp_path)).write("embed.py", HEAD + over("range(900, 0, -1)", body, hurried))
-    variants = "variants: {a: , b: {apply: [no_gc_collect]}}"
-    project.measure(f"device: cpu\nsteps: auto\ncommand: [{torch_python}, embed.py]\n{variants}", "gate")
-    first, second = (gate["steps"] for gate in project.evidence("gate/*/*/gate.json"))
-    assert first["same_steps"] and (first["same_steps"], first["steps"]) == (second["same_steps"], second["steps"])
+    (project := InProcess(tmp_path)).write("embed.py", HEAD + over("range(int(sys.argv[1]), 0, -1)", body, hurried))
+    other, short = (f"{{command: [{torch_python}, embed.py, '{count}']}}" for count in (500, 30))
+    variants = f"variants: {{a: , b: {{apply: [no_gc_collect]}}, c: {other}, d: {short}}}"
+    project.measure(f"device: cpu\nsteps: auto\ncommand: [{torch_python}, embed.py, '900']\n{variants}", "gate")
+    first, *held, last = (project.evidence(f"gate/{name}-*/*/gate.json")[0]["steps"] for name in "abcd")
+    assert first["same_steps"] and last["step_ns"] and last["same_steps"][1] < first["same_steps"][0]
+    assert [(each["same_steps"], each["steps"]) for each in held] == [(first["same_steps"], first["steps"])] * 2

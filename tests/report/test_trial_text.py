@@ -49,7 +49,7 @@ def test_the_loop_is_named_where_a_program_does_not_train():
 
 
 def test_the_steps_are_named_where_batches_are_sorted():
-    assert "on the same steps, numbers 71 to 162." in trial_text.opening(trial(0.5, same_steps=[71, 162]))
+    assert "on steps 71 to 162, with and without each fix." in trial_text.opening(trial(0.5, same_steps=[71, 162]))
     assert "sorted" not in trial_text.opening(trial(0.5))
 
 

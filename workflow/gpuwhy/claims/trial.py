@@ -43,6 +43,7 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
     kept = [set(each.subject.apply) for each in chosen]
     step_ns = timed.wall_ns if (timed := timings.timed(root)) else found.step_ns
     busy = busy_share(root.diagnosis)
+    is_held = all(each.found.same_steps == found.same_steps for each in variants.values() if not each.failed)
     return Trial(
         step=found.step,
         step_ns=step_ns,
@@ -63,7 +64,7 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
         first_step_ns=found.step_ns,
         waited_s=found.waited_s,
         loop=found.loop[-1] if found.loop else None,
-        same_steps=found.same_steps,
+        same_steps=found.same_steps if is_held else [],
     )
 
 

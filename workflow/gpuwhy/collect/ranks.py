@@ -23,6 +23,7 @@ _MOST = (
     "models",
     "accumulates",
     "varies",
+    "same_steps",
     "workers",
     "loader_share",
 )

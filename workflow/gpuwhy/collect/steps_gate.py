@@ -37,8 +37,7 @@ def gate(context: Context, built: Built, unchanged: Gated | None = None, baselin
     attempt, subject = context.attempt, built.subject
     checked = _checked(subject, baseline)
     before = replace(unchanged.found if unchanged else Found(), is_checked=bool(checked))
-    if not subject.only_applies:  # another command may have other lines and batches
-        before = replace(before, loop=None, same_steps=[])
+    before = before if subject.only_applies else replace(before, loop=None)  # another command may have other lines
     with jit.working_copy(context, built, baseline) as cache:
         env = environment(context, subject) | (cache.variables if cache else {})
         start = partial(launch, context, built, "gate", warmups=Timing.warmups, repetitions=REPETITIONS, env=env)

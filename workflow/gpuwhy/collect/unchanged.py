@@ -105,6 +105,8 @@ def run(
     least = protocol.LEAST_AVAILABLE if found.cycle == 1 else LEAST_CYCLES * found.cycle
     if steps >= least and (available is None or steps < available):
         again = replace(known, available=steps, step=found.step, loop=found.loop, cycle=found.cycle)
+        if not subject.only_applies:  # another command may have fewer batches, and never reach those steps
+            again = replace(again, same_steps=[])
         return run(context, subject, argv, env, again, start)
     if found.next_loop is not None and known.loop is None:
         return run(context, subject, argv, env, replace(known, loop=found.next_loop), start)

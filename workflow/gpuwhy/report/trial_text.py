@@ -35,8 +35,8 @@ UNTRAINED = (
     "skip what comes before that, or give --step the function that makes one training step."
 )
 SORTED = (
-    "The batches seem to be sorted by size, so every variant was timed on the same steps, numbers {} to {}. On batches "
-    "of other sizes, a fix may gain more or less."
+    "The batches seem to be sorted by size, so the program was timed on steps {} to {}, with and without each fix. "
+    "On batches of other sizes, a fix may gain more or less."
 )
 BY_HAND = "The patch leaves out these changes, so make them yourself:"
 SHORT_RUN = "A short run can't prove that training converges as before. Compare a longer one before you rely on it."
@@ -263,12 +263,13 @@ def terminal(outcome: Outcome, trial: Trial, results: Path) -> str:
 
 def _how_to_get(total: Total, trial: Trial, results: Path) -> Iterator[str]:
     """The changes that have no exact place come last, since the patch does not make them."""
-    is_first, named = total is trial.totals[0], are_named(trial) and f"For {total.words}"
+    is_first = total is trial.totals[0]
+    purpose = f"For {total.words}" if are_named(trial) else "To keep the precision"
     if is_first:
-        heading = f"{named}, make these changes:" if named else "Make these changes:"
+        heading = f"{purpose}, make these changes:" if are_named(trial) else "Make these changes:"
         yield from ("", heading, *(f"  {line}".rstrip() for line in changes(total).splitlines()))
     if command := patch_command(total, results):
-        yield f"Or run: {command}" if is_first else f"{named or 'To keep the precision'}, run: {command}"
+        yield f"Or run: {command}" if is_first else f"{purpose}, run: {command}"
         yield from [BY_HAND] * bool(total.by_hand)
     for sentence, code in by_hand(total).items() if is_first or command else ():
         yield from (wrapped(f"  {sentence}"), *(f"      {line}" for line in code))

@@ -174,10 +174,8 @@ class Measurement:
         is_slowed = (self._found["observer_share"] or 0) > MOST_OBSERVING
         if is_slowed and program.is_gate and not (program.applied or self._place):
             self._finish(repetitions, None)  # the next start traces it
-        if self._is_first_to_see_sorted:
-            if self._available is None:
-                repetitions = yield from self._time(for_all=True)
-            program.same_steps = self._step_number + 1 - self._found["steps"], self._step_number
+        if program.is_gate and self._cycle == 1 and not (program.applied or program.same_steps):
+            repetitions = yield from self._choose_same_steps(repetitions)
         if program.seeks_cycle and (turns := (yield from self._find_cycle())) > 1:
             program.same_steps = ()
             self._count_in(turns)
@@ -203,11 +201,15 @@ class Measurement:
             yield from team.meet()
         self._finish(repetitions, fault)
 
-    @property
-    def _is_first_to_see_sorted(self) -> bool:
-        program = self._program
-        decides = program.is_gate and self._cycle == 1 and not (program.applied or program.same_steps or self._place)
-        return decides and any(map(sorting.is_sorted, program.models))
+    def _choose_same_steps(self, repetitions: list[float]) -> Generator[None, None, list[float]]:
+        """If any rank's batches are sorted. A loop that has steps to spare is timed again for that."""
+        is_sorted = sorting.is_sorted(self._program.models, self._trains)
+        if self._available is None and (yield from self._team.agree(lambda: True, lambda: is_sorted)):
+            repetitions = yield from self._time(for_all=True)
+        elif not is_sorted:
+            return repetitions
+        self._program.same_steps = self._step_number + 1 - self._found["steps"], self._step_number
+        return repetitions
 
     @property
     def _step_number(self) -> int:

@@ -7,20 +7,17 @@ from collections.abc import Sequence
 from itertools import combinations
 
 from gpuwhy.harness.steps import places
-from gpuwhy.harness.steps.model import Model
+from gpuwhy.harness.steps.model import MOST_FIXED, Model
 
-LEAST_SIZES = 6
 LEAST_ORDERED = 0.85  # of all pairs of calls. Texts are often sorted by their characters, and padded by their tokens.
 _SORTS = r"\b(arg)?sort\w*\(.*(\blen\b|length|duration)|\bSentenceTransformer\("  # whose encode() sorts
 
 
-def is_sorted(model: Model) -> bool:
-    """Where the longest samples are all cut to one length, the first batches are alike, and only the source tells."""
-    if model.method != "forward":
-        return False
-    if len(set(model.sizes)) < LEAST_SIZES:
-        return not model.trains and bool(places.mentions(_SORTS))
-    return is_ordered(model.sizes)
+def is_sorted(models: Sequence[Model], trains: bool) -> bool:
+    """With few sizes, only the source tells. Long samples may be cut to one length, and generate() is called seldom."""
+    if varied := [model.sizes for model in models if len(set(model.sizes)) > MOST_FIXED]:
+        return any(map(is_ordered, varied))
+    return bool(models and not trains and places.mentions(_SORTS))
 
 
 def is_ordered(sizes: Sequence[int]) -> bool:
