@@ -11,12 +11,13 @@ from support.step_programs import HEAD, OPTIMIZER, UPDATE
 
 FALLING, BY_LENGTH = "range(300, 0, -1)", "texts = sorted(['a', 'bc'], key=len)\n"
 INFERS, TRAINS = "with torch.no_grad(): model(torch.ones(size, 8))", f"learn(model, torch.ones(size, 8)); {UPDATE}"
+TWO_KINDS = f"learn(model, torch.ones(400 + size * 41 % 103, 8)); {TRAINS}"
 RANKS = {"ranks": 2}
 SLOW_IN_FORTIES = "time.sleep(0.02 * (40 <= size < 50)); model(x)"
 
 
 def over(sizes, body=INFERS, before=""):
-    return f"model = net()\n{OPTIMIZER * (body == TRAINS)}{before}for size in {sizes}:\n    {body}\n"
+    return f"model = net()\n{OPTIMIZER * (TRAINS in body)}{before}for size in {sizes}:\n    {body}\n"
 
 
 def held(**told):
@@ -30,11 +31,16 @@ SORTED = {
     "after a warm-up on one size": over(FALLING, before="for _ in range(15): model(x)\n"),
     "the longest are cut to one length": over(f"[300] * 150 + [*{FALLING}]", before=BY_LENGTH),
     "from a loader": over(f"DataLoader({FALLING}, batch_size=None)"),
+    "trains on the longest first": over(f"[300] * 150 + [*{FALLING}]", TRAINS, BY_LENGTH),
+    "sorted on disk, with few sizes so far": over("[300 - i // 8 for i in range(300)]"),
+    "queries and passages": over(FALLING, TWO_KINDS),
 }
 UNSORTED = {
     "one size": over("[16] * 300", before="names = sorted(['b.png', 'a.png'])\n"),
     "shuffled, and sorted only within a batch": over("[1 + i * 37 % 101 for i in range(300)]", before=BY_LENGTH),
-    "trains on one size": over("[16] * 300", TRAINS, BY_LENGTH),
+    "shuffled, and of one size": over("DataLoader([16] * 300, batch_size=None, shuffle=True)", TRAINS, BY_LENGTH),
+    "each epoch ends on a smaller batch": over("([16] * 19 + [5]) * 15", TRAINS),
+    "shuffled queries and passages": over("[1 + i * 37 % 101 for i in range(300)]", TWO_KINDS),
 }
 PROGRAMS = {name: (text, {}) for name, text in (SORTED | UNSORTED).items()} | {
     "one rank's": (JOIN + over(f"{FALLING} if rank else [16] * 300", TRAINS).replace("net()", "DDP(net())"), RANKS),

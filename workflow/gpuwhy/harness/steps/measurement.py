@@ -203,7 +203,7 @@ class Measurement:
 
     def _choose_same_steps(self, repetitions: list[float]) -> Generator[None, None, list[float]]:
         """If any rank's batches are sorted. A loop that has steps to spare is timed again for that."""
-        is_sorted = sorting.is_sorted(self._program.models, self._trains)
+        is_sorted = sorting.is_sorted(self._program)
         if self._available is None and (yield from self._team.agree(lambda: True, lambda: is_sorted)):
             repetitions = yield from self._time(for_all=True)
         elif not is_sorted:
