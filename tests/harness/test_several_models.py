@@ -104,6 +104,24 @@ used[model] = int(not model[0].weight.is_contiguous() and not model[0].weight.is
 ''', globals(), {})
 """
 PROGRAMS["validated first"] = START + VALIDATED, {"apply": ["channels_last"]}
+# Both count a model only if it has been made channels-last as well.
+CONVOLVED = """\
+class Seeing(Net):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Conv2d(4, 4, 2)
+    def forward(self, x):
+        y = super().forward(x) + self.first(x.view(2, 4, 4, 4)).sum()
+        used[self] *= not self.first.weight.is_contiguous()
+        return y
+"""
+TWO_FIXES = {
+    "two fixes for each fold": f"{FOLDS}    model = Seeing()\n    fit(model)\n",
+    "other fixes for each kind": THREE["each in turn"].replace("Net(), Net()]", "Seeing(), Seeing()]"),
+}
+BOTH = {"apply": ["channels_last", "bf16"], "known": {"models": 3}}
+PROGRAMS |= {name: (START + CONVOLVED + text, BOTH) for name, text in TWO_FIXES.items()}
+PROGRAMS["frozen in a wrapper"] = START + "model = nn.DataParallel(Net())\nfit(model)\n", {"apply": ["gc_freeze"]}
 RUN_ALL = """\
 import json, runpy, sys
 def wrappers(path):
@@ -126,13 +144,17 @@ def wrappers(ran, torch_python):
     return dict(zip(PROGRAMS, json.loads(said), strict=True))
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "frozen in a wrapper"])
 def test_each_model_gets_the_lines_once(ran, wrappers, name):
-    assert (wrappers[name], ran(name).by_hand) == ([1] * (3 if name in THREE else 1), [])
+    assert (wrappers[name], ran(name).by_hand) == ([1] * (3 if name in THREE | TWO_FIXES else 1), [])
 
 
 def test_a_function_that_may_be_given_any_model_changes_only_the_kind_that_was_checked(ran):
     assert any('if type(model).__name__ == "Net" and' in line for line in ran("made in the call").changed)
+
+
+def test_a_line_that_names_no_model_comes_alone(ran):
+    assert ran("frozen in a wrapper").changed == ["+gc.freeze()"]
 
 
 def test_one_model_needs_no_condition(ran):

@@ -24,8 +24,8 @@ LIBRARIES = ("functools", "gc", "torch")  # those that a fix's lines may use
 
 
 class Edits:
-    def __init__(self, folder: str) -> None:
-        self._folder, self.births = folder, Births()
+    def __init__(self, folder: str, has_several_models: bool = False) -> None:
+        self._folder, self._has_several_models, self.births = folder, has_several_models, Births()
         self._sources: dict[str, Source] = {}
         self.by_hand: list[str] = []  # what has no exact place in the source: a sentence, and under it any code
 
@@ -96,7 +96,7 @@ class Edits:
         if not is_own:
             if not (statement := naming.statement()):
                 return None
-            named = naming.once(statement, named, conditions, type(module).__name__, recurs)
+            named = naming.once(statement, named, conditions, type(module).__name__, recurs, self._has_several_models)
             is_placed = self._source(site).add_before(statement, _with_imports(named, names | dict(frame.f_locals)))
         elif late := self.births.late(owner, module):
             site, names = late.methods.get(id(owner), (site, names))

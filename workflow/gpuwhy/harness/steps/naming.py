@@ -35,7 +35,7 @@ class Naming:
 
     def named(self, lines: list[str]) -> list[str]:
         """They have {model} in the place of its name."""
-        is_long = self._text.startswith("getattr(")
+        is_long = self._text.startswith("getattr(") and any("{model}" in line for line in lines)
         named = [line.replace("{model}", _BARE if is_long else self._text) for line in lines]
         return [f"{_BARE} = {self._text}"] * is_long + named
 
@@ -45,10 +45,13 @@ class Naming:
         choices = (each for each in own if isinstance(each, LOOPS) or each is own[-1])
         return next((each for each in choices if not self._is_changed_by(each)), None)
 
-    def once(self, statement: ast.stmt, lines: list[str], conditions: list[str], kind: str, recurs: bool) -> list[str]:
+    def once(
+        self, statement: ast.stmt, lines: list[str], conditions: list[str], kind: str, recurs: bool, has_others: bool
+    ) -> list[str]:
         """For lines before that statement, which must not wrap one model again and again.
 
         A function that `recurs` may be given any model, so there they are only for the `kind` that was checked.
+        So are they where the program `has_others`, which may take turns under this name and have lines of their own.
         """
         depth = variables.function_depth(self._around)
         outer = self._around[depth : self._around.index(statement)]
@@ -57,7 +60,8 @@ class Naming:
         if sys.modules["torch"].is_inference_mode_enabled():  # weights that are changed in it can never be trained
             lines = ["with torch.inference_mode(False):", *(f"    {line}" for line in lines)]
         is_given = recurs and not any(map(self._is_changed_by, self._around[depth - 1 : depth]))
-        tests = [f'type({self._text}).__name__ == "{kind}"'] * is_given + [f'not hasattr({self._text}, "{_MARK}")']
+        tests = [f'type({self._text}).__name__ == "{kind}"'] * (is_given or has_others)
+        tests.append(f'not hasattr({self._text}, "{_MARK}")')
         return on_condition([f"{self._text}.{_MARK} = True", *lines], [*conditions, *tests])
 
     def conditions(self, is_sometimes_called: bool, local: Container[str]) -> list[str]:

@@ -70,7 +70,7 @@ class Known(NamedTuple):
 
 class Program:
     def __init__(self, folder: str, is_gate: bool, known: Known) -> None:
-        self.folder, self.is_gate, self.known, self.edits = folder, is_gate, known, Edits(folder)
+        self.folder, self.is_gate, self.known, self.edits = folder, is_gate, known, Edits(folder, known.models > 1)
         self.torch: Any = None
         self.fixes: list[Fix] = []  # all that there are, in the order in which they are made
         self.models: list[Model] = []  # the modules that the program itself calls
@@ -248,16 +248,19 @@ class Program:
         return output
 
     def _fix(self, model: Model) -> None:
-        made: list[str] = []
+        """The user is given the lines of all the fixes as one block, since a model passes its condition only once."""
+        made, helpers = list[str](), list[str]()
         for fix in self.applied:
             if (lines := fix.lines(model)) and not fix.later_harm():
-                self._run(lines, fix.helpers(), model)
+                helpers += self._run(lines, fix.helpers(), model)
                 made, fix.is_made = made + lines, True
         if lines := exports.lines(made):
-            self._run(lines, [exports.HELPER], model)
+            helpers += self._run(lines, [exports.HELPER], model)
+        if made and self.is_gate:
+            self.edits.before_loop(model.module, made + lines, [each.splitlines() for each in dict.fromkeys(helpers)])
 
-    def _run(self, lines: list[str], helpers: list[str], model: Model) -> None:
-        """The lines that the user is given are the very ones that are measured."""
+    def _run(self, lines: list[str], helpers: list[str], model: Model) -> list[str]:
+        """The lines that the user is given are the very ones that are measured. Returns the helpers that they use."""
         text = "\n".join(lines)
         helpers = [each for each in helpers if each.removeprefix("def ").partition("(")[0] in text]
         with self.torch.inference_mode(False):  # a model may be validated before it is trained
@@ -265,8 +268,7 @@ class Program:
             exec("\n".join(set(helpers) - self._defined), names)
             self._defined.update(helpers)
             exec(text.replace("{model}", "model"), {**names, "model": model.module})
-        if self.is_gate:
-            self.edits.before_loop(model.module, lines, [each.splitlines() for each in helpers])
+        return helpers
 
     def _watch_loaders(self, loader_class: Any) -> None:
         usual = loader_class.__iter__
