@@ -181,7 +181,10 @@ def test_whatever_the_layout_the_patch_applies_and_makes_just_the_edits(edited):
         ("del x; gc.collect(); empty_cache()", "del x"),
         ("gc.collect(); del x; empty_cache()", "del x"),
         ("if i: gc.collect(); del x", "if i: del x"),
-        ("if i: gc.collect(); empty_cache()", "if i: pass; pass"),
+        ("if i: gc.collect(); empty_cache()", "pass"),
+        ("if torch.cuda.is_available(): empty_cache()\n    del x", "del x"),
+        ("if next(counter): gc.collect()", "if next(counter): pass"),
+        ("if i: gc.collect()\n    else: del x", "if i: pass\n    else: del x"),
     ],
 )
 def test_a_call_is_removed_from_a_line_of_several_statements(edited, line, expected):

@@ -128,7 +128,7 @@ class Source:
         self._change(*span, f"{start}, {', '.join(keywords)})")
 
     def remove(self, line: int, pattern: str) -> bool:
-        """A simple statement, or the only item of a `with`."""
+        """A simple statement, with any `if` that is then idle, or the only item of a `with`."""
         for statement in reversed(self._around(line)):
             if isinstance(statement, (ast.Expr, ast.Assign)) and re.fullmatch(pattern, self._of(statement), re.DOTALL):
                 self._removed += [statement] * (statement not in self._removed)
@@ -187,9 +187,20 @@ class Source:
         )
         return next(found, None)
 
+    def _all_removed(self) -> set[ast.stmt]:
+        """An `if` takes the place of its whole body, unless its test may do something."""
+        removed = set(self._removed)
+        for choice in reversed([each for each in ast.walk(self._tree) if isinstance(each, ast.If)]):
+            acts = (each for each in ast.walk(choice.test) if isinstance(each, (ast.Call, ast.NamedExpr, ast.Await)))
+            is_plain = all(ast.unparse(each).endswith(".is_available()") for each in acts)
+            if removed.issuperset(choice.body) and is_plain and not choice.orelse and self._of(choice).startswith("if"):
+                removed = removed.difference(choice.body) | {choice}
+        return removed
+
     def _removals(self) -> Iterator[tuple[int, int, str]]:
+        removed = self._all_removed()
         for body in variables.all_blocks(self._tree):
-            gone = [each for each in body if each in self._removed]
+            gone = [each for each in body if each in removed]
             for statement in gone:
                 start, end = self._span(statement)
                 first, after = self._starts[statement.lineno - 1], self._starts[statement.end_lineno or 0]
