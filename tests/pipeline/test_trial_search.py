@@ -8,7 +8,9 @@ from gpuwhy.pipeline.trial import proof, study_file
 from gpuwhy.pipeline.trial.costs import COMPILE_S, CYCLE_TRACING, FOR_EACH_KERNEL_S
 from gpuwhy.pipeline.trial.seen import Variant
 from gpuwhy.study import document
-from support.synthetic_trial import PLENTY_S, UNCHANGED, search, seen, standings
+from support.synthetic_trial import PLENTY_S, START_S, UNCHANGED, search, seen, standings
+
+OTHER_NUMBERS = "on the same weights and batch, the outputs of Net change by 9.2%, where 5% is allowed"
 
 
 def next_names(*evidence, left_s=PLENTY_S):
@@ -105,8 +107,8 @@ def test_it_is_not_tried_again_where_nothing_was_compiled_with_it():
 
 def test_a_fix_that_had_no_effect_takes_no_other_with_it():
     evidence = [seen(UNCHANGED, 100, 0.3, one_thread=0.3, cuda_graphs=0.5)]
-    idle = {"fault": "one_thread had no effect: planted"}
-    evidence.append(seen(UNCHANGED.adding("one_thread", "cuda_graphs"), None, found=idle))
+    idle = "one_thread had no effect: planted"
+    evidence.append(seen(UNCHANGED.adding("one_thread", "cuda_graphs"), None, fault=idle))
     assert next_names(*evidence) == ["cuda_graphs"]
 
 
@@ -280,11 +282,40 @@ def test_compiling_that_fails_beside_channels_last_is_tried_once_more_without_it
     before = UNCHANGED.adding("channels_last", "workers")
     evidence = [seen(UNCHANGED, 100), seen(before, 80, compile=0.3), seen(before.adding("compile"), None)]
     (again,) = search(*evidence).next_round(PLENTY_S)
-    assert again == Variant(("workers", "compile"), before.name)
+    assert again == Variant(("workers", "compile"), UNCHANGED.name)
     assert next_names(*evidence, seen(again, 50, channels_last=0.1, fused_optimizer=0.1)) == [
         "workers+compile+fused_optimizer"
     ]
     assert next_names(*evidence, seen(again, None)) == ["workers+compile_blocks"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "then"),
+    [
+        ("index_copy_(): got (self) Float and (source) BFloat16", Variant(("tf32", "cuda_graphs"), "baseline")),
+        (OTHER_NUMBERS, Variant(("tf32", "cuda_graphs"), "baseline")),
+        ("out of memory", Variant(("bf16", "compile"), "bf16")),
+    ],
+)
+def test_compiling_that_bf16_may_have_spoilt_is_tried_with_tf32_in_its_place(fault, then):
+    bf16 = seen(UNCHANGED.adding("bf16"), 50, 0.3, cuda_graphs=0.5, compile=0.2)
+    failed = seen(bf16.variant.adding("cuda_graphs"), None, fault=fault)
+    assert search(seen(UNCHANGED, 100), seen(UNCHANGED.adding("tf32"), 70), bf16, failed).next_round(PLENTY_S) == [then]
+
+
+@pytest.mark.parametrize(
+    ("fault", "then"), [(OTHER_NUMBERS, "fused_optimizer"), ("fused_optimizer had no effect", "bf16")]
+)
+def test_of_two_fixes_the_fault_tells_which_to_blame(fault, then):
+    failed = seen(UNCHANGED.adding("bf16", "fused_optimizer"), None, fault=fault)
+    assert next_names(seen(UNCHANGED, 100, bf16=0.3, fused_optimizer=0.2), failed) == [then]
+
+
+def test_with_sorted_batches_a_slow_variant_takes_longer_to_time():
+    held = {"same_steps": [101, 200]}
+    slow, fast = seen(UNCHANGED, 50, found=held), seen(UNCHANGED.adding("bf16"), 5, found=held)
+    costs = search(slow, fast).costs
+    assert (costs.process_s(slow), costs.process_s(fast)) == pytest.approx((START_S + 200 * 0.045, START_S))
 
 
 def test_the_last_round_takes_the_quick_fixes_and_compiling_together():

@@ -15,7 +15,7 @@ MS, START_S, PLENTY_S = 1_000_000, 10, 1000
 UNCHANGED = Variant()
 
 
-def seen(variant, step_ms, busy=0.95, found=(), beside=0, plan=(), **predicted):
+def seen(variant, step_ms, busy=0.95, found=(), beside=0, plan=(), fault="a planted fault.", **predicted):
     """With no `step_ms`, its gate failed."""
     step_ns = (step_ms or 0) * MS
     findings = [
@@ -34,9 +34,7 @@ def seen(variant, step_ms, busy=0.95, found=(), beside=0, plan=(), **predicted):
         whole_steps=WholeSteps(1, busy * step_ns),
     )
     steps = Found(step_ns=step_ns or None, timed_s=START_S + dict(found).get("warm_up_ns", 0) / 1e9, **dict(found))
-    gate = GateRun(
-        "passed" if step_ms else "failed", None if step_ms else "a planted fault.", "unchanged", True, steps=steps
-    )
+    gate = GateRun("passed" if step_ms else "failed", None if step_ms else fault, "unchanged", True, steps=steps)
     subject = SimpleNamespace(variant=variant.name, apply=variant.apply, baseline=variant.baseline)
     return Seen(variant, Facts(subject, gate, diagnosis=diagnosis if step_ms else None))
 

@@ -160,10 +160,13 @@ def _total(facts: Facts, root: Facts, margin: float) -> Total:
 
 
 def to_blame(added: Sequence[str], fault: str | None, passed: Collection[str]) -> str | None:
-    """Of several fixes that were added at once, one is blamed if it was idle, or once all the others have passed."""
+    """Of several fixes that were added at once: one that was idle, or the only one that can have caused the fault."""
     known = fixes.load()
     idle = [name for name in added if f"{name} {protocol.NO_EFFECT}" in (fault or "")]
-    added = idle or [name for name in added if not (name in known and known[name].rides_along)] or added
+    able = [name for name in added if not (name in known and known[name].rides_along)]
+    if protocol.OTHER_NUMBERS in (fault or ""):
+        able = [name for name in able if name not in known or known[name].changes_outputs]
+    added = idle or able or added
     suspects = added if len(added) == 1 else [name for name in added if name not in passed]
     return suspects[0] if len(suspects) == 1 and suspects[0] in known else None
 
@@ -174,7 +177,7 @@ def _rejected(variants: Mapping[str, Facts]) -> dict[str, str]:
     reasons = {}
     for each in variants.values():
         if each.failed and (before := variants.get(each.subject.baseline or "")):
-            name = to_blame(fixes.added(each.subject.apply, before.subject.apply), each.found.fault, passed)
+            name = to_blame(fixes.added(each.subject.apply, before.subject.apply), each.gate.detail, passed)
             if name and name not in passed:
                 reasons[name] = (each.gate.detail or "").rstrip(".")
     return reasons

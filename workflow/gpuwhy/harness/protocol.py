@@ -43,4 +43,5 @@ RANKS, RANK_CRASHED = "ranks", "rank-crashed"
 LEAST_AVAILABLE = 10  # steps of a loop: a warm-up, three to time, and those to trace
 STEP_RANGE, DELAY_RANGE = "ProfilerStep", "gpuwhy-delay"
 NO_EFFECT = "had no effect"  # in a fault, after the name of a fix
+OTHER_NUMBERS = "on the same weights and batch"  # begins the fault of a fix that changes them too much
 DELAYED_BATCHES = "delayed batches"  # a counter

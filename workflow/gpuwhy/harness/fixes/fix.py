@@ -45,7 +45,8 @@ class Fix:
     cause: ClassVar[str | None]  # None for a control
     order: ClassVar[int] = 50  # one that wraps a model's forward() wraps what the earlier ones left
     replaces: ClassVar[tuple[str, ...]] = ()  # those that are of no use beside it
-    may_fail_with: ClassVar[tuple[str, ...]] = ()  # where it fails beside these, it is tried once more without them
+    # Other fixes, each with a pattern. Where it fails beside one, and the fault matches, it is tried without that.
+    may_fail_with: ClassVar[Mapping[str, str]] = {}
     goes_with: ClassVar[tuple[str, ...]] = ()  # it may gain only beside one of these, so each pair is predicted too
     changes_outputs: ClassVar[bool] = False  # if only by rounding; the model is then checked against its old self
     lowers_precision: ClassVar[bool] = False

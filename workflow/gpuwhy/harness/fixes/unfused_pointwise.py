@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from gpuwhy.harness import protocol
 from gpuwhy.harness.fixes.fix import NO_MODEL, Fix
 from gpuwhy.harness.fixes.wrappers import wrapping
 from gpuwhy.harness.steps import places
@@ -35,7 +37,11 @@ class Compile(Fix):
     name, words = "compile", "torch.compile"
     cause: ClassVar[str] = "unfused_pointwise"
     replaces: ClassVar[tuple[str, ...]] = ("compile_blocks",)
-    may_fail_with = ("channels_last",)  # the compiler chooses layouts itself, and can be misled by 1x1 images
+    may_fail_with: ClassVar[Mapping[str, str]] = {
+        "channels_last": "",  # the compiler chooses layouts itself, and can be misled by 1x1 images
+        # Rotary positions leave the keys in float32 and the values not, and a static cache has only one type.
+        "bf16": f"(?i)bfloat16|{protocol.OTHER_NUMBERS}",
+    }
     order, changes_outputs, compiles = 70, True, True
     breaks = SECOND_DERIVATIVE
     no_effect = "the compiler made no graph"

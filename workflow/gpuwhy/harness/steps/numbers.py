@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
 from typing import Any, NamedTuple
 
+from gpuwhy.harness import protocol
 from gpuwhy.harness.steps.model import Model, inference_mode
 from gpuwhy.harness.steps.program import Program
 from gpuwhy.harness.steps.tensors import tensors_in
@@ -61,7 +62,7 @@ def check(program: Program) -> tuple[dict[str, float], str | None]:
                 if not difference <= allowed:
                     change = f"by {difference:.1%}, where {allowed:.0%} is allowed"
                     change = change if math.isfinite(difference) else _BEYOND_COMPARING
-                    faults.append(f"on the same weights and batch, the {what} of {model.name} change {change}")
+                    faults.append(f"{protocol.OTHER_NUMBERS}, the {what} of {model.name} change {change}")
                 if math.isfinite(difference):
                     found[what] = max(found.get(what, 0.0), difference)
     return found, next(iter(faults), None)

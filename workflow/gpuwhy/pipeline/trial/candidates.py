@@ -1,13 +1,13 @@
 """The fixes that are worth adding to a trial's best variant, however much time is left."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 from gpuwhy.analysis.timeline.together import LOADER
 from gpuwhy.claims import trial
 from gpuwhy.harness import fixes
-from gpuwhy.pipeline.trial.seen import Variant
+from gpuwhy.pipeline.trial.seen import Seen, Variant
 from gpuwhy.pipeline.trial.standings import MUCH_BETTER, Standings
 
 LEAST_PREDICTED = 0.02
@@ -21,7 +21,7 @@ class Candidates:
     def __init__(self, standings: Standings, given_up: Sequence[Variant] = ()) -> None:
         self._standings, self._best, self._known = standings, standings.best, fixes.load()
         self._passed = {name for each in standings.passed for name in each.variant.apply}
-        self._clashed = {name for each in standings.failed for name in _clashing(each.variant)}
+        self._clashed = {name for each in standings.failed for name in _suspects(each)}
         self._blamed = self._to_blame()
         promising = self._promising()
         self.quick = [name for name in promising if not self._known[name].compiles]
@@ -35,8 +35,11 @@ class Candidates:
     def adding(self, *names: str) -> Variant:
         """To the best, less any fix beside which one of them has failed."""
         variant = self._best.variant.adding(*names)
-        dropped = self._clashed & _clashing(variant)
-        return replace(variant, apply=tuple(name for name in variant.apply if name not in dropped))
+        if not (dropped := self._clashed & {other for other, _ in _clashing(variant)}):
+            return variant
+        instead = [old for name in dropped for old in self._known[name].replaces if old in self._passed]
+        base = next(each for each in reversed(self._standings.path) if not dropped.intersection(each.variant.apply))
+        return base.variant.adding(*instead, *(name for name in variant.apply if name not in dropped))
 
     def with_partner(self, name: str) -> list[str]:
         """A fix that compiles, and any that would otherwise follow it and compile everything again."""
@@ -58,8 +61,8 @@ class Candidates:
 
     def _to_blame(self) -> set[str]:
         """Where two fixes may have clashed, neither is."""
-        failed = (each for each in self._standings.failed if not _clashing(each.variant))
-        blamed = (trial.to_blame(self._standings.added(each), each.found.fault, self._passed) for each in failed)
+        failed = (each for each in self._standings.failed if not _suspects(each))
+        blamed = (trial.to_blame(self._standings.added(each), each.facts.gate.detail, self._passed) for each in failed)
         return set(filter(None, blamed))
 
     def _is_open(self, name: str) -> bool:
@@ -117,5 +120,11 @@ class Candidates:
         return busy_ns < SHORT_KERNEL_NS * diagnosis.kernel_count / diagnosis.steps_of_work()
 
 
-def _clashing(variant: Variant) -> set[str]:
-    return {other for name in variant.apply for other in fixes.load()[name].may_fail_with if other in variant.apply}
+def _clashing(variant: Variant) -> list[tuple[str, str]]:
+    """Its fixes beside which another may fail, each with the pattern of such a fault."""
+    pairs = (pair for name in variant.apply for pair in fixes.load()[name].may_fail_with.items())
+    return [(other, pattern) for other, pattern in pairs if other in variant.apply]
+
+
+def _suspects(failed: Seen) -> set[str]:
+    return {other for other, pattern in _clashing(failed.variant) if re.search(pattern, failed.facts.gate.detail or "")}

@@ -30,10 +30,10 @@ class Costs:
         self._unchanged = unchanged = seen[BASELINE]
         self._unwatched = 1.0 if unchanged.found.observer_share is None else UNWATCHED
         others = (each for each in seen.values() if each.step_ns and each is not unchanged)
-        # Until its steps are timed, with no fix that compiles.
+        # Until its steps are timed, with no fix that compiles. Steps that every process must take are counted apart.
         self._usual_s = min(
-            (each.found.timed_s + each.found.spared_ns / 1e9 - self.compile_s(each) for each in others),
-            default=self._unwatched * unchanged.found.timed_s,
+            (each.found.timed_s + each.found.spared_ns / 1e9 - self.compile_s(each) - _held_s(each) for each in others),
+            default=self._unwatched * (unchanged.found.timed_s - _held_s(unchanged)),
         )
 
     def usual_budget_s(self) -> float:
@@ -60,18 +60,18 @@ class Costs:
         """A model with dropout is compiled a second time, for the check with none, and with one shape."""
         again = AGAIN * like.found.is_random / self._for_shapes([adding] if adding else like.variant.apply)
         compiling_s = self.compile_s(like, adding) * (1 + again)
-        return self._usual_s + compiling_s + _checking_s(like)
+        return self._usual_s + compiling_s + _held_s(like) + _checking_s(like)
 
     def further_gate_s(self, base: Seen, names: Sequence[str]) -> float:
         """Of quick fixes. Unless they change the model, what `base` has compiled still serves."""
         if any(fixes.load()[name].changes_models() for name in names):
             return self.gate_s(base)
-        return self._usual_s + _checking_s(base) + FROM_CACHE * self.compile_s(base)
+        return self._usual_s + _held_s(base) + _checking_s(base) + FROM_CACHE * self.compile_s(base)
 
     def process_s(self, seen: Seen) -> float:
         own_s = self._unchanged.found.warm_up_ns / 1e9 if self._unchanged.found.compilations else 0
         return max(self._usual_s - (1 - FROM_CACHE) * own_s, FROM_CACHE * self._usual_s) + (
-            FROM_CACHE * self.compile_s(seen) + TIMED_S
+            FROM_CACHE * self.compile_s(seen) + (_held_s(seen) or TIMED_S)
         )
 
     def round_s(self, jobs_s: Sequence[float]) -> float:
@@ -84,6 +84,11 @@ class Costs:
     def with_proof_s(self, best: Seen, adding: str) -> float:
         """A round for one fix that compiles, and what that adds to the timing."""
         return self.round_s([self.gate_s(best, adding)]) + LEAST_BLOCKS * FROM_CACHE * self.compile_s(best, adding)
+
+
+def _held_s(seen: Seen) -> float:
+    """With sorted batches, a slow variant takes as many steps as a fast one."""
+    return max(seen.found.same_steps, default=0) * seen.step_ns / 1e9
 
 
 def _checking_s(like: Seen) -> float:
