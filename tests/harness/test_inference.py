@@ -142,7 +142,7 @@ def test_threads_that_follow_one_another_are_traced(ran):
 
 
 def test_a_function_that_a_pool_calls_wraps_its_model_only_once(ran):
-    assert any('not hasattr(model, "has_speed_fixes")' in line for line in ran("one worker").changed)
+    assert any('not hasattr(model.forward, "has_speed_fixes")' in line for line in ran("one worker").changed)
 
 
 @pytest.mark.parametrize("name", ["an index, then answers", "an index, then a search and an answer"])

@@ -8,7 +8,7 @@ from support.step_programs import BF16
 
 # At its end, a program has `used`: how many wrappers each model's calls went through.
 START = """\
-import inspect, os
+import inspect, os, pickle
 used, STEPS = {}, int(os.environ.get("STEPS", 200))
 class Net(nn.Module):
     def __init__(self):
@@ -64,6 +64,8 @@ THREE = {
     "reset in another file": "open('other.py', 'w').write('def renew(it):\\n    it.' 'model = type(it.model)()')\n"
     "import types; from other import renew\n"
     f"runner = types.SimpleNamespace(model=Net())\n{FOLDS}    fit(runner.model)\n    renew(runner)\n",
+    "saved whole": f"model = Net()\n{FOLDS}    fit(model)\n    model = pickle.loads(pickle.dumps(model))\n",
+    "copied": f"model = Net()\n{FOLDS}    fit(model)\n    model = copy.deepcopy(model)\n",
     "by a getter": "get = dict(enumerate([Net(), Net(), Net()])).get\nfor i in range(3 * STEPS):\n"
     "    model = get(i % 3)\n    learn(model, x)\n",
     "each in turn": "nets = [Net(), Net(), Net()]\nfor _ in range(STEPS):\n    for m in nets:\n        learn(m, x)\n",
@@ -87,6 +89,10 @@ ONE = {
     "    sum(each(x) for each in nets)\n",
     "beside another item": "nets = [Net(), 'name']\ndef run(nets, _):\n    fit(nets[0])\nrun(nets, nets[1])\n",
     "with no wrapper": "model = Net()\nif STEPS > 9:\n    model = nn.DataParallel(model)\nfit(model)\n",
+    "with no first validation": "model = Net()\nif STEPS > 9:\n    model.eval()\n    model(x)\nfit(model)\n",
+    "with no first validation, in a function": "def main(model):\n    if STEPS > 9:\n        with torch.no_grad():\n"
+    "            model(x)\n    fit(model)\nmain(Net())\n",
+    "beside a copy": "m = model = Net()\nif STEPS < 9:\n    m = copy.deepcopy(model)\nfit(model)\n",
     "with no teacher": TAUGHT.format("if STEPS > 9:\n    teacher = Net()", "STEPS > 9"),
 }
 PROGRAMS = {name: (START + text, BF16) for name, text in (THREE | ONE).items()}
@@ -121,12 +127,37 @@ TWO_FIXES = {
 }
 BOTH = {"apply": ["channels_last", "bf16"], "known": {"models": 3}}
 PROGRAMS |= {name: (START + CONVOLVED + text, BOTH) for name, text in TWO_FIXES.items()}
+# Each of these fails by itself where the patch is wrong.
+PROGRAMS["validated inline"] = (
+    f"{START}{CONVOLVED}model = Seeing()\nwith torch.inference_mode():\n    model.zero_grad()\n    model(x)\n"
+    "fit(model)\nassert not model.first.weight.is_inference()\n",
+    BOTH,
+)
+PROGRAMS["with a variable named part"] = (
+    f"{START}for part in ['a']:\n    model = Net()\n    fit(model)\n    assert part == 'a'\n"
+    "lambda: torch.jit.trace(model)\n",
+    BF16,
+)
+FREEZING = {"apply": ["bf16", "gc_freeze"]}
+PROGRAMS["imports gc again"] = (
+    f"{START}def main():\n    model = Net()\n    fit(model)\n    import gc\nmain()\n",
+    FREEZING,
+)
+PROGRAMS["after a teacher that is absent"] = (
+    f"{START}gc.unfreeze()\nmodel, teacher = Net(), Net() if STEPS > 9 else None\nfor _ in range(STEPS):\n"
+    "    if teacher is not None:\n        teacher(x)\n    learn(model, x)\nassert gc.get_freeze_count()\n",
+    FREEZING,
+)
+ALIKE = (
+    "nets = [nn.Sequential(Net()), nn.Sequential(Seeing())]\nfor _ in range(STEPS):\n    for m in nets:\n        m(x)\n"
+)
+PROGRAMS["of one class"] = START + CONVOLVED + ALIKE, BOTH
 PROGRAMS["frozen in a wrapper"] = START + "model = nn.DataParallel(Net())\nfit(model)\n", {"apply": ["gc_freeze"]}
 RUN_ALL = """\
 import json, runpy, sys
 def wrappers(path):
     try:
-        return list(runpy.run_path(path)["used"].values())
+        return list(runpy.run_path(path, run_name="__main__")["used"].values())
     except Exception as error:
         return repr(error)
 print(json.dumps(list(map(wrappers, sys.argv[1:]))))
@@ -144,7 +175,7 @@ def wrappers(ran, torch_python):
     return dict(zip(PROGRAMS, json.loads(said), strict=True))
 
 
-@pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "frozen in a wrapper"])
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name not in ("frozen in a wrapper", "of one class")])
 def test_each_model_gets_the_lines_once(ran, wrappers, name):
     assert (wrappers[name], ran(name).by_hand) == ([1] * (3 if name in THREE | TWO_FIXES else 1), [])
 
@@ -155,6 +186,13 @@ def test_a_function_that_may_be_given_any_model_changes_only_the_kind_that_was_c
 
 def test_a_line_that_names_no_model_comes_alone(ran):
     assert ran("frozen in a wrapper").changed == ["+gc.freeze()"]
+
+
+def test_what_only_one_of_two_models_of_a_class_needs_is_left_to_the_user(ran):
+    assert ran("of one class").by_hand == [
+        "Once the Sequential with 140 weights is made, with `model` as its name, add:\n"
+        "model.to(memory_format=torch.channels_last)"
+    ]
 
 
 def test_one_model_needs_no_condition(ran):

@@ -23,7 +23,7 @@ class Freeze(Fix):
     name, words, cause = "gc_freeze", "gc.freeze()", "garbage_collection"
 
     def lines(self, model: Model) -> list[str]:
-        return [] if self.is_made else ["gc.freeze()"]
+        return ["gc.freeze()"]
 
     def obstacle(self) -> str | None:
         return None if self.program.models else NO_MODEL

@@ -25,10 +25,10 @@ _TRUSTING = {
 
 
 def settings(torch: Any) -> list[str]:
-    """The lines by which compiled code follows what the program does later, unless they have been run."""
-    wrong = (name for name in _TRUSTING if getattr(torch._dynamo.config, name, False))
-    lines = [f"torch._dynamo.config.{name} = False  # {_TRUSTING[name]}" for name in wrong]
-    if getattr(torch._functorch.config, "donated_buffer", False) and places.anywhere(r"retain_graph\s*=\s*True"):
+    """The lines by which compiled code follows what the program does later. Any model may be the only one."""
+    known = (name for name in _TRUSTING if hasattr(torch._dynamo.config, name))
+    lines = [f"torch._dynamo.config.{name} = False  # {_TRUSTING[name]}" for name in known]
+    if hasattr(torch._functorch.config, "donated_buffer") and places.anywhere(r"retain_graph\s*=\s*True"):
         lines.append("torch._functorch.config.donated_buffer = False  # allow retain_graph=True")
     return lines
 

@@ -14,7 +14,7 @@ from typing import Any
 from gpuwhy.harness.steps import places
 from gpuwhy.harness.steps.births import Births
 from gpuwhy.harness.steps.core_pace import is_main_thread
-from gpuwhy.harness.steps.naming import Naming, files_about, is_in_choice, on_condition
+from gpuwhy.harness.steps.naming import MARK, Naming, files_about, is_in_choice, on_condition
 from gpuwhy.harness.steps.places import Site
 from gpuwhy.harness.steps.rewriting import Change
 from gpuwhy.harness.steps.source import Source
@@ -27,6 +27,7 @@ class Edits:
     def __init__(self, folder: str, has_several_models: bool = False) -> None:
         self._folder, self._has_several_models, self.births = folder, has_several_models, Births()
         self._sources: dict[str, Source] = {}
+        self._blocks: dict[tuple[object, ...], list[str]] = {}  # a model's lines, by their place and the first of them
         self.by_hand: list[str] = []  # what has no exact place in the source: a sentence, and under it any code
 
     def in_words(self, site: Site | None) -> str:
@@ -62,7 +63,7 @@ class Edits:
             by_library |= frame.f_back not in frames and (frame is not frames[0] or not is_main_thread())
             made = (inside := self.births.inside(module, frames[:depth])) or made
             has_statements = frame.f_code.co_name not in ("<lambda>", "<genexpr>", "<listcomp>", "<dictcomp>")
-            name = places.name_of(module, frame) if has_statements and not inside else None
+            name = places.name_of(module, frames[depth - 1 :]) if has_statements and not inside else None
             is_new = name in frame.f_code.co_varnames and self.births.during(module, frame)  # as in Hydra's main()
             recurs = in_loop or (by_library and not is_new)
             if name and (placed := self._place(module, frames[depth - 1 :], name, lines, recurs)):
@@ -97,7 +98,13 @@ class Edits:
             if not (statement := naming.statement()):
                 return None
             named = naming.once(statement, named, conditions, type(module).__name__, recurs, self._has_several_models)
-            is_placed = self._source(site).add_before(statement, _with_imports(named, names | dict(frame.f_locals)))
+            earlier = self._blocks.setdefault((site.file, statement.lineno, named[0]), lines)
+            if MARK in named[0] and earlier is not lines:
+                self._say_what_it_lacks(module, [line for line in lines if line not in earlier])
+                return site, names
+            local = {*frame.f_code.co_varnames, *frame.f_code.co_cellvars}  # such a one may be imported only later
+            bound = names.keys() - local | frame.f_locals.keys()
+            is_placed = self._source(site).add_before(statement, _with_imports(named, bound))
         elif late := self.births.late(owner, module):
             site, names = late.methods.get(id(owner), (site, names))
             is_placed = id(owner) in late.methods and self._source(site).add_after(
@@ -108,6 +115,13 @@ class Edits:
             named = _with_imports(on_condition(named, conditions), names)
             is_placed = self._source(site).add_to_constructor(site.line, named)
         return (site, names) if is_placed else None
+
+    def _say_what_it_lacks(self, module: Any, lines: list[str]) -> None:
+        """No condition tells it from another of its class, which has the same name in its turn."""
+        if lines:
+            which = f"the {type(module).__name__} with {sum(each.numel() for each in module.parameters()):,} weights"
+            named = [line.replace("{model}", "model") for line in lines]
+            self.say(f"Once {which} is made, with `model` as its name, add:", *named)
 
     def set_keywords(
         self, site: Site | None, called: str, wanted: Mapping[str, Any], given: Mapping[str, bool], seen: int

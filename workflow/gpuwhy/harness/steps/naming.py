@@ -6,6 +6,7 @@ The expression that names the model now may later name another one, or none if t
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 import sys
 from collections.abc import Container, Sequence
@@ -14,9 +15,10 @@ from typing import Any
 from gpuwhy.harness.steps import places, variables
 from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS, last_name
 
-_MARK, _BARE = "has_speed_fixes", "model_without_wrapper"
+MARK, _BARE = "has_speed_fixes", "model_without_wrapper"
 _WRAPPED = "module"  # the attribute of DataParallel and the like
 _MAY_BE_NONE = r"\b{0} = (.* else )?None\b|\b{0} is (not )?None\b|\bif (not )?([\w.]+\.)?{0}:"
+_SETS_MODE = re.compile(r"[\w.]+\.(eval|train)\(\w*\)")
 _GIVES_NONE = re.compile(rb"return (.* else )?None\b")
 
 
@@ -34,16 +36,39 @@ class Naming:
         self._changers = self._functions_that_change_it()
 
     def named(self, lines: list[str]) -> list[str]:
-        """They have {model} in the place of its name."""
+        """They have {model} in the place of its name. Their own variables must not be the user's."""
         is_long = self._text.startswith("getattr(") and any("{model}" in line for line in lines)
-        named = [line.replace("{model}", _BARE if is_long else self._text) for line in lines]
-        return [f"{_BARE} = {self._text}"] * is_long + named
+        text, taken = "\n".join(lines), {name for tree in self._trees for name in variables.bound(tree)}
+        for own in re.findall(r"^for (\w+) in", text, re.MULTILINE):
+            free = next(name for count in itertools.count() if (name := own + "_" * count) not in taken)
+            text = re.sub(rf'(?<![\w."]){own}\b', free, text)
+        return [f"{_BARE} = {self._text}"] * is_long + text.replace("{model}", _BARE if is_long else self._text).split(
+            "\n"
+        )
 
     def statement(self) -> ast.stmt | None:
-        """The outermost loop in which it stays the same model, or else the statement that uses it."""
+        """The outermost loop or detour in which it stays the same model, or else the statement that uses it."""
         own = variables.in_own_function(self._around)
-        choices = (each for each in own if isinstance(each, LOOPS) or each is own[-1])
+        choices = (each for each in own if isinstance(each, LOOPS) or each is own[-1] or self._is_detour(each))
         return next((each for each in choices if not self._is_changed_by(each)), None)
+
+    def _is_detour(self, statement: ast.stmt) -> bool:
+        """An `if` or a `with` that only uses the model before the main work does, as a first validation is."""
+        at, depth = self._around.index(statement), variables.function_depth(self._around)
+        is_elif = at > 0 and self._around[at - 1].col_offset == statement.col_offset
+        if is_elif or not isinstance(statement, (ast.If, ast.With, ast.Try)):
+            return False
+        use = next(each for each in self._around[at:] if isinstance(each, LOOPS) or each is self._around[-1])
+        earlier = (each for block in variables.all_blocks(statement) for each in block if _ends(each) < use.lineno)
+        if any(self._is_named_in(each) and not _SETS_MODE.fullmatch(ast.unparse(each)) for each in earlier):
+            return False  # it may prepare the model, and the lines were run after that
+        files = [tree for tree in self._trees if self._around[0] in tree.body]
+        scopes: Sequence[ast.AST] = self._around[depth - 1 : depth] or files
+        later = (each for scope in scopes for each in ast.walk(scope) if isinstance(each, (*LOOPS, ast.Call)))
+        return any(each.lineno > _ends(statement) and self._is_named_in(each) for each in later)
+
+    def _is_named_in(self, code: ast.AST) -> bool:
+        return any(isinstance(node, ast.Name) and node.id in self._variables for node in ast.walk(code))
 
     def once(
         self, statement: ast.stmt, lines: list[str], conditions: list[str], kind: str, recurs: bool, has_others: bool
@@ -55,14 +80,28 @@ class Naming:
         """
         depth = variables.function_depth(self._around)
         outer = self._around[depth : self._around.index(statement)]
-        if not (recurs or any(isinstance(each, LOOPS) for each in outer)):
-            return on_condition(lines, conditions)
-        if sys.modules["torch"].is_inference_mode_enabled():  # weights that are changed in it can never be trained
+        is_repeated = recurs or any(isinstance(each, LOOPS) for each in outer)
+        mark = self._mark(lines)
+        if self._may_be_in_inference(outer, is_repeated) and any(".to(" in line for line in lines):
             lines = ["with torch.inference_mode(False):", *(f"    {line}" for line in lines)]
+        if not is_repeated:
+            return on_condition(lines, conditions)
         is_given = recurs and not any(map(self._is_changed_by, self._around[depth - 1 : depth]))
         tests = [f'type({self._text}).__name__ == "{kind}"'] * (is_given or has_others)
-        tests.append(f'not hasattr({self._text}, "{_MARK}")')
-        return on_condition([f"{self._text}.{_MARK} = True", *lines], [*conditions, *tests])
+        tests.append(f'not hasattr({mark.removesuffix(".__func__")}, "{MARK}")')
+        return on_condition([*lines, f"{mark}.{MARK} = True"], [*conditions, *tests])
+
+    def _mark(self, lines: list[str]) -> str:
+        """What shows that it has the lines. A saved model loses its wrapper, and must then lose the mark too."""
+        wrapping = (f"{name}.forward = " for name in (self._text, _BARE))
+        is_wrapped = any(line.startswith(start) and ".__get__(" in line for start in wrapping for line in lines)
+        return f"{self._text}.forward.__func__" if is_wrapped else self._text
+
+    def _may_be_in_inference(self, outer: list[ast.stmt], is_repeated: bool) -> bool:
+        """Weights that are changed in that mode can never be trained."""
+        entered = (ast.unparse(item) for each in outer if isinstance(each, ast.With) for item in each.items)
+        is_entered = is_repeated or any("inference_mode" in each for each in entered)
+        return is_entered and bool(sys.modules["torch"].is_inference_mode_enabled())
 
     def conditions(self, is_sometimes_called: bool, local: Container[str]) -> list[str]:
         """That it is there at all, as a teacher is only in some runs."""
@@ -152,6 +191,10 @@ def _index_in(statements: list[ast.stmt], item: ast.Subscript) -> ast.expr | Non
     (index,) = picked.values()
     is_plain = not any(isinstance(node, (ast.Call, ast.Slice)) for node in ast.walk(index))
     return index if is_plain and not isinstance(index, ast.Constant) else None
+
+
+def _ends(statement: ast.stmt) -> int:
+    return statement.end_lineno or 0
 
 
 def _is_fixed(item: Any) -> bool:

@@ -187,9 +187,14 @@ def around(site: Site) -> list[ast.stmt]:
     return variables.around(tree_of(site.file), site.line)
 
 
-def name_of(module: Any, frame: FrameType) -> str | None:
-    """The shortest expression for a module in a frame, such as `model`, `system.encoder` or `nets["critic"]`."""
-    names = []
+def name_of(module: Any, running: list[FrameType]) -> str | None:
+    """The simplest expression for a module in the first frame, such as `model`, `system.encoder` or `nets["critic"]`.
+
+    Of two variables, the one that the running lines use is taken. With other options, the other may be a copy.
+    """
+    names, frame = [], running[0]
+    statements = (each for site in map(site_of, running) for each in around(site)[-1:])
+    used = {node.id for each in statements for node in ast.walk(each) if isinstance(node, ast.Name)}
     for variable, value in {**frame.f_globals, **frame.f_locals}.items():
         for expression, held in _holdings(variable, value) if variable.isidentifier() else ():
             if is_module(held):
@@ -197,7 +202,7 @@ def name_of(module: Any, frame: FrameType) -> str | None:
     # A function's own variables come first, and `self` most of all. A global may be shorter, but fits only one call.
     for preferred in (frame.f_locals, ["self"]):
         names = [name for name in names if re.split(r"\W", name)[0] in preferred] or names
-    return min(names, key=lambda name: (len(re.findall(r"[.\[]", name)), len(name)), default=None)
+    return min(names, key=lambda name: (len(re.findall(r"[.\[]", name)), name not in used, len(name)), default=None)
 
 
 def attributes(value: Any) -> Mapping[str, Any]:

@@ -24,6 +24,7 @@ from gpuwhy.harness.steps.loading import Loading
 from gpuwhy.harness.steps.model import Model
 from gpuwhy.harness.steps.pauses import Pauses
 from gpuwhy.harness.steps.repetitions import batches_of
+from gpuwhy.harness.steps.source import ONCE_IS_ENOUGH
 from gpuwhy.harness.steps.team import Place
 from gpuwhy.harness.steps.uploads import Uploads
 
@@ -253,7 +254,8 @@ class Program:
         for fix in self.applied:
             if (lines := fix.lines(model)) and not fix.later_harm():
                 helpers += self._run(lines, fix.helpers(), model)
-                made, fix.is_made = made + lines, True
+                made += [line for line in lines if not (line in made and line.startswith(ONCE_IS_ENOUGH))]
+                fix.is_made = True
         if lines := exports.lines(made):
             helpers += self._run(lines, [exports.HELPER], model)
         if made and self.is_gate:

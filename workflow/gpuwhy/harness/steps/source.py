@@ -17,6 +17,9 @@ from gpuwhy.harness.steps import variables
 from gpuwhy.harness.steps.rewriting import Change
 from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS, bound, holds
 
+# A line that need not come twice in one place: an import, or a setting for the whole process.
+ONCE_IS_ENOUGH = ("import ", "torch._", "gc.freeze(")
+
 
 class Source:
     def __init__(self, file: str) -> None:
@@ -229,7 +232,7 @@ class Source:
         self._add(line, self._indent(last.lineno), [f"{each}," for each in keywords])
 
     def _add(self, line: int, indent: str, lines: list[str]) -> None:
-        new = [each for each in lines if not each.startswith("import ") or (line, each) not in self._added]
+        new = [each for each in lines if not each.startswith(ONCE_IS_ENOUGH) or (line, each) not in self._added]
         self._added |= {(line, each) for each in lines}
         at = self._starts[line - 1]
         if at == len(self._text) and not self._text.endswith(b"\n"):
