@@ -25,7 +25,7 @@ from typing import Any
 SCRIPTS = Path(__file__).parent / "scripts"
 MAKES_DATA = "data/make.py"  # where a script reads files
 LEAST_READINGS, LEAST_S = 3, 2.5
-ROUNDS = 3  # a host's pace drifts, so the versions take turns
+ROUNDS = 3  # of fresh processes, since two of one program differ. A host's pace drifts, so the versions take turns.
 
 
 def checksums(folder: Path) -> dict[str, str]:
@@ -96,18 +96,22 @@ def versions(row: dict[str, Any], out: Path) -> dict[str, Path]:
 
 
 def clock(rows: list[dict[str, Any]], out: Path) -> None:
-    with contextlib.ExitStack() as stack:
-        runs = [(row, key, Script(at, row["script"])) for row in rows for key, at in versions(row, out).items()]
-        for *_, script in runs:
-            stack.callback(script.signal, signal.SIGKILL)
-        with ThreadPoolExecutor(len(runs)) as pool:
-            list(pool.map(lambda run: run[2].own_ms(least_s=0), runs))
-        readings: dict[Script, list[float]] = {script: [] for *_, script in runs}
-        for row, key, script in runs * ROUNDS:
-            readings[script] += filter(None, [script.own_ms()])
-            row[key] = statistics.median(readings[script]) if readings[script] else None
-            print(row["name"], key, readings[script], flush=True)
-            kept(row, out)
+    places = [(row, key, at) for row in rows for key, at in versions(row, out).items()]
+    readings: dict[Path, list[float]] = {at: [] for *_, at in places}
+    for number in range(ROUNDS):
+        with contextlib.ExitStack() as stack:
+            # A script may resume from its own checkpoint, so each process has a new copy.
+            copies = (shutil.copytree(at, at.with_name(f"{at.name}.{number}")) for *_, at in places)
+            scripts = [Script(copy, row["script"]) for copy, (row, *_) in zip(copies, places, strict=True)]
+            for script in scripts:
+                stack.callback(script.signal, signal.SIGKILL)
+            with ThreadPoolExecutor(len(scripts)) as pool:
+                list(pool.map(lambda script: script.own_ms(least_s=0), scripts))
+            for script, (row, key, at) in zip(scripts, places, strict=True):
+                readings[at] += filter(None, [script.own_ms()])
+                row[key] = statistics.median(readings[at]) if readings[at] else None
+                print(row["name"], key, readings[at], flush=True)
+                kept(row, out)
 
 
 def main() -> None:

@@ -1,8 +1,11 @@
 """What a trial leaves to the user. The evidence here is synthetic."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
+import pytest
 from gpuwhy.claims import trial
+from gpuwhy.claims.facts import Facts
 from gpuwhy.claims.trial_outcome import NO_TIME
 from gpuwhy.report import trial_text
 from support.synthetic_trial import UNCHANGED, seen
@@ -74,3 +77,13 @@ def test_what_is_left_in_compiled_code_has_its_line_from_the_unchanged_program()
         each.facts.diagnosis.findings[0] = replace(each.facts.diagnosis.findings[0], site=site, scope="kernel")
     (left,) = trial.left(best.facts, {"baseline": first.facts, "compile": best.facts})
     assert (left.site, left.saving) == ("net.py:51 (forward)", 0.1)
+
+
+@pytest.mark.parametrize(("saving", "said"), [(0.35, "there was no time to try"), (0.0, "no gain was found")])
+def test_no_gain_at_full_precision_is_claimed_only_where_nothing_is_left_to_try(monkeypatch, saving, said):
+    variants = [seen(UNCHANGED, 100, found={"step": "a call"}), seen(UNCHANGED.adding("bf16"), 50, compile=saving)]
+    for each in variants:
+        each.facts.subject.case = "default"
+    monkeypatch.setattr(Facts, "of_stage", lambda *_: [SimpleNamespace(names=())])
+    study = SimpleNamespace(recommended=["bf16"], written=["recommended"], margin=0.02)
+    assert trial_text.totals(trial.of(study, [each.facts for each in variants]))[1][1].startswith(said)

@@ -42,6 +42,11 @@ def test_figures_from_before_training_are_said_to_be_so():
     assert "optimizer" not in trial_text.opening(trial(0.5))
 
 
+def test_a_long_prompt_is_no_rollout():
+    assert trial_text.step_is(450 * MS, "one generated token", 32).startswith("takes 450 ms. It generates 32 tokens,")
+    assert "rollout" in trial_text.step_is(450 * MS, "a step of Adam", 32)
+
+
 def test_the_loop_is_named_where_a_program_does_not_train():
     trained = trial(0.5, loop="search.py:8")
     assert "Only the loop at search.py:8 is timed." in trial_text.opening(replace(trained, trains=False))

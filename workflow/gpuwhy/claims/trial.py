@@ -44,6 +44,10 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
     step_ns = timed.wall_ns if (timed := timings.timed(root)) else found.step_ns
     busy = busy_share(root.diagnosis)
     is_held = all(each.found.same_steps == found.same_steps for each in variants.values() if not each.failed)
+    remaining = list(left(chosen[0] if chosen else root, variants))
+    has_untried = any(each.reason == NO_TIME for each in remaining) or not all(
+        lowers_precision([name]) for names in kept for name in names
+    )
     return Trial(
         step=found.step,
         step_ns=step_ns,
@@ -53,11 +57,10 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
         is_traced=root.diagnosis is not None,
         tried=[_tried(each, variants[each.subject.baseline or ""], root, kept, study.margin) for each in fixed],
         totals=[_total(each, root, study.margin) for each in chosen],
-        left=list(left(chosen[0] if chosen else root, variants)),
+        left=remaining,
         ranks=len(found.ranks) or 1,
         late=late(root),
-        tried_same_precision=all(lowers_precision([name]) for names in kept for name in names)
-        or not all(lowers_precision(each.subject.apply) for each in fixed),
+        tried_same_precision=not has_untried or not all(lowers_precision(each.subject.apply) for each in fixed),
         aside_ns=max(each.found.aside_ns for each in variants.values()),
         rare_ns=found.rare_ns,
         cycle=found.cycle,

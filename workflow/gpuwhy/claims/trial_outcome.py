@@ -75,7 +75,7 @@ class Trial:
     left: list[Left]
     ranks: int = 1  # those that were measured
     late: list[str] = field(default_factory=list)  # a sentence for each rank that the others wait for
-    tried_same_precision: bool = True  # false if each variant lowered it, though some of their fixes don't
+    tried_same_precision: bool = True  # false if each variant lowered it, though other fixes might have gained
     aside_ns: float = 0.0  # the longest step that was not timed, since it also saved or evaluated
     rare_ns: float = 0.0  # a pause that took much of the time, but is in no cycle that could be timed
     cycle: int = 1  # the loop's turns in a step, each of which ends with `step`

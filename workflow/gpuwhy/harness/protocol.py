@@ -42,6 +42,7 @@ MEASURING = "measuring"
 RANKS, RANK_CRASHED = "ranks", "rank-crashed"
 LEAST_AVAILABLE = 10  # steps of a loop: a warm-up, three to time, and those to trace
 STEP_RANGE, DELAY_RANGE = "ProfilerStep", "gpuwhy-delay"
+TOKEN_STEP = "one generated token"  # what ends a step under generate(), in words
 NO_EFFECT = "had no effect"  # in a fault, after the name of a fix
 OTHER_NUMBERS = "on the same weights and batch"  # begins the fault of a fix that changes them too much
 DELAYED_BATCHES = "delayed batches"  # a counter

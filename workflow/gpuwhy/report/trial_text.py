@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpuwhy.claims.outcome import Outcome
 from gpuwhy.claims.trial_outcome import NO_TIME, Gain, Left, Total, Trial, Tried
-from gpuwhy.harness import fixes
+from gpuwhy.harness import fixes, protocol
 from gpuwhy.report.render.terminal import wrapped
 from gpuwhy.units import counted, duration, percent, printable, size
 
@@ -61,6 +61,10 @@ def step_is(step_ns: float, ending: str | None, cycle: int) -> str:
     """What follows "A step"."""
     if cycle == 1:
         return f"takes {duration(step_ns)}, and ends with {ending}."
+    if ending == protocol.TOKEN_STEP:
+        return (
+            f"takes {duration(step_ns)}. It generates {cycle} tokens, and includes the long wait for the first of them."
+        )
     return (
         f"takes {duration(step_ns)}. It is {cycle} turns of your loop, because one turn in {cycle} takes far longer, "
         f"as after a rollout. Each turn ends with {ending}."

@@ -10,6 +10,7 @@ from functools import partial, wraps
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from gpuwhy.harness import protocol
 from gpuwhy.harness.imports import after_import
 from gpuwhy.harness.steps import module_calls, places, silence
 from gpuwhy.harness.steps.loops import Loops
@@ -264,7 +265,7 @@ class Finder:
     def _watch_generation(self, library: Any) -> None:
         """Hugging Face asks whether to stop once for each token, outside whatever it compiles."""
         criteria, usual = library.StoppingCriteriaList, library.GenerationMixin.generate
-        criteria.__call__ = self._marking(criteria.__call__, lambda _: Mark(TOKEN, "one generated token"))
+        criteria.__call__ = self._marking(criteria.__call__, lambda _: Mark(TOKEN, protocol.TOKEN_STEP))
         library.GenerationMixin.generate = self._outermost.generating(
             usual, lambda: bool(self._chosen and self._chosen.rank >= TOKEN), _is_update(self._program.known.step or "")
         )
