@@ -71,6 +71,15 @@ PROGRAMS = {
     "a stream, and no helper": (reading(HELPER), WORKERS),
     "a record for the helper": (reading(HELPER + RECORDING, "make(Data())"), {"apply": ["one_worker"]}),
     "sparse later": (training() + "nn.Embedding(9, 8, sparse=True)\n", {}),
+    "sparse by an option": (training() + "nn.Embedding(9, 8, sparse=args.sparse)\n", {}),
+    "precision by an option": (training() + "Trainer(precision=args.precision, gradient_clip_val=1)\n", {}),
+    "one precision": (training() + "Trainer(precision='32-true', gradient_clip_val=1), dict(sparse=False)\n", {}),
+    "attention maps": (ATTENTION + "model.attn_drop.register_forward_hook(keep)\n", {}),
+    "a stream by an option": (
+        reading(HELPER + "data = Test() if len(x) < 9 else Data()\n", "DataLoader(data, 4)"),
+        WORKERS,
+    ),
+    "a stream with its own loader": (reading(HELPER + "if len(x) < 9:\n    DataLoader(Test())\n"), WORKERS),
     "new optimizers": (
         training(then=f"if i % 5 == 4: kept.append(object.__new__(type(optimizer))); {OPTIMIZER}").replace(
             "for i", "kept = []\nfor i"
@@ -166,7 +175,22 @@ def test_no_worker_is_added_to_a_helper_that_may_later_be_given_a_dataset_that_k
 
 
 def test_no_optimizer_is_fused_where_a_later_layer_is_sparse(ran):
-    assert ran("sparse later").obstacles["fused_optimizer"].startswith("train.py:15 makes sparse gradients")
+    assert ran("sparse later").obstacles["fused_optimizer"].startswith("train.py:15 may make sparse gradients")
+
+
+def test_nor_where_another_option_would_then_raise_an_error(ran):
+    assert "may make sparse gradients" in ran("sparse by an option").obstacles["fused_optimizer"]
+    assert "Lightning can't clip" in ran("precision by an option").obstacles["fused_optimizer"]
+    assert "fused_optimizer" not in ran("one precision").obstacles
+
+
+def test_attention_stays_where_a_later_hook_reads_its_weights(ran):
+    assert "hooks a layer inside the attention" in ran("attention maps").obstacles["sdpa"]
+
+
+def test_no_workers_are_added_where_an_option_gives_the_loader_a_stream_that_they_would_repeat(ran):
+    assert "is given a Test" in ran("a stream by an option").fault
+    assert ran("a stream with its own loader").fault is None
 
 
 def test_the_steps_go_on_where_the_optimizer_is_made_anew_every_few_steps(ran):

@@ -92,6 +92,12 @@ ONE = {
     "with no first validation": "model = Net()\nif STEPS > 9:\n    model.eval()\n    model(x)\nfit(model)\n",
     "with no first validation, in a function": "def main(model):\n    if STEPS > 9:\n        with torch.no_grad():\n"
     "            model(x)\n    fit(model)\nmain(Net())\n",
+    "loaded after a first validation": "model = Net()\nif STEPS > 9:\n    model(x)\nif STEPS < 9:\n    model = Net()\n"
+    "fit(model)\n",
+    "validated under another name": "model = Net()\nm = model if STEPS > 9 else Net()\nm(x)\nused.clear()\n"
+    "fit(model)\n",
+    "with a default of None": "def main(model, teacher=None):\n    for _ in range(STEPS):\n        if STEPS > 9:\n"
+    "            teacher(x)\n        learn(model, x)\nmain(Net(), Net()) if STEPS > 9 else main(Net())\n",
     "beside a copy": "m = model = Net()\nif STEPS < 9:\n    m = copy.deepcopy(model)\nfit(model)\n",
     "with no teacher": TAUGHT.format("if STEPS > 9:\n    teacher = Net()", "STEPS > 9"),
 }
@@ -147,6 +153,15 @@ PROGRAMS["after a teacher that is absent"] = (
     f"{START}gc.unfreeze()\nmodel, teacher = Net(), Net() if STEPS > 9 else None\nfor _ in range(STEPS):\n"
     "    if teacher is not None:\n        teacher(x)\n    learn(model, x)\nassert gc.get_freeze_count()\n",
     FREEZING,
+)
+PROGRAMS["in another mode"] = (
+    f"{START}model = Net()\nif STEPS > 9:\n    fit(model)\nelse:\n    model(x)\nmodel(x)\nused[model] += 1\n",
+    BF16,
+)
+PROGRAMS["compiled by an option"] = (
+    f"{START}model = Net()\nif STEPS < 9:\n    used[0] = 1\n    model = torch.compile(net(), backend='eager')\n"
+    "fit(model)\n",
+    BF16,
 )
 ALIKE = (
     "nets = [nn.Sequential(Net()), nn.Sequential(Seeing())]\nfor _ in range(STEPS):\n    for m in nets:\n        m(x)\n"

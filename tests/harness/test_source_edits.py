@@ -53,6 +53,15 @@ def test_a_keyword_is_written_in_the_calls_own_layout(edited, call, expected):
     assert text == (expected and f"x = {expected}\n")
 
 
+@pytest.mark.parametrize("call", ["optim=chosen", "optim=chosen or 'sgd'", "**dict(optim=chosen)"])
+@pytest.mark.parametrize(("chosen", "used"), [("adamw_torch", "adamw_torch_fused"), ("adafactor", "adafactor")])
+def test_an_option_still_chooses_another_optimizer_for_trainer(edited, call, chosen, used):
+    text = f"from builtins import dict as Arguments\nmade = Arguments({call})\n"
+    text = edited(text, lambda source: source.set_keywords(2, "Arguments", {"optim": "adamw_torch_fused"}, ()))
+    exec(text, names := {"chosen": chosen})
+    assert names["made"] == {"optim": used}
+
+
 def test_an_argument_that_came_through_a_mapping_is_not_passed_twice(edited):
     def edit(source):
         return all(source.set_keywords(1, "dict", each, {"workers"}) for each in ({"workers": 2}, {"pin": True}))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 import multiprocessing
 import sys
@@ -12,8 +13,10 @@ from gpuwhy.harness.fixes.fix import Fix
 from gpuwhy.harness.fixes.pageable_copy import NonBlocking, datasets_in
 from gpuwhy.harness.steps import dataset_changes, dataset_state, places, samples, stream_ends
 from gpuwhy.harness.steps.fetching import Fetching
+from gpuwhy.harness.steps.naming import is_in_choice
 from gpuwhy.harness.steps.program import WORKER_START_S, Rejected
 from gpuwhy.harness.steps.repetitions import batches_of
+from gpuwhy.harness.steps.variables import last_name
 
 
 class Workers(NonBlocking):
@@ -23,7 +26,8 @@ class Workers(NonBlocking):
     fallback: ClassVar[str | None] = "one_worker"
     replaces, no_effect, harmless = ("non_blocking",), Fix.no_effect, ("num_workers",)
     _has_brief = False  # a loader
-    _for_any: places.Site | None = None  # a line that makes a loader for whatever dataset its function is given
+    _site: places.Site | None = None  # a line that makes a loader, and one for any dataset if there is such a one
+    _takes_any = False  # whatever dataset its function is given
 
     @property
     def count(self) -> int:
@@ -42,8 +46,9 @@ class Workers(NonBlocking):
             if reason := self._lost(Fetching(dataset, given.get("collate_fn"))):
                 self.program.reject(reason)
         for frame in places.frames()[-1:] * self.program.is_gate:
-            if any(frame.f_locals.get(name) is dataset for name in inspect.getargs(frame.f_code).args):
-                self._for_any = places.site_of(frame)
+            takes_any = any(frame.f_locals.get(name) is dataset for name in inspect.getargs(frame.f_code).args)
+            if takes_any or not self._site:
+                self._site, self._takes_any = places.site_of(frame), takes_any
         keys = next((given[name] for name in ("batch_sampler", "sampler") if given.get(name) is not None), dataset)
         pass_s = self.program.known.fetch_s * batches_of(keys) / (given.get("batch_size") or 1)
         is_brief = 0 < pass_s < self.count * WORKER_START_S  # as a small validation set's is
@@ -130,14 +135,16 @@ class Workers(NonBlocking):
                     self.before_reading(loader, loader_class.__iter__.__wrapped__)
             except Rejected as reason:
                 return str(reason)
-        return self._of_later_datasets() if self._for_any else None
+        return self._of_other_datasets() if self._site else None
 
-    def _of_later_datasets(self) -> str | None:
-        """A function that makes a loader for any dataset may be given one of another class once training is over."""
-        data, where = self.torch.utils.data, self.program.edits.in_words(self._for_any)
+    def _of_other_datasets(self) -> str | None:
+        """A loader's line may be given a dataset of another class: with other options, or in a later call."""
+        data, where = self.torch.utils.data, self.program.edits.in_words(self._site)
         seen = {kind for loader in self.made for each in datasets_in(loader.dataset) for kind in type(each).__mro__}
         for kind in (each for each in _subclasses(data.Dataset) if each not in seen and places.is_own_class(each)):
-            later = f"the DataLoader at {where} is later given a {kind.__name__}"
+            if not (self._takes_any or _is_alternative(kind, self._site)):
+                continue
+            later = f"the DataLoader at {where} is {'later ' * self._takes_any}given a {kind.__name__}"
             if lost := self._lost(Fetching(kind, None)):
                 return f"if {later}, {lost}"
             if self.count > 1 and issubclass(kind, data.IterableDataset) and not places.anywhere(r"get_worker_info\("):
@@ -161,6 +168,17 @@ class OneWorker(Workers):
     @property
     def count(self) -> int:
         return 1
+
+
+def _is_alternative(kind: type, own: places.Site | None) -> bool:
+    """Whether the source picks the class on some condition or from a table, other than for a loader of its own."""
+    for site in places.anywhere(rf"(?<!class )\b{kind.__name__}\b"):
+        around = places.around(site)
+        nodes = [node for statement in around[-1:] for node in ast.walk(statement)]
+        is_picked = is_in_choice(around) or any(isinstance(node, (ast.Dict, ast.Return)) for node in nodes)
+        if is_picked and (site == own or "DataLoader" not in map(last_name, nodes)):
+            return True
+    return False
 
 
 def _subclasses(kind: Any) -> list[type]:

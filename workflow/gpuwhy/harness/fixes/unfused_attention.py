@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _NO_CUDNN = "torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention is slow to prepare for each new shape"
 _SWITCH = "fuses_attention"
+_HOOKS_WEIGHTS = r"""(?i)(att\w*drop\w*|att\w*\.(drop\w*|attend)|softmax)\.register_forward|["']attn_drop["']\s+in\b"""
 _UNKNOWN = "gpuwhy found no unfused attention that Hugging Face or timm can switch, or that it can rewrite itself"
 
 
@@ -29,6 +30,7 @@ class Sdpa(Fix):
     order, changes_outputs = 20, True
     breaks: ClassVar[Mapping[str, str]] = {
         r"output_attentions\W+True": "asks for the attention's weights, which a fused kernel does not give",
+        _HOOKS_WEIGHTS: "hooks a layer inside the attention, which a fused kernel does not call",
         **SECOND_DERIVATIVE,
     }
 

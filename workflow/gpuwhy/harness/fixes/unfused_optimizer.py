@@ -12,6 +12,8 @@ FUSED = ("Adam", "AdamW", "SGD")
 FOREACH = ("Adadelta", "Adagrad", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop")
 MOST_DIFFERENT = 1e-3  # of an update
 _CHECKED_STEPS, _CHECKED_SIZE = 3, 4096
+_MAY_BE_SPARSE, _CLIPS = r"\bsparse=(?!False)", r"\bgradient_clip_val=(?!None)"
+_CHOSEN_PRECISION = r"""\bprecision=(?!\d|["'][\w-]+["']\s*([,)]|$))"""  # by an option, and not written out
 
 
 class FusedOptimizer(Keywords):
@@ -36,9 +38,12 @@ class FusedOptimizer(Keywords):
     def later_harm(self) -> str | None:
         """Where a layer is sparse already, the steps show whether its optimizer is one of those that are fused."""
         layers = (part for model in self.program.models for part in model.module.modules())
-        if any(vars(each).get("sparse") for each in layers) or not (sites := places.anywhere(r"\bsparse=True")):
-            return None
-        return f"{self.program.edits.in_words(sites[0])} makes sparse gradients, which a fused optimizer refuses"
+        where = self.program.edits.in_words
+        if not any(vars(each).get("sparse") for each in layers) and (sites := places.anywhere(_MAY_BE_SPARSE)):
+            return f"{where(sites[0])} may make sparse gradients, which a fused optimizer refuses"
+        if places.anywhere(_CLIPS) and (sites := places.anywhere(_CHOSEN_PRECISION)):
+            return f"{where(sites[0])} may choose mixed precision, where Lightning can't clip with a fused optimizer"
+        return None
 
     def took_effect(self) -> bool:
         return self.is_made and any(self._fused())

@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 import os
-import re
 from collections.abc import Container, Mapping
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 from gpuwhy.harness.steps import places
-from gpuwhy.harness.steps.births import Births
-from gpuwhy.harness.steps.core_pace import is_main_thread
-from gpuwhy.harness.steps.naming import MARK, Naming, files_about, is_in_choice, on_condition
 from gpuwhy.harness.steps.places import Site
+from gpuwhy.harness.steps.placing import Placing, imports, with_imports
 from gpuwhy.harness.steps.rewriting import Change
 from gpuwhy.harness.steps.source import Source
-from gpuwhy.harness.steps.variables import LOOPS
-
-LIBRARIES = ("functools", "gc", "torch")  # those that a fix's lines may use
 
 
 class Edits:
-    def __init__(self, folder: str, has_several_models: bool = False) -> None:
-        self._folder, self._has_several_models, self.births = folder, has_several_models, Births()
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
         self._sources: dict[str, Source] = {}
-        self._blocks: dict[tuple[object, ...], list[str]] = {}  # a model's lines, by their place and the first of them
+        self._marked: dict[tuple[object, ...] | None, list[str]] = {}  # the lines that a marked spot has
         self.by_hand: list[str] = []  # what has no exact place in the source: a sentence, and under it any code
 
     def in_words(self, site: Site | None) -> str:
@@ -48,80 +40,38 @@ class Edits:
     def after_imports(self, lines: list[str]) -> None:
         """In the outermost of the user's files that is running."""
         for frame in places.frames()[:1]:
-            if self._source(places.site_of(frame)).add_after_imports(_with_imports(lines, frame.f_globals)):
+            if self._source(places.site_of(frame)).add_after_imports(with_imports(lines, frame.f_globals)):
                 return
         self.say("At the start of the program, add:", *lines)
 
-    def before_loop(self, module: Any, lines: list[str], functions: list[list[str]]) -> None:
-        """Before the loop that is calling a module now. The lines have {model} in the place of its name.
-
-        The `functions` that they use go at the top of their file.
-        """
-        in_loop = by_library = False  # whether the frame's function is called so; a trainer's loop is in its library
-        made = None  # the line that makes the module, where that is during the call of a trainer, for example
-        for depth, frame in enumerate(frames := places.frames(), 1):
-            by_library |= frame.f_back not in frames and (frame is not frames[0] or not is_main_thread())
-            made = (inside := self.births.inside(module, frames[:depth])) or made
-            has_statements = frame.f_code.co_name not in ("<lambda>", "<genexpr>", "<listcomp>", "<dictcomp>")
-            name = places.name_of(module, frames[depth - 1 :]) if has_statements and not inside else None
-            is_new = name in frame.f_code.co_varnames and self.births.during(module, frame)  # as in Hydra's main()
-            recurs = in_loop or (by_library and not is_new)
-            if name and (placed := self._place(module, frames[depth - 1 :], name, lines, recurs)):
-                site, names = placed
-                for function in functions:
-                    self._define(function, site, names)
-                return
-            in_loop |= any(isinstance(each, LOOPS) for each in places.around(places.site_of(frame)))
+    def place(self, placing: Placing, functions: list[list[str]]) -> None:
+        """A model's lines. The `functions` that they use go at the top of their file."""
+        kind, lines = type(placing.module).__name__, placing.lines
+        for spot in placing.spots:
+            if spot.marked in self._marked:  # no condition tells it from another of its class
+                lacking = [line.replace("{model}", "model") for line in lines if line not in self._marked[spot.marked]]
+                weights = sum(each.numel() for each in placing.module.parameters())
+                if lacking:
+                    self.say(
+                        f"Once the {kind} with {weights:,} weights is made, with `model` as its name, add:", *lacking
+                    )
+            elif not spot.add(self._source(spot.site)):
+                continue
+            if spot.marked:
+                self._marked.setdefault(spot.marked, lines)
+            for function in functions:
+                self._define(function, spot.site, spot.names)
+            return
         named = [line.replace("{model}", "model") for line in lines]
-        which = f"the {type(module).__name__} that {self.in_words(places.site())} calls"
-        whole = _with_imports([*(line for function in functions for line in function), *named], ["torch"])
-        where = f" at {self.in_words(made)}" * bool(made)
+        whole = with_imports([*(line for function in functions for line in function), *named], ["torch"])
+        which = f"the {kind} that {self.in_words(placing.called_at)} calls"
+        where = f" at {self.in_words(placing.made_at)}" * bool(placing.made_at)
         self.say(f"Once {which} is made{where}, with `model` as its name, add:", *whole)
 
     def _define(self, function: list[str], site: Site, names: Container[str]) -> None:
-        imports = _imports(function, names)
-        if not all(map(self._source(site).add_after_imports, filter(None, [imports, ["", *function, ""]]))):
-            self.say(f"At the top of {os.path.relpath(site.file, self._folder)}, add:", *imports, *function)
-
-    def _place(
-        self, module: Any, frames: list[FrameType], name: str, lines: list[str], recurs: bool
-    ) -> tuple[Site, Container[str]] | None:
-        """It has that name in the first of the frames. Gives a line of the file in which they went, and its globals."""
-        frame = frames[0]
-        site, owner, names = places.site_of(frame), frame.f_locals.get("self"), frame.f_globals
-        is_own = name.partition(".")[0] == "self" and places.is_module(owner)
-        naming = Naming(name, [] if is_own else places.around(site), files_about(name))
-        is_sometimes_called = any(is_in_choice(places.around(places.site_of(each))) for each in frames)
-        conditions = naming.conditions(is_sometimes_called, frame.f_locals)
-        named = naming.named(lines)
-        if not is_own:
-            if not (statement := naming.statement()):
-                return None
-            named = naming.once(statement, named, conditions, type(module).__name__, recurs, self._has_several_models)
-            earlier = self._blocks.setdefault((site.file, statement.lineno, named[0]), lines)
-            if MARK in named[0] and earlier is not lines:
-                self._say_what_it_lacks(module, [line for line in lines if line not in earlier])
-                return site, names
-            local = {*frame.f_code.co_varnames, *frame.f_code.co_cellvars}  # such a one may be imported only later
-            bound = names.keys() - local | frame.f_locals.keys()
-            is_placed = self._source(site).add_before(statement, _with_imports(named, bound))
-        elif late := self.births.late(owner, module):
-            site, names = late.methods.get(id(owner), (site, names))
-            is_placed = id(owner) in late.methods and self._source(site).add_after(
-                site.line, _with_imports(named, names)
-            )
-        else:  # a module's own method, such as training_step, is called for each batch
-            site, names = _constructor(type(owner)) or (site, names)
-            named = _with_imports(on_condition(named, conditions), names)
-            is_placed = self._source(site).add_to_constructor(site.line, named)
-        return (site, names) if is_placed else None
-
-    def _say_what_it_lacks(self, module: Any, lines: list[str]) -> None:
-        """No condition tells it from another of its class, which has the same name in its turn."""
-        if lines:
-            which = f"the {type(module).__name__} with {sum(each.numel() for each in module.parameters()):,} weights"
-            named = [line.replace("{model}", "model") for line in lines]
-            self.say(f"Once {which} is made, with `model` as its name, add:", *named)
+        needed = imports(function, names)
+        if not all(map(self._source(site).add_after_imports, filter(None, [needed, ["", *function, ""]]))):
+            self.say(f"At the top of {os.path.relpath(site.file, self._folder)}, add:", *needed, *function)
 
     def set_keywords(
         self, site: Site | None, called: str, wanted: Mapping[str, Any], given: Mapping[str, bool], seen: int
@@ -183,19 +133,3 @@ class Edits:
         if (file := os.path.realpath(site.file)) not in self._sources:  # patch follows no link
             self._sources[file] = Source(file)
         return self._sources[file]
-
-
-def _constructor(kind: type) -> tuple[Site, dict[str, Any]] | None:
-    """The user's that ends last, and its globals. A base class's may end before the model has been made."""
-    own = (inspect.unwrap(vars(each)["__init__"]) for each in kind.__mro__ if "__init__" in vars(each))
-    found = next(filter(places.is_own_function, own), None)
-    return found and (Site(found.__code__.co_filename, found.__code__.co_firstlineno), found.__globals__)
-
-
-def _imports(lines: list[str], names: Container[str]) -> list[str]:
-    used = (name for name in LIBRARIES if any(re.search(rf"\b{name}\.", line) for line in lines))
-    return [f"import {name}" for name in used if name not in names]
-
-
-def _with_imports(lines: list[str], names: Container[str]) -> list[str]:
-    return [*_imports(lines, names), *lines]

@@ -339,6 +339,7 @@ class Measurement:
     def _judge(self) -> str | None:
         """What is wrong with the fixes, if anything."""
         program = self._program
+        program.place_lines()
         self._found |= judging.learnt(program)
         if (idle := judging.idle_fixes(program)) and not self._place:
             return next(iter(idle.values()))

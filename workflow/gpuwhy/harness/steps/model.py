@@ -75,17 +75,21 @@ class Model:
             return b""
         return bytes((torch.cuda.get_rng_state(self.device) if on_gpu else torch.get_rng_state()).tolist())
 
-    def keep(self, args: Any, kwargs: Any, has_trained: bool = True) -> None:
-        """The first call in the latest loop, as an earlier one may warm up on zeros. One that trains is preferred."""
+    def keep(self, args: Any, kwargs: Any, has_trained: bool = True) -> bool:
+        """The first call in the latest loop, as an earlier one may warm up on zeros. One that trains is preferred.
+
+        Returns whether that is this one.
+        """
         torch, kind, loop = self._torch, self.device.type, loops.running()
         is_later = loop != self._loop and not (self.trains and has_trained and not torch.is_grad_enabled())
-        if is_later or (torch.is_grad_enabled() and not self.trains):
+        if is_kept := is_later or (torch.is_grad_enabled() and not self.trains):
             self._loop, self.sizes = loop, []
             self.trains, self._in_inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
             self._autocast = torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)
             self._modes = [part.training for part in self.module.modules()]
             self._arguments = copied(torch, (args, kwargs))
         self._note_shapes(args, kwargs)
+        return is_kept
 
     def follow_shapes(self) -> None:
         """Beyond the few calls in which the steps are found. Batches that are grouped by length change later."""

@@ -17,8 +17,8 @@ from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS, last_name
 
 MARK, _BARE = "has_speed_fixes", "model_without_wrapper"
 _WRAPPED = "module"  # the attribute of DataParallel and the like
-_MAY_BE_NONE = r"\b{0} = (.* else )?None\b|\b{0} is (not )?None\b|\bif (not )?([\w.]+\.)?{0}:"
-_SETS_MODE = re.compile(r"[\w.]+\.(eval|train)\(\w*\)")
+_MAY_BE_NONE = r"\b{0}(: [^=\n]+)? ?= ?(.* else )?None\b|\b{0} is (not )?None\b|\bif (not )?([\w.]+\.)?{0}:"
+_COMPILES = r"(\b{0} =|\breturn) .*\b(torch\.compile|jit\.(script|trace))\("
 _GIVES_NONE = re.compile(rb"return (.* else )?None\b")
 
 
@@ -47,28 +47,10 @@ class Naming:
         )
 
     def statement(self) -> ast.stmt | None:
-        """The outermost loop or detour in which it stays the same model, or else the statement that uses it."""
+        """The outermost loop in which it stays the same model, or else the statement that uses it."""
         own = variables.in_own_function(self._around)
-        choices = (each for each in own if isinstance(each, LOOPS) or each is own[-1] or self._is_detour(each))
+        choices = (each for each in own if isinstance(each, LOOPS) or each is own[-1])
         return next((each for each in choices if not self._is_changed_by(each)), None)
-
-    def _is_detour(self, statement: ast.stmt) -> bool:
-        """An `if` or a `with` that only uses the model before the main work does, as a first validation is."""
-        at, depth = self._around.index(statement), variables.function_depth(self._around)
-        is_elif = at > 0 and self._around[at - 1].col_offset == statement.col_offset
-        if is_elif or not isinstance(statement, (ast.If, ast.With, ast.Try)):
-            return False
-        use = next(each for each in self._around[at:] if isinstance(each, LOOPS) or each is self._around[-1])
-        earlier = (each for block in variables.all_blocks(statement) for each in block if _ends(each) < use.lineno)
-        if any(self._is_named_in(each) and not _SETS_MODE.fullmatch(ast.unparse(each)) for each in earlier):
-            return False  # it may prepare the model, and the lines were run after that
-        files = [tree for tree in self._trees if self._around[0] in tree.body]
-        scopes: Sequence[ast.AST] = self._around[depth - 1 : depth] or files
-        later = (each for scope in scopes for each in ast.walk(scope) if isinstance(each, (*LOOPS, ast.Call)))
-        return any(each.lineno > _ends(statement) and self._is_named_in(each) for each in later)
-
-    def _is_named_in(self, code: ast.AST) -> bool:
-        return any(isinstance(node, ast.Name) and node.id in self._variables for node in ast.walk(code))
 
     def once(
         self, statement: ast.stmt, lines: list[str], conditions: list[str], kind: str, recurs: bool, has_others: bool
@@ -82,7 +64,8 @@ class Naming:
         outer = self._around[depth : self._around.index(statement)]
         is_repeated = recurs or any(isinstance(each, LOOPS) for each in outer)
         mark = self._mark(lines)
-        if self._may_be_in_inference(outer, is_repeated) and any(".to(" in line for line in lines):
+        may_infer = recurs or sys.modules["torch"].is_inference_mode_enabled()
+        if may_infer and any(".to(" in line for line in lines):  # weights that are changed in it can never be trained
             lines = ["with torch.inference_mode(False):", *(f"    {line}" for line in lines)]
         if not is_repeated:
             return on_condition(lines, conditions)
@@ -96,12 +79,6 @@ class Naming:
         wrapping = (f"{name}.forward = " for name in (self._text, _BARE))
         is_wrapped = any(line.startswith(start) and ".__get__(" in line for start in wrapping for line in lines)
         return f"{self._text}.forward.__func__" if is_wrapped else self._text
-
-    def _may_be_in_inference(self, outer: list[ast.stmt], is_repeated: bool) -> bool:
-        """Weights that are changed in that mode can never be trained."""
-        entered = (ast.unparse(item) for each in outer if isinstance(each, ast.With) for item in each.items)
-        is_entered = is_repeated or any("inference_mode" in each for each in entered)
-        return is_entered and bool(sys.modules["torch"].is_inference_mode_enabled())
 
     def conditions(self, is_sometimes_called: bool, local: Container[str]) -> list[str]:
         """That it is there at all, as a teacher is only in some runs."""
@@ -120,6 +97,12 @@ class Naming:
             if name and (may_be_made_as_none or re.search(_MAY_BE_NONE.format(name), text)):
                 found.append(f"{ast.unparse(part)} is not None")
         return found
+
+    def unless_compiled(self, lines: list[str]) -> list[str]:
+        """A further condition, where an option may compile or script the model. Its forward() is then no method."""
+        needs_method = any("{model}.forward.__func__" in line for line in lines)
+        has_option = needs_method and places.anywhere(_COMPILES.format(last_name(self._parts[-1]) or r"\w+"))
+        return [f'hasattr({self._text}.forward, "__func__")'] * bool(has_option)
 
     def _is_sometimes_set(self, part: ast.expr) -> bool:
         """Only under an `if` that does not hold its use as well."""
@@ -191,10 +174,6 @@ def _index_in(statements: list[ast.stmt], item: ast.Subscript) -> ast.expr | Non
     (index,) = picked.values()
     is_plain = not any(isinstance(node, (ast.Call, ast.Slice)) for node in ast.walk(index))
     return index if is_plain and not isinstance(index, ast.Constant) else None
-
-
-def _ends(statement: ast.stmt) -> int:
-    return statement.end_lineno or 0
 
 
 def _is_fixed(item: Any) -> bool:

@@ -17,12 +17,14 @@ from gpuwhy.harness.attention.watch import Watch
 from gpuwhy.harness.steps import dataset_state, exports, places
 from gpuwhy.harness.steps.asides import Asides
 from gpuwhy.harness.steps.backward import Backward
+from gpuwhy.harness.steps.births import Births
 from gpuwhy.harness.steps.cycle import Opening
-from gpuwhy.harness.steps.edits import LIBRARIES, Edits
+from gpuwhy.harness.steps.edits import Edits
 from gpuwhy.harness.steps.launching import Launching
 from gpuwhy.harness.steps.loading import Loading
 from gpuwhy.harness.steps.model import Model
 from gpuwhy.harness.steps.pauses import Pauses
+from gpuwhy.harness.steps.placing import LIBRARIES, Placing
 from gpuwhy.harness.steps.repetitions import batches_of
 from gpuwhy.harness.steps.source import ONCE_IS_ENOUGH
 from gpuwhy.harness.steps.team import Place
@@ -71,7 +73,7 @@ class Known(NamedTuple):
 
 class Program:
     def __init__(self, folder: str, is_gate: bool, known: Known) -> None:
-        self.folder, self.is_gate, self.known, self.edits = folder, is_gate, known, Edits(folder, known.models > 1)
+        self.folder, self.is_gate, self.known, self.edits = folder, is_gate, known, Edits(folder)
         self.torch: Any = None
         self.fixes: list[Fix] = []  # all that there are, in the order in which they are made
         self.models: list[Model] = []  # the modules that the program itself calls
@@ -96,6 +98,8 @@ class Program:
         self.reject: Any = None  # ends the measurement, with a reason
         self.unwatched: Callable[[], AbstractContextManager[object]] = nullcontext  # for a compiler to trace in
         self.pasted = sys.modules[PASTED] = ModuleType(PASTED)  # stands for the top of the user's file
+        self._births = Births()
+        self._placings: dict[Model, tuple[list[Placing], list[list[str]]]] = {}  # with the functions that they use
         self._defined: set[str] = set()
         self._inner: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -199,7 +203,7 @@ class Program:
         self._watch_loaders(torch.utils.data.DataLoader)
         self.asides.attach(torch)
         if self.is_gate and self.applied:  # no other process writes a patch
-            self.edits.births.attach(torch)
+            self._births.attach(torch)
         if self.is_gate:
             self.backward.attach(torch)
             self.pauses.attach(torch)
@@ -229,7 +233,10 @@ class Program:
             model.method = method  # it has only given a sample before it trains
         if not (model and model.method == method and self.is_gate):
             return usual(module, *args, **kwargs)
-        model.keep(args, kwargs, self.backward.passes > 0)
+        is_new_use = model.keep(args, kwargs, self.backward.passes > 0)
+        if is_new_use and not self.backward.passes and model in self._placings:
+            placings = self._placings[model][0]
+            placings[1:] = [self._placing(model, placings[0].lines)]
         return model.observed(usual, args, kwargs)
 
     def _first_call(self, module: Any, method: str, usual: Any, args: Any, kwargs: Any) -> Any:
@@ -259,7 +266,16 @@ class Program:
         if lines := exports.lines(made):
             helpers += self._run(lines, [exports.HELPER], model)
         if made and self.is_gate:
-            self.edits.before_loop(model.module, made + lines, [each.splitlines() for each in dict.fromkeys(helpers)])
+            functions = [each.splitlines() for each in dict.fromkeys(helpers)]
+            self._placings[model] = [self._placing(model, made + lines)], functions
+
+    def _placing(self, model: Model, lines: list[str]) -> Placing:
+        return Placing(model.module, lines, self._births, self.known.models > 1)
+
+    def place_lines(self) -> None:
+        """Where training begins, since a resumed run may skip a validation before that. Else at the first call."""
+        for placings, functions in self._placings.values():
+            self.edits.place(placings[-1 if self.backward.passes else 0], functions)
 
     def _run(self, lines: list[str], helpers: list[str], model: Model) -> list[str]:
         """The lines that the user is given are the very ones that are measured. Returns the helpers that they use."""

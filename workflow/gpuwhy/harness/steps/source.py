@@ -19,6 +19,7 @@ from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS, bound, holds
 
 # A line that need not come twice in one place: an import, or a setting for the whole process.
 ONCE_IS_ENOUGH = ("import ", "torch._", "gc.freeze(")
+_IN_PLACE_OF = {"optim": "adamw_torch"}  # a keyword whose other values the user must still be able to choose
 
 
 class Source:
@@ -117,10 +118,16 @@ class Source:
         texts = {name: json.dumps(value) if isinstance(value, str) else repr(value) for name, value in wanted.items()}
         texts = {name: text for name, text in texts.items() if (call, name) not in self._keywords}
         self._keywords |= {(call, name) for name in texts}
+        mappings = [keyword.value for keyword in call.keywords if keyword.arg is None]
+        for name, usual in _IN_PLACE_OF.items():
+            old = written.get(name, mappings[0] if mappings else None)
+            if name in texts and old and not isinstance(old, ast.Constant):
+                chosen = f"({self._of(old)})" if isinstance(old, (ast.IfExp, ast.BoolOp, ast.BinOp)) else self._of(old)
+                chosen += f'.get("{name}", "{usual}")' * (name not in written)
+                texts[name] += f' if {chosen} == "{usual}" else {chosen}'
         for name in texts.keys() & written.keys():
             self._change(*self._span(written[name]), texts[name])
         if new := [f"{name}={text}" for name, text in texts.items() if name not in written]:
-            mappings = [keyword.value for keyword in call.keywords if keyword.arg is None]
             self._override(mappings[0], new) if len(mappings) == 1 else self._append(call, new)
 
     def _override(self, mapping: ast.expr, keywords: list[str]) -> None:

@@ -1,0 +1,98 @@
+"""The places in the user's source where a model's lines could go, as seen from a call of that model."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Container, Iterator
+from types import FrameType
+from typing import Any, NamedTuple
+
+from gpuwhy.harness.steps import places
+from gpuwhy.harness.steps.births import Births
+from gpuwhy.harness.steps.core_pace import is_main_thread
+from gpuwhy.harness.steps.naming import MARK, Naming, files_about, is_in_choice, on_condition
+from gpuwhy.harness.steps.places import Site
+from gpuwhy.harness.steps.source import Source
+from gpuwhy.harness.steps.variables import LOOPS
+
+LIBRARIES = ("functools", "gc", "torch")  # those that a fix's lines may use
+_WITHOUT_STATEMENTS = ("<lambda>", "<genexpr>", "<listcomp>", "<dictcomp>")
+
+
+class Spot(NamedTuple):
+    site: Site
+    names: Container[str]  # the globals of its file
+    add: Callable[[Source], bool]  # says whether the lines could be added
+    marked: tuple[object, ...] | None = None  # what it shares with the spot of any model that takes turns with this one
+
+
+class Placing:
+    def __init__(self, module: Any, lines: list[str], births: Births, has_others: bool) -> None:
+        """The lines have {model} in the place of its name. `has_others` says whether the program has further models."""
+        self.module, self.lines, self._births, self._has_others = module, lines, births, has_others
+        self.called_at = places.site()
+        self.made_at: Site | None = None  # where that is during the call of a trainer, for example
+        self.spots = list(self._spots())  # from the outermost in
+
+    def _spots(self) -> Iterator[Spot]:
+        in_loop = by_library = False  # whether the frame's function is called so; a trainer's loop is in its library
+        for depth, frame in enumerate(frames := places.frames(), 1):
+            by_library |= frame.f_back not in frames and (frame is not frames[0] or not is_main_thread())
+            self.made_at = (inside := self._births.inside(self.module, frames[:depth])) or self.made_at
+            can_name = frame.f_code.co_name not in _WITHOUT_STATEMENTS and not inside
+            name = places.name_of(self.module, frames[depth - 1 :]) if can_name else None
+            is_new = name in frame.f_code.co_varnames and self._births.during(
+                self.module, frame
+            )  # as in Hydra's main()
+            if name and (spot := self._spot(frames[depth - 1 :], name, in_loop or (by_library and not is_new))):
+                yield spot
+            in_loop |= any(isinstance(each, LOOPS) for each in places.around(places.site_of(frame)))
+
+    def _spot(self, frames: list[FrameType], name: str, recurs: bool) -> Spot | None:
+        """It has that name in the first of the frames."""
+        frame = frames[0]
+        site, owner, names = places.site_of(frame), frame.f_locals.get("self"), frame.f_globals
+        is_own = name.partition(".")[0] == "self" and places.is_module(owner)
+        naming = Naming(name, [] if is_own else places.around(site), files_about(name))
+        is_sometimes_called = any(is_in_choice(places.around(places.site_of(each))) for each in frames)
+        conditions = naming.conditions(is_sometimes_called, frame.f_locals) + naming.unless_compiled(self.lines)
+        named = naming.named(self.lines)
+        if is_own:
+            return self._in_owner(owner, site, set(names), named, conditions)
+        if not (statement := naming.statement()):
+            return None
+        named = naming.once(statement, named, conditions, type(self.module).__name__, recurs, self._has_others)
+        local = {*frame.f_code.co_varnames, *frame.f_code.co_cellvars}  # such a one may be imported only later
+        whole = with_imports(named, names.keys() - local | set(frame.f_locals))
+        marked = (site.file, statement.lineno, named[0]) if MARK in named[0] else None
+        return Spot(site, set(names), lambda source: source.add_before(statement, whole), marked)
+
+    def _in_owner(
+        self, owner: Any, site: Site, names: Container[str], lines: list[str], conditions: list[str]
+    ) -> Spot | None:
+        """A module's own method, such as training_step, is called for each batch. So they go where its part is made."""
+        if not (late := self._births.late(owner, self.module)):
+            site, names = _constructor(type(owner)) or (site, names)
+            whole = with_imports(on_condition(lines, conditions), names)
+            return Spot(site, names, lambda source: source.add_to_constructor(site.line, whole))
+        if id(owner) not in late.methods:
+            return None
+        site, names = late.methods[id(owner)]
+        return Spot(site, names, lambda source: source.add_after(site.line, with_imports(lines, names)))
+
+
+def _constructor(kind: type) -> tuple[Site, dict[str, Any]] | None:
+    """The user's that ends last, and its globals. A base class's may end before the model has been made."""
+    own = (inspect.unwrap(vars(each)["__init__"]) for each in kind.__mro__ if "__init__" in vars(each))
+    found = next(filter(places.is_own_function, own), None)
+    return found and (Site(found.__code__.co_filename, found.__code__.co_firstlineno), found.__globals__)
+
+
+def imports(lines: list[str], names: Container[str]) -> list[str]:
+    used = (name for name in LIBRARIES if any(re.search(rf"\b{name}\.", line) for line in lines))
+    return [f"import {name}" for name in used if name not in names]
+
+
+def with_imports(lines: list[str], names: Container[str]) -> list[str]:
+    return [*imports(lines, names), *lines]
