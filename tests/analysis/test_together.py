@@ -50,6 +50,34 @@ def test_a_fix_that_gains_nothing_alone_is_in_the_plan_where_it_gains_after_anot
     assert alone + 0.1 < diagnosis.plan[-1].saving == pytest.approx(slow.saving(loop(waits=False)), abs=0.05)
 
 
+def attending(kernels):
+    def step(p, _):
+        for _ in range(4):
+            for operator, kernel, duration_us, shapes in kernels:
+                p.run(operator, kernel, duration_us * US, shapes)
+            p.run("mm", k.FP32_PRODUCT, 50 * US, [[1024, 1024], [1024, 1024]])
+        p.read()
+
+    return Loop(step)
+
+
+def test_fused_attention_gains_from_autocast_and_not_from_tf32(tmp_path):
+    query, scores = [64, 2048, 64], [64, 2048, 2048]
+    slow = attending(
+        [
+            ("bmm", k.FP32_PRODUCT, 1000, [query, [64, 64, 2048]]),
+            ("mul", k.SCALE, 720, [scores]),
+            ("_softmax", k.SOFTMAX, 770, [scores]),
+            ("bmm", k.FP32_PRODUCT, 1000, [scores, query]),
+        ]
+    )
+    slow.diagnosed(tmp_path)
+    together = examine_steps(any_trace.read(tmp_path / "trace.json"), step_ns=None).together
+    in_bf16 = attending([("_cudnn_attention_forward", k.FUSED_ATTENTION, 200, [])])
+    assert together.saving(["bf16", "sdpa"]) == pytest.approx(slow.saving(in_bf16), abs=0.05)
+    assert together.saving(["tf32", "sdpa"]) == pytest.approx(together.saving(["sdpa"]), abs=0.02)
+
+
 def test_one_cause_needs_no_plan(tmp_path):
     diagnosis = loop(collect_ms=20).diagnosed(tmp_path)
     assert (diagnosis.findings[0].cause, diagnosis.plan) == ("garbage_collection", [])

@@ -121,6 +121,8 @@ class Cause:
     changes: Callable[[Model], Flags] | None = None  # in place of those: the kernels that its fix changes
     # By the name of a fix of its own: the other fixes, or causes, whose work that does too.
     includes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Where its fix brings new kernels: the few other fixes that change those, each with the share of time it leaves.
+    new_kernels: Mapping[str, float] | None = None
     precedence: int = 100  # where two causes would take the same time, the higher does
     is_wait: bool = False  # its time is spent in waiting, not in the host's own work
     doubt: float = 0.0  # where the fix's own effect is uncertain: by what share its saving may be off

@@ -6,13 +6,14 @@ Savings do not add up. Two fixes may take away the same time, or one may gain no
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from math import prod
 
 from gpuwhy.analysis.timeline import causes
 from gpuwhy.analysis.timeline.cause import Predicted
 from gpuwhy.analysis.timeline.kernels import times
 from gpuwhy.analysis.timeline.loader_pace import Pace
 from gpuwhy.analysis.timeline.replay.baseline import Baseline
-from gpuwhy.analysis.timeline.replay.combined import combined
+from gpuwhy.analysis.timeline.replay.combined import combined, with_new_kernels
 from gpuwhy.analysis.timeline.replay.graph import Graph, Saved
 from gpuwhy.analysis.timeline.result import NextFix, Option
 
@@ -123,6 +124,10 @@ class Together:
         saved_ns: int = in_order[0].saved
         if len(ways) > 1:
             fixed = combined(baseline.costs, (way.saved for way in in_order))
+            for way in in_order:
+                if (left := causes.load()[way.cause].new_kernels) is not None:
+                    factor = prod(left.get(name, 1) for each in ways for name in each.names)
+                    fixed = with_new_kernels(fixed, baseline.costs, way.saved, factor)
             saved_ns = times.saved_with(self._graph, baseline.costs, fixed)
         return self._base_ns - min(baseline.beyond(saved_ns), baseline.window_ns - self._loader_ns(ways))
 

@@ -23,7 +23,7 @@ LEAST_CHANNELS = 16  # with fewer inputs to each output, cuDNN often leaves the 
 
 # What is left of a kernel's time under autocast, on an H100. The first pattern that fits its name counts.
 LEFT = {
-    r"fmha_cutlass\w*_f32": 0.17,
+    r"fmha_cutlass\w*_f32": unfused_attention.UNDER_AUTOCAST,
     r"conv_depthwise|max_pool|index": 1.0,
     r"upsample": 1.4,  # it stays in float32, so what it takes and what it gives are cast
     # PyTorch gives cuDNN no batch norm in bfloat16, and its own kernels are slow unless the images are channels-last.

@@ -33,6 +33,7 @@ class Fused:
 
 
 HALF, FP32 = Fused("fp16", 0.35, 0.2, 128, 0.5), Fused("fp32", 0.5, 0.38, 64, 1.1)
+UNDER_AUTOCAST = 0.17  # what is left of the float32 kernel's time
 LEAST_HEAD = 64  # a smaller head takes the fused kernels as long, on an H200
 HOST_LAUNCHES = 3.0  # SDPA takes the host as long as this many usual launches
 
@@ -155,5 +156,6 @@ CAUSE = Cause(
     predict=predict,
     claim=fewer_kernels("Attention's separate kernels each move the whole matrix of scores through memory."),
     changes=times.kernels_at(lambda model: find(model).group >= 0),
+    new_kernels={"bf16": UNDER_AUTOCAST},  # the kernel for float32 ignores TF32, and the compiler leaves it alone
     doubt=0.1,
 )

@@ -24,6 +24,12 @@ def combined(costs: Costs, fixes: Iterable[Saved]) -> Costs:
     return found
 
 
+def with_new_kernels(found: Costs, costs: Costs, fix: Saved, factor: float) -> Costs:
+    """What the other fixes in `found` did to the kernels that one has replaced does not carry over."""
+    new = fix.fixed.duration
+    return replace(found, duration=np.where(new != costs.duration, new * factor, found.duration).astype(np.int64))
+
+
 def _in_proportion(left: Ints, old: Ints, new: Ints) -> Ints:
     """A kernel that one fix halves, and another too, takes a quarter of its time."""
     return np.where(old > 0, left / np.maximum(old, 1) * new, np.maximum(left, new)).astype(np.int64)
