@@ -58,6 +58,15 @@ class Later(Dataset):
         self.ids.append(i)
 submit = lambda data: data.ids
 """
+FOLDS = f"""\
+usual = torch.compile
+torch.compile = lambda function: usual(function, backend='aot_eager')
+for fold in range(99):
+    model = net()
+    {OPTIMIZER}    for _ in range(8):
+        loss = model(x).square().mean()
+        loss.backward(); optimizer.step()
+"""
 ATTENTION = training("net()").replace("\n", "; model.fused_attn = False\n", 1)  # as timm's has
 PROGRAMS = {
     **{name: (COMPILER + training(FROZEN, then=then), COMPILE) for name, then in LATER.items()},
@@ -80,6 +89,7 @@ PROGRAMS = {
         WORKERS,
     ),
     "a stream with its own loader": (reading(HELPER + "if len(x) < 9:\n    DataLoader(Test())\n"), WORKERS),
+    "folds": (FOLDS, {"apply": ["bf16", "compile_loss"], "known": {"forward_site": "train.py:15"}}),
     "new optimizers": (
         training(then=f"if i % 5 == 4: kept.append(object.__new__(type(optimizer))); {OPTIMIZER}").replace(
             "for i", "kept = []\nfor i"
@@ -116,6 +126,10 @@ def test_a_compiled_model_follows_what_is_done_to_it_later(ran, name):
     assert ran(name).fault is None and ran(name).compilations  # each program asserts the rest
     # PyTorch 2.11 needs this for "unfrozen", and 2.13 does not.
     assert any("skip_tensor_guards_with_matching_dict_tags = False" in line for line in ran(name).changed)
+
+
+def test_a_loss_under_autocast_is_compiled_once_for_all_folds(ran):
+    assert (ran("folds").fault, ran("folds").compilations) == (None, 1) and ran("folds").steps > 8
 
 
 def test_the_calls_of_a_tracer_are_not_the_programs_own(ran):

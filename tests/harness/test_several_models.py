@@ -8,14 +8,15 @@ from support.step_programs import BF16
 
 # At its end, a program has `used`: how many wrappers each model's calls went through.
 START = """\
-import inspect, os, pickle
+import os, pickle, sys, traceback
 used, STEPS = {}, int(os.environ.get("STEPS", 200))
 class Net(nn.Module):
     def __init__(self):
         super().__init__()
         self.layer = nn.Linear(8, 8)
     def forward(self, x):
-        used[self] = sum(frame.function == "decorate_autocast" for frame in inspect.stack(0))
+        stack = traceback.walk_stack(sys._getframe())
+        used[self] = sum(frame.f_code.co_name == "decorate_autocast" for frame, _ in stack)
         return self.layer(x)
 def fit(model):
     for _ in range(STEPS):
@@ -168,6 +169,23 @@ ALIKE = (
 )
 PROGRAMS["of one class"] = START + CONVOLVED + ALIKE, BOTH
 PROGRAMS["frozen in a wrapper"] = START + "model = nn.DataParallel(Net())\nfit(model)\n", {"apply": ["gc_freeze"]}
+# Each round is over long before the timing is, and fails unless its model has the fix once.
+ROUNDS = """\
+first = Net()
+for _ in range(STEPS):
+    model = {}
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(6):
+        learn(model, x); optimizer.step()
+    assert used[model] == 1
+"""
+SHORT = {
+    "new": "Net()",
+    "a copy": "copy.deepcopy(first)",
+    "the last one's copy": "first = copy.deepcopy(first)",
+    "one": "first",
+}
+PROGRAMS |= {f"short rounds, {name}": (START + ROUNDS.format(model), BF16) for name, model in SHORT.items()}
 RUN_ALL = """\
 import json, runpy, sys
 def wrappers(path):
@@ -190,13 +208,19 @@ def wrappers(ran, torch_python):
     return dict(zip(PROGRAMS, json.loads(said), strict=True))
 
 
-@pytest.mark.parametrize("name", [name for name in PROGRAMS if name not in ("frozen in a wrapper", "of one class")])
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if not name.startswith(("frozen", "of one", "short"))])
 def test_each_model_gets_the_lines_once(ran, wrappers, name):
     assert (wrappers[name], ran(name).by_hand) == ([1] * (3 if name in THREE | TWO_FIXES else 1), [])
 
 
 def test_a_function_that_may_be_given_any_model_changes_only_the_kind_that_was_checked(ran):
     assert any('if type(model).__name__ == "Net" and' in line for line in ran("made in the call").changed)
+
+
+@pytest.mark.parametrize("name", SHORT)
+def test_the_models_of_later_rounds_are_timed_with_the_fixes_as_the_patch_has_them(ran, wrappers, name):
+    assert ran(f"short rounds, {name}").fault is None and ran(f"short rounds, {name}").steps >= 12
+    assert set(wrappers[f"short rounds, {name}"]) == {1}
 
 
 def test_a_line_that_names_no_model_comes_alone(ran):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from gpuwhy.harness.fixes.fix import NO_GPU, NO_MODEL, Fix, Setting
 from gpuwhy.harness.fixes.unfused_attention import without_cudnn
+from gpuwhy.harness.fixes.unfused_pointwise_loss import CompileLoss
 from gpuwhy.harness.fixes.wrappers import each_output, wrapping, wrapping_part
 
 if TYPE_CHECKING:
@@ -17,6 +18,16 @@ AMPERE = 8  # the first generation with TF32 and bfloat16
 _AS_FLOAT = """\
 def as_float32(tensor):
     return tensor.float() if tensor.dtype == torch.bfloat16 else tensor"""
+# Compiled code is tied to the object that PyTorch's own decorator holds. So it would be compiled anew for each
+# fold's model, and after the eighth not at all.
+_IN_BFLOAT = """\
+def in_bfloat16(device, forward):
+    @functools.wraps(forward, updated=())
+    def call(*args, **kwargs):
+        with torch.autocast(device, dtype=torch.bfloat16):
+            return forward(*args, **kwargs)
+
+    return call"""
 _TO_FLOAT = "each_output(as_float32, {})"
 
 
@@ -50,12 +61,14 @@ class Bf16(Fix):
     def lines(self, model: Model) -> list[str]:
         """Whatever the program does with the outputs, such as a further loss or `.numpy()`, it does in float32."""
         autocast = f'torch.autocast("{model.device.type}", dtype=torch.bfloat16)({{}})'
+        if any(isinstance(fix, CompileLoss) for fix in self.program.applied):  # which compiles this wrapper too
+            autocast = f'in_bfloat16("{model.device.type}", {{}})'
         lines = [wrapping(model, autocast)]
         lines += _for_generating(model, autocast) if model.method == "generate" else [wrapping(model, _TO_FLOAT)]
         return [*lines, *without_cudnn(self.program, model)] * self._suits(model)
 
     def helpers(self) -> list[str]:
-        return [each_output(self.program.known.holders), _AS_FLOAT]
+        return [each_output(self.program.known.holders), _AS_FLOAT, _IN_BFLOAT]
 
     def obstacle(self) -> str | None:
         if self.program.on_gpu and self.torch.cuda.get_device_capability()[0] < AMPERE:

@@ -220,6 +220,8 @@ class Finder:
         def init(optimizer: Any, *args: Any, **kwargs: Any) -> None:
             usual(optimizer, *args, **kwargs)
             self._program.optimizers.add(optimizer)
+            if self._chosen and not (self._measurement.is_busy or self._outermost.is_outside_models):
+                self._program.fix_successors(optimizer)
             # PyTorch's own hooks run inside the profiler's range for the optimizer, which a step must not cut in two.
             if (kind := type(optimizer)) not in marked:
                 marked.add(kind)

@@ -195,14 +195,18 @@ def name_of(module: Any, running: list[FrameType]) -> str | None:
     names, frame = [], running[0]
     statements = (each for site in map(site_of, running) for each in around(site)[-1:])
     used = {node.id for each in statements for node in ast.walk(each) if isinstance(node, ast.Name)}
-    for variable, value in {**frame.f_globals, **frame.f_locals}.items():
-        for expression, held in _holdings(variable, value) if variable.isidentifier() else ():
-            if is_module(held):
-                names += [expression + way(held, path) for path, part in held.named_modules() if part is module]
+    for expression, held in modules_in(frame).items():
+        names += [expression + way(held, path) for path, part in held.named_modules() if part is module]
     # A function's own variables come first, and `self` most of all. A global may be shorter, but fits only one call.
     for preferred in (frame.f_locals, ["self"]):
         names = [name for name in names if re.split(r"\W", name)[0] in preferred] or names
     return min(names, key=lambda name: (len(re.findall(r"[.\[]", name)), name not in used, len(name)), default=None)
+
+
+def modules_in(frame: FrameType) -> dict[str, Any]:
+    """Those that its variables are or hold, by their expressions."""
+    named = ((name, value) for name, value in {**frame.f_globals, **frame.f_locals}.items() if name.isidentifier())
+    return {text: held for name, value in named for text, held in _holdings(name, value) if is_module(held)}
 
 
 def attributes(value: Any) -> Mapping[str, Any]:

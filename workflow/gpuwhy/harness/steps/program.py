@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuwhy.harness.attention.watch import Watch
-from gpuwhy.harness.steps import dataset_state, exports, places
+from gpuwhy.harness.steps import dataset_state, exports, places, successors
 from gpuwhy.harness.steps.asides import Asides
 from gpuwhy.harness.steps.backward import Backward
 from gpuwhy.harness.steps.births import Births
@@ -100,6 +100,7 @@ class Program:
         self.pasted = sys.modules[PASTED] = ModuleType(PASTED)  # stands for the top of the user's file
         self._births = Births()
         self._placings: dict[Model, tuple[list[Placing], list[list[str]]]] = {}  # with the functions that they use
+        self._fixed: list[tuple[Any, list[str]]] = []  # each model's module, and its lines
         self._defined: set[str] = set()
         self._inner: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -260,14 +261,20 @@ class Program:
         made, helpers = list[str](), list[str]()
         for fix in self.applied:
             if (lines := fix.lines(model)) and not fix.later_harm():
-                helpers += self._run(lines, fix.helpers(), model)
+                helpers += self._run(lines, fix.helpers(), model.module)
                 made += [line for line in lines if not (line in made and line.startswith(ONCE_IS_ENOUGH))]
                 fix.is_made = True
         if lines := exports.lines(made):
-            helpers += self._run(lines, [exports.HELPER], model)
+            helpers += self._run(lines, [exports.HELPER], model.module)
+        self._fixed += [(model.module, made + lines)] * bool(made)
         if made and self.is_gate:
             functions = [each.splitlines() for each in dict.fromkeys(helpers)]
             self._placings[model] = [self._placing(model, made + lines)], functions
+
+    def fix_successors(self, optimizer: Any) -> None:
+        """Calls of models are not watched while steps are timed, but a new one comes with a new optimizer."""
+        for module, lines in successors.of(optimizer, self._fixed) if self._fixed else ():
+            self._run(lines, [], module)
 
     def _placing(self, model: Model, lines: list[str]) -> Placing:
         return Placing(model.module, lines, self._births, self.known.models > 1)
@@ -277,7 +284,7 @@ class Program:
         for placings, functions in self._placings.values():
             self.edits.place(placings[-1 if self.backward.passes else 0], functions)
 
-    def _run(self, lines: list[str], helpers: list[str], model: Model) -> list[str]:
+    def _run(self, lines: list[str], helpers: list[str], module: Any) -> list[str]:
         """The lines that the user is given are the very ones that are measured. Returns the helpers that they use."""
         text = "\n".join(lines)
         helpers = [each for each in helpers if each.removeprefix("def ").partition("(")[0] in text]
@@ -285,7 +292,7 @@ class Program:
             (names := vars(self.pasted)).update({name: sys.modules[name] for name in LIBRARIES})
             exec("\n".join(set(helpers) - self._defined), names)
             self._defined.update(helpers)
-            exec(text.replace("{model}", "model"), {**names, "model": model.module})
+            exec(text.replace("{model}", "model"), {**names, "model": module})
         return helpers
 
     def _watch_loaders(self, loader_class: Any) -> None:
