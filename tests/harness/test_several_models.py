@@ -164,6 +164,7 @@ PROGRAMS["compiled by an option"] = (
     "fit(model)\n",
     BF16,
 )
+PROGRAMS["frozen in each fold"] = START + THREE["made in the loop"], FREEZING
 ALIKE = (
     "nets = [nn.Sequential(Net()), nn.Sequential(Seeing())]\nfor _ in range(STEPS):\n    for m in nets:\n        m(x)\n"
 )
@@ -221,6 +222,12 @@ def test_a_function_that_may_be_given_any_model_changes_only_the_kind_that_was_c
 def test_the_models_of_later_rounds_are_timed_with_the_fixes_as_the_patch_has_them(ran, wrappers, name):
     assert ran(f"short rounds, {name}").fault is None and ran(f"short rounds, {name}").steps >= 12
     assert set(wrappers[f"short rounds, {name}"]) == {1}
+
+
+def test_nothing_is_frozen_where_each_old_model_would_then_stay_in_memory(ran):
+    assert ran("frozen in each fold").fault == (
+        "gc_freeze had no effect: the loop may make new models, and `gc.freeze()` would keep each old one in memory"
+    )
 
 
 def test_a_line_that_names_no_model_comes_alone(ran):

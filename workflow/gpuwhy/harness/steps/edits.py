@@ -68,6 +68,10 @@ class Edits:
         where = f" at {self.in_words(placing.made_at)}" * bool(placing.made_at)
         self.say(f"Once {which} is made{where}, with `model` as its name, add:", *whole)
 
+    def is_for_each_model(self, line: str) -> bool:
+        """Whether it has been placed where every new model runs it again."""
+        return any(line in lines for lines in self._marked.values())
+
     def _define(self, function: list[str], site: Site, names: Container[str]) -> None:
         needed = imports(function, names)
         if not all(map(self._source(site).add_after_imports, filter(None, [needed, ["", *function, ""]]))):
