@@ -7,6 +7,7 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
+from gpuwhy.harness.fixes.unfused_optimizer import FusedOptimizer
 from gpuwhy.harness.steps import places, variables
 from gpuwhy.harness.steps.edits import Edits
 from gpuwhy.harness.steps.naming import Naming
@@ -57,7 +58,8 @@ def test_a_keyword_is_written_in_the_calls_own_layout(edited, call, expected):
 @pytest.mark.parametrize(("chosen", "used"), [("adamw_torch", "adamw_torch_fused"), ("adafactor", "adafactor")])
 def test_an_option_still_chooses_another_optimizer_for_trainer(edited, call, chosen, used):
     text = f"from builtins import dict as Arguments\nmade = Arguments({call})\n"
-    text = edited(text, lambda source: source.set_keywords(2, "Arguments", {"optim": "adamw_torch_fused"}, ()))
+    wanted, usual = {"optim": "adamw_torch_fused"}, FusedOptimizer.in_place_of
+    text = edited(text, lambda source: source.set_keywords(2, "Arguments", wanted, (), in_place_of=usual))
     exec(text, names := {"chosen": chosen})
     assert names["made"] == {"optim": used}
 

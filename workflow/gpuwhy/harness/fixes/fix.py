@@ -145,6 +145,7 @@ class Keywords(Fix):
     """It passes more keywords where the program makes some object."""
 
     harmless: ClassVar[tuple[str, ...]] = ()  # those that suit an object even if it has no need of them
+    in_place_of: ClassVar[Mapping[str, str]] = {}  # by keyword: the only value that its new one may replace
 
     def __init__(self, program: Program, is_applied: bool, seconds: float) -> None:
         super().__init__(program, is_applied, seconds)
@@ -200,7 +201,9 @@ class Keywords(Fix):
                 suiting = set(every).intersection(*changed).union(self.harmless)
                 common = {name: value for name, value in every.items() if name in suiting}
                 given = {name: is_placed for _, names in calls for name, is_placed in names.items()}
-                self.program.edits.set_keywords(site, called, common or changed[0], given, len(changed))
+                self.program.edits.set_keywords(
+                    site, called, common or changed[0], given, len(changed), self.in_place_of
+                )
 
 
 class Removal(Fix):

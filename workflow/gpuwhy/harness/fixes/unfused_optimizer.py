@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from gpuwhy.harness.fixes.fix import Keywords
 from gpuwhy.harness.steps import places
@@ -11,6 +12,7 @@ from gpuwhy.harness.steps import places
 FUSED = ("Adam", "AdamW", "SGD")
 FOREACH = ("Adadelta", "Adagrad", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop")
 MOST_DIFFERENT = 1e-3  # of an update
+_OF_TRAINER = "adamw_torch"  # the optimizer of Trainer's that is replaced by its fused form
 _CHECKED_STEPS, _CHECKED_SIZE = 3, 4096
 _MAY_BE_SPARSE, _CLIPS = r"\bsparse=(?!False)", r"\bgradient_clip_val=(?!None)"
 _CHOSEN_PRECISION = r"""\bprecision=(?!\d|["'][\w-]+["']\s*([,)]|$))"""  # by an option, and not written out
@@ -18,6 +20,7 @@ _CHOSEN_PRECISION = r"""\bprecision=(?!\d|["'][\w-]+["']\s*([,)]|$))"""  # by an
 
 class FusedOptimizer(Keywords):
     name, words, cause = "fused_optimizer", "a fused optimizer", "unfused_optimizer"
+    in_place_of: ClassVar[Mapping[str, str]] = {"optim": _OF_TRAINER}
     caution = (
         "Make these changes before a new training run. Resuming from an older checkpoint turns the fused optimizer off "
         "again, and raises an error if you use GradScaler."
@@ -26,7 +29,7 @@ class FusedOptimizer(Keywords):
     def prepare(self) -> None:
         for name in (*FUSED, *FOREACH):
             self.passing(getattr(self.torch.optim, name), partial(_keywords, _keyword(name)))
-        self.passing_to_trainer(lambda own: {"optim": "adamw_torch_fused"} if own.optim == "adamw_torch" else {})
+        self.passing_to_trainer(lambda own: {"optim": "adamw_torch_fused"} if own.optim == _OF_TRAINER else {})
 
     def obstacle(self) -> str | None:
         names = {type(each).__name__ for each in self.program.optimizers}

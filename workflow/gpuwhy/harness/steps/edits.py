@@ -44,9 +44,9 @@ class Edits:
                 return
         self.say("At the start of the program, add:", *lines)
 
-    def place(self, placing: Placing, functions: list[list[str]]) -> None:
-        """A model's lines. The `functions` that they use go at the top of their file."""
-        kind, lines = type(placing.module).__name__, placing.lines
+    def place(self, placing: Placing) -> None:
+        """A model's lines, in the first spot that takes them."""
+        kind, lines, functions = type(placing.module).__name__, placing.lines, placing.functions
         for spot in placing.spots:
             if spot.marked in self._marked:  # no condition tells it from another of its class
                 lacking = [line.replace("{model}", "model") for line in lines if line not in self._marked[spot.marked]]
@@ -78,11 +78,19 @@ class Edits:
             self.say(f"At the top of {os.path.relpath(site.file, self._folder)}, add:", *needed, *function)
 
     def set_keywords(
-        self, site: Site | None, called: str, wanted: Mapping[str, Any], given: Mapping[str, bool], seen: int
+        self,
+        site: Site | None,
+        called: str,
+        wanted: Mapping[str, Any],
+        given: Mapping[str, bool],
+        seen: int,
+        in_place_of: Mapping[str, str] | None = None,
     ) -> None:
         """`called` is the function's name. `given` says of each argument whether it came by position."""
         can_edit = site and not any(map(given.get, wanted))
-        if not (site and can_edit and self._source(site).set_keywords(site.line, called, wanted, given, seen)):
+        if not (
+            site and can_edit and self._source(site).set_keywords(site.line, called, wanted, given, seen, in_place_of)
+        ):
             keywords = ", ".join(f"{name}={value!r}" for name, value in wanted.items())
             old = " and ".join(name for name in wanted if name in given)
             instead = f" If your code or a library has an option for {old}, use that." * bool(old)

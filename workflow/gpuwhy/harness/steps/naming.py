@@ -6,7 +6,6 @@ The expression that names the model now may later name another one, or none if t
 from __future__ import annotations
 
 import ast
-import itertools
 import re
 import sys
 from collections.abc import Container, Sequence
@@ -40,11 +39,9 @@ class Naming:
         is_long = self._text.startswith("getattr(") and any("{model}" in line for line in lines)
         text, taken = "\n".join(lines), {name for tree in self._trees for name in variables.bound(tree)}
         for own in re.findall(r"^for (\w+) in", text, re.MULTILINE):
-            free = next(name for count in itertools.count() if (name := own + "_" * count) not in taken)
-            text = re.sub(rf'(?<![\w."]){own}\b', free, text)
-        return [f"{_BARE} = {self._text}"] * is_long + text.replace("{model}", _BARE if is_long else self._text).split(
-            "\n"
-        )
+            text = re.sub(rf'(?<![\w."]){own}\b', variables.unused(own, taken), text)
+        named = text.replace("{model}", _BARE if is_long else self._text).split("\n")
+        return [f"{_BARE} = {self._text}"] * is_long + named
 
     def statement(self) -> ast.stmt | None:
         """The outermost loop in which it stays the same model, or else the statement that uses it."""
@@ -63,7 +60,7 @@ class Naming:
         depth = variables.function_depth(self._around)
         outer = self._around[depth : self._around.index(statement)]
         is_repeated = recurs or any(isinstance(each, LOOPS) for each in outer)
-        mark = self._mark(lines)
+        mark = self._mark(lines)  # before the lines are indented
         may_infer = recurs or sys.modules["torch"].is_inference_mode_enabled()
         if may_infer and any(".to(" in line for line in lines):  # weights that are changed in it can never be trained
             lines = ["with torch.inference_mode(False):", *(f"    {line}" for line in lines)]

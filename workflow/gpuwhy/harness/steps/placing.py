@@ -28,9 +28,15 @@ class Spot(NamedTuple):
 
 
 class Placing:
-    def __init__(self, module: Any, lines: list[str], births: Births, has_others: bool) -> None:
-        """The lines have {model} in the place of its name. `has_others` says whether the program has further models."""
-        self.module, self.lines, self._births, self._has_others = module, lines, births, has_others
+    def __init__(
+        self, module: Any, lines: list[str], functions: list[list[str]], births: Births, has_others: bool
+    ) -> None:
+        """The lines have {model} in the place of its name. The `functions` that they use go at the top of their file.
+
+        `has_others` says whether the program has further models.
+        """
+        self.module, self.lines, self.functions = module, lines, functions
+        self._births, self._has_others = births, has_others
         self.called_at = places.site()
         self.made_at: Site | None = None  # where that is during the call of a trainer, for example
         self.spots = list(self._spots())  # from the outermost in
@@ -42,9 +48,8 @@ class Placing:
             self.made_at = (inside := self._births.inside(self.module, frames[:depth])) or self.made_at
             can_name = frame.f_code.co_name not in _WITHOUT_STATEMENTS and not inside
             name = places.name_of(self.module, frames[depth - 1 :]) if can_name else None
-            is_new = name in frame.f_code.co_varnames and self._births.during(
-                self.module, frame
-            )  # as in Hydra's main()
+            # A function that a library calls may make the model itself, as Hydra's main() does.
+            is_new = name in frame.f_code.co_varnames and self._births.during(self.module, frame)
             if name and (spot := self._spot(frames[depth - 1 :], name, in_loop or (by_library and not is_new))):
                 yield spot
             in_loop |= any(isinstance(each, LOOPS) for each in places.around(places.site_of(frame)))

@@ -99,7 +99,7 @@ class Program:
         self.unwatched: Callable[[], AbstractContextManager[object]] = nullcontext  # for a compiler to trace in
         self.pasted = sys.modules[PASTED] = ModuleType(PASTED)  # stands for the top of the user's file
         self._births = Births()
-        self._placings: dict[Model, tuple[list[Placing], list[list[str]]]] = {}  # with the functions that they use
+        self._placings: dict[Model, list[Placing]] = {}  # at its first call, and at the latest before training
         self._fixed: list[tuple[Any, list[str]]] = []  # each model's module, and its lines
         self._defined: set[str] = set()
         self._inner: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -236,8 +236,8 @@ class Program:
             return usual(module, *args, **kwargs)
         is_new_use = model.keep(args, kwargs, self.backward.passes > 0)
         if is_new_use and not self.backward.passes and model in self._placings:
-            placings = self._placings[model][0]
-            placings[1:] = [self._placing(model, placings[0].lines)]
+            first = self._placings[model][0]
+            self._placings[model] = [first, self._placing(model, first.lines, first.functions)]
         return model.observed(usual, args, kwargs)
 
     def _first_call(self, module: Any, method: str, usual: Any, args: Any, kwargs: Any) -> Any:
@@ -269,20 +269,20 @@ class Program:
         self._fixed += [(model.module, made + lines)] * bool(made)
         if made and self.is_gate:
             functions = [each.splitlines() for each in dict.fromkeys(helpers)]
-            self._placings[model] = [self._placing(model, made + lines)], functions
+            self._placings[model] = [self._placing(model, made + lines, functions)]
 
     def fix_successors(self, optimizer: Any) -> None:
         """Calls of models are not watched while steps are timed, but a new one comes with a new optimizer."""
         for module, lines in successors.of(optimizer, self._fixed) if self._fixed else ():
             self._run(lines, [], module)
 
-    def _placing(self, model: Model, lines: list[str]) -> Placing:
-        return Placing(model.module, lines, self._births, self.known.models > 1)
+    def _placing(self, model: Model, lines: list[str], functions: list[list[str]]) -> Placing:
+        return Placing(model.module, lines, functions, self._births, self.known.models > 1)
 
     def place_lines(self) -> None:
         """Where training begins, since a resumed run may skip a validation before that. Else at the first call."""
-        for placings, functions in self._placings.values():
-            self.edits.place(placings[-1 if self.backward.passes else 0], functions)
+        for placings in self._placings.values():
+            self.edits.place(placings[-1 if self.backward.passes else 0])
 
     def _run(self, lines: list[str], helpers: list[str], module: Any) -> list[str]:
         """The lines that the user is given are the very ones that are measured. Returns the helpers that they use."""

@@ -19,7 +19,6 @@ from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS, bound, holds
 
 # A line that need not come twice in one place: an import, or a setting for the whole process.
 ONCE_IS_ENOUGH = ("import ", "torch._", "gc.freeze(")
-_IN_PLACE_OF = {"optim": "adamw_torch"}  # a keyword whose other values the user must still be able to choose
 
 
 class Source:
@@ -93,11 +92,18 @@ class Source:
         return False
 
     def set_keywords(
-        self, line: int, called: str, wanted: Mapping[str, Any], given: Container[str], seen: int = 1
+        self,
+        line: int,
+        called: str,
+        wanted: Mapping[str, Any],
+        given: Container[str],
+        seen: int = 1,
+        in_place_of: Mapping[str, str] | None = None,
     ) -> bool:
         """A line that holds several such calls is edited only if as many were `seen` to need the keywords.
 
-        `given` names the keywords that they were seen to pass.
+        `given` names the keywords that they were seen to pass. A keyword that is wanted only `in_place_of` one value
+        keeps any other that an option gives it.
         """
         calls = [node for node in ast.walk(self._tree) if isinstance(node, ast.Call) and holds(node, line)]
         calls = [node for node in calls if variables.last_name(node.func) == called]
@@ -110,16 +116,16 @@ class Source:
             if len(call.args) == 1 and self._span(call.args[0])[1] == self._span(call)[1]:  # a bare generator
                 return False
         for call in calls:
-            self._set_keywords(call, wanted)
+            self._set_keywords(call, wanted, in_place_of or {})
         return True
 
-    def _set_keywords(self, call: ast.Call, wanted: Mapping[str, Any]) -> None:
+    def _set_keywords(self, call: ast.Call, wanted: Mapping[str, Any], in_place_of: Mapping[str, str]) -> None:
         written = {keyword.arg: keyword.value for keyword in call.keywords}
         texts = {name: json.dumps(value) if isinstance(value, str) else repr(value) for name, value in wanted.items()}
         texts = {name: text for name, text in texts.items() if (call, name) not in self._keywords}
         self._keywords |= {(call, name) for name in texts}
         mappings = [keyword.value for keyword in call.keywords if keyword.arg is None]
-        for name, usual in _IN_PLACE_OF.items():
+        for name, usual in in_place_of.items():
             old = written.get(name, mappings[0] if mappings else None)
             if name in texts and old and not isinstance(old, ast.Constant):
                 chosen = f"({self._of(old)})" if isinstance(old, (ast.IfExp, ast.BoolOp, ast.BinOp)) else self._of(old)
@@ -201,9 +207,10 @@ class Source:
         """An `if` takes the place of its whole body, unless its test may do something."""
         removed = set(self._removed)
         for choice in reversed([each for each in ast.walk(self._tree) if isinstance(each, ast.If)]):
+            if choice.orelse or not (removed.issuperset(choice.body) and self._of(choice).startswith("if")):
+                continue
             acts = (each for each in ast.walk(choice.test) if isinstance(each, (ast.Call, ast.NamedExpr, ast.Await)))
-            is_plain = all(ast.unparse(each).endswith(".is_available()") for each in acts)
-            if removed.issuperset(choice.body) and is_plain and not choice.orelse and self._of(choice).startswith("if"):
+            if all(ast.unparse(each).endswith(".is_available()") for each in acts):
                 removed = removed.difference(choice.body) | {choice}
         return removed
 

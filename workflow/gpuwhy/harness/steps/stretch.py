@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import itertools
 import re
 from typing import NamedTuple
 
@@ -46,7 +45,7 @@ def find(text: str, line: int) -> Stretch | None:
         return None
     first, last, indent = statements[0].lineno, statements[-1].end_lineno or 0, statements[0].col_offset
     bound = set(variables.bound(around[0]))  # any other name is the file's own, which the new function sees too
-    own_name = next(name for count in itertools.count() if (name := NAME + "_" * count) not in text)
+    own_name = variables.unused(NAME, text)
     call = f"{own_name}({', '.join(name for name in _inputs(statements) if name in bound)})"
     body = [f"    {each[indent:] if not each[:indent].strip() else each}".rstrip() for each in lines[first - 1 : last]]
     return Stretch(

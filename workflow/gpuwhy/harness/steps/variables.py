@@ -9,7 +9,7 @@ import ast
 import math
 import re
 import symtable
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
@@ -45,6 +45,13 @@ def bound(code: ast.AST) -> Iterator[str]:
             yield node.asname or node.name.partition(".")[0]
         elif isinstance(node, (*FUNCTIONS, ast.ClassDef)) and node is not code:
             yield node.name
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    """With as many underscores after it as that takes."""
+    while name in taken:
+        name += "_"
+    return name
 
 
 def last_name(node: ast.AST) -> str:
