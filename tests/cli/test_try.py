@@ -23,6 +23,7 @@ from pathlib import Path
 
 assert os.environ["WANDB_MODE"] == "disabled"
 assert Path("last.pt").read_bytes() == b"precious", "it would resume from a trial"
+print("constants:", sys._getframe().f_code.co_consts, flush=True)
 {LOOP}\
     if step % 5 == 0:
         torch.save(model.state_dict(), "last.pt")
@@ -86,6 +87,17 @@ def test_the_total_comes_from_fresh_processes_and_not_from_the_one_that_chose_it
     blocks = [json.loads(path.read_text()) for path in tried.results.glob("live/timing/*/*/block-*.json")]
     assert total["gain"]["processes"] == len(blocks) >= 2
     assert all({each["variant"] for each in block["processes"]} == {"baseline", "workers"} for block in blocks)
+
+
+def test_those_processes_run_the_patch_where_the_gate_makes_the_fix_from_outside(tried):
+    def has_workers(pattern):
+        lines = (line for path in tried.results.glob(pattern) for line in path.read_text().splitlines())
+        return sorted("num_workers" in line for line in lines if line.startswith("constants:"))
+
+    (total,) = tried.trial["totals"]
+    assert has_workers("live/timing/*/*/log.txt") == sorted([False, True] * total["gain"]["processes"])
+    assert set(has_workers("live/gate/*/*/log.txt")) == {False}
+    assert total["ran_as_patched"] and "timed with the very changes that are shown" in tried.done.stdout
 
 
 def test_the_printed_command_makes_the_printed_change(tried, tmp_path):

@@ -27,6 +27,12 @@ def test_an_interval_that_says_nothing_gives_way_to_each_processs_figure():
     assert "(in 2 fresh processes: 5.0, 2.0 times). So few can't rule out chance" in trial_text.totals(trial(-9))[0][1]
 
 
+def test_a_patch_that_fails_when_it_is_timed_is_not_said_to_gain_nothing():
+    fault = "in the timing stage, the patched program raised NameError"
+    failed = replace(trial(0.5), totals=[], tried=[Tried("fast", [], "bf16", [], None, None, fault, False, {}, 0, 0)])
+    assert trial_text.verdict(failed) == "The best fixes failed when they were timed again, so gpuwhy recommends none."
+
+
 def test_a_wide_interval_has_two_significant_figures():
     total = replace(trial(0.5).totals[0], gain=Gain(384 * MS, 5.44 * MS, 0.986, 1 - 1 / 8.1, 1 - 1 / 653.83, 3))
     assert "71 times as fast (between 8.1 and 650," in trial_text.totals(replace(trial(0.5), totals=[total]))[0][1]

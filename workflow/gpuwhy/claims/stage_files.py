@@ -56,6 +56,7 @@ class Process:
     cache: str = "warm"
     floor_ns: Number | None = None
     compiled: list[str] = field(default_factory=list)
+    patched: bool = False  # whether it ran the gate's patch
 
     @property
     def requests(self) -> list[list[Request]]:

@@ -34,7 +34,7 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
     if root.failed or not ((found := root.found).step and found.step_ns and found.has_pytorch):
         return None
     variants = {each.subject.variant: each for each in subjects if each.subject.case == root.subject.case}
-    fixed = [each for each in variants.values() if each.subject.apply and not is_control(each.subject.apply)]
+    fixed = [each for each in variants.values() if each.subject.apply and not fixes.is_control(each.subject.apply)]
     chosen = [variants[name] for name in study.recommended if name in variants]
     chosen = chosen if "recommended" in study.written else [each for each in fixed if each.subject.timed]
     # A gain that chose a variant may have been that one process's luck.
@@ -80,10 +80,6 @@ def late(facts: Facts) -> list[str]:
     if not ranks or ranks[-1].step_ns < OWN_PACE * ranks[0].step_ns:
         return []
     return [f"Rank {ranks[-1].rank} is the slowest. Rank {ranks[0].rank} takes only {duration(ranks[0].step_ns)}."]
-
-
-def is_control(apply: Sequence[str]) -> bool:
-    return any(fixes.parse(word)[1] is not None for word in apply)
 
 
 def lowers_precision(apply: Sequence[str]) -> bool:
@@ -159,6 +155,7 @@ def _total(facts: Facts, root: Facts, margin: float) -> Total:
         changes=found.changes,
         patch=patch if patch and patch.startswith("live/") else None,  # it may hold secrets, so a recording has none
         by_hand=found.by_hand,
+        ran_as_patched=any(each.patched for each in facts.processes),
     )
 
 

@@ -45,6 +45,7 @@ class Total:
     changes: str  # a unified diff
     patch: str | None  # the file that holds it, in the results
     by_hand: list[str]
+    ran_as_patched: bool = False  # whether the timed processes ran those very changes
 
 
 @dataclass(frozen=True)

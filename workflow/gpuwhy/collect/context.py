@@ -13,6 +13,7 @@ from gpuwhy.evidence import user_files
 from gpuwhy.evidence.attempt import Attempt
 from gpuwhy.evidence.record import Evidence
 from gpuwhy.formats.steps_json import Found
+from gpuwhy.harness import protocol
 from gpuwhy.scratch import scratch_folder
 from gpuwhy.study.folders import TREES, Folders
 from gpuwhy.study.model import Argv, Study, Subject
@@ -43,6 +44,11 @@ class Gated(Built):
     def found(self) -> Found:
         """Of a program with `steps`. For any other it is empty."""
         return msgspec.convert(self.gate.json("gate.json").get("steps", {}), Found)
+
+    @property
+    def to_paste(self) -> Path | None:
+        """Its patch, if that makes all its fixes. Later processes then run the patched code."""
+        return self.gate.path(protocol.TO_PASTE).absolute() if protocol.TO_PASTE in self.gate.names else None
 
     @property
     def can_be_timed(self) -> bool:

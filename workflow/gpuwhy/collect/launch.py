@@ -140,7 +140,7 @@ def launch(
         else:
             if subject.steps:
                 known = built.found if isinstance(built, Gated) else known or Found()
-                finished, found, fault = unchanged.run(context, subject, program, {**env, **told}, known, start)
+                finished, found, fault = unchanged.run(context, built, program, {**env, **told}, known, start)
             else:
                 finished = start(program, {**env, **told}, None)
                 fault = finished.fault and f"the program {finished.fault}"

@@ -57,6 +57,9 @@ def gate(context: Context, built: Built, unchanged: Gated | None = None, baselin
         shutil.copyfile(patch, attempt.private(protocol.PATCH))
         changes = (run.folder / protocol.CHANGES).read_text("utf-8", "replace")
         found = replace(found, changes=cleaned_changes(changes, attempt.scrubber))
+        to_paste = run.folder / protocol.TO_PASTE
+        if to_paste.stat().st_size and not (found.by_hand or fixes.is_control(subject.apply)):
+            shutil.copyfile(to_paste, attempt.private(protocol.TO_PASTE))
     if not fault:
         _keep_traces(context, subject, run.folder, found)
     if any(attempt.scrubber.secrets.text(code) != code for *_, code in (*found.own_attention, *found.uploads)):

@@ -115,6 +115,7 @@ def _time(context: Context, gated: Gated) -> Timed:
         "cache": study.timing.cache,
         "floor_ns": report and report.floor_ns,
         "compiled": run.cache.compiled,
+        **({"patched": True} if gated.to_paste else {}),
         "process_wall_ns": run.finished.wall_ns,
         "process_cpu_ns": run.finished.cpu_ns,
         "cpus": (report and report.cpus) or pinned_cpus(study) or process.allowed_cpus(),

@@ -12,7 +12,7 @@ import msgspec
 
 from gpuwhy import files
 from gpuwhy.collect import harness_entry, jit, ranks
-from gpuwhy.collect.context import Context
+from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import held, protocol
 from gpuwhy.harness.steps.program import Known
@@ -39,12 +39,13 @@ Start = Callable[[Sequence[str], Mapping[str, str], Callable[[], bool]], process
 
 
 def run(
-    context: Context, subject: Subject, argv: Sequence[str], env: Mapping[str, str], known: Found, start: Start
+    context: Context, built: Built, argv: Sequence[str], env: Mapping[str, str], known: Found, start: Start
 ) -> tuple[process.Finished, Found, str | None]:
     """Returns what went wrong too. A program that ends too soon is started again, and told how many steps it has.
 
     `known` is what an earlier process found.
     """
+    subject, to_paste = built.subject, built.to_paste if isinstance(built, Gated) else None
     folder, available = Path(env[protocol.REPORT]).parent, known.available
     for name in (protocol.MEASURING, protocol.FOUND, protocol.FINISHED):
         (folder / name).unlink(missing_ok=True)
@@ -60,6 +61,7 @@ def run(
     ]
     told: dict[str, object] = {"step": subject.steps, "apply": subject.apply, "folder": str(place)}
     told |= {"available": available, "known": {name: getattr(known, name) for name in Known._fields}}
+    told["paste"] = to_paste and str(to_paste)
     changed = {
         **_TRACKERS_OFF,
         "MLFLOW_TRACKING_URI": f"sqlite:///{own}/mlflow.db",
@@ -98,7 +100,7 @@ def run(
     if finished.fault or (crash.exists() and not is_over()):  # a wrapper's pipe hides the exit status
         said = crash.read_text(encoding="utf-8") if crash.exists() else finished.fault
         hint = f". If it ran well, its steps were not found. {NAME_THE_STEP}" * bool(finished.stopped_after_s)
-        return finished, found, f"the program {said}{hint}"
+        return finished, found, f"the {'patched ' * bool(to_paste)}program {said}{hint}"
     if lacks_pytorch() or env[protocol.MODE] == "capture":
         return finished, Found(has_pytorch=False, ran_on=time.monotonic() > deadline), None
     steps = found.ended_after or 0
@@ -107,9 +109,9 @@ def run(
         again = replace(known, available=steps, step=found.step, loop=found.loop, cycle=found.cycle)
         if not subject.only_applies:  # another command may have fewer batches, and never reach those steps
             again = replace(again, same_steps=[])
-        return run(context, subject, argv, env, again, start)
+        return run(context, built, argv, env, again, start)
     if found.next_loop is not None and known.loop is None:
-        return run(context, subject, argv, env, replace(known, loop=found.next_loop), start)
+        return run(context, built, argv, env, replace(known, loop=found.next_loop), start)
     return finished, found, _too_short(subject, found)
 
 

@@ -32,6 +32,7 @@ OPERATORS = "operators.json"
 STEPS = "GPUWHY_STEPS"
 # Such a process writes these beside its JSON: what it learnt of the program, and the changes to make to its source.
 FOUND, PATCH, CHANGES = "steps.json", "changes.patch", "changes.diff"
+TO_PASTE = "changes.json"  # the same changes, for a timed process to make as it loads those files
 # Beside its trace, when each of the user's lines ran. Those times count from the end of its first such frame.
 LINES, LINES_ORIGIN = "lines.json", "<built-in function monotonic_ns>"
 # It says here that it has begun to import PyTorch, which exception ended it, and that it has nothing more to do.

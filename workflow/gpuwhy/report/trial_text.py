@@ -38,6 +38,8 @@ SORTED = (
     "The batches seem to be sorted by size, so the program was timed on steps {} to {}, with and without each fix. "
     "On batches of other sizes, a fix may gain more or less."
 )
+IN_TIMING = "in the timing stage"  # begins a fault
+AS_PATCHED = "The first total was timed with the very changes that are shown, made in memory."
 BY_HAND = "The patch leaves out these changes, so make them yourself:"
 SHORT_RUN = "A short run can't prove that training converges as before. Compare a longer one before you rely on it."
 
@@ -77,6 +79,8 @@ def verdict(trial: Trial) -> str | None:
         return None
     if not trial.is_traced:
         return "Its steps could not be traced, so gpuwhy has no fix to try. If it runs a profiler, turn that off."
+    if any((each.fault or "").startswith(IN_TIMING) for each in trial.tried):
+        return "The best fixes failed when they were timed again, so gpuwhy recommends none."
     if not trial.tried and any(each.reason == NO_TIME for each in trial.left):
         return "The budget left no time to try a fix. Raise --budget."
     if not trial.tried and trial.left:
@@ -228,7 +232,8 @@ def patch_command(total: Total, results: Path) -> str | None:
 def cautions(trial: Trial) -> list[str]:
     made = {name for total in trial.totals for name in total.fixes}
     own = [fix.caution for name, fix in fixes.load().items() if name in made and fix.caution]
-    return own + [SHORT_RUN] * (trial.trains and bool(made))
+    as_patched = [AS_PATCHED] * any(total.ran_as_patched for total in trial.totals[:1])
+    return as_patched + own + [SHORT_RUN] * (trial.trains and bool(made))
 
 
 def left_title(trial: Trial) -> str:

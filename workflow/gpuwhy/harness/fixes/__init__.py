@@ -32,6 +32,10 @@ def parse(word: str) -> tuple[str, float | None]:
     return (found[1], float(found[2]) / 1e3) if (found := _DELAY.fullmatch(word)) else (word, None)
 
 
+def is_control(apply: Sequence[str]) -> bool:
+    return any(parse(word)[1] is not None for word in apply)
+
+
 def added(apply: Sequence[str], before: Sequence[str]) -> list[str]:
     """What a variant's `apply` has that its baseline's lacks."""
     return [word for word in apply if word not in before]

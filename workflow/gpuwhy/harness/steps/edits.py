@@ -8,7 +8,7 @@ from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
-from gpuwhy.harness.steps import places
+from gpuwhy.harness.steps import pasting, places
 from gpuwhy.harness.steps.places import Site
 from gpuwhy.harness.steps.placing import Placing, imports, with_imports
 from gpuwhy.harness.steps.rewriting import Change
@@ -137,6 +137,11 @@ class Edits:
         """For `patch -p0`, which leaves no folder. So it runs in the nearest one that holds every changed file too."""
         changed = (file for file, source in self._sources.items() if source.diff(file))
         return self._diff(os.path.commonpath([os.path.realpath(self._folder), *changed]))
+
+    def to_paste(self) -> bytes:
+        """The patch, for a later process to run. It is empty unless that could change each of the files."""
+        splices = {file: source.splices for file, source in self._sources.items() if source.splices}
+        return pasting.stored(splices, self._folder) if all(map(pasting.can_load, splices)) else b""
 
     def _diff(self, folder: str) -> bytes:
         return b"".join(source.diff(os.path.relpath(file, folder)) for file, source in self._sources.items())

@@ -63,7 +63,9 @@ class Finder:
         torch = self._program.torch
         self._outermost = Outermost(self._program, self._see_call)
         self._program.unwatched = self._outermost.unwatched
-        self._outermost.start()
+        # Compiled code that has traced a watched call is compiled again once the watch ends.
+        if self._program.is_gate or self._program.applied or not _is_update(self._program.known.step or ""):
+            self._outermost.start()
         self._usual_backward, backward = torch.autograd.backward, Mark(BACKWARD, "a backward pass")
         torch.autograd.backward = self._watched_backward = self._marking(self._usual_backward, lambda *_: backward)
         torch.jit.trace = self._program.unwatched()(torch.jit.trace)  # its check calls each layer by itself

@@ -377,6 +377,7 @@ class Measurement:
                 self._program.edits.pool(self._folder / protocol.RANKS / "edits.json")
             (self._folder / protocol.PATCH).write_bytes(self._program.edits.patch())
             (self._folder / protocol.CHANGES).write_bytes(self._program.edits.changes())
+            (self._folder / protocol.TO_PASTE).write_bytes(self._program.edits.to_paste())
 
     def _ended(self, pid: int) -> None:
         if pid == os.getpid() and (self._is_ours or ((self.seen or self.passed_over) and self._claim())):

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwhy.harness.steps import variables
+from gpuwhy.harness.steps.pasting import Splice, spliced
 from gpuwhy.harness.steps.rewriting import Change
 from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS, bound, holds
 
@@ -29,7 +30,7 @@ class Source:
         self._starts = [0, *accumulate(map(len, self._lines))]
         self._starts[0] += len(codecs.BOM_UTF8) * self._text.startswith(codecs.BOM_UTF8)
         self._newline = "\r\n" if b"\r\n" in self._text else "\n"
-        self._changes: list[tuple[int, int, str]] = []  # from, to, and the text in their place
+        self._changes: list[Splice] = []
         self._removed: list[ast.stmt] = []
         self._keywords: set[tuple[ast.Call, str]] = set()
         self._added: set[tuple[int, str]] = set()
@@ -180,20 +181,21 @@ class Source:
             self._change(*self._span(node), change.text.replace("\n", self._newline + self._indent(change.span[0])))
         return node is not None
 
-    def pool(self, others: list[tuple[int, int, str]]) -> list[tuple[int, int, str]]:
+    def pool(self, others: list[Splice]) -> list[Splice]:
         """Take on the changes that other ranks made to this file, and return all. Theirs win where two clash."""
         own = [each for each in (*self._changes, *self._removals()) if each not in others]
         kept = [each for each in own if not any(_clash(each, other) for other in others)]
         self._changes, self._removed = [*others, *kept], []
         return self._changes
 
-    def diff(self, name: str) -> bytes:
-        text = self._text
+    @property
+    def splices(self) -> list[Splice]:
         changes = sorted([*self._changes, *self._removals()], key=_order)
-        for start, end, new in reversed([each for each in changes if not _is_replaced(each, changes)]):
-            text = text[:start] + new.encode() + text[end:]
+        return [each for each in changes if not _is_replaced(each, changes)]
+
+    def diff(self, name: str) -> bytes:
         file = os.fsencode(f'"{name}"' if " " in name else name)  # patch ends a bare name at its first space
-        new_lines = text.splitlines(keepends=True)
+        new_lines = spliced(self._text, self.splices)[0].splitlines(keepends=True)
         lines = difflib.diff_bytes(difflib.unified_diff, self._lines, new_lines, file, file, n=1)
         return b"".join(each if each.endswith(b"\n") else each + b"\n\\ No newline at end of file\n" for each in lines)
 
@@ -214,7 +216,7 @@ class Source:
                 removed = removed.difference(choice.body) | {choice}
         return removed
 
-    def _removals(self) -> Iterator[tuple[int, int, str]]:
+    def _removals(self) -> Iterator[Splice]:
         removed = self._all_removed()
         for body in variables.all_blocks(self._tree):
             gone = [each for each in body if each in removed]
@@ -280,17 +282,17 @@ def _share_a_line(one: ast.stmt, other: ast.stmt) -> bool:
     return one.lineno == one.end_lineno == other.lineno == other.end_lineno
 
 
-def _clash(one: tuple[int, int, str], other: tuple[int, int, str]) -> bool:
+def _clash(one: Splice, other: Splice) -> bool:
     """Whole lines can be added at one place, but not two sets of keywords."""
     return (one[0] < other[1] and other[0] < one[1]) or (one[:2] == other[:2] and not one[2].endswith("\n"))
 
 
-def _is_replaced(change: tuple[int, int, str], others: list[tuple[int, int, str]]) -> bool:
+def _is_replaced(change: Splice, others: list[Splice]) -> bool:
     """Whether it lies in lines that another change has moved."""
     return any(start < change[0] and change[1] < end for start, end, _ in others)
 
 
-def _order(change: tuple[int, int, str]) -> tuple[int, int, bool, int]:
+def _order(change: Splice) -> tuple[int, int, bool, int]:
     """At one place: the end of the last line, then the lines that close an inner block, then those of an outer."""
     start, end, text = change
     return start, end, not text.isspace(), len(text.lstrip(" \t")) - len(text)

@@ -16,7 +16,7 @@ from typing import Any
 
 from gpuwhy.harness import fixes, held, protocol
 from gpuwhy.harness.imports import after_import
-from gpuwhy.harness.steps import named, places
+from gpuwhy.harness.steps import named, pasting, places
 from gpuwhy.harness.steps.edits import Edits
 from gpuwhy.harness.steps.finder import Finder
 from gpuwhy.harness.steps.measurement import Measurement
@@ -30,7 +30,9 @@ def start() -> None:
         return
     folder = Path(os.environ[protocol.REPORT]).parent
     program = Program(told["folder"], os.environ[protocol.MODE] == "gate", Known(**told["known"]))
-    program.fixes = fixes.make(told["apply"], program)
+    if to_paste := told.get("paste"):
+        pasting.paste(to_paste, told["folder"])
+    program.fixes = fixes.make([] if to_paste else told["apply"], program)
     finder = Finder(program, Measurement(program, folder, told["available"], told["started"]))
     _note_crashes(folder, program)
 

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuwhy.claims import trial
 from gpuwhy.collect.steps_gate import REPETITIONS
 from gpuwhy.harness import fixes
 from gpuwhy.pipeline.trial.proof import Proof
@@ -53,4 +52,4 @@ def text(program: Program, variants: Sequence[Variant], proof: Proof | None = No
 
 def _description(variant: Variant) -> str:
     words = ", ".join(fixes.load()[fixes.parse(word)[0]].words for word in variant.apply)
-    return f"{'A control, with' if trial.is_control(variant.apply) else 'With'} {words}." if words else "As it is."
+    return f"{'A control, with' if fixes.is_control(variant.apply) else 'With'} {words}." if words else "As it is."
