@@ -74,7 +74,7 @@ def test_a_file_that_python_would_not_load_as_patched_is_known(folder, words, ca
 
 @pytest.mark.parametrize("seed", range(20))
 def test_each_line_that_is_left_alone_keeps_its_number(seed):
-    draw, old = random.Random(seed), [f"<{number}>" for number in range(1, 13)]
+    draw, old = random.Random(seed), [letter * 4 for letter in "abcdefghijkl"]
     text = "\n".join(old).encode()
     ends = sorted(draw.choices(range(len(text) + 1), k=6))
     splices = [
@@ -87,4 +87,4 @@ def test_each_line_that_is_left_alone_keeps_its_number(seed):
     kept = {
         line for start, end in zip(cuts[::2], cuts[1::2], strict=True) for line in text[start:end].decode().split("\n")
     }
-    assert all(line == f"<{origin}>" for line, origin in zip(lines, origins, strict=True) if line in kept & set(old))
+    assert all(line == old[origin - 1] for line, origin in zip(lines, origins, strict=True) if line in kept & set(old))

@@ -152,7 +152,7 @@ PROGRAMS["imports gc again"] = (
 )
 PROGRAMS["after a teacher that is absent"] = (
     f"{START}gc.unfreeze()\nmodel, teacher = Net(), Net() if STEPS > 9 else None\nfor _ in range(STEPS):\n"
-    "    if teacher is not None:\n        teacher(x)\n    learn(model, x)\nassert gc.get_freeze_count()\n",
+    "    if teacher is not None:\n        teacher(x)\n    learn(model, x)\n    assert gc.get_freeze_count()\n",
     FREEZING,
 )
 PROGRAMS["in another mode"] = (
@@ -169,7 +169,32 @@ ALIKE = (
     "nets = [nn.Sequential(Net()), nn.Sequential(Seeing())]\nfor _ in range(STEPS):\n    for m in nets:\n        m(x)\n"
 )
 PROGRAMS["of one class"] = START + CONVOLVED + ALIKE, BOTH
-PROGRAMS["frozen in a wrapper"] = START + "model = nn.DataParallel(Net())\nfit(model)\n", {"apply": ["gc_freeze"]}
+PROGRAMS["frozen until a return"] = (
+    f"{START}def main(model):\n    for _ in range(STEPS):\n        if learn(model, x) is x: return\nmain(Net())\n",
+    {"apply": ["gc_freeze"]},
+)
+# Here `used` has the number of models that were alive after each one's training.
+COUNTED = """\
+import weakref
+gc.disable()
+alive = weakref.WeakSet()
+def large():
+    alive.add(model := net())
+    model.table = nn.Parameter(torch.empty(2_000_000), requires_grad=False)
+    return model
+def trial(number):
+    model = large()
+    for _ in range(STEPS):
+        learn(model, x)
+    used[number] = len(alive)
+"""
+LARGE = {
+    "in a loop": "for fold in range(5):\n    model = large()\n    fit(model)\n    used[fold] = len(alive)\n",
+    "in a function": "for fold in range(5):\n    trial(fold)\n",
+    "in a library's search": "import heapq\nheapq.nsmallest(1, range(5), key=lambda number: trial(number) or 0)\n",
+    "alone": "trial(0)\n",
+}
+PROGRAMS |= {f"large, {name}": (START + COUNTED + text, BF16) for name, text in LARGE.items()}
 # Each round is over long before the timing is, and fails unless its model has the fix once.
 ROUNDS = """\
 first = Net()
@@ -209,7 +234,9 @@ def wrappers(ran, torch_python):
     return dict(zip(PROGRAMS, json.loads(said), strict=True))
 
 
-@pytest.mark.parametrize("name", [name for name in PROGRAMS if not name.startswith(("frozen", "of one", "short"))])
+@pytest.mark.parametrize(
+    "name", [name for name in PROGRAMS if not name.startswith(("frozen", "of one", "short", "large"))]
+)
 def test_each_model_gets_the_lines_once(ran, wrappers, name):
     assert (wrappers[name], ran(name).by_hand) == ([1] * (3 if name in THREE | TWO_FIXES else 1), [])
 
@@ -224,14 +251,23 @@ def test_the_models_of_later_rounds_are_timed_with_the_fixes_as_the_patch_has_th
     assert set(wrappers[f"short rounds, {name}"]) == {1}
 
 
-def test_nothing_is_frozen_where_each_old_model_would_then_stay_in_memory(ran):
-    assert ran("frozen in each fold").fault == (
-        "gc_freeze had no effect: the loop may make new models, and `gc.freeze()` would keep each old one in memory"
-    )
+def test_what_is_frozen_is_made_before_the_outermost_loop_and_is_thawed_after_it(ran, wrappers):
+    lines = (ran("frozen in each fold").folder / "project/train.py").read_text().splitlines()
+    assert (lines[lines.index(FOLDS.strip()) - 1], lines[-1]) == ("gc.freeze()", "gc.unfreeze()")
+    assert wrappers["frozen in each fold"] == [1, 1, 1]
 
 
-def test_a_line_that_names_no_model_comes_alone(ran):
-    assert ran("frozen in a wrapper").changed == ["+gc.freeze()"]
+def test_a_loop_that_may_return_is_frozen_from_its_caller(ran):
+    assert ran("frozen until a return").changed == ["+gc.freeze()", "+gc.unfreeze()"]
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_the_large_models_of_earlier_folds_do_not_stay_in_memory(wrappers, name):
+    assert max(wrappers[f"large, {name}"]) <= 2
+
+
+def test_a_small_model_or_the_only_one_is_not_worth_a_collection(ran):
+    assert not any("gc.collect" in line for name in ("made in the loop", "large, alone") for line in ran(name).changed)
 
 
 def test_what_only_one_of_two_models_of_a_class_needs_is_left_to_the_user(ran):

@@ -189,7 +189,8 @@ def test_a_crash_is_reported_even_where_a_pipe_hides_it(tmp_path):
         return process.run_kept(words, cwd=tmp_path / "project", env=env, timeout_s=60, until=until)
 
     command = ["sh", "-c", '"$0" -c "1 / 0" | cat', sys.executable]
-    *_, fault = unchanged.run(context, SimpleNamespace(steps="auto", apply=()), command, env, Found(), start)
+    built = SimpleNamespace(subject=SimpleNamespace(steps="auto", apply=()))
+    *_, fault = unchanged.run(context, built, command, env, Found(), start)
     assert fault == "the program raised ZeroDivisionError: division by zero"
 
 

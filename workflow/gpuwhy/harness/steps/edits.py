@@ -8,7 +8,7 @@ from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
-from gpuwhy.harness.steps import pasting, places
+from gpuwhy.harness.steps import loops, pasting, places
 from gpuwhy.harness.steps.places import Site
 from gpuwhy.harness.steps.placing import Placing, imports, with_imports
 from gpuwhy.harness.steps.rewriting import Change
@@ -68,9 +68,15 @@ class Edits:
         where = f" at {self.in_words(placing.made_at)}" * bool(placing.made_at)
         self.say(f"Once {which} is made{where}, with `model` as its name, add:", *whole)
 
-    def is_for_each_model(self, line: str) -> bool:
-        """Whether it has been placed where every new model runs it again."""
-        return any(line in lines for lines in self._marked.values())
+    def around_loop(self, before: str, after: str) -> None:
+        """The one that is running. Where a `return` may leave it, they go around the call of its function."""
+        for frame in reversed(loops.frames_to_loop()):
+            site, code = places.site_of(frame), frame.f_code
+            imported = frame.f_globals.keys() - {*code.co_varnames, *code.co_cellvars}
+            if self._source(site).add_around(site.line, with_imports([before], imported), [after]):
+                return
+        self.say("Before your loop, add:", *with_imports([before], ()))
+        self.say("After your loop, add:", after)
 
     def _define(self, function: list[str], site: Site, names: Container[str]) -> None:
         needed = imports(function, names)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
+from types import FrameType
 from typing import Any, NamedTuple
 
 from gpuwhy.harness import protocol
@@ -19,13 +20,17 @@ Loop = tuple[str, ...]  # the user's lines that lead to it, from the outermost i
 
 def running() -> Loop:
     """The outermost one, so that training and its validation, or all the epochs, are one."""
-    lines = []
+    return tuple(_named(frame.f_code.co_filename, frame.f_lineno)[0] for frame in frames_to_loop())
+
+
+def frames_to_loop() -> list[FrameType]:
+    """The user's, from the outermost in to the first that is in a loop."""
+    frames = []
     for frame in places.frames():
-        line, is_loop = _named(frame.f_code.co_filename, frame.f_lineno)
-        lines.append(line)
-        if is_loop:
+        frames.append(frame)
+        if _named(frame.f_code.co_filename, frame.f_lineno)[1]:
             break
-    return tuple(lines)
+    return frames
 
 
 @cache

@@ -58,18 +58,20 @@ class Naming:
         So are they where the program `has_others`, which may take turns under this name and have lines of their own.
         """
         depth = variables.function_depth(self._around)
-        outer = self._around[depth : self._around.index(statement)]
-        is_repeated = recurs or any(isinstance(each, LOOPS) for each in outer)
         mark = self._mark(lines)  # before the lines are indented
         may_infer = recurs or sys.modules["torch"].is_inference_mode_enabled()
         if may_infer and any(".to(" in line for line in lines):  # weights that are changed in it can never be trained
             lines = ["with torch.inference_mode(False):", *(f"    {line}" for line in lines)]
-        if not is_repeated:
+        if not (recurs or self.is_in_loop(statement)):
             return on_condition(lines, conditions)
         is_given = recurs and not any(map(self._is_changed_by, self._around[depth - 1 : depth]))
         tests = [f'type({self._text}).__name__ == "{kind}"'] * (is_given or has_others)
         tests.append(f'not hasattr({mark.removesuffix(".__func__")}, "{MARK}")')
         return on_condition([*lines, f"{mark}.{MARK} = True"], [*conditions, *tests])
+
+    def is_in_loop(self, statement: ast.stmt) -> bool:
+        outer = self._around[variables.function_depth(self._around) : self._around.index(statement)]
+        return any(isinstance(each, LOOPS) for each in outer)
 
     def _mark(self, lines: list[str]) -> str:
         """What shows that it has the lines. A saved model loses its wrapper, and must then lose the mark too."""

@@ -17,6 +17,9 @@ from gpuwhy.harness.steps.source import Source
 from gpuwhy.harness.steps.variables import LOOPS
 
 LIBRARIES = ("functools", "gc", "torch")  # those that a fix's lines may use
+# A model and its wrapper hold each other, and Python may not look for such garbage in a whole run.
+_FREEING = "gc.collect()  # frees any earlier model"
+LEAST_FREED = 2_000_000  # weights; a small model is not worth the tenth of a second that this takes
 _WITHOUT_STATEMENTS = ("<lambda>", "<genexpr>", "<listcomp>", "<dictcomp>")
 
 
@@ -50,12 +53,13 @@ class Placing:
             name = places.name_of(self.module, frames[depth - 1 :]) if can_name else None
             # A function that a library calls may make the model itself, as Hydra's main() does.
             is_new = name in frame.f_code.co_varnames and self._births.during(self.module, frame)
-            if name and (spot := self._spot(frames[depth - 1 :], name, in_loop or (by_library and not is_new))):
+            recurs = in_loop or (by_library and not is_new)
+            if name and (spot := self._spot(frames[depth - 1 :], name, recurs, in_loop or by_library)):
                 yield spot
             in_loop |= any(isinstance(each, LOOPS) for each in places.around(places.site_of(frame)))
 
-    def _spot(self, frames: list[FrameType], name: str, recurs: bool) -> Spot | None:
-        """It has that name in the first of the frames."""
+    def _spot(self, frames: list[FrameType], name: str, recurs: bool, may_run_again: bool) -> Spot | None:
+        """It has that name in the first of the frames, whose function `recurs` if it may meet the same model again."""
         frame = frames[0]
         site, owner, names = places.site_of(frame), frame.f_locals.get("self"), frame.f_globals
         is_own = name.partition(".")[0] == "self" and places.is_module(owner)
@@ -67,11 +71,16 @@ class Placing:
             return self._in_owner(owner, site, set(names), named, conditions)
         if not (statement := naming.statement()):
             return None
+        named += [_FREEING] * ((may_run_again or naming.is_in_loop(statement)) and self._lingers())
         named = naming.once(statement, named, conditions, type(self.module).__name__, recurs, self._has_others)
         local = {*frame.f_code.co_varnames, *frame.f_code.co_cellvars}  # such a one may be imported only later
         whole = with_imports(named, names.keys() - local | set(frame.f_locals))
         marked = (site.file, statement.lineno, named[0]) if MARK in named[0] else None
         return Spot(site, set(names), lambda source: source.add_before(statement, whole), marked)
+
+    def _lingers(self) -> bool:
+        is_wrapped = any(".forward = " in line for line in self.lines)
+        return is_wrapped and sum(each.numel() for each in self.module.parameters()) >= LEAST_FREED
 
     def _in_owner(
         self, owner: Any, site: Site, names: Container[str], lines: list[str], conditions: list[str]

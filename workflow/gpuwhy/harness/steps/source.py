@@ -19,7 +19,7 @@ from gpuwhy.harness.steps.rewriting import Change
 from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS, bound, holds
 
 # A line that need not come twice in one place: an import, or a setting for the whole process.
-ONCE_IS_ENOUGH = ("import ", "torch._", "gc.freeze(")
+ONCE_IS_ENOUGH = ("import ", "torch._")
 
 
 class Source:
@@ -70,10 +70,7 @@ class Source:
 
     def add_after(self, line: int, lines: list[str]) -> bool:
         """After the statement at a line, or after the outermost loop around that in its function."""
-        around = self._around(line)
-        loops = (each for each in variables.in_own_function(around) if isinstance(each, LOOPS))
-        statement = next(loops, around[-1] if around else None)
-        if statement is None or _returns(statement):
+        if (statement := self._loop_or_statement(line)) is None or _returns(statement):
             return False
         last = statement.end_lineno or 0
         indent = self._lines[statement.lineno - 1][: statement.col_offset].decode()
@@ -81,6 +78,16 @@ class Source:
         if is_alone:
             self._add(last + 1, indent, lines)
         return is_alone
+
+    def add_around(self, line: int, before: list[str], after: list[str]) -> bool:
+        """Likewise, and before that."""
+        statement = self._loop_or_statement(line)
+        return bool(statement and self.add_after(line, after) and self.add_before(statement, before))
+
+    def _loop_or_statement(self, line: int) -> ast.stmt | None:
+        around = self._around(line)
+        loops = (each for each in variables.in_own_function(around) if isinstance(each, LOOPS))
+        return next(loops, around[-1] if around else None)
 
     def add_to_constructor(self, line: int, lines: list[str]) -> bool:
         """At the end of `__init__`, in the class that holds a line."""
