@@ -97,7 +97,7 @@ def test_those_processes_run_the_patch_where_the_gate_makes_the_fix_from_outside
     (total,) = tried.trial["totals"]
     assert has_workers("live/timing/*/*/log.txt") == sorted([False, True] * total["gain"]["processes"])
     assert set(has_workers("live/gate/*/*/log.txt")) == {False}
-    assert total["ran_as_patched"] and "timed with the very changes that are shown" in tried.done.stdout
+    assert total["ran_as_patched"] and "timed your program with these very changes" in tried.done.stdout
 
 
 def test_the_printed_command_makes_the_printed_change(tried, tmp_path):

@@ -107,6 +107,7 @@ PROGRAMS = {
     "detector, harmed": (DETECTOR.format("self.b(x).mean() * 0 + (self.a(x).dtype == x.dtype)"), BF16),
     "trains later": (EVALUATION + "for _ in range(200):\n    model(x).sum().backward(); optimizer.step()\n", {}),
     "never trains": (EVALUATION, {}),
+    "foreach by an option": (training().replace("lr=0.01", "foreach=len(x) > 99"), {"apply": ["fused_optimizer"]}),
     "own arguments": (OWN_ARGUMENTS + training(), {"apply": ["no_nan_filter"]}),
 }
 
@@ -115,6 +116,10 @@ PROGRAMS = {
 def test_weights_keep_their_layout_where_a_later_line_needs_that(ran, name):
     assert "train.py:16 would raise an error for channels-last weights" in ran(name).fault
     assert ran("contiguous").fault is ran("a row").fault is None
+
+
+def test_no_option_can_ask_for_foreach_beside_a_fused_optimizer(ran):
+    assert ran("foreach by an option").changed[-1].endswith("foreach=None, fused=True)")
 
 
 def test_and_where_trainer_would_save_them_as_they_are(ran):

@@ -169,6 +169,11 @@ ALIKE = (
     "nets = [nn.Sequential(Net()), nn.Sequential(Seeing())]\nfor _ in range(STEPS):\n    for m in nets:\n        m(x)\n"
 )
 PROGRAMS["of one class"] = START + CONVOLVED + ALIKE, BOTH
+PROGRAMS["of one class, compiled"] = (
+    f"{START}usual = torch.compile\ntorch.compile = lambda function, **_: usual(function, backend='eager')\n"
+    "for _ in range(STEPS):\n    for m in (nets := globals().get('nets') or [net(), net()]):\n        m(x)\n",
+    {"apply": ["compile"]},
+)
 PROGRAMS["frozen until a return"] = (
     f"{START}def main(model):\n    for _ in range(STEPS):\n        if learn(model, x) is x: return\nmain(Net())\n",
     {"apply": ["gc_freeze"]},
@@ -275,6 +280,11 @@ def test_what_only_one_of_two_models_of_a_class_needs_is_left_to_the_user(ran):
         "Once the Sequential with 140 weights is made, with `model` as its name, add:\n"
         "model.to(memory_format=torch.channels_last)"
     ]
+
+
+def test_the_user_is_not_asked_to_compile_the_second_of_them_twice(ran):
+    found = ran("of one class, compiled")
+    assert (found.fault, found.by_hand, sum("torch.compile(" in line for line in found.changed)) == (None, [], 1)
 
 
 def test_one_model_needs_no_condition(ran):

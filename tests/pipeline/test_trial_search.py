@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from gpuwhy.claims.validation import check_claims
 from gpuwhy.pipeline.trial import proof, study_file
+from gpuwhy.pipeline.trial.candidates import Candidates
 from gpuwhy.pipeline.trial.costs import COMPILE_S, CYCLE_TRACING, FOR_EACH_KERNEL_S
 from gpuwhy.pipeline.trial.seen import Variant
 from gpuwhy.study import document
@@ -76,6 +77,12 @@ def test_compiling_that_is_overdue_is_stopped_while_there_is_still_time_for_the_
 def test_nothing_is_stopped_early_unless_it_is_overdue_and_something_could_take_its_place(fix, spare_s, obstacles):
     first = seen(UNCHANGED, 100, found={"obstacles": obstacles}, compile=0.3, tf32=0.3)
     assert search(first).patience_s(UNCHANGED.adding(fix), spare_s) > spare_s
+
+
+@pytest.mark.parametrize(("plan", "first"), [([], "compile"), (["cuda_graphs", "bf16"], "cuda_graphs")])
+def test_cuda_graphs_come_first_where_the_other_fixes_would_leave_the_gpu_waiting(plan, first):
+    evidence = seen(UNCHANGED, 100, plan=plan, compile=0.42, cuda_graphs=0.43)
+    assert Candidates(standings(evidence)).compiling[0] == first
 
 
 def test_a_small_saving_waits_until_after_a_large_one_that_compiles():

@@ -39,7 +39,7 @@ SORTED = (
     "On batches of other sizes, a fix may gain more or less."
 )
 IN_TIMING = "in the timing stage"  # begins a fault
-AS_PATCHED = "The first total was timed with the very changes that are shown, made in memory."
+AS_PATCHED = "gpuwhy timed your program with these very changes, which it made only in memory."
 BY_HAND = "The patch leaves out these changes, so make them yourself:"
 SHORT_RUN = "A short run can't prove that training converges as before. Compare a longer one before you rely on it."
 
@@ -232,8 +232,7 @@ def patch_command(total: Total, results: Path) -> str | None:
 def cautions(trial: Trial) -> list[str]:
     made = {name for total in trial.totals for name in total.fixes}
     own = [fix.caution for name, fix in fixes.load().items() if name in made and fix.caution]
-    as_patched = [AS_PATCHED] * any(total.ran_as_patched for total in trial.totals[:1])
-    return as_patched + own + [SHORT_RUN] * (trial.trains and bool(made))
+    return own + [SHORT_RUN] * (trial.trains and bool(made))
 
 
 def left_title(trial: Trial) -> str:
@@ -279,7 +278,7 @@ def _how_to_get(total: Total, trial: Trial, results: Path) -> Iterator[str]:
         yield from ("", heading, *(f"  {line}".rstrip() for line in changes(total).splitlines()))
     if command := patch_command(total, results):
         yield f"Or run: {command}" if is_first else f"{purpose}, run: {command}"
-        yield from [BY_HAND] * bool(total.by_hand)
+        yield from [BY_HAND] * bool(total.by_hand) + [AS_PATCHED] * (is_first and total.ran_as_patched)
     for sentence, code in by_hand(total).items() if is_first or command else ():
         yield from (wrapped(f"  {sentence}"), *(f"      {line}" for line in code))
 

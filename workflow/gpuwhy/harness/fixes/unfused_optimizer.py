@@ -83,7 +83,8 @@ def _keyword(name: str) -> str:
 def _keywords(keyword: str, given: dict[str, Any]) -> dict[str, Any]:
     if given.get(keyword) or given.get("differentiable"):
         return {}
-    return {keyword: True, **({"foreach": None} if given.get("foreach") else {})}
+    # An option may turn `foreach` on in another run, and PyTorch refuses both at once.
+    return {keyword: True, **({"foreach": None} if keyword == "fused" and "foreach" in given else {})}
 
 
 FIXES = (FusedOptimizer,)

@@ -10,6 +10,7 @@ from gpuwhy.harness import protocol
 from gpuwhy.harness.fixes.fix import NO_MODEL, Fix
 from gpuwhy.harness.fixes.wrappers import wrapping
 from gpuwhy.harness.steps import places
+from gpuwhy.harness.steps.edits import OWN_SHAPES
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
@@ -54,7 +55,7 @@ class Compile(Fix):
             return []
         suiting = filter(self.suits, self.program.models)
         alike = [each for each in suiting if type(each.module).forward is type(model.module).forward]
-        options = self.options + ", dynamic=False" * (alike[0] is not model)
+        options = self.options + OWN_SHAPES * (alike[0] is not model)
         return [*settings(self.torch), wrapping(model, f"torch.compile({{}}{options})")]
 
     def suits(self, model: Model) -> bool:

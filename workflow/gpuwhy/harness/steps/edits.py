@@ -14,6 +14,8 @@ from gpuwhy.harness.steps.placing import Placing, imports, with_imports
 from gpuwhy.harness.steps.rewriting import Change
 from gpuwhy.harness.steps.source import Source
 
+OWN_SHAPES = ", dynamic=False"  # a model that is compiled without this is not worth compiling a second time
+
 
 class Edits:
     def __init__(self, folder: str) -> None:
@@ -49,7 +51,8 @@ class Edits:
         kind, lines, functions = type(placing.module).__name__, placing.lines, placing.functions
         for spot in placing.spots:
             if spot.marked in self._marked:  # no condition tells it from another of its class
-                lacking = [line.replace("{model}", "model") for line in lines if line not in self._marked[spot.marked]]
+                new = (line for line in lines if line.replace(OWN_SHAPES, "") not in self._marked[spot.marked])
+                lacking = [line.replace("{model}", "model") for line in new]
                 weights = sum(each.numel() for each in placing.module.parameters())
                 if lacking:
                     self.say(

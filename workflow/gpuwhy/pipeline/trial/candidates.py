@@ -110,9 +110,9 @@ class Candidates:
         return whole if has_compiled or has_better else whole + self.stand_ins
 
     def _would_wait_for_host(self) -> bool:
-        """Once it is compiled. A GPU that is often idle already will be so all the more."""
+        """Once it is compiled, and has the other planned fixes. A GPU that is often idle will be so all the more."""
         best = self._best
-        if (best.busy_share or 1) < MOSTLY_BUSY:
+        if (best.busy_share or 1) < MOSTLY_BUSY or "cuda_graphs" in best.planned:
             return True
         if not (diagnosis := best.facts.diagnosis) or not diagnosis.kernel_count:
             return False

@@ -23,6 +23,7 @@ def section(trial: Trial, bar: Iterable[Block]) -> Iterator[Block]:
         if command := text.patch_command(total, Path("RESULTS")):
             lines += [Paragraph("Or run this, with this page's folder in place of RESULTS:"), Listing(command)]
             lines += [Paragraph(text.BY_HAND)] * bool(total.by_hand)
+        lines += [Paragraph(text.AS_PATCHED, "note")] * total.ran_as_patched
         for sentence, code in text.by_hand(total).items():
             lines += [Paragraph(with_code(sentence)), *[Listing("\n".join(code))] * bool(code)]
         if total is trial.totals[0]:
