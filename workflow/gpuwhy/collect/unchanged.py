@@ -14,7 +14,7 @@ from gpuwhy import files
 from gpuwhy.collect import harness_entry, jit, ranks
 from gpuwhy.collect.context import Built, Context, Gated
 from gpuwhy.formats.steps_json import Found
-from gpuwhy.harness import held, protocol
+from gpuwhy.harness import fixes, held, protocol
 from gpuwhy.harness.steps.program import Known
 from gpuwhy.study.model import Subject
 from gpuwhy.toolchain import fence, process
@@ -22,6 +22,7 @@ from gpuwhy.toolchain import fence, process
 IMPORTS_WITHIN_S = 20.0  # a program that has not begun to import PyTorch by then is taken to use none
 LEAST_CYCLES = 6  # to measure, where a step is a whole cycle, and one is traced
 LAUNCHER_S = 3.0  # after a rank's crash, for its launcher to end. Its peers may wait in a collective for minutes.
+STRIDE_NS, LONGEST_STRIDE = 80_000_000, 8  # noting the end of a step takes the host a tenth of a millisecond or more
 NAME_THE_STEP = "Name the function that it calls once in each step, with --step NAME or `steps: NAME`"
 # The switches that their own documentation gives. MLflow has none, so its runs go to a folder that is thrown away.
 _TRACKERS_OFF = {
@@ -62,6 +63,7 @@ def run(
     told: dict[str, object] = {"step": subject.steps, "apply": subject.apply, "folder": str(place)}
     told |= {"available": available, "known": {name: getattr(known, name) for name in Known._fields}}
     told["paste"] = to_paste and str(to_paste)
+    told["stride"] = stride(subject, known) if env[protocol.MODE] == "timing" else 1
     changed = {
         **_TRACKERS_OFF,
         "MLFLOW_TRACKING_URI": f"sqlite:///{own}/mlflow.db",
@@ -113,6 +115,15 @@ def run(
     if found.next_loop is not None and known.loop is None:
         return run(context, built, argv, env, replace(known, loop=found.next_loop), start)
     return finished, found, _too_short(subject, found)
+
+
+def stride(subject: Subject, gated: Found) -> int:
+    """How many steps to time as one. Each counts alone where some are left out, or ranks or a control act on each."""
+    if gated.aside_ns or gated.same_steps or gated.ranks or fixes.is_control(subject.apply) or not gated.step_ns:
+        return 1
+    fitting = range(1, min(int(STRIDE_NS // gated.step_ns), LONGEST_STRIDE) + 1)
+    # Workers hand over their batches in bursts, and each repetition must hold a whole number of those.
+    return max((steps for steps in fitting if gated.workers % steps == 0 or gated.workers == 1), default=1)
 
 
 def _too_short(subject: Subject, found: Found) -> str:

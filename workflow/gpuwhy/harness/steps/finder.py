@@ -78,6 +78,9 @@ class Finder:
     def _see(self, mark: Mark) -> None:
         if self._measurement.is_busy:
             return
+        if mark == self._chosen and not self._is_silent and self._measurement.passes_by():
+            self._replays = 0
+            return
         self._ever[mark] += 1
         self._calls += mark.rank == CALL
         self._calls_at[mark] = self._calls, self._calls_at.get(mark, (0,))[0]

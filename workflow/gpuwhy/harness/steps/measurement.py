@@ -6,10 +6,8 @@ The ranks of a job do all of that at the same steps.
 from __future__ import annotations
 
 import atexit
-import json
 import os
 import resource
-import signal
 import statistics
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -32,6 +30,7 @@ from gpuwhy.harness.steps import (
 )
 from gpuwhy.harness.steps.core_pace import CorePace, is_main_thread
 from gpuwhy.harness.steps.loops import Ended, Loop
+from gpuwhy.harness.steps.outbox import Outbox
 from gpuwhy.harness.steps.own_code import OwnCode
 from gpuwhy.harness.steps.program import Program
 from gpuwhy.harness.steps.repetitions import Epochs, batches_of, means, without_epoch_starts
@@ -55,19 +54,21 @@ class Timed(NamedTuple):
 
 
 class Measurement:
-    """`available` is how many turns the program takes, where it was seen to end before enough had been timed."""
+    """`available` is how many turns the program takes, where it was seen to end before enough had been timed.
 
-    def __init__(self, program: Program, folder: Path, available: int | None, started: float) -> None:
-        self._program, self._folder, self._available, self._started = program, folder, available, started
+    Short steps are timed `stride` at a time, where that can be done, since noting the end of each would slow them.
+    """
+
+    def __init__(self, program: Program, folder: Path, available: int | None, started: float, stride: int) -> None:
+        self._program, self._available, self._started = program, available, started
+        self._outbox, self._wanted_stride, self._stride = Outbox(program, folder), stride, 1
         self._phases: Iterator[None] | None = None
         self._stamps: list[Stamp] = []
         self._found: dict[str, Any] = {}
         self._trains = False
         self._left: list[Ended] = []  # the loops that ended too soon
-        self._is_ours: bool | None = None
         self._hooks: list[Any] = []
         self._team = Alone()
-        self._place: Place | None = None
         self._own_code: OwnCode | None = None
         self._core: CorePace | None = None  # while the steps are timed
         self._is_judged = False
@@ -88,10 +89,11 @@ class Measurement:
         known = self._program.known
         self._found, self._turns, self._earlier_turns = {"step": timed.step, "loop": timed.loop}, earlier, earlier
         self._trains, self._threads = timed.trains, threads.Threads()
-        self._count_in(known.cycle if timed.step == known.step else 1)
+        is_known = timed.step == known.step
+        self._count_in(known.cycle if is_known else 1, self._wanted_stride if self._available is None else 1)
         self._hooks = [fix.after_step for fix in self._program.applied if fix.acts_each_step]
         self._program.began_s = self._program.began_s or time.monotonic()
-        self._phases = self._measure() if self._claim() and self._join(kind) else None
+        self._phases = self._measure() if self._outbox.claim() and self._join(kind) else None
         self._program.wait_for_compilers()
         self._watch_own_code()
 
@@ -100,16 +102,17 @@ class Measurement:
         if not self._phases:
             return
         if self._program.known.loop is not None or "step_ns" in self._found:
-            self._write(self._ending() | {"next_loop": following})
-            self._stop(is_last=True)
+            self._outbox.write_found(self._ending() | {"next_loop": following})
+            self._outbox.stop(is_last=True)
         self._left.append(Ended(self._worth(), self._ending(), self._turns))
         self._phases, self._core, self._found, self._earlier_turns = None, None, {}, self._turns
         self._count_in(1)
         self._watch_own_code()
 
-    def _count_in(self, turns: int) -> None:
-        """From here on, a step is so many turns."""
-        self._cycle, self._earlier, self._stamps, self._first = turns, self._turns // turns, [], None
+    def _count_in(self, turns: int, stride: int = 1) -> None:
+        """From here on, a step is so many turns. A `stride` of them is taken for one, until the times are written."""
+        self._cycle, self._stride = turns * stride, stride
+        self._earlier, self._stamps, self._first = self._turns // self._cycle, [], None
 
     def _watch_own_code(self) -> None:
         """With a GPU or several ranks, the trace shows the program's own work. With no model, all of it is that."""
@@ -122,10 +125,15 @@ class Measurement:
     def _join(self, kind: str) -> bool:
         if self._place is None:
             return True
-        self._team = team = Team(self._folder / protocol.RANKS / f"team-{kind}", self._place)
+        self._team = team = Team(self._outbox.of_ranks / f"team-{kind}", self._place)
         if (device := self._program.device) is not None:  # a rank need not make its own card the current one
             self._on_device = lambda: self._program.torch.cuda.device(device)
         return not team.is_late
+
+    def passes_by(self) -> bool:
+        """At the end of a turn: whether it is inside a stride. It has then been counted, and needs nothing more."""
+        self._turns += (is_inside := (self._turns + 1) % self._stride > 0)
+        return is_inside
 
     def step(self) -> None:
         """The end of a turn."""
@@ -150,23 +158,9 @@ class Measurement:
             next(self._phases)
             self.is_busy = False
 
-    def _claim(self) -> bool:
-        """Of all the program's processes, one is measured, or else each rank."""
-        if self._is_ours is None and (place := self._program.place):
-            self._is_ours, self._place = True, place
-            self._own.mkdir(parents=True, exist_ok=True)
-            (self._folder / protocol.MEASURING).touch()
-        if self._is_ours is None and self._program.is_first_rank:
-            try:
-                (self._folder / protocol.MEASURING).touch(exist_ok=False)
-                self._is_ours = True
-            except FileExistsError:
-                self._is_ours = False
-        return bool(self._is_ours)
-
     @property
-    def _own(self) -> Path:
-        return self._folder / protocol.RANKS / str(self._place.rank) if self._place else self._folder
+    def _place(self) -> Place | None:
+        return self._outbox.place
 
     def _measure(self) -> Iterator[None]:
         program, team = self._program, self._team
@@ -303,7 +297,7 @@ class Measurement:
         unrecorded = max(1 + prefetched, uploads.LEAST_STEPS * needs_more)
         yield from self._threads.await_new(0 if self._available else len(self._stamps))
         with self._threads.held():
-            has_lines = yield from tracing.trace(self._program, self._team, self._own, steps, unrecorded)
+            has_lines = yield from tracing.trace(self._program, self._team, self._outbox.own, steps, unrecorded)
         self._found["has_lines"] = has_lines or bool(self._own_code)
         self._found["host_scale"] = self._program.launching.host_scale
 
@@ -352,51 +346,30 @@ class Measurement:
         return fault
 
     def _reject(self, reason: str) -> None:
-        if self._claim():
+        if self._outbox.claim():
             self._finish([], reason)
 
-    def _finish(self, repetitions: list[float], fault: str | None) -> None:
-        """It never returns, so that neither the program nor its wrapper goes on to save or to upload anything."""
+    def _finish(self, repetitions: list[float], fault: str | None) -> NoReturn:
         if repetitions:
-            counters = {name: count for fix in self._program.fixes for name, count in fix.counters().items()}
-            rows = [{"wall_ns": each, "counters": counters} for each in repetitions]
-            report = {"protocol": protocol.VERSION, "repetitions": rows}
-            (self._own / Path(os.environ[protocol.REPORT]).name).write_text(json.dumps(report), encoding="utf-8")
-        self._write({**self._found, "fault": fault})
-        self._stop(self._team.leave(self._write_patch) or not repetitions)  # its peers would wait for a rejected rank
-
-    def _stop(self, is_last: bool) -> NoReturn:
-        if is_last:
-            (self._folder / protocol.FINISHED).touch()
-        while True:
-            signal.pause()
-
-    def _write_patch(self) -> None:
-        if self._is_judged:
-            if self._place:
-                self._program.edits.pool(self._folder / protocol.RANKS / "edits.json")
-            (self._folder / protocol.PATCH).write_bytes(self._program.edits.patch())
-            (self._folder / protocol.CHANGES).write_bytes(self._program.edits.changes())
-            (self._folder / protocol.TO_PASTE).write_bytes(self._program.edits.to_paste())
+            self._outbox.write_times([each / self._stride for each in repetitions])
+        self._outbox.write_found({**self._found, "fault": fault})
+        is_last = self._team.leave(self._outbox.write_patch if self._is_judged else lambda: None)
+        self._outbox.stop(is_last or not repetitions)  # its peers would wait for a rejected rank
 
     def _ended(self, pid: int) -> None:
-        if pid == os.getpid() and (self._is_ours or ((self.seen or self.passed_over) and self._claim())):
-            self._write(loops.to_time([Ended(self._worth(), self._ending(), self._turns), *self._left]))
+        if pid == os.getpid() and (self._outbox.is_ours or ((self.seen or self.passed_over) and self._outbox.claim())):
+            self._outbox.write_found(loops.to_time([Ended(self._worth(), self._ending(), self._turns), *self._left]))
 
     def _ending(self) -> dict[str, Any]:
         """What the next start must know of a loop that was too short."""
         step, count = self.passed_over or (self._found.get("step"), self._turns - self._earlier_turns)
+        count = max(count - (self._stride - 1), 0)  # those that were passed by may have been another loop's
         has_timed = self._first is not None and len(self._stamps) > self._first + 1
         is_sought = self._program.seeks_cycle and self._cycle == 1 and has_timed
-        turns = self._judge_cycle().turns if is_sought else self._cycle
+        turns = self._judge_cycle().turns if is_sought else self._cycle // self._stride
         return {"step": step, "loop": self._found.get("loop"), "ended_after": count, "seen": self.seen, "cycle": turns}
 
     def _worth(self) -> tuple[float, ...]:
         """Of several loops that are all short, one that trains is taken, or else the longest that can be timed."""
         seconds = self._stamps[-1].host_s - self._stamps[0].host_s if self._stamps else 0.0
         return self._trains and bool(self._found), len(self._stamps) >= protocol.LEAST_AVAILABLE, seconds
-
-    def _write(self, found: dict[str, Any]) -> None:
-        """A rank may be killed at any moment, once another has failed."""
-        (partial := self._own / f"{protocol.FOUND}.partial").write_text(json.dumps(found), encoding="utf-8")
-        partial.replace(self._own / protocol.FOUND)

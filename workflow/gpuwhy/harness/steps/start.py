@@ -33,7 +33,7 @@ def start() -> None:
     if to_paste := told.get("paste"):
         pasting.paste(to_paste, told["folder"])
     program.fixes = fixes.make([] if to_paste else told["apply"], program)
-    finder = Finder(program, Measurement(program, folder, told["available"], told["started"]))
+    finder = Finder(program, Measurement(program, folder, told["available"], told["started"], told.get("stride", 1)))
     _note_crashes(folder, program)
 
     # So that a program with no seed of its own has the same weights and batches in each variant.
