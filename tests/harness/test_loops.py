@@ -54,6 +54,13 @@ PROGRAMS = {
         WITH_OPTIMIZER + f"def epoch():\n    for _ in range(12): {TRAINING}\n" + "epoch()\n" * 3,
         {},
     ),
+    "ends as it is traced": (
+        "import os\nusual = os._exit\n"
+        "os._exit = lambda code: [print('tracing:', torch.autograd._profiler_enabled(), flush=True), usual(code)]\n"
+        "model = net()\nwhile not torch.autograd._profiler_enabled(): model(x)\n",
+        {},
+    ),
+    "named, and frozen": ("def turn(): pass\ngc.freeze()\nfor _ in range(999): turn()\n", {"step": "turn"}),
     "a library's loop around its own": (IN_LIBRARY, {}),
     "each model warms up": (
         module("self.a(x)")
@@ -126,3 +133,11 @@ def test_a_warm_up_that_is_timed_but_too_short_to_trace_is_passed_over_in_a_new_
     project.measure(f"device: cpu\nsteps: auto\ncommand: [{torch_python}, train.py]\nvariants: {{a: }}", "gate")
     (gate,) = project.evidence("gate/*/*/gate.json")
     assert (gate["status"], gate["steps"]["loop"]) == ("passed", LINES[1])
+
+
+def test_a_trace_is_stopped_if_the_program_ends_in_it_since_python_would_hang(ran):
+    assert "tracing: False" in (ran("ends as it is traced").folder / "log").read_text()
+
+
+def test_a_named_function_is_found_after_gc_freeze(ran):
+    assert (ran("named, and frozen").step, ran("named, and frozen").ended_after) == ("a call of turn", None)

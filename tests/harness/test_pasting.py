@@ -57,6 +57,12 @@ def test_a_file_that_was_edited_meanwhile_is_not_cut_in_the_wrong_places(folder)
     assert "main.py has changed since its patch was written" in run(folder, "main.py").stderr
 
 
+def test_a_patch_of_a_copy_that_is_gone_does_not_fit(folder):
+    assert pasting.fits(folder / "changes.json", folder)
+    (folder / "helper.py").unlink()
+    assert not pasting.fits(folder / "changes.json", folder)
+
+
 def test_what_is_kept_holds_no_folder_and_none_of_the_unchanged_code(folder):
     kept = (folder / "changes.json").read_text()
     assert set(json.loads(kept)) == {"main.py", "helper.py"} and "print" not in kept

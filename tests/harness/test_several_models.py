@@ -168,6 +168,14 @@ PROGRAMS["frozen in each fold"] = START + THREE["made in the loop"], FREEZING
 ALIKE = (
     "nets = [nn.Sequential(Net()), nn.Sequential(Seeing())]\nfor _ in range(STEPS):\n    for m in nets:\n        m(x)\n"
 )
+PROGRAMS["gc is imported in the loop"] = (
+    f"{START}def main(model):\n    for _ in range(STEPS):\n        learn(model, x)\n        import gc\nmain(Net())\n",
+    FREEZING,
+)
+PROGRAMS["gc is a variable"] = (
+    f"{START}def main(gc):\n    model = Net()\n    for _ in range(STEPS):\n        learn(model, x)\nmain(32)\n",
+    FREEZING,
+)
 PROGRAMS["of one class"] = START + CONVOLVED + ALIKE, BOTH
 PROGRAMS["of one class, compiled"] = (
     f"{START}usual = torch.compile\ntorch.compile = lambda function, **_: usual(function, backend='eager')\n"
@@ -200,6 +208,12 @@ LARGE = {
     "alone": "trial(0)\n",
 }
 PROGRAMS |= {f"large, {name}": (START + COUNTED + text, BF16) for name, text in LARGE.items()}
+PROGRAMS["large, frozen"] = (
+    START
+    + COUNTED.replace("    return model", "    model.itself = [model]\n    return model")
+    + "list(map(trial, range(5)))\n",
+    {"apply": ["gc_freeze"]},
+)
 # Each round is over long before the timing is, and fails unless its model has the fix once.
 ROUNDS = """\
 first = Net()
@@ -262,11 +276,11 @@ def test_what_is_frozen_is_made_before_the_outermost_loop_and_is_thawed_after_it
     assert wrappers["frozen in each fold"] == [1, 1, 1]
 
 
-def test_a_loop_that_may_return_is_frozen_from_its_caller(ran):
-    assert ran("frozen until a return").changed == ["+gc.freeze()", "+gc.unfreeze()"]
+def test_a_loop_that_may_return_is_thawed_by_its_caller(ran):
+    assert ran("frozen until a return").changed == ["+    gc.collect()", "+    gc.freeze()", "+gc.unfreeze()"]
 
 
-@pytest.mark.parametrize("name", LARGE)
+@pytest.mark.parametrize("name", [*LARGE, "frozen"])
 def test_the_large_models_of_earlier_folds_do_not_stay_in_memory(wrappers, name):
     assert max(wrappers[f"large, {name}"]) <= 2
 

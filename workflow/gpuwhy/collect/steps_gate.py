@@ -20,6 +20,7 @@ from gpuwhy.collect.operators import TRACE, is_users_file
 from gpuwhy.evidence.scrub import Scrubber
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import fixes, protocol
+from gpuwhy.harness.steps import pasting
 from gpuwhy.harness.steps.usage import MOST_OBSERVING
 from gpuwhy.study.model import Subject, Timing
 from gpuwhy.toolchain import keeper
@@ -58,7 +59,8 @@ def gate(context: Context, built: Built, unchanged: Gated | None = None, baselin
         changes = (run.folder / protocol.CHANGES).read_text("utf-8", "replace")
         found = replace(found, changes=cleaned_changes(changes, attempt.scrubber))
         to_paste = run.folder / protocol.TO_PASTE
-        if to_paste.stat().st_size and not (found.by_hand or fixes.is_control(subject.apply)):
+        is_whole = to_paste.stat().st_size and not (found.by_hand or fixes.is_control(subject.apply))
+        if is_whole and pasting.fits(to_paste, context.folder(subject)):
             shutil.copyfile(to_paste, attempt.private(protocol.TO_PASTE))
     if not fault:
         _keep_traces(context, subject, run.folder, found)

@@ -24,6 +24,7 @@ class Freeze(Fix):
 
     def lines(self, model: Model) -> list[str]:
         if not self.is_made:
+            gc.collect()
             gc.freeze()
         self.is_made = True
         return []
@@ -32,8 +33,8 @@ class Freeze(Fix):
         return None if self.program.models else NO_MODEL
 
     def note_edits(self) -> None:
-        """Nothing that is frozen can be freed, so a model that the program drops after the loop would stay."""
-        self.program.edits.around_loop("gc.freeze()", "gc.unfreeze()")
+        """Nothing that is frozen can be freed, such as an earlier fold's model, or this one after the loop."""
+        self.program.edits.around_loop(["gc.collect()", "gc.freeze()"], ["gc.unfreeze()"])
 
 
 FIXES = (NoCollect, Freeze)

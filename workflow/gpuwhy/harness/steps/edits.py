@@ -6,11 +6,12 @@ import json
 import os
 from collections.abc import Container, Mapping
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from gpuwhy.harness.steps import loops, pasting, places
 from gpuwhy.harness.steps.places import Site
-from gpuwhy.harness.steps.placing import Placing, imports, with_imports
+from gpuwhy.harness.steps.placing import LIBRARIES, Placing, imports, usable, with_imports
 from gpuwhy.harness.steps.rewriting import Change
 from gpuwhy.harness.steps.source import Source
 
@@ -71,15 +72,22 @@ class Edits:
         where = f" at {self.in_words(placing.made_at)}" * bool(placing.made_at)
         self.say(f"Once {which} is made{where}, with `model` as its name, add:", *whole)
 
-    def around_loop(self, before: str, after: str) -> None:
-        """The one that is running. Where a `return` may leave it, they go around the call of its function."""
-        for frame in reversed(loops.frames_to_loop()):
-            site, code = places.site_of(frame), frame.f_code
-            imported = frame.f_globals.keys() - {*code.co_varnames, *code.co_cellvars}
-            if self._source(site).add_around(site.line, with_imports([before], imported), [after]):
-                return
-        self.say("Before your loop, add:", *with_imports([before], ()))
-        self.say("After your loop, add:", after)
+    def around_loop(self, before: list[str], after: list[str]) -> None:
+        """The one that is running. Where a `return` may leave it, those `after` follow the call of its function."""
+        frames = loops.frames_to_loop()[::-1]
+        for lines, among, where in ((before, frames[:1], "Before"), (after, frames, "After")):
+            if not any(self._add_by_loop(frame, lines, lines is before) for frame in among):
+                self.say(f"{where} your loop, add:", *with_imports(lines, ()))
+
+    def _add_by_loop(self, frame: FrameType, lines: list[str], is_before: bool) -> bool:
+        source = self._source(site := places.site_of(frame))
+        local = {*frame.f_code.co_varnames, *frame.f_code.co_cellvars}
+        lines = usable(lines, frame, set(LIBRARIES) - local)
+        if (needed := imports(lines, source.imported_before(site.line) | local)) and not source.add_after_imports(
+            needed
+        ):
+            lines = needed + lines
+        return (source.add_before_loop if is_before else source.add_after)(site.line, lines)
 
     def _define(self, function: list[str], site: Site, names: Container[str]) -> None:
         needed = imports(function, names)

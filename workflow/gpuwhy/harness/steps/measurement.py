@@ -359,6 +359,7 @@ class Measurement:
     def _ended(self, pid: int) -> None:
         if pid == os.getpid() and (self._outbox.is_ours or ((self.seen or self.passed_over) and self._outbox.claim())):
             self._outbox.write_found(loops.to_time([Ended(self._worth(), self._ending(), self._turns), *self._left]))
+            tracing.abandon(self._program.torch)
 
     def _ending(self) -> dict[str, Any]:
         """What the next start must know of a loop that was too short."""

@@ -22,7 +22,7 @@ def watch(name: str, mark: Callable[[], None]) -> None:
 
     def look(frame: FrameType, event: str, _: object) -> None:
         if event == "call" and frame.f_code.co_name == last:
-            owners = [each for each in gc.get_referrers(frame.f_code) if isinstance(each, FunctionType)]
+            owners = _functions_of(frame.f_code)
             if found := [each for each in owners if any(own.endswith(f".{name}") for own in _names(each, frame))]:
                 sys.setprofile(None)
                 threading.setprofile(None)
@@ -31,6 +31,15 @@ def watch(name: str, mark: Callable[[], None]) -> None:
 
     sys.setprofile(look)
     threading.setprofile(look)
+
+
+def _functions_of(code: CodeType) -> list[FunctionType]:
+    was_frozen = gc.get_freeze_count()
+    gc.unfreeze()  # or else the search would miss them
+    found = [each for each in gc.get_referrers(code) if isinstance(each, FunctionType)]
+    if was_frozen:
+        gc.freeze()
+    return found
 
 
 def _names(function: FunctionType, frame: FrameType) -> Iterator[str]:

@@ -42,6 +42,12 @@ def stored(splices: Mapping[str, Sequence[Splice]], folder: str) -> bytes:
     return json.dumps({name: [_checksum(Path(file).read_bytes()), splices[file]] for name, file in named}).encode()
 
 
+def fits(path: Path, folder: Path) -> bool:
+    """Whether its files are there for a later process. A wrapper may have run a copy, which is gone."""
+    files = ((folder / name, checksum) for name, (checksum, _) in json.loads(path.read_bytes()).items())
+    return all(file.is_file() and _checksum(file.read_bytes()) == checksum for file, checksum in files)
+
+
 def paste(path: str, folder: str) -> None:
     for name, (checksum, splices) in json.loads(Path(path).read_bytes()).items():
         file = os.path.realpath(Path(folder, name))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Container, Iterator
+import sys
+from collections.abc import Callable, Container, Iterable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -73,8 +74,7 @@ class Placing:
             return None
         named += [_FREEING] * ((may_run_again or naming.is_in_loop(statement)) and self._lingers())
         named = naming.once(statement, named, conditions, type(self.module).__name__, recurs, self._has_others)
-        local = {*frame.f_code.co_varnames, *frame.f_code.co_cellvars}  # such a one may be imported only later
-        whole = with_imports(named, names.keys() - local | set(frame.f_locals))
+        whole = usable(named, frame, {*names, *frame.f_locals})
         marked = (site.file, statement.lineno, named[0]) if MARK in named[0] else None
         return Spot(site, set(names), lambda source: source.add_before(statement, whole), marked)
 
@@ -106,6 +106,15 @@ def _constructor(kind: type) -> tuple[Site, dict[str, Any]] | None:
 def imports(lines: list[str], names: Container[str]) -> list[str]:
     used = (name for name in LIBRARIES if any(re.search(rf"\b{name}\.", line) for line in lines))
     return [f"import {name}" for name in used if name not in names]
+
+
+def usable(lines: list[str], frame: FrameType, imported: Iterable[str]) -> list[str]:
+    """In a frame's code. That may import a library only later, or have a variable of the same name."""
+    code, values = frame.f_code, {**frame.f_globals, **frame.f_locals}
+    for name in (name for name in LIBRARIES if not inspect.ismodule(values.get(name, sys))):
+        lines = [re.sub(rf"(?<![\w.]){name}\.", f'__import__("{name}").', line) for line in lines]
+    later = {*code.co_varnames, *code.co_cellvars}.difference(frame.f_locals)
+    return with_imports(lines, set(imported) - later)
 
 
 def with_imports(lines: list[str], names: Container[str]) -> list[str]:

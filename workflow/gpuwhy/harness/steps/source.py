@@ -79,10 +79,15 @@ class Source:
             self._add(last + 1, indent, lines)
         return is_alone
 
-    def add_around(self, line: int, before: list[str], after: list[str]) -> bool:
-        """Likewise, and before that."""
+    def add_before_loop(self, line: int, lines: list[str]) -> bool:
+        """Likewise, but before it."""
         statement = self._loop_or_statement(line)
-        return bool(statement and self.add_after(line, after) and self.add_before(statement, before))
+        return bool(statement and self.add_before(statement, lines))
+
+    def imported_before(self, line: int) -> set[str]:
+        """At the top level, and for certain."""
+        imports = (each for each in self._tree.body if isinstance(each, ast.Import) and each.lineno < line)
+        return {name for each in imports for name in bound(each)}
 
     def _loop_or_statement(self, line: int) -> ast.stmt | None:
         around = self._around(line)

@@ -62,6 +62,12 @@ def trace(program: Program, team: Alone, folder: Path, wanted: int, unrecorded: 
     return bool(lines)
 
 
+def abandon(torch: Any) -> None:
+    """As the program ends. With a trace still running, Python would hang there."""
+    if torch and torch.autograd._profiler_enabled():
+        torch.autograd._disable_profiler()
+
+
 def _marked(profiler: Any, numbers: range) -> Iterator[None]:
     for number in numbers:
         with profiler.record_function(f"{protocol.STEP_RANGE}#{number}"):
