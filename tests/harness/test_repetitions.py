@@ -3,7 +3,7 @@
 from statistics import median
 
 import pytest
-from gpuwhy.harness.steps.repetitions import Epochs, means, without_epoch_starts
+from gpuwhy.harness.steps.repetitions import Epochs, evened, means, without_epoch_starts
 
 WORKERS = 14
 
@@ -50,3 +50,11 @@ def test_another_loaders_passes_do_not_shorten_the_epoch():
 
 def test_two_passes_that_begin_in_one_step_are_one_start():
     assert figure(30, 150, 100, lambda at: 7 + 100 * (at == 0), [Epochs([100, 100], 100)]) == pytest.approx(8)
+
+
+@pytest.mark.parametrize(
+    ("means_ns", "figure_ns"),
+    [([3, 6, 6, 3, 6], 5), ([3, 3, 6, 3, 6], 4), ([3, 3, 90, 3, 3], 3), ([3, 90, 3], 3), ([4], 4)],
+)
+def test_a_cost_that_only_some_repetitions_hold_is_shared_out_but_one_stall_is_not(means_ns, figure_ns):
+    assert median(evened(means_ns)) == pytest.approx(figure_ns)

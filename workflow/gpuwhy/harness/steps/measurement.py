@@ -33,7 +33,7 @@ from gpuwhy.harness.steps.loops import Ended, Loop
 from gpuwhy.harness.steps.outbox import Outbox
 from gpuwhy.harness.steps.own_code import OwnCode
 from gpuwhy.harness.steps.program import Program
-from gpuwhy.harness.steps.repetitions import Epochs, batches_of, means, without_epoch_starts
+from gpuwhy.harness.steps.repetitions import Epochs, batches_of, evened, means, without_epoch_starts
 from gpuwhy.harness.steps.stamps import Stamp
 from gpuwhy.harness.steps.team import Alone, Place, Team
 from gpuwhy.harness.steps.tracing import TRACED_STEPS
@@ -313,7 +313,7 @@ class Measurement:
         steps_ns, epoch_ns = without_epoch_starts(numbered, epochs := self._epochs(), workers)
         if not any(start in numbered for each in epochs for start in each.starts):
             epoch_ns = program.restart_ns * self._cycle
-        usual = means(steps_ns, int(os.environ[protocol.REPETITIONS]), workers)
+        usual = evened(means(steps_ns, int(os.environ[protocol.REPETITIONS]), workers))
         self._found["rare_ns"] = max(steps_ns) * (statistics.fmean(steps_ns) > UNEVEN * statistics.median(usual))
         self._found["epoch_ns"] = epoch_ns
         return [each + epoch_ns for each in usual]

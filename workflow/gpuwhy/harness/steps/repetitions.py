@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 
@@ -23,6 +23,16 @@ def means(steps_ns: Sequence[float], count: int, workers: int) -> list[float]:
     """Each is of a run of steps. Workers hand over their batches in bursts, so most steps never wait."""
     size = min(max(len(steps_ns) // count // workers, 1) * workers, len(steps_ns))
     return [fmean(steps_ns[end - size : end]) for end in range(size, len(steps_ns) + 1, size)]
+
+
+def evened(means_ns: Sequence[float]) -> list[float]:
+    """Scaled so that their median is their mean. It would count a cost that only some hold too often, or not at all.
+
+    That mean leaves out the slowest and the quickest fifth, so that one stall of the machine counts for nothing.
+    """
+    cut = round(len(means_ns) / 5)
+    factor = fmean(sorted(means_ns)[cut : len(means_ns) - cut]) / (median(means_ns) or 1)
+    return [each * factor for each in means_ns]
 
 
 def batches_of(loader: Any) -> int:
