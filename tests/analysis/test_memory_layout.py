@@ -8,7 +8,7 @@ from support.training_loop import MS, Loop
 TRANSPOSED = [k.TO_NHWC, k.BF16_CONVOLUTION, k.TO_NCHW]
 
 
-def loop(kernels=TRANSPOSED, image=(56, 56), norm_ns=0):
+def loop(kernels=TRANSPOSED, image=(56, 56), norm_ns=0, then=None):
     shape = [128, 256, *image]
 
     def step(p, _):
@@ -16,6 +16,8 @@ def loop(kernels=TRANSPOSED, image=(56, 56), norm_ns=0):
             p.run("cudnn_convolution", kernels, 200 * US, [shape, [256, 256, *(1 for _ in image)]], k.BF16)
             if norm_ns:
                 p.run("native_batch_norm", k.BATCH_NORM, norm_ns, [shape], k.BF16)
+            if then:
+                p.run(*then, [shape], k.BF16)
         p.read()
 
     return Loop(step)
@@ -42,3 +44,18 @@ def test_volumes_have_their_own_format(tmp_path):
 @pytest.mark.parametrize("settings", [{"kernels": [k.BF16_CONVOLUTION]}, {"image": (1, 3000)}, {"image": (3000,)}])
 def test_no_advice_without_transposes_or_for_a_1d_convolution(tmp_path, settings):
     assert loop(**settings).diagnosed(tmp_path).finding("memory_layout") is None
+
+
+def test_no_advice_where_each_image_would_be_copied_back_for_its_padding(tmp_path):
+    padding = "reflection_pad2d", "void at::native::(anonymous namespace)::reflection_pad2d_out_kernel<float>", 200 * US
+    assert loop(then=padding).diagnosed(tmp_path).saving_of("channels_last") == 0
+
+
+def test_the_gradient_of_upsampling_has_a_quicker_twin(tmp_path):
+    # Its 103 million elements take 2.57 ms at the twin's rate on an H100.
+    name, kernel = (
+        "upsample_bilinear2d_backward",
+        "void at::native::upsample_bilinear2d_backward_out_frame<float, float>",
+    )
+    slow, fixed = loop(then=(name, kernel, 9 * MS)), loop([k.BF16_CONVOLUTION], then=(name, kernel, 2570 * US))
+    assert slow.diagnosed(tmp_path).finding("memory_layout").saving == pytest.approx(slow.saving(fixed), abs=0.02)

@@ -87,3 +87,7 @@ def test_no_gain_at_full_precision_is_claimed_only_where_nothing_is_left_to_try(
     monkeypatch.setattr(Facts, "of_stage", lambda *_: [SimpleNamespace(names=())])
     study = SimpleNamespace(recommended=["bf16"], written=["recommended"], margin=0.02)
     assert trial_text.totals(trial.of(study, [each.facts for each in variants]))[1][1].startswith(said)
+
+
+def test_no_fix_is_predicted_to_save_the_wait_at_an_epochs_start():
+    assert seen(UNCHANGED, 20, found={"epoch_ns": 5e6}, compile=0.4).predicted("compile") == pytest.approx(0.3)

@@ -205,7 +205,7 @@ LARGE = {
     "in a loop": "for fold in range(5):\n    model = large()\n    fit(model)\n    used[fold] = len(alive)\n",
     "in a function": "for fold in range(5):\n    trial(fold)\n",
     "in a library's search": "import heapq\nheapq.nsmallest(1, range(5), key=lambda number: trial(number) or 0)\n",
-    "alone": "trial(0)\n",
+    "alone": "def main():\n    torch.enable_grad()(trial)(0)\nmain()\n",
 }
 PROGRAMS |= {f"large, {name}": (START + COUNTED + text, BF16) for name, text in LARGE.items()}
 PROGRAMS["large, frozen"] = (

@@ -48,6 +48,12 @@ def of_fixes(diagnosis: Diagnosis | None, names: Sequence[str]) -> float | None:
     return diagnosis.saving_of("+".join(made)) if diagnosis and len(made) == len(names) else None
 
 
+def of_timed_step(slow: Facts, names: Sequence[str]) -> float | None:
+    """Likewise. A timed step holds a share of the wait at each epoch's start, which no trace shows and no fix saves."""
+    saving = of_fixes(slow.diagnosis, names)
+    return saving and saving * (1 - slow.found.epoch_ns / (slow.found.step_ns or 1))
+
+
 def pairs() -> list[tuple[str, str]]:
     """Of fixes that a trial may make in one round."""
     return [(other, name) for name, fix in fixes.load().items() for other in fix.goes_with]

@@ -129,7 +129,7 @@ def _tried(facts: Facts, baseline: Facts, root: Facts, kept: list[set[str]], mar
         fixes=added,
         words=" + ".join(_words(added)),
         on_top_of=_words(baseline.subject.apply),
-        predicted_saving=savings.of_fixes(baseline.diagnosis, added),
+        predicted_saving=savings.of_timed_step(baseline, added),
         gain=_gain(facts, baseline, margin),
         fault=facts.gate.detail,
         is_kept=not facts.failed and any(names.issuperset(facts.subject.apply) for names in kept),
@@ -210,7 +210,7 @@ def left(best: Facts, variants: Mapping[str, Facts]) -> Iterator[Left]:
             "data_loading", causes.load()["data_loading"].label, share, None, NEW_EPOCH, LONGER_EPOCHS, None, None
         )
     for fix in (known[name] for name in best.found.suspected if name in known and name not in tried):
-        if fix.cause and savings.of_fixes(best.diagnosis, [fix.name]) is None:
+        if fix.cause and savings.of_timed_step(best, [fix.name]) is None:
             label, reason = causes.load()[fix.cause].label, obstacles.get(fix.name, NO_TIME)
             yield Left(fix.cause, label, None, None, UNSEEN, fix.suspicion, None, reason)
 

@@ -6,7 +6,7 @@ from gpuwhy.claims import predictions, requests, start_up, timings
 from gpuwhy.claims.facts import Facts, Missing
 from gpuwhy.claims.outcome import WALL_TIME, Challenge, Comparison, SavingClaim, Tested, Verdict, printed
 from gpuwhy.claims.requirements import LEAST_PREDICTIONS
-from gpuwhy.claims.savings import Predicted, of_fixes, predicted_saving
+from gpuwhy.claims.savings import Predicted, of_timed_step, predicted_saving
 from gpuwhy.harness import fixes
 from gpuwhy.study.model import Claim, Rival
 from gpuwhy.study.requests import Time
@@ -24,7 +24,7 @@ def judge(claim: Claim, variants: Mapping[str, Facts], margin: float) -> SavingC
     verdict, reasons = _decide(claim, involved, comparison, tested, rivals)
     predicted = predicted_saving(baseline, claim.cause, claim.kernel, claim.time)
     if added := fixes.added(treatment.subject.apply, baseline.subject.apply):
-        predicted = Predicted(of_fixes(baseline.diagnosis, added))  # a cause may have several fixes
+        predicted = Predicted(of_timed_step(baseline, added))  # a cause may have several fixes
     return SavingClaim(
         id=claim.id,
         verdict=verdict,

@@ -48,7 +48,7 @@ class Placing:
     def _spots(self) -> Iterator[Spot]:
         in_loop = by_library = False  # whether the frame's function is called so; a trainer's loop is in its library
         for depth, frame in enumerate(frames := places.frames(), 1):
-            by_library |= frame.f_back not in frames and (frame is not frames[0] or not is_main_thread())
+            by_library |= _caller(frame) not in frames and (frame is not frames[0] or not is_main_thread())
             self.made_at = (inside := self._births.inside(self.module, frames[:depth])) or self.made_at
             can_name = frame.f_code.co_name not in _WITHOUT_STATEMENTS and not inside
             name = places.name_of(self.module, frames[depth - 1 :]) if can_name else None
@@ -94,6 +94,12 @@ class Placing:
             return None
         site, names = late.methods[id(owner)]
         return Spot(site, names, lambda source: source.add_after(site.line, with_imports(lines, names)))
+
+
+def _caller(frame: FrameType) -> FrameType | None:
+    """Past a decorator such as `@torch.no_grad()`, which calls its function only once."""
+    back = frame.f_back
+    return _caller(back) if back and back.f_code.co_name in ("decorate_context", "decorate_autocast") else back
 
 
 def _constructor(kind: type) -> tuple[Site, dict[str, Any]] | None:

@@ -54,7 +54,7 @@ class Seen:
         return trial.busy_share(self.facts.diagnosis)
 
     def predicted(self, *names: str) -> float | None:
-        return savings.of_fixes(self.facts.diagnosis, names)
+        return savings.of_timed_step(self.facts, names)
 
     @property
     def planned(self) -> set[str]:

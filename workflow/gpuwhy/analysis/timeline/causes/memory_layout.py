@@ -1,5 +1,6 @@
 """Images are stored channel by channel, and the tensor cores want each pixel's channels side by side."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -25,7 +26,9 @@ TWINS = {
 LEAST_TWIN_NS = 3_000
 DEPTHWISE_OF_FP32 = 0.12  # with a large filter, arithmetic is the limit
 OTHER_CONVOLUTIONS_LEFT = 0.7  # those that ran on the layout as it is
-GROUP_NORM_TIMES = 2.0  # PyTorch's has no kernel for channels-last, so its input is copied there and back
+# Operators with no kernel for channels-last, whose images are copied there and back: how many times as long they take.
+COPYING = {"group_norm": 2.0, "reflection_pad2d": 4.9}
+UPSAMPLE_TWIN_NS = 0.025  # for each element of the gradient. The usual kernel can take twelve times as long.
 
 
 @times.once
@@ -46,6 +49,10 @@ def _is_channels_last(op: Operator) -> bool:
     return bool(images and images[0][1:2] == (1,))
 
 
+def _copying_times(op: Operator) -> float:
+    return next((factor for name, factor in COPYING.items() if name in op.name), 1.0)
+
+
 def channels_last(model: Model, old: Times) -> Times:
     order, shows = times.order_of(model), find(model)
     if not shows.any():
@@ -59,7 +66,9 @@ def channels_last(model: Model, old: Times) -> Times:
             needs_s = np.maximum(order.bytes / (of_bandwidth * peaks.bytes_s), computing_s)
             twin_ns = np.where(order.bytes > 0, LEAST_TWIN_NS + needs_s * 1e9, twin_ns)
         gpu = np.where(order.named(pattern), np.minimum(twin_ns, old.gpu), gpu)
-    gpu *= np.where(order.each(lambda op: "group_norm" in op.name) > 0, GROUP_NORM_TIMES, 1)
+    upsampled = order.each(lambda op: math.prod(op.shape(0) or [0])) * order.named("upsample_bilinear2d_backward_out")
+    gpu = np.where(upsampled > 0, np.minimum(LEAST_TWIN_NS + UPSAMPLE_TWIN_NS * upsampled, gpu), gpu)
+    gpu *= np.maximum(order.each(_copying_times), 1)
     # A transpose is launched from inside cuDNN, so the way to it stays.
     gone = shows & order.is_any("T")
     return Times(np.where(gone, 0, gpu), np.maximum(old.host - gone * model.usual_call_ns / 2, 0))
