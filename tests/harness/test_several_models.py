@@ -182,6 +182,18 @@ PROGRAMS["of one class, compiled"] = (
     "for _ in range(STEPS):\n    for m in (nets := globals().get('nets') or [net(), net()]):\n        m(x)\n",
     {"apply": ["compile"]},
 )
+# Here `used` says of each model whether it was compiled.
+PROGRAMS["of one class, with weight_norm"] = (
+    f"""{START}graphs = []
+torch.compile = lambda function: torch._dynamo.optimize(lambda graph, _: graphs.append(graph) or graph)(function)
+torch._dynamo.config.cache_size_limit = 1
+for fold in range(3):
+    model = nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(8, 8)))
+    fit(model)
+    used[fold] = len(graphs) > fold
+""",
+    {"apply": ["compile"]},
+)
 PROGRAMS["frozen until a return"] = (
     f"{START}def main(model):\n    for _ in range(STEPS):\n        if learn(model, x) is x: return\nmain(Net())\n",
     {"apply": ["gc_freeze"]},
@@ -299,6 +311,10 @@ def test_what_only_one_of_two_models_of_a_class_needs_is_left_to_the_user(ran):
 def test_the_user_is_not_asked_to_compile_the_second_of_them_twice(ran):
     found = ran("of one class, compiled")
     assert (found.fault, found.by_hand, sum("torch.compile(" in line for line in found.changed)) == (None, [], 1)
+
+
+def test_models_that_each_need_their_own_compiled_code_all_get_it(wrappers):
+    assert wrappers["of one class, with weight_norm"] == [True] * 3
 
 
 def test_one_model_needs_no_condition(ran):

@@ -33,6 +33,11 @@ def test_a_patch_that_fails_when_it_is_timed_is_not_said_to_gain_nothing():
     assert trial_text.verdict(failed) == "The best fixes failed when they were timed again, so gpuwhy recommends none."
 
 
+def test_a_study_that_the_user_wrote_is_not_told_to_raise_a_budget():
+    (_, first), (_, second) = trial_text.totals(trial(0.5, has_budget=False, tried_same_precision=False))
+    assert "raise `timing.processes`" in first and second == "the study has no such variant."
+
+
 def test_a_wide_interval_has_two_significant_figures():
     total = replace(trial(0.5).totals[0], gain=Gain(384 * MS, 5.44 * MS, 0.986, 1 - 1 / 8.1, 1 - 1 / 653.83, 3))
     assert "71 times as fast (between 8.1 and 650," in trial_text.totals(replace(trial(0.5), totals=[total]))[0][1]

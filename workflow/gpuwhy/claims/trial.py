@@ -1,6 +1,7 @@
 """Sum up a study of an unchanged program: each fix that was tried, the totals, and what is left."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from gpuwhy.analysis.ranks.result import JobDiagnosis
@@ -8,7 +9,7 @@ from gpuwhy.analysis.timeline import causes
 from gpuwhy.analysis.timeline.result import Diagnosis, Finding, Option
 from gpuwhy.claims import savings, timings
 from gpuwhy.claims.facts import Facts
-from gpuwhy.claims.trial_outcome import NO_TIME, Gain, Left, Total, Trial, Tried
+from gpuwhy.claims.trial_outcome import NO_TIME, NO_VARIANT, Gain, Left, Total, Trial, Tried
 from gpuwhy.formats.steps_json import Found
 from gpuwhy.harness import fixes, protocol
 from gpuwhy.study.model import Study
@@ -36,7 +37,8 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
     variants = {each.subject.variant: each for each in subjects if each.subject.case == root.subject.case}
     fixed = [each for each in variants.values() if each.subject.apply and not fixes.is_control(each.subject.apply)]
     chosen = [variants[name] for name in study.recommended if name in variants]
-    chosen = chosen if "recommended" in study.written else [each for each in fixed if each.subject.timed]
+    has_budget = "recommended" in study.written  # as `gpuwhy try` writes it
+    chosen = chosen if has_budget else [each for each in fixed if each.subject.timed]
     # A gain that chose a variant may have been that one process's luck.
     gains = [(each, _gain(each, root, study.margin)) for each in chosen]
     chosen = [each for each, gain in gains if gain and gain.saving >= study.margin]
@@ -57,7 +59,10 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
         is_traced=root.diagnosis is not None,
         tried=[_tried(each, variants[each.subject.baseline or ""], root, kept, study.margin) for each in fixed],
         totals=[_total(each, root, study.margin) for each in chosen],
-        left=remaining,
+        left=[
+            replace(each, reason=NO_VARIANT) if each.reason == NO_TIME and not has_budget else each
+            for each in remaining
+        ],
         ranks=len(found.ranks) or 1,
         late=late(root),
         tried_same_precision=not has_untried or not all(lowers_precision(each.subject.apply) for each in fixed),
@@ -68,6 +73,7 @@ def of(study: Study, subjects: Sequence[Facts]) -> Trial | None:
         waited_s=found.waited_s,
         loop=found.loop[-1] if found.loop else None,
         same_steps=found.same_steps if is_held else [],
+        has_budget=has_budget,
     )
 
 

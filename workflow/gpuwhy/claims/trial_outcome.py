@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 NO_TIME = "it did not fit in the time that was left"
+NO_VARIANT = "the study has no variant with it"
 
 
 @dataclass(frozen=True)
@@ -84,3 +85,4 @@ class Trial:
     waited_s: float = 0.0  # in vain for a step of its optimizer, so that `step` is of what it does before training
     loop: str | None = None  # the file and line of the one that was timed, or of the call of a library that has it
     same_steps: list[int] = field(default_factory=list)  # with sorted batches: the first and the last that were timed
+    has_budget: bool = True  # false where the user chose the variants

@@ -8,7 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from gpuwhy.claims.outcome import Outcome
-from gpuwhy.claims.trial_outcome import NO_TIME, Gain, Left, Total, Trial, Tried
+from gpuwhy.claims.trial_outcome import NO_TIME, NO_VARIANT, Gain, Left, Total, Trial, Tried
 from gpuwhy.harness import fixes, protocol
 from gpuwhy.report.render.terminal import wrapped
 from gpuwhy.units import counted, duration, percent, printable, size
@@ -83,6 +83,8 @@ def verdict(trial: Trial) -> str | None:
         return "The best fixes failed when they were timed again, so gpuwhy recommends none."
     if not trial.tried and any(each.reason == NO_TIME for each in trial.left):
         return "The budget left no time to try a fix. Raise --budget."
+    if not trial.tried and any(each.reason == NO_VARIANT for each in trial.left):
+        return "The study tries no fix. Give a variant `apply`, or use gpuwhy try."
     if not trial.tried and trial.left:
         return "gpuwhy can make none of the fixes that it found by itself."
     if trial.left or any(each.fault for each in trial.tried) or (trial.tried and trial.gpu_busy_share is None):
@@ -155,7 +157,8 @@ def title(total: Total, trial: Trial) -> str:
 def totals(trial: Trial) -> list[tuple[str, str]]:
     found = [(title(total, trial), _total(total, trial)) for total in trial.totals]
     if found and all(total.lowers_precision for total in trial.totals):
-        said = "no gain was found." if trial.tried_same_precision else "there was no time to try; raise --budget."
+        untried = "there was no time to try; raise --budget." if trial.has_budget else "the study has no such variant."
+        said = "no gain was found." if trial.tried_same_precision else untried
         found.append(("With only those that keep the precision", said))
     return found
 
@@ -167,10 +170,10 @@ def _total(total: Total, trial: Trial) -> str:
     lacks = [known[n].words for n in fullest if n in known and n not in total.fixes and not known[n].lowers_precision]
     without = f"This total also leaves out {' + '.join(lacks)}. " * bool(lacks)
     peaks = f"{memory} is {size(total.peak_bytes)}, and was {size(trial.peak_bytes)}."
-    return f"{_gain(total.gain)} {without}{compiling}{peaks}"
+    return f"{_gain(total.gain, '--budget' if trial.has_budget else '`timing.processes`')} {without}{compiling}{peaks}"
 
 
-def _gain(gain: Gain) -> str:
+def _gain(gain: Gain, limit: str) -> str:
     def said(digits: int) -> str:
         times = _figures(gain.old_ns / gain.new_ns, digits)
         return f"{duration(gain.old_ns)} → {duration(gain.new_ns)} a step, {times} times as fast"
@@ -186,7 +189,7 @@ def _gain(gain: Gain) -> str:
     if is_telling:
         return f"{said(digits)} (between {' and '.join(shown)}, over {fresh})."
     proved = f"prove only that it is {_figures(least, 2)} times or more" if least > 1 else "can't rule out chance"
-    return f"{said(digits)} (in {fresh}: {', '.join(shown)} times). So few {proved}; raise --budget."
+    return f"{said(digits)} (in {fresh}: {', '.join(shown)} times). So few {proved}; raise {limit}."
 
 
 def _figures(ratio: float, digits: int) -> str:

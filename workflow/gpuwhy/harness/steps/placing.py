@@ -21,6 +21,8 @@ LIBRARIES = ("functools", "gc", "torch")  # those that a fix's lines may use
 # A model and its wrapper hold each other, and Python may not look for such garbage in a whole run.
 _FREEING = "gc.collect()  # frees any earlier model"
 LEAST_FREED = 2_000_000  # weights; a small model is not worth the tenth of a second that this takes
+# A layer under weight_norm or the like has a class of its own, so each model is compiled anew.
+_FORGETTING = "torch.compiler.reset()  # or else PyTorch stops compiling after a few models"
 _WITHOUT_STATEMENTS = ("<lambda>", "<genexpr>", "<listcomp>", "<dictcomp>")
 
 
@@ -72,15 +74,18 @@ class Placing:
             return self._in_owner(owner, site, set(names), named, conditions)
         if not (statement := naming.statement()):
             return None
-        named += [_FREEING] * ((may_run_again or naming.is_in_loop(statement)) and self._lingers())
+        named += self._clearing_up() * (may_run_again or naming.is_in_loop(statement))
         named = naming.once(statement, named, conditions, type(self.module).__name__, recurs, self._has_others)
         whole = usable(named, frame, {*names, *frame.f_locals})
         marked = (site.file, statement.lineno, named[0]) if MARK in named[0] else None
         return Spot(site, set(names), lambda source: source.add_before(statement, whole), marked)
 
-    def _lingers(self) -> bool:
-        is_wrapped = any(".forward = " in line for line in self.lines)
-        return is_wrapped and sum(each.numel() for each in self.module.parameters()) >= LEAST_FREED
+    def _clearing_up(self) -> list[str]:
+        """After an earlier model, where this one may have taken its place."""
+        text, module = "\n".join(self.lines), self.module
+        is_unique = "torch._dynamo." in text and any(hasattr(part, "parametrizations") for part in module.modules())
+        lingers = ".forward = " in text and sum(each.numel() for each in module.parameters()) >= LEAST_FREED
+        return [_FORGETTING] * is_unique + [_FREEING] * lingers
 
     def _in_owner(
         self, owner: Any, site: Site, names: Container[str], lines: list[str], conditions: list[str]
