@@ -35,7 +35,7 @@ def test_a_patch_that_fails_when_it_is_timed_is_not_said_to_gain_nothing():
 
 def test_a_study_that_the_user_wrote_is_not_told_to_raise_a_budget():
     (_, first), (_, second) = trial_text.totals(trial(0.5, has_budget=False, tried_same_precision=False))
-    assert "raise `timing.processes`" in first and second == "the study has no such variant."
+    assert "raise timing.processes" in first and second == "the study has no such variant."
 
 
 def test_a_wide_interval_has_two_significant_figures():

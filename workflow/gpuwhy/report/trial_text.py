@@ -170,7 +170,7 @@ def _total(total: Total, trial: Trial) -> str:
     lacks = [known[n].words for n in fullest if n in known and n not in total.fixes and not known[n].lowers_precision]
     without = f"This total also leaves out {' + '.join(lacks)}. " * bool(lacks)
     peaks = f"{memory} is {size(total.peak_bytes)}, and was {size(trial.peak_bytes)}."
-    return f"{_gain(total.gain, '--budget' if trial.has_budget else '`timing.processes`')} {without}{compiling}{peaks}"
+    return f"{_gain(total.gain, '--budget' if trial.has_budget else 'timing.processes')} {without}{compiling}{peaks}"
 
 
 def _gain(gain: Gain, limit: str) -> str:
