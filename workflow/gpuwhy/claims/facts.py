@@ -8,7 +8,7 @@ import msgspec
 
 from gpuwhy.analysis.operators.result import Attribution
 from gpuwhy.analysis.timeline.result import Diagnosis
-from gpuwhy.claims.outcome import Gate, Key
+from gpuwhy.claims.outcome import IN_STAGE, Gate, Key
 from gpuwhy.claims.stage_files import Capture, GateRun, Listings, Phases, Process, Profile, Repetitions, Status
 from gpuwhy.collect.blocks import DESIGN
 from gpuwhy.evidence.record import Evidence
@@ -136,6 +136,6 @@ def gather(subject: Subject, evidence: Iterable[Evidence]) -> Facts:
     )
     checked: list[tuple[str, Process | Status]] = [("timing", timed) for timed in facts.processes]
     checked += [(stage, run) for stage in _RECHECKED for run in every(f"{stage}.json", Status)]
-    if fault := next((f"in the {stage} stage, {run.fault}" for stage, run in checked if run.fault), None):
+    if fault := next((f"{IN_STAGE.format(stage)}, {run.fault}" for stage, run in checked if run.fault), None):
         gate = replace(gate, status="failed", detail=fault)
     return Facts(subject, gate, evidence=jobs) if gate.status == "failed" else facts

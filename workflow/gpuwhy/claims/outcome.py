@@ -16,6 +16,7 @@ from gpuwhy.units import amount, duration
 
 CLAIMS = "claims.json"
 SCHEMA_VERSION = 1
+IN_STAGE = "in the {} stage"  # begins the fault of a variant that had passed its gate
 WALL_TIME = "wall time"
 
 Key = tuple[str, str]  # a variant and a case

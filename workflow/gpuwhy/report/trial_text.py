@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 
-from gpuwhy.claims.outcome import Outcome
+from gpuwhy.claims.outcome import IN_STAGE, Outcome
 from gpuwhy.claims.trial_outcome import NO_TIME, NO_VARIANT, Gain, Left, Total, Trial, Tried
 from gpuwhy.harness import fixes, protocol
 from gpuwhy.report.render.terminal import wrapped
@@ -38,7 +38,6 @@ SORTED = (
     "The batches seem to be sorted by size, so the program was timed on steps {} to {}, with and without each fix. "
     "On batches of other sizes, a fix may gain more or less."
 )
-IN_TIMING = "in the timing stage"  # begins a fault
 AS_PATCHED = "gpuwhy timed your program with these very changes, which it made only in memory."
 BY_HAND = "The patch leaves out these changes, so make them yourself:"
 SHORT_RUN = "A short run can't prove that training converges as before. Compare a longer one before you rely on it."
@@ -79,7 +78,7 @@ def verdict(trial: Trial) -> str | None:
         return None
     if not trial.is_traced:
         return "Its steps could not be traced, so gpuwhy has no fix to try. If it runs a profiler, turn that off."
-    if any((each.fault or "").startswith(IN_TIMING) for each in trial.tried):
+    if any((each.fault or "").startswith(IN_STAGE.format("timing")) for each in trial.tried):
         return "The best fixes failed when they were timed again, so gpuwhy recommends none."
     if not trial.tried and any(each.reason == NO_TIME for each in trial.left):
         return "The budget left no time to try a fix. Raise --budget."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -75,19 +75,20 @@ class Edits:
     def around_loop(self, before: list[str], after: list[str]) -> None:
         """The one that is running. Where a `return` may leave it, those `after` follow the call of its function."""
         frames = loops.frames_to_loop()[::-1]
-        for lines, among, where in ((before, frames[:1], "Before"), (after, frames, "After")):
-            if not any(self._add_by_loop(frame, lines, lines is before) for frame in among):
-                self.say(f"{where} your loop, add:", *with_imports(lines, ()))
+        if not any(self._add_at(frame, Source.add_before_loop, before) for frame in frames[:1]):
+            self.say("Before your loop, add:", *with_imports(before, ()))
+        if not any(self._add_at(frame, Source.add_after, after) for frame in frames):
+            self.say("After your loop, add:", *with_imports(after, ()))
 
-    def _add_by_loop(self, frame: FrameType, lines: list[str], is_before: bool) -> bool:
+    def _add_at(self, frame: FrameType, add: Callable[[Source, int, list[str]], bool], lines: list[str]) -> bool:
+        """What they need is imported at the top of the file, where that can be done."""
         source = self._source(site := places.site_of(frame))
         local = {*frame.f_code.co_varnames, *frame.f_code.co_cellvars}
         lines = usable(lines, frame, set(LIBRARIES) - local)
-        if (needed := imports(lines, source.imported_before(site.line) | local)) and not source.add_after_imports(
-            needed
-        ):
+        needed = imports(lines, source.imported_before(site.line) | local)
+        if needed and not source.add_after_imports(needed):
             lines = needed + lines
-        return (source.add_before_loop if is_before else source.add_after)(site.line, lines)
+        return add(source, site.line, lines)
 
     def _define(self, function: list[str], site: Site, names: Container[str]) -> None:
         needed = imports(function, names)

@@ -32,7 +32,8 @@ def spliced(text: bytes, splices: Sequence[Splice]) -> tuple[bytes, list[int]]:
 def can_load(file: str) -> bool:
     """Whether this process has loaded it in a way that `rewriting` reaches. `exec` and `runpy.run_path` are none."""
     modules = map(places.attributes, list(sys.modules.values()))
-    loaders = {type(each.get("__loader__")) for each in modules if os.path.realpath(str(each.get("__file__"))) == file}
+    own = (each for each in modules if places.is_users(str(each.get("__file__"))))  # there are thousands of others
+    loaders = {type(each.get("__loader__")) for each in own if os.path.realpath(each["__file__"]) == file}
     return loaders == {SourceFileLoader}
 
 
