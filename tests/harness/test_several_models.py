@@ -220,6 +220,17 @@ LARGE = {
     "alone": "def main():\n    torch.enable_grad()(trial)(0)\nmain()\n",
 }
 PROGRAMS |= {f"large, {name}": (START + COUNTED + text, BF16) for name, text in LARGE.items()}
+DROPPED = {
+    "deleted": "model = large()\nfit(model)\ndel model\n",
+    "deleted with others": "def main():\n    a, model = 1, large()\n    fit(model)\n    del a, model\nmain()\n",
+    "replaced": "model = large()\nfit(model)\nmodel = None\n",
+    "in a holder": "nets = [large()]\nfit(nets[0])\ndel nets\n",
+    "in an earlier stage": "trial(0)\n",
+}
+PROGRAMS |= {
+    f"large, {name}": (f"{START}{COUNTED}{text}used = {{0: len(alive)}}\n", BF16) for name, text in DROPPED.items()
+}
+PROGRAMS["large, collected already"] = f"{START}{COUNTED}{DROPPED['deleted']}gc.collect()\n", BF16
 PROGRAMS["large, frozen"] = (
     START
     + COUNTED.replace("    return model", "    model.itself = [model]\n    return model")
@@ -295,6 +306,15 @@ def test_a_loop_that_may_return_is_thawed_by_its_caller(ran):
 @pytest.mark.parametrize("name", [*LARGE, "frozen"])
 def test_the_large_models_of_earlier_folds_do_not_stay_in_memory(wrappers, name):
     assert max(wrappers[f"large, {name}"]) <= 2
+
+
+@pytest.mark.parametrize("name", DROPPED)
+def test_a_large_model_is_freed_where_the_program_lets_go_of_it(wrappers, name):
+    assert wrappers[f"large, {name}"] == [0]
+
+
+def test_the_programs_own_collection_is_not_doubled(ran):
+    assert not any("gc.collect" in line for line in ran("large, collected already").changed)
 
 
 def test_a_small_model_or_the_only_one_is_not_worth_a_collection(ran):

@@ -50,6 +50,8 @@ class Edits:
     def place(self, placing: Placing) -> None:
         """A model's lines, in the first spot that takes them."""
         kind, lines, functions = type(placing.module).__name__, placing.lines, placing.functions
+        for site, freeing in placing.freeing:
+            self._source(site).add_right_after(site.line, freeing)
         for spot in placing.spots:
             if spot.marked in self._marked:  # no condition tells it from another of its class
                 new = (line for line in lines if line.replace(OWN_SHAPES, "") not in self._marked[spot.marked])

@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
-from gpuwhy.harness.steps import places
+from gpuwhy.harness.steps import dropping, places
 from gpuwhy.harness.steps.births import Births
 from gpuwhy.harness.steps.core_pace import is_main_thread
 from gpuwhy.harness.steps.naming import MARK, Naming, files_about, is_in_choice, on_condition
@@ -46,6 +46,10 @@ class Placing:
         self.called_at = places.site()
         self.made_at: Site | None = None  # where that is during the call of a trainer, for example
         self.spots = list(self._spots())  # from the outermost in
+        self.freeing = [  # the lines to add after each statement that lets go of it
+            (Site(places.site_of(frame).file, line), usable([_FREEING], frame, frame.f_globals))
+            for frame, line in (dropping.statements(module) if self._lingers() else ())
+        ]
 
     def _spots(self) -> Iterator[Spot]:
         in_loop = by_library = False  # whether the frame's function is called so; a trainer's loop is in its library
@@ -84,8 +88,11 @@ class Placing:
         """After an earlier model, where this one may have taken its place."""
         text, module = "\n".join(self.lines), self.module
         is_unique = "torch._dynamo." in text and any(hasattr(part, "parametrizations") for part in module.modules())
-        lingers = ".forward = " in text and sum(each.numel() for each in module.parameters()) >= LEAST_FREED
-        return [_FORGETTING] * is_unique + [_FREEING] * lingers
+        return [_FORGETTING] * is_unique + [_FREEING] * self._lingers()
+
+    def _lingers(self) -> bool:
+        is_wrapped = any(".forward = " in line for line in self.lines)
+        return is_wrapped and sum(each.numel() for each in self.module.parameters()) >= LEAST_FREED
 
     def _in_owner(
         self, owner: Any, site: Site, names: Container[str], lines: list[str], conditions: list[str]

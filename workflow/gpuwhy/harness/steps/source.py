@@ -70,7 +70,14 @@ class Source:
 
     def add_after(self, line: int, lines: list[str]) -> bool:
         """After the statement at a line, or after the outermost loop around that in its function."""
-        if (statement := self._loop_or_statement(line)) is None or _returns(statement):
+        return self._add_after(self._loop_or_statement(line), lines)
+
+    def add_right_after(self, line: int, lines: list[str]) -> bool:
+        """The statement at a line, even in a loop."""
+        return self._add_after(next(reversed(self._around(line)), None), lines)
+
+    def _add_after(self, statement: ast.stmt | None, lines: list[str]) -> bool:
+        if statement is None or _returns(statement):
             return False
         last = statement.end_lineno or 0
         indent = self._lines[statement.lineno - 1][: statement.col_offset].decode()
@@ -80,7 +87,7 @@ class Source:
         return is_alone
 
     def add_before_loop(self, line: int, lines: list[str]) -> bool:
-        """Likewise, but before it."""
+        """Before the statement at a line, or before the outermost loop around that in its function."""
         statement = self._loop_or_statement(line)
         return bool(statement and self.add_before(statement, lines))
 
