@@ -40,9 +40,14 @@ def test_a_step_that_waits_for_the_gpu_gains_little():
     assert diagnosed("lightning", busy_scale=0.7, host_scale=0.33).saving_of("one_thread") < 0.05
 
 
-@pytest.mark.parametrize("scale", [None, 0.95, 1.2])
-def test_a_core_that_keeps_its_pace_is_no_cause(scale):
-    assert diagnosed("words-eager", busy_scale=scale).saving_of("one_thread") is None
+@pytest.mark.parametrize("scale", [0.95, 1.2])
+def test_a_core_that_keeps_its_pace_still_loses_what_taking_turns_usually_costs(scale):
+    found = diagnosed("tagger", busy_scale=scale).finding("idle_core")
+    assert 0.03 < found.saving <= 0.07 and "usually cost about 7%" in found.summary
+
+
+def test_a_trace_alone_does_not_show_it():
+    assert diagnosed("tagger").saving_of("one_thread") is None
 
 
 def test_nor_is_a_slow_core_where_there_is_only_one_thread(tmp_path):

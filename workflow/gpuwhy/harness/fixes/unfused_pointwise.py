@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 LEAST_REPEATS = 3
 SECOND_DERIVATIVE = {r"create_graph\s*=\s*True": "asks for a second derivative, which would then raise an error"}
-# To save about 0.1 ms a call, compiled code takes the weights and the hooks to stay as they are. In PyTorch 2.11, a
+# To save about 0.4 ms a call, compiled code takes the weights and the hooks to stay as they are. In PyTorch 2.11, a
 # layer that is unfrozen later then never trains, with no error.
 _TRUSTING = {
     "skip_tensor_guards_with_matching_dict_tags": "notice unfrozen layers",

@@ -181,7 +181,7 @@ class Measurement:
         if program.is_gate and program.torch:
             program.backward.is_watched = False
             has_steps = self._available is None and self._found["step_ns"] / 1e9 <= LONGEST_PACED_S
-            if core and has_steps and not program.replays:  # a CUDA graph may be tied to its thread
+            if core and has_steps:
                 self._found["busy_scale"] = yield from core.busy_scale(program.torch)
             yield from self._watch_eager_steps()
             passes = len(program.passes_with_workers)

@@ -1,4 +1,4 @@
-"""The loop and its backward pass take turns on two cores, and the machine slows each core since it is often idle."""
+"""The loop and its backward pass take turns on two cores. Each is often idle, and so runs slower when it wakes."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,13 +11,22 @@ from gpuwhy.analysis.timeline.model.costs import Costs
 from gpuwhy.analysis.timeline.replay.graph import Graph
 
 MOST_SCALE = 0.9  # a machine's pace drifts by more than the rest
+USUAL_SCALE = 0.93  # the median of four programs that waited for the host; see docs/accuracy.md
 
 
 def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     """No trace shows a core's clock, so this needs the harness."""
-    model, scale = graph.model, graph.model.timed.busy_scale
-    if scale is None or scale > MOST_SCALE:
+    model, measured = graph.model, graph.model.timed.busy_scale
+    if measured is None:
         return
+    if measured > MOST_SCALE:
+        scale, why = USUAL_SCALE, f"Such turns usually cost about {1 - USUAL_SCALE:.0%} of the host's time."
+    else:
+        scale = measured
+        why = (
+            "This machine slows a CPU core that often sleeps: between steps, the same Python code takes "
+            f"{1 / scale:.1f} times as long as with one thread."
+        )
     order = times.order_of(model)
     handed_over = order.is_backward & ~np.isin(order.launch.thread, order.launch.thread[~order.is_backward])
     # With several cards, their threads launch side by side.
@@ -28,9 +37,7 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     fixed = replace(times.with_times(model, costs, times.Times(old.gpu, old.host * scale)), **gaps)
     yield Predicted(
         times.saved_with(graph, costs, fixed),
-        "PyTorch runs the backward pass on a second thread, and the loop's thread sleeps meanwhile. This machine "
-        "slows a CPU core that often sleeps: between steps, the same Python code takes "
-        f"{1 / scale:.1f} times as long as with one thread.",
+        f"PyTorch runs the backward pass on a second thread, and the loop's thread sleeps meanwhile. {why}",
         code="torch.autograd.set_multithreading_enabled(False)  # once, at the start",
         apply="one_thread",
     )
