@@ -59,3 +59,13 @@ def test_the_gradient_of_upsampling_has_a_quicker_twin(tmp_path):
     )
     slow, fixed = loop(then=(name, kernel, 9 * MS)), loop([k.BF16_CONVOLUTION], then=(name, kernel, 2570 * US))
     assert slow.diagnosed(tmp_path).finding("memory_layout").saving == pytest.approx(slow.saving(fixed), abs=0.02)
+
+
+@pytest.mark.parametrize("name", ["reflection_pad2d", "native_group_norm"])
+def test_the_compiler_makes_no_such_copy(tmp_path, name):
+    kernel = "void at::native::(anonymous namespace)::reflection_pad2d_out_kernel<float>"
+    savings = [
+        loop(norm_ns=400 * US, then=(each, kernel, 200 * US)).diagnosed(tmp_path).saving_of("compile")
+        for each in (name, "replication_pad2d")
+    ]
+    assert savings[0] == pytest.approx(savings[1]) and savings[0] > 0.3

@@ -176,12 +176,12 @@ def _compiled(model: Model, old: Times, found: Found, besides: dict[str, Floats]
 
 
 def _gains_besides(model: Model, old: Times) -> dict[str, Floats]:
-    """By what else the compiler does."""
+    """By what else the compiler does. None is a loss: its own kernels need no copy in another layout."""
     besides = {
         "stores the images channels-last": memory_layout.channels_last(model, old).gpu,
-        "pads odd sizes": np.minimum(old.gpu, PADDING_TIMES * misaligned_shapes.find(model)),
+        "pads odd sizes": PADDING_TIMES * misaligned_shapes.find(model),
     }
-    return {what: np.where(find(model).eager, old.gpu - gpu, 0) for what, gpu in besides.items()}
+    return {what: np.where(find(model).eager, np.maximum(old.gpu - gpu, 0), 0) for what, gpu in besides.items()}
 
 
 def compile_code(model: Model, options: str = "") -> str:
