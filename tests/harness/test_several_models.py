@@ -217,6 +217,12 @@ LARGE = {
     "in a loop": "for fold in range(5):\n    model = large()\n    fit(model)\n    used[fold] = len(alive)\n",
     "in a function": "for fold in range(5):\n    trial(fold)\n",
     "in a library's search": "import heapq\nheapq.nsmallest(1, range(5), key=lambda number: trial(number) or 0)\n",
+    "in its owner's constructor": (
+        "class Owner(nn.Module):\n    def __init__(self):\n        super().__init__()\n        self.model = large()\n"
+        "    def step(self):\n        learn(self.model, x)\n"
+        "for fold in range(5):\n    steps = Owner().step\n    for _ in range(STEPS):\n        steps()\n"
+        "    used[fold] = len(alive)\n"
+    ),
     "alone": "def main():\n    torch.enable_grad()(trial)(0)\nmain()\n",
 }
 PROGRAMS |= {f"large, {name}": (START + COUNTED + text, BF16) for name, text in LARGE.items()}

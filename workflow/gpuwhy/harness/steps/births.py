@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from gpuwhy.harness.steps import places
 from gpuwhy.harness.steps.places import Site
+from gpuwhy.harness.steps.variables import LOOPS
 
 
 class Birth(NamedTuple):
@@ -54,6 +55,11 @@ class Births:
         file, line = places.site_of(frame)
         stack = birth.stack if (birth := self._seen.get(id(module))) else []
         return any(site.file == file and frame.f_code.co_firstlineno < site.line < line for site in stack)
+
+    def in_loop(self, module: Any) -> bool:
+        """Whether a loop led to its constructor, as in cross-validation."""
+        callers = birth.stack[:-1] if (birth := self._seen.get(id(module))) else []
+        return any(isinstance(each, LOOPS) for site in callers for each in places.around(site))
 
     def late(self, owner: Any, module: Any) -> Birth | None:
         """The last part that its owner gained late, of those that hold the module or are layers of it."""

@@ -75,6 +75,7 @@ class Placing:
         conditions = naming.conditions(is_sometimes_called, frame.f_locals) + naming.unless_compiled(self.lines)
         named = naming.named(self.lines)
         if is_own:
+            named += self._clearing_up() * self._births.in_loop(owner)
             return self._in_owner(owner, site, set(names), named, conditions)
         if not (statement := naming.statement()):
             return None
