@@ -51,7 +51,7 @@ FUSED = {
     "s = 0.5 * (q @ k.permute(0, 1, 3, 2))" + END: "k.permute(0, 1, 3, 2).mT",
     "s = (q * self.scale) @ k.mT" + END: "(q * self.scale, k, v, scale=1.0)",
     "s = q @ k.mT / self.learnt" + END: "(q / self.learnt, k, v, scale=1.0)",
-    "s = torch.einsum('b h i d, b h j d -> bhij', q, k)\nreturn torch.einsum('bhij,bhjd->bhid', self.attend(s), v)": (
+    "s = torch.einsum(f'b h i d, b h j d -> bhij', q, k)\nreturn torch.einsum('bhij,bhjd->bhid', self.attend(s), v)": (
         "(q, k, v, scale=1.0)"
     ),
     SCORES + "w = F.softmax(s.float(), dim=-1).type_as(s)\nv = v + 1\nw = self.drop(w) @ v\nreturn w * 2": (

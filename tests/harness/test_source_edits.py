@@ -109,6 +109,13 @@ def test_functions_at_the_top_are_two_lines_apart_and_none_is_there_twice(tmp_pa
     assert added == ["", "", "def f(): ...", "", "", "def g(): ...", "", "", "new()"]
 
 
+def test_two_models_that_are_let_go_at_once_need_one_collection(edited):
+    def edit(source):
+        return all(source.add_right_after(1, [*first, "gc.collect()"]) for first in (["import gc"], []))
+
+    assert edited("del a, b\n", edit) == "del a, b\nimport gc\ngc.collect()\n"
+
+
 def test_no_lines_go_where_they_might_never_run(edited):
     text = "class A:\n    def __init__(self):\n        return\n"
     assert not edited(text, lambda source: source.add_to_constructor(1, ["new()"]))
@@ -248,6 +255,8 @@ def test_a_library_in_a_folder_of_any_name_is_not_the_users_to_edit(tmp_path, mo
     ("head", "tail"),
     [
         ("import torch.nn as nn\nnn.x()\nimport torch\n", "run()\n"),
+        ("import torch\n", "import sys; sys.path.append('..')\nrun()\n"),
+        ("import torch;  # all\n", "run()\n"),
         ("import torch as th\n", "for _ in x: run()\nimport json\n"),
     ],
 )

@@ -197,7 +197,8 @@ def as_float32(tensor):
 
 
 IN_BF16 = [
-    'model.forward = torch.autocast("cpu", dtype=torch.bfloat16)(model.forward.__func__).__get__(model)',
+    'model.forward = torch.autocast("cpu", dtype=torch.bfloat16, cache_enabled=False)'
+    "(model.forward.__func__).__get__(model)",
     "model.forward = each_output(as_float32, model.forward.__func__).__get__(model)",
 ]
 

@@ -29,6 +29,10 @@ def test_the_function_takes_the_local_variables_and_returns_what_is_used_later()
     assert (taken.first, taken.last, taken.start, taken.call) == (3, 5, "loss =", "forward_and_loss(model, x, y)")
 
 
+def test_a_line_may_end_with_a_semicolon():
+    assert found("y = model(x);\nloss = f(y);  # mean\nloss.backward();").function[1] == "    y = model(x);"
+
+
 @pytest.mark.parametrize(
     ("after", "start"),
     [

@@ -130,7 +130,8 @@ def _attributes(code: ast.AST, use: type) -> list[ast.AST]:
 
 
 def _of_einsum(args: list[ast.expr]) -> Call | None:
-    equation = str(getattr(args[0], "value", "")).replace(" ", "") if len(args) == 3 else ""
+    text = re.fullmatch("f?'(.*)'", ast.unparse(args[0])) if len(args) == 3 else None  # an f-string may have no field
+    equation = text[1].replace(" ", "") if text else ""
     for name, pattern in _EINSUMS.items():
         if (found := pattern.fullmatch(equation)) and len(set(own := found.groups()[1:]) - set(found[1])) == len(own):
             return Call(name, args[1:], {})

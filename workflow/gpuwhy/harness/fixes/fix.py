@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 
 NO_GPU = "the program does not use a GPU"
 NO_MODEL = "the program calls no module that has parameters, outside any function that it compiles"
+REPLICATED = (
+    "nn.DataParallel copies the model to several GPUs, and each copy would then run the first one's weights. "
+    "Use DistributedDataParallel, or one GPU"
+)
 
 
 def overwritten(torch: Any) -> str | None:
@@ -51,6 +55,7 @@ class Fix:
     changes_outputs: ClassVar[bool] = False  # if only by rounding; the model is then checked against its old self
     lowers_precision: ClassVar[bool] = False
     compiles: ClassVar[bool] = False
+    wraps_forward: ClassVar[bool] = False
     rides_along: ClassVar[bool] = False  # it can't spoil another fix, so it takes no round of its own before compiling
     fallback: ClassVar[str | None] = None  # the one to try where this one is rejected
     predicted_as: ClassVar[str | None] = None  # where no finding names it: the fix that saves about as much
@@ -103,6 +108,8 @@ class Fix:
 
     def later_harm(self) -> str | None:
         """What it would do to code that the trial's few steps may not reach. It is then not made."""
+        if self.wraps_forward and any(model.is_replicated for model in self.program.models):
+            return REPLICATED
         sites = ((site, harm) for pattern, harm in self.breaks.items() for site in places.anywhere(pattern))
         return next((f"{self.program.edits.in_words(site)} {harm}" for site, harm in sites), None)
 

@@ -18,13 +18,15 @@ AMPERE = 8  # the first generation with TF32 and bfloat16
 _AS_FLOAT = """\
 def as_float32(tensor):
     return tensor.float() if tensor.dtype == torch.bfloat16 else tensor"""
+# With its cache, autocast would miss a change that forward() makes to the weights, as in meta-learning.
+_OPTIONS = "dtype=torch.bfloat16, cache_enabled=False"
 # Compiled code is tied to the object that PyTorch's own decorator holds. So it would be compiled anew for each
 # fold's model, and after the eighth not at all.
-_IN_BFLOAT = """\
+_IN_BFLOAT = f"""\
 def in_bfloat16(device, forward):
     @functools.wraps(forward, updated=())
     def call(*args, **kwargs):
-        with torch.autocast(device, dtype=torch.bfloat16):
+        with torch.autocast(device, {_OPTIONS}):
             return forward(*args, **kwargs)
 
     return call"""
@@ -56,11 +58,11 @@ class Tf32(Setting):
 class Bf16(Fix):
     name, words, cause = "bf16", "bfloat16 autocast", "full_precision"
     order, replaces = 90, ("tf32",)
-    changes_outputs = lowers_precision = True
+    changes_outputs = lowers_precision = wraps_forward = True
 
     def lines(self, model: Model) -> list[str]:
         """Whatever the program does with the outputs, such as a further loss or `.numpy()`, it does in float32."""
-        autocast = f'torch.autocast("{model.device.type}", dtype=torch.bfloat16)({{}})'
+        autocast = f'torch.autocast("{model.device.type}", {_OPTIONS})({{}})'
         if any(isinstance(fix, CompileLoss) for fix in self.program.applied):  # which compiles this wrapper too
             autocast = f'in_bfloat16("{model.device.type}", {{}})'
         lines = [wrapping(model, autocast)]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import linecache
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +17,9 @@ if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
 
 _SAVES = r"\b(save_file|safetensors\.torch\.save|save_for_hf)\(|\bsave_file as\b"  # as they are, in safetensors
-_FLATTENS = r"\b(parameters_to_vector|prune\.\w+structured)\(|\.(weight|grad)(\.data)?\.view\(([^,]*,\s*)?-1\)"
+_FLAT_VIEW = r"\.view\(([^,]*,\s*)?-1\)"
+_FLATTENS = rf"\b(parameters_to_vector|prune\.\w+structured)\(|\.(weight|grad)(\.data)?{_FLAT_VIEW}"
+_EACH_WEIGHT = r"\bfor .* in .*(parameters|state_dict)\("
 NEAR = 4  # lines, within which the weights may have been made contiguous
 
 
@@ -34,7 +38,7 @@ class ChannelsLast(Fix):
         if (model := places.running_trainer().get("model")) is not None and not hasattr(model, "save_pretrained"):
             return "Trainer can't save channels-last weights, unless the model is one of Hugging Face's"
         saving = places.anywhere(_SAVES) if "safetensors" in sys.modules else []
-        for site in (*saving, *places.anywhere(_FLATTENS)):
+        for site in (*saving, *places.anywhere(_FLATTENS), *_flat_views_of_each_weight()):
             if "contiguous" not in "".join(linecache.getlines(site.file)[max(site.line - NEAR, 0) : site.line + NEAR]):
                 where = self.program.edits.in_words(site)
                 return f"{where} would raise an error for channels-last weights. Make them `.contiguous()` there"
@@ -50,6 +54,13 @@ class ChannelsLast(Fix):
             for model in self.program.models:
                 model.module.to(memory_format=self.torch.contiguous_format)
         yield
+
+
+def _flat_views_of_each_weight() -> Iterator[places.Site]:
+    loops = ((site.file, loop) for site in places.anywhere(_EACH_WEIGHT) for loop in places.around(site)[-1:])
+    for file, call in ((file, node) for file, loop in loops for node in ast.walk(loop) if isinstance(node, ast.Call)):
+        if re.search(f"{_FLAT_VIEW}$", ast.unparse(call)):
+            yield places.Site(file, call.lineno)
 
 
 FIXES = (ChannelsLast,)

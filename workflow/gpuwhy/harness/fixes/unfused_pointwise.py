@@ -43,7 +43,8 @@ class Compile(Fix):
         # Rotary positions leave the keys in float32 and the values not, and a static cache has only one type.
         "bf16": f"(?i)bfloat16|{protocol.OTHER_NUMBERS}",
     }
-    order, changes_outputs, compiles = 70, True, True
+    order = 70
+    changes_outputs = compiles = wraps_forward = True
     breaks = SECOND_DERIVATIVE
     no_effect = "the compiler made no graph"
     fallback: ClassVar[str | None] = "compile_blocks"

@@ -25,8 +25,9 @@ class Model:
         self._torch, self.called, self.method = torch, called, method  # forward or generate
         is_wrapper = isinstance(called, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel))
         self.module = called.module if is_wrapper else called  # the one that fixes change
+        self.is_replicated = isinstance(called, torch.nn.DataParallel) and len(called.device_ids) > 1
         self.name = type(getattr(self.module, "_orig_mod", self.module)).__name__
-        self.device = next(called.parameters()).device
+        self.device = next(iter(called.parameters())).device  # a model's own may give a list
         is_inside = self.device.type in ("cuda", "cpu") and torch.is_autocast_enabled(self.device.type)
         self.in_autocast = is_inside or hasattr(self.module.forward, "__script_unsupported")  # autocast's decorator
         self.is_compiled = _is_compiled(self.module)
@@ -46,7 +47,7 @@ class Model:
 
     @property
     def runs_in_float32(self) -> bool:
-        return not self.in_autocast and next(self.module.parameters()).dtype == self._torch.float32
+        return not self.in_autocast and next(iter(self.module.parameters())).dtype == self._torch.float32
 
     @property
     def has_varying_shapes(self) -> bool:

@@ -18,6 +18,9 @@ MARK, _BARE = "has_speed_fixes", "model_without_wrapper"
 _WRAPPED = "module"  # the attribute of DataParallel and the like
 _MAY_BE_NONE = r"\b{0}(: [^=\n]+)? ?= ?(.* else )?None\b|\b{0} is (not )?None\b|\bif (not )?([\w.]+\.)?{0}:"
 _COMPILES = r"(\b{0} =|\breturn) .*\b(torch\.compile|jit\.(script|trace))\("
+_REPLICATES = r"\b(DataParallel|data_parallel)\("
+_ONE_GPU = "torch.cuda.device_count() < 2"
+_ONE_GPU_EACH = f"({_ONE_GPU} or torch.distributed.is_initialized())"
 _GIVES_NONE = re.compile(rb"return (.* else )?None\b")
 
 
@@ -102,6 +105,15 @@ class Naming:
         needs_method = any("{model}.forward.__func__" in line for line in lines)
         has_option = needs_method and places.anywhere(_COMPILES.format(last_name(self._parts[-1]) or r"\w+"))
         return [f'hasattr({self._text}.forward, "__func__")'] * bool(has_option)
+
+    @staticmethod
+    def unless_replicated(lines: list[str]) -> list[str]:
+        """Likewise, where more GPUs would get copies of the model. Each would call the wrapper of the first."""
+        torch = sys.modules["torch"]
+        is_wrapped = any(".forward = " in line for line in lines)
+        if not (is_wrapped and torch.cuda.device_count() < 2 and places.anywhere(_REPLICATES)):
+            return []
+        return [_ONE_GPU_EACH if places.anywhere("init_process_group") else _ONE_GPU]
 
     def _is_sometimes_set(self, part: ast.expr) -> bool:
         """Only under an `if` that does not hold its use as well."""

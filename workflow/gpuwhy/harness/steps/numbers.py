@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import random
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
@@ -46,9 +47,11 @@ def check(program: Program) -> tuple[dict[str, float], str | None]:
     wholes = [whole for fix in program.applied for whole in fix.beside_models()]
     for model in (*models, *wholes):
         model.needs_training_mode = _needs_training_mode(torch, model)
-    if any(model.is_random for model in (*models, *wholes)) and program.compilations:
-        torch.compiler.reset()
-        sys.modules["torch._inductor.config"].fallback_random = True  # type: ignore[attr-defined]
+    if any(model.is_random for model in (*models, *wholes)):
+        torch.rand_like, torch.randn_like = map(_in_any_layout, (torch.rand_like, torch.randn_like))
+        if program.compilations:
+            torch.compiler.reset()
+            sys.modules["torch._inductor.config"].fallback_random = True  # type: ignore[attr-defined]
     are_parts = any(whole.has(type(model.module)) for whole in wholes for model in models)  # and compiled only as such
     with torch.compiler.set_stance("force_eager") if are_parts else nullcontext():
         fixed = [_probe(torch, model, model.module) for model in models]
@@ -58,6 +61,8 @@ def check(program: Program) -> tuple[dict[str, float], str | None]:
         for fix in program.applied:
             undone.enter_context(fix.undone())
         for model, new in zip([*models, *wholes], fixed):
+            if not new.outputs:
+                faults.append(f"{model.name} returns no tensor, so the effect on its numbers can't be checked")
             for what, difference, allowed in _differences(torch, model, new, bool(program.place)):
                 if not difference <= allowed:
                     change = f"by {difference:.1%}, where {allowed:.0%} is allowed"
@@ -132,7 +137,7 @@ def _probe(torch: Any, model: Model, module: Any) -> Probe:
     with model.as_kept() as (args, kwargs):
         if model.is_random:
             _hold_still(torch, module, model.needs_training_mode)
-        torch.manual_seed(0)
+        _seed(torch)
         if "torch._dynamo" in sys.modules:
             torch.compiler.cudagraph_mark_step_begin()
         if model.method == "generate":
@@ -156,6 +161,19 @@ def _probe(torch: Any, model: Model, module: Any) -> Probe:
     found = Probe(outputs, [each.to("cpu", torch.float32, copy=True) for each in own])
     module.zero_grad()  # another model's CUDA graph will write over them, and any use of them is then an error
     return found
+
+
+def _seed(torch: Any) -> None:
+    """A model may use any of these, as for teacher forcing."""
+    torch.manual_seed(0)
+    random.seed(0)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(0)
+
+
+def _in_any_layout(draw: Any) -> Any:
+    """Noise is drawn in the order of a tensor's memory, so the same seed would give a channels-last image another."""
+    return lambda input, *args, **kwargs: draw(input.contiguous(), *args, **kwargs)
 
 
 def _sample(torch: Any, output: Any) -> Any:

@@ -222,7 +222,7 @@ def is_module(value: Any) -> bool:
 
 
 def has_weights(module: Any) -> bool:
-    return next(module.parameters(), None) is not None
+    return next(iter(module.parameters()), None) is not None
 
 
 def _holdings(name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -73,6 +73,7 @@ class Placing:
         naming = Naming(name, [] if is_own else places.around(site), files_about(name))
         is_sometimes_called = any(is_in_choice(places.around(places.site_of(each))) for each in frames)
         conditions = naming.conditions(is_sometimes_called, frame.f_locals) + naming.unless_compiled(self.lines)
+        conditions += naming.unless_replicated(self.lines)
         named = naming.named(self.lines)
         if is_own:
             named += self._clearing_up() * self._births.in_loop(owner)

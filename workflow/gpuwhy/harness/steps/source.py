@@ -18,17 +18,17 @@ from gpuwhy.harness.steps.pasting import Splice, spliced
 from gpuwhy.harness.steps.rewriting import Change
 from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS, bound, holds
 
-# A line that need not come twice in one place: an import, or a setting for the whole process.
-ONCE_IS_ENOUGH = ("import ", "torch._")
+# A line that need not come twice in one place: an import, a setting for the whole process, or a collection.
+ONCE_IS_ENOUGH = ("import ", "torch._", "gc.collect()")
 
 
 class Source:
     def __init__(self, file: str) -> None:
         self._text = Path(file).read_bytes()
         self._tree = ast.parse(self._text if _is_editable(self._text) else "")
-        self._lines = self._text.splitlines(keepends=True)
-        self._starts = [0, *accumulate(map(len, self._lines))]
-        self._starts[0] += len(codecs.BOM_UTF8) * self._text.startswith(codecs.BOM_UTF8)
+        body = self._text.removeprefix(codecs.BOM_UTF8)
+        self._lines = body.splitlines(keepends=True)
+        self._starts = list(accumulate(map(len, self._lines), initial=len(self._text) - len(body)))
         self._newline = "\r\n" if b"\r\n" in self._text else "\n"
         self._changes: list[Splice] = []
         self._removed: list[ast.stmt] = []
@@ -45,10 +45,9 @@ class Source:
             last = max((at for at in early if is_import[at]), default=None)
         if last is None:
             return False
-        while is_import[last + 1 : last + 2] == [True]:
-            last += 1
-        end = body[last].end_lineno or 0
-        if any(each.lineno == end for each in body[last + 1 :]):  # after a semicolon; it may be what the lines are for
+        # What follows a semicolon may be what the lines are for.
+        run = (body[at] for at in takewhile(is_import.__getitem__, range(last, len(body))))
+        if not (end := max((each.end_lineno or 0 for each in run if self._ends_its_line(each)), default=0)):
             return False
         if lines not in self._at_top:
             is_parted = bool(self._at_top) and not (self._at_top[-1][-1] or lines[0])  # by two blank lines
@@ -81,10 +80,13 @@ class Source:
             return False
         last = statement.end_lineno or 0
         indent = self._lines[statement.lineno - 1][: statement.col_offset].decode()
-        is_alone = not indent.strip() and self._lines[last - 1][statement.end_col_offset :].strip()[:1] in (b"", b"#")
-        if is_alone:
+        if is_alone := not indent.strip() and self._ends_its_line(statement):
             self._add(last + 1, indent, lines)
         return is_alone
+
+    def _ends_its_line(self, statement: ast.stmt) -> bool:
+        after = self._lines[(statement.end_lineno or 0) - 1][statement.end_col_offset :]
+        return after.lstrip(b"; \t").strip()[:1] in (b"", b"#")
 
     def add_before_loop(self, line: int, lines: list[str]) -> bool:
         """Before the statement at a line, or before the outermost loop around that in its function."""
@@ -214,8 +216,8 @@ class Source:
 
     def diff(self, name: str) -> bytes:
         file = os.fsencode(f'"{name}"' if " " in name else name)  # patch ends a bare name at its first space
-        new_lines = spliced(self._text, self.splices)[0].splitlines(keepends=True)
-        lines = difflib.diff_bytes(difflib.unified_diff, self._lines, new_lines, file, file, n=1)
+        old, new = (each.splitlines(keepends=True) for each in (self._text, spliced(self._text, self.splices)[0]))
+        lines = difflib.diff_bytes(difflib.unified_diff, old, new, file, file, n=1)
         return b"".join(each if each.endswith(b"\n") else each + b"\n\\ No newline at end of file\n" for each in lines)
 
     def _imports_torch_at(self) -> int | None:

@@ -129,4 +129,4 @@ def _is_private(name: str) -> bool:
 def _has_own_lines(statement: ast.stmt, lines: list[str]) -> bool:
     before = lines[statement.lineno - 1].encode()[: statement.col_offset]
     after = lines[(statement.end_lineno or 0) - 1].encode()[statement.end_col_offset :]
-    return not before.strip() and after.strip()[:1] in (b"", b"#")
+    return not before.strip() and after.lstrip(b"; \t").strip()[:1] in (b"", b"#")
