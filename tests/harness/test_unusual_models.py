@@ -1,7 +1,7 @@
 """Models that do more than layers do: they train inside forward(), draw their own numbers, or are replicated."""
 
 import pytest
-from support.step_programs import BF16, module, training
+from support.step_programs import BF16, NO_COMPILER, module, training
 
 CHANNELS_LAST = {"apply": ["channels_last"]}
 # Once, it changes a weight between two uses, as an inner loop of meta-learning does.
@@ -25,6 +25,8 @@ IMAGES = "x = torch.randn(4, 3, 8, 8)\n" + training("nn.Conv2d(3, 4, 3)")
 # It stands for one on two GPUs.
 ON_TWO = "model = nn.DataParallel(net()); model.device_ids, model.forward = [0, 1], model.module.__call__\n"
 MAY_REPLICATE = "model = net()\nif torch.cuda.device_count() > 1:\n    model = nn.DataParallel(model)\n"
+CONVERTED = {"model.cpu()": True, "model.to('cpu')": True, "x.cpu(); model.to('cuda' if x else 'cpu')": False}
+EVALUATION = "learn(model, x); last = model[0].bias.grad; model(x); assert (model[0].bias.grad is not last) == {}"
 DRAWS = {"random": "random.random()", "numpy": "numpy.random.rand()"}
 PROGRAMS = {
     "adapting": (ADAPTING + training("Net(8, 8)", then="i == 2 and model(x, adapts=True)"), BF16),
@@ -44,6 +46,13 @@ PROGRAMS = {
     "flat, in a line": (IMAGES + "torch.cat([p.data.view(-1) for p in model.parameters()])\n", CHANNELS_LAST),
     "flat, in a loop": (IMAGES + "for _, w in model.state_dict().items():\n    w.view(len(w), -1)\n", CHANNELS_LAST),
     "not flat": (IMAGES + "for p in model.parameters():\n    p.reshape(-1)\nx.view(-1)\n", CHANNELS_LAST),
+    **{
+        line: (
+            NO_COMPILER + training(then=EVALUATION.format(copies)) + f"{line}\n",
+            {"apply": ["cuda_graphs"], "known": {"models": 1}},
+        )
+        for line, copies in CONVERTED.items()
+    },
     "on two GPUs": (ON_TWO + training("model"), BF16),
     "may be replicated": (MAY_REPLICATE + training("model"), BF16),
     "or have ranks": (MAY_REPLICATE + training("model") + "dist.init_process_group()\n", BF16),
@@ -71,3 +80,8 @@ def test_replicas_can_have_no_wrapper(ran):
 def test_so_a_patch_has_it_only_for_one_gpu_in_each_process(ran):
     assert "+if torch.cuda.device_count() < 2:" in ran("may be replicated").changed
     assert "+if (torch.cuda.device_count() < 2 or torch.distributed.is_initialized()):" in ran("or have ranks").changed
+
+
+@pytest.mark.parametrize("line", CONVERTED)
+def test_a_model_that_is_moved_later_takes_its_gradients_out_of_the_cuda_graph(ran, line):
+    assert ran(line).steps >= 20  # each of which asserts that, or that nothing was copied in vain

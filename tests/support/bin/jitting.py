@@ -13,7 +13,7 @@ cache = Path(os.environ.get("TRITON_CACHE_DIR", "usual-cache"))
 entries = [cache / f"{name}-{i}" for i in range(len(cubins) or 1)]
 group = entries[-1] / "__grp__k.json"
 if group.exists() and (found := Path(json.loads(group.read_text())["child_paths"]["k.cubin"])).exists():
-    found.read_bytes()
+    found.with_name("k_by_its_whole_name.cubin").write_bytes(found.read_bytes())  # as Inductor does
 else:
     for i, entry in enumerate(entries):
         entry.mkdir(parents=True, exist_ok=True)

@@ -54,7 +54,9 @@ class Cache:
 
     def use(self, clean: Callable[[str], str]) -> Use:
         loaded = [name for name in self.given if (path := self.folder / name).exists() and path.stat().st_atime > 0]
-        compiled = [name for name in self.code() if files.sha256(self.folder / name) != self.given.get(name)]
+        # Triton cuts a long name short, and Inductor then writes the same code beside it, under the whole name.
+        had = {(Path(name).parent, checksum) for name, checksum in self.given.items()}
+        compiled = [name for name in self.code() if (Path(name).parent, files.sha256(self.folder / name)) not in had]
         return Use(list(map(clean, compiled)), list(map(clean, loaded)))
 
 

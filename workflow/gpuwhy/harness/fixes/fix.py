@@ -28,11 +28,16 @@ REPLICATED = (
 
 
 def overwritten(torch: Any) -> str | None:
-    """PyTorch bars what is left of a CUDA graph's first results. Later ones silently take each new replay's values."""
+    """PyTorch bars what is left of a CUDA graph's first results. Later ones silently take each new replay's values.
+
+    A model's last gradients may be barred too, but the program has not stored those for later.
+    """
     gc.collect()
-    for each in gc.get_objects():
+    objects = gc.get_objects()
+    gradients = {id(each.grad) for each in objects if type(each) is torch.nn.Parameter}
+    for each in objects:
         try:
-            if type(each) is torch.Tensor and each.is_cuda:
+            if type(each) is torch.Tensor and each.is_cuda and id(each) not in gradients:
                 each.data_ptr()
         except RuntimeError as error:
             if "CUDAGraphs" in str(error):

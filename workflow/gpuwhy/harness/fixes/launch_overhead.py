@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from gpuwhy.harness.fixes.fix import NO_GPU, overwritten
 from gpuwhy.harness.fixes.unfused_pointwise import Compile
 from gpuwhy.harness.fixes.unfused_pointwise_loss import CompileLoss
 from gpuwhy.harness.fixes.wrappers import each_output, is_method, wrapping
+from gpuwhy.harness.steps import places
 
 if TYPE_CHECKING:
     from gpuwhy.harness.steps.model import Model
@@ -32,6 +34,7 @@ _CLONE_GRADIENTS = [
 ]
 # Unless it is told, PyTorch takes any backward pass for the end of a step, and frees what a later one needs.
 _NEXT_STEP = "torch.compiler.cudagraph_mark_step_begin()"
+_CONVERTS = r"\b{}\.((cpu|half|float|double|bfloat16)\(\)|to\((torch\.device\()?['\"]cpu['\"]\))"
 _AFTER_BACKWARD = f"next(w for w in {{model}}.parameters() if w.requires_grad).register_hook(lambda _: {_NEXT_STEP})"
 
 
@@ -48,7 +51,8 @@ class CudaGraphs(Compile):
         known, number = self.program.known, self.program.models.index(model)
         if lines := super().lines(model):
             # A replay writes over the last one's outputs, which the program may have kept for the end of its epoch.
-            lines += [wrapping(model, "each_output(torch.clone, {})"), *self._for_gradients(model) * known.accumulates]
+            lines.append(wrapping(model, "each_output(torch.clone, {})"))
+            lines += self._for_gradients(model) * (known.accumulates or _is_converted(model))
         if known.last_model is not None:
             lines += [_NEXT_STEP] * (number == 0) + [_AFTER_BACKWARD] * (number == known.last_model)
         return lines
@@ -73,6 +77,14 @@ class CudaGraphs(Compile):
 
     def took_effect(self) -> bool:
         return self.is_made and self.program.replays > 0
+
+
+def _is_converted(model: Model) -> bool:
+    """As by `model.cpu()`, which reads its last gradients. After an evaluation, that would raise an error."""
+    frames = places.frames()
+    names = (places.name_of(model.module, frames[depth:]) for depth in range(len(frames)))
+    last_parts = {name.removesuffix(".module").rpartition(".")[2] for name in names if name}
+    return any(places.anywhere(_CONVERTS.format(re.escape(name))) for name in last_parts)
 
 
 FIXES = (CudaGraphs,)
