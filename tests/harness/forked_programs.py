@@ -19,7 +19,7 @@ import torch
 import torch._inductor.cudagraph_trees
 import torch.fx.experimental.symbolic_shapes
 from gpuwhy.harness import fixes, protocol
-from gpuwhy.harness.steps import cycle, measurement, samples, start, team, window
+from gpuwhy.harness.steps import cycle, measurement, readings, start, team, window
 
 HUNG_S = 20
 
@@ -64,7 +64,7 @@ def main():
     window.WARM_S = window.SETTLED_S = window.SCREENED_S = window.TIMED_S = 0
     cycle.LEAST_PAUSE_S, measurement.LOOKS_EACH_S = 0.15, 0  # a busy machine's stalls are shorter
     team.PATIENCE_S = 2
-    samples.READ_S = 0.2
+    readings.READ_S = 0.2
     for folder in map(Path, json.loads(sys.argv[1])):
         told, pids = json.loads((folder / "told.json").read_text()), []
         for rank in range(told.get("ranks", 1)):

@@ -68,9 +68,17 @@ for fold in range(99):
         loss.backward(); optimizer.step()
 """
 ATTENTION = training("net()").replace("\n", "; model.fused_attn = False\n", 1)  # as timm's has
+EXPORTED = "assert i != 2 or 'bfloat16' not in str(torch.export.export(model, (x,)))"
+SWITCHED = """\
+model = net()
+model._supports_sdpa = True
+model.config, model.set_attn_implementation = type("Config", (), {"_attn_implementation": "eager"}), len
+"""
 PROGRAMS = {
     **{name: (COMPILER + training(FROZEN, then=then), COMPILE) for name, then in LATER.items()},
     "traced under autocast": (training(then=LATER["traced"]), BF16),
+    "exported under autocast": (training(then=EXPORTED), BF16),
+    "attention, prepared": (SWITCHED + training("model") + "accelerator.prepare(model)\n", {"apply": ["sdpa"]}),
     "traced first": (COMPILER + "model = net()\ntorch.jit.trace(model, x)\n" + training("model"), COMPILE),
     "script": ("x = torch.randn(4, 3, 8, 8)\n" + training("torch.jit.script(nn.Conv2d(3, 4, 3))"), CHANNELS_LAST),
     "script, compiled": (training("torch.jit.script(net())"), COMPILE),
@@ -214,3 +222,11 @@ def test_no_workers_are_added_where_an_option_gives_the_loader_a_stream_that_the
 
 def test_the_steps_go_on_where_the_optimizer_is_made_anew_every_few_steps(ran):
     assert ran("new optimizers").step == "a step of SGD" and ran("new optimizers").step_ns
+
+
+def test_torch_export_gets_the_model_without_autocast(ran):
+    assert ran("exported under autocast").fault is None  # the program asserts that
+
+
+def test_attention_is_switched_inside_the_wrapper_that_more_gpus_would_bring(ran):
+    assert '+getattr(model, "module", model).set_attn_implementation("sdpa")' in ran("attention, prepared").changed

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from gpuwhy.harness.fixes.fix import Fix
 from gpuwhy.harness.fixes.pageable_copy import NonBlocking, datasets_in
-from gpuwhy.harness.steps import dataset_changes, dataset_state, places, samples, stream_ends
+from gpuwhy.harness.steps import dataset_changes, dataset_state, places, readings, samples, stream_ends
 from gpuwhy.harness.steps.fetching import Fetching
 from gpuwhy.harness.steps.naming import is_in_choice
 from gpuwhy.harness.steps.program import WORKER_START_S, Rejected
@@ -85,6 +85,11 @@ class Workers(NonBlocking):
                 f"workers would not see {what} during an epoch, since each has its own copy of the dataset. "
                 "Keep that in a tensor with `share_memory_()`"
             )
+        if not readings.is_stream(self.torch, loader) and (counter := dataset_state.own_counter(fetching)):
+            return (
+                f"each worker would count `{counter}` by itself, and begin again in each epoch. "
+                "Keep that in a tensor with `share_memory_()`"
+            )
         return self._lost(fetching) or self._cached(loader, fetching)
 
     def _lost(self, fetching: Fetching) -> str | None:
@@ -102,7 +107,7 @@ class Workers(NonBlocking):
 
     def _cached(self, loader: Any, fetching: Fetching) -> str | None:
         program, fetched = self.program, self.program.loading.fetched[id(loader.dataset)]
-        if not (program.reads_again and fetched) or samples.is_stream(self.torch, loader):
+        if not (program.reads_again and fetched) or readings.is_stream(self.torch, loader):
             return None
         if not (cache := dataset_state.filled_cache(fetching, fetched, batches_of(loader.dataset) or sys.maxsize)):
             return None
@@ -156,7 +161,7 @@ class Workers(NonBlocking):
 
     def _kind(self, loader: Any) -> tuple[object, ...]:
         """Workers are taken to do the same to all loaders of one kind."""
-        is_cut = samples.is_stream(self.torch, loader) and stream_ends.is_cut(loader)
+        is_cut = readings.is_stream(self.torch, loader) and stream_ends.is_cut(loader)
         return (*map(type, datasets_in(loader.dataset)), loader.num_workers, is_cut)
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from gpuwhy.harness.fixes.fix import Fix
 from gpuwhy.harness.fixes.unfused_pointwise import SECOND_DERIVATIVE
-from gpuwhy.harness.steps import rewriting
+from gpuwhy.harness.steps import places, rewriting
 from gpuwhy.harness.steps.program import PASTED
 from gpuwhy.harness.steps.rewriting import Change
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gpuwhy.harness.steps.program import Program
 
 _NO_CUDNN = "torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention is slow to prepare for each new shape"
+_MAY_WRAP = r"\.prepare\(|DataParallel"  # on several GPUs, its name may then be a wrapper's
 _SWITCH = "fuses_attention"
 _HOOKS_WEIGHTS = r"""(?i)(att\w*drop\w*|att\w*\.(drop\w*|attend)|softmax)\.register_forward|["']attn_drop["']\s+in\b"""
 _UNKNOWN = "gpuwhy found no unfused attention that Hugging Face or timm can switch, or that it can rewrite itself"
@@ -73,7 +74,8 @@ class Sdpa(Fix):
         each, lines = "for part in {model}.modules():", []
         if eager := [part for part in parts if hasattr(part, "set_attn_implementation") and _is_eager(part)]:
             if eager[0] is model.module:
-                return ['{model}.set_attn_implementation("sdpa")']
+                name = 'getattr({model}, "module", {model})' if places.anywhere(_MAY_WRAP) else "{model}"
+                return [f'{name}.set_attn_implementation("sdpa")']
             lines += [
                 '    if hasattr(part, "set_attn_implementation"):',
                 '        part.set_attn_implementation("sdpa")',

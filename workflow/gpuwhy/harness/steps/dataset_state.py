@@ -44,6 +44,23 @@ def lost_record(fetching: Fetching) -> tuple[str, Site] | None:
     return None
 
 
+def own_counter(fetching: Fetching) -> str | None:
+    """A number that each fetch counts up, and that fetching goes by, as a curriculum does."""
+    nodes = [node for function in fetching.functions for node in ast.walk(function)]
+    idle = {each for node in nodes if _is_cyclic_or_shown(node) for each in ast.walk(node)}
+    read = {last_name(node) for node in nodes if isinstance(getattr(node, "ctx", None), ast.Load) and node not in idle}
+    for name, (target, function) in _additions(fetching).items():
+        is_each_time = any(getattr(each, "target", None) is target for each in ast.iter_child_nodes(function))
+        if is_each_time and name in read and name not in fetching.held:
+            return name
+    return None
+
+
+def _is_cyclic_or_shown(node: ast.AST) -> bool:
+    is_printed = isinstance(node, ast.Call) and last_name(node.func) == "print"
+    return is_printed or isinstance(node, ast.JoinedStr) or isinstance(getattr(node, "op", None), ast.Mod)
+
+
 def saved_position(fetching: Fetching) -> Site | None:
     """Where the program asks a stream how far it has been read, as for a checkpoint."""
     stream = sys.modules["torch"].utils.data.IterableDataset

@@ -265,7 +265,7 @@ class Program:
                 made += [line for line in lines if not (line in made and line.startswith(ONCE_IS_ENOUGH))]
                 fix.is_made = True
         if lines := exports.lines(made):
-            helpers += self._run(lines, [exports.HELPER], model.module)
+            helpers += self._run(lines, [exports.helper(self.torch)], model.module)
         self._fixed += [(model.module, made + lines)] * bool(made)
         if made and self.is_gate:
             functions = [each.splitlines() for each in dict.fromkeys(helpers)]

@@ -1,58 +1,31 @@
-"""Whether a DataLoader's workers together give the samples that one process would.
-
-All readings are made in workers, so the program's own dataset is not used up.
-"""
+"""Whether a DataLoader's workers together give the samples that one process would."""
 
 from __future__ import annotations
 
 import copy
-import hashlib
-import pickle
-import random
-import sys
-import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from gpuwhy.harness.steps import connections, stream_ends
-from gpuwhy.harness.steps.open_files import Positions
-
-READ_S = 1.0  # for each reading, once it has its first batches
-LEAST_BATCHES = 4
-REFETCHED = 24  # so that two fair coins seldom fall alike
-WORKERS = 2  # two show a repeat as well as many do
-
-
-class Reading(NamedTuple):
-    samples: list[bytes]  # a digest of each
-    is_whole: bool
-    shared: str | None  # a file that the workers read, and that was open before they began
-
-
-def is_stream(torch: Any, loader: Any) -> bool:
-    return isinstance(loader.dataset, torch.utils.data.IterableDataset)
+from gpuwhy.harness.steps import connections, draws, readings, stream_ends
+from gpuwhy.harness.steps.readings import WORKERS, Reading
 
 
 def fault(torch: Any, loader: Any, iterate: Callable[[Any], Any], restarts: bool) -> str | None:
     """Where it `restarts`, each epoch's workers begin with the dataset as it was at first."""
     name = type(loader.dataset).__name__
-    if found := _of_one_pass(torch, loader, iterate, name, streams := is_stream(torch, loader)):
+    if found := _of_one_pass(torch, loader, iterate, name, streams := readings.is_stream(torch, loader)):
         return found
-    is_told = not streams and loader.num_workers > 1  # its noise was compared for one pass already
-    if restarts and not is_told and (_goes_on if streams else _repeats_noise)(torch, loader, iterate):
-        return (
-            f"workers would give the same samples in each epoch, since {name} keeps its own position or random "
-            "generator, and new workers always begin from its first state. Draw from PyTorch's generator instead"
-        )
-    return None
+    if restarts and streams and _goes_on(torch, loader, iterate):
+        return draws.SAME_EPOCHS.format(name)
+    return draws.fault(torch, loader, iterate, restarts)
 
 
 def _of_one_pass(torch: Any, loader: Any, iterate: Any, name: str, is_stream: bool) -> str | None:
     with connections.watching(loader.worker_init_fn) as (start, has_sent):
         vars(watched := copy.copy(loader))["worker_init_fn"] = start
-        first = _read(torch, watched, iterate, False, 1, is_short=True)
+        first = readings.read(torch, watched, iterate, False, 1, is_short=True)
     if has_sent.is_set() or first.shared:
         shared, harm = ("a connection", "its replies") if has_sent.is_set() else (first.shared, "one position in it")
         return (
@@ -67,7 +40,7 @@ def _of_one_pass(torch: Any, loader: Any, iterate: Any, name: str, is_stream: bo
             "its own files. Keep the training and validation rows in separate files instead"
         )
     # Augmentation would hide that two workers of a stream read the same records, so there all draw alike.
-    read = partial(_read, torch, loader, iterate, is_stream and not _only_draws(torch, loader, iterate))
+    read = partial(readings.read, torch, loader, iterate, is_stream and not _only_draws(torch, loader, iterate))
     alone = read(1) if is_stream else first
     together = read(loader.num_workers if alone.is_whole and is_stream else WORKERS)
     count = min(len(alone.samples), len(together.samples))
@@ -83,31 +56,12 @@ def _of_one_pass(torch: Any, loader: Any, iterate: Any, name: str, is_stream: bo
         return f"workers would drop {lost:,} or more of the samples of {name}"
     if alone.is_whole and together.is_whole and _lacks(together, alone, read):
         return f"workers would drop some samples of {name}, and give others in their place"
-    if not is_stream and _repeats_noise(torch, loader, iterate):
-        return (
-            f"workers would repeat each other's random draws, since each has a copy of the generator in {name}. "
-            "Seed it in a `worker_init_fn`, or draw from PyTorch's"
-        )
     return None
-
-
-def _repeats_noise(torch: Any, loader: Any, iterate: Any) -> bool:
-    """Two workers fetch one sample again and again. If it varies, it must not vary alike in both."""
-    drawn = loader.generator and loader.generator.get_state()
-    with torch.random.fork_rng(devices=[]):
-        keys = next(
-            iter(loader.batch_sampler if loader.batch_sampler is not None else ([key] for key in loader.sampler)), []
-        )
-    if loader.generator:
-        loader.generator.set_state(drawn)
-    vars(own := copy.copy(loader))["batch_sampler"] = [list(keys)[:1] * REFETCHED] * WORKERS
-    samples = _read(torch, own, iterate, False, WORKERS).samples
-    return samples[:REFETCHED] == samples[REFETCHED:] and len(set(samples)) > 1
 
 
 def _goes_on(torch: Any, loader: Any, iterate: Any) -> bool:
     """Whether a stream's second pass differs from its first, by anything that it keeps itself."""
-    read = partial(_read, torch, loader, iterate, True, 1, reseeds=True, is_short=True)
+    read = partial(readings.read, torch, loader, iterate, True, 1, reseeds=True, is_short=True)
     first = read().samples
     return read(earlier_passes=1).samples != first and read().samples == first
 
@@ -121,70 +75,9 @@ def _lacks(together: Reading, alone: Reading, read: Callable[..., Reading]) -> b
 
 def _only_draws(torch: Any, loader: Any, iterate: Any) -> bool:
     """Whether a stream keeps no place, as one of random windows: from the same seed, each batch is the same."""
-    samples, size = _read(torch, loader, iterate, True, 1, reseeds=True, is_short=True).samples, loader.batch_size or 1
+    samples, size = (
+        readings.read(torch, loader, iterate, True, 1, reseeds=True, is_short=True).samples,
+        loader.batch_size or 1,
+    )
     later = samples[size:]  # the first batch may follow other draws
     return len(later) > size and later[size:] == later[:-size]
-
-
-def _read(
-    torch: Any,
-    loader: Any,
-    iterate: Any,
-    draws_alike: bool,
-    workers: int,
-    seed: int = 0,
-    reseeds: bool = False,
-    is_short: bool = False,
-    earlier_passes: int = 0,
-) -> Reading:
-    own, reads_on = copy.copy(loader), is_stream(torch, loader) and not is_short
-    start = partial(_seed_alike, seed, loader.worker_init_fn) if draws_alike else loader.worker_init_fn
-    digests = partial(_digests, loader.batch_sampler is not None, reseeds)
-    changed = {"num_workers": workers, "worker_init_fn": start, "collate_fn": digests, "pin_memory": False}
-    vars(own).update(changed, persistent_workers=bool(earlier_passes), _iterator=None)
-    drawn = loader.generator and loader.generator.get_state()
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        for _ in range(earlier_passes):  # whole if there is time, since it may count its passes as each ends
-            end = time.monotonic() + READ_S
-            any(time.monotonic() > end for _ in iterate(own))
-        samples, deadline, is_whole, positions, shared = [], None, True, Positions(), None
-        for number, batch in enumerate(iterate(own), 1):
-            samples += batch
-            shared = shared or (positions.moved() if is_short else None)
-            deadline = deadline or time.monotonic() + READ_S
-            if number >= LEAST_BATCHES and (time.monotonic() > deadline or not reads_on):
-                is_whole = False
-                break
-    if loader.generator:
-        loader.generator.set_state(drawn)
-    return Reading(samples, is_whole, shared)
-
-
-def _seed_alike(seed: int, usual: Any, worker: int) -> None:
-    random.seed(seed)
-    sys.modules["torch"].default_generator.manual_seed(seed)
-    if numpy := sys.modules.get("numpy"):
-        numpy.random.seed(seed)
-    if usual:
-        usual(worker)
-
-
-def _digests(is_batch: bool, reseeds: bool, fetched: Any) -> list[bytes]:
-    if reseeds:
-        _seed_alike(0, None, 0)
-    samples = fetched if is_batch and isinstance(fetched, list) else [fetched]
-    return [hashlib.sha1(_content(sample), usedforsecurity=False).digest() for sample in samples]
-
-
-def _content(value: Any) -> bytes:
-    """A tensor's pickle holds all the storage of which it is a view."""
-    torch = sys.modules["torch"]
-    if torch.is_tensor(value):
-        return pickle.dumps(value.detach().to_dense().flatten()[:: max(value.numel() // 4096, 1) | 1].tolist())
-    if isinstance(value, (Mapping, list, tuple)):
-        return b"|".join(map(_content, value.values() if isinstance(value, Mapping) else value))
-    try:
-        return pickle.dumps(value)
-    except (pickle.PicklingError, AttributeError, TypeError):  # the program's collate_fn may leave it out
-        return type(value).__name__.encode()
