@@ -9,6 +9,8 @@ PLAIN, NOISY = (
 )
 COLLATOR = """\
 import types
+class Whole(torch.Tensor):
+    flatten = None
 class Collator:
     draws, step = torch.Generator().manual_seed(0), 0
     def __call__(self, rows):
@@ -19,6 +21,11 @@ class Collator:
 OWN = "rows + torch.rand(rows.shape, generator=self.draws) + torch.rand(1)"
 # As Hugging Face's does, where it is given a seed.
 SEEDING = "if (info := get_worker_info()) and not self.step: self.step = self.draws.manual_seed(info.{})"
+UNUSUAL = {
+    "sparse": "torch.sparse_coo_tensor([[0], [0]], [1.0], (10**7, 10**7))",
+    "nested": "torch.nested.nested_tensor([x[0], x[0, :2]], layout=torch.jagged)",
+    "a subclass": "x.as_subclass(Whole)",
+}
 BY_SEED = "DataLoader(Data(), 4, generator=torch.Generator(), worker_init_fn=lambda k: random.seed({}))"
 
 
@@ -40,6 +47,10 @@ SOUND = {
     "it changes its rows": collated("rows[0] = rows[0] + 1", "rows"),
     "it counts for a log": collated("self.step += 1; self.step % 9999 or print(self.step)", "rows"),
     "an object": collated("pass", "types.SimpleNamespace(rows=rows)").replace("model, batch", "model, batch.rows"),
+    **{
+        name: collated("pass", f"rows, {more}").replace("model, batch", "model, batch[0]")
+        for name, more in UNUSUAL.items()
+    },
     "new seeds": reading(NOISY, BY_SEED.format("torch.initial_seed()")),
     "unused seeds": reading("import random\n" + PLAIN, BY_SEED.format("k")),
 }

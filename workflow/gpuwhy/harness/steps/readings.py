@@ -100,6 +100,11 @@ def _content(value: Any) -> bytes:
 class _Pickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> bytes | None:
         """A tensor's own pickle holds its address, and all the storage of which it is a view."""
-        if not sys.modules["torch"].is_tensor(value):
+        if not (torch := sys.modules["torch"]).is_tensor(value):
             return None
-        return pickle.dumps(value.detach().to_dense().flatten()[:: max(value.numel() // 4096, 1) | 1].tolist())
+        if value.is_nested:
+            return _content(value.unbind())
+        if value.layout != torch.strided:  # a batch of graphs may be far too large to make dense
+            return _content([(value := value.to_sparse().coalesce()).indices(), value.values()])
+        plain = value.as_subclass(torch.Tensor).detach()  # a library's class may refuse to be sliced
+        return pickle.dumps(plain.flatten()[:: max(value.numel() // 4096, 1) | 1].tolist())
