@@ -396,6 +396,12 @@ def test_workers_that_are_never_ahead_are_mended_first_even_if_that_alone_gains_
     assert next_names(first, seen(UNCHANGED.adding("workers"), 102, bf16=0.4)) == ["workers+bf16"]
 
 
+def test_so_are_those_that_a_first_fix_has_caught_up_with():
+    first = seen(UNCHANGED, 65, channels_last=0.33, compile=0.34)
+    caught_up = seen(UNCHANGED.adding("channels_last"), 44, plan=("compile", "workers"), **HELD_BACK)
+    assert next_names(first, caught_up) == ["channels_last+workers"]
+
+
 @pytest.mark.parametrize("step_ms", [None, 120])
 def test_the_other_fixes_are_tried_without_workers_that_fail_or_slow_the_step(step_ms):
     first = seen(UNCHANGED, 100, plan=("bf16", "workers"), **HELD_BACK)

@@ -172,8 +172,8 @@ def _seed(torch: Any) -> None:
 
 
 def _in_any_layout(draw: Any) -> Any:
-    """Noise is drawn in the order of a tensor's memory, so the same seed would give a channels-last image another."""
-    return lambda input, *args, **kwargs: draw(input.contiguous(), *args, **kwargs)
+    """Noise is drawn in the order of a tensor's memory, which channels-last changes, and so may a compiler."""
+    return lambda input, *args, **kwargs: draw(input.new_empty(input.shape), *args, **kwargs)
 
 
 def _sample(torch: Any, output: Any) -> Any:

@@ -28,7 +28,9 @@ class Search:
         spare_s = left_s - self.costs.least_proof_s(self._best)
         has_compiled = any(fixes.load()[name].compiles for apply in self._had for name in apply)
         ahead = Search(self._seen, self._given_up, looks_ahead=True)
-        found = (self if has_compiled or not ahead._to_compile(spare_s) else ahead)._next_round(spare_s)
+        # Where its workers set the best variant's pace, no trace shows what compiling would save there.
+        looks_ahead = not (has_compiled or self._candidates.first) and ahead._to_compile(spare_s)
+        found = (ahead if looks_ahead else self)._next_round(spare_s)
         found = found or self._riders_alone(spare_s)
         # One try, with no time to measure it again, is still worth more than none.
         return found or self._together([], self._candidates.quick, left_s - ENDING_S) * (len(self._had) == 1)
