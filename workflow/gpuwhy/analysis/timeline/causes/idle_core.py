@@ -11,7 +11,7 @@ from gpuwhy.analysis.timeline.model.costs import Costs
 from gpuwhy.analysis.timeline.replay.graph import Graph
 
 MOST_SCALE = 0.9  # a machine's pace drifts by more than the rest
-USUAL_SCALE = 0.93  # the median of four programs that waited for the host; see docs/accuracy.md
+USUAL_SCALE = 0.93  # about the median of four programs that waited for the host; see docs/accuracy.md
 
 
 def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
