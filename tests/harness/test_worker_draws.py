@@ -38,12 +38,21 @@ HARMED = {
     "seeded by its number": (collated(SEEDING.format("id"), OWN), "same samples in each epoch, since its `collate_fn`"),
     "of a stream": (collated("pass", OWN, stream("range(k, 200, n)")), "same samples in each epoch"),
     "a curriculum": (collated("self.step += 1", "rows * (self.step < 9999)"), "would count `step` by itself"),
+    "beside PyTorch's": (
+        reading(indexed("x[0] * i / 200 + torch.rand(8, generator=self.draws) + torch.rand(1)")),
+        "a copy of the generator in Data",
+    ),
+    "one seed for all": (
+        reading(NOISY, BY_SEED.format("0")).replace("for epoch in range(99)", "if True"),
+        "always gives them the same seeds",
+    ),
     "fixed seeds": (reading(NOISY, BY_SEED.format("k")), "always gives them the same seeds"),
     "only here": (collated("assert not get_worker_info(), 'no CUDA'", "rows"), "make a batch: AssertionError: no CUDA"),
 }
 SOUND = {
     "PyTorch's generator": collated("pass", "rows + torch.rand(1)"),
     "seeded in each epoch": collated(SEEDING.format("seed"), OWN),
+    "seeded as its worker is": collated(SEEDING.replace("info.{}", "torch.initial_seed()"), OWN),
     "it changes its rows": collated("rows[0] = rows[0] + 1", "rows"),
     "it counts for a log": collated("self.step += 1; self.step % 9999 or print(self.step)", "rows"),
     "an object": collated("pass", "types.SimpleNamespace(rows=rows)").replace("model, batch", "model, batch.rows"),

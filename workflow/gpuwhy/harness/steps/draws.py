@@ -22,8 +22,8 @@ _SAME_WORKERS = (
     f"workers would repeat each other's random draws, since each has a copy of the generator in {{}}. {_REMEDY}"
 )
 _SAME_SEEDS = (
-    "workers would make the same random draws in each epoch, since the `worker_init_fn` always gives them the same "
-    "seeds. Leave it out, or take its seed from `get_worker_info().seed`"
+    "workers would repeat their random draws, since the `worker_init_fn` always gives them the same seeds. "
+    "Leave it out, or take its seed from `get_worker_info().seed`"
 )
 _first_states: list[bytes] = []  # in a worker
 
@@ -36,9 +36,9 @@ def fault(torch: Any, loader: Any, iterate: Any, restarts: bool) -> str | None:
     is_plain = getattr(loader.collate_fn, "__module__", None) == torch.utils.data.default_collate.__module__
     pairs = [(_SAME_WORKERS, False)] * (loader.num_workers > 1 and not is_stream) + [(SAME_EPOCHS, True)] * restarts
     try:
-        if restarts and loader.worker_init_fn and draws.have_fixed_seeds():
-            return _SAME_SEEDS
         for harm, of_epochs in pairs:
+            if loader.worker_init_fn and draws.have_fixed_seeds(of_epochs):
+                return _SAME_SEEDS
             if not is_stream and draws.repeat_in_dataset(of_epochs):
                 return harm.format(type(loader.dataset).__name__)
             if not is_plain and draws.repeat_in_collating(of_epochs):
@@ -55,19 +55,23 @@ class _Draws:
         self._torch, self._loader, self._iterate = torch, loader, iterate
         self.keys = None if readings.is_stream(torch, loader) else _first_keys(torch, loader)
 
-    def have_fixed_seeds(self) -> bool:
-        """Whether a global generator that is in use begins each epoch alike."""
+    def have_fixed_seeds(self, of_epochs: bool) -> bool:
+        """Whether a global generator that is in use begins alike in both."""
         start = partial(_noting_states, self._loader.worker_init_fn)
-        one, other = self._two(True, self.keys, start, partial(_used_states, self._loader.collate_fn))
+        one, other = self._two(of_epochs, self.keys, start, partial(_used_states, self._loader.collate_fn))
         return not set(one).isdisjoint(other)
 
     def repeat_in_dataset(self, of_epochs: bool) -> bool:
-        """One sample is fetched again and again. If it varies, it must not vary alike in both."""
-        one, other = self._two(of_epochs, (self.keys or [])[:1] * REFETCHED, self._loader.worker_init_fn, None)
+        """One sample is fetched again and again. If it varies, it must not vary alike in both.
+
+        The global generators are held still, since their draws would hide the others.
+        """
+        first = (self.keys or [])[:1]
+        one, other = self._two(of_epochs, first, self._loader.worker_init_fn, partial(_refetched, *first))
         return one == other and len(set(one)) > 1
 
     def repeat_in_collating(self, of_epochs: bool) -> bool:
-        """Likewise, of one batch. The global generators are held still, since their draws would hide the others."""
+        """Likewise, one batch is collated again and again."""
         start = partial(_then_seeding_alike, self._loader.worker_init_fn)
         one, other = self._two(of_epochs, self.keys, start, partial(_recollated, self._loader.collate_fn))
         return one[:RECOLLATED] == other[:RECOLLATED] and len(set(one[:RECOLLATED])) > 1
@@ -77,7 +81,7 @@ class _Draws:
         vars(own).update(generator=None, worker_init_fn=start)
         if keys is not None:
             vars(own)["batch_sampler"] = [keys] * workers
-            digests = partial(_of_first, digests) if digests and self._loader.batch_sampler is None else digests
+            digests = partial(_of_first, digests) if self._loader.batch_sampler is None else digests
         read = partial(readings.read, self._torch, own, self._iterate, False, workers, is_short=True, digests=digests)
         if of_epochs:
             return [read(seed=seed).samples for seed in range(2)]
@@ -116,11 +120,29 @@ def _used_states(collate: Any, fetched: Any) -> list[bytes]:
     return [first for first, now in zip(_first_states, _states()) if first != now]
 
 
+def _hold_still() -> None:
+    """`initial_seed()` stays the worker's own, since a library may seed its generator anew whenever that changes."""
+    torch = sys.modules["torch"]
+    vars(torch)["initial_seed"] = partial(int, torch.utils.data.get_worker_info().seed)
+    readings.seed_alike(0, None, 0)
+
+
 def _then_seeding_alike(usual: Any, worker: int) -> None:
     """So that both are given the same samples."""
     if usual:
         usual(worker)
-    readings.seed_alike(0, None, 0)
+    _hold_still()
+
+
+def _refetched(key: Any, _: Any) -> list[bytes]:
+    dataset = sys.modules["torch"].utils.data.get_worker_info().dataset
+    fetch = getattr(dataset, "__getitems__", None) or (lambda keys: dataset[keys[0]])  # as a DataLoader chooses
+    return [_held_still(fetch, [key]) for _ in range(REFETCHED)]
+
+
+def _held_still(make: Any, given: Any) -> bytes:
+    _hold_still()
+    return digest(make(given))
 
 
 def _recollated(collate: Any, fetched: Any) -> list[bytes]:
@@ -128,8 +150,4 @@ def _recollated(collate: Any, fetched: Any) -> list[bytes]:
         copies = [copy.deepcopy(fetched) for _ in range(RECOLLATED)]  # it may change what it is given
     except Exception:  # a sample may hold an open file
         return []
-    found = []
-    for each in copies:
-        readings.seed_alike(0, None, 0)
-        found.append(digest(collate(each)))
-    return found
+    return [_held_still(collate, each) for each in copies]
