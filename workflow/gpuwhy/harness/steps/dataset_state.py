@@ -17,7 +17,7 @@ from typing import Any
 from gpuwhy.harness.steps import places, variables
 from gpuwhy.harness.steps.fetching import MOST_ITEMS, Fetching
 from gpuwhy.harness.steps.places import Site
-from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS, last_name
+from gpuwhy.harness.steps.variables import FUNCTIONS, last_name
 
 MOST_COMPARED = 100_000  # of the items of a list or an array
 MOSTLY_KEPT = 0.7  # of the samples that were fetched; some may have come twice
@@ -28,7 +28,7 @@ _UNIMPORTANT = ("__init__", "__post_init__", "__len__", "__del__", "__getstate__
 def is_read_again() -> bool:
     """Whether the loader whose pass begins now may have further passes. A trainer's has."""
     sites = [places.site_of(frame) for frame in places.frames()]
-    loops = sum(len(loops_around(site)) for site in sites)
+    loops = sum(len(places.loops_around(site)) for site in sites)
     is_kept = bool(sites) and "iter(" in linecache.getline(*sites[-1])
     return loops != (0 if is_kept else 1) or bool(places.mentions("StopIteration"))
 
@@ -101,11 +101,6 @@ def _fingerprint(value: Any, depth: int = 2) -> object:
             _fingerprint(each, depth - 1) if at < MOST_ITEMS else id(each) for at, each in enumerate(items)
         ]
     return id(value)
-
-
-def loops_around(site: Site) -> list[ast.stmt]:
-    """Within its function."""
-    return [each for each in variables.in_own_function(places.around(site)) if isinstance(each, LOOPS)]
 
 
 def _additions(fetching: Fetching) -> dict[str, tuple[ast.expr, ast.AST]]:

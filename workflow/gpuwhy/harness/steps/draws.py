@@ -90,13 +90,9 @@ class _Draws:
 
 
 def _first_keys(torch: Any, loader: Any) -> list[Any]:
-    drawn = loader.generator and loader.generator.get_state()
-    with torch.random.fork_rng(devices=[]):
+    with readings.undrawn(torch, loader):
         batches = loader.batch_sampler if loader.batch_sampler is not None else ([key] for key in loader.sampler)
-        keys = list(next(iter(batches), []))
-    if loader.generator:
-        loader.generator.set_state(drawn)
-    return keys
+        return list(next(iter(batches), []))
 
 
 def _of_first(digests: Any, fetched: Any) -> Any:
@@ -124,7 +120,7 @@ def _hold_still() -> None:
     """`initial_seed()` stays the worker's own, since a library may seed its generator anew whenever that changes."""
     torch = sys.modules["torch"]
     vars(torch)["initial_seed"] = partial(int, torch.utils.data.get_worker_info().seed)
-    readings.seed_alike(0, None, 0)
+    readings.seed_alike(0)
 
 
 def _then_seeding_alike(usual: Any, worker: int) -> None:
@@ -137,10 +133,10 @@ def _then_seeding_alike(usual: Any, worker: int) -> None:
 def _refetched(key: Any, _: Any) -> list[bytes]:
     dataset = sys.modules["torch"].utils.data.get_worker_info().dataset
     fetch = getattr(dataset, "__getitems__", None) or (lambda keys: dataset[keys[0]])  # as a DataLoader chooses
-    return [_held_still(fetch, [key]) for _ in range(REFETCHED)]
+    return [_digest_made(fetch, [key]) for _ in range(REFETCHED)]
 
 
-def _held_still(make: Any, given: Any) -> bytes:
+def _digest_made(make: Any, given: Any) -> bytes:
     _hold_still()
     return digest(make(given))
 
@@ -150,4 +146,4 @@ def _recollated(collate: Any, fetched: Any) -> list[bytes]:
         copies = [copy.deepcopy(fetched) for _ in range(RECOLLATED)]  # it may change what it is given
     except Exception:  # a sample may hold an open file
         return []
-    return [_held_still(collate, each) for each in copies]
+    return [_digest_made(collate, each) for each in copies]

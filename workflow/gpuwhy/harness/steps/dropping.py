@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from gpuwhy.harness.steps import places, variables
+from gpuwhy.harness.steps import places
 from gpuwhy.harness.steps.places import Site
-from gpuwhy.harness.steps.variables import FUNCTIONS, LOOPS
+from gpuwhy.harness.steps.variables import FUNCTIONS
 
 NEAR = 4  # lines: a call of gc.collect() so soon after one does what is needed
 
@@ -26,7 +26,9 @@ def statements(module: Any) -> Iterator[tuple[FrameType, int]]:
         code = frame.f_code
         if depth and re.split(r"\W", name)[0] in set(code.co_varnames) - set(inspect.getargs(code).args):
             caller = frames[depth - 1]  # the variable ends with its function
-            found += [(caller, caller.f_lineno)] * (any(_later(caller)) and not _is_in_loop(places.site_of(caller)))
+            found += [(caller, caller.f_lineno)] * (
+                any(_later(caller)) and not places.loops_around(places.site_of(caller))
+            )
         yield from (each for each in found if not _collects_after(places.site_of(each[0]).file, each[1]))
 
 
@@ -49,11 +51,7 @@ def _drops(statement: ast.stmt, name: str, file: str) -> bool:
         return False
     targets = (each for target in statement.targets for each in getattr(target, "elts", [target]))
     is_named = any(re.match(rf"{re.escape(ast.unparse(each))}($|[.\[])", name) for each in targets)
-    return is_named and (isinstance(statement, ast.Delete) or not _is_in_loop(Site(file, statement.lineno)))
-
-
-def _is_in_loop(site: Site) -> bool:
-    return any(isinstance(each, LOOPS) for each in variables.in_own_function(places.around(site)))
+    return is_named and (isinstance(statement, ast.Delete) or not places.loops_around(Site(file, statement.lineno)))
 
 
 def _collects_after(file: str, line: int) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gpuwhy.harness.steps import places
+from gpuwhy.harness.steps.naming import wrap_forward
 
 _EXPORTS = r"\b(jit\.trace\w*|onnx\.export|to_onnx|to_torchscript|add_graph)\(|\btorch\.export\b"
 _LINES = [
@@ -28,5 +29,4 @@ def helper(torch: Any) -> str:
 
 def lines(of_fixes: list[str]) -> list[str]:
     """To follow those of the fixes."""
-    is_wrapped = any(".forward = " in line for line in of_fixes)
-    return _LINES if is_wrapped and places.anywhere(_EXPORTS) else []
+    return _LINES if wrap_forward(of_fixes) and places.anywhere(_EXPORTS) else []

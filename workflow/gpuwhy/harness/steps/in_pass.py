@@ -13,7 +13,6 @@ from itertools import islice
 from typing import Any
 
 from gpuwhy.harness.steps import places, scopes
-from gpuwhy.harness.steps.dataset_state import loops_around
 from gpuwhy.harness.steps.scopes import Scope
 
 # What Lightning and Hugging Face's Trainer call between two batches, and what they call when they validate.
@@ -24,7 +23,9 @@ _GOING_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGALRM)  # t
 
 def code(dataset: Any) -> Iterator[tuple[ast.AST, Scope]]:
     """The running loop, a trainer's hooks, other threads, and the handlers of signals."""
-    loops = ((loop, frame) for frame in places.frames()[::-1] for loop in loops_around(places.site_of(frame))[::-1])
+    loops = (
+        (loop, frame) for frame in places.frames()[::-1] for loop in places.loops_around(places.site_of(frame))[::-1]
+    )
     yield from ((loop, Scope.of_frame(frame, dataset)) for loop, frame in islice(loops, 1))
     timers = ((each.function, each.args) for each in threading.enumerate() if type(each) is threading.Timer)
     for function, values in (*_hooks(), *timers, *((signal.getsignal(each), ()) for each in _GOING_ON)):

@@ -110,8 +110,7 @@ class Naming:
     def unless_replicated(lines: list[str]) -> list[str]:
         """Likewise, where more GPUs would get copies of the model. Each would call the wrapper of the first."""
         torch = sys.modules["torch"]
-        is_wrapped = any(".forward = " in line for line in lines)
-        if not (is_wrapped and torch.cuda.device_count() < 2 and places.anywhere(_REPLICATES)):
+        if not (wrap_forward(lines) and torch.cuda.device_count() < 2 and places.anywhere(_REPLICATES)):
             return []
         return [_ONE_GPU_EACH if places.anywhere("init_process_group") else _ONE_GPU]
 
@@ -156,6 +155,10 @@ def files_about(text: str) -> list[ast.Module]:
     parts = "|".join(re.findall(r"(?<=\.)\w+", text))
     setting = places.anywhere(rf"\.({parts})(\[.*\])?(,.*|:.*)? ?=[^=]") if parts else []
     return list(map(places.tree_of, {site.file for site in (*map(places.site_of, places.frames()), *setting)}))
+
+
+def wrap_forward(lines: list[str]) -> bool:
+    return any(".forward = " in line for line in lines)
 
 
 def on_condition(lines: list[str], conditions: Sequence[str]) -> list[str]:

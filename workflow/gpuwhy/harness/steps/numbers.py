@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import random
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
@@ -17,6 +16,7 @@ from typing import Any, NamedTuple
 from gpuwhy.harness import protocol
 from gpuwhy.harness.steps.model import Model, inference_mode
 from gpuwhy.harness.steps.program import Program
+from gpuwhy.harness.steps.readings import seed_alike
 from gpuwhy.harness.steps.tensors import tensors_in
 
 MOST_IN_OUTPUTS = 0.05  # of their spread
@@ -137,7 +137,8 @@ def _probe(torch: Any, model: Model, module: Any) -> Probe:
     with model.as_kept() as (args, kwargs):
         if model.is_random:
             _hold_still(torch, module, model.needs_training_mode)
-        _seed(torch)
+        seed_alike(0)  # a model may draw from Python's generator, as for teacher forcing
+        torch.manual_seed(0)  # the GPU's too
         if "torch._dynamo" in sys.modules:
             torch.compiler.cudagraph_mark_step_begin()
         if model.method == "generate":
@@ -161,14 +162,6 @@ def _probe(torch: Any, model: Model, module: Any) -> Probe:
     found = Probe(outputs, [each.to("cpu", torch.float32, copy=True) for each in own])
     module.zero_grad()  # another model's CUDA graph will write over them, and any use of them is then an error
     return found
-
-
-def _seed(torch: Any) -> None:
-    """A model may use any of these, as for teacher forcing."""
-    torch.manual_seed(0)
-    random.seed(0)
-    if numpy := sys.modules.get("numpy"):
-        numpy.random.seed(0)
 
 
 def _in_any_layout(draw: Any) -> Any:

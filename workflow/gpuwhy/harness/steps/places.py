@@ -187,6 +187,11 @@ def around(site: Site) -> list[ast.stmt]:
     return variables.around(tree_of(site.file), site.line)
 
 
+def loops_around(site: Site) -> list[ast.stmt]:
+    """Within its function."""
+    return [each for each in variables.in_own_function(around(site)) if isinstance(each, variables.LOOPS)]
+
+
 def name_of(module: Any, running: list[FrameType]) -> str | None:
     """The simplest expression for a module in the first frame, such as `model`, `system.encoder` or `nets["critic"]`.
 

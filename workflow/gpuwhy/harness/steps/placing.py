@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from gpuwhy.harness.steps import dropping, places
 from gpuwhy.harness.steps.births import Births
 from gpuwhy.harness.steps.core_pace import is_main_thread
-from gpuwhy.harness.steps.naming import MARK, Naming, files_about, is_in_choice, on_condition
+from gpuwhy.harness.steps.naming import MARK, Naming, files_about, is_in_choice, on_condition, wrap_forward
 from gpuwhy.harness.steps.places import Site
 from gpuwhy.harness.steps.source import Source
 from gpuwhy.harness.steps.variables import LOOPS
@@ -93,8 +93,7 @@ class Placing:
         return [_FORGETTING] * is_unique + [_FREEING] * self._lingers()
 
     def _lingers(self) -> bool:
-        is_wrapped = any(".forward = " in line for line in self.lines)
-        return is_wrapped and sum(each.numel() for each in self.module.parameters()) >= LEAST_FREED
+        return wrap_forward(self.lines) and sum(each.numel() for each in self.module.parameters()) >= LEAST_FREED
 
     def _in_owner(
         self, owner: Any, site: Site, names: Container[str], lines: list[str], conditions: list[str]

@@ -9,7 +9,8 @@ import pickle
 import random
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -44,12 +45,11 @@ def read(
 ) -> Reading:
     """A worker gives each batch's samples to `digests`, in the place of the program's `collate_fn`."""
     own, reads_on = copy.copy(loader), is_stream(torch, loader) and not is_short
-    start = partial(seed_alike, seed, loader.worker_init_fn) if draws_alike else loader.worker_init_fn
+    start = partial(_seeding_first, seed, loader.worker_init_fn) if draws_alike else loader.worker_init_fn
     digests = digests or partial(_digests, loader.batch_sampler is not None, reseeds)
     changed = {"num_workers": workers, "worker_init_fn": start, "collate_fn": digests, "pin_memory": False}
     vars(own).update(changed, persistent_workers=bool(earlier_passes), _iterator=None)
-    drawn = loader.generator and loader.generator.get_state()
-    with torch.random.fork_rng(devices=[]):
+    with undrawn(torch, loader):
         torch.default_generator.manual_seed(seed)
         for _ in range(earlier_passes):  # whole if there is time, since it may count its passes as each ends
             end = time.monotonic() + READ_S
@@ -62,23 +62,36 @@ def read(
             if number >= LEAST_BATCHES and (time.monotonic() > deadline or not reads_on):
                 is_whole = False
                 break
-    if loader.generator:
-        loader.generator.set_state(drawn)
     return Reading(samples, is_whole, shared)
 
 
-def seed_alike(seed: int, usual: Any, worker: int) -> None:
+@contextmanager
+def undrawn(torch: Any, loader: Any) -> Iterator[None]:
+    """Afterwards, the program's sampler draws what it would have drawn."""
+    drawn = loader.generator and loader.generator.get_state()
+    with torch.random.fork_rng(devices=[]):
+        yield
+    if loader.generator:
+        loader.generator.set_state(drawn)
+
+
+def seed_alike(seed: int) -> None:
+    """The global generators of the CPU."""
     random.seed(seed)
     sys.modules["torch"].default_generator.manual_seed(seed)
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(seed)
+
+
+def _seeding_first(seed: int, usual: Any, worker: int) -> None:
+    seed_alike(seed)
     if usual:
         usual(worker)
 
 
 def _digests(is_batch: bool, reseeds: bool, fetched: Any) -> list[bytes]:
     if reseeds:
-        seed_alike(0, None, 0)
+        seed_alike(0)
     samples = fetched if is_batch and isinstance(fetched, list) else [fetched]
     return list(map(digest, samples))
 

@@ -75,9 +75,7 @@ def _lacks(together: Reading, alone: Reading, read: Callable[..., Reading]) -> b
 
 def _only_draws(torch: Any, loader: Any, iterate: Any) -> bool:
     """Whether a stream keeps no place, as one of random windows: from the same seed, each batch is the same."""
-    samples, size = (
-        readings.read(torch, loader, iterate, True, 1, reseeds=True, is_short=True).samples,
-        loader.batch_size or 1,
-    )
+    samples = readings.read(torch, loader, iterate, True, 1, reseeds=True, is_short=True).samples
+    size = loader.batch_size or 1
     later = samples[size:]  # the first batch may follow other draws
     return len(later) > size and later[size:] == later[:-size]

@@ -85,8 +85,7 @@ class Source:
         return is_alone
 
     def _ends_its_line(self, statement: ast.stmt) -> bool:
-        after = self._lines[(statement.end_lineno or 0) - 1][statement.end_col_offset :]
-        return after.lstrip(b"; \t").strip()[:1] in (b"", b"#")
+        return variables.ends_line(statement, self._lines[(statement.end_lineno or 0) - 1])
 
     def add_before_loop(self, line: int, lines: list[str]) -> bool:
         """Before the statement at a line, or before the outermost loop around that in its function."""

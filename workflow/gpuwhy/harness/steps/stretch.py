@@ -7,7 +7,7 @@ import re
 from typing import NamedTuple
 
 from gpuwhy.harness.steps import variables
-from gpuwhy.harness.steps.variables import assigned, read
+from gpuwhy.harness.steps.variables import assigned, ends_line, read
 
 NAME, DETACHED = "forward_and_loss", "without_gradients"
 # One of these may leave an argument unread, which need then have no value. The others mean their own function.
@@ -128,5 +128,4 @@ def _is_private(name: str) -> bool:
 
 def _has_own_lines(statement: ast.stmt, lines: list[str]) -> bool:
     before = lines[statement.lineno - 1].encode()[: statement.col_offset]
-    after = lines[(statement.end_lineno or 0) - 1].encode()[statement.end_col_offset :]
-    return not before.strip() and after.lstrip(b"; \t").strip()[:1] in (b"", b"#")
+    return not before.strip() and ends_line(statement, lines[(statement.end_lineno or 0) - 1].encode())

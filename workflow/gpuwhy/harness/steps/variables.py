@@ -182,3 +182,8 @@ def _tables(text: str, mode: str) -> list[symtable.SymbolTable]:
     for table in tables:
         tables += table.get_children()
     return tables
+
+
+def ends_line(statement: ast.stmt, last_line: bytes) -> bool:
+    """Only a semicolon or a comment may follow it."""
+    return last_line[statement.end_col_offset :].lstrip(b"; \t").strip()[:1] in (b"", b"#")

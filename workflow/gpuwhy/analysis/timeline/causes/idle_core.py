@@ -20,7 +20,10 @@ def predict(graph: Graph, costs: Costs) -> Iterator[Predicted]:
     if measured is None:
         return
     if measured > MOST_SCALE:
-        scale, why = USUAL_SCALE, f"Such turns usually cost about {1 - USUAL_SCALE:.0%} of the host's time."
+        scale, why = (
+            USUAL_SCALE,
+            f"Such switches of thread usually cost about {1 - USUAL_SCALE:.0%} of the host's time.",
+        )
     else:
         scale = measured
         why = (
